@@ -1,0 +1,218 @@
+/* Convolt: an inference engine for convolutional networks.
+ *
+ * Open a model, create a session on a device, and run it. Functions that can fail return a
+ * convolt_status, and convolt_error_message() then names the cause. The library never prints,
+ * exits or aborts. */
+#ifndef CONVOLT_H
+#define CONVOLT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define CONVOLT_API __attribute__((visibility("default")))
+#define CONVOLT_VERSION "0.1.0"
+#define CONVOLT_MAX_RANK 8
+
+/* Errors */
+
+typedef enum {
+    CONVOLT_OK = 0,
+    CONVOLT_INVALID_ARGUMENT, /* a wrong shape, type, name or option */
+    CONVOLT_INVALID_MODEL,    /* a damaged or inconsistent file */
+    CONVOLT_UNSUPPORTED,      /* an operator, attribute value or type that Convolt does not run */
+    CONVOLT_IO_ERROR,
+    CONVOLT_OUT_OF_MEMORY,
+    CONVOLT_DEVICE_ERROR, /* a missing driver or compiler, or a failed driver call */
+} convolt_status;
+
+/* The cause of this thread's latest failure. Valid until the thread's next call. */
+CONVOLT_API const char *convolt_error_message(void);
+
+/* Tensors */
+
+typedef enum {
+    CONVOLT_FLOAT32,
+    CONVOLT_FLOAT16,
+    CONVOLT_FLOAT64,
+    CONVOLT_INT64,
+    CONVOLT_INT32,
+    CONVOLT_INT8,
+    CONVOLT_UINT8,
+    CONVOLT_BOOL,
+} convolt_type;
+
+/* NumPy's name for the type, such as "float32". */
+CONVOLT_API const char *convolt_type_name(convolt_type type);
+CONVOLT_API size_t convolt_type_size(convolt_type type);
+
+typedef enum {
+    CONVOLT_HOST,
+    CONVOLT_DEVICE, /* the memory of the session's GPU */
+} convolt_memory;
+
+/* A dense, row-major array. */
+typedef struct {
+    convolt_type type;
+    convolt_memory memory;
+    int rank;
+    int64_t dims[CONVOLT_MAX_RANK];
+    void *data;
+    size_t capacity; /* bytes available at `data`; read for outputs only */
+} convolt_tensor;
+
+/* Models */
+
+typedef struct convolt_model convolt_model;
+
+/* An input or output as the model declares it. */
+typedef struct {
+    const char *name;
+    convolt_type type;
+    int rank;                                /* -1 if the model does not say */
+    int64_t dims[CONVOLT_MAX_RANK];          /* -1 where the size is dynamic */
+    const char *dim_names[CONVOLT_MAX_RANK]; /* NULL where the size has no name */
+} convolt_port;
+
+typedef struct {
+    const char *key;
+    const char *value;
+} convolt_property;
+
+typedef struct {
+    const char *format; /* "onnx" or "mnn" */
+    const char *producer;
+    const char *graph_name;
+    const char *domain;
+    const char *description;
+    int64_t version;
+    const convolt_port *inputs;
+    size_t input_count;
+    const convolt_port *outputs;
+    size_t output_count;
+    const convolt_property *properties;
+    size_t property_count;
+    size_t weight_bytes;
+} convolt_model_info;
+
+/* Reads a model; its content tells the format. Neither the file nor `bytes` is used afterwards. */
+CONVOLT_API convolt_status convolt_model_open(const char *path, convolt_model **model);
+CONVOLT_API convolt_status convolt_model_from_bytes(const void *bytes, size_t size,
+                                                    convolt_model **model);
+/* The result lives as long as the model. */
+CONVOLT_API const convolt_model_info *convolt_model_describe(const convolt_model *model);
+/* Sessions made from the model stay valid. */
+CONVOLT_API void convolt_model_free(convolt_model *model);
+
+/* Devices */
+
+typedef struct {
+    char name[32];         /* what convolt_options.device takes, such as "cuda:0" */
+    char description[512]; /* the hardware, or why the device cannot be used */
+    bool usable;
+} convolt_device_info;
+
+/* Fills up to `capacity` entries and returns how many devices there are. */
+CONVOLT_API size_t convolt_list_devices(convolt_device_info *devices, size_t capacity);
+
+/* Sessions */
+
+typedef struct convolt_session convolt_session;
+
+typedef enum {
+    CONVOLT_FP32,
+    CONVOLT_FP16, /* GPUs */
+    CONVOLT_BF16, /* CPUs with AVX-512 BF16 */
+} convolt_precision;
+
+/* All zeros selects the defaults. */
+typedef struct {
+    const char *device; /* "auto" (or NULL), "cpu", "cuda[:N]", "musa[:N]" or "reference" */
+    convolt_precision precision;
+    int threads; /* 0: one for each CPU that the process may use */
+} convolt_options;
+
+/* `options` may be NULL. Any number of threads may use one session at once. */
+CONVOLT_API convolt_status convolt_session_create(const convolt_model *model,
+                                                  const convolt_options *options,
+                                                  convolt_session **session);
+/* As convolt_model_open and convolt_session_create, with a lower peak of memory. */
+CONVOLT_API convolt_status convolt_session_open(const char *path, const convolt_options *options,
+                                                convolt_session **session);
+CONVOLT_API void convolt_session_free(convolt_session *session);
+
+/* Both results live as long as the session. */
+CONVOLT_API const convolt_model_info *convolt_session_model(const convolt_session *session);
+CONVOLT_API const convolt_device_info *convolt_session_device(const convolt_session *session);
+
+/* Runs the model. `inputs` and `outputs` hold one tensor for each port, in the model's order.
+ *
+ * The run sets each output's type, rank and dims. An output whose `data` is NULL is allocated in
+ * its `memory`; release it with convolt_tensor_free. Otherwise the result is written to `data`,
+ * and a `capacity` that is too small is an error.
+ *
+ * On a GPU the work is queued on `stream` (NULL: the default stream). When every tensor is in
+ * device memory the call does not wait, and the tensors must stay alive until the work is done. */
+CONVOLT_API convolt_status convolt_session_run(convolt_session *session,
+                                               const convolt_tensor *inputs, size_t input_count,
+                                               convolt_tensor *outputs, size_t output_count,
+                                               void *stream);
+
+/* One kernel of a plan: a layer, or several fused ones. */
+typedef struct {
+    const char *name;      /* from the model */
+    const char *operators; /* such as "conv+add+relu" */
+    const char *kernel;    /* what runs it, such as "sm_90 128x64" */
+    int rank;              /* of the result */
+    const int64_t *dims;
+    double arithmetic;   /* floating-point operations */
+    double bytes;        /* least traffic to and from memory */
+    double microseconds; /* 0 unless timed */
+} convolt_layer;
+
+/* `layer` is valid during the call only. */
+typedef void (*convolt_layer_visitor)(const convolt_layer *layer, void *context);
+
+/* Visits the layers that would run for these inputs, in order, timing each if `timed`.
+ * `working_bytes` (may be NULL) receives the memory that a run needs for intermediate values. */
+CONVOLT_API convolt_status convolt_session_profile(convolt_session *session,
+                                                   const convolt_tensor *inputs, size_t input_count,
+                                                   bool timed, convolt_layer_visitor visit,
+                                                   void *context, size_t *working_bytes);
+
+/* Device memory and streams */
+
+/* Sets `data` and `capacity` to fit the tensor's type, dims and memory. Device memory is ready
+ * in the order of `stream`. */
+CONVOLT_API convolt_status convolt_tensor_allocate(convolt_session *session, convolt_tensor *tensor,
+                                                   void *stream);
+/* Releases what the library allocated, after the work queued on `stream`. `session` may be NULL
+ * for host memory. */
+CONVOLT_API void convolt_tensor_free(convolt_session *session, convolt_tensor *tensor,
+                                     void *stream);
+/* Copies the elements of `source` to `target->data`. Waits if either is in host memory. */
+CONVOLT_API convolt_status convolt_tensor_copy(convolt_session *session, convolt_tensor *target,
+                                               const convolt_tensor *source, void *stream);
+
+/* A point in a GPU stream. Free each event before its session. */
+typedef struct convolt_event convolt_event;
+
+CONVOLT_API convolt_status convolt_event_record(convolt_session *session, void *stream,
+                                                convolt_event **event);
+CONVOLT_API convolt_status convolt_event_query(convolt_session *session, convolt_event *event,
+                                               bool *reached);
+/* Blocks the calling thread until the event is reached. */
+CONVOLT_API convolt_status convolt_event_wait(convolt_session *session, convolt_event *event);
+/* Makes later work on `stream` wait for the event, without blocking the caller. */
+CONVOLT_API convolt_status convolt_stream_wait(convolt_session *session, void *stream,
+                                               convolt_event *event);
+CONVOLT_API void convolt_event_free(convolt_session *session, convolt_event *event);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,1 @@
+# Adds the GPU back end to convolt_objects.

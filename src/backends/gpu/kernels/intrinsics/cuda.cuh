@@ -1,0 +1,90 @@
+// The prelude for NVIDIA cards: all that portable kernels need from a vendor.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads, blocks_per_sm)                                                             \
+    extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) convolt_kernel
+
+// Storage only: arithmetic is done in float.
+struct half {
+    unsigned short bits;
+};
+
+DEVICE float half_to_float(half value) {
+    float result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+    return result;
+}
+
+DEVICE half float_to_half(float value) {
+    half result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+    return result;
+}
+
+// Two halves in one word, `low` at the lower address.
+DEVICE unsigned pack_halves(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return float_to_half(low).bits | (unsigned)float_to_half(high).bits << 16;
+#endif
+}
+
+DEVICE void unpack_halves(unsigned pair, float &low, float &high) {
+    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high)
+        : "r"(pair));
+}
+
+// Unlike fmaxf and fminf, these give NaN if either argument is.
+DEVICE float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}
+
+DEVICE float min_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a ? a : b;
+#endif
+}
+
+// Within two units in the last place; tiny results flush to zero.
+DEVICE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// The block's dynamic shared memory.
+DEVICE char *shared_memory() {
+    extern __shared__ __align__(1024) char dynamic_shared[];
+    return dynamic_shared;
+}
+
+// Lets the kernels that follow start, and fetch their constants while this one runs.
+DEVICE void start_dependents() {
+#if TIER >= 90
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Until this returns, a thread may read constants only, and may not write device memory.
+DEVICE void wait_for_inputs() {
+#if TIER >= 90
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

@@ -1,0 +1,57 @@
+// Ampere's matrix and copy instructions. Warps have 32 threads.
+#pragma once
+
+DEVICE unsigned shared_address(const void *pointer) {
+    return (unsigned)__cvta_generic_to_shared(pointer);
+}
+
+DEVICE float shuffle_xor(float value, int lane_mask) {
+    return __shfl_xor_sync(0xffffffffu, value, lane_mask);
+}
+
+DEVICE void prefetch_to_l2(const void *global) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+// Copies 16 bytes. They arrive once their group has been waited for.
+DEVICE void copy_async(void *shared, const void *global) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+                 "l"(global)
+                 : "memory");
+}
+
+DEVICE void end_copy_group() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits until at most PENDING of this thread's newest groups are unfinished.
+template <int PENDING>
+DEVICE void wait_for_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Loads four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and receives
+// word l % 4 of row l / 4 of each.
+DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
+// sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of depth: 16 halves or 8 TF32s.
+#define DEFINE_MMA(name, shape_and_types)                                                          \
+    DEVICE void name(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {              \
+        asm volatile("mma.sync.aligned." shape_and_types                                           \
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                  \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));              \
+    }
+DEFINE_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")
+DEFINE_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+
+// Good to 11 bits, so for fp16 mode only.
+DEVICE float rough_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}

@@ -1,0 +1,82 @@
+#include "base/memory.h"
+
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum { REGION_BLOCK_BYTES = 32 * 1024 };
+
+struct cv_region_block {
+    struct cv_region_block *older;
+    size_t used, capacity;
+    alignas(max_align_t) char bytes[];
+};
+
+static void *reported(void *memory, double bytes) {
+    if (!memory)
+        cv_set_message("out of memory: %.0f bytes were needed", bytes);
+    return memory;
+}
+
+void *cv_alloc(size_t count, size_t size) {
+    return reported(calloc(count ? count : 1, size ? size : 1), (double)count * (double)size);
+}
+
+void *cv_alloc_data(size_t bytes) {
+    void *memory = NULL;
+    if (posix_memalign(&memory, CV_DATA_ALIGNMENT, bytes ? bytes : 1) != 0)
+        memory = NULL;
+    return reported(memory, (double)bytes);
+}
+
+void *cv_resize(void *memory, size_t bytes) {
+    return reported(realloc(memory, bytes ? bytes : 1), (double)bytes);
+}
+
+void cv_free(void *memory) {
+    free(memory);
+}
+
+void *cv_region_alloc(cv_region *region, size_t count, size_t size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
+        return reported(NULL, (double)count * (double)size);
+    bytes = (size_t)cv_round_up((int64_t)bytes, alignof(max_align_t));
+
+    struct cv_region_block *block = region->newest;
+    if (!block || block->capacity - block->used < bytes) {
+        size_t capacity = bytes > REGION_BLOCK_BYTES ? bytes : REGION_BLOCK_BYTES;
+        block = cv_alloc(1, sizeof *block + capacity);
+        if (!block)
+            return NULL;
+        block->older = region->newest;
+        block->capacity = capacity;
+        region->newest = block;
+    }
+    block->used += bytes;
+    return block->bytes + block->used - bytes;
+}
+
+void *cv_region_copy(cv_region *region, const void *source, size_t bytes) {
+    void *copy = cv_region_alloc(region, bytes, 1);
+    if (copy && bytes)
+        memcpy(copy, source, bytes);
+    return copy;
+}
+
+char *cv_region_string(cv_region *region, const char *text, size_t length) {
+    char *copy = cv_region_alloc(region, length + 1, 1);
+    if (copy && length)
+        memcpy(copy, text, length);
+    return copy;
+}
+
+void cv_region_free(cv_region *region) {
+    while (region->newest) {
+        struct cv_region_block *older = region->newest->older;
+        cv_free(region->newest);
+        region->newest = older;
+    }
+}

@@ -1,0 +1,42 @@
+/* Adds nodes to a graph.
+ *
+ * A specialising builder also lowers composites, infers shapes, and folds constants as it goes,
+ * so each value that it returns has a type and a shape.
+ *
+ * The first failure is kept in `status`. Later calls do nothing and return a placeholder scalar,
+ * so a run of calls needs one check, at its end. */
+#pragma once
+
+#include "graph/op.h"
+
+struct cv_builder {
+    cv_graph *graph;
+    bool specialising;
+    cv_node *before;  /* where nodes go; NULL appends */
+    const char *name; /* given to new nodes; may be NULL */
+    cv_status status;
+    cv_value placeholder;
+};
+
+void cv_build_node(cv_builder *builder, const cv_op *op, const void *attrs, cv_value *const *inputs,
+                   int input_count, cv_value **outputs, int output_count);
+cv_value *cv_build_list(cv_builder *builder, const cv_op *op, const void *attrs,
+                        cv_value *const *inputs, int input_count);
+
+/* A node with one output: CV_BUILD(builder, &cv_conv_op, &attrs, x, weights, bias). */
+#define CV_BUILD(builder, op, attrs, ...)                                                          \
+    cv_build_list(builder, op, attrs, (cv_value *[]){__VA_ARGS__},                                 \
+                  (int)(sizeof((cv_value *[]){__VA_ARGS__}) / sizeof(cv_value *)))
+
+/* Takes a reference of its own. */
+cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor);
+cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value);
+/* An int64 vector. */
+cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count);
+/* Keeps `status` if it is the first failure, and returns the placeholder. */
+cv_value *cv_build_failure(cv_builder *builder, cv_status status);
+
+/* Builds the nodes of `graph` again, on `inputs`, and sets `outputs`. This copies a graph, inlines
+ * one, or with a specialising builder specialises it. */
+cv_status cv_build_graph(cv_builder *builder, const cv_graph *graph, cv_value *const *inputs,
+                         cv_value **outputs);

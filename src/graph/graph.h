@@ -1,0 +1,87 @@
+/* Nodes and the values between them.
+ *
+ * A graph as read knows the types and shapes of its constants only, and may hold composite
+ * operators. A specialised graph is built from it for one set of input shapes: it knows every
+ * type and shape, and holds primitives only. */
+#pragma once
+
+#include "base/memory.h"
+#include "graph/expression.h"
+#include "graph/layout.h"
+
+typedef struct cv_op cv_op;
+typedef struct cv_node cv_node;
+
+typedef struct cv_value {
+    const char *name; /* never NULL; empty for values that the model does not name */
+    int index;        /* below the graph's value_count, for side tables */
+    cv_type type;
+    cv_shape shape;
+    cv_tensor *constant; /* the graph holds a reference */
+    cv_node *producer;   /* NULL for inputs and constants */
+
+    /* As of the last cv_graph_tidy. In graph order; a node stands once for each use. */
+    cv_node **users;
+    int user_count;
+    bool is_output;
+
+    struct cv_value *replacement; /* set by a pass; cv_graph_tidy redirects every use to it */
+    cv_layout layout;             /* set by the layout pass */
+    struct cv_value *older;
+} cv_value;
+
+struct cv_node {
+    const cv_op *op;
+    const char *name; /* never NULL */
+    void *attrs;      /* the node's own copy of op->attrs_size bytes */
+
+    /* The operator's own inputs (NULL where an optional one is absent), followed by the operands
+     * of the two expressions. */
+    cv_value **inputs;
+    int input_count, own_input_count;
+    cv_value **outputs; /* never NULL */
+    int output_count;
+
+    cv_expression prologue; /* applied to input 0, before any padding; keeps its shape and type */
+    cv_expression epilogue; /* applied to the only output; keeps its shape and type */
+
+    int position; /* in the graph, as of the last cv_graph_tidy */
+    cv_node *previous, *next;
+};
+
+typedef struct cv_graph {
+    cv_region region; /* holds the nodes and values */
+    cv_node *first, *last;
+    int node_count; /* as of the last cv_graph_tidy */
+    cv_value *newest_value;
+    int value_count;
+    cv_value **inputs, **outputs; /* set by whoever builds the graph, from its region */
+    int input_count, output_count;
+} cv_graph;
+
+cv_status cv_graph_create(cv_graph **graph);
+void cv_graph_free(cv_graph *graph);
+
+/* Names are borrowed throughout: they must outlive the graph. Both return NULL when out of
+ * memory. A new node has fresh outputs, and stands before `before`, or last if that is NULL. */
+cv_value *cv_graph_add_value(cv_graph *graph, const char *name);
+cv_node *cv_graph_add_node(cv_graph *graph, cv_node *before, const cv_op *op, const void *attrs,
+                           cv_value *const *inputs, int input_count, int output_count);
+/* Takes a reference of its own. */
+void cv_value_set_constant(cv_value *value, cv_tensor *tensor);
+
+void cv_graph_remove_node(cv_graph *graph, cv_node *node);
+void cv_graph_move_node(cv_graph *graph, cv_node *node, cv_node *before);
+
+/* Ends a pass, in linear time: applies replacements, drops nodes and constants that no output
+ * needs, recounts users, and checks that every value is made before it is used. */
+cv_status cv_graph_tidy(cv_graph *graph);
+
+/* Follows `replacement` to its end. NULL passes through. */
+cv_value *cv_value_current(cv_value *value);
+/* The node that holds the value's only use, or NULL. A graph output has none. */
+cv_node *cv_value_only_user(const cv_value *value);
+/* One of the operator's own inputs, or NULL if it is absent. */
+cv_value *cv_node_input(const cv_node *node, int index);
+/* Puts the node's name and operator before the message of a failure. */
+cv_status cv_node_context(cv_status status, const cv_node *node);

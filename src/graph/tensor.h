@@ -1,0 +1,74 @@
+/* Element types, shapes, and dense arrays in host memory. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+
+#define CV_MAX_RANK CONVOLT_MAX_RANK
+#define CV_MAX_ELEMENTS (INT64_C(1) << 36)
+
+typedef enum {
+    CV_FLOAT32 = CONVOLT_FLOAT32,
+    CV_FLOAT16 = CONVOLT_FLOAT16,
+    CV_FLOAT64 = CONVOLT_FLOAT64,
+    CV_INT64 = CONVOLT_INT64,
+    CV_INT32 = CONVOLT_INT32,
+    CV_INT8 = CONVOLT_INT8,
+    CV_UINT8 = CONVOLT_UINT8,
+    CV_BOOL = CONVOLT_BOOL,
+    CV_BFLOAT16, /* storage between kernels only; never a value's type */
+} cv_type;
+
+size_t cv_type_size(cv_type type);
+const char *cv_type_name(cv_type type);
+bool cv_type_is_float(cv_type type);
+
+float cv_half_to_float(uint16_t half);
+/* Rounds once, to nearest even. */
+uint16_t cv_half_from_double(double value);
+
+typedef struct {
+    int rank;
+    int64_t dims[CV_MAX_RANK];
+} cv_shape;
+
+/* For a shape that passed cv_shape_check. */
+int64_t cv_shape_count(const cv_shape *shape);
+/* Refuses a negative size, and more than CV_MAX_ELEMENTS. */
+cv_status cv_shape_check(const cv_shape *shape);
+bool cv_shape_equal(const cv_shape *a, const cv_shape *b);
+/* Row-major strides, in elements. */
+void cv_shape_strides(const cv_shape *shape, int64_t strides[CV_MAX_RANK]);
+
+typedef struct {
+    char chars[CV_MAX_RANK * 21 + 8];
+} cv_shape_text;
+
+/* For messages: `cv_shape_print(&shape).chars` is "1x3x224x224", or "scalar". */
+cv_shape_text cv_shape_print(const cv_shape *shape);
+
+/* A tensor on the stack, with only type, shape and data set, serves to describe borrowed memory. */
+typedef struct cv_tensor {
+    cv_type type;
+    cv_shape shape;
+    void *data;
+    uint64_t id; /* names the data, which reshaped tensors share; never reused */
+    struct cv_tensor *data_owner;
+    atomic_int references;
+} cv_tensor;
+
+/* The elements are left unset. The caller holds one reference. */
+cv_status cv_tensor_create(cv_type type, const cv_shape *shape, cv_tensor **tensor);
+/* Shares the data of `source`. */
+cv_status cv_tensor_reshape(cv_tensor *source, const cv_shape *shape, cv_tensor **tensor);
+cv_tensor *cv_tensor_retain(cv_tensor *tensor);
+void cv_tensor_release(cv_tensor *tensor);
+size_t cv_tensor_bytes(const cv_tensor *tensor);
+
+/* Elements of any type, converted as Cast does. Floats out of an integer's range saturate to
+ * int64 and then wrap; NaN gives 0. */
+double cv_tensor_real(const cv_tensor *tensor, int64_t index);
+int64_t cv_tensor_integer(const cv_tensor *tensor, int64_t index);
+void cv_tensor_set_real(cv_tensor *tensor, int64_t index, double value);
+void cv_tensor_set_integer(cv_tensor *tensor, int64_t index, int64_t value);

@@ -1,0 +1,11 @@
+/* If. Input 0 is the condition. The rest are the outer values that the branches use, and both
+ * branches take all of them as their inputs. The runtime runs it, between segments. */
+#pragma once
+
+#include "graph/op.h"
+
+typedef struct {
+    const cv_graph *then_branch, *else_branch; /* the model owns them */
+} cv_branch_attrs;
+
+extern const cv_op cv_branch_op;

@@ -1,0 +1,17 @@
+/* The rewrites, in the order that they run. Each takes a tidy graph and leaves one. */
+#pragma once
+
+#include "passes/target.h"
+
+/* Once for each session, on a graph as read. Whatever computes new weights happens here, so that
+ * plans share them: folding constants, BatchNorm, scales and shifts, and merging siblings. */
+cv_status cv_simplify(cv_graph *graph, const cv_target *target);
+
+/* The rest run once for each plan, on a specialised graph. */
+
+/* Finds operators that exporters spell in pieces, and folds padding into its users. */
+cv_status cv_recognise(cv_graph *graph);
+/* Merges elementwise nodes with each other, and into epilogues and prologues. */
+cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target);
+/* Gives every value a layout. Sets `buffer_count`; the buffers live in the graph's region. */
+cv_status cv_assign_layouts(cv_graph *graph, const cv_target *target, int *buffer_count);

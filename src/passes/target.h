@@ -1,0 +1,41 @@
+/* What the passes need to know about the kernels that will run a graph. */
+#pragma once
+
+#include "graph/graph.h"
+
+#define CV_RULED_INPUTS 8
+#define CV_MAX_CHAIN 8
+
+/* An input that must have some arrangement is copied unless it has that arrangement and the
+ * storage that the target gives to intermediate values. Constants are left as they are: dense,
+ * in their own type. */
+typedef struct {
+    cv_arrangement inputs[CV_RULED_INPUTS]; /* the operator's own; later ones get `operands` */
+    cv_arrangement operands; /* expression operands, and the inputs of elementwise nodes */
+    cv_arrangement output;   /* CV_ANY_LAYOUT: as its users need, or else like its input */
+    bool writes_any_layout;  /* `output` is only a preference, and so is its storage */
+} cv_layout_rule;
+
+typedef struct cv_target cv_target;
+
+/* Every target must run a copy: an elementwise node of one INPUT step, between any two layouts and
+ * float storages. The layout pass leaves no reshape, view or concat nodes. */
+struct cv_target {
+    bool literal;        /* run the graph as read: no rewrites, and values stored in their types */
+    bool overlaps_steps; /* independent steps may run at once */
+    bool merges_siblings; /* 1x1 convolutions of one input are faster as one */
+    int alignment;        /* of rows, in bytes */
+    /* How float32 and float16 values are stored on their way to a convolution or matrix product.
+     * Those after the last one are stored as float32. */
+    cv_type narrow_storage;
+
+    cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);
+
+    /* Optional. Whether a kernel can run `node`, which shows the prologue or epilogue on offer.
+     * It is also asked about elementwise nodes that would be merged. */
+    bool (*accepts_fusion)(const cv_target *target, const cv_node *node);
+
+    /* Optional. Each of `nodes` is the only user of the one before it, through input 0, and all
+     * have their layouts. Returns how many of them, from the first, should run as one kernel. */
+    int (*chain_length)(const cv_target *target, cv_node *const *nodes, int count);
+};

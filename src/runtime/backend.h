@@ -1,0 +1,57 @@
+/* What a device provides. One instance serves one session, from any number of threads. */
+#pragma once
+
+#include "runtime/plan.h"
+
+typedef struct cv_backend cv_backend;
+/* A plan with its kernels chosen and its weights packed. Each back end has its own kind. */
+typedef void cv_executable;
+
+/* Tensors match the plan's graph, and outputs have their memory. */
+typedef struct {
+    const convolt_tensor *inputs;
+    const convolt_tensor *outputs;
+    void *stream;
+    double *microseconds; /* if set: time each task by itself, and write the times here */
+} cv_run;
+
+/* For back ends with memory of their own. Each mirrors the public function of the same name. */
+typedef struct {
+    cv_status (*allocate)(cv_backend *backend, size_t bytes, void *stream, void **data);
+    void (*free)(cv_backend *backend, void *data, void *stream);
+    cv_status (*copy)(cv_backend *backend, const convolt_tensor *target,
+                      const convolt_tensor *source, size_t bytes, void *stream);
+    cv_status (*event_record)(cv_backend *backend, void *stream, convolt_event **event);
+    cv_status (*event_query)(cv_backend *backend, convolt_event *event, bool *reached);
+    cv_status (*event_wait)(cv_backend *backend, convolt_event *event);
+    cv_status (*stream_wait)(cv_backend *backend, void *stream, convolt_event *event);
+    void (*event_free)(cv_backend *backend, convolt_event *event);
+} cv_device_memory;
+
+struct cv_backend {
+    cv_target target; /* first, so that its callbacks can cast to their back end */
+    convolt_device_info info;
+    const cv_device_memory *device_memory; /* NULL for the host */
+
+    /* The session makes one `prepare` or `release` call at a time, though runs go on beside them.
+     * The plan outlives its executable, and no `run` call is using one that is released. */
+    cv_status (*prepare)(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
+    void (*release)(cv_backend *backend, cv_executable *executable);
+    /* Borrows working memory from the back end, and allocates none for a plan that it has run. */
+    cv_status (*run)(cv_backend *backend, cv_executable *executable, const cv_run *run);
+    const char *(*kernel_name)(const cv_executable *executable, int task);
+    void (*destroy)(cv_backend *backend);
+};
+
+/* A kind of device, such as "cuda". */
+typedef struct cv_backend_kind {
+    const char *name;
+    bool numbered; /* takes ":N" */
+    /* As convolt_list_devices. A kind with no usable device lists one entry with the reason. */
+    size_t (*list)(convolt_device_info *devices, size_t capacity);
+    /* `automatic`: the user asked for "auto", and another kind is tried if this one fails. */
+    cv_status (*create)(int ordinal, const convolt_options *options, bool automatic,
+                        cv_backend **backend);
+} cv_backend_kind;
+
+extern const cv_backend_kind cv_cuda_backend, cv_musa_backend, cv_cpu_backend, cv_reference_backend;

@@ -1,0 +1,33 @@
+/* A graph made ready for one set of input shapes: kernels in order, and a place for each value. */
+#pragma once
+
+#include "base/text.h"
+#include "passes/target.h"
+
+/* One node, or a chain whose inner values stay on the chip. It has elements to write. */
+typedef struct {
+    cv_node *nodes[CV_MAX_CHAIN];
+    int node_count;
+    int *after; /* the earlier tasks that it must wait for, less those that they wait for */
+    int after_count;
+} cv_plan_task;
+
+#define CV_ARENA_ALIGNMENT 256
+
+typedef struct {
+    cv_graph *graph; /* specialised; its inputs and outputs have the run's types and shapes */
+    cv_plan_task *tasks;
+    int task_count;
+    int buffer_count;
+    size_t arena_bytes;
+    bool shapes_vary; /* the session may plan this graph for other shapes too */
+} cv_plan;
+
+/* `inputs` give a type and shape for each input of `graph`. Those with `data` decide shapes: their
+ * elements are copied into the plan as constants. `graph` must outlive the plan. */
+cv_status cv_plan_create(const cv_graph *graph, const cv_tensor *inputs, const cv_target *target,
+                         bool shapes_vary, cv_plan **plan);
+void cv_plan_free(cv_plan *plan);
+
+/* Fills all of `layer` but the kernel and the time. Its operators are written to `operators`. */
+void cv_plan_describe(const cv_plan_task *task, cv_text *operators, convolt_layer *layer);
