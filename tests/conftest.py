@@ -1,0 +1,94 @@
+"""Fixtures for the whole suite.
+
+A test that takes `device` runs on each device under test. One marked `seeds(n)` runs n times, each
+with a different `rng`. Emulated GPUs are slow, so they take turns at a sample of the cases unless
+--device names them.
+"""
+
+import math
+import os
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.devices import select_devices
+
+EMULATED_SHARE = 0.06
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        default="",
+        help="devices to test, by the start of their labels, such as cpu,cuda-fp16",
+    )
+    parser.addoption("--scale", type=float, default=1, help="multiplies the count of seeded cases")
+    parser.addoption("--first-seed", type=int, default=0, help="where the seeded cases start")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(count): runs the test with `count` different seeds")
+
+
+def _devices(config):
+    try:
+        return select_devices(tuple(filter(None, config.getoption("device").split(","))))
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_report_header(config):
+    return "devices: " + ", ".join(device.label for device in _devices(config))
+
+
+def _seeds(config, marker):
+    first = config.getoption("first_seed")
+    return range(first, first + math.ceil(marker.args[0] * config.getoption("scale")))
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", _devices(metafunc.config), ids=lambda device: device.label)
+    if marker := metafunc.definition.get_closest_marker("seeds"):
+        metafunc.parametrize("seed", _seeds(metafunc.config, marker))
+
+
+def _is_sampled(item, emulated):
+    """Gives each case to one emulated device, and drops all but the first seeds."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    device = parameters.get("device")
+    if device not in emulated:
+        return True
+    if marker := item.get_closest_marker("seeds"):
+        seeds = _seeds(item.config, marker)
+        if parameters["seed"] - seeds.start >= len(seeds) * EMULATED_SHARE:
+            return False
+    turn = zlib.crc32(item.name.replace(device.label, "").encode())
+    return emulated[turn % len(emulated)] == device
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("device"):
+        emulated = [device for device in _devices(config) if device.emulated]
+        items[:] = [item for item in items if _is_sampled(item, emulated)]
+
+
+@pytest.fixture
+def seed():
+    return 0
+
+
+@pytest.fixture
+def rng(request, seed):
+    """Random numbers that depend on the test's name and seed alone."""
+    return np.random.default_rng([seed, zlib.crc32(request.node.originalname.encode())])
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder that holds cases/, models/ and photos/."""
+    folder = os.environ.get("CONVOLT_TEST_DATA")
+    if not folder:
+        pytest.skip("CONVOLT_TEST_DATA is not set")
+    return Path(folder)
