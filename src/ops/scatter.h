@@ -1,0 +1,25 @@
+/* Writing by index, into a copy. */
+#pragma once
+
+#include "graph/op.h"
+
+typedef enum {
+    CV_SCATTER_REPLACE,
+    CV_SCATTER_ADD,
+    CV_SCATTER_MUL,
+    CV_SCATTER_MIN, /* MIN and MAX give NaN if either is */
+    CV_SCATTER_MAX,
+} cv_scatter_kind;
+
+typedef struct {
+    cv_scatter_kind kind;
+} cv_scatter_attrs;
+
+/* The primitive. Inputs: data [R, W], int64 indices [U], updates [U, W]. The output is the data,
+ * with updates[u] combined into row indices[u] for each u in order; rows may repeat. A negative
+ * index counts from the end. One out of range is an error; a kernel that cannot report it skips
+ * that update. */
+extern const cv_op cv_scatter_op;
+
+/* The composite. Inputs: data, coordinates [..., count] into its leading axes, and updates. */
+extern const cv_op cv_scatter_nd_op;
