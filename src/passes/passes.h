@@ -11,7 +11,12 @@ cv_status cv_simplify(cv_graph *graph, const cv_target *target);
 
 /* Finds operators that exporters spell in pieces, and folds padding into its users. */
 cv_status cv_recognise(cv_graph *graph);
+/* Moves transposes and reshapes below the elementwise nodes that use them. */
+cv_status cv_sink_views(cv_graph *graph);
 /* Merges elementwise nodes with each other, and into epilogues and prologues. */
 cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target);
 /* Gives every value a layout. Sets `buffer_count`; the buffers live in the graph's region. */
 cv_status cv_assign_layouts(cv_graph *graph, const cv_target *target, int *buffer_count);
+
+/* False for the nodes that cv_assign_layouts turns into addressing. */
+bool cv_node_is_kernel(const cv_node *node);

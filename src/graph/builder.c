@@ -1,0 +1,224 @@
+#include "graph/builder.h"
+
+#include <string.h>
+
+#include "ops/view.h"
+
+/* A constant that grows past both of these is cheaper to compute in each run than to store. */
+enum { LARGEST_FREE_GROWTH = 1 << 20, LARGEST_GROWTH_FACTOR = 8 };
+
+cv_value *cv_build_failure(cv_builder *builder, cv_status status) {
+    if (builder->status == CONVOLT_OK)
+        builder->status = status;
+    builder->placeholder = (cv_value){.name = ""};
+    return &builder->placeholder;
+}
+
+static bool has_bit(unsigned bits, int index) {
+    return index < 32 && (bits & CV_INPUT_BIT(index));
+}
+
+static cv_status check_inputs(const cv_node *node, bool specialising) {
+    for (int i = 0; i < node->op->required_inputs; i++)
+        if (!cv_node_input(node, i))
+            return cv_fail(CONVOLT_INVALID_MODEL, "input %d is missing", i);
+    for (int i = 0; specialising && i < node->input_count; i++)
+        if (has_bit(node->op->deciding_inputs, i) && node->inputs[i] && !node->inputs[i]->constant)
+            return cv_fail(CONVOLT_UNSUPPORTED,
+                           "input %d decides a shape, but is not known when planning", i);
+    return CONVOLT_OK;
+}
+
+static bool inputs_are_constant(const cv_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant &&
+            !has_bit(node->op->shape_only_inputs, i))
+            return false;
+    return true;
+}
+
+static int64_t count_elements(cv_value *const *values, int count) {
+    int64_t elements = 0;
+    for (int i = 0; i < count; i++)
+        elements += values[i] ? cv_shape_count(&values[i]->shape) : 0;
+    return elements;
+}
+
+static bool is_worth_folding(const cv_node *node) {
+    int64_t made = count_elements(node->outputs, node->output_count);
+    if (made == 0)
+        return true;
+    return inputs_are_constant(node) &&
+           (made <= LARGEST_FREE_GROWTH ||
+            made <= LARGEST_GROWTH_FACTOR * count_elements(node->inputs, node->input_count));
+}
+
+static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
+                          cv_tensor **outputs) {
+    if (node->op->evaluate_dynamic)
+        return node->op->evaluate_dynamic(node, inputs, outputs);
+    /* Sharing the data lets every plan find the same packed weights. */
+    if (node->op == &cv_reshape_op && node->inputs[0]->constant)
+        return cv_tensor_reshape(node->inputs[0]->constant, &node->outputs[0]->shape, outputs);
+    for (int i = 0; i < node->output_count; i++)
+        CV_TRY(cv_tensor_create(node->outputs[i]->type, &node->outputs[i]->shape, &outputs[i]));
+    if (count_elements(node->outputs, node->output_count) == 0)
+        return CONVOLT_OK;
+    return node->op->evaluate(node, inputs, outputs);
+}
+
+static cv_status fold(cv_graph *graph, cv_node *node) {
+    cv_tensor **inputs =
+        cv_region_alloc(&graph->region, (size_t)node->input_count + (size_t)node->output_count,
+                        sizeof(cv_tensor *));
+    CV_TRY_ALLOC(inputs);
+    cv_tensor **outputs = inputs + node->input_count;
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = node->inputs[i] ? node->inputs[i]->constant : NULL;
+    cv_status status = evaluate(node, (const cv_tensor *const *)inputs, outputs);
+    for (int i = 0; i < node->output_count; i++) {
+        if (status == CONVOLT_OK)
+            cv_value_set_constant(node->outputs[i], outputs[i]);
+        cv_tensor_release(outputs[i]);
+    }
+    cv_graph_remove_node(graph, node);
+    return status;
+}
+
+static cv_status specialise(cv_builder *builder, cv_node *node, cv_value **outputs) {
+    if (node->op->lower) {
+        cv_graph_remove_node(builder->graph, node);
+        cv_status status = node->op->lower(builder, node, outputs);
+        return builder->status != CONVOLT_OK ? builder->status : status;
+    }
+    if (!node->op->infer) {
+        if (!node->op->evaluate_dynamic || !inputs_are_constant(node))
+            return cv_fail(CONVOLT_UNSUPPORTED, "its result's shape is not known when planning");
+        return fold(builder->graph, node);
+    }
+    CV_TRY(node->op->infer(node));
+    for (int i = 0; i < node->output_count; i++)
+        CV_TRY(cv_shape_check(&node->outputs[i]->shape));
+    return is_worth_folding(node) ? fold(builder->graph, node) : CONVOLT_OK;
+}
+
+static cv_status add_node(cv_builder *builder, const cv_op *op, const void *attrs,
+                          cv_value *const *inputs, int input_count, cv_value **outputs,
+                          int output_count) {
+    cv_node *node = cv_graph_add_node(builder->graph, builder->before, op, attrs, inputs,
+                                      input_count, output_count);
+    CV_TRY_ALLOC(node);
+    if (builder->name)
+        node->name = builder->name;
+    CV_TRY(check_inputs(node, builder->specialising));
+    for (int i = 0; i < output_count; i++)
+        outputs[i] = node->outputs[i];
+    return builder->specialising ? specialise(builder, node, outputs) : CONVOLT_OK;
+}
+
+void cv_build_node(cv_builder *builder, const cv_op *op, const void *attrs, cv_value *const *inputs,
+                   int input_count, cv_value **outputs, int output_count) {
+    cv_status status = builder->status;
+    if (status == CONVOLT_OK)
+        status = add_node(builder, op, attrs, inputs, input_count, outputs, output_count);
+    for (int i = 0; status != CONVOLT_OK && i < output_count; i++)
+        outputs[i] = cv_build_failure(builder, status);
+}
+
+cv_value *cv_build_list(cv_builder *builder, const cv_op *op, const void *attrs,
+                        cv_value *const *inputs, int input_count) {
+    cv_value *output = NULL;
+    cv_build_node(builder, op, attrs, inputs, input_count, &output, 1);
+    return output;
+}
+
+cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor) {
+    cv_value *value =
+        builder->status == CONVOLT_OK ? cv_graph_add_value(builder->graph, NULL) : NULL;
+    if (!value)
+        return cv_build_failure(builder, CONVOLT_OUT_OF_MEMORY);
+    cv_value_set_constant(value, tensor);
+    return value;
+}
+
+/* The result has no `constant` after a failure. */
+static cv_value *build_unset_constant(cv_builder *builder, cv_type type, cv_shape shape) {
+    cv_tensor *tensor = NULL;
+    cv_status status = builder->status;
+    if (status == CONVOLT_OK)
+        status = cv_tensor_create(type, &shape, &tensor);
+    if (status != CONVOLT_OK)
+        return cv_build_failure(builder, status);
+    cv_value *value = cv_build_constant(builder, tensor);
+    cv_tensor_release(tensor);
+    return value;
+}
+
+cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value) {
+    cv_value *scalar = build_unset_constant(builder, type, (cv_shape){0});
+    if (scalar->constant)
+        cv_tensor_set_real(scalar->constant, 0, value);
+    return scalar;
+}
+
+cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count) {
+    cv_value *vector = build_unset_constant(builder, CV_INT64, (cv_shape){1, {count}});
+    if (vector->constant && count > 0)
+        memcpy(vector->constant->data, values, (size_t)count * sizeof *values);
+    return vector;
+}
+
+/* `built` maps the source graph's values to the new ones. Constants are built on first use. */
+static cv_value *counterpart(cv_builder *builder, cv_value **built, const cv_value *value) {
+    if (!value)
+        return NULL;
+    if (!built[value->index] && value->constant) {
+        built[value->index] = cv_build_constant(builder, value->constant);
+        built[value->index]->name = value->name;
+    }
+    if (!built[value->index])
+        return cv_build_failure(
+            builder, cv_fail(CONVOLT_INVALID_MODEL, "nothing makes value '%s'", value->name));
+    return built[value->index];
+}
+
+static cv_status rebuild_node(cv_builder *builder, cv_value **built, const cv_node *node) {
+    cv_value **inputs =
+        cv_region_alloc(&builder->graph->region,
+                        (size_t)node->input_count + (size_t)node->output_count, sizeof(cv_value *));
+    CV_TRY_ALLOC(inputs);
+    cv_value **outputs = inputs + node->input_count;
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = counterpart(builder, built, node->inputs[i]);
+    builder->name = node->name;
+    cv_build_node(builder, node->op, node->attrs, inputs, node->input_count, outputs,
+                  node->output_count);
+    CV_TRY(builder->status);
+    for (int i = 0; i < node->output_count; i++) {
+        if (node->outputs[i]->constant)
+            continue;
+        built[node->outputs[i]->index] = outputs[i];
+        if (!outputs[i]->name[0])
+            outputs[i]->name = node->outputs[i]->name;
+    }
+    return CONVOLT_OK;
+}
+
+cv_status cv_build_graph(cv_builder *builder, const cv_graph *graph, cv_value *const *inputs,
+                         cv_value **outputs) {
+    CV_TRY(builder->status);
+    cv_value **built = cv_alloc((size_t)graph->value_count, sizeof(cv_value *));
+    cv_status status = built ? CONVOLT_OK : CONVOLT_OUT_OF_MEMORY;
+    const char *name = builder->name;
+    for (int i = 0; built && i < graph->input_count; i++)
+        built[graph->inputs[i]->index] = inputs[i];
+    for (const cv_node *node = graph->first; node && status == CONVOLT_OK; node = node->next)
+        status = cv_node_context(rebuild_node(builder, built, node), node);
+    for (int i = 0; status == CONVOLT_OK && i < graph->output_count; i++)
+        outputs[i] = counterpart(builder, built, graph->outputs[i]);
+    builder->name = name;
+    cv_free(built);
+    if (status != CONVOLT_OK)
+        cv_build_failure(builder, status);
+    return builder->status;
+}

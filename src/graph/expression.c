@@ -1,0 +1,18 @@
+#include "graph/expression.h"
+
+static const struct {
+    const char *name;
+    int arity;
+} functions[] = {
+#define FUNCTION_ENTRY(suffix, name, arity) {#name, arity},
+    CV_FUNCTIONS(FUNCTION_ENTRY)
+#undef FUNCTION_ENTRY
+};
+
+const char *cv_function_name(cv_function function) {
+    return functions[function].name;
+}
+
+int cv_function_arity(cv_function function) {
+    return functions[function].arity;
+}

@@ -1,0 +1,96 @@
+/* Moves a transpose or reshape below the elementwise node that uses it, so that the node lands
+ * next to the kernel that can take it as an epilogue. */
+#include "ops/elementwise.h"
+#include "ops/view.h"
+#include "passes/passes.h"
+
+static bool find_inverse_permutation(const cv_node *node, int *inverse) {
+    const cv_view_attrs *view = node->attrs;
+    const cv_shape *from = &node->inputs[0]->shape;
+    if (node->op != &cv_view_op || view->shape.rank != from->rank)
+        return false;
+    unsigned seen = 0;
+    for (int axis = 0; axis < from->rank; axis++) {
+        int source = view->source[axis];
+        if (view->step[axis] != 1 || view->shape.dims[axis] != from->dims[source])
+            return false;
+        inverse[source] = axis;
+        seen |= 1U << source;
+    }
+    return seen == (1U << from->rank) - 1;
+}
+
+static int64_t last_size(const cv_shape *shape) {
+    return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
+}
+
+/* Scalars pass any reshape, and vectors pass one that keeps the last axis. */
+static bool passes_reshape(const cv_value *operand, const cv_node *reshape) {
+    int64_t count = cv_shape_count(&operand->shape);
+    return count == 1 ||
+           (count == last_size(&operand->shape) && count == last_size(&reshape->inputs[0]->shape));
+}
+
+static bool can_sink(const cv_node *view, const cv_node *user, int *inverse) {
+    const cv_value *source = view->inputs[0], *viewed = view->outputs[0];
+    if (!source->producer || source->user_count != 1 || source->is_output ||
+        !cv_shape_equal(&viewed->shape, &user->outputs[0]->shape))
+        return false;
+    if (view->op != &cv_reshape_op)
+        return find_inverse_permutation(view, inverse);
+    for (int i = 0; i < user->input_count; i++)
+        if (user->inputs[i] != viewed && !passes_reshape(user->inputs[i], view))
+            return false;
+    return true;
+}
+
+static cv_value *undo_view(cv_builder *builder, cv_value *operand, const cv_node *view,
+                           const int *inverse) {
+    if (view->op == &cv_reshape_op) {
+        int64_t count = cv_shape_count(&operand->shape);
+        return cv_build_reshape(builder, operand, &(cv_shape){count > 1, {count}});
+    }
+    cv_shape full = {.rank = view->outputs[0]->shape.rank};
+    int added = full.rank - operand->shape.rank;
+    for (int axis = 0; axis < full.rank; axis++)
+        full.dims[axis] = axis < added ? 1 : operand->shape.dims[axis - added];
+    return cv_build_transpose(builder, cv_build_reshape(builder, operand, &full), inverse);
+}
+
+/* The two nodes trade places and outputs, so later users and their counts stay as they are. */
+static cv_status sink(cv_graph *graph, cv_node *view, cv_node *user, const int *inverse) {
+    cv_builder builder = {.graph = graph, .specialising = true, .before = user, .name = user->name};
+    cv_value *source = view->inputs[0], *middle = view->outputs[0], *result = user->outputs[0];
+    for (int i = 0; i < user->input_count; i++)
+        user->inputs[i] = user->inputs[i] == middle
+                              ? source
+                              : undo_view(&builder, user->inputs[i], view, inverse);
+    *middle = (cv_value){.name = "",
+                         .index = middle->index,
+                         .older = middle->older,
+                         .type = result->type,
+                         .shape = source->shape,
+                         .producer = user,
+                         .users = middle->users,
+                         .user_count = 1};
+    user->outputs[0] = view->inputs[0] = middle;
+    view->outputs[0] = result;
+    result->producer = view;
+    cv_graph_move_node(graph, view, user->next);
+    return builder.status;
+}
+
+cv_status cv_sink_views(cv_graph *graph) {
+    for (cv_node *node = graph->first; node; node = node->next) {
+        for (int i = 0; node->op == &cv_elementwise_op && i < node->input_count; i++) {
+            cv_node *view = node->inputs[i]->producer;
+            int inverse[CV_MAX_RANK];
+            if (view && (view->op == &cv_view_op || view->op == &cv_reshape_op) &&
+                cv_value_only_user(node->inputs[i]) == node && can_sink(view, node, inverse)) {
+                CV_TRY(sink(graph, view, node, inverse));
+                break;
+            }
+        }
+    }
+    return cv_graph_tidy(graph);
+}
