@@ -1,0 +1,17 @@
+# A cmocka program for each tests/c/test_*.c, and the test double of the GPU driver.
+enable_testing()
+include(tests/double/double.cmake OPTIONAL)
+
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_LIBRARY)
+  message(STATUS "cmocka was not found: the C tests are not built")
+  return()
+endif()
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+foreach(source IN LISTS test_sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE convolt_objects ${CMOCKA_LIBRARY})
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

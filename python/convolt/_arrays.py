@@ -1,0 +1,39 @@
+"""The slow path for inputs that the extension cannot borrow as they lie."""
+
+from typing import Any
+
+import numpy as np
+
+from convolt._errors import Error
+
+# NumPy's name for each type that the engine takes, and ONNX's.
+ONNX_TYPE_NAMES = {
+    "float32": "float",
+    "float16": "float16",
+    "float64": "double",
+    "int64": "int64",
+    "int32": "int32",
+    "int8": "int8",
+    "uint8": "uint8",
+    "bool": "bool",
+}
+
+
+def as_dense(value: Any, name: str, model_type: str) -> Any:
+    """A dense copy of `value`, on the device where it lies.
+
+    An array keeps its type, so that a wrong one is reported. Lists take the model's type.
+    """
+    if hasattr(value, "contiguous"):  # PyTorch
+        return value.contiguous()
+    if hasattr(value, "__cuda_array_interface__"):  # CuPy
+        return value.copy()
+    if value is None:
+        raise Error(f"input {name!r} is None")
+    try:
+        array = np.asarray(value, dtype=None if hasattr(value, "__array__") else model_type)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Error(f"input {name!r} is not an array of {model_type}: {error}") from None
+    if array.dtype.name not in ONNX_TYPE_NAMES:
+        raise Error(f"input {name!r} is {array.dtype.name}, but the model takes {model_type}")
+    return np.array(array, dtype=array.dtype.name, order="C")

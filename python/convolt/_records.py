@@ -1,0 +1,63 @@
+"""What sessions report about models, layers and devices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt._arrays import ONNX_TYPE_NAMES
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output as the model declares it.
+
+    In `shape`, a dynamic size is its name, or None if it has none.
+    """
+
+    name: str
+    dtype: np.dtype[np.generic]
+    shape: list[int | str | None]
+
+    @property
+    def type(self) -> str:
+        """The type as ONNX Runtime spells it, such as "tensor(float)"."""
+        return f"tensor({ONNX_TYPE_NAMES[self.dtype.name]})"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model file says about itself."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One kernel of a run: a layer of the model, or several fused ones."""
+
+    name: str
+    operators: str
+    """Such as "conv+add+relu"."""
+    kernel: str
+    shape: tuple[int, ...]
+    """Of the result."""
+    arithmetic: float
+    """Floating-point operations."""
+    bytes: float
+    """The least traffic to and from memory."""
+    microseconds: float
+    """Zero unless timed."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Somewhere to run. `description` names the hardware, or says why it cannot be used."""
+
+    name: str
+    description: str
+    usable: bool

@@ -1,0 +1,140 @@
+/* convolt._core: sessions and arrays over convolt.h.
+ *
+ * Functions that return bool or a pointer set a Python exception when they fail. */
+#pragma once
+
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "convolt.h"
+#include "dlpack.h"
+
+/* module.c */
+
+typedef struct {
+    PyObject *error, *unsupported;
+    PyObject *session_type, *array_type;
+    PyObject *asarray;  /* numpy.asarray */
+    PyObject *as_dense; /* convolt._arrays.as_dense */
+    PyObject *exchange_name, *stream_names[3];
+} module_state;
+
+extern module_state core;
+
+/* Raises the library's latest failure unless `status` is success. */
+bool check(convolt_status status);
+/* Raises convolt.Error. */
+#define fail(...) (PyErr_Format(core.error, __VA_ARGS__), false)
+/* Names from a model need not be UTF-8; they survive a round trip all the same. */
+PyObject *text_object(const char *text);
+PyObject *dims_tuple(const int64_t *dims, int rank);
+/* Steals `item`, which may be NULL. */
+bool append_new(PyObject *list, PyObject *item);
+/* Ends the deallocation of an instance of one of our types. */
+void free_instance(PyObject *self);
+
+/* An open session. Copies share `owner`, whose last reference frees `handle`. */
+typedef struct {
+    convolt_session *handle;
+    PyObject *owner;
+    dl_device device;
+} engine;
+
+/* stream.c */
+
+/* Accepts None, a handle, or a stream of PyTorch or CuPy. The default stream is NULL. */
+bool parse_stream(PyObject *object, void **stream);
+/* Makes later work on `later` wait for the work now queued on `earlier`. */
+convolt_status order_streams(convolt_session *session, void *earlier, void *later);
+
+/* loan.c */
+
+/* What keeps a caller's array alive. All zeros holds nothing. */
+typedef struct {
+    Py_buffer buffer;
+    dl_legacy *legacy;
+    dl_versioned *versioned;
+    PyObject *array;
+} loan;
+
+/* A borrowed array. Strides count bytes. */
+typedef struct {
+    convolt_tensor tensor;
+    int64_t strides[CONVOLT_MAX_RANK];
+} strided;
+
+typedef enum { LOAN_FAILED, LOAN_MADE, LOAN_NEEDS_COPY } loan_result;
+
+/* Borrows `object` as it lies, ready in the order of `stream`. `name` is for messages. */
+loan_result borrow_strided(const engine *engine, PyObject *object, const char *name, void *stream,
+                           loan *loan, strided *view);
+/* Borrows `object` for `port`, by way of a copy if it is not a dense array. */
+bool borrow_dense(const engine *engine, PyObject *object, const convolt_port *port, void *stream,
+                  loan *loan, convolt_tensor *tensor);
+void loan_end(loan *loan);
+dl_type dl_type_of(convolt_type type);
+
+/* job.c */
+
+/* Work on a stream, with the arrays that it reads. */
+typedef struct job {
+    engine engine;
+    int references;
+    void *stream;
+    PyObject *stream_object;
+    convolt_event *done; /* NULL until the job is queued */
+    struct job *next;
+    size_t loan_count;
+    loan loans[];
+} job;
+
+/* Jobs that may still be reading their inputs, oldest first. */
+typedef struct {
+    job *first, *last;
+} job_queue;
+
+job *job_create(const engine *engine, PyObject *stream, size_t loan_count);
+void job_release(job *job);
+/* Marks the end of the job on its stream, and holds its loans until then. */
+bool job_enqueue(job_queue *queue, job *job);
+/* Ends the loans of the jobs that are done; with `wait`, of all. */
+void job_queue_collect(job_queue *queue, bool wait);
+
+/* array.c */
+
+extern PyType_Spec array_spec;
+
+/* Takes over `tensor`, also on failure. Host memory becomes a NumPy array. */
+PyObject *array_adopt(job *maker, convolt_tensor *tensor);
+/* Makes `stream` wait until the array is written, and its memory wait for `stream`. */
+const convolt_tensor *array_use(PyObject *array, void *stream, dl_device *device);
+
+/* export.c */
+
+PyObject *array_export(PyObject *array, PyObject *arguments, PyObject *keywords);
+
+/* describe.c */
+
+PyObject *describe_model(const convolt_model_info *info);
+PyObject *describe_device(const convolt_device_info *device);
+PyObject *describe_layer(const convolt_layer *layer);
+PyObject *list_devices(PyObject *module, PyObject *unused);
+
+/* session.c */
+
+typedef struct {
+    PyObject ob_base;
+    engine engine;
+    const convolt_model_info *model;
+    PyObject *input_names, *output_names; /* tuples */
+    job_queue pending;
+} session_object;
+
+extern PyType_Spec session_spec;
+
+/* run.c */
+
+PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
+PyObject *session_profile(PyObject *self, PyObject *arguments);
+PyObject *session_to_device(PyObject *self, PyObject *arguments);

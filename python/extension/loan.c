@@ -1,0 +1,236 @@
+/* Borrows the caller's arrays, through the buffer protocol or DLPack. */
+#include "core.h"
+
+static const dl_type dl_types[] = {
+    [CONVOLT_FLOAT32] = {DL_FLOAT, 32, 1}, [CONVOLT_FLOAT16] = {DL_FLOAT, 16, 1},
+    [CONVOLT_FLOAT64] = {DL_FLOAT, 64, 1}, [CONVOLT_INT64] = {DL_INT, 64, 1},
+    [CONVOLT_INT32] = {DL_INT, 32, 1},     [CONVOLT_INT8] = {DL_INT, 8, 1},
+    [CONVOLT_UINT8] = {DL_UINT, 8, 1},     [CONVOLT_BOOL] = {DL_BOOL, 8, 1},
+};
+
+dl_type dl_type_of(convolt_type type) {
+    return dl_types[type];
+}
+
+static bool find_type(dl_type wanted, convolt_type *type) {
+    for (size_t i = 0; i < sizeof dl_types / sizeof *dl_types; i++)
+        if (memcmp(&wanted, &dl_types[i], sizeof wanted) == 0) {
+            *type = (convolt_type)i;
+            return true;
+        }
+    return false;
+}
+
+/* Only the machine's own byte order has a one-letter format. */
+static bool find_buffer_type(const Py_buffer *buffer, convolt_type *type) {
+    dl_type wanted = {.bits = (uint8_t)(buffer->itemsize * 8), .lanes = 1};
+    const char *format = buffer->format;
+    if (!format[0] || format[1])
+        return false;
+    if (strchr("efd", *format))
+        wanted.code = DL_FLOAT;
+    else if (strchr("bilq", *format))
+        wanted.code = DL_INT;
+    else if (*format == 'B')
+        wanted.code = DL_UINT;
+    else if (*format == '?')
+        wanted.code = DL_BOOL;
+    else
+        return false;
+    return find_type(wanted, type);
+}
+
+static bool check_rank(int rank, const char *name) {
+    return rank <= CONVOLT_MAX_RANK ||
+           fail("input '%s' has %d axes; the limit is %d", name, rank, CONVOLT_MAX_RANK);
+}
+
+static void set_dense_strides(strided *view) {
+    int64_t stride = (int64_t)convolt_type_size(view->tensor.type);
+    for (int axis = view->tensor.rank - 1; axis >= 0; axis--) {
+        view->strides[axis] = stride;
+        stride *= view->tensor.dims[axis];
+    }
+}
+
+static bool is_dense(const strided *view) {
+    int64_t stride = (int64_t)convolt_type_size(view->tensor.type);
+    bool dense = (uintptr_t)view->tensor.data % (uintptr_t)stride == 0;
+    for (int axis = view->tensor.rank - 1; axis >= 0; axis--) {
+        dense &= view->tensor.dims[axis] == 1 || view->strides[axis] == stride;
+        stride *= view->tensor.dims[axis];
+    }
+    return dense || stride == 0;
+}
+
+static loan_result borrow_buffer(PyObject *object, const char *name, loan *loan, strided *view) {
+    Py_buffer *buffer = &loan->buffer;
+    if (PyObject_GetBuffer(object, buffer, PyBUF_RECORDS_RO) < 0) {
+        PyErr_Clear(); /* such as a type that buffers cannot describe; the copy says which */
+        return LOAN_NEEDS_COPY;
+    }
+    if (!check_rank(buffer->ndim, name))
+        return LOAN_FAILED;
+    view->tensor = (convolt_tensor){.rank = buffer->ndim, .data = buffer->buf};
+    if (!find_buffer_type(buffer, &view->tensor.type) || (buffer->ndim && !buffer->strides))
+        return LOAN_NEEDS_COPY;
+    for (int axis = 0; axis < buffer->ndim; axis++) {
+        view->tensor.dims[axis] = buffer->shape[axis];
+        view->strides[axis] = buffer->strides[axis];
+    }
+    return LOAN_MADE;
+}
+
+static bool find_memory(const engine *engine, dl_device device, const char *name,
+                        convolt_memory *memory) {
+    bool on_host = device.kind == DL_CPU || device.kind == DL_CUDA_PINNED;
+    int kind = device.kind == DL_CUDA_MANAGED ? DL_CUDA : device.kind;
+    *memory = on_host ? CONVOLT_HOST : CONVOLT_DEVICE;
+    if (on_host || (kind == engine->device.kind && device.ordinal == engine->device.ordinal))
+        return true;
+    return fail("input '%s' is on %s:%d, but the session is on %s", name,
+                kind == DL_CUDA ? "cuda" : "another kind of device", device.ordinal,
+                convolt_session_device(engine->handle)->name);
+}
+
+static bool view_dlpack(const engine *engine, const dl_tensor *source, const char *name,
+                        strided *view) {
+    convolt_tensor *tensor = &view->tensor;
+    *tensor = (convolt_tensor){.rank = source->rank};
+    tensor->data = (void *)((uintptr_t)source->data + source->byte_offset);
+    if (!check_rank(source->rank, name) ||
+        !find_memory(engine, source->device, name, &tensor->memory))
+        return false;
+    if (!find_type(source->type, &tensor->type))
+        return fail("input '%s' has a type that Convolt does not take (DLPack code %d, %d bits)",
+                    name, source->type.code, source->type.bits);
+    for (int axis = 0; axis < source->rank; axis++) {
+        tensor->dims[axis] = source->dims[axis];
+        if (source->strides)
+            view->strides[axis] = source->strides[axis] * (source->type.bits / 8);
+    }
+    if (!source->strides)
+        set_dense_strides(view);
+    return true;
+}
+
+static const dl_exchange *find_exchange(PyObject *object) {
+    PyObject *capsule = PyObject_GetAttr((PyObject *)Py_TYPE(object), core.exchange_name);
+    const dl_exchange *table =
+        capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule);
+    if (!table)
+        PyErr_Clear();
+    return table && table->version.major == 1 ? table : NULL;
+}
+
+/* Many times quicker than PyTorch's __dlpack__, but leaves the ordering of streams to us. */
+static bool borrow_by_exchange(const engine *engine, const dl_exchange *table, PyObject *object,
+                               const char *name, void *stream, loan *loan, strided *view) {
+    if (table->export_tensor(object, &loan->versioned) != 0 ||
+        !view_dlpack(engine, &loan->versioned->tensor, name, view))
+        return false;
+    if (view->tensor.memory == CONVOLT_HOST)
+        return true;
+    void *producer;
+    return table->current_stream(engine->device.kind, engine->device.ordinal, &producer) == 0 &&
+           check(order_streams(engine->handle, producer, stream));
+}
+
+/* The producer orders its own stream before `stream`. */
+static PyObject *request_capsule(const engine *engine, PyObject *object, const char *name,
+                                 void *stream) {
+    dl_device device;
+    convolt_memory memory;
+    PyObject *place = PyObject_CallMethod(object, "__dlpack_device__", NULL);
+    bool found = place && PyArg_ParseTuple(place, "ii", &device.kind, &device.ordinal) &&
+                 find_memory(engine, device, name, &memory);
+    Py_XDECREF(place);
+    if (!found)
+        return NULL;
+    if (memory == CONVOLT_HOST)
+        return PyObject_CallMethod(object, "__dlpack__", NULL);
+
+    Py_ssize_t number = stream ? (Py_ssize_t)stream : DL_DEFAULT_STREAM;
+    PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
+    PyObject *none = method ? PyTuple_New(0) : NULL;
+    PyObject *keywords = none ? Py_BuildValue("{sn}", "stream", number) : NULL;
+    PyObject *capsule = keywords ? PyObject_Call(method, none, keywords) : NULL;
+    Py_XDECREF(keywords);
+    Py_XDECREF(none);
+    Py_XDECREF(method);
+    return capsule;
+}
+
+static bool borrow_by_capsule(const engine *engine, PyObject *object, const char *name,
+                              void *stream, loan *loan, strided *view) {
+    PyObject *capsule = request_capsule(engine, object, name, stream);
+    if (!capsule)
+        return false;
+    loan->legacy = PyCapsule_GetPointer(capsule, "dltensor");
+    if (loan->legacy)
+        PyCapsule_SetName(capsule, "used_dltensor");
+    Py_DECREF(capsule);
+    return loan->legacy && view_dlpack(engine, &loan->legacy->tensor, name, view);
+}
+
+static bool borrow_own(const engine *engine, PyObject *array, const char *name, void *stream,
+                       loan *loan, strided *view) {
+    dl_device device;
+    const convolt_tensor *tensor = array_use(array, stream, &device);
+    if (!tensor)
+        return false;
+    loan->array = Py_NewRef(array);
+    view->tensor = *tensor;
+    set_dense_strides(view);
+    return find_memory(engine, device, name, &view->tensor.memory);
+}
+
+loan_result borrow_strided(const engine *engine, PyObject *object, const char *name, void *stream,
+                           loan *loan, strided *view) {
+    if ((PyObject *)Py_TYPE(object) == core.array_type)
+        return borrow_own(engine, object, name, stream, loan, view) ? LOAN_MADE : LOAN_FAILED;
+    if (PyObject_CheckBuffer(object)) {
+        loan_result result = borrow_buffer(object, name, loan, view);
+        /* CuPy declares the buffer protocol, but refuses it for memory on the card. */
+        if (result != LOAN_NEEDS_COPY || loan->buffer.obj ||
+            !PyObject_HasAttrString(object, "__cuda_array_interface__"))
+            return result;
+    }
+    const dl_exchange *table = find_exchange(object);
+    if (!table && !PyObject_HasAttrString(object, "__dlpack__"))
+        return LOAN_NEEDS_COPY;
+    bool made = table ? borrow_by_exchange(engine, table, object, name, stream, loan, view)
+                      : borrow_by_capsule(engine, object, name, stream, loan, view);
+    return made ? LOAN_MADE : LOAN_FAILED;
+}
+
+bool borrow_dense(const engine *engine, PyObject *object, const convolt_port *port, void *stream,
+                  loan *loan, convolt_tensor *tensor) {
+    strided view;
+    loan_result result = borrow_strided(engine, object, port->name, stream, loan, &view);
+    if (result == LOAN_NEEDS_COPY || (result == LOAN_MADE && !is_dense(&view))) {
+        loan_end(loan);
+        PyObject *copy = PyObject_CallFunction(
+            core.as_dense, "ONs", object, text_object(port->name), convolt_type_name(port->type));
+        if (!copy)
+            return false;
+        result = borrow_strided(engine, copy, port->name, stream, loan, &view);
+        Py_DECREF(copy);
+        if (result == LOAN_NEEDS_COPY || (result == LOAN_MADE && !is_dense(&view)))
+            return fail("input '%s' must be a contiguous array", port->name);
+    }
+    if (result == LOAN_MADE)
+        *tensor = view.tensor;
+    return result == LOAN_MADE;
+}
+
+void loan_end(loan *loan) {
+    PyBuffer_Release(&loan->buffer);
+    if (loan->legacy && loan->legacy->release)
+        loan->legacy->release(loan->legacy);
+    if (loan->versioned && loan->versioned->release)
+        loan->versioned->release(loan->versioned);
+    Py_XDECREF(loan->array);
+    memset(loan, 0, sizeof *loan);
+}
