@@ -14,16 +14,13 @@ cv_value *cv_build_failure(cv_builder *builder, cv_status status) {
     return &builder->placeholder;
 }
 
-static bool has_bit(unsigned bits, int index) {
-    return index < 32 && (bits & CV_INPUT_BIT(index));
-}
-
 static cv_status check_inputs(const cv_node *node, bool specialising) {
     for (int i = 0; i < node->op->required_inputs; i++)
         if (!cv_node_input(node, i))
             return cv_fail(CONVOLT_INVALID_MODEL, "input %d is missing", i);
     for (int i = 0; specialising && i < node->input_count; i++)
-        if (has_bit(node->op->deciding_inputs, i) && node->inputs[i] && !node->inputs[i]->constant)
+        if (cv_has_input_bit(node->op->deciding_inputs, i) && node->inputs[i] &&
+            !node->inputs[i]->constant)
             return cv_fail(CONVOLT_UNSUPPORTED,
                            "input %d decides a shape, but is not known when planning", i);
     return CONVOLT_OK;
@@ -32,7 +29,7 @@ static cv_status check_inputs(const cv_node *node, bool specialising) {
 static bool inputs_are_constant(const cv_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && !node->inputs[i]->constant &&
-            !has_bit(node->op->shape_only_inputs, i))
+            !cv_has_input_bit(node->op->shape_only_inputs, i))
             return false;
     return true;
 }

@@ -11,6 +11,10 @@ typedef struct cv_builder cv_builder;
 
 #define CV_INPUT_BIT(index) (1u << (index))
 
+static inline bool cv_has_input_bit(unsigned bits, int input) {
+    return input < 32 && (bits >> input & 1);
+}
+
 struct cv_op {
     const char *name;
     size_t attrs_size;

@@ -1,0 +1,47 @@
+/* A graph cut into stages: segments for the device, and between them the nodes that the host runs
+ * because data decides what follows. Most graphs are one segment. */
+#pragma once
+
+#include "runtime/segment.h"
+
+typedef struct cv_program cv_program;
+
+/* Values pass between stages in numbered slots. An absent input has slot -1. */
+typedef struct {
+    int *inputs, *outputs;
+    int input_count, output_count;
+
+    cv_graph *graph; /* of `segment` */
+    cv_segment *segment;
+    const cv_node *node;     /* if there is no segment */
+    cv_program *branches[2]; /* of an If, by its condition */
+} cv_stage;
+
+typedef struct {
+    const cv_value *value;
+    int last_reader;  /* a stage; past the last one for an output */
+    bool host_needed; /* by a later stage */
+} cv_slot;
+
+struct cv_program {
+    cv_device *device;
+    cv_graph *graph;
+    cv_segment *whole; /* if the graph needs no cut; then there are no stages */
+
+    cv_stage *stages;
+    cv_slot *slots; /* the graph's inputs come first */
+    int *output_slots;
+    int stage_count, slot_count;
+};
+
+/* A tidy copy that shares the tensors of `source`. `constants` may be NULL; otherwise each input
+ * that is a constant there is one in the copy too, and its place among the inputs goes unused. The
+ * caller frees the copy, also after a failure. */
+cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_graph **copy);
+
+/* Takes `graph`, which is simplified. The caller frees the program, also after a failure. */
+cv_status cv_program_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
+                            cv_program **program);
+void cv_program_free(cv_program *program);
+
+cv_status cv_program_run(const cv_program *program, const cv_call *call);

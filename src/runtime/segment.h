@@ -1,0 +1,46 @@
+/* A graph that runs without the host's help, and its plans for the inputs seen lately. */
+#pragma once
+
+#include <pthread.h>
+
+#include "runtime/backend.h"
+
+#define CV_PLANS_KEPT 16
+
+/* What a session's segments share. */
+typedef struct {
+    cv_backend *backend;
+    pthread_mutex_t planning; /* held around the back end's `prepare` and `release` */
+    pthread_mutex_t lookup;   /* guards the lists of plans; taken after `planning` */
+} cv_device;
+
+typedef struct {
+    bool timed;
+    convolt_layer_visitor visit;
+    void *context;
+    size_t working_bytes;
+} cv_profile;
+
+/* An output with no data is allocated. It is the caller's to free, also after a failure. */
+typedef struct {
+    const convolt_tensor *inputs;
+    convolt_tensor *outputs;
+    void *stream;
+    cv_profile *profile; /* may be NULL */
+    bool plan_only;      /* outputs need only be described, not computed */
+} cv_call;
+
+typedef struct cv_segment cv_segment;
+
+/* `graph` is tidy, and must outlive the segment. `fixed_shapes`: its inputs' shapes never change.
+ */
+cv_status cv_segment_create(cv_device *device, const cv_graph *graph, bool fixed_shapes,
+                            cv_segment **segment);
+void cv_segment_free(cv_segment *segment);
+
+/* Whether the elements of this input decide a shape. */
+bool cv_segment_reads(const cv_segment *segment, int input);
+/* Whether the model fixes every size within it. */
+bool cv_segment_is_fixed(const cv_segment *segment);
+
+cv_status cv_segment_run(cv_segment *segment, const cv_call *call);

@@ -1,0 +1,118 @@
+#include "runtime/session.h"
+
+#include <string.h>
+
+#include "passes/passes.h"
+#include "passes/rewrites.h"
+#include "runtime/array.h"
+#include "runtime/devices.h"
+
+static bool has_fixed_shapes(const convolt_model_info *info) {
+    for (size_t i = 0; i < info->input_count; i++)
+        if (!cv_port_is_fixed(&info->inputs[i]))
+            return false;
+    return true;
+}
+
+static cv_status plan_declared_shapes(convolt_session *session) {
+    const convolt_model_info *info = convolt_session_model(session);
+    convolt_tensor *tensors = cv_alloc(info->input_count + info->output_count, sizeof *tensors);
+    CV_TRY_ALLOC(tensors);
+    cv_status status = CONVOLT_OK;
+    for (size_t i = 0; i < info->input_count && status == CONVOLT_OK; i++) {
+        tensors[i] = (convolt_tensor){.type = info->inputs[i].type, .rank = info->inputs[i].rank};
+        memcpy(tensors[i].dims, info->inputs[i].dims, sizeof tensors[i].dims);
+        if (cv_array_check(NULL, &tensors[i]) != CONVOLT_OK)
+            status = cv_add_context(CONVOLT_INVALID_MODEL, "input '%s'", info->inputs[i].name);
+    }
+    cv_call call = {.inputs = tensors, .outputs = tensors + info->input_count, .plan_only = true};
+    if (status == CONVOLT_OK)
+        status = cv_program_run(session->program, &call);
+    cv_free(tensors);
+    return status;
+}
+
+/* Takes `graph`. */
+static cv_status build_program(convolt_session *session, cv_graph *graph,
+                               const convolt_options *options) {
+    const convolt_model_info *info = convolt_session_model(session);
+    cv_backend *backend = NULL;
+    cv_status status = cv_backend_create(options, &backend);
+    if (status == CONVOLT_OK) {
+        session->device.backend = backend;
+        status = cv_simplify(graph, info->inputs, &backend->target);
+    }
+    if (status != CONVOLT_OK) {
+        cv_graph_free(graph);
+        return status;
+    }
+    CV_TRY(cv_program_create(&session->device, graph, has_fixed_shapes(info), &session->program));
+    const cv_segment *whole = session->program->whole;
+    return whole && cv_segment_is_fixed(whole) ? plan_declared_shapes(session) : CONVOLT_OK;
+}
+
+cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
+                            const convolt_options *options, convolt_session **result) {
+    convolt_session *session = cv_alloc(1, sizeof *session);
+    if (!session) {
+        cv_graph_free(graph);
+        return CONVOLT_OUT_OF_MEMORY;
+    }
+    session->model = cv_model_retain(model);
+    pthread_mutex_init(&session->device.planning, NULL);
+    pthread_mutex_init(&session->device.lookup, NULL);
+    cv_status status = build_program(session, graph, options);
+    if (status == CONVOLT_OK)
+        *result = session;
+    else
+        convolt_session_free(session);
+    return status;
+}
+
+convolt_status convolt_session_create(const convolt_model *model, const convolt_options *options,
+                                      convolt_session **session) {
+    if (!model || !session)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the model or the place for the session is NULL");
+    *session = NULL;
+    cv_graph *graph = NULL;
+    cv_status status = cv_graph_copy(model->imported.graph, NULL, &graph);
+    if (status == CONVOLT_OK)
+        return cv_session_create(model, graph, options, session);
+    cv_graph_free(graph);
+    return status;
+}
+
+convolt_status convolt_session_open(const char *path, const convolt_options *options,
+                                    convolt_session **session) {
+    if (!session)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the place for the session is NULL");
+    *session = NULL;
+    convolt_model *model = NULL;
+    CV_TRY(convolt_model_open(path, &model));
+    /* As the only holder of the weights, the session can rewrite them in place. */
+    cv_graph *graph = model->imported.graph;
+    model->imported.graph = NULL;
+    cv_status status = cv_session_create(model, graph, options, session);
+    convolt_model_free(model);
+    return cv_add_context(status, "%s", path);
+}
+
+void convolt_session_free(convolt_session *session) {
+    if (!session)
+        return;
+    cv_program_free(session->program);
+    if (session->device.backend)
+        session->device.backend->destroy(session->device.backend);
+    pthread_mutex_destroy(&session->device.planning);
+    pthread_mutex_destroy(&session->device.lookup);
+    cv_model_release(session->model);
+    cv_free(session);
+}
+
+const convolt_model_info *convolt_session_model(const convolt_session *session) {
+    return convolt_model_describe(session->model);
+}
+
+const convolt_device_info *convolt_session_device(const convolt_session *session) {
+    return &session->device.backend->info;
+}

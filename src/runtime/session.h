@@ -1,0 +1,18 @@
+/* A model made ready for one device. */
+#pragma once
+
+#include "runtime/model.h"
+#include "runtime/program.h"
+
+struct convolt_session {
+    convolt_model *model;
+    cv_device device;
+    cv_program *program;
+};
+
+/* Takes `graph`: the model's own, or one with the same inputs. */
+cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
+                            const convolt_options *options, convolt_session **session);
+/* Checks the inputs against the model's ports. Without `need_data`, shapes alone may be given. */
+cv_status cv_session_check_inputs(const convolt_session *session, const convolt_tensor *inputs,
+                                  size_t count, bool need_data);

@@ -1,0 +1,110 @@
+/* The public calls that run a session, and the checks on what callers pass to them. */
+#include "runtime/array.h"
+#include "runtime/session.h"
+
+static cv_status wrong_shape(const convolt_port *port, const convolt_tensor *input) {
+    cv_text expected = {0};
+    for (int axis = 0; axis < port->rank; axis++) {
+        const char *name = port->dim_names[axis];
+        if (port->dims[axis] >= 0)
+            cv_text_add(&expected, "%s%lld", axis ? "x" : "", (long long)port->dims[axis]);
+        else
+            cv_text_add(&expected, "%s[%s]", axis ? "x" : "", name ? name : "any");
+    }
+    cv_tensor given = cv_array_view(input);
+    cv_set_message("its shape is %s, but the model takes %s", cv_shape_print(&given.shape).chars,
+                   port->rank ? cv_text_string(&expected) : "a scalar");
+    cv_text_free(&expected);
+    return CONVOLT_INVALID_ARGUMENT;
+}
+
+static cv_status check_input(const cv_backend *backend, const convolt_port *port,
+                             const convolt_tensor *input, bool need_data) {
+    CV_TRY(cv_array_check(backend, input));
+    if (input->type != port->type)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "its type is %s, but the model takes %s",
+                       convolt_type_name(input->type), convolt_type_name(port->type));
+    if (port->rank >= 0 && input->rank != port->rank)
+        return wrong_shape(port, input);
+    for (int axis = 0; axis < port->rank; axis++)
+        if (port->dims[axis] >= 0 && port->dims[axis] != input->dims[axis])
+            return wrong_shape(port, input);
+    return need_data ? cv_array_check_data(input) : CONVOLT_OK;
+}
+
+static cv_status check_count(const char *what, const void *tensors, size_t given, size_t expected) {
+    if (given != expected)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the model has %zu %s%s, but the call has %zu",
+                       expected, what, expected == 1 ? "" : "s", given);
+    if (given && !tensors)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the list of %ss is NULL", what);
+    return CONVOLT_OK;
+}
+
+cv_status cv_session_check_inputs(const convolt_session *session, const convolt_tensor *inputs,
+                                  size_t count, bool need_data) {
+    if (!session)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the session is NULL");
+    const convolt_model_info *info = convolt_session_model(session);
+    const cv_segment *whole = session->program->whole;
+    CV_TRY(check_count("input", inputs, count, info->input_count));
+    for (size_t i = 0; i < count; i++) {
+        const convolt_port *port = &info->inputs[i];
+        bool read = need_data || !whole || cv_segment_reads(whole, (int)i);
+        CV_TRY(cv_add_context(check_input(session->device.backend, port, &inputs[i], read),
+                              "input '%s'", port->name));
+    }
+    return CONVOLT_OK;
+}
+
+/* A failed run leaves the caller nothing to free. */
+static cv_status run_allocating(convolt_session *session, const cv_call *call, size_t count) {
+    bool *ours = cv_alloc(count, sizeof *ours);
+    CV_TRY_ALLOC(ours);
+    for (size_t i = 0; i < count; i++)
+        ours[i] = !call->outputs[i].data;
+    cv_status status = cv_program_run(session->program, call);
+    for (size_t i = 0; i < count && status != CONVOLT_OK; i++)
+        if (ours[i])
+            cv_array_free(session->device.backend, &call->outputs[i], call->stream);
+    cv_free(ours);
+    return status;
+}
+
+convolt_status convolt_session_run(convolt_session *session, const convolt_tensor *inputs,
+                                   size_t input_count, convolt_tensor *outputs, size_t output_count,
+                                   void *stream) {
+    CV_TRY(cv_session_check_inputs(session, inputs, input_count, true));
+    const convolt_model_info *info = convolt_session_model(session);
+    CV_TRY(check_count("output", outputs, output_count, info->output_count));
+    bool allocates = false;
+    for (size_t i = 0; i < output_count; i++) {
+        CV_TRY(cv_add_context(cv_array_check_memory(session->device.backend, outputs[i].memory),
+                              "output '%s'", info->outputs[i].name));
+        allocates |= !outputs[i].data;
+    }
+    cv_call call = {.inputs = inputs, .outputs = outputs, .stream = stream};
+    return allocates ? run_allocating(session, &call, output_count)
+                     : cv_program_run(session->program, &call);
+}
+
+convolt_status convolt_session_profile(convolt_session *session, const convolt_tensor *inputs,
+                                       size_t input_count, bool timed, convolt_layer_visitor visit,
+                                       void *context, size_t *working_bytes) {
+    CV_TRY(cv_session_check_inputs(session, inputs, input_count, timed));
+    cv_backend *backend = session->device.backend;
+    size_t output_count = convolt_session_model(session)->output_count;
+    convolt_tensor *outputs = cv_alloc(output_count, sizeof *outputs);
+    CV_TRY_ALLOC(outputs);
+    for (size_t i = 0; i < output_count; i++)
+        outputs[i].memory = backend->device_memory ? CONVOLT_DEVICE : CONVOLT_HOST;
+    cv_profile profile = {.timed = timed, .visit = visit, .context = context};
+    cv_call call = {.inputs = inputs, .outputs = outputs, .profile = &profile, .plan_only = !timed};
+    cv_status status = cv_program_run(session->program, &call);
+    for (size_t i = 0; i < output_count; i++)
+        cv_array_free(backend, &outputs[i], NULL);
+    cv_free(outputs);
+    if (working_bytes)
+        *working_bytes = profile.working_bytes;
+    return status;
+}
