@@ -1,11 +1,41 @@
-/* The parts of cv_simplify and cv_recognise. Each takes a tidy graph and leaves one. */
+/* The parts of cv_simplify and cv_recognise. */
 #pragma once
 
 #include "graph/builder.h"
+#include "passes/target.h"
 
 /* Whether the model fixes every size of this input. */
 bool cv_port_is_fixed(const convolt_port *port);
 
+/* Passes over a graph as read. Each takes a tidy graph and leaves one. */
+
 /* Computes what depends only on constants and on fixed shapes, and inlines each If that they
  * decide. `ports` may be NULL. */
 cv_status cv_fold_constants(cv_graph *graph, const convolt_port *ports);
+/* Moves BatchNorm, and scales and shifts by channel, into the convolution before them. */
+cv_status cv_fold_affine(cv_graph *graph, const cv_target *target);
+/* Joins 1x1 convolutions of one input into one, whose channels are then split. */
+cv_status cv_merge_siblings(cv_graph *graph);
+
+/* The output channels of a convolution whose weights and bias are well-formed constants that may
+ * be replaced without storing the weights twice; otherwise 0. */
+int64_t cv_rewritable_channels(const cv_node *node);
+
+/* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
+ * output, or NULL. It may instead change the node in place. */
+typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
+
+/* Offers each node, in order, to each rule until one returns a value. Leaves the graph tidy. */
+cv_status cv_apply_rules(cv_graph *graph, bool specialised, const cv_rule *rules, int rule_count);
+
+cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node);
+cv_value *cv_fold_padding(cv_builder *builder, cv_node *node);
+cv_value *cv_recognise_global_pool(cv_builder *builder, cv_node *node);
+cv_value *cv_recognise_layer_norm(cv_builder *builder, cv_node *node);
+/* The only rule that needs no shapes. */
+cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
+
+/* The function that makes `value`, before fusion; CV_FN_INPUT unless it is an elementwise one. */
+cv_function cv_function_of(const cv_value *value);
+/* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */
+bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scalar);

@@ -4,5 +4,9 @@
 cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_target *target) {
     if (target->literal)
         return CONVOLT_OK;
-    return cv_fold_constants(graph, ports);
+    CV_TRY(cv_fold_constants(graph, ports));
+    /* An activation must be one node before it can be compared with its sibling's. */
+    CV_TRY(cv_apply_rules(graph, false, &(cv_rule){cv_recognise_activation}, 1));
+    CV_TRY(cv_fold_affine(graph, target));
+    return target->merges_siblings ? cv_merge_siblings(graph) : CONVOLT_OK;
 }

@@ -1,0 +1,45 @@
+/* Applies rules to a graph, and what the rules share. */
+#include "ops/elementwise.h"
+#include "passes/rewrites.h"
+
+cv_status cv_apply_rules(cv_graph *graph, bool specialised, const cv_rule *rules, int rule_count) {
+    cv_builder builder = {.graph = graph, .specialising = specialised};
+    for (cv_node *node = graph->first; node; node = node->next) {
+        for (int i = 0; i < node->input_count; i++)
+            node->inputs[i] = cv_value_current(node->inputs[i]);
+        builder.before = node;
+        builder.name = node->name;
+        cv_value *result = NULL;
+        for (int i = 0; i < rule_count && !result && node->output_count == 1; i++)
+            result = rules[i](&builder, node);
+        CV_TRY(cv_node_context(builder.status, node));
+        if (!result)
+            continue;
+        node->outputs[0]->replacement = result;
+        if (!result->name[0])
+            result->name = node->outputs[0]->name;
+    }
+    return cv_graph_tidy(graph);
+}
+
+cv_function cv_function_of(const cv_value *value) {
+    const cv_node *node = value->producer;
+    if (!node || node->op != &cv_elementwise_op)
+        return CV_FN_INPUT;
+    cv_function function = ((const cv_elementwise_attrs *)node->attrs)->function;
+    /* A graph as read has not had its nodes checked. */
+    if (node->input_count != cv_function_arity(function) || node->output_count != 1)
+        return CV_FN_INPUT;
+    for (int i = 0; i < node->input_count; i++)
+        if (!node->inputs[i])
+            return CV_FN_INPUT;
+    return function;
+}
+
+bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scalar) {
+    if (!value->constant || !cv_type_is_float(value->type) || cv_shape_count(&value->shape) != 1 ||
+        value->shape.rank > other->shape.rank)
+        return false;
+    *scalar = cv_tensor_real(value->constant, 0);
+    return true;
+}
