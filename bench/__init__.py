@@ -1,0 +1,1 @@
+"""Checks Convolt's results, then times it beside other engines. Run `python -m bench --help`."""

@@ -1,0 +1,84 @@
+"""What is measured: models, their inputs, and the results that they must give."""
+
+import json
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+# A batch repeats this many different samples, so that every row of it can be checked cheaply.
+SAMPLES = 3
+
+CACHE = Path(os.environ.get("CONVOLT_BENCH_CACHE", Path.home() / ".cache/convolt-bench")) / "1"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A recipe. `source` is "torchvision", "timm", "layer" or "file"."""
+
+    name: str
+    source: str
+    shapes: tuple[Shape, ...]  # of each input, for one sample
+    recipe: str = ""  # a layer's constructor and arguments, or a file's path
+
+    @property
+    def folder(self) -> Path:
+        return CACHE / self.name
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    batch: int = 1
+    exporter: str = "torchscript"
+
+    @property
+    def path(self) -> Path:
+        suffix = "" if self.exporter == "torchscript" else f"-{self.exporter}"
+        return self.model.folder / f"{self.model.name}-b{self.batch}{suffix}.onnx"
+
+    def inputs(self) -> list[Array]:
+        with np.load(self.model.folder / "inputs.npz") as samples:
+            return [fill_batch(array, self.batch) for array in samples.values()]
+
+    def error(self, outputs: list[Array]) -> float:
+        """The worst relative L2 error of any output."""
+        with np.load(self.model.folder / "outputs.npz") as samples:
+            return batch_error(outputs, list(samples.values()), self.batch)
+
+    def layers(self) -> list[list[int]]:
+        """Per layer: operations and values moved for one sample, and the count of weights."""
+        path = self.model.folder / "layers.json"
+        return list(json.loads(path.read_text())) if path.exists() else []
+
+
+def fill_batch(samples: Array, batch: int) -> Array:
+    return samples[np.arange(batch) % len(samples)]
+
+
+def batch_error(outputs: list[Array], expected: list[Array], batch: int) -> float:
+    errors = []
+    for output, samples in zip(outputs, expected, strict=True):
+        difference = size = 0.0
+        for index, row in enumerate(output.reshape(batch, -1)):
+            wanted = samples[index % len(samples)].astype(np.float64).ravel()
+            difference += float(np.square(row - wanted).sum())
+            size += float(np.square(wanted).sum())
+        errors.append(math.sqrt(difference / size))
+    return max(errors) if all(map(math.isfinite, errors)) else math.inf
+
+
+def draw_samples(shape: Shape, seed: int = 0) -> Array:
+    """Noise whose contrast and colour differ between samples, as their results then do."""
+    rng = np.random.default_rng(seed)
+    per_channel = (SAMPLES, shape[0]) + (1,) * (len(shape) - 1)
+    contrast, colour = rng.uniform(0.7, 1.3, per_channel), rng.uniform(-0.3, 0.3, per_channel)
+    noise = rng.standard_normal((SAMPLES, *shape), np.float32)
+    return noise * contrast.astype(np.float32) + colour.astype(np.float32)

@@ -1,0 +1,136 @@
+"""Writes each case's ONNX file, inputs and float64 results to the cache, in parallel."""
+
+import contextlib
+import copy
+import importlib
+import io
+import json
+import multiprocessing
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .cases import Array, Case, Model, draw_samples
+from .workers import CORES
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, so that `path` appears only when it is whole."""
+    partial = path.with_name(f"partial-{os.getpid()}-{path.name}")
+    yield partial
+    partial.replace(path)
+
+
+def _save_samples(model: Model, inputs: list[Array], outputs: list[Array]) -> None:
+    for name, arrays in (("inputs.npz", inputs), ("outputs.npz", outputs)):
+        with writing(model.folder / name) as path:
+            np.savez(path, *arrays)
+
+
+def _save_onnx(proto: Any, case: Case) -> None:
+    """Fixes the shapes of the inputs, and drops the declared ones that would contradict them."""
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    ports = [port for port in proto.graph.input if port.name not in constants]
+    for port, shape in zip(ports, case.model.shapes, strict=True):
+        for dim, size in zip(port.type.tensor_type.shape.dim, (case.batch, *shape), strict=True):
+            dim.dim_value = size
+    del proto.graph.value_info[:]
+    with writing(case.path) as path:
+        path.write_bytes(proto.SerializeToString())
+
+
+def _export_file(model: Model, cases: list[Case]) -> None:
+    """A trained model is judged by ONNX Runtime, with its rewrites off."""
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model.recipe, options)
+    inputs = [draw_samples(shape)[:1] for shape in model.shapes]
+    feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
+    _save_samples(model, inputs, [output[None] for output in session.run(None, feeds)])
+    for case in cases:
+        _save_onnx(onnx.load(model.recipe), case)
+
+
+def _record_truth(model: Model, network: Any) -> None:
+    """Runs the samples in float64, noting what each layer computes and moves."""
+    import torch
+
+    samples = draw_samples(model.shapes[0])
+    layers = []
+
+    def note(module: Any, inputs: Any, output: Any) -> None:
+        weight = getattr(module, "weight", torch.empty(1, 0))
+        transposed = getattr(module, "transposed", False)
+        operations = 2 * (inputs[0] if transposed else output).numel() * weight[0].numel()
+        moved = inputs[0].numel() + output.numel()
+        layers.append([operations // len(samples), moved // len(samples), weight.numel()])
+
+    precise = copy.deepcopy(network).double()
+    counted = (torch.nn.modules.conv._ConvNd, torch.nn.Linear, torch.nn.MaxPool2d)
+    for module in precise.modules():
+        if isinstance(module, counted):
+            module.register_forward_hook(note)
+    output = precise(torch.from_numpy(samples).double()).numpy()
+    (model.folder / "layers.json").write_text(json.dumps(layers))
+    _save_samples(model, [samples], [output])
+
+
+def _trace(network: Any, case: Case) -> Any:
+    import onnx
+    import torch
+
+    names = {"input_names": ["input"], "output_names": ["output"]}
+    if case.exporter == "dynamo":
+        example = torch.zeros(case.batch, *case.model.shapes[0])
+        return torch.onnx.export(network, (example,), verbose=False, **names).model_proto
+    # Tracing runs the model, so a large batch is traced as one sample of a dynamic batch.
+    axes = {"input": {0: "batch"}, "output": {0: "batch"}} if case.batch > 1 else None
+    example, file = torch.zeros(1, *case.model.shapes[0]), io.BytesIO()
+    torch.onnx.export(
+        network, (example,), file, dynamo=False, opset_version=17, dynamic_axes=axes, **names
+    )
+    return onnx.load_from_string(file.getvalue())
+
+
+def _export_model(model: Model, cases: list[Case]) -> None:
+    warnings.simplefilter("ignore")
+    model.folder.mkdir(parents=True, exist_ok=True)
+    if model.source == "file":
+        _export_file(model, cases)
+        return
+    from . import zoo
+
+    network = zoo.build(model)
+    if not (model.folder / "outputs.npz").exists():
+        _record_truth(model, network)
+    for case in cases:
+        _save_onnx(_trace(network, case), case)
+
+
+def export(cases: list[Case]) -> None:
+    """Makes what the cache lacks. A model that fails is reported, and the others go on."""
+    missing: dict[Model, list[Case]] = {}
+    for case in dict.fromkeys(cases):
+        if not case.path.exists():
+            missing.setdefault(case.model, []).append(case)
+    if not missing:
+        return
+    print(f"Exporting {len(missing)} models", file=sys.stderr)
+    for module in ("onnx", "torch.onnx", "torchvision"):  # once, for all the forked processes
+        importlib.import_module(module)
+    with ProcessPoolExecutor(min(CORES, len(missing)), multiprocessing.get_context("fork")) as pool:
+        jobs = {model: pool.submit(_export_model, model, own) for model, own in missing.items()}
+        for model, job in jobs.items():
+            if error := job.exception():
+                print(f"{model.name} was not exported: {error!r}", file=sys.stderr)
