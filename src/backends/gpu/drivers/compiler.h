@@ -1,0 +1,32 @@
+/* Turns kernel source into a binary for one card. */
+#pragma once
+
+#include <limits.h>
+
+#include "backends/gpu/drivers/api.h"
+#include "base/text.h"
+
+typedef struct {
+    char *bytes; /* freed with cv_free */
+    size_t size;
+} cv_binary;
+
+typedef struct cv_compiler cv_compiler;
+
+struct cv_compiler {
+    /* Safe from several threads. Adds the compiler's messages to `log`. */
+    cv_status (*compile)(const cv_compiler *compiler, const char *source, cv_binary *binary,
+                         cv_text *log);
+    cv_rtc_api rtc;      /* unused by a compiler that is a program */
+    char path[PATH_MAX]; /* of the library or program */
+    char target[48];     /* the option that names the architecture */
+    const char *options[8];
+    int option_count;
+};
+
+/* Binds an NVRTC-like library, whose binary is fetched by `prefix` + `fetch`. */
+cv_status cv_compiler_from_library(cv_compiler *compiler, void *library, const char *prefix,
+                                   const char *fetch);
+void cv_compiler_add_option(cv_compiler *compiler, const char *option);
+/* Adds one line that changes whenever the compiler or its options do. */
+void cv_compiler_identify(const cv_compiler *compiler, cv_text *text);

@@ -1,0 +1,19 @@
+/* Finding a vendor's shared libraries and their symbols. */
+#pragma once
+
+#include "base/text.h"
+
+/* Opens the file whose path is printed from `format`. On failure, adds the path and the reason to
+ * `tried`. Libraries stay loaded: drivers do not survive being unloaded. */
+CV_PRINTF(2) void *cv_library_open(cv_text *tried, const char *format, ...);
+
+/* Stores the address of the symbol `prefix` + `name` in the function pointer at `slot`. */
+cv_status cv_library_bind(void *library, const char *prefix, const char *name, void *slot);
+
+/* The file that `address` was loaded from, or "". */
+const char *cv_library_path(const void *address);
+/* The length of the folder at the start of `path`, with its last slash. */
+int cv_folder_length(const char *path);
+
+/* An environment variable; NULL if it is unset or empty, or the process is set-uid. */
+const char *cv_setting(const char *name);
