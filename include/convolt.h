@@ -212,6 +212,69 @@ CONVOLT_API convolt_status convolt_stream_wait(convolt_session *session, void *s
                                                convolt_event *event);
 CONVOLT_API void convolt_event_free(convolt_session *session, convolt_event *event);
 
+/* Images */
+
+#define CONVOLT_MAX_IMAGE_SIDE 65535
+
+/* Alpha is ignored. */
+typedef enum {
+    CONVOLT_RGB,
+    CONVOLT_BGR,
+    CONVOLT_RGBA,
+    CONVOLT_BGRA,
+    CONVOLT_GREY,
+} convolt_pixel_format;
+
+/* Rows of 8-bit pixels, from the top. */
+typedef struct {
+    const uint8_t *pixels;
+    int width, height;
+    size_t row_bytes; /* from one row to the next; 0: no gap between rows */
+    convolt_pixel_format format;
+    convolt_memory memory;
+} convolt_image;
+
+typedef enum {
+    CONVOLT_STRETCH,
+    CONVOLT_CROP,      /* keep the proportions, cover the input, and cut the edges evenly */
+    CONVOLT_LETTERBOX, /* keep the proportions, and centre the whole image on `fill` */
+} convolt_resize;
+
+/* How pixels become an input: a bilinear resize, then (pixel * scale - mean) / std.
+ * All zeros selects the defaults. */
+typedef struct {
+    convolt_resize resize;
+    bool no_antialias;     /* resize as OpenCV does, and not as Pillow does */
+    int width, height;     /* where the model leaves them open; 0: the image's own */
+    double crop_fraction;  /* of the shorter side that a crop keeps; 0 means 1 */
+    float fill;            /* a grey level, from 0 to 255 */
+    float scale;           /* 0 means 1/255, or 1 for a uint8 input */
+    float mean[3], std[3]; /* in the model's channel order; a std of 0 means 1 */
+    bool bgr;              /* the model takes blue first */
+} convolt_preprocess;
+
+/* Turns `count` images into a batch for the model's input number `input`, on the session's
+ * device. That input is [N, C, H, W] or [N, H, W, C], with 1 or 3 channels of float32, float16 or
+ * uint8. `options` may be NULL.
+ *
+ * The call sets the batch's type, rank, dims and memory. If its `data` is NULL it is allocated;
+ * release it with convolt_tensor_free. Otherwise it must be on the session's device, with enough
+ * `capacity`. Work is queued on `stream`; images in host memory are not used after the call. */
+CONVOLT_API convolt_status convolt_session_preprocess(convolt_session *session, size_t input,
+                                                      const convolt_preprocess *options,
+                                                      const convolt_image *images, size_t count,
+                                                      convolt_tensor *batch, void *stream);
+
+typedef struct {
+    int64_t x, y, width, height;
+} convolt_rectangle;
+
+/* Where the whole image lies in an input of `width` by `height`, for mapping results back to it.
+ * A crop reaches past the input's edges. */
+CONVOLT_API convolt_status convolt_preprocess_place(const convolt_preprocess *options,
+                                                    int image_width, int image_height, int width,
+                                                    int height, convolt_rectangle *place);
+
 #ifdef __cplusplus
 }
 #endif

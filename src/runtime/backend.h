@@ -1,6 +1,7 @@
 /* What a device provides. One instance serves one session, from any number of threads. */
 #pragma once
 
+#include "image/image.h"
 #include "runtime/plan.h"
 
 typedef struct cv_backend cv_backend;
@@ -40,6 +41,8 @@ struct cv_backend {
     /* Borrows working memory from the back end, and allocates none for a plan that it has run. */
     cv_status (*run)(cv_backend *backend, cv_executable *executable, const cv_run *run);
     const char *(*kernel_name)(const cv_executable *executable, int task);
+    /* Both of the job's buffers are in the device's memory. NULL selects the plain version. */
+    cv_status (*preprocess)(cv_backend *backend, const cv_image_job *job, void *stream);
     void (*destroy)(cv_backend *backend);
 };
 

@@ -1,0 +1,149 @@
+#include "image/job.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+#define SMALLEST_CROP 0.01
+
+static const struct {
+    int bytes;
+    int colour_bytes[3]; /* where red, green and blue lie */
+} formats[] = {
+    [CONVOLT_RGB] = {3, {0, 1, 2}},  [CONVOLT_BGR] = {3, {2, 1, 0}},
+    [CONVOLT_RGBA] = {4, {0, 1, 2}}, [CONVOLT_BGRA] = {4, {2, 1, 0}},
+    [CONVOLT_GREY] = {1, {0, 0, 0}},
+};
+
+cv_status cv_image_check_size(const char *what, int64_t width, int64_t height) {
+    if (cv_min(width, height) >= 1 && cv_max(width, height) <= CONVOLT_MAX_IMAGE_SIDE)
+        return CONVOLT_OK;
+    return cv_fail(CONVOLT_INVALID_ARGUMENT, "%s is %lldx%lld pixels; a side must be from 1 to %d",
+                   what, (long long)width, (long long)height, CONVOLT_MAX_IMAGE_SIDE);
+}
+
+cv_status cv_image_check_options(const convolt_preprocess *options) {
+    if ((unsigned)options->resize > CONVOLT_LETTERBOX)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown kind of resize %d", (int)options->resize);
+    double crop = options->crop_fraction;
+    if (crop != 0 && !(crop >= SMALLEST_CROP && crop <= 1))
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the crop fraction must be from %g to 1, not %g",
+                       SMALLEST_CROP, crop);
+    if (!(options->fill >= 0 && options->fill <= UINT8_MAX))
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the fill must be from 0 to 255, not %g",
+                       options->fill);
+    for (int channel = 0; channel < 3; channel++)
+        if (!isfinite(options->scale + options->mean[channel] + options->std[channel]))
+            return cv_fail(CONVOLT_INVALID_ARGUMENT, "the scale, mean and std must be finite");
+    return CONVOLT_OK;
+}
+
+cv_status cv_image_check(const convolt_image *image) {
+    if ((unsigned)image->format >= CV_COUNT(formats))
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown pixel format %d", (int)image->format);
+    CV_TRY(cv_image_check_size("it", image->width, image->height));
+    if (!image->pixels)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "its pixels are NULL");
+    size_t least = (size_t)image->width * (size_t)formats[image->format].bytes;
+    if (image->row_bytes && (image->row_bytes < least || image->row_bytes > INT32_MAX))
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "its row_bytes must be from %zu to %d, not %zu",
+                       least, INT32_MAX, image->row_bytes);
+    return CONVOLT_OK;
+}
+
+/* Sizes are rounded down, and offsets to even, as in torchvision's Resize and CenterCrop. */
+static convolt_rectangle place_crop(double fraction, int64_t image_width, int64_t image_height,
+                                    int width, int height) {
+    convolt_rectangle place = {.width = (int64_t)(width / fraction),
+                               .height = (int64_t)(height / fraction)};
+    if (image_width * place.height > image_height * place.width)
+        place.width = image_width * place.height / image_height;
+    else
+        place.height = image_height * place.width / image_width;
+    place.x = -llrint((double)(place.width - width) / 2);
+    place.y = -llrint((double)(place.height - height) / 2);
+    return place;
+}
+
+static convolt_rectangle place_letterbox(int image_width, int image_height, int width, int height) {
+    double zoom = fmin((double)width / image_width, (double)height / image_height);
+    convolt_rectangle place = {.width = cv_max(llrint(image_width * zoom), 1),
+                               .height = cv_max(llrint(image_height * zoom), 1)};
+    place.x = (width - place.width) / 2;
+    place.y = (height - place.height) / 2;
+    return place;
+}
+
+static convolt_rectangle place_image(const convolt_preprocess *options, int image_width,
+                                     int image_height, int width, int height) {
+    double fraction = options->crop_fraction ? options->crop_fraction : 1;
+    switch (options->resize) {
+    case CONVOLT_CROP: return place_crop(fraction, image_width, image_height, width, height);
+    case CONVOLT_LETTERBOX: return place_letterbox(image_width, image_height, width, height);
+    default: return (convolt_rectangle){.width = width, .height = height};
+    }
+}
+
+convolt_status convolt_preprocess_place(const convolt_preprocess *options, int image_width,
+                                        int image_height, int width, int height,
+                                        convolt_rectangle *place) {
+    const convolt_preprocess *given = options ? options : &(convolt_preprocess){0};
+    CV_TRY(cv_image_check_options(given));
+    CV_TRY(cv_image_check_size("the image", image_width, image_height));
+    CV_TRY(cv_image_check_size("the input", width, height));
+    *place = place_image(given, image_width, image_height, width, height);
+    return CONVOLT_OK;
+}
+
+static cv_image_axis axis_for(const convolt_preprocess *options, int source_size, int target_size,
+                              int64_t begin, int64_t size) {
+    double step = source_size / (double)size;
+    double reach = options->no_antialias ? 1 : fmax(step, 1);
+    return (cv_image_axis){source_size, target_size, begin, begin + size, step, reach};
+}
+
+/* How much of each of red, green and blue goes into a channel. Grey is ITU-R 601 luma. */
+static double colour_share(const convolt_preprocess *options, int channels, int channel,
+                           int colour) {
+    static const double luma[] = {0.299, 0.587, 0.114};
+    if (channels == 1)
+        return luma[colour];
+    return colour == (options->bgr ? 2 - channel : channel);
+}
+
+static void set_colours(const convolt_preprocess *options, convolt_pixel_format format,
+                        cv_image_job *job) {
+    double usual_scale = job->type == CV_UINT8 ? 1 : 1.0 / UINT8_MAX;
+    double scale = options->scale ? options->scale : usual_scale;
+    for (int channel = 0; channel < job->channels; channel++) {
+        double std = options->std[channel] ? options->std[channel] : 1;
+        double shares[3] = {0};
+        for (int colour = 0; colour < 3; colour++)
+            shares[formats[format].colour_bytes[colour]] +=
+                colour_share(options, job->channels, channel, colour);
+        for (int byte = 0; byte < 3; byte++)
+            job->mix[channel][byte] = (float)(shares[byte] * scale / std);
+        job->shift[channel] = (float)(-options->mean[channel] / std);
+        job->fill[channel] = (float)((options->fill * scale - options->mean[channel]) / std);
+    }
+}
+
+cv_image_job cv_image_job_for(const convolt_preprocess *options, const convolt_image *image,
+                              const cv_image_target *target) {
+    int pixel_bytes = formats[image->format].bytes;
+    convolt_rectangle place =
+        place_image(options, image->width, image->height, target->width, target->height);
+    cv_image_job job = {
+        .pixels = image->pixels,
+        .row_bytes = image->row_bytes ? (int64_t)image->row_bytes : image->width * pixel_bytes,
+        .pixel_bytes = pixel_bytes,
+        .x = axis_for(options, image->width, target->width, place.x, place.width),
+        .y = axis_for(options, image->height, target->height, place.y, place.height),
+        .type = target->type,
+        .channels = target->channels,
+        .channel_stride = target->channels_last ? 1 : (int64_t)target->width * target->height,
+        .pixel_stride = target->channels_last ? target->channels : 1,
+    };
+    set_colours(options, image->format, &job);
+    return job;
+}

@@ -1,0 +1,20 @@
+/* From a caller's options and image to a job. */
+#pragma once
+
+#include "image/image.h"
+
+/* One image's part of a batch. */
+typedef struct {
+    cv_type type;
+    int width, height, channels;
+    bool channels_last;
+} cv_image_target;
+
+cv_status cv_image_check_options(const convolt_preprocess *options);
+cv_status cv_image_check(const convolt_image *image);
+/* `what` is the subject of the message. */
+cv_status cv_image_check_size(const char *what, int64_t width, int64_t height);
+
+/* For checked arguments. Leaves the job's `target` for the caller to set. */
+cv_image_job cv_image_job_for(const convolt_preprocess *options, const convolt_image *image,
+                              const cv_image_target *target);
