@@ -39,7 +39,7 @@ target_include_directories(convolt PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 if(CONVOLT_COMMAND)
-  include(cmake/command.cmake OPTIONAL)
+  include(cmake/command.cmake)
 endif()
 if(CONVOLT_PYTHON)
   include(cmake/python.cmake)

@@ -1,0 +1,26 @@
+/* convolt devices. */
+#include "commands.h"
+
+static void print_device(const convolt_device_info *device, bool json) {
+    if (json) {
+        fputs("{\"name\": ", stdout);
+        print_json_string(stdout, device->name);
+        printf(", \"usable\": %s, \"description\": ", device->usable ? "true" : "false");
+        print_json_string(stdout, device->description);
+        puts("}");
+    } else {
+        print_column(device->name, 11);
+        fputs(device->usable ? "" : "not usable: ", stdout);
+        print_text(stdout, device->description);
+        putchar('\n');
+    }
+}
+
+bool command_devices(convolt_session *session, const options *options) {
+    (void)session;
+    convolt_device_info devices[64];
+    size_t count = convolt_list_devices(devices, COUNT(devices));
+    for (size_t i = 0; i < count && i < COUNT(devices); i++)
+        print_device(&devices[i], options->json);
+    return true;
+}

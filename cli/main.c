@@ -1,0 +1,108 @@
+/* The convolt command: choosing what to do, and the help. */
+#include <errno.h>
+#include <locale.h>
+#include <signal.h>
+
+#include "commands.h"
+
+enum { EXIT_USAGE = 2 };
+
+typedef struct {
+    const char *name;
+    command_bit bit;
+    bool (*perform)(convolt_session *session, const options *options);
+    const char *arguments, *summary, *examples;
+} command;
+
+static const command commands[] = {
+    {"run", RUN, command_run, "MODEL [NAME=]INPUT...",
+     "Run a model on JPEG, PNG or .npy files, or on folders of them.",
+     "  convolt run resnet50.onnx cat.jpg --imagenet --labels classes.txt\n"
+     "  convolt run resnet50.onnx photos/ --imagenet --top 1 --json > answers.jsonl\n"
+     "  convolt run head.onnx template=z.npy search=x.npy -o results\n"},
+    {"bench", BENCH, command_bench, "MODEL [[NAME=]INPUT...]",
+     "Time a model, on random inputs unless some are given.",
+     "  convolt bench resnet50.onnx --shape 64x3x224x224 --precision fp16\n"
+     "  convolt bench resnet50.onnx --profile --trace layers.json\n"},
+    {"info", INFO, command_info, "MODEL", "Show a model's inputs, outputs, arithmetic and memory.",
+     "  convolt info detector.onnx --shape 1x3x640x640\n"},
+    {"devices", DEVICES, command_devices, "", "List the devices, and why any cannot be used.",
+     "  convolt devices --json\n"},
+};
+
+static void print_overview(FILE *file) {
+    fputs("Convolt runs convolutional networks from ONNX and .mnn files.\n\n"
+          "Usage: convolt COMMAND [OPTION...]\n\n",
+          file);
+    for (size_t i = 0; i < COUNT(commands); i++)
+        fprintf(file, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nExamples:\n", file);
+    for (size_t i = 0; i < COUNT(commands); i++)
+        fputs(commands[i].examples, file);
+    fputs("\nSee `convolt COMMAND --help` for its options, and `convolt --version`.\n", file);
+}
+
+static void print_help(const command *command) {
+    printf("Usage: convolt %s [OPTION...] %s\n\n%s\n\n", command->name, command->arguments,
+           command->summary);
+    options_print_help(command->bit);
+    printf("\nExamples:\n%s", command->examples);
+}
+
+static bool perform(const command *command, const options *options) {
+    convolt_session *session = NULL;
+    if (options->model && !check(convolt_session_open(options->model, &options->session, &session)))
+        return false;
+    bool done = command->perform(session, options);
+    convolt_session_free(session);
+    return done;
+}
+
+static int start(const command *command, int count, char **arguments) {
+    options options = {0};
+    int status = EXIT_SUCCESS;
+    if (!options_parse(command->bit, count, arguments, &options)) {
+        set_failure("%s; see `convolt %s --help`", failure(), command->name);
+        status = EXIT_USAGE;
+    } else if (options.help) {
+        print_help(command);
+    } else if (!perform(command, &options)) {
+        status = EXIT_FAILURE;
+    }
+    options_free(&options);
+    return status;
+}
+
+static int dispatch(int count, char **arguments) {
+    const char *name = arguments[0];
+    for (size_t i = 0; i < COUNT(commands); i++)
+        if (strcmp(name, commands[i].name) == 0)
+            return start(&commands[i], count, arguments);
+    if (strcmp(name, "--version") == 0) {
+        puts("convolt " CONVOLT_VERSION);
+    } else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 ||
+               strcmp(name, "help") == 0) {
+        print_overview(stdout);
+    } else {
+        set_failure("unknown command '%s'; see `convolt --help`", name);
+        return EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
+}
+
+int main(int count, char **arguments) {
+    setlocale(LC_CTYPE, "C.UTF-8");
+    signal(SIGXFSZ, SIG_IGN); /* so that a write fails, and its draft is removed */
+    if (count < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    int status = dispatch(count - 1, arguments + 1);
+    if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {
+        set_failure("cannot write to standard output: %s", strerror(errno));
+        status = EXIT_FAILURE;
+    }
+    if (status != EXIT_SUCCESS)
+        print_failure();
+    return status;
+}

@@ -1,0 +1,268 @@
+#include "options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <math.h>
+
+static const char *const precisions[] = {"fp32", "fp16", "bf16", NULL};
+
+const char *precision_name(convolt_precision precision) {
+    return precisions[precision];
+}
+
+int parse_dims(const char *text, int64_t dims[CONVOLT_MAX_RANK]) {
+    for (int rank = 0; rank < CONVOLT_MAX_RANK && isdigit((unsigned char)*text);) {
+        char *end;
+        dims[rank++] = strtoll(text, &end, 10);
+        if (!*end)
+            return rank;
+        if (*end != 'x')
+            break;
+        text = end + 1;
+    }
+    return -1;
+}
+
+static bool parse_choice(const char *text, const char *const *choices, int *choice) {
+    for (*choice = 0; choices[*choice]; ++*choice)
+        if (strcmp(text, choices[*choice]) == 0)
+            return true;
+    return false;
+}
+
+static bool parse_count(const char *text, int *count) {
+    int64_t dims[CONVOLT_MAX_RANK];
+    if (parse_dims(text, dims) != 1 || dims[0] < 1 || dims[0] > INT32_MAX)
+        return false;
+    *count = (int)dims[0];
+    return true;
+}
+
+/* Reads a number or a fraction, such as 1/255, and moves past it. NaN if there is none. */
+static double scan_real(const char **text) {
+    char *end;
+    double value = strtod(*text, &end);
+    if (end == *text)
+        return NAN;
+    if (*end == '/')
+        value /= strtod(end + 1, &end);
+    *text = end;
+    return isfinite((float)value) ? value : NAN;
+}
+
+static double parse_real(const char *text) {
+    double value = scan_real(&text);
+    return *text ? NAN : value;
+}
+
+/* One number for every channel, or three. */
+static bool parse_channels(const char *text, float values[3]) {
+    if (!strchr(text, ',')) {
+        values[0] = values[1] = values[2] = (float)parse_real(text);
+        return !isnan(values[0]);
+    }
+    for (int channel = 0; channel < 3; channel++) {
+        values[channel] = (float)scan_real(&text);
+        if (isnan(values[channel]) || *text++ != (channel < 2 ? ',' : '\0'))
+            return false;
+    }
+    return true;
+}
+
+static bool parse_size(const char *text, convolt_preprocess *preprocess) {
+    int64_t dims[CONVOLT_MAX_RANK];
+    if (parse_dims(text, dims) != 2 || !dims[0] || !dims[1] || (dims[0] | dims[1]) > INT32_MAX)
+        return false;
+    preprocess->width = (int)dims[0];
+    preprocess->height = (int)dims[1];
+    return true;
+}
+
+static void use_imagenet(convolt_preprocess *preprocess) {
+    preprocess->resize = CONVOLT_CROP;
+    preprocess->crop_fraction = 0.875;
+    memcpy(preprocess->mean, (float[]){0.485f, 0.456f, 0.406f}, sizeof preprocess->mean);
+    memcpy(preprocess->std, (float[]){0.229f, 0.224f, 0.225f}, sizeof preprocess->std);
+}
+
+/* Flags apply in this order, so that later ones can refine --imagenet. */
+// clang-format off
+typedef enum {
+    OUTPUT,
+    TOP,
+    LABELS,
+    BATCH,
+    SHAPE,
+    SECONDS,
+    PROFILE,
+    TRACE,
+    DEVICE,
+    PRECISION,
+    THREADS,
+    JSON,
+    HELP,
+    IMAGENET,
+    RESIZE,
+    SIZE,
+    CROP,
+    FILL,
+    NO_ANTIALIAS,
+    SCALE,
+    MEAN,
+    STD,
+    BGR,
+    PIXELS,
+    FLAG_COUNT,
+} flag_id;
+// clang-format on
+
+enum { FEEDING = RUN | BENCH | CHECK, OPENING = FEEDING | INFO, ALL = OPENING | DEVICES };
+
+static const struct {
+    const char *name, *value;
+    unsigned commands;
+    const char *help;
+} flags[FLAG_COUNT] = {
+    [OUTPUT] = {"output", "DIR", RUN, "write a .npy file for each output (-o for short)"},
+    [TOP] = {"top", "K", RUN, "print the K highest scores"},
+    [LABELS] = {"labels", "FILE", RUN, "a class name on each line; implies --top 5"},
+    [BATCH] = {"batch", "N", RUN, "files to run at once, if the model allows"},
+    [SHAPE] = {"shape", "[NAME=]1x3x224x224", BENCH | CHECK | INFO, "for an input with open sizes"},
+    [SECONDS] = {"seconds", "S", BENCH, "how long to measure (default 1)"},
+    [PROFILE] = {"profile", NULL, BENCH, "time each layer"},
+    [TRACE] = {"trace", "FILE", BENCH, "write the layers' times for ui.perfetto.dev"},
+    [DEVICE] = {"device", "NAME", OPENING, "auto (default), cpu, cuda[:N], musa[:N] or reference"},
+    [PRECISION] = {"precision", "fp32|fp16|bf16", OPENING, "fp16 is for GPUs, and bf16 for CPUs"},
+    [THREADS] = {"threads", "N", OPENING, "default: one for each CPU"},
+    [JSON] = {"json", NULL, ALL, "print JSON, an object on each line"},
+    [HELP] = {"help", NULL, ALL, "print this text (-h for short)"},
+    [IMAGENET] = {"imagenet", NULL, FEEDING, "--crop 0.875, with ImageNet's mean and deviation"},
+    [RESIZE] = {"resize", "stretch|crop|letterbox", FEEDING, "default: stretch"},
+    [SIZE] = {"size", "WIDTHxHEIGHT", FEEDING, "if the model's is open; default: the image's"},
+    [CROP] = {"crop", "FRACTION", FEEDING, "crop to this much of the shorter side"},
+    [FILL] = {"fill", "LEVEL", FEEDING, "the grey around a letterbox, 0 (default) to 255"},
+    [NO_ANTIALIAS] = {"no-antialias", NULL, FEEDING, "resize as OpenCV does, not as Pillow does"},
+    [SCALE] = {"scale", "X", FEEDING, "default: 1/255"},
+    [MEAN] = {"mean", "X[,Y,Z]", FEEDING, "default: 0"},
+    [STD] = {"std", "X[,Y,Z]", FEEDING, "default: 1"},
+    [BGR] = {"bgr", NULL, FEEDING, "the model takes blue first"},
+    [PIXELS] = {"pixels", "rgb|bgr", FEEDING, "the order in a .npy file of 8-bit pixels"},
+};
+
+static bool apply_image_flag(flag_id flag, const char *value, convolt_preprocess *preprocess) {
+    static const char *const resizes[] = {"stretch", "crop", "letterbox", NULL};
+    int choice;
+    switch (flag) {
+    case IMAGENET: use_imagenet(preprocess); return true;
+    case RESIZE:
+        if (!parse_choice(value, resizes, &choice))
+            return false;
+        preprocess->resize = (convolt_resize)choice;
+        return true;
+    case SIZE: return parse_size(value, preprocess);
+    case CROP:
+        preprocess->resize = CONVOLT_CROP;
+        preprocess->crop_fraction = parse_real(value);
+        return preprocess->crop_fraction > 0 && preprocess->crop_fraction <= 1;
+    case FILL:
+        preprocess->fill = (float)parse_real(value);
+        return preprocess->fill >= 0 && preprocess->fill <= 255;
+    case NO_ANTIALIAS: preprocess->no_antialias = true; return true;
+    case SCALE: preprocess->scale = (float)parse_real(value); return preprocess->scale > 0;
+    case MEAN: return parse_channels(value, preprocess->mean);
+    case STD:
+        return parse_channels(value, preprocess->std) && preprocess->std[0] > 0 &&
+               preprocess->std[1] > 0 && preprocess->std[2] > 0;
+    default: preprocess->bgr = true; return true;
+    }
+}
+
+static bool apply_flag(flag_id flag, const char *value, options *options) {
+    int choice;
+    switch (flag) {
+    case OUTPUT: options->output_folder = value; return *value;
+    case TOP: return parse_count(value, &options->top);
+    case LABELS: options->labels = value; return true;
+    case BATCH: return parse_count(value, &options->batch);
+    case SHAPE: return true; /* collected as they come, since there may be several */
+    case SECONDS: options->seconds = parse_real(value); return options->seconds >= 0;
+    case PROFILE: options->profile = true; return true;
+    case TRACE: options->trace = value; return *value;
+    case DEVICE: options->session.device = value; return true;
+    case PRECISION:
+        if (!parse_choice(value, precisions, &choice))
+            return false;
+        options->session.precision = (convolt_precision)choice;
+        return true;
+    case THREADS: return parse_count(value, &options->session.threads);
+    case JSON: options->json = true; return true;
+    case HELP: options->help = true; return true;
+    case PIXELS:
+        options->bgr_arrays = strcmp(value, "bgr") == 0;
+        return options->bgr_arrays || strcmp(value, "rgb") == 0;
+    default: return apply_image_flag(flag, value, &options->preprocess);
+    }
+}
+
+/* Sets the value of each flag that is given; "" if it takes none. */
+static bool scan_flags(command_bit command, int count, char **arguments,
+                       const char *values[FLAG_COUNT], options *options) {
+    enum { FIRST_CODE = 256 };
+    struct option known[FLAG_COUNT + 1] = {0};
+    for (int flag = 0; flag < FLAG_COUNT; flag++)
+        known[flag] =
+            (struct option){flags[flag].name, !!flags[flag].value, NULL, FIRST_CODE + flag};
+    for (int code; (code = getopt_long(count, arguments, ":ho:", known, NULL)) != -1;) {
+        if (code == ':')
+            return fail("%s needs a value", arguments[optind - 1]);
+        if (code == '?' && optopt > 0 && optopt < FIRST_CODE)
+            return fail("unknown option -%c", optopt);
+        if (code == '?')
+            return fail("unknown option %s", arguments[optind - 1]);
+        int flag = code == 'h' ? HELP : code == 'o' ? OUTPUT : code - FIRST_CODE;
+        if (!(flags[flag].commands & command))
+            return fail("%s does not take --%s", arguments[0], flags[flag].name);
+        values[flag] = flags[flag].value ? optarg : "";
+        if (flag == SHAPE)
+            options->shapes[options->shape_count++] = optarg;
+    }
+    return true;
+}
+
+bool options_parse(command_bit command, int count, char **arguments, options *options) {
+    const char *values[FLAG_COUNT] = {0};
+    options->seconds = 1;
+    options->shapes = allocate((size_t)count, sizeof(char *));
+    if (!scan_flags(command, count, arguments, values, options))
+        return false;
+    for (flag_id flag = 0; flag < FLAG_COUNT; flag++)
+        if (values[flag] && !apply_flag(flag, values[flag], options))
+            return fail("'%s' is not a valid value for --%s %s", values[flag], flags[flag].name,
+                        flags[flag].value);
+    if (options->labels && !options->top)
+        options->top = 5;
+
+    if (command != DEVICES && optind < count)
+        options->model = arguments[optind++];
+    options->inputs = arguments + optind;
+    options->input_count = (size_t)(count - optind);
+    if (options->input_count && !(command & FEEDING))
+        return fail("unexpected argument '%s'", options->inputs[0]);
+    return options->model || options->help || command == DEVICES || fail("no model was given");
+}
+
+void options_print_help(command_bit command) {
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
+        if (!(flags[flag].commands & command))
+            continue;
+        if (flag == IMAGENET)
+            puts("\nImages are resized, and each pixel becomes (pixel * scale - mean) / std:");
+        int used =
+            printf("  --%s %s", flags[flag].name, flags[flag].value ? flags[flag].value : "");
+        printf("%*s%s\n", 35 - used, "", flags[flag].help);
+    }
+}
+
+void options_free(options *options) {
+    free(options->shapes);
+}

@@ -1,0 +1,32 @@
+/* The command line. */
+#pragma once
+
+#include "report.h"
+
+typedef enum { RUN = 1, BENCH = 2, CHECK = 4, INFO = 8, DEVICES = 16 } command_bit;
+
+typedef struct {
+    const char *model;
+    char **inputs; /* each [NAME=]INPUT */
+    size_t input_count;
+    const char **shapes; /* each [NAME=]SHAPE */
+    size_t shape_count;
+
+    convolt_options session;
+    convolt_preprocess preprocess;
+    bool bgr_arrays; /* pixels in .npy files have blue first */
+
+    const char *output_folder, *labels, *trace;
+    int top, batch; /* 0 unless given */
+    double seconds;
+    bool json, profile, help;
+} options;
+
+/* `arguments[0]` is the command's name. */
+bool options_parse(command_bit command, int count, char **arguments, options *options);
+void options_print_help(command_bit command);
+void options_free(options *options);
+
+const char *precision_name(convolt_precision precision);
+/* Parses sizes joined by "x" into `dims`. Returns how many there are, or -1. */
+int parse_dims(const char *text, int64_t dims[CONVOLT_MAX_RANK]);

@@ -1,0 +1,125 @@
+#include "profile.h"
+
+#include "files.h"
+
+static void add_layer(const convolt_layer *visited, void *context) {
+    profile *profile = context;
+    layer copy = {
+        .name = format_text("%s", visited->name),
+        .operators = format_text("%s", visited->operators),
+        .kernel = format_text("%s", visited->kernel),
+        .rank = visited->rank,
+        .arithmetic = visited->arithmetic,
+        .bytes = visited->bytes,
+        .microseconds = visited->microseconds,
+    };
+    for (int axis = 0; axis < copy.rank; axis++)
+        copy.dims[axis] = visited->dims[axis];
+    profile->layers = grow(profile->layers, profile->count, sizeof(layer));
+    profile->layers[profile->count++] = copy;
+    profile->arithmetic += copy.arithmetic;
+    profile->bytes += copy.bytes;
+    profile->microseconds += copy.microseconds;
+}
+
+bool profile_take(convolt_session *session, const convolt_tensor *inputs, bool timed,
+                  profile *profile) {
+    size_t count = convolt_session_model(session)->input_count;
+    return check(convolt_session_profile(session, inputs, count, timed, add_layer, profile,
+                                         &profile->working_bytes));
+}
+
+void profile_free(profile *profile) {
+    for (size_t i = 0; i < profile->count; i++) {
+        free(profile->layers[i].name);
+        free(profile->layers[i].operators);
+        free(profile->layers[i].kernel);
+    }
+    free(profile->layers);
+}
+
+static double ratio(double amount, double whole) {
+    return whole > 0 ? amount / whole : 0;
+}
+
+static void widen(int *width, const char *text) {
+    enum { WIDEST = 48, GAP = 2 };
+    int needed = (int)strnlen(text, WIDEST) + GAP;
+    *width = needed > *width ? needed : *width;
+}
+
+void profile_print_table(const profile *profile) {
+    int operators = 0, kernel = 0, shape = 0;
+    widen(&operators, "operators");
+    widen(&kernel, "kernel");
+    widen(&shape, "output");
+    for (const layer *layer = profile->layers; layer < profile->layers + profile->count; layer++) {
+        widen(&operators, layer->operators);
+        widen(&kernel, layer->kernel);
+        widen(&shape, dims_text(layer->dims, layer->rank).chars);
+    }
+    printf("%10s %6s %9s %7s  %-*s%-*s%-*s%s\n", "us", "share", "GFLOP/s", "GB/s", operators,
+           "operators", kernel, "kernel", shape, "output", "name");
+    for (const layer *layer = profile->layers; layer < profile->layers + profile->count; layer++) {
+        double time = layer->microseconds;
+        printf("%10.1f %5.1f%% %9.0f %7.0f  ", time, 100 * ratio(time, profile->microseconds),
+               ratio(layer->arithmetic, 1e3 * time), ratio(layer->bytes, 1e3 * time));
+        print_column(layer->operators, operators);
+        print_column(layer->kernel, kernel);
+        print_column(dims_text(layer->dims, layer->rank).chars, shape);
+        print_text(stdout, layer->name);
+        putchar('\n');
+    }
+    printf("%10.1f in %zu layers, each timed by itself\n", profile->microseconds, profile->count);
+}
+
+static void print_layer_json(FILE *file, const layer *layer) {
+    fputs("{\"name\": ", file);
+    print_json_string(file, layer->name);
+    fputs(", \"operators\": ", file);
+    print_json_string(file, layer->operators);
+    fputs(", \"kernel\": ", file);
+    print_json_string(file, layer->kernel);
+    fputs(", \"shape\": ", file);
+    print_json_dims(file, layer->dims, layer->rank);
+    fprintf(file, ", \"arithmetic\": %.0f, \"bytes\": %.0f, \"microseconds\": %.3f}",
+            layer->arithmetic, layer->bytes, layer->microseconds);
+}
+
+void profile_print_json(const profile *profile) {
+    putchar('[');
+    for (size_t i = 0; i < profile->count; i++) {
+        fputs(i ? ", " : "", stdout);
+        print_layer_json(stdout, &profile->layers[i]);
+    }
+    putchar(']');
+}
+
+static void print_events(FILE *file, const profile *profile) {
+    long long start = 0; /* in whole nanoseconds, so that rounding makes no events overlap */
+    fputs("{\"traceEvents\": [", file);
+    for (size_t i = 0; i < profile->count; i++) {
+        const layer *layer = &profile->layers[i];
+        long long duration = (long long)(layer->microseconds * 1e3);
+        fprintf(file, "%s\n{\"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"dur\": %.3f, ",
+                i ? "," : "", (double)start / 1e3, (double)duration / 1e3);
+        fputs("\"name\": ", file);
+        print_json_string(file, *layer->name ? layer->name : layer->operators);
+        fputs(", \"args\": ", file);
+        print_layer_json(file, layer);
+        fputc('}', file);
+        start += duration;
+    }
+    fputs("\n]}\n", file);
+}
+
+bool profile_write_trace(const profile *profile, const char *path) {
+    draft draft;
+    bool written = draft_open(&draft, path);
+    if (written) {
+        print_events(draft.file, profile);
+        written = draft_close(&draft) && draft_publish(&draft);
+    }
+    draft_free(&draft);
+    return written;
+}

@@ -1,0 +1,49 @@
+/* Failures, and writing other people's text so that it stays text. */
+#pragma once
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "convolt.h"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF(index) __attribute__((format(printf, index, (index) + 1)))
+
+/* Functions of the command return false after a failure, and keep its cause for each thread. */
+PRINTF(1) void set_failure(const char *format, ...);
+#define fail(...) (set_failure(__VA_ARGS__), false)
+/* Fails with the library's message unless `status` is success. */
+bool check(convolt_status status);
+/* Puts "subject: " before the cause, and returns false. */
+bool fail_about(const char *subject);
+const char *failure(void);
+void print_failure(void);
+
+/* For small things. These end the command if memory runs out. */
+void *allocate(size_t count, size_t size);
+void *grow(void *array, size_t count, size_t size); /* makes room for item number `count` */
+PRINTF(1) char *format_text(const char *format, ...);
+
+bool is_utf8(const char *text);
+/* Escapes what a terminal would act on. Returns the columns written. */
+int print_text(FILE *file, const char *text);
+/* As print_text, followed by spaces up to `width`. */
+void print_column(const char *text, int width);
+void print_json_string(FILE *file, const char *text);
+/* JSON has no NaN or infinity: they become null. */
+void print_json_number(FILE *file, double value);
+void print_json_dims(FILE *file, const int64_t *dims, int rank);
+
+typedef struct {
+    char chars[CONVOLT_MAX_RANK * 21 + 8];
+} short_text;
+
+/* "1x3x224x224", or "scalar". */
+short_text dims_text(const int64_t *dims, int rank);
+/* "4.1 GFLOP", for 4.1e9 and "FLOP". */
+short_text amount_text(double amount, const char *unit);
+/* "52.3 us", "1.24 ms" or "3.10 s". */
+short_text time_text(double seconds);
+
+double seconds_now(void);

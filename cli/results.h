@@ -1,0 +1,21 @@
+/* Printing and saving the outputs of `convolt run`. */
+#pragma once
+
+#include "labels.h"
+#include "sources.h"
+
+typedef struct {
+    const convolt_model_info *model;
+    const options *options;
+    labels labels;
+    bool many; /* there is a result for each of several files */
+} results;
+
+/* Fails if the labels fit none of these outputs. */
+bool results_check_labels(const results *results, const convolt_tensor *outputs);
+/* Fails if two files would be saved under one name. */
+bool results_check_names(const results *results, const source_list *files);
+/* `source` is NULL for a model without inputs. */
+bool results_write(const results *results, const source *source, const convolt_tensor *outputs);
+/* Reports this thread's failure as the result for `source`. */
+void results_write_failure(const results *results, const source *source);

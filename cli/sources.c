@@ -1,0 +1,160 @@
+#include "sources.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "npy.h"
+#include "picture.h"
+
+size_t take_input_name(const convolt_model_info *model, const char **argument) {
+    for (size_t i = 0; i < model->input_count; i++) {
+        size_t length = strlen(model->inputs[i].name);
+        if (strncmp(*argument, model->inputs[i].name, length) == 0 && (*argument)[length] == '=') {
+            *argument += length + 1;
+            return i;
+        }
+    }
+    return model->input_count;
+}
+
+bool refuse_input_name(const convolt_model_info *model, const char *argument) {
+    set_failure("%s: the model has no input '%.*s'; it has", argument, (int)strcspn(argument, "="),
+                argument);
+    for (size_t i = 0; i < model->input_count; i++)
+        set_failure("%s%s '%s'", failure(), i ? "," : "", model->inputs[i].name);
+    return false;
+}
+
+static void add_source(source_list *list, char *path, size_t name_offset) {
+    list->items = grow(list->items, list->count, sizeof(source));
+    list->items[list->count++] = (source){path, path + name_offset};
+}
+
+/* Formats that cannot be decoded count too, so that no image is passed over in silence. */
+static bool has_input_extension(const char *name) {
+    static const char *const extensions[] = {".jpg", ".jpeg", ".png", ".npy",  ".avif", ".bmp",
+                                             ".gif", ".heic", ".tif", ".tiff", ".webp"};
+    const char *dot = strrchr(name, '.');
+    for (size_t i = 0; dot && i < COUNT(extensions); i++)
+        if (strcasecmp(dot, extensions[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool has_input_content(const char *path) {
+    uint8_t start[16] = {0};
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return false;
+    file_content content = {start, fread(start, 1, sizeof start - 1, file)};
+    fclose(file);
+    return is_picture(&content) || is_npy(&content);
+}
+
+static bool is_same_file(const struct stat *status, const char *path) {
+    struct stat other;
+    return path && stat(path, &other) == 0 && other.st_dev == status->st_dev &&
+           other.st_ino == status->st_ino;
+}
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+typedef struct {
+    source_list *list;
+    size_t name_offset;
+    const char *output_folder;
+} walk;
+
+static void walk_folder(const walk *walk, const char *folder);
+
+/* Takes over `path`. What cannot be read is listed, to be reported in its turn. */
+static void walk_entry(const walk *walk, char *path) {
+    struct stat status, link;
+    bool found = stat(path, &status) == 0;
+    bool wanted = false;
+    if (found && S_ISDIR(status.st_mode)) {
+        bool is_link = lstat(path, &link) == 0 && S_ISLNK(link.st_mode); /* it could be a loop */
+        if (!is_link && !is_same_file(&status, walk->output_folder))
+            walk_folder(walk, path);
+    } else if (!found || S_ISREG(status.st_mode)) {
+        wanted = has_input_extension(path) || has_input_content(path);
+    }
+    if (wanted)
+        add_source(walk->list, path, walk->name_offset);
+    else
+        free(path);
+}
+
+static void walk_folder(const walk *walk, const char *folder) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_visible, alphasort);
+    if (count < 0) {
+        add_source(walk->list, format_text("%s/", folder), walk->name_offset);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        walk_entry(walk, format_text("%s/%s", folder, entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+static bool add_argument(source_list *list, const char *path, const options *options) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
+        const char *slash = strrchr(path, '/');
+        add_source(list, format_text("%s", path), slash ? (size_t)(slash + 1 - path) : 0);
+        return true;
+    }
+    size_t length = strlen(path), before = list->count;
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    char *folder = format_text("%.*s", (int)length, path);
+    walk_folder(&(walk){list, length + 1, options->output_folder}, folder);
+    free(folder);
+    list->from_folder = true;
+    return list->count > before || fail("%s: the folder has no JPEG, PNG or .npy files", path);
+}
+
+/* An argument without a name goes to the model's only input, or to the first that has nothing. */
+static bool add_unnamed(const convolt_model_info *model, source_list *lists, const char *argument,
+                        const options *options) {
+    if (strchr(argument, '=') && access(argument, F_OK) != 0)
+        return refuse_input_name(model, argument);
+    size_t input = 0;
+    while (model->input_count != 1 && input < model->input_count && lists[input].count)
+        input++;
+    if (input == model->input_count)
+        return fail("%s: too many files for the model's %zu inputs; use NAME=FILE", argument,
+                    input);
+    return add_argument(&lists[input], argument, options);
+}
+
+bool sources_collect(const convolt_model_info *model, const options *options, source_list **lists) {
+    *lists = allocate(model->input_count, sizeof(source_list));
+    for (size_t i = 0; i < options->input_count; i++) {
+        const char *argument = options->inputs[i];
+        size_t input = take_input_name(model, &argument);
+        if (input < model->input_count && !add_argument(&(*lists)[input], argument, options))
+            return false;
+    }
+    for (size_t i = 0; i < options->input_count; i++) {
+        const char *argument = options->inputs[i];
+        if (take_input_name(model, &argument) == model->input_count &&
+            !add_unnamed(model, *lists, argument, options))
+            return false;
+    }
+    return true;
+}
+
+void sources_free(const convolt_model_info *model, source_list *lists) {
+    for (size_t input = 0; lists && input < model->input_count; input++) {
+        for (size_t i = 0; i < lists[input].count; i++)
+            free(lists[input].items[i].path);
+        free(lists[input].items);
+    }
+    free(lists);
+}

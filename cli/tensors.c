@@ -1,0 +1,48 @@
+#include "tensors.h"
+
+#include <math.h>
+
+size_t element_count(const convolt_tensor *tensor) {
+    size_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        count *= (size_t)tensor->dims[axis];
+    return count;
+}
+
+size_t tensor_bytes(const convolt_tensor *tensor) {
+    return element_count(tensor) * convolt_type_size(tensor->type);
+}
+
+static double half_value(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+    if (exponent == 31)
+        size = fraction ? NAN : INFINITY;
+    return bits >> 15 ? -size : size;
+}
+
+double element_at(const convolt_tensor *tensor, size_t index) {
+    switch (tensor->type) {
+    case CONVOLT_FLOAT32: return ((const float *)tensor->data)[index];
+    case CONVOLT_FLOAT16: return half_value(((const uint16_t *)tensor->data)[index]);
+    case CONVOLT_FLOAT64: return ((const double *)tensor->data)[index];
+    case CONVOLT_INT64: return (double)((const int64_t *)tensor->data)[index];
+    case CONVOLT_INT32: return ((const int32_t *)tensor->data)[index];
+    case CONVOLT_INT8: return ((const int8_t *)tensor->data)[index];
+    default: return ((const uint8_t *)tensor->data)[index];
+    }
+}
+
+convolt_tensor tensor_row(const convolt_tensor *tensor, size_t index) {
+    convolt_tensor row = *tensor;
+    row.dims[0] = 1;
+    row.capacity = tensor_bytes(&row);
+    row.data = (uint8_t *)tensor->data + index * row.capacity;
+    return row;
+}
+
+void free_tensors(convolt_session *session, convolt_tensor *tensors, size_t count) {
+    for (size_t i = 0; tensors && i < count; i++)
+        convolt_tensor_free(session, &tensors[i], NULL);
+    free(tensors);
+}

@@ -1,0 +1,13 @@
+/* Sizes and elements of tensors. */
+#pragma once
+
+#include "report.h"
+
+size_t element_count(const convolt_tensor *tensor);
+size_t tensor_bytes(const convolt_tensor *tensor);
+/* Of a tensor in host memory. */
+double element_at(const convolt_tensor *tensor, size_t index);
+/* Item `index` along the first axis, which keeps a size of 1. It shares the data. */
+convolt_tensor tensor_row(const convolt_tensor *tensor, size_t index);
+/* Releases each tensor, and the array. */
+void free_tensors(convolt_session *session, convolt_tensor *tensors, size_t count);
