@@ -184,6 +184,32 @@ CONVOLT_API convolt_status convolt_session_profile(convolt_session *session,
                                                    bool timed, convolt_layer_visitor visit,
                                                    void *context, size_t *working_bytes);
 
+/* Checking a device */
+
+/* Its strings live as long as the model. */
+typedef struct {
+    bool passed;      /* every output is within `tolerance` */
+    double tolerance; /* the one that was used */
+
+    /* The first layer that departs from `reference`. NULL if the check passed, or if no layer's
+     * result departs when it is looked at. */
+    const char *layer;
+    const char *operation; /* such as "conv" */
+    const char *value;     /* the model's name for the layer's result */
+    double layer_error;
+    bool overflows; /* what the layer takes or makes is too large for fp16 */
+} convolt_check_report;
+
+/* Runs the model as `options` say and on `reference`, from inputs in host memory. An error is the
+ * L2 norm of the difference over that of the reference; it is infinite if shapes, infinities or
+ * NaNs differ. `output_errors` (may be NULL) receives one for each output. A `tolerance` of 0
+ * selects 1e-4 for fp32, 1e-2 for fp16 and 5e-2 for bf16. */
+CONVOLT_API convolt_status convolt_model_check(const convolt_model *model,
+                                               const convolt_options *options,
+                                               const convolt_tensor *inputs, size_t input_count,
+                                               double tolerance, double *output_errors,
+                                               convolt_check_report *report);
+
 /* Device memory and streams */
 
 /* Sets `data` and `capacity` to fit the tensor's type, dims and memory. Device memory is ready

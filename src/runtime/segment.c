@@ -242,6 +242,8 @@ static cv_status visit_task(const cv_segment *segment, const cached_plan *cached
     cv_status status = operators.status;
     if (status == CONVOLT_OK && profile->visit)
         profile->visit(&layer, profile->context);
+    if (profile->visit_task)
+        profile->visit_task(&cached->plan->tasks[task], profile->context);
     cv_text_free(&operators);
     return status;
 }

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     bool timed;
     convolt_layer_visitor visit;
+    void (*visit_task)(const cv_plan_task *task, void *context); /* may be NULL, as may `visit` */
     void *context;
     size_t working_bytes;
 } cv_profile;
