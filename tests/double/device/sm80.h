@@ -1,0 +1,42 @@
+// The software twin of kernels/intrinsics/sm80.cuh.
+#pragma once
+static_assert(__CUDA_ARCH__ >= 800, "these instructions need sm_80");
+
+DEVICE void __syncwarp() {
+    machine->sync_warp();
+}
+
+DEVICE float shuffle_xor(float value, int lane_mask) {
+    return __uint_as_float(machine->shuffle(__float_as_uint(value), threadIdx.x % 32 ^ lane_mask));
+}
+
+DEVICE void prefetch_to_l2(const void *) {}
+
+DEVICE void copy_async(void *shared, const void *global) {
+    machine->copy_async(shared, global, 16, 16);
+}
+
+DEVICE void end_copy_group() {
+    machine->end_copy_group();
+}
+
+template <int PENDING>
+DEVICE void wait_for_copies() {
+    machine->wait_for_copies(PENDING);
+}
+
+DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
+    machine->load_matrices(words, shared_row, 4);
+}
+
+DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    machine->mma(Operand::F16, sums, a, b0, b1);
+}
+
+DEVICE void mma_tf32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    machine->mma(Operand::TF32, sums, a, b0, b1);
+}
+
+DEVICE float rough_tanh(float x) {
+    return half_to_float(float_to_half(tanhf(x)));
+}
