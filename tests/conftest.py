@@ -54,9 +54,19 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", _seeds(metafunc.config, marker))
 
 
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _fingerprint(item):
+    """The same for one case on every device."""
+    device = _parameters(item).get("device")
+    return zlib.crc32(item.name.replace(getattr(device, "label", ""), "").encode())
+
+
 def _is_sampled(item, emulated):
     """Gives each case to one emulated device, and drops all but the first seeds."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    parameters = _parameters(item)
     device = parameters.get("device")
     if device not in emulated:
         return True
@@ -64,8 +74,7 @@ def _is_sampled(item, emulated):
         seeds = _seeds(item.config, marker)
         if parameters["seed"] - seeds.start >= len(seeds) * EMULATED_SHARE:
             return False
-    turn = zlib.crc32(item.name.replace(device.label, "").encode())
-    return emulated[turn % len(emulated)] == device
+    return emulated[_fingerprint(item) % len(emulated)] == device
 
 
 def pytest_collection_modifyitems(config, items):
@@ -81,8 +90,8 @@ def seed():
 
 @pytest.fixture
 def rng(request, seed):
-    """Random numbers that depend on the test's name and seed alone."""
-    return np.random.default_rng([seed, zlib.crc32(request.node.originalname.encode())])
+    """Random numbers that depend on the test and its seed, and not on the device."""
+    return np.random.default_rng([seed, _fingerprint(request.node)])
 
 
 @pytest.fixture(scope="session")

@@ -123,9 +123,10 @@ class Net:
             )
             for name in self.outputs
         ]
-        graph = helper.make_graph(
-            self.nodes, "test", self._inputs, outputs, list(self._constants.values())
-        )
+        nodes = self._needed_nodes()
+        used = {name for node in nodes for name in node.input}.union(self.outputs)
+        constants = [tensor for name, tensor in self._constants.items() if name in used]
+        graph = helper.make_graph(nodes, "test", self._inputs, outputs, constants)
         return helper.make_model(graph, opset_imports=self._opsets(), ir_version=10)
 
     def serialize(self):
@@ -133,12 +134,20 @@ class Net:
 
     def __str__(self):
         lines = [f"{name}: {self.shape(name)}" for name in self.feeds]
-        for node in self.nodes:
+        for node in self._needed_nodes():
             words = [self._describe(name) for name in node.input]
             words += [f"{a.name}={helper.get_attribute_value(a)}" for a in node.attribute]
             results = ", ".join(f"{name} {self.shape(name)}" for name in node.output)
             lines.append(f"{results} = {node.op_type}({', '.join(words)})")
         return "\n".join([*lines, f"outputs: {', '.join(self.outputs)}"])
+
+    def _needed_nodes(self):
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        return nodes[::-1]
 
     def _describe(self, name):
         if name not in self._constants:
