@@ -5,6 +5,7 @@
 
 bool command_run(convolt_session *session, const options *options);
 bool command_bench(convolt_session *session, const options *options);
+bool command_check(convolt_session *session, const options *options);
 bool command_info(convolt_session *session, const options *options);
 bool command_devices(convolt_session *session, const options *options);
 

@@ -24,6 +24,9 @@ static const command commands[] = {
      "Time a model, on random inputs unless some are given.",
      "  convolt bench resnet50.onnx --shape 64x3x224x224 --precision fp16\n"
      "  convolt bench resnet50.onnx --profile --trace layers.json\n"},
+    {"check", CHECK, command_check, "MODEL [[NAME=]INPUT...]",
+     "Compare a device's answers with the reference, and name a layer that departs.",
+     "  convolt check resnet50.onnx cat.jpg --imagenet --precision fp16\n"},
     {"info", INFO, command_info, "MODEL", "Show a model's inputs, outputs, arithmetic and memory.",
      "  convolt info detector.onnx --shape 1x3x640x640\n"},
     {"devices", DEVICES, command_devices, "", "List the devices, and why any cannot be used.",

@@ -18,7 +18,7 @@ typedef struct {
 
     const char *output_folder, *labels, *trace;
     int top, batch; /* 0 unless given */
-    double seconds;
+    double seconds, tolerance;
     bool json, profile, help;
 } options;
 

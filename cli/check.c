@@ -1,0 +1,77 @@
+/* convolt check. */
+#include "commands.h"
+#include "feeds.h"
+#include "tensors.h"
+
+static void print_text_report(const convolt_model_info *model, const double *errors,
+                              const convolt_check_report *report) {
+    puts("Relative L2 error against the reference device:");
+    for (size_t i = 0; i < model->output_count; i++) {
+        printf("  %9.2e  ", errors[i]);
+        print_text(stdout, model->outputs[i].name);
+        putchar('\n');
+    }
+    if (report->passed)
+        printf("Passed: every output is within %.0e.\n", report->tolerance);
+}
+
+static void print_json_report(const convolt_model_info *model, const double *errors,
+                              const convolt_check_report *report) {
+    printf("{\"passed\": %s, \"tolerance\": %g, \"outputs\": [", report->passed ? "true" : "false",
+           report->tolerance);
+    for (size_t i = 0; i < model->output_count; i++) {
+        fputs(i ? ", {\"name\": " : "{\"name\": ", stdout);
+        print_json_string(stdout, model->outputs[i].name);
+        fputs(", \"error\": ", stdout);
+        print_json_number(stdout, errors[i]);
+        putchar('}');
+    }
+    putchar(']');
+    if (report->layer) {
+        fputs(", \"layer\": {\"name\": ", stdout);
+        print_json_string(stdout, report->layer);
+        fputs(", \"operation\": ", stdout);
+        print_json_string(stdout, report->operation);
+        fputs(", \"value\": ", stdout);
+        print_json_string(stdout, report->value);
+        fputs(", \"error\": ", stdout);
+        print_json_number(stdout, report->layer_error);
+        printf(", \"overflows\": %s}", report->overflows ? "true" : "false");
+    }
+    puts("}");
+}
+
+static bool explain(const convolt_check_report *report) {
+    if (!report->layer)
+        return fail("an output is off by more than %g, though no layer is by itself",
+                    report->tolerance);
+    return fail(
+        "an output is off by more than %g. The first layer to depart is '%s' (%s), whose "
+        "result '%s' is off by %.2g%s",
+        report->tolerance, report->layer, report->operation, report->value, report->layer_error,
+        report->overflows ? ": its values are too large for fp16; use --precision fp32" : "");
+}
+
+static bool compare(const convolt_model *model, const options *options,
+                    const convolt_tensor *feeds) {
+    const convolt_model_info *info = convolt_model_describe(model);
+    double *errors = allocate(info->output_count, sizeof(double));
+    convolt_check_report report;
+    bool compared = check(convolt_model_check(model, &options->session, feeds, info->input_count,
+                                              options->tolerance, errors, &report));
+    if (compared)
+        (options->json ? print_json_report : print_text_report)(info, errors, &report);
+    free(errors);
+    return compared && (report.passed || explain(&report));
+}
+
+bool command_check(convolt_session *session, const options *options) {
+    convolt_tensor *feeds;
+    convolt_model *model = NULL;
+    bool passed = feeds_for_one_run(session, options, &feeds) &&
+                  check(convolt_model_open(options->model, &model)) &&
+                  compare(model, options, feeds);
+    convolt_model_free(model);
+    free_tensors(session, feeds, convolt_session_model(session)->input_count);
+    return passed;
+}

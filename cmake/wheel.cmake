@@ -1,0 +1,9 @@
+# A wheel keeps the library, the extension and the command inside the Python package.
+# From there the library finds NVIDIA's NVRTC wheel.
+set_target_properties(convolt_python PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS convolt convolt_python LIBRARY DESTINATION convolt)
+
+if(CONVOLT_COMMAND)
+  set_target_properties(convolt_command PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  install(TARGETS convolt_command RUNTIME DESTINATION convolt/bin)
+endif()
