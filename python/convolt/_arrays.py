@@ -37,3 +37,8 @@ def as_dense(value: Any, name: str, model_type: str) -> Any:
     if array.dtype.name not in ONNX_TYPE_NAMES:
         raise Error(f"input {name!r} is {array.dtype.name}, but the model takes {model_type}")
     return np.array(array, dtype=array.dtype.name, order="C")
+
+
+def is_on_gpu(value: Any) -> bool:
+    host_kinds = (1, 3)  # DLPack's codes for ordinary and pinned memory
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in host_kinds

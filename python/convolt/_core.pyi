@@ -12,6 +12,9 @@ _Metadata: TypeAlias = tuple[str, str, str, str, int]
 version: str
 
 def devices() -> list[_Device]: ...
+def place(
+    options: tuple[Any, ...], image_size: tuple[int, int], input_size: tuple[int, int], /
+) -> tuple[int, int, int, int]: ...
 
 class DeviceArray:
     @property
@@ -34,8 +37,16 @@ class Session:
         self, source: str | bytes, device: str, precision: int, threads: int, /
     ) -> None: ...
     def run(
-        self, names: Sequence[str] | None, feeds: Mapping[str, Any], stream: Any, /
+        self, names: Sequence[str] | None, feeds: Mapping[str, Any], stream: Any, to_host: bool, /
     ) -> list[Any]: ...
+    def preprocess(
+        self,
+        input: int,
+        options: tuple[Any, ...],
+        images: tuple[tuple[Any, bool], ...],
+        stream: Any,
+        /,
+    ) -> Any: ...
     def profile(self, feeds: Mapping[str, Any], timed: bool, /) -> list[_Layer]: ...
     def to_device(self, array: Any, stream: Any, /) -> Any: ...
     def model(self) -> tuple[list[_Port], list[_Port], _Metadata, list[tuple[str, str]]]: ...

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convolt import _core
 from convolt._arrays import ONNX_TYPE_NAMES
 
 
@@ -61,3 +62,8 @@ class Device:
     name: str
     description: str
     usable: bool
+
+
+def devices() -> list[Device]:
+    """Every device, with the reason beside each that cannot be used."""
+    return [Device(*fields) for fields in _core.devices()]

@@ -64,14 +64,13 @@ typedef struct {
     int64_t strides[CONVOLT_MAX_RANK];
 } strided;
 
-typedef enum { LOAN_FAILED, LOAN_MADE, LOAN_NEEDS_COPY } loan_result;
+typedef bool (*layout_test)(const strided *view);
 
-/* Borrows `object` as it lies, ready in the order of `stream`. `name` is for messages. */
-loan_result borrow_strided(const engine *engine, PyObject *object, const char *name, void *stream,
-                           loan *loan, strided *view);
-/* Borrows `object` for `port`, by way of a copy if it is not a dense array. */
-bool borrow_dense(const engine *engine, PyObject *object, const convolt_port *port, void *stream,
-                  loan *loan, convolt_tensor *tensor);
+bool is_dense(const strided *view);
+/* Borrows `object` for `port`, ready in the order of `stream`. What fails the test, or is no
+ * array, is first copied to a dense one. */
+bool borrow_if(layout_test suits, const engine *engine, PyObject *object, const convolt_port *port,
+               void *stream, loan *loan, strided *view);
 void loan_end(loan *loan);
 dl_type dl_type_of(convolt_type type);
 
@@ -138,3 +137,11 @@ extern PyType_Spec session_spec;
 PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *session_profile(PyObject *self, PyObject *arguments);
 PyObject *session_to_device(PyObject *self, PyObject *arguments);
+/* Returns the array that a job made, if the library's `status` says that it did. */
+PyObject *finish_job(session_object *session, job *job, convolt_status status,
+                     convolt_tensor *result);
+
+/* images.c */
+
+PyObject *session_preprocess(PyObject *self, PyObject *arguments);
+PyObject *place_image(PyObject *module, PyObject *arguments);

@@ -1,6 +1,8 @@
 /* Borrows the caller's arrays, through the buffer protocol or DLPack. */
 #include "core.h"
 
+typedef enum { LOAN_FAILED, LOAN_MADE, LOAN_NEEDS_COPY } loan_result;
+
 static const dl_type dl_types[] = {
     [CONVOLT_FLOAT32] = {DL_FLOAT, 32, 1}, [CONVOLT_FLOAT16] = {DL_FLOAT, 16, 1},
     [CONVOLT_FLOAT64] = {DL_FLOAT, 64, 1}, [CONVOLT_INT64] = {DL_INT, 64, 1},
@@ -53,7 +55,7 @@ static void set_dense_strides(strided *view) {
     }
 }
 
-static bool is_dense(const strided *view) {
+bool is_dense(const strided *view) {
     int64_t stride = (int64_t)convolt_type_size(view->tensor.type);
     bool dense = (uintptr_t)view->tensor.data % (uintptr_t)stride == 0;
     for (int axis = view->tensor.rank - 1; axis >= 0; axis--) {
@@ -186,8 +188,8 @@ static bool borrow_own(const engine *engine, PyObject *array, const char *name, 
     return find_memory(engine, device, name, &view->tensor.memory);
 }
 
-loan_result borrow_strided(const engine *engine, PyObject *object, const char *name, void *stream,
-                           loan *loan, strided *view) {
+static loan_result borrow_strided(const engine *engine, PyObject *object, const char *name,
+                                  void *stream, loan *loan, strided *view) {
     if ((PyObject *)Py_TYPE(object) == core.array_type)
         return borrow_own(engine, object, name, stream, loan, view) ? LOAN_MADE : LOAN_FAILED;
     if (PyObject_CheckBuffer(object)) {
@@ -205,24 +207,21 @@ loan_result borrow_strided(const engine *engine, PyObject *object, const char *n
     return made ? LOAN_MADE : LOAN_FAILED;
 }
 
-bool borrow_dense(const engine *engine, PyObject *object, const convolt_port *port, void *stream,
-                  loan *loan, convolt_tensor *tensor) {
-    strided view;
-    loan_result result = borrow_strided(engine, object, port->name, stream, loan, &view);
-    if (result == LOAN_NEEDS_COPY || (result == LOAN_MADE && !is_dense(&view))) {
-        loan_end(loan);
-        PyObject *copy = PyObject_CallFunction(
-            core.as_dense, "ONs", object, text_object(port->name), convolt_type_name(port->type));
-        if (!copy)
-            return false;
-        result = borrow_strided(engine, copy, port->name, stream, loan, &view);
-        Py_DECREF(copy);
-        if (result == LOAN_NEEDS_COPY || (result == LOAN_MADE && !is_dense(&view)))
-            return fail("input '%s' must be a contiguous array", port->name);
-    }
-    if (result == LOAN_MADE)
-        *tensor = view.tensor;
-    return result == LOAN_MADE;
+bool borrow_if(layout_test suits, const engine *engine, PyObject *object, const convolt_port *port,
+               void *stream, loan *loan, strided *view) {
+    loan_result result = borrow_strided(engine, object, port->name, stream, loan, view);
+    if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
+        return result == LOAN_MADE;
+    loan_end(loan);
+    PyObject *copy = PyObject_CallFunction(core.as_dense, "ONs", object, text_object(port->name),
+                                           convolt_type_name(port->type));
+    if (!copy)
+        return false;
+    result = borrow_strided(engine, copy, port->name, stream, loan, view);
+    Py_DECREF(copy);
+    if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
+        return result == LOAN_MADE;
+    return fail("input '%s' must be a contiguous array", port->name);
 }
 
 void loan_end(loan *loan) {

@@ -66,6 +66,7 @@ static bool fill_state(void) {
 
 static PyMethodDef functions[] = {
     {"devices", list_devices, METH_NOARGS, NULL},
+    {"place", place_image, METH_VARARGS, NULL},
     {0},
 };
 

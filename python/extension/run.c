@@ -34,11 +34,13 @@ static bool borrow_feeds(session_object *session, PyObject *feeds, call *call) {
         PyObject *value = Py_XNewRef(PyDict_GetItem(feeds, name));
         if (!value)
             return check_feed_names(session, feeds) && fail("input %R is missing", name);
-        bool borrowed = borrow_dense(&session->engine, value, &session->model->inputs[i],
-                                     call->job->stream, &call->job->loans[i], &call->inputs[i]);
+        strided view;
+        bool borrowed = borrow_if(is_dense, &session->engine, value, &session->model->inputs[i],
+                                  call->job->stream, &call->job->loans[i], &view);
         Py_DECREF(value);
         if (!borrowed)
             return false;
+        call->inputs[i] = view.tensor;
     }
     return true;
 }
@@ -74,12 +76,12 @@ static void end_call(session_object *session, call *call) {
     PyMem_Free(call->inputs);
 }
 
-/* Outputs stay on the GPU if any input came from it. */
-static bool execute(session_object *session, call *call) {
+/* Outputs stay on the GPU if any input came from it, unless `to_host`. */
+static bool execute(session_object *session, call *call, bool to_host) {
     const convolt_model_info *model = session->model;
     convolt_memory memory = CONVOLT_HOST;
     for (size_t i = 0; i < model->input_count; i++)
-        if (call->inputs[i].memory == CONVOLT_DEVICE)
+        if (call->inputs[i].memory == CONVOLT_DEVICE && !to_host)
             memory = CONVOLT_DEVICE;
     for (size_t i = 0; i < model->output_count; i++)
         call->outputs[i].memory = memory;
@@ -134,11 +136,12 @@ static PyObject *select_outputs(session_object *session, PyObject *outputs, PyOb
 }
 
 PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 3)
-        return PyErr_Format(PyExc_TypeError, "run takes output names, feeds and a stream");
+    if (count != 4)
+        return PyErr_Format(PyExc_TypeError, "run takes output names, feeds, a stream and a flag");
     session_object *session = (session_object *)self;
     call call;
-    bool ran = begin_call(session, arguments[1], arguments[2], &call) && execute(session, &call);
+    bool ran = begin_call(session, arguments[1], arguments[2], &call) &&
+               execute(session, &call, arguments[3] == Py_True);
     PyObject *outputs = ran ? adopt_outputs(session, &call) : NULL;
     end_call(session, &call);
     PyObject *selected = outputs ? select_outputs(session, outputs, arguments[0]) : NULL;
@@ -175,19 +178,28 @@ PyObject *session_profile(PyObject *self, PyObject *arguments) {
     return layers;
 }
 
+PyObject *finish_job(session_object *session, job *job, convolt_status status,
+                     convolt_tensor *result) {
+    if (check(status)) {
+        job_queue_collect(&session->pending, false);
+        if (result->memory == CONVOLT_HOST || job_enqueue(&session->pending, job))
+            return array_adopt(job, result);
+    }
+    convolt_tensor_free(session->engine.handle, result, job->stream);
+    return NULL;
+}
+
 static PyObject *copy_to_device(session_object *session, job *job, const convolt_tensor *source) {
     convolt_session *handle = session->engine.handle;
     convolt_tensor copy = *source;
     copy.memory = session->engine.device.kind == DL_CPU ? CONVOLT_HOST : CONVOLT_DEVICE;
-    if (!check(convolt_tensor_allocate(handle, &copy, job->stream)))
-        return NULL;
+    copy.data = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    convolt_status status = convolt_tensor_copy(handle, &copy, source, job->stream);
+    convolt_status status = convolt_tensor_allocate(handle, &copy, job->stream);
+    if (status == CONVOLT_OK)
+        status = convolt_tensor_copy(handle, &copy, source, job->stream);
     PyEval_RestoreThread(thread);
-    if (check(status) && (copy.memory == CONVOLT_HOST || job_enqueue(&session->pending, job)))
-        return array_adopt(job, &copy);
-    convolt_tensor_free(handle, &copy, job->stream);
-    return NULL;
+    return finish_job(session, job, status, &copy);
 }
 
 PyObject *session_to_device(PyObject *self, PyObject *arguments) {
@@ -195,14 +207,13 @@ PyObject *session_to_device(PyObject *self, PyObject *arguments) {
     PyObject *object, *stream, *array = NULL;
     if (!PyArg_ParseTuple(arguments, "OO", &object, &stream))
         return NULL;
-    job_queue_collect(&session->pending, false);
     job *job = job_create(&session->engine, stream, 1);
     if (!job)
         return NULL;
     convolt_port port = {.name = "array", .type = CONVOLT_FLOAT32};
-    convolt_tensor source;
-    if (borrow_dense(&session->engine, object, &port, job->stream, job->loans, &source))
-        array = copy_to_device(session, job, &source);
+    strided source;
+    if (borrow_if(is_dense, &session->engine, object, &port, job->stream, job->loans, &source))
+        array = copy_to_device(session, job, &source.tensor);
     job_release(job);
     return array;
 }

@@ -102,6 +102,7 @@ static PyObject *session_device(PyObject *self, PyObject *Py_UNUSED(arguments)) 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL, NULL},
     {"profile", session_profile, METH_VARARGS, NULL},
+    {"preprocess", session_preprocess, METH_VARARGS, NULL},
     {"to_device", session_to_device, METH_VARARGS, NULL},
     {"model", session_model, METH_NOARGS, NULL},
     {"device", session_device, METH_NOARGS, NULL},
