@@ -1,8 +1,7 @@
 """Fixtures for the whole suite.
 
 A test that takes `device` runs on each device under test. One marked `seeds(n)` runs n times, each
-with a different `rng`. Emulated GPUs are slow, so they take turns at a sample of the cases unless
---device names them.
+with a different `rng`. Emulated GPUs are slow, so they take turns at a sample of the cases.
 """
 
 import math
@@ -20,10 +19,11 @@ EMULATED_SHARE = 0.06
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
-        default="",
+        default="reference,cpu,cuda",
         help="devices to test, by the start of their labels, such as cpu,cuda-fp16",
     )
     parser.addoption("--scale", type=float, default=1, help="multiplies the count of seeded cases")
+    parser.addoption("--unsampled", action="store_true", help="emulated GPUs run every case")
     parser.addoption("--first-seed", type=int, default=0, help="where the seeded cases start")
 
 
@@ -33,7 +33,7 @@ def pytest_configure(config):
 
 def _devices(config):
     try:
-        return select_devices(tuple(filter(None, config.getoption("device").split(","))))
+        return select_devices(config.getoption("device"))
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -49,7 +49,8 @@ def _seeds(config, marker):
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", _devices(metafunc.config), ids=lambda device: device.label)
+        devices = _devices(metafunc.config)
+        metafunc.parametrize("device", devices, indirect=True, ids=lambda device: device.label)
     if marker := metafunc.definition.get_closest_marker("seeds"):
         metafunc.parametrize("seed", _seeds(metafunc.config, marker))
 
@@ -78,9 +79,16 @@ def _is_sampled(item, emulated):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("device"):
+    if not config.getoption("unsampled"):
         emulated = [device for device in _devices(config) if device.emulated]
         items[:] = [item for item in items if _is_sampled(item, emulated)]
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    for name, value in request.param.environment:
+        monkeypatch.setenv(name, value)
+    return request.param
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import functools
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import convolt
 
@@ -19,7 +20,11 @@ class Device:
     label: str
     name: str
     precision: str = "fp32"
-    emulated: bool = False
+    environment: tuple[tuple[str, str], ...] = ()  # selects the test double of a GPU's driver
+
+    @property
+    def emulated(self):
+        return bool(self.environment)
 
     @property
     def tolerance(self):
@@ -72,11 +77,23 @@ def _source(model):
 
 REFERENCE = Device("reference", "reference")
 CPU = Device("cpu-fp32", "cpu")
-OPTIONAL = [
-    Device("cpu-bf16", "cpu", "bf16"),
-    Device("cuda-fp32", "cuda"),
-    Device("cuda-fp16", "cuda", "fp16"),
-]
+_DOUBLE = Path(convolt.__file__).parents[2] / "double"
+_CUDA_DOUBLE = {
+    "CONVOLT_CUDA_DRIVER": _DOUBLE / "libcuda.so",
+    "CONVOLT_CUDA_COMPILER": _DOUBLE / "libnvrtc.so",
+    "CONVOLT_DOUBLE_ARCH": "90,80,75",
+}
+_EMULATED_FORMS = {
+    "cuda": [
+        ("sm90", "cuda:0", _CUDA_DOUBLE),
+        ("sm80", "cuda:1", _CUDA_DOUBLE),
+        ("portable", "cuda:2", _CUDA_DOUBLE),
+    ],
+    "musa": [
+        ("rtc", "musa", {"MUSA_PATH": _DOUBLE / "musa"}),
+        ("mcc", "musa", {"MUSA_PATH": _DOUBLE / "musa-mcc"}),
+    ],
+}
 
 
 def _opens(device):
@@ -88,14 +105,33 @@ def _opens(device):
     return True
 
 
+def _cpus():
+    return [CPU, *filter(_opens, [Device("cpu-bf16", "cpu", "bf16")])]
+
+
+def _gpus(kind):
+    """The real card if there is one, and else each form of the test double."""
+    precisions = ("fp32", "fp16")
+    if any(device.usable and device.name.startswith(kind) for device in convolt.devices()):
+        return [Device(f"{kind}-{precision}", kind, precision) for precision in precisions]
+    devices = []
+    for form, name, settings in _EMULATED_FORMS[kind]:
+        settings = settings | {"CONVOLT_CACHE_DIR": _DOUBLE / "cache"}
+        environment = tuple((key, str(value)) for key, value in settings.items())
+        devices += [Device(f"{kind}-{form}-{p}", name, p, environment) for p in precisions]
+    return devices
+
+
+def _matching(pattern):
+    kind = pattern.split("-")[0]
+    known = _gpus(kind) if kind in _EMULATED_FORMS else [REFERENCE, *_cpus()]
+    if matches := [device for device in known if device.label.startswith(pattern)]:
+        return matches
+    labels = ", ".join(device.label for device in known)
+    raise ValueError(f"no device's label starts with '{pattern}'; the nearest are {labels}")
+
+
 @functools.cache
 def select_devices(patterns):
-    """The devices whose labels start with one of `patterns`; with none, all that work here."""
-    if not patterns:
-        return [REFERENCE, CPU, *filter(_opens, OPTIONAL)]
-    known = [REFERENCE, CPU, *OPTIONAL]
-    for pattern in patterns:
-        if not any(device.label.startswith(pattern) for device in known):
-            labels = ", ".join(device.label for device in known)
-            raise ValueError(f"no device starts with '{pattern}'; there are {labels}")
-    return [device for device in known if device.label.startswith(patterns)]
+    """The devices whose labels start with one of the comma-separated `patterns`."""
+    return [device for pattern in patterns.split(",") for device in _matching(pattern)]
