@@ -8,7 +8,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 option(CONVOLT_WERROR "Treat warnings as errors" OFF)
 option(CONVOLT_COMMAND "Build the convolt command (needs libjpeg and libpng)" ON)
-option(CONVOLT_PYTHON "Build the Python package (needs Python 3.11 or later, with headers)" ON)
+option(CONVOLT_PYTHON "Build the Python package (where Python 3.11 or later has headers)" ON)
 option(CONVOLT_TESTS "Build the C tests (where cmocka is found) and the GPU test double" ON)
 
 set(CMAKE_C_STANDARD 11)

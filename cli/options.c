@@ -88,30 +88,9 @@ static void use_imagenet(convolt_preprocess *preprocess) {
 /* Flags apply in this order, so that later ones can refine --imagenet. */
 // clang-format off
 typedef enum {
-    OUTPUT,
-    TOP,
-    LABELS,
-    BATCH,
-    SHAPE,
-    SECONDS,
-    PROFILE,
-    TRACE,
-    DEVICE,
-    PRECISION,
-    THREADS,
-    JSON,
-    HELP,
-    IMAGENET,
-    RESIZE,
-    SIZE,
-    CROP,
-    FILL,
-    NO_ANTIALIAS,
-    SCALE,
-    MEAN,
-    STD,
-    BGR,
-    PIXELS,
+    OUTPUT, TOP, LABELS, BATCH, SHAPE, SECONDS, PROFILE, TRACE, TOLERANCE,
+    DEVICE, PRECISION, THREADS, JSON, HELP,
+    IMAGENET, RESIZE, SIZE, CROP, FILL, NO_ANTIALIAS, SCALE, MEAN, STD, BGR, PIXELS,
     FLAG_COUNT,
 } flag_id;
 // clang-format on
@@ -131,6 +110,7 @@ static const struct {
     [SECONDS] = {"seconds", "S", BENCH, "how long to measure (default 1)"},
     [PROFILE] = {"profile", NULL, BENCH, "time each layer"},
     [TRACE] = {"trace", "FILE", BENCH, "write the layers' times for ui.perfetto.dev"},
+    [TOLERANCE] = {"tolerance", "X", CHECK, "relative L2 error; the default suits the precision"},
     [DEVICE] = {"device", "NAME", OPENING, "auto (default), cpu, cuda[:N], musa[:N] or reference"},
     [PRECISION] = {"precision", "fp32|fp16|bf16", OPENING, "fp16 is for GPUs, and bf16 for CPUs"},
     [THREADS] = {"threads", "N", OPENING, "default: one for each CPU"},
@@ -188,6 +168,7 @@ static bool apply_flag(flag_id flag, const char *value, options *options) {
     case SECONDS: options->seconds = parse_real(value); return options->seconds >= 0;
     case PROFILE: options->profile = true; return true;
     case TRACE: options->trace = value; return *value;
+    case TOLERANCE: options->tolerance = parse_real(value); return options->tolerance > 0;
     case DEVICE: options->session.device = value; return true;
     case PRECISION:
         if (!parse_choice(value, precisions, &choice))

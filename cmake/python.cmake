@@ -1,5 +1,9 @@
 # The Python package, importable from python/ in the build folder.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(STATUS "Python 3.11 or later with headers was not found: the package is not built")
+  return()
+endif()
 set(package_dir ${PROJECT_BINARY_DIR}/python/convolt)
 
 file(GLOB extension_sources CONFIGURE_DEPENDS python/extension/*.c)

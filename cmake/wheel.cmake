@@ -1,5 +1,6 @@
 # A wheel keeps the library, the extension and the command inside the Python package.
 # From there the library finds NVIDIA's NVRTC wheel.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 set_target_properties(convolt_python PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS convolt convolt_python LIBRARY DESTINATION convolt)
 

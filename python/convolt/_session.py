@@ -47,11 +47,11 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         if not isinstance(device, str):
-            device, sess_options = "auto", device or sess_options
+            sess_options, device = device or sess_options, "auto"
         if not isinstance(precision, str):
-            precision, providers = "fp32", precision or providers
+            providers, precision = precision or providers, "fp32"
         if isinstance(threads, Sequence):
-            threads, provider_options = None, threads
+            provider_options, threads = threads, None
         if precision not in _PRECISIONS:
             raise Error(f"precision must be fp32, fp16 or bf16, not {precision!r}")
         if providers and device != "auto":

@@ -76,7 +76,7 @@ class Predictor:
         rows = self._fixed_rows or max(count, 1)
         parts = [self._run(feeds, start, rows) for start in range(0, count, rows)]
         return kept | {
-            name: np.concatenate([part[index] for part in parts] or [[]])[:count]
+            name: np.concatenate([part[index] for part in parts] or [np.empty(0)])[:count]
             for index, name in enumerate(self._output_names)
         }
 

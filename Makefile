@@ -1,0 +1,67 @@
+# Each target installs what it lacks: Debian packages with apt, and Python packages into .venv.
+# To use your own Python and install nothing, give it: make test PYTHON=python3
+
+BUILD ?= build
+VENV := .venv
+PYTHON ?= $(VENV)/bin/python
+JOBS ?= $(shell nproc)
+
+IN_BUILD = PYTHONPATH=$(abspath $(BUILD))/python
+FILES = git ls-files --cached --others --exclude-standard
+needs = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/$(1).installed)
+
+.PHONY: all demo test test-wheels test-musa bench lint format clean
+
+all: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target convolt_command
+
+$(BUILD)/build.ninja:
+	cmake -S . -B $(BUILD) -G Ninja || \
+	    { .ci/install-packages build && rm -f $(BUILD)/CMakeCache.txt && cmake -S . -B $(BUILD) -G Ninja; }
+
+demo: all
+	$(BUILD)/convolt devices
+	$(BUILD)/convolt run examples/demo/shapes.onnx examples/demo/images \
+	    --labels examples/demo/labels.txt --top 1
+
+$(VENV)/%.installed: pyproject.toml .ci/install-packages
+	.ci/install-packages $*
+	test -x $(VENV)/bin/uv || { python3 -m venv $(VENV) && $(VENV)/bin/pip install --quiet uv; }
+	$(VENV)/bin/uv pip install --python $(PYTHON) --group $*
+	touch $@
+
+CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCONVOLT_WERROR=ON \
+    -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+BUILD_ALL = $(CONFIGURE) && cmake --build $(BUILD)
+
+test: $(call needs,test)
+	$(BUILD_ALL)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	$(IN_BUILD) $(PYTHON) -m pytest --numprocesses $(JOBS) $(ARGS)
+
+# Installs from a wheel and from a git URL, each into a clean environment.
+test-wheels: $(call needs,test)
+	$(BUILD_ALL)
+	$(IN_BUILD) $(PYTHON) -m pytest tests/interfaces/check_wheels.py
+
+bench: $(call needs,bench)
+	$(BUILD_ALL)
+	$(IN_BUILD) $(PYTHON) -m bench $(ARGS)
+
+C_FILES = $(FILES) '*.c' '*.h' '*.cpp' '*.cu' '*.cuh'
+
+lint: $(call needs,test) $(call needs,lint)
+	$(C_FILES) | xargs clang-format --dry-run --Werror
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	$(BUILD_ALL)
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet '\.c$$' > $(BUILD)/clang-tidy.log 2>&1 || \
+	    { grep -A 3 'error' $(BUILD)/clang-tidy.log; exit 1; }
+
+format: $(call needs,lint)
+	$(C_FILES) | xargs clang-format -i
+	$(PYTHON) -m ruff format
+
+clean:
+	rm -rf $(BUILD)
