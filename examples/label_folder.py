@@ -2,7 +2,7 @@
 
     python label_folder.py resnet50.onnx classes.txt photos/ results/
 
-Every node must reach both folders. RAY_ADDRESS names the cluster; without it, Ray starts one here.
+It joins the cluster that runs here, or the one in RAY_ADDRESS. Every node must reach both folders.
 """
 
 import sys
@@ -16,7 +16,7 @@ import convolt.ray
 
 
 def main(model_path: str, labels_path: str, photos: str, results: str) -> None:
-    ray.init(include_dashboard=False)
+    ray.init(address="auto")
     model = Path(model_path).read_bytes()
     labels = Path(labels_path).read_text(encoding="utf-8-sig").splitlines()
     ports = convolt.InferenceSession(model, device="cpu")
