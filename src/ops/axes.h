@@ -3,6 +3,10 @@
 
 #include "graph/builder.h"
 
+/* A shape in place: CV_SHAPE(rows, columns) is a pointer to one of rank 2. */
+#define CV_SHAPE(...)                                                                              \
+    (&(cv_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+
 typedef struct {
     int count;
     int64_t values[2 * CV_MAX_RANK];
@@ -27,7 +31,11 @@ static inline unsigned cv_axis_range(int first, int end) {
     return first < end ? (1u << end) - (1u << first) : 0;
 }
 
+/* a * b, for sizes that are not negative. Saturates, at a size that cv_shape_check refuses. */
+int64_t cv_size_product(int64_t a, int64_t b);
 /* The product of the sizes from axis `first` up to, but without, `end`. */
 int64_t cv_shape_span(const cv_shape *shape, int first, int end);
 /* Widens `shape` so that `other` broadcasts to it too, as NumPy does. */
 cv_status cv_shape_broadcast(cv_shape *shape, const cv_shape *other);
+/* Appends the sizes of `source` from axis `first` up to, but without, `end`. */
+cv_status cv_shape_append(cv_shape *shape, const cv_shape *source, int first, int end);

@@ -1,5 +1,6 @@
 /* If. Input 0 is the condition. The rest are the outer values that the branches use, and both
- * branches take all of them as their inputs. The runtime runs it, between segments. */
+ * branches take all of them as their inputs. The condition is a deciding input, and lowering
+ * builds the branch that it chooses. */
 #pragma once
 
 #include "graph/op.h"

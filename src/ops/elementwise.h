@@ -8,6 +8,7 @@ typedef struct {
     cv_function function;
     cv_type cast_to;
     double alpha, beta;
+    cv_step steps[4]; /* where shape inference puts the epilogue */
 } cv_elementwise_attrs;
 
 extern const cv_op cv_elementwise_op;
@@ -15,6 +16,14 @@ extern const cv_op cv_elementwise_op;
 cv_value *cv_build_unary(cv_builder *builder, cv_function function, cv_value *x);
 cv_value *cv_build_binary(cv_builder *builder, cv_function function, cv_value *a, cv_value *b);
 cv_value *cv_build_cast(cv_builder *builder, cv_value *x, cv_type type);
+cv_value *cv_build_where(cv_builder *builder, cv_value *condition, cv_value *a, cv_value *b);
+
+/* For a specialising builder. */
+cv_value *cv_build_with_scalar(cv_builder *builder, cv_function function, cv_value *a, double b);
+/* `x` in a float type fit for intermediate results: float32 for float16, float64 for integers. */
+cv_value *cv_build_widened(cv_builder *builder, cv_value *x);
+/* Whole floats as an integer type, held within its range. */
+cv_value *cv_build_saturated(cv_builder *builder, cv_value *x, cv_type type);
 
 /* The plain implementation. `subject` may be NULL, or `result` itself. */
 void cv_expression_evaluate(const cv_expression *expression, const cv_tensor *subject,

@@ -1,5 +1,5 @@
-/* Matrix product: a [..., M, K] times b [..., K, N]. Both have rank 2 or more, and the leading
- * axes broadcast. */
+/* Matrix product: a [..., M, K] times b [..., K, N]. Both are floats of rank 2 or more, and the
+ * leading axes broadcast. */
 #pragma once
 
 #include "graph/op.h"

@@ -26,3 +26,5 @@ extern const cv_op cv_reduction_op;
 extern const cv_op cv_global_pool_op;
 
 cv_value *cv_build_reduce(cv_builder *builder, cv_reduce_kind kind, cv_value *x, unsigned axes);
+/* The mean square of x - mean. */
+cv_value *cv_build_variance(cv_builder *builder, cv_value *x, cv_value *mean, unsigned axes);

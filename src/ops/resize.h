@@ -27,8 +27,6 @@ typedef struct {
     cv_resize_axis axes[2]; /* height, width */
     double cubic_a;
     bool exclude_outside; /* cells outside the axis have no weight */
-    bool extrapolate;     /* the result is `outside_value` where p < 0 or p > input size - 1 */
-    double outside_value;
 } cv_resize_attrs;
 
 extern const cv_op cv_resize_op;
@@ -45,9 +43,10 @@ typedef struct {
     double weight;
 } cv_resize_tap;
 
+/* Where an output cell stands in the input: p. */
+double cv_resize_coordinate(const cv_resize_axis *axis, int64_t cell);
 /* The most taps that a cell of `axis` (0 or 1) has: 1, 2 or 4 without antialiasing. */
 int64_t cv_resize_tap_limit(const cv_resize_attrs *attrs, int axis);
-/* Lists what output cell `cell` reads, leaving out zero weights, and returns how many taps there
- * are: none if the cell takes `outside_value`. */
+/* Lists what output cell `cell` reads, leaving out zero weights, and returns their number. */
 int64_t cv_resize_taps(const cv_resize_attrs *attrs, int axis, int64_t input_size, int64_t cell,
                        cv_resize_tap *taps);

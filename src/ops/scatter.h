@@ -13,6 +13,7 @@ typedef enum {
 
 typedef struct {
     cv_scatter_kind kind;
+    bool mean; /* composite only: divides each sum by the number of its terms */
 } cv_scatter_attrs;
 
 /* The primitive. Inputs: data [R, W], int64 indices [U], updates [U, W]. The output is the data,

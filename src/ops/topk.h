@@ -14,3 +14,6 @@ extern const cv_op cv_topk_op;
 
 /* The composite takes k from input 1, if there is one. */
 extern const cv_op cv_topk_by_op;
+
+/* Sorts offsets into `x` in that order. */
+void cv_rank_elements(const cv_tensor *x, bool largest, int64_t *offsets, int64_t count);

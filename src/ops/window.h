@@ -4,6 +4,7 @@
 #include "graph/graph.h"
 
 #define CV_MAX_SPATIAL 3
+#define CV_MAX_WINDOW (INT64_C(1) << 24) /* bounds each attribute, so products cannot overflow */
 
 typedef enum { CV_PAD_EXPLICIT, CV_PAD_SAME_UPPER, CV_PAD_SAME_LOWER } cv_auto_pad;
 
@@ -31,3 +32,12 @@ typedef struct {
 } cv_geometry;
 
 cv_geometry cv_window_geometry(const cv_window *window, const cv_node *node);
+
+/* Checks the attributes against an input of this shape, [N, C, spatial...]. */
+cv_status cv_window_check(const cv_window *window, const cv_shape *input);
+/* The input cells from an axis's first tap to its last. */
+int64_t cv_window_extent(const cv_window *window, int axis);
+/* Splits `total` between the ends of an axis, as the automatic padding says. */
+void cv_window_share_padding(cv_window *window, int axis, int64_t total);
+/* Makes padding explicit, and turns the spatial sizes of `shape` from input to output. */
+cv_status cv_window_slide(cv_window *window, bool ceil_mode, cv_shape *shape);

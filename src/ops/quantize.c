@@ -1,0 +1,95 @@
+#include "ops/quantize.h"
+
+#include "base/numbers.h"
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/view.h"
+
+static cv_value *repeat_blocks(cv_builder *builder, cv_value *parameter, int axis, int64_t block) {
+    cv_shape shape = parameter->shape;
+    int64_t before = cv_shape_span(&shape, 0, axis + 1);
+    int64_t after = cv_shape_span(&shape, axis + 1, shape.rank);
+    shape.dims[axis] = cv_size_product(shape.dims[axis], block);
+    parameter = cv_build_reshape(builder, parameter, CV_SHAPE(before, 1, after));
+    parameter = cv_build_broadcast(builder, parameter, CV_SHAPE(before, block, after));
+    return cv_build_reshape(builder, parameter, &shape);
+}
+
+/* Gives input `index` the type `type`, and a shape that broadcasts to x's. */
+static cv_status align(cv_builder *builder, const cv_node *node, int index, cv_type type,
+                       cv_value **result) {
+    const cv_quantize_attrs *attrs = node->attrs;
+    const char *role = index == 1 ? "the scale" : "the zero point";
+    cv_shape shape = node->inputs[0]->shape;
+    cv_value *parameter = cv_build_cast(builder, node->inputs[index], type);
+    if (cv_shape_count(&parameter->shape) == 1) {
+        *result = cv_build_reshape(builder, parameter, &(cv_shape){0});
+        return builder->status;
+    }
+    int axis;
+    CV_TRY(cv_resolve_axis(attrs->axis, shape.rank, &axis));
+    CV_REQUIRE(attrs->block >= 0, "the block size is negative");
+    int64_t size = shape.dims[axis], block = cv_min(attrs->block, cv_max(size, 1));
+    if (block == 0) {
+        CV_TRY(cv_require_shape(parameter, CV_SHAPE(size), role));
+        *result = cv_build_along_axis(builder, parameter, axis, shape.rank);
+        return builder->status;
+    }
+    shape.dims[axis] = cv_ceil_div(size, block);
+    CV_TRY(cv_require_shape(parameter, &shape, role));
+    *result = cv_build_slice(builder, repeat_blocks(builder, parameter, axis, block), axis, 0, size);
+    return builder->status;
+}
+
+static cv_type chosen(int type, cv_type fallback) {
+    return type == CV_DEFAULT_TYPE ? fallback : (cv_type)type;
+}
+
+static cv_status lower_quantize(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_quantize_attrs *attrs = node->attrs;
+    cv_value *scale = node->inputs[1], *zero = cv_node_input(node, 2);
+    cv_type type = chosen(attrs->output_type, zero ? zero->type : CV_UINT8);
+    if (type != CV_UINT8 && type != CV_INT8)
+        return cv_fail(CONVOLT_UNSUPPORTED, "cannot quantise to %s", cv_type_name(type));
+    cv_type division = chosen(attrs->division_type, scale->type);
+    division = cv_type_is_float(division) ? division : CV_FLOAT64;
+    CV_TRY(align(builder, node, 1, division, &scale));
+    cv_value *y = cv_build_cast(builder, node->inputs[0], division);
+    y = cv_build_unary(builder, CV_FN_ROUND, cv_build_binary(builder, CV_FN_DIV, y, scale));
+    if (zero) {
+        CV_TRY(align(builder, node, 2, division, &zero));
+        y = cv_build_binary(builder, CV_FN_ADD, y, zero);
+    }
+    results[0] = cv_build_saturated(builder, y, type);
+    return builder->status;
+}
+
+const cv_op cv_quantize_op = {
+    .name = "quantize",
+    .attrs_size = sizeof(cv_quantize_attrs),
+    .required_inputs = 2,
+    .lower = lower_quantize,
+};
+
+static cv_status lower_dequantize(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_quantize_attrs *attrs = node->attrs;
+    cv_value *scale = node->inputs[1], *zero = cv_node_input(node, 2);
+    CV_TRY(cv_require_float(scale, "the scale"));
+    cv_type type = chosen(attrs->output_type, scale->type);
+    cv_type wide = type == CV_FLOAT64 ? type : CV_FLOAT32;
+    cv_value *y = cv_build_cast(builder, node->inputs[0], wide);
+    if (zero) {
+        CV_TRY(align(builder, node, 2, wide, &zero));
+        y = cv_build_binary(builder, CV_FN_SUB, y, zero);
+    }
+    CV_TRY(align(builder, node, 1, wide, &scale));
+    results[0] = cv_build_cast(builder, cv_build_binary(builder, CV_FN_MUL, y, scale), type);
+    return builder->status;
+}
+
+const cv_op cv_dequantize_op = {
+    .name = "dequantize",
+    .attrs_size = sizeof(cv_quantize_attrs),
+    .required_inputs = 2,
+    .lower = lower_dequantize,
+};

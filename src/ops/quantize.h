@@ -1,0 +1,18 @@
+/* Linear quantisation, as composites. Inputs: x, a scale, and an optional zero point of the
+ * scale's shape: one element, one for each position along `axis`, or with `block` x's own shape but
+ * for one element to each block along `axis`. */
+#pragma once
+
+#include "graph/op.h"
+
+#define CV_DEFAULT_TYPE (-1)
+
+typedef struct {
+    int64_t axis, block;
+    /* Each is a cv_type, or CV_DEFAULT_TYPE. */
+    int output_type;   /* default: the zero point's or uint8 to quantise, the scale's to undo it */
+    int division_type; /* default: the scale's */
+} cv_quantize_attrs;
+
+extern const cv_op cv_quantize_op;   /* saturate(round(x / scale) + zero) */
+extern const cv_op cv_dequantize_op; /* (x - zero) * scale */

@@ -1,0 +1,131 @@
+#include "ops/rearrange.h"
+
+#include "ops/checks.h"
+#include "ops/view.h"
+
+static cv_status lower_transpose(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_transpose_attrs *attrs = node->attrs;
+    cv_value *x = node->inputs[0];
+    cv_integers axes = attrs->permutation;
+    int rank = x->shape.rank, permutation[CV_MAX_RANK];
+    CV_REQUIRE(axes.count == 0 || axes.count == rank, "cannot permute %d axes of shape %s",
+               axes.count, cv_shape_print(&x->shape).chars);
+    CV_TRY(cv_resolve_axes(&axes, rank, NULL));
+    for (int axis = 0; axis < rank; axis++)
+        permutation[axis] = axes.count ? (int)axes.values[axis] : rank - 1 - axis;
+    results[0] = cv_build_transpose(builder, x, permutation);
+    return builder->status;
+}
+
+const cv_op cv_transpose_op = {
+    .name = "transpose",
+    .attrs_size = sizeof(cv_transpose_attrs),
+    .required_inputs = 1,
+    .lower = lower_transpose,
+};
+
+static cv_status lower_expand(cv_builder *builder, const cv_node *node, cv_value **results) {
+    cv_shape shape;
+    CV_TRY(cv_read_dims(node->inputs[1], &shape));
+    CV_TRY(cv_shape_broadcast(&shape, &node->inputs[0]->shape));
+    results[0] = cv_build_broadcast(builder, node->inputs[0], &shape);
+    return builder->status;
+}
+
+const cv_op cv_expand_op = {
+    .name = "expand",
+    .required_inputs = 2,
+    .deciding_inputs = CV_INPUT_BIT(1),
+    .lower = lower_expand,
+};
+
+static cv_value *build_repeats(cv_builder *builder, cv_value *x, int axis, int64_t repeats) {
+    cv_shape shape = x->shape;
+    shape.dims[axis] = cv_size_product(shape.dims[axis], repeats);
+    if (repeats == 1 || x->shape.dims[axis] == 1)
+        return cv_build_broadcast(builder, x, &shape);
+    int64_t before = cv_shape_span(&x->shape, 0, axis);
+    int64_t block = cv_shape_span(&x->shape, axis, shape.rank);
+    x = cv_build_reshape(builder, x, CV_SHAPE(before, 1, block));
+    x = cv_build_broadcast(builder, x, CV_SHAPE(before, repeats, block));
+    return cv_build_reshape(builder, x, &shape);
+}
+
+static cv_status lower_tile(cv_builder *builder, const cv_node *node, cv_value **results) {
+    cv_value *x = node->inputs[0];
+    cv_integers repeats;
+    CV_TRY(cv_require_count(node->inputs[1], x->shape.rank, "the repeats"));
+    CV_TRY(cv_read_integers(node->inputs[1], &repeats));
+    for (int axis = repeats.count - 1; axis >= 0; axis--) {
+        CV_REQUIRE(repeats.values[axis] >= 0, "a count of repeats is negative");
+        x = build_repeats(builder, x, axis, repeats.values[axis]);
+        CV_TRY(builder->status);
+    }
+    results[0] = x;
+    return CONVOLT_OK;
+}
+
+const cv_op cv_tile_op = {
+    .name = "tile",
+    .required_inputs = 2,
+    .deciding_inputs = CV_INPUT_BIT(1),
+    .lower = lower_tile,
+};
+
+static cv_status check_block(const cv_node *node) {
+    const cv_block_attrs *attrs = node->attrs;
+    CV_REQUIRE(attrs->block >= 1 && attrs->block <= 1 << 12,
+               "block size %" PRId64 " is out of range", attrs->block);
+    return cv_require_rank(node->inputs[0], 4, 4, "the input");
+}
+
+static cv_status lower_depth_to_space(cv_builder *builder, const cv_node *node,
+                                      cv_value **results) {
+    CV_TRY(check_block(node));
+    const cv_block_attrs *attrs = node->attrs;
+    cv_value *x = node->inputs[0];
+    int64_t block = attrs->block, n = x->shape.dims[0], c = x->shape.dims[1] / (block * block);
+    int64_t h = x->shape.dims[2], w = x->shape.dims[3];
+    CV_REQUIRE(c * block * block == x->shape.dims[1],
+               "%" PRId64 " channels do not make blocks of %" PRId64, x->shape.dims[1], block);
+    if (attrs->channel_major) {
+        x = cv_build_reshape(builder, x, CV_SHAPE(n, c, block, block, h, w));
+        x = cv_build_transpose(builder, x, (int[]){0, 1, 4, 2, 5, 3});
+    } else {
+        x = cv_build_reshape(builder, x, CV_SHAPE(n, block, block, c, h, w));
+        x = cv_build_transpose(builder, x, (int[]){0, 3, 4, 1, 5, 2});
+    }
+    results[0] = cv_build_reshape(builder, x, CV_SHAPE(n, c, h * block, w * block));
+    return builder->status;
+}
+
+const cv_op cv_depth_to_space_op = {
+    .name = "depth_to_space",
+    .attrs_size = sizeof(cv_block_attrs),
+    .required_inputs = 1,
+    .lower = lower_depth_to_space,
+};
+
+static cv_status lower_space_to_depth(cv_builder *builder, const cv_node *node,
+                                      cv_value **results) {
+    CV_TRY(check_block(node));
+    const cv_block_attrs *attrs = node->attrs;
+    cv_value *x = node->inputs[0];
+    int64_t block = attrs->block, n = x->shape.dims[0], c = x->shape.dims[1];
+    int64_t h = x->shape.dims[2] / block, w = x->shape.dims[3] / block;
+    CV_REQUIRE(h * block == x->shape.dims[2] && w * block == x->shape.dims[3],
+               "shape %s does not divide into blocks of %" PRId64, cv_shape_print(&x->shape).chars,
+               block);
+    x = cv_build_reshape(builder, x, CV_SHAPE(n, c, h, block, w, block));
+    x = cv_build_transpose(
+        builder, x, attrs->channel_major ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
+    results[0] = cv_build_reshape(builder, x, CV_SHAPE(n, c * block * block, h, w));
+    return builder->status;
+}
+
+const cv_op cv_space_to_depth_op = {
+    .name = "space_to_depth",
+    .attrs_size = sizeof(cv_block_attrs),
+    .required_inputs = 1,
+    .lower = lower_space_to_depth,
+};
