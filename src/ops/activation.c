@@ -77,7 +77,8 @@ static cv_value *build_activation(cv_builder *builder, const cv_activation_attrs
     cv_value *y;
     switch (attrs->kind) {
     case CV_SELU:
-        return cv_build_with_scalar(builder, CV_FN_MUL, apply(builder, CV_FN_ELU, x, alpha, 0), beta);
+        return cv_build_with_scalar(builder, CV_FN_MUL, apply(builder, CV_FN_ELU, x, alpha, 0),
+                                    beta);
     case CV_CELU:
         y = apply(builder, CV_FN_ELU, cv_build_with_scalar(builder, CV_FN_DIV, x, alpha), 1, 0);
         return cv_build_with_scalar(builder, CV_FN_MUL, y, alpha);

@@ -58,8 +58,10 @@ static cv_status lower_training(cv_builder *builder, const cv_node *node, cv_val
     for (int i = 0; i < 2 && i + 1 < node->output_count; i++) {
         const cv_value *like = node->inputs[MEAN + i];
         cv_value *old = cv_build_with_scalar(builder, CV_FN_MUL, running[i], attrs->momentum);
-        cv_value *new = cv_build_with_scalar(builder, CV_FN_MUL, inputs[MEAN + i], 1 - attrs->momentum);
-        cv_value *blend = cv_build_cast(builder, cv_build_binary(builder, CV_FN_ADD, old, new), like->type);
+        cv_value *new =
+            cv_build_with_scalar(builder, CV_FN_MUL, inputs[MEAN + i], 1 - attrs->momentum);
+        cv_value *blend =
+            cv_build_cast(builder, cv_build_binary(builder, CV_FN_ADD, old, new), like->type);
         results[i + 1] = cv_build_reshape(builder, blend, &like->shape);
     }
     return builder->status;

@@ -32,8 +32,9 @@ static cv_status infer_channels(const cv_conv_attrs *attrs, const cv_shape *weig
                groups);
     int64_t across_groups = weights->dims[1] * groups;
     int64_t wanted = attrs->transposed ? weights->dims[0] : across_groups;
-    CV_REQUIRE(channels == wanted, "the input has %" PRId64 " channels, but the weights take %" PRId64,
-               channels, wanted);
+    CV_REQUIRE(channels == wanted,
+               "the input has %" PRId64 " channels, but the weights take %" PRId64, channels,
+               wanted);
     shape->dims[1] = attrs->transposed ? across_groups : weights->dims[0];
     return CONVOLT_OK;
 }
@@ -136,10 +137,9 @@ static void sum_products(const cv_conv_attrs *attrs, const cv_geometry *geometry
             locate_taps(&geometry->window, anchors, run->first + i, cells,
                         run->taps + i * run->tap_count);
         for (int64_t group = 0; group < geometry->batch * attrs->groups; group++)
-            (attrs->transposed ? spread : convolve)(
-                run, x + group * run->inputs * run->in_plane,
-                weights + group % attrs->groups * group_weights,
-                sums + group * run->outputs * run->out_plane);
+            (attrs->transposed ? spread : convolve)(run, x + group * run->inputs * run->in_plane,
+                                                    weights + group % attrs->groups * group_weights,
+                                                    sums + group * run->outputs * run->out_plane);
     }
 }
 

@@ -18,8 +18,8 @@ static cv_status check_domain(cv_function function, const cv_value *x) {
     case CV_FN_SIGN:
     case CV_FN_RELU: return cv_require_number(x, "the input");
     default:
-        return (cv_function_arity(function) == 2 ? cv_require_number : cv_require_float)(
-            x, "the input");
+        return (cv_function_arity(function) == 2 ? cv_require_number
+                                                 : cv_require_float)(x, "the input");
     }
 }
 

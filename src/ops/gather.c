@@ -115,7 +115,8 @@ cv_value *cv_build_positions(cv_builder *builder, cv_value *coordinates, const i
     cv_value *valid = cv_build_binary(builder, CV_FN_AND, above, below);
     cv_value *terms = cv_build_binary(builder, CV_FN_MOD, coordinates, sizes);
     terms = cv_build_binary(builder, CV_FN_MUL, terms, cv_build_integers(builder, strides, count));
-    terms = cv_build_where(builder, valid, terms, cv_build_scalar(builder, CV_INT64, (double)total));
+    terms =
+        cv_build_where(builder, valid, terms, cv_build_scalar(builder, CV_INT64, (double)total));
     return cv_build_reduce(builder, CV_REDUCE_SUM, terms, 1u << last);
 }
 
@@ -128,8 +129,8 @@ static cv_status lower_gather_nd(cv_builder *builder, const cv_node *node, cv_va
                 attrs->batch_axes + at->dims[at->rank - 1] <= from->rank;
     for (int axis = 0; fits && axis < attrs->batch_axes; axis++)
         fits = from->dims[axis] == at->dims[axis];
-    CV_REQUIRE(fits, "indices of shape %s do not address data of shape %s", cv_shape_print(at).chars,
-               cv_shape_print(from).chars);
+    CV_REQUIRE(fits, "indices of shape %s do not address data of shape %s",
+               cv_shape_print(at).chars, cv_shape_print(from).chars);
     int first = (int)attrs->batch_axes, end = first + (int)at->dims[at->rank - 1];
     cv_shape shape = {0};
     CV_TRY(cv_shape_append(&shape, at, 0, at->rank - 1));
@@ -141,8 +142,8 @@ static cv_status lower_gather_nd(cv_builder *builder, const cv_node *node, cv_va
     positions = cv_build_reshape(builder, positions, CV_SHAPE(batch, count, 1));
     data = cv_build_reshape(builder, data, CV_SHAPE(batch, cv_shape_span(from, first, end), width));
     cv_gather_attrs gather = {1, *CV_SHAPE(batch, count, width)};
-    results[0] =
-        cv_build_reshape(builder, CV_BUILD(builder, &cv_gather_op, &gather, data, positions), &shape);
+    results[0] = cv_build_reshape(
+        builder, CV_BUILD(builder, &cv_gather_op, &gather, data, positions), &shape);
     return builder->status;
 }
 

@@ -41,9 +41,9 @@ cv_value *cv_build_matmul(cv_builder *builder, cv_value *a, cv_value *b, bool tr
         return CV_BUILD(builder, &cv_matmul_op, &(cv_matmul_attrs){transpose_b}, a, b);
     int last = a->shape.rank - 1, depth_axis = b->shape.rank - (transpose_b ? 1 : 2);
     if (a->shape.dims[last] != b->shape.dims[depth_axis])
-        return cv_build_failure(builder, cv_fail(CONVOLT_INVALID_ARGUMENT, "cannot multiply %s by %s",
-                                                 cv_shape_print(&a->shape).chars,
-                                                 cv_shape_print(&b->shape).chars));
+        return cv_build_failure(
+            builder, cv_fail(CONVOLT_INVALID_ARGUMENT, "cannot multiply %s by %s",
+                             cv_shape_print(&a->shape).chars, cv_shape_print(&b->shape).chars));
     a = insert_axis(builder, a, 1);
     b = insert_axis(builder, b, 2);
     cv_value *terms =

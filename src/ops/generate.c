@@ -13,7 +13,8 @@ static int64_t clamp_axis(int64_t axis, int rank) {
 static cv_status lower_shape(cv_builder *builder, const cv_node *node, cv_value **results) {
     const cv_shape_of_attrs *attrs = node->attrs;
     const cv_shape *shape = &node->inputs[0]->shape;
-    int64_t start = clamp_axis(attrs->start, shape->rank), end = clamp_axis(attrs->end, shape->rank);
+    int64_t start = clamp_axis(attrs->start, shape->rank),
+            end = clamp_axis(attrs->end, shape->rank);
     results[0] = cv_build_integers(builder, shape->dims + start, (int)cv_max(end - start, 0));
     return builder->status;
 }
@@ -27,7 +28,8 @@ const cv_op cv_shape_of_op = {
 };
 
 static cv_status lower_size(cv_builder *builder, const cv_node *node, cv_value **results) {
-    results[0] = cv_build_scalar(builder, CV_INT64, (double)cv_shape_count(&node->inputs[0]->shape));
+    results[0] =
+        cv_build_scalar(builder, CV_INT64, (double)cv_shape_count(&node->inputs[0]->shape));
     return builder->status;
 }
 
@@ -56,7 +58,8 @@ const cv_op cv_fill_op = {
 
 static double range_length(const cv_tensor *start, const cv_tensor *limit, const cv_tensor *step) {
     if (cv_type_is_float(start->type))
-        return ceil((cv_tensor_real(limit, 0) - cv_tensor_real(start, 0)) / cv_tensor_real(step, 0));
+        return ceil((cv_tensor_real(limit, 0) - cv_tensor_real(start, 0)) /
+                    cv_tensor_real(step, 0));
     int64_t from = cv_tensor_integer(start, 0), to = cv_tensor_integer(limit, 0);
     int64_t stride = cv_tensor_integer(step, 0);
     if (stride > 0 ? to <= from : to >= from)

@@ -86,7 +86,8 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
         cv_cursor choices = {.shape.rank = spatial};
         for (int axis = 0; axis < spatial; axis++) {
             double g = cv_tensor_real(grid, (point + 1) * spatial - 1 - axis);
-            choices.shape.dims[axis] = find_taps(node->attrs, g, x->shape.dims[2 + axis], taps[axis]);
+            choices.shape.dims[axis] =
+                find_taps(node->attrs, g, x->shape.dims[2 + axis], taps[axis]);
         }
         for (int64_t c = 0; c < channels; c++) {
             int64_t plane = point / points * channels + c;

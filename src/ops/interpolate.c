@@ -191,8 +191,10 @@ static cv_value *build_passes(cv_builder *builder, const cv_interpolate_attrs *a
     for (int axis = 0; axis < rank && builder->status == CONVOLT_OK; axis++) {
         if (!changes(&requests[axis]))
             continue;
-        cv_resize_attrs resize = {kinds[axis], {maps[axis]}, attrs->cubic_a, attrs->exclude_outside};
-        bool both = axis == rank - 2 && changes(&requests[axis + 1]) && kinds[axis + 1] == resize.kind;
+        cv_resize_attrs resize = {
+            kinds[axis], {maps[axis]}, attrs->cubic_a, attrs->exclude_outside};
+        bool both =
+            axis == rank - 2 && changes(&requests[axis + 1]) && kinds[axis + 1] == resize.kind;
         if (both)
             resize.axes[1] = maps[axis + 1];
         x = build_pass(builder, x, axis, resize, both);

@@ -48,7 +48,8 @@ static void multiply(const cv_tensor *a, const cv_shape *b_shape, const double *
             int64_t width = cv_min(CV_LANES, rows - first);
             for (int64_t i = 0; i < width; i++)
                 for (int64_t k = 0; k < depth; k++)
-                    terms[k].lane[i] = cv_tensor_real(a, (in_a.offset * rows + first + i) * depth + k);
+                    terms[k].lane[i] =
+                        cv_tensor_real(a, (in_a.offset * rows + first + i) * depth + k);
             for (int64_t n = 0; n < columns; n++) {
                 cv_lanes dots = transpose_b ? cv_lanes_dot(right + n * depth, 1, terms, depth)
                                             : cv_lanes_dot(right + n, columns, terms, depth);

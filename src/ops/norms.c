@@ -43,7 +43,8 @@ static cv_status lower_layer_norm(cv_builder *builder, const cv_node *node, cv_v
     CV_TRY(cv_require_fit(scale, &x->shape, "the scale"));
     CV_TRY(cv_require_fit(bias, &x->shape, "the bias"));
     unsigned axes = cv_axis_range(first, x->shape.rank);
-    results[0] = scale_and_shift(builder, standardize(builder, x, axes, attrs->epsilon), scale, bias);
+    results[0] =
+        scale_and_shift(builder, standardize(builder, x, axes, attrs->epsilon), scale, bias);
     if (node->output_count > 1) {
         x = cv_build_cast(builder, x, CV_FLOAT32);
         results[1] = cv_build_reduce(builder, CV_REDUCE_MEAN, x, axes);
@@ -51,8 +52,8 @@ static cv_status lower_layer_norm(cv_builder *builder, const cv_node *node, cv_v
     if (node->output_count > 2) {
         cv_value *variance = cv_build_variance(builder, x, results[1], axes);
         variance = cv_build_with_scalar(builder, CV_FN_ADD, variance, attrs->epsilon);
-        results[2] =
-            cv_build_unary(builder, CV_FN_RECIPROCAL, cv_build_unary(builder, CV_FN_SQRT, variance));
+        results[2] = cv_build_unary(builder, CV_FN_RECIPROCAL,
+                                    cv_build_unary(builder, CV_FN_SQRT, variance));
     }
     return builder->status;
 }

@@ -148,8 +148,8 @@ static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **resu
         pad.value = cv_tensor_real(fill->constant, 0);
         fill = NULL;
     }
-    results[0] = cv_build_list(builder, &cv_pad_op, &pad, (cv_value *[]){results[0], fill},
-                               fill ? 2 : 1);
+    results[0] =
+        cv_build_list(builder, &cv_pad_op, &pad, (cv_value *[]){results[0], fill}, fill ? 2 : 1);
     return builder->status;
 }
 

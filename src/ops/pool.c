@@ -37,7 +37,8 @@ static footprint locate(const cv_geometry *geometry, int64_t pixel) {
     int64_t stride = 1;
     for (int axis = CV_WIDTH; axis >= 0; axis--) {
         int64_t size = geometry->in[axis];
-        int64_t origin = pixel % geometry->out[axis] * window->stride[axis] - window->pad_begin[axis];
+        int64_t origin =
+            pixel % geometry->out[axis] * window->stride[axis] - window->pad_begin[axis];
         int64_t skipped = taps_before(window, axis, origin, 0);
         int64_t inside = taps_before(window, axis, origin, size) - skipped;
         found.cells.shape.dims[axis] = inside;
@@ -45,7 +46,8 @@ static footprint locate(const cv_geometry *geometry, int64_t pixel) {
         if (inside > 0)
             found.cells.offset += (origin + skipped * window->dilation[axis]) * stride;
         found.count *= inside;
-        found.padded_count *= (double)taps_before(window, axis, origin, size + window->pad_end[axis]);
+        found.padded_count *=
+            (double)taps_before(window, axis, origin, size + window->pad_end[axis]);
         pixel /= geometry->out[axis];
         stride *= size;
     }

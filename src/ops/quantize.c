@@ -37,7 +37,8 @@ static cv_status align(cv_builder *builder, const cv_node *node, int index, cv_t
     }
     shape.dims[axis] = cv_ceil_div(size, block);
     CV_TRY(cv_require_shape(parameter, &shape, role));
-    *result = cv_build_slice(builder, repeat_blocks(builder, parameter, axis, block), axis, 0, size);
+    *result =
+        cv_build_slice(builder, repeat_blocks(builder, parameter, axis, block), axis, 0, size);
     return builder->status;
 }
 

@@ -83,9 +83,10 @@ static void step_gru(const sequence *state) {
     for (int64_t j = 0; j < size; j++)
         state->reset_hidden[j] = reset[j] * state->hidden[j];
     for (int64_t j = 0; j < size; j++)
-        candidate[j] += state->attrs->linear_before_reset
-                            ? reset[j] * (recur(state, 2 * size + j, state->hidden) + state->extra[j])
-                            : recur(state, 2 * size + j, state->reset_hidden) + state->extra[j];
+        candidate[j] +=
+            state->attrs->linear_before_reset
+                ? reset[j] * (recur(state, 2 * size + j, state->hidden) + state->extra[j])
+                : recur(state, 2 * size + j, state->reset_hidden) + state->extra[j];
     for (int64_t j = 0; j < size; j++)
         state->hidden[j] =
             (1 - update[j]) * tanh(clipped(state, candidate[j])) + update[j] * state->hidden[j];

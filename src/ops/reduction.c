@@ -30,8 +30,10 @@ static cv_value *log_sum_exp(cv_builder *builder, cv_value *x, unsigned axes) {
     cv_value *largest = cv_build_reduce(builder, CV_REDUCE_MAX, x, axes);
     cv_value *magnitude = cv_build_unary(builder, CV_FN_ABS, largest);
     cv_value *finite = cv_build_with_scalar(builder, CV_FN_LESS, magnitude, INFINITY);
-    cv_value *shift = cv_build_where(builder, finite, largest, cv_build_scalar(builder, x->type, 0));
-    cv_value *terms = cv_build_unary(builder, CV_FN_EXP, cv_build_binary(builder, CV_FN_SUB, x, shift));
+    cv_value *shift =
+        cv_build_where(builder, finite, largest, cv_build_scalar(builder, x->type, 0));
+    cv_value *terms =
+        cv_build_unary(builder, CV_FN_EXP, cv_build_binary(builder, CV_FN_SUB, x, shift));
     cv_value *logarithm = cv_build_unary(builder, CV_FN_LOG, sum(builder, terms, axes));
     return cv_build_binary(builder, CV_FN_ADD, logarithm, shift);
 }

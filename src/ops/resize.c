@@ -60,10 +60,10 @@ static cv_status infer(cv_node *node) {
         double bound = 4.0 * (double)shape.dims[2 + i] + 4;
         CV_REQUIRE(axis->size >= 0 && (axis->size == 0 || shape.dims[2 + i] > 0),
                    "cannot resize %" PRId64 " cells to %" PRId64, shape.dims[2 + i], axis->size);
-        CV_REQUIRE(axis->size == 0 || (fabs(cv_resize_coordinate(axis, 0)) <= bound &&
-                                       fabs(cv_resize_coordinate(axis, axis->size - 1)) <= bound &&
-                                       (is_nearest(attrs) ||
-                                        (axis->stretch >= 1 && axis->stretch <= bound))),
+        CV_REQUIRE(axis->size == 0 ||
+                       (fabs(cv_resize_coordinate(axis, 0)) <= bound &&
+                        fabs(cv_resize_coordinate(axis, axis->size - 1)) <= bound &&
+                        (is_nearest(attrs) || (axis->stretch >= 1 && axis->stretch <= bound))),
                    "the sampling points lie far outside the input");
         shape.dims[2 + i] = axis->size;
     }
@@ -93,7 +93,8 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     cv_tensor *y = outputs[0];
     const int64_t *in = x->shape.dims, *out = y->shape.dims;
     int64_t row_limit = cv_resize_tap_limit(attrs, 0);
-    cv_resize_tap *taps = cv_alloc((size_t)(row_limit + cv_resize_tap_limit(attrs, 1)), sizeof *taps);
+    cv_resize_tap *taps =
+        cv_alloc((size_t)(row_limit + cv_resize_tap_limit(attrs, 1)), sizeof *taps);
     CV_TRY_ALLOC(taps);
     tap_list rows = {.taps = taps}, columns = {.taps = taps + row_limit};
     for (int64_t row = 0; row < out[0] * out[1] * out[2]; row++) {

@@ -42,10 +42,12 @@ static cv_status build_inputs(cv_builder *builder, const cv_node *node, cv_value
     int64_t batch = x->shape.dims[!attrs->batch_first], features = x->shape.dims[2];
     int64_t size = node->inputs[CV_RNN_RECURRENT]->shape.dims[2];
     int64_t width = cv_cell_gates(attrs->recurrent.cell) * size;
-    CV_TRY(take_input(builder, node->inputs[CV_RNN_WEIGHTS], CV_SHAPE(width, features), 0, &weights));
+    CV_TRY(
+        take_input(builder, node->inputs[CV_RNN_WEIGHTS], CV_SHAPE(width, features), 0, &weights));
     CV_TRY(take_input(builder, node->inputs[CV_RNN_RECURRENT], CV_SHAPE(width, size), 0,
                       &inputs[CV_RECURRENT_WEIGHTS]));
-    CV_TRY(take_input(builder, cv_node_input(node, CV_RNN_BIASES), CV_SHAPE(2 * width), 0, &biases));
+    CV_TRY(
+        take_input(builder, cv_node_input(node, CV_RNN_BIASES), CV_SHAPE(2 * width), 0, &biases));
     CV_TRY(take_input(builder, cv_node_input(node, CV_RNN_HIDDEN), CV_SHAPE(batch, size),
                       attrs->batch_first, &inputs[CV_RECURRENT_HIDDEN]));
     CV_TRY(take_input(builder, cv_node_input(node, CV_RNN_CELL), CV_SHAPE(batch, size),
@@ -66,8 +68,8 @@ static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **resu
     const cv_rnn_attrs *attrs = node->attrs;
     cv_value *inputs[CV_RECURRENT_INPUTS], *outputs[3];
     CV_TRY(build_inputs(builder, node, inputs));
-    cv_build_node(builder, &cv_recurrent_op, &attrs->recurrent, inputs, CV_RECURRENT_INPUTS, outputs,
-                  3);
+    cv_build_node(builder, &cv_recurrent_op, &attrs->recurrent, inputs, CV_RECURRENT_INPUTS,
+                  outputs, 3);
     CV_TRY(builder->status);
     const int64_t *dims = outputs[0]->shape.dims;
     results[0] = cv_build_reshape(builder, outputs[0], CV_SHAPE(dims[0], 1, dims[1], dims[2]));

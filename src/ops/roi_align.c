@@ -50,7 +50,8 @@ typedef struct {
 } sample;
 
 static sample locate(const box_axis *axis, int64_t bin, int64_t part) {
-    double p = axis->start + axis->bin * ((double)bin + ((double)part + 0.5) / (double)axis->samples);
+    double p =
+        axis->start + axis->bin * ((double)bin + ((double)part + 0.5) / (double)axis->samples);
     if (!(p >= -1 && p <= (double)axis->size))
         return (sample){.inside = false};
     p = fmin(fmax(p, 0), (double)axis->size - 1);
@@ -69,7 +70,8 @@ static double pool_bin(const cv_tensor *x, int64_t plane, const box_axis *axes, 
         for (int corner = 0; corner < 4; corner++) {
             int64_t cell = down.cells[corner / 2] * axes[1].size + across.cells[corner % 2];
             double weight = down.weights[corner / 2] * across.weights[corner % 2];
-            double term = down.inside && across.inside ? weight * cv_tensor_real(x, plane + cell) : 0;
+            double term =
+                down.inside && across.inside ? weight * cv_tensor_real(x, plane + cell) : 0;
             sum += term;
             largest = fmax(largest, term);
         }
@@ -87,8 +89,8 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     int64_t written = 0;
     for (int64_t box = 0; box < boxes->shape.dims[0]; box++) {
         int64_t image = cv_tensor_integer(inputs[2], box);
-        CV_REQUIRE(image >= 0 && image < dims[0], "box %" PRId64 " names image %" PRId64 " of %" PRId64,
-                   box, image, dims[0]);
+        CV_REQUIRE(image >= 0 && image < dims[0],
+                   "box %" PRId64 " names image %" PRId64 " of %" PRId64, box, image, dims[0]);
         box_axis axes[] = {
             measure(attrs, cv_tensor_real(boxes, 4 * box + 1), cv_tensor_real(boxes, 4 * box + 3),
                     attrs->height, dims[2]),

@@ -71,8 +71,8 @@ static cv_value *build_mean(cv_builder *builder, cv_value *data, cv_value *rows,
     cv_value *added = cv_build_broadcast(builder, one, CV_SHAPE(updates->shape.dims[0], 1));
     cv_value *terms = CV_BUILD(builder, &cv_scatter_op, &add, own, rows, added);
     cv_value *wide_data = cv_build_cast(builder, data, wide);
-    cv_value *sums =
-        CV_BUILD(builder, &cv_scatter_op, &add, wide_data, rows, cv_build_cast(builder, updates, wide));
+    cv_value *sums = CV_BUILD(builder, &cv_scatter_op, &add, wide_data, rows,
+                              cv_build_cast(builder, updates, wide));
     if (wide == CV_INT64)
         sums = cv_build_binary(builder, CV_FN_SUB, sums,
                                cv_build_binary(builder, CV_FN_MOD, sums, terms));

@@ -7,8 +7,9 @@ static cv_status infer_reshape(cv_node *node) {
     const cv_reshape_attrs *attrs = node->attrs;
     const cv_value *x = node->inputs[0];
     CV_TRY(cv_set_output(node, 0, x->type, &attrs->shape));
-    CV_REQUIRE(cv_shape_count(&attrs->shape) == cv_shape_count(&x->shape), "cannot reshape %s to %s",
-               cv_shape_print(&x->shape).chars, cv_shape_print(&attrs->shape).chars);
+    CV_REQUIRE(cv_shape_count(&attrs->shape) == cv_shape_count(&x->shape),
+               "cannot reshape %s to %s", cv_shape_print(&x->shape).chars,
+               cv_shape_print(&attrs->shape).chars);
     return CONVOLT_OK;
 }
 
