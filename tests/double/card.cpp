@@ -109,7 +109,7 @@ size_t Module::static_shared_bytes() const {
 }
 
 void run_launch(const Launch &launch) {
-    if (!launch.image || !unreported_fault.empty())
+    if (!launch.image || number_setting("CONVOLT_DOUBLE_IDLE", 0) || !unreported_fault.empty())
         return;
     unreported_fault = emulate(launch);
     for (auto &[address, allocation] : allocations) {

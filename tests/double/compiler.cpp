@@ -54,6 +54,9 @@ API(CompileProgram)(Program *program, int count, const char *const *options) {
     }
     program->result =
         compile_for_host(program->source, TARGET_MACRO + std::to_string(10 * architecture));
+#ifdef MUSA
+    program->result.binary.insert(0, FAT_BINARY_HEADER, sizeof FAT_BINARY_HEADER);
+#endif
     return program->result.succeeded ? SUCCESS : COMPILATION_FAILED;
 }
 

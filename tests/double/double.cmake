@@ -38,5 +38,23 @@ endfunction()
 double_library(double_cuda . cuda driver.cpp double_card)
 double_library(double_nvrtc . nvrtc compiler.cpp double_host_compiler)
 
+# Two MUSA SDKs: musa/ has MTRTC, and musa-mcc/ has only mcc.
+double_library(double_musa . musa driver.cpp double_card)
+double_library(double_mtrtc musa/lib mtrtc compiler.cpp double_host_compiler)
+target_compile_definitions(double_musa PRIVATE MUSA)
+target_compile_definitions(double_mtrtc PRIVATE MUSA)
+
+add_executable(double_mcc ${double_source}/mcc.cpp)
+double_settings(double_mcc)
+target_link_libraries(double_mcc PRIVATE double_host_compiler)
+set_target_properties(double_mcc PROPERTIES OUTPUT_NAME mcc
+                                            RUNTIME_OUTPUT_DIRECTORY ${double_output}/musa-mcc/bin)
+
 # The C tests find the stand-ins here.
 target_compile_definitions(convolt_objects INTERFACE DOUBLE_FOLDER="${double_output}")
+
+find_path(CUDA_HEADERS nvrtc.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  add_test(NAME gpu_declarations COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only
+    -I${PROJECT_SOURCE_DIR}/src -I${CUDA_HEADERS} ${double_source}/check_declarations.cpp)
+endif()

@@ -8,6 +8,7 @@
 
 #include "backends/gpu/drivers/api.h"
 #include "card.h"
+#include "host_compiler.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #ifdef MUSA
@@ -217,7 +218,11 @@ API(DevicePrimaryCtxRetain)(void **handle, int device) {
     });
 }
 
+#ifdef MUSA
+API(DevicePrimaryCtxRelease)(int device) {
+#else
 API(DevicePrimaryCtxRelease_v2)(int device) {
+#endif
     return call(RELEASES, [=] {
         require(contexts[device].retained > 0, "releasing a context too often", INVALID_CONTEXT);
         contexts[device].retained--;
@@ -408,6 +413,12 @@ API(LaunchKernel)
     });
 }
 
-#ifndef MUSA
+#ifdef MUSA
+API(ModuleLoadFatBinary)(void **module, const char *binary) {
+    if (strcmp(binary, FAT_BINARY_HEADER) != 0)
+        return INVALID_IMAGE;
+    return muModuleLoadData(module, binary + sizeof FAT_BINARY_HEADER);
+}
+#else
 #include "extended_calls.h"
 #endif

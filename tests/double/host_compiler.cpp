@@ -25,6 +25,14 @@ static void substitute_twins(std::string &source) {
     }
 }
 
+// The MUSA prelude is compiled as it is, but for the one declaration that the host cannot give.
+static void substitute_dynamic_shared(std::string &source) {
+    std::string declaration = "extern __shared__ __align__(16) char dynamic_shared[];";
+    size_t at = source.find(declaration);
+    if (at != std::string::npos)
+        source.replace(at, declaration.size(), "char *dynamic_shared = machine->dynamic_shared;");
+}
+
 static bool run(const std::vector<std::string> &words, const std::string &log_path) {
     std::vector<char *> arguments;
     arguments.reserve(words.size() + 1);
@@ -57,6 +65,7 @@ Compilation compile_for_host(std::string source, const std::string &architecture
     std::string input = folder + std::string("/kernel.cpp"), output = input + ".so",
                 log = input + ".log";
     substitute_twins(source);
+    substitute_dynamic_shared(source);
     std::ofstream(input) << "#include \"builtins.h\"\n" << source << "\n#include \"entry.h\"\n";
 
     // The sanitizer's handlers are in builtins.h, and the C library is already in the process.

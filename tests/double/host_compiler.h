@@ -3,6 +3,9 @@
 
 #include <string>
 
+// Starts a binary from MTRTC, which the MUSA driver loads by a call of its own.
+constexpr char FAT_BINARY_HEADER[] = "fat binary";
+
 struct Compilation {
     bool succeeded;
     std::string binary, log;

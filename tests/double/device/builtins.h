@@ -21,9 +21,28 @@ static Machine *machine = (Machine *)1;
 #define gridDim (machine->grid_size)
 
 // The limits of a launch are kept where the entry point can export them.
+#define DECLARE_LIMITS(threads, cluster_blocks)                                                    \
+    enum { KERNEL_MAX_THREADS = (threads), KERNEL_CLUSTER_BLOCKS = (cluster_blocks) };
 #define DECLARE_KERNEL(threads, cluster_blocks)                                                    \
-    enum { KERNEL_MAX_THREADS = (threads), KERNEL_CLUSTER_BLOCKS = (cluster_blocks) };             \
-    extern "C" void convolt_kernel
+    DECLARE_LIMITS(threads, cluster_blocks) extern "C" void convolt_kernel
+
+#ifdef __MUSA_ARCH__
+#pragma GCC poison asm __asm __asm__
+#define __launch_bounds__(threads)                                                                 \
+    before_kernel();                                                                               \
+    DECLARE_LIMITS(threads, 1) extern "C" void
+
+// clang's storage type for halves.
+#define __fp16 StoredHalf
+struct StoredHalf {
+    StoredHalf() = default;
+    StoredHalf(float value) : bits(machine->float_to_half(value)) {}
+    operator float() const {
+        return machine->half_to_float(bits);
+    }
+    unsigned short bits;
+};
+#endif
 
 typedef unsigned long size_t;
 

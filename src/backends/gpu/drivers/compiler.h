@@ -11,6 +11,8 @@ typedef struct {
     size_t size;
 } cv_binary;
 
+enum { CV_MAX_COMPILER_OPTIONS = 8 };
+
 typedef struct cv_compiler cv_compiler;
 
 struct cv_compiler {
@@ -20,13 +22,16 @@ struct cv_compiler {
     cv_rtc_api rtc;      /* unused by a compiler that is a program */
     char path[PATH_MAX]; /* of the library or program */
     char target[48];     /* the option that names the architecture */
-    const char *options[8];
+    const char *options[CV_MAX_COMPILER_OPTIONS];
     int option_count;
 };
 
 /* Binds an NVRTC-like library, whose binary is fetched by `prefix` + `fetch`. */
 cv_status cv_compiler_from_library(cv_compiler *compiler, void *library, const char *prefix,
                                    const char *fetch);
+/* Selects a program that takes clang's arguments. If it is not there, adds its path to `tried`. */
+bool cv_compiler_from_program(cv_compiler *compiler, const char *folder, const char *name,
+                              cv_text *tried);
 void cv_compiler_add_option(cv_compiler *compiler, const char *option);
 /* Adds one line that changes whenever the compiler or its options do. */
 void cv_compiler_identify(const cv_compiler *compiler, cv_text *text);

@@ -7,9 +7,7 @@
 #include "base/memory.h"
 
 static cv_status load_and_count(cv_gpu_vendor vendor, cv_driver *driver, int *count) {
-    if (vendor != CV_VENDOR_CUDA)
-        return cv_fail(CONVOLT_DEVICE_ERROR, "this build has no MUSA driver");
-    CV_TRY(cv_driver_load(&cv_cuda_vendor, driver));
+    CV_TRY(cv_driver_load(vendor == CV_VENDOR_CUDA ? &cv_cuda_vendor : &cv_musa_vendor, driver));
     CV_TRY(CV_DRIVER_CALL(driver, DeviceGetCount, count));
     if (*count < 1)
         return cv_fail(CONVOLT_DEVICE_ERROR, "the %s driver sees no card", driver->vendor->name);
@@ -75,7 +73,7 @@ static cv_status set_up(cv_gpu *gpu, cv_gpu_vendor vendor, int ordinal) {
     CV_TRY(read_info(gpu));
     CV_TRY(cv_add_context(gpu->driver.vendor->prepare(gpu), "%s", gpu->info.name));
     CV_TRY(lower_tier_if_asked(&gpu->info));
-    return gpu->driver.vendor->prove ? gpu->driver.vendor->prove(gpu) : CONVOLT_OK;
+    return gpu->driver.vendor->needs_self_test ? cv_gpu_self_test(gpu) : CONVOLT_OK;
 }
 
 cv_status cv_gpu_open(cv_gpu_vendor vendor, int ordinal, cv_gpu **gpu) {

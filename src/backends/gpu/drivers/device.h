@@ -13,15 +13,14 @@ typedef struct {
     const char *prelude; /* a file of kernels/ */
     bool has_extended_calls;
     bool may_lack_suffixes; /* a call may be exported without its version suffix */
+    bool needs_self_test;
     /* NULL, with the places in `tried`, if there is no driver. */
     void *(*find_driver)(cv_text *tried);
     /* Given the rest of gpu->info, sets the tier and the compiler, or refuses the card. */
     cv_status (*prepare)(cv_gpu *gpu);
-    /* Optional: a check that the card gives right answers. */
-    cv_status (*prove)(cv_gpu *gpu);
 } cv_vendor;
 
-extern const cv_vendor cv_cuda_vendor;
+extern const cv_vendor cv_cuda_vendor, cv_musa_vendor;
 
 typedef struct {
     const cv_vendor *vendor;
@@ -65,5 +64,7 @@ cv_status cv_driver_load(const cv_vendor *vendor, cv_driver *driver);
 /* Fails in a process that was forked after a driver was initialised. */
 cv_status cv_driver_refuse_forked(void);
 
+/* Fails unless the card compiles and runs a small kernel, and gets the right answer. */
+cv_status cv_gpu_self_test(cv_gpu *gpu);
 /* Without `entered`, only the host's memory is freed. */
 void cv_gpu_unload_kernels(cv_gpu *gpu, bool entered);

@@ -22,6 +22,7 @@ cv_status cv_driver_refuse_forked(void) {
 
 static bool poisons_context(int result) {
     return result == CV_DRIVER_ILLEGAL_ADDRESS || result == CV_DRIVER_LAUNCH_TIMEOUT ||
+           result == CV_DRIVER_ASSERTION ||
            (result >= CV_DRIVER_FIRST_KERNEL_FAULT && result <= CV_DRIVER_LAST_KERNEL_FAULT);
 }
 

@@ -24,7 +24,7 @@ typedef struct cv_gpu cv_gpu;
 
 /* Fails, with what was looked for, if the driver is missing or has no card. */
 cv_status cv_gpu_count(cv_gpu_vendor vendor, int *count);
-/* Fails if the card is too old or there is no compiler. */
+/* Fails if the card is too old, there is no compiler, or a MUSA card fails a self-test. */
 cv_status cv_gpu_open(cv_gpu_vendor vendor, int ordinal, cv_gpu **gpu);
 void cv_gpu_close(cv_gpu *gpu);
 const cv_gpu_info *cv_gpu_describe(const cv_gpu *gpu);
