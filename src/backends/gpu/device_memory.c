@@ -1,0 +1,73 @@
+/* The caller's own device memory and events. */
+#include "backends/gpu/gpu_backend.h"
+
+/* Returns the status of `call`, made with `gpu` current. */
+#define RETURN_FROM_GPU(backend, call)                                                             \
+    cv_gpu *gpu = ((cv_gpu_backend *)(backend))->gpu;                                              \
+    CV_TRY(cv_gpu_enter(gpu));                                                                     \
+    cv_status status = (call);                                                                     \
+    cv_gpu_leave(gpu);                                                                             \
+    return status
+
+static cv_status allocate(cv_backend *backend, size_t bytes, void *stream, void **data) {
+    RETURN_FROM_GPU(backend, cv_gpu_allocate_on(gpu, bytes ? bytes : 1, stream, data));
+}
+
+static void release(cv_backend *backend, void *data, void *stream) {
+    cv_gpu *gpu = ((cv_gpu_backend *)backend)->gpu;
+    if (cv_gpu_enter(gpu) != CONVOLT_OK)
+        return;
+    cv_gpu_free_on(gpu, data, stream);
+    cv_gpu_leave(gpu);
+}
+
+static cv_status copy_and_wait(cv_gpu *gpu, const convolt_tensor *target,
+                               const convolt_tensor *source, size_t bytes, void *stream) {
+    CV_TRY(cv_gpu_copy(gpu, target->data, target->memory, source->data, source->memory, bytes,
+                       stream));
+    bool on_host = target->memory == CONVOLT_HOST || source->memory == CONVOLT_HOST;
+    return on_host ? cv_gpu_stream_finish(gpu, stream) : CONVOLT_OK;
+}
+
+static cv_status copy(cv_backend *backend, const convolt_tensor *target,
+                      const convolt_tensor *source, size_t bytes, void *stream) {
+    RETURN_FROM_GPU(backend, copy_and_wait(gpu, target, source, bytes, stream));
+}
+
+static cv_status create_and_record(cv_gpu *gpu, void *stream, convolt_event **result) {
+    void *event = NULL;
+    CV_TRY(cv_gpu_event_create(gpu, false, &event));
+    cv_status status = cv_gpu_event_record(gpu, event, stream);
+    if (status == CONVOLT_OK)
+        *result = event;
+    else
+        cv_gpu_event_free(gpu, event);
+    return status;
+}
+
+static cv_status event_record(cv_backend *backend, void *stream, convolt_event **event) {
+    RETURN_FROM_GPU(backend, create_and_record(gpu, stream, event));
+}
+
+static cv_status event_query(cv_backend *backend, convolt_event *event, bool *reached) {
+    RETURN_FROM_GPU(backend, cv_gpu_event_query(gpu, event, reached));
+}
+
+static cv_status event_wait(cv_backend *backend, convolt_event *event) {
+    RETURN_FROM_GPU(backend, cv_gpu_event_wait(gpu, event));
+}
+
+static cv_status stream_wait(cv_backend *backend, void *stream, convolt_event *event) {
+    RETURN_FROM_GPU(backend, cv_gpu_stream_wait(gpu, stream, event));
+}
+
+static void event_free(cv_backend *backend, convolt_event *event) {
+    cv_gpu *gpu = ((cv_gpu_backend *)backend)->gpu;
+    if (cv_gpu_enter(gpu) != CONVOLT_OK)
+        return;
+    cv_gpu_event_free(gpu, event);
+    cv_gpu_leave(gpu);
+}
+
+const cv_device_memory cv_gpu_device_memory = {allocate,    release,    copy,        event_record,
+                                               event_query, event_wait, stream_wait, event_free};

@@ -1,0 +1,151 @@
+/* The `cuda` and `musa` devices: one back end over either driver. */
+#include "backends/gpu/gpu_backend.h"
+
+#include <stdio.h>
+
+#include "backends/gpu/operators/operators.h"
+
+static const cv_gpu_traits *traits_of(const cv_target *target) {
+    return &((const cv_gpu_backend *)target)->traits;
+}
+
+static cv_layout_rule layout_rule(const cv_target *target, const cv_node *node) {
+    const cv_gpu_operator *entry = cv_gpu_find_operator(traits_of(target), node);
+    if (entry && entry->layout_rule)
+        return entry->layout_rule(node);
+    return (cv_layout_rule){.writes_any_layout = true};
+}
+
+static bool accepts_fusion(const cv_target *target, const cv_node *node) {
+    const cv_gpu_operator *entry = cv_gpu_find_operator(traits_of(target), node);
+    return entry && (node->epilogue.count == 0 || entry->takes_epilogue) &&
+           (node->prologue.count == 0 || (entry->takes_prologue && entry->takes_prologue(node)));
+}
+
+static int chain_length(const cv_target *target, cv_node *const *nodes, int count) {
+    return cv_gpu_chain_length(traits_of(target), nodes, count);
+}
+
+static const char *kernel_name(const cv_executable *executable, int task) {
+    return ((const cv_gpu_executable *)executable)->kernel_names[task];
+}
+
+static void destroy(cv_backend *base) {
+    cv_gpu_backend *backend = (cv_gpu_backend *)base;
+    if (cv_gpu_enter(backend->gpu) == CONVOLT_OK) {
+        cv_gpu_free_contexts(backend);
+        if (backend->packing_stream)
+            cv_gpu_stream_free(backend->gpu, backend->packing_stream);
+        cv_gpu_leave(backend->gpu);
+    }
+    cv_gpu_close(backend->gpu);
+    if (backend->copiers)
+        cv_thread_pool_free(backend->copiers);
+    cv_free(backend);
+}
+
+static const char *vendor_name(cv_gpu_vendor vendor) {
+    return vendor == CV_VENDOR_CUDA ? "cuda" : "musa";
+}
+
+/* A NULL `gpu` is one that could not be opened, for the reason in the error message. */
+static convolt_device_info describe(cv_gpu_vendor vendor, int ordinal, const cv_gpu *gpu) {
+    static const char *const tiers[] = {"portable", "sm_80", "sm_90"};
+    convolt_device_info info = {.usable = gpu != NULL};
+    snprintf(info.name, sizeof info.name, ordinal < 0 ? "%s" : "%s:%d", vendor_name(vendor),
+             ordinal);
+    if (gpu)
+        snprintf(info.description, sizeof info.description, "%s, %s kernels",
+                 cv_gpu_describe(gpu)->name, tiers[cv_gpu_describe(gpu)->tier]);
+    else
+        snprintf(info.description, sizeof info.description, "%s", convolt_error_message());
+    return info;
+}
+
+static size_t list(cv_gpu_vendor vendor, convolt_device_info *devices, size_t capacity) {
+    int count = 0;
+    if (cv_gpu_count(vendor, &count) != CONVOLT_OK) {
+        if (capacity > 0)
+            devices[0] = describe(vendor, -1, NULL);
+        return 1;
+    }
+    for (int ordinal = 0; ordinal < count && (size_t)ordinal < capacity; ordinal++) {
+        cv_gpu *gpu = NULL;
+        bool opened = cv_gpu_open(vendor, ordinal, &gpu) == CONVOLT_OK;
+        devices[ordinal] = describe(vendor, ordinal, opened ? gpu : NULL);
+        if (opened)
+            cv_gpu_close(gpu);
+    }
+    return (size_t)count;
+}
+
+static cv_status create_packing_stream(cv_gpu_backend *backend) {
+    CV_TRY(cv_gpu_enter(backend->gpu));
+    cv_status status = cv_gpu_stream_create(backend->gpu, &backend->packing_stream);
+    cv_gpu_leave(backend->gpu);
+    return status;
+}
+
+static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options *options,
+                        cv_backend **result) {
+    if (options->precision == CONVOLT_BF16)
+        return cv_fail(CONVOLT_UNSUPPORTED, "bf16 is for CPUs; a GPU takes fp32 or fp16");
+    cv_gpu *gpu = NULL;
+    CV_TRY(cv_gpu_open(vendor, ordinal, &gpu));
+    cv_gpu_backend *backend = cv_alloc(1, sizeof *backend);
+    if (!backend) {
+        cv_gpu_close(gpu);
+        return CONVOLT_OUT_OF_MEMORY;
+    }
+    bool half_precision = options->precision == CONVOLT_FP16;
+    backend->base = (cv_backend){
+        .target = {.overlaps_steps = cv_gpu_describe(gpu)->has_graphs,
+                   .merges_siblings = true,
+                   .alignment = 16,
+                   .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
+                   .layout_rule = layout_rule,
+                   .accepts_fusion = accepts_fusion,
+                   .chain_length = chain_length},
+        .info = describe(vendor, ordinal, gpu),
+        .device_memory = &cv_gpu_device_memory,
+        .prepare = cv_gpu_prepare,
+        .release = cv_gpu_release,
+        .run = cv_gpu_run,
+        .kernel_name = kernel_name,
+        .destroy = destroy,
+    };
+    backend->gpu = gpu;
+    backend->traits = (cv_gpu_traits){cv_gpu_describe(gpu), half_precision};
+    backend->threads = options->threads;
+    backend->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    backend->context_returned = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    cv_status status = create_packing_stream(backend);
+    if (status == CONVOLT_OK)
+        *result = &backend->base;
+    else
+        destroy(&backend->base);
+    return status;
+}
+
+static size_t list_cuda(convolt_device_info *devices, size_t capacity) {
+    return list(CV_VENDOR_CUDA, devices, capacity);
+}
+
+static size_t list_musa(convolt_device_info *devices, size_t capacity) {
+    return list(CV_VENDOR_MUSA, devices, capacity);
+}
+
+static cv_status create_cuda(int ordinal, const convolt_options *options, bool automatic,
+                             cv_backend **backend) {
+    (void)automatic;
+    return create(CV_VENDOR_CUDA, ordinal, options, backend);
+}
+
+static cv_status create_musa(int ordinal, const convolt_options *options, bool automatic,
+                             cv_backend **backend) {
+    (void)automatic;
+    return create(CV_VENDOR_MUSA, ordinal, options, backend);
+}
+
+const cv_backend_kind cv_cuda_backend = {"cuda", true, list_cuda, create_cuda};
+const cv_backend_kind cv_musa_backend = {"musa", true, list_musa, create_musa};

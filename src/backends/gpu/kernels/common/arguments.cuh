@@ -1,0 +1,72 @@
+// Every kernel's parameter, and the integers that index tensors.
+#pragma once
+
+#if WIDE_INDICES
+typedef long long Index;
+#else
+typedef int Index;
+#endif
+
+// The host's printed definitions say what each entry means.
+struct Arguments {
+    char *pointers[POINTER_COUNT];
+#if SIZE_COUNT > 0
+    long long sizes[SIZE_COUNT];
+#endif
+};
+
+DEVICE double double_from_bits(unsigned long long bits) {
+    return __longlong_as_double((long long)bits);
+}
+
+// Divisors of indices that are not negative. One that is an argument comes with a multiplier and
+// a shift from the host, since a GPU has no instruction that divides.
+template <int VALUE>
+struct FixedDivisor {
+    DEVICE operator int() const {
+        return VALUE;
+    }
+    friend DEVICE int operator/(int index, FixedDivisor) {
+        return (unsigned)index / VALUE;
+    }
+    friend DEVICE int operator%(int index, FixedDivisor) {
+        return (unsigned)index % VALUE;
+    }
+};
+
+struct Divisor {
+    int value, shift;
+    unsigned multiplier;
+
+    DEVICE Divisor(long long size, long long magic)
+        : value((int)size), shift((int)(magic >> 32)), multiplier((unsigned)magic) {}
+    DEVICE operator int() const {
+        return value;
+    }
+    friend DEVICE int operator/(int index, Divisor by) {
+        return (__umulhi(index, by.multiplier) + index) >> by.shift;
+    }
+    friend DEVICE int operator%(int index, Divisor by) {
+        return index - index / by * by.value;
+    }
+};
+
+// Splits off the fastest coordinate of a row-major index.
+template <class Size>
+DEVICE Index take_coordinate(Index &index, Size size) {
+    Index rest = index / size, coordinate = index - rest * size;
+    index = rest;
+    return coordinate;
+}
+
+DEVICE bool is_within(Index coordinate, Index size) {
+#if WIDE_INDICES
+    return (unsigned long long)coordinate < (unsigned long long)size;
+#else
+    return (unsigned)coordinate < (unsigned)size;
+#endif
+}
+
+DEVICE Index thread_in_grid() {
+    return (Index)blockIdx.x * THREADS + (int)threadIdx.x;
+}

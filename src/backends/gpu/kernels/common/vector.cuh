@@ -1,0 +1,136 @@
+// Neighbouring channels in registers, and their loads and stores.
+#pragma once
+
+// Indexing gives the type that is computed with.
+template <class Stored, int LANES>
+struct Vector {
+    Stored parts[LANES];
+
+    DEVICE Stored operator[](int lane) const {
+        return parts[lane];
+    }
+    DEVICE void set(int lane, Stored value) {
+        parts[lane] = value;
+    }
+    DEVICE Stored stored(int lane) const {
+        return parts[lane];
+    }
+    template <class Computed>
+    static DEVICE Vector from(const Computed (&values)[LANES]) {
+        Vector vector;
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++)
+            vector.parts[lane] = values[lane];
+        return vector;
+    }
+};
+
+// Halves stay in pairs, to fill their registers.
+template <int LANES>
+struct Vector<half, LANES> {
+    unsigned parts[(LANES + 1) / 2];
+
+    DEVICE float operator[](int lane) const {
+        float low, high;
+        unpack_halves(parts[lane / 2], low, high);
+        return lane % 2 ? high : low;
+    }
+    // The lanes of a pair are set in order.
+    DEVICE void set(int lane, half value) {
+        parts[lane / 2] = lane % 2 ? parts[lane / 2] | (unsigned)value.bits << 16 : value.bits;
+    }
+    DEVICE half stored(int lane) const {
+        return half{(unsigned short)(parts[lane / 2] >> lane % 2 * 16)};
+    }
+    static DEVICE Vector from(const float (&values)[LANES]) {
+        Vector vector;
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane += 2)
+            vector.parts[lane / 2] = pack_halves(values[lane], values[(lane + 1) % LANES]);
+        return vector;
+    }
+};
+
+// RUN lanes that move in one aligned access.
+template <class Stored, int RUN>
+struct alignas(RUN * sizeof(Stored)) AlignedRun {
+    Vector<Stored, RUN> lanes;
+    static constexpr int PARTS = sizeof(lanes.parts) / sizeof(lanes.parts[0]);
+};
+
+template <int RUN, class Stored, int LANES>
+DEVICE void load_run(Vector<Stored, LANES> &vector, int first, const Stored *address) {
+    if constexpr (RUN == 1) {
+        vector.set(first, *address);
+    } else {
+        AlignedRun<Stored, RUN> run = *(const AlignedRun<Stored, RUN> *)address;
+#pragma unroll
+        for (int part = 0; part < run.PARTS; part++)
+            vector.parts[first / RUN * run.PARTS + part] = run.lanes.parts[part];
+    }
+}
+
+template <int RUN, class Stored, int LANES>
+DEVICE void store_run(const Vector<Stored, LANES> &vector, int first, Stored *address) {
+    if constexpr (RUN == 1) {
+        *address = vector.stored(first);
+    } else {
+        AlignedRun<Stored, RUN> run;
+#pragma unroll
+        for (int part = 0; part < run.PARTS; part++)
+            run.lanes.parts[part] = vector.parts[first / RUN * run.PARTS + part];
+        *(AlignedRun<Stored, RUN> *)address = run;
+    }
+}
+
+// Loads the first `count` lanes, `stride` elements apart, and zeroes the rest.
+template <int LANES, int RUN, class Stored>
+DEVICE Vector<Stored, LANES> load_lanes(const Stored *address, Index stride, Index count) {
+    Vector<Stored, LANES> vector = {};
+#pragma unroll
+    for (int first = 0; first < LANES; first += RUN) {
+        if (first + RUN <= count) {
+            load_run<RUN>(vector, first, address + first * stride);
+            continue;
+        }
+#pragma unroll
+        for (int lane = first; lane < first + RUN - 1; lane++)
+            if (lane < count)
+                vector.set(lane, address[lane]);
+    }
+    return vector;
+}
+
+template <int LANES, int RUN, class Stored>
+DEVICE Vector<Stored, LANES> load_whole(const Stored *address, Index stride = 1, Index = 0) {
+    return load_lanes<LANES, RUN>(address, stride, LANES);
+}
+
+template <int LANES, int RUN, class Stored, class Computed>
+DEVICE void store_lanes(Stored *address, Index stride, Index count,
+                        const Computed (&values)[LANES]) {
+    auto vector = Vector<Stored, LANES>::from(values);
+#pragma unroll
+    for (int first = 0; first < LANES; first += RUN) {
+        if (first + RUN <= count) {
+            store_run<RUN>(vector, first, address + first * stride);
+            continue;
+        }
+#pragma unroll
+        for (int lane = first; lane < first + RUN - 1; lane++)
+            if (lane < count)
+                address[lane] = vector.stored(lane);
+    }
+}
+
+// One element, as the type that is computed with.
+template <class Stored>
+DEVICE auto load_element(const Stored *address) {
+    return load_whole<1, 1>(address)[0];
+}
+
+template <class Stored, class Computed>
+DEVICE void store_element(Stored *address, Computed value) {
+    const Computed values[1] = {value};
+    store_lanes<1, 1>(address, 1, 1, values);
+}

@@ -1,0 +1,55 @@
+// Sums, means, products, extremes, and the positions of extremes.
+#pragma once
+#include "common/slices.cuh"
+
+struct Candidate {
+    Element value;
+    Index position; // negative if there is none yet
+};
+
+template <bool HIGHEST>
+struct ExtremePosition {
+    static constexpr bool SHUFFLES = false;
+    static DEVICE Candidate neutral() {
+        return {0, -1};
+    }
+    static DEVICE bool beats(Element a, Element b) {
+        return (HIGHEST ? a > b : a < b) || (a != a && b == b);
+    }
+    static DEVICE Candidate merge(Candidate a, Candidate b) {
+        if (a.position < 0 || b.position < 0)
+            return a.position < 0 ? b : a;
+        if (beats(a.value, b.value) || beats(b.value, a.value))
+            return beats(a.value, b.value) ? a : b;
+        return (a.position > b.position) == LAST_INDEX ? a : b;
+    }
+};
+
+KERNEL(THREADS, 1)(const Arguments args) {
+    start_dependents();
+    const Slice slice(args);
+    wait_for_inputs();
+#if FINDS_POSITION
+    Candidate totals[LANES];
+    auto term = [](Element x, Index position, int) { return Candidate{x, position}; };
+#else
+    Element totals[LANES];
+    auto term = [](Element x, Index, int) { return x; };
+#endif
+    if (!fold_slice<0, FOLD>(args, slice, totals, term) || !slice.exists || slice.part != 0)
+        return;
+
+    Result values[LANES];
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+#if FINDS_POSITION
+        values[lane] = totals[lane].position;
+#elif IS_MEAN
+        values[lane] = is_real<Element> ? totals[lane] / (Element)SLICE_SIZE
+                                        : (Result)fn_div((long long)totals[lane], (long long)SLICE_SIZE);
+#else
+        values[lane] = totals[lane];
+#endif
+    }
+    finish(args, slice.kept_row, slice.channel, values);
+}

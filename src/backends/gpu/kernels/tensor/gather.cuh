@@ -1,0 +1,202 @@
+// Loads a convolution's left operand straight from a channels-last image into registers. Only the
+// warp that owns a row ever reads it, so shared memory would add nothing to the L1 cache.
+#pragma once
+#include "tensor/depth_order.cuh"
+#include "tensor/product.cuh"
+
+// A transposed convolution is an ordinary one for each phase of its output, with taps that walk
+// backwards.
+constexpr int TAP_DIRECTION = CONV_TRANSPOSED ? -1 : 1;
+
+// The channels and, if transposed, the phase that a block works on.
+struct Group {
+    int first_channel, first_column, phase_y, phase_x;
+
+    DEVICE explicit Group(int index) {
+        phase_x = index % CONV_PHASES_X;
+        phase_y = index / CONV_PHASES_X % CONV_PHASES_Y;
+        first_channel = index / (CONV_PHASES_X * CONV_PHASES_Y) * GROUP_CHANNELS;
+        first_column = index / (CONV_PHASES_X * CONV_PHASES_Y) * GROUP_OUTPUTS;
+    }
+};
+
+// One row of the product: an output pixel, and the window that it reads.
+struct Pixel {
+    Index out_row; // negative if there is no such output
+    Index offset, z, y, x;
+
+    DEVICE void move_to(const Arguments &args, const Group &group, Index image, Index out_z,
+                        Index out_y, Index out_x) {
+        z = out_z * CONV_STRIDE_DEPTH - CONV_PAD_DEPTH;
+        y = out_y * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
+        x = out_x * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
+        Index corner = ((image * CONV_IN_DEPTH + z) * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x;
+        offset = corner * IN_PITCH + group.first_channel;
+#if CONV_TRANSPOSED
+        out_y = out_y * CONV_PHASES_Y + group.phase_y - CROP_TOP;
+        out_x = out_x * CONV_PHASES_X + group.phase_x - CROP_LEFT;
+        if (out_row >= 0)
+            out_row = is_within(out_y, FULL_HEIGHT) && is_within(out_x, FULL_WIDTH)
+                          ? (image * FULL_HEIGHT + out_y) * FULL_WIDTH + out_x
+                          : -1;
+#endif
+    }
+
+    // Rows past the end read the last one, which saves a test in every load.
+    DEVICE void move_to(const Arguments &args, const Group &group, Index row) {
+        out_row = row < CONV_ROWS ? row : -1;
+        row = row < CONV_ROWS ? row : CONV_ROWS - 1;
+        if (CONV_POINTWISE) {
+            offset = row * IN_PITCH + group.first_channel;
+            return;
+        }
+        Index out_x = take_coordinate(row, CONV_OUT_WIDTH);
+        Index out_y = take_coordinate(row, CONV_OUT_HEIGHT);
+        Index out_z = take_coordinate(row, CONV_OUT_DEPTH);
+        move_to(args, group, row, out_z, out_y, out_x);
+    }
+};
+
+// A line on its way from memory.
+struct PendingLine {
+    Line line;
+    int channel[2]; // by slab
+#if HAS_PROLOGUE
+    Prologue::Operands operands[2][2];
+#endif
+
+    DEVICE void start_loading(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
+                              int line_number) {
+#pragma unroll
+        for (int slab = 0; slab < CONV_SLABS; slab++) {
+            // Where runs are whole slabs the tap is the same across a warp, and cheaper to find.
+            constexpr bool SHARED_TAP = CONV_RUN_VECTORS % 4 == 0;
+            int depth = line_number * 8 + (slab ^ swaps_slabs()) * 4;
+            DepthPosition at =
+                locate_vector(depth + (SHARED_TAP ? 0 : quad_lane()),
+                              FixedDivisor<CONV_RUN_VECTORS>(), FixedDivisor<CONV_TAPS>());
+            channel[slab] = (at.vector + (SHARED_TAP ? quad_lane() : 0)) * VECTOR_LANES;
+#pragma unroll
+            for (int row = 0; row < 2; row++)
+                load(args, group, pixels[row], at.tap, slab, row);
+            channel[slab] += group.first_channel;
+        }
+    }
+
+    // Odd rows fetch their slabs in the other order, so that one load spans all of L1's banks.
+    static DEVICE bool swaps_slabs() {
+        return SWAPS_SLABS && row_in_warp() % 2;
+    }
+
+    DEVICE void load(const Arguments &args, const Group &group, const Pixel &pixel, int tap,
+                     int slab, int row) {
+        bool exists = CONV_WHOLE_LINES || (channel[slab] < GROUP_CHANNELS &&
+                                           group.first_channel + channel[slab] < CONV_CHANNELS);
+        Index offset = pixel.offset + channel[slab];
+        if (!CONV_POINTWISE) {
+            int tap_x = tap % CONV_KERNEL_WIDTH, tap_y = tap / CONV_KERNEL_WIDTH;
+            int z = CONV_KERNEL_DEPTH > 1 ? tap_y / CONV_KERNEL_HEIGHT * CONV_DILATION_DEPTH : 0;
+            tap_y = CONV_KERNEL_DEPTH > 1 ? tap_y % CONV_KERNEL_HEIGHT : tap_y;
+            int y = tap_y * CONV_DILATION_HEIGHT * TAP_DIRECTION;
+            int x = tap_x * CONV_DILATION_WIDTH * TAP_DIRECTION;
+            exists &= (CONV_IS_FLAT || is_within(pixel.z + z, CONV_IN_DEPTH)) &&
+                      is_within(pixel.y + y, CONV_IN_HEIGHT) &&
+                      is_within(pixel.x + x, CONV_IN_WIDTH);
+#if CONV_TRANSPOSED
+            exists &= tap_y * CONV_PHASES_Y + group.phase_y < FULL_KERNEL_HEIGHT &&
+                      tap_x * CONV_PHASES_X + group.phase_x < FULL_KERNEL_WIDTH;
+#endif
+            offset += ((z * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x) * IN_PITCH;
+        }
+        line.parts[slab][row] =
+            exists ? load_whole<VECTOR_LANES, VECTOR_LANES>(INPUT + offset) : SlabPart{};
+#if HAS_PROLOGUE
+        if (exists)
+            operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
+#endif
+    }
+
+#if HAS_PROLOGUE
+    DEVICE void apply_prologue(const Arguments &args, int slab) {
+        if (!CONV_WHOLE_LINES && channel[slab] >= CONV_CHANNELS)
+            return;
+        Prologue::Constants constants;
+        constants.fetch_constants(args, channel[slab]);
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
+            float values[VECTOR_LANES];
+#pragma unroll
+            for (int lane = 0; lane < VECTOR_LANES; lane++)
+                values[lane] = line.parts[slab][row][lane];
+            Prologue{constants, operands[slab][row]}.apply(values);
+            line.parts[slab][row] = SlabPart::from(values);
+        }
+    }
+#endif
+
+    // The last vector of a pixel may end in lanes that belong to no channel.
+    DEVICE void clear_spare_lanes(int slab) {
+        constexpr int LANES_IN_LAST = CONV_CHANNELS % VECTOR_LANES, WORD_LANES = VECTOR_LANES / 4;
+        if (LANES_IN_LAST == 0 || channel[slab] != CONV_CHANNELS - LANES_IN_LAST)
+            return;
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            auto &word = line.parts[slab][i / 4].parts[i % 4];
+            if (i % 4 * WORD_LANES >= LANES_IN_LAST)
+                word = 0;
+            else if (i % 4 * WORD_LANES + 1 == LANES_IN_LAST && WORD_LANES == 2)
+                word = word_of(word) & 0xffff;
+        }
+    }
+
+    DEVICE Fragments take(const Arguments &args) {
+#pragma unroll
+        for (int slab = 0; slab < CONV_SLABS; slab++) {
+#if HAS_PROLOGUE
+            apply_prologue(args, slab);
+#endif
+            clear_spare_lanes(slab);
+        }
+        Line ordered;
+#pragma unroll
+        for (int i = 0; i < 8 * CONV_SLABS; i++) {
+            int slab = i / 8, row = i / 4 % 2;
+            ordered.parts[slab][row].parts[i % 4] = swaps_slabs()
+                                                        ? line.parts[1 - slab][row].parts[i % 4]
+                                                        : line.parts[slab][row].parts[i % 4];
+        }
+        return fragments_of(ordered);
+    }
+};
+
+// sums += lines [first_line, first_line + LINES) of the pixels' windows. AHEAD lines are in flight.
+// multiply(fragments, step) does the arithmetic.
+template <int LINES, int AHEAD, int TILES, class Multiply>
+DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel (&pixels)[TILES][2],
+                         int first_line, Multiply multiply) {
+    PendingLine pending[AHEAD][TILES];
+    auto start_loading = [&](int slot, int step) {
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++)
+            pending[slot][tile].start_loading(args, group, pixels[tile], first_line + step);
+    };
+#pragma unroll
+    for (int slot = 0; slot < AHEAD; slot++)
+        start_loading(slot, slot);
+#pragma unroll 1
+    for (int first_step = 0; first_step < LINES; first_step += AHEAD) {
+#pragma unroll
+        for (int slot = 0; slot < AHEAD; slot++) {
+            int step = first_step + slot;
+            if (LINES % AHEAD != 0 && step >= LINES)
+                break;
+            Fragments fragments[TILES];
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                fragments[tile] = pending[slot][tile].take(args);
+            if (LINES > AHEAD && step + AHEAD < LINES)
+                start_loading(slot, step + AHEAD);
+            multiply(fragments, step);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+// Packs weights for tensor/product.cuh, as [group][line][part][column][128 bytes]. The lines carry
+// the 128-byte swizzle, so any run of columns is one plain copy away from being a tile.
+//
+// A thread makes one 32-bit word of each part.
+#pragma once
+#include "tensor/depth_order.cuh"
+
+constexpr int WORD_LANES = 4 / sizeof(Stored);
+
+// `group` is a run of the model's groups, or for a transposed convolution a phase of the output.
+DEVICE float weight_at(const Arguments &args, Index group, Index column, Index tap, Index channel) {
+    Index tap_x = take_coordinate(tap, TAPS_X), tap_y = take_coordinate(tap, TAPS_Y), tap_z = tap;
+    if (TRANSPOSED) {
+        tap_x = tap_x * PHASES_X + take_coordinate(group, PHASES_X);
+        tap_y = tap_y * PHASES_Y + take_coordinate(group, PHASES_Y);
+    }
+    if (column >= MERGED_COLUMNS || channel >= MERGED_CHANNELS)
+        return 0;
+    Index in_group = channel, in_channel = take_coordinate(in_group, MODEL_CHANNELS);
+    Index out_group = column, out_channel = take_coordinate(out_group, MODEL_COLUMNS);
+    Index model_group = group * MERGED_GROUPS + out_group;
+    if (in_group != out_group || model_group >= MODEL_GROUPS || tap_x >= MODEL_TAPS_X ||
+        tap_y >= MODEL_TAPS_Y || tap_z >= MODEL_TAPS_Z)
+        return 0;
+    return load_element(WEIGHTS + model_group * GROUP_STRIDE + out_channel * COLUMN_STRIDE +
+                        in_channel * CHANNEL_STRIDE + tap_z * STRIDE_Z + tap_y * STRIDE_Y +
+                        tap_x * STRIDE_X);
+}
+
+KERNEL(THREADS, 1)(const Arguments args) {
+    start_dependents();
+    wait_for_inputs();
+    Index rest = thread_in_grid();
+    int word = (int)take_coordinate(rest, 32);
+    Index column = take_coordinate(rest, PACKED_COLUMNS), line_number = rest;
+    Index line = take_coordinate(rest, LINES), group = rest;
+    if (group >= GROUPS)
+        return;
+
+    int chunk = word / 4 ^ (int)column % 8, quad_lane = word % 4;
+    Index out_channel = column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
+    DepthPosition at = locate_vector(line * 8 + chunk / 4 * 4 + quad_lane, RUN_VECTORS, TAPS);
+    Index channel = (at.vector * 4 + chunk % 4) * WORD_LANES;
+    float weight = weight_at(args, group, out_channel, at.tap, channel);
+
+    Index offset = (line_number * (3 - WORD_LANES) * PACKED_COLUMNS + column) * 32 + word;
+    unsigned *packed = (unsigned *)PACKED + offset;
+    if (WORD_LANES == 2) {
+        *packed = pack_halves(weight, weight_at(args, group, out_channel, at.tap, channel + 1));
+        return;
+    }
+    // A weight too large to round goes in the low part, which meets only finite inputs.
+    unsigned high = fabsf(weight) < 3.4e38f ? (__float_as_uint(weight) + 0x1000) & 0xffffe000u : 0;
+    packed[0] = high;
+    packed[PACKED_COLUMNS * 32] = __float_as_uint(weight - __uint_as_float(high));
+}

@@ -1,0 +1,61 @@
+// Adds up the sums of a cluster's blocks, each of which took a share of the depth. Every vector has
+// an owner; the others send it their sums, and it adds them in the order of their ranks.
+#pragma once
+#include "tensor/product.cuh"
+
+template <int BLOCKS, int COLUMNS>
+struct SplitSums {
+    static constexpr int VECTORS = COLUMNS / GROUP_COLUMNS * 2; // in a thread
+    static constexpr int INBOX_BYTES = THREADS * VECTORS * 8 * sizeof(float);
+    static constexpr int SLOTS = THREADS / 32 * VECTORS / BLOCKS;
+
+    Vector<float, 4> *inbox;
+    Barrier *received;
+
+    DEVICE SplitSums(char *shared, Barrier *barrier)
+        : inbox((Vector<float, 4> *)shared), received(barrier) {
+        if (threadIdx.x == 0) {
+            init_barrier(received, 1);
+            publish_barriers();
+            arrive_expecting(received, INBOX_BYTES);
+        }
+        cluster_arrive();
+    }
+
+    static DEVICE int number(int group, int row) {
+        return threadIdx.x / 32 * VECTORS + group * 2 + row;
+    }
+
+    static DEVICE bool owns(int group, int row) {
+        return number(group, row) % BLOCKS == blockIdx.z;
+    }
+
+    DEVICE Vector<float, 4> *place(int sender, int group, int row, int half) const {
+        return inbox + ((sender * SLOTS + number(group, row) / BLOCKS) * 2 + half) * 32 +
+               threadIdx.x % 32;
+    }
+
+    // Every thread waits, since a block's shared memory must outlive the stores to it.
+    DEVICE void exchange(const Sums<COLUMNS> &sums) const {
+#pragma unroll
+        for (int i = 0; i < VECTORS; i++) {
+            float values[8];
+            sums.read(i / 2, i % 2, values);
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                send_to_block(number(i / 2, i % 2) % BLOCKS, place(blockIdx.z, i / 2, i % 2, half),
+                              values + half * 4, received);
+        }
+        wait_for_phase(received, 0);
+    }
+
+    DEVICE void read(int group, int row, float (&values)[8]) const {
+#pragma unroll
+        for (int i = 0; i < 2 * BLOCKS; i++) {
+            auto part = load_whole<4, 4>((const float *)place(i / 2, group, row, i % 2));
+#pragma unroll
+            for (int lane = 0; lane < 4; lane++)
+                values[i % 2 * 4 + lane] = part[lane] + (i < 2 ? 0 : values[i % 2 * 4 + lane]);
+        }
+    }
+};

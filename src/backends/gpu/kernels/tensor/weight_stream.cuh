@@ -1,0 +1,98 @@
+// Brings a sequence of weight tiles through STAGES slots of shared memory, ahead of their use.
+//
+// `copy_step(step, copy)` calls copy(offset in slot, source, bytes) for the pieces of one step.
+// With as many stages as steps the weights stay for good, and steps may be used again and again.
+#pragma once
+
+template <int STAGES, int SLOT_BYTES, class CopyStep>
+struct WeightStream {
+    char *slots;
+    int steps;
+    CopyStep copy_step;
+
+    DEVICE char *slot(int step) const {
+        return slots + step % STAGES * SLOT_BYTES;
+    }
+
+#if TIER >= 90
+    Barrier *filled, *emptied;
+
+    DEVICE void fill(int step) const {
+        Barrier *barrier = filled + step % STAGES;
+        int total = 0;
+        copy_step(step, [&](int, const char *, int bytes) { total += bytes; });
+        arrive_expecting(barrier, total);
+        copy_step(step, [&](int offset, const char *source, int bytes) {
+            copy_bulk(slot(step) + offset, source, bytes, barrier);
+        });
+    }
+
+    // `barriers` has room for 2 * STAGES.
+    DEVICE void start(void *barriers) {
+        filled = (Barrier *)barriers;
+        emptied = filled + STAGES;
+        if (threadIdx.x < STAGES) {
+            init_barrier(filled + threadIdx.x, 1);
+            init_barrier(emptied + threadIdx.x, THREADS / 32);
+            publish_barriers();
+            if ((int)threadIdx.x < steps)
+                fill(threadIdx.x);
+        }
+        __syncthreads();
+    }
+
+    DEVICE const char *acquire(int step) const {
+        wait_for_phase(filled + step % STAGES, step / STAGES % 2);
+        return slot(step);
+    }
+
+    // Refills the slot of the step before, which the other warps have most likely left by now.
+    DEVICE void release(int step) const {
+        if (steps <= STAGES)
+            return;
+        if (threadIdx.x % 32 == 0)
+            arrive(emptied + step % STAGES);
+        if (threadIdx.x == 0 && step > 0 && step - 1 + STAGES < steps) {
+            wait_for_phase(emptied + (step - 1) % STAGES, (step - 1) / STAGES % 2);
+            fill(step - 1 + STAGES);
+        }
+        __syncwarp();
+    }
+#else
+    DEVICE void fill(int step) const {
+        if (step < steps)
+            copy_step(step, [&](int offset, const char *source, int bytes) {
+                for (int at = threadIdx.x * 16; at < bytes; at += THREADS * 16)
+                    copy_async(slot(step) + offset + at, source + at);
+            });
+        end_copy_group();
+    }
+
+    DEVICE void start(void *) {
+        for (int step = 0; step < (steps <= STAGES ? steps : STAGES - 1); step++)
+            fill(step);
+        if (steps <= STAGES) {
+            wait_for_copies<0>();
+            __syncthreads();
+        }
+    }
+
+    DEVICE const char *acquire(int step) const {
+        if (steps > STAGES) {
+            wait_for_copies<(STAGES > 2 ? STAGES - 2 : 0)>();
+            __syncthreads();
+            fill(step + STAGES - 1);
+        }
+        return slot(step);
+    }
+
+    DEVICE void release(int) const {}
+#endif
+};
+
+template <int STAGES, int SLOT_BYTES, class CopyStep>
+DEVICE auto stream_weights(char *slots, void *barriers, int steps, CopyStep copy_step) {
+    WeightStream<STAGES, SLOT_BYTES, CopyStep> stream = {slots, steps, copy_step};
+    stream.start(barriers);
+    return stream;
+}

@@ -1,0 +1,117 @@
+// Depthwise convolution and pooling, on channels-last images. A thread keeps the filters of a few
+// channels in registers, and makes tiles of outputs for them.
+#pragma once
+#include "common/window.cuh"
+
+constexpr int PLANE_TAPS = KERNEL_HEIGHT * KERNEL_WIDTH;
+// A dilated window's neighbours, with which it shares cells, are one dilation away.
+constexpr int SPACING_Y = TILE_HEIGHT > 1 ? DILATION_HEIGHT : 1;
+constexpr int SPACING_X = TILE_WIDTH > 1 ? DILATION_WIDTH : 1;
+
+DEVICE Index first_output(Index tile, int tile_size, int spacing) {
+    return tile / spacing * spacing * tile_size + tile % spacing;
+}
+
+#if WINDOW == FILTER
+struct Filters {
+    static constexpr bool HELD = UNROLLED_AXES == 2 && KERNEL_DEPTH == 1;
+    Vector<float, WIDTH> held[HELD ? PLANE_TAPS : 1];
+    const float *packed;
+
+    DEVICE Filters(const Arguments &args, Index channel) : packed(FILTERS + channel) {
+#pragma unroll
+        for (int tap = 0; HELD && tap < PLANE_TAPS; tap++)
+            held[tap] = load(tap);
+    }
+    DEVICE Vector<float, WIDTH> load(int tap) const {
+        return load_whole<WIDTH, (WIDTH < 4 ? WIDTH : 4)>(packed + tap * FILTER_PITCH);
+    }
+    DEVICE Vector<float, WIDTH> operator()(int tap) const {
+        return HELD ? held[HELD ? tap : 0] : load(tap);
+    }
+};
+#elif WINDOW == AVERAGE
+// The taps along one axis that fall in [low, high).
+DEVICE int count_taps(Index start, int taps, int dilation, Index low, Index high) {
+    Index skipped = start < low ? (low - start + dilation - 1) / dilation : 0;
+    Index reached = start < high ? (high - start + dilation - 1) / dilation : 0;
+    return (int)fn_max(fn_min(reached, (Index)taps) - skipped, (Index)0);
+}
+#define COUNT_TAPS(out, AXIS)                                                                      \
+    (float)count_taps((out)*STRIDE_##AXIS - PAD_##AXIS, KERNEL_##AXIS, DILATION_##AXIS,            \
+                      COUNTED_FROM_##AXIS, COUNTED_TO_##AXIS)
+#endif
+
+KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
+    start_dependents();
+    Index first_tile = thread_in_grid(), channel = take_coordinate(first_tile, VECTORS) * WIDTH;
+    if (!CONSTANT_WEIGHTS)
+        wait_for_inputs();
+#if WINDOW == FILTER
+    const Filters filters(args, channel);
+#endif
+    wait_for_inputs();
+    if (first_tile >= TILE_STRIDE)
+        return;
+
+    for (Index tile = first_tile; tile < TILES; tile += TILE_STRIDE) {
+        Index image = tile;
+        Index out_x = first_output(take_coordinate(image, TILES_X), TILE_WIDTH, SPACING_X);
+        Index out_y = first_output(take_coordinate(image, TILES_Y), TILE_HEIGHT, SPACING_Y);
+        Index out_z = take_coordinate(image, OUT_DEPTH);
+        Index top = out_y * STRIDE_HEIGHT - PAD_HEIGHT, left = out_x * STRIDE_WIDTH - PAD_WIDTH;
+
+        Tile results;
+        fill_tile(results, WINDOW == MAXIMUM ? negative_infinity() : 0.0f);
+        for (int tap_z = 0; tap_z < KERNEL_DEPTH; tap_z++) {
+            Index z = out_z * STRIDE_DEPTH - PAD_DEPTH + tap_z * DILATION_DEPTH;
+            if (!is_within(z, IN_DEPTH))
+                continue;
+            Index corner = ((image * IN_DEPTH + z) * IN_HEIGHT + top) * IN_WIDTH + left;
+            const Stored *origin = INPUT + corner * IN_PITCH + channel;
+            auto load_cell = [&](int cell_y, int cell_x) {
+                int y = cell_y * DILATION_HEIGHT, x = cell_x * DILATION_WIDTH;
+                return is_within(top + y, IN_HEIGHT) && is_within(left + x, IN_WIDTH)
+                           ? load_whole<WIDTH, WIDTH>(origin + (y * IN_WIDTH + x) * IN_PITCH)
+                           : padding_vector<Stored, WIDTH>();
+            };
+#if WINDOW == FILTER
+            convolve_tile(results, load_cell,
+                          [&](int tap) { return filters(tap_z * PLANE_TAPS + tap); });
+#elif WINDOW == MAXIMUM
+            pool_tile(results, negative_infinity(), load_cell,
+                      [](float a, float b) { return fn_max(a, b); });
+#else
+            pool_tile(results, 0, load_cell, [](float a, float b) { return a + b; });
+#endif
+        }
+
+        // Operands are all fetched before the first store, which they could not be moved past.
+        Index first_row = ((image * OUT_DEPTH + out_z) * OUT_HEIGHT + out_y) * OUT_WIDTH + out_x;
+        auto for_each_output = [&](auto visit) {
+#pragma unroll
+            for (int out = 0; out < TILE_HEIGHT * TILE_WIDTH; out++) {
+                int y = out / TILE_WIDTH * SPACING_Y, x = out % TILE_WIDTH * SPACING_X;
+                if (out_y + y < OUT_HEIGHT && out_x + x < OUT_WIDTH)
+                    visit(results[out / TILE_WIDTH][out % TILE_WIDTH],
+                          first_row + y * OUT_WIDTH + x, out_y + y, out_x + x);
+            }
+        };
+        Epilogue epilogue;
+        epilogue.fetch_constants(args, channel);
+        for_each_output([&](float(&values)[WIDTH], Index row, Index y, Index x) {
+#if WINDOW == AVERAGE
+            float cells = COUNT_TAPS(out_z, DEPTH) * COUNT_TAPS(y, HEIGHT) * COUNT_TAPS(x, WIDTH);
+            float scale = cells > 0 ? 1 / cells : 0;
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++)
+                values[lane] *= scale;
+#endif
+            epilogue.fetch(args, row, channel);
+            epilogue.apply(values);
+        });
+        for_each_output([&](float(&values)[WIDTH], Index row, Index, Index) {
+            Output::store(args, row, channel, values);
+        });
+    }
+}

@@ -1,0 +1,44 @@
+/* The GPU's kernels for each primitive. */
+#pragma once
+
+#include "backends/gpu/source/access.h"
+#include "graph/op.h"
+
+typedef struct {
+    const cv_op *op;
+    /* Optional: whether this entry is for the node. The first that is, in the table, runs it. It
+     * is asked before layouts are known, and must give the same answer after. */
+    bool (*suits)(const cv_gpu_traits *traits, const cv_node *node);
+    /* Optional: the default reads and writes any layout. */
+    cv_layout_rule (*layout_rule)(const cv_node *node);
+    bool takes_epilogue;
+    bool (*takes_prologue)(const cv_node *node); /* optional */
+    cv_status (*generate)(cv_generator *generator, const cv_node *node);
+} cv_gpu_operator;
+
+/* NULL if there is none. */
+const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const cv_node *node);
+
+/* Kernels that run several nodes in a row. */
+typedef struct {
+    /* As cv_target.chain_length, but 0 where the kernel does not apply. */
+    int (*length)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
+    cv_status (*generate)(cv_generator *generator, cv_node *const *nodes, int count);
+} cv_gpu_chain;
+
+int cv_gpu_chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
+cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task);
+
+/* Whether the value is computed with as float, has elements, and is not a constant, and so can be
+ * given the layout and storage that a fast kernel asks for. */
+bool cv_is_single_variable(const cv_value *value);
+/* Input 0 has its channels last; the output would like to, but can be anything. */
+cv_layout_rule cv_channels_last_rule(const cv_node *node);
+
+/* Packs weights as floats, in rows that run along `axis` and are padded with zeros to `pitch`. */
+cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axis, int64_t pitch,
+                       cv_address *packed);
+
+extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_reduce, cv_gpu_normalize;
+extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool;
+extern const cv_gpu_operator cv_gpu_tensor_conv, cv_gpu_tensor_matmul;

@@ -1,0 +1,251 @@
+#include "backends/gpu/operators/product.h"
+
+#include <stdio.h>
+
+#include "backends/gpu/operators/tuning.h"
+#include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+
+enum {
+    PACKING_THREADS = 256,
+    LARGEST_SPLIT = 8,
+    WIDEST_TILE = 256,
+    /* Channels, taps and lines are counted in 32 bits by the kernels. */
+    LARGEST_DEPTH = 1 << 24,
+};
+
+static int64_t vector_lanes(const cv_product *product) {
+    return 16 / (int64_t)cv_type_size(product->storage);
+}
+
+static bool describe_matmul(cv_product *product) {
+    const cv_shape *a = &product->node->inputs[0]->shape, *b = &product->node->inputs[1]->shape;
+    const cv_shape *out = &product->node->outputs[0]->shape;
+    if (out->rank != a->rank || cv_shape_count(b) != b->dims[b->rank - 2] * b->dims[b->rank - 1])
+        return false;
+    product->axis = a->rank - 1;
+    product->geometry = (cv_geometry){.batch = cv_shape_count(a) / a->dims[product->axis],
+                                      .in_channels = a->dims[product->axis],
+                                      .out_channels = out->dims[product->axis],
+                                      .in = {1, 1, 1},
+                                      .out = {1, 1, 1},
+                                      .window = cv_window_default()};
+    return true;
+}
+
+/* Output o is phase (o + pad) % stride at position (o + pad) / stride, and its taps are those
+ * that are a whole number of strides from its phase. */
+static bool split_into_phases(cv_product *product) {
+    cv_geometry *geometry = &product->geometry;
+    cv_window *window = &geometry->window;
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
+        int64_t stride = window->stride[axis], pad = window->pad_begin[axis];
+        if (window->dilation[axis] != 1 || pad < 0)
+            return false;
+        product->phases[axis] = stride;
+        geometry->out[axis] = (geometry->out[axis] - 1 + pad) / stride - pad / stride + 1;
+        window->kernel[axis] = cv_ceil_div(window->kernel[axis], stride);
+        window->pad_begin[axis] = -(pad / stride);
+        window->stride[axis] = 1;
+    }
+    return product->node->inputs[0]->shape.rank <= 4;
+}
+
+static bool describe_conv(cv_product *product) {
+    const cv_conv_attrs *conv = product->node->attrs;
+    product->axis = 1;
+    product->geometry = cv_window_geometry(&conv->window, product->node);
+    product->model_groups = conv->groups;
+    product->transposed = conv->transposed;
+    return !conv->transposed || split_into_phases(product);
+}
+
+static bool merge_groups(cv_product *product) {
+    int64_t channels = product->geometry.in_channels / product->model_groups;
+    int64_t outputs = product->geometry.out_channels / product->model_groups, merged = 1;
+    while (merged < product->model_groups &&
+           (merged * channels % vector_lanes(product) != 0 || merged * outputs % 8 != 0))
+        merged++;
+    /* A zero weight times an infinity is NaN: true fp32 must not let one group reach another. */
+    if (product->storage == CV_FLOAT32 && merged > 1)
+        return false;
+    if (product->storage == CV_FLOAT16)
+        merged *= cv_max(1, CV_GROUP_COLUMNS / (merged * outputs));
+    product->merged_groups = merged = cv_min(merged, product->model_groups);
+    product->groups = cv_ceil_div(product->model_groups, merged) * product->phases[CV_HEIGHT] *
+                      product->phases[CV_WIDTH];
+    product->group_channels = merged * channels;
+    product->group_outputs = merged * outputs;
+    return true;
+}
+
+static bool measure(cv_product *product) {
+    const cv_geometry *geometry = &product->geometry;
+    product->rows = geometry->batch;
+    product->taps = 1;
+    product->pointwise = !product->transposed;
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
+        product->rows *= geometry->out[axis];
+        product->taps *= geometry->window.kernel[axis];
+        product->pointwise &= geometry->window.kernel[axis] == 1 &&
+                              geometry->window.stride[axis] == 1 &&
+                              geometry->window.pad_begin[axis] == 0 &&
+                              geometry->in[axis] == geometry->out[axis];
+    }
+    int64_t vectors = cv_ceil_div(product->group_channels, vector_lanes(product));
+    product->run_vectors = vectors % 8 == 0 ? 8 : vectors % 4 == 0 ? 4 : vectors;
+    if (product->taps == 1)
+        product->run_vectors = 8;
+    product->lines = cv_ceil_div(vectors * product->taps, 8);
+    product->slabs = vectors * product->taps <= 4 ? 1 : 2;
+    /* Any split of the depth then finds zeros past its end. */
+    product->packed_lines = product->lines + cv_min(product->lines, LARGEST_SPLIT) - 1;
+    product->packed_columns = cv_round_up(product->group_outputs, CV_GROUP_COLUMNS);
+    return product->taps * geometry->in_channels < LARGEST_DEPTH &&
+           geometry->out_channels < LARGEST_DEPTH && product->groups < LARGEST_DEPTH;
+}
+
+bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product) {
+    *product = (cv_product){.node = node,
+                            .storage = traits->half_precision ? CV_FLOAT16 : CV_FLOAT32,
+                            .phases = {1, 1, 1},
+                            .model_groups = 1};
+    if (traits->gpu->tier == CV_TIER_PORTABLE ||
+        (node->op != &cv_conv_op && node->op != &cv_matmul_op) ||
+        !cv_is_single_variable(node->inputs[0]))
+        return false;
+    return (node->op == &cv_conv_op ? describe_conv(product) : describe_matmul(product)) &&
+           merge_groups(product) && measure(product);
+}
+
+int cv_product_line_bytes(const cv_product *product) {
+    return CV_LINE_BYTES * (product->storage == CV_FLOAT32 ? 2 : 1);
+}
+
+/* Where the model's weights are, by group, output channel, input channel and tap. */
+static void define_weight_layout(cv_kernel *kernel, const cv_product *product) {
+    static const char *const sizes[] = {"MODEL_TAPS_Z", "MODEL_TAPS_Y", "MODEL_TAPS_X"};
+    static const char *const steps[] = {"STRIDE_Z", "STRIDE_Y", "STRIDE_X"};
+    const cv_node *node = product->node;
+    const cv_value *weights = node->inputs[1];
+    const int64_t *strides = weights->layout.strides;
+    int rank = weights->shape.rank, first = node->op == &cv_conv_op ? 0 : rank - 2;
+    bool outputs_first = node->op == &cv_conv_op
+                             ? !product->transposed
+                             : ((const cv_matmul_attrs *)node->attrs)->transpose_b;
+    cv_define_pointer(kernel, "WEIGHTS", cv_address_of(weights), weights->layout.buffer->storage);
+    cv_define_size(kernel, "GROUP_STRIDE",
+                   weights->shape.dims[first] / product->model_groups * strides[first]);
+    cv_define_size(kernel, "COLUMN_STRIDE", strides[first + !outputs_first]);
+    cv_define_size(kernel, "CHANNEL_STRIDE", strides[first + outputs_first]);
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
+        int source = rank - CV_MAX_SPATIAL + axis;
+        cv_define_size(kernel, sizes[axis], source >= first + 2 ? weights->shape.dims[source] : 1);
+        cv_define_size(kernel, steps[axis], source >= first + 2 ? strides[source] : 0);
+    }
+}
+
+cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed) {
+    int64_t columns = product->groups * product->packed_lines * product->packed_columns;
+    size_t bytes = (size_t)(columns * cv_product_line_bytes(product)) +
+                   (size_t)WIDEST_TILE * CV_LINE_BYTES;
+    cv_kernel *kernel = cv_kernel_begin_packing(generator, product->node->inputs[1], bytes, packed);
+    CV_TRY_ALLOC(kernel);
+    cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(product->storage));
+    cv_define_pointer(kernel, "PACKED", *packed, CV_UINT8);
+    define_weight_layout(kernel, product);
+    cv_define(kernel, "TRANSPOSED", product->transposed);
+    cv_define_size(kernel, "GROUPS", product->groups);
+    cv_define_size(kernel, "MODEL_GROUPS", product->model_groups);
+    cv_define_size(kernel, "MERGED_GROUPS", product->merged_groups);
+    cv_define_size(kernel, "MERGED_CHANNELS", product->group_channels);
+    cv_define_size(kernel, "MERGED_COLUMNS", product->group_outputs);
+    cv_define_divisor(kernel, "MODEL_CHANNELS", product->group_channels / product->merged_groups);
+    cv_define_divisor(kernel, "MODEL_COLUMNS", product->group_outputs / product->merged_groups);
+    cv_define_divisor(kernel, "PHASES_Y", product->phases[CV_HEIGHT]);
+    cv_define_divisor(kernel, "PHASES_X", product->phases[CV_WIDTH]);
+    cv_define_divisor(kernel, "TAPS_Y", product->geometry.window.kernel[CV_HEIGHT]);
+    cv_define_divisor(kernel, "TAPS_X", product->geometry.window.kernel[CV_WIDTH]);
+    cv_define_divisor(kernel, "TAPS", product->taps);
+    cv_define_divisor(kernel, "RUN_VECTORS", product->run_vectors);
+    cv_define_divisor(kernel, "LINES", product->packed_lines);
+    cv_define_divisor(kernel, "PACKED_COLUMNS", product->packed_columns);
+    return cv_kernel_end(kernel, "tensor/pack.cuh", cv_ceil_div(columns * 32, PACKING_THREADS),
+                         PACKING_THREADS);
+}
+
+void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_product *product,
+                               cv_address packed) {
+    const struct {
+        const char *name;
+        int64_t value;
+    } numbers[] = {{"PACKED_LINES", product->packed_lines},
+                   {"PACKED_COLUMNS", product->packed_columns},
+                   {"LINES", product->lines},
+                   {"SLABS", product->slabs},
+                   {"OUTPUTS", product->geometry.out_channels}};
+    char name[48];
+    for (int i = 0; i < CV_COUNT(numbers); i++) {
+        snprintf(name, sizeof name, "%s%s", prefix, numbers[i].name);
+        cv_define(kernel, name, numbers[i].value);
+    }
+    snprintf(name, sizeof name, "%sWEIGHTS", prefix);
+    cv_define_pointer(kernel, name, packed, CV_UINT8);
+}
+
+static void define_cropping(cv_kernel *kernel, const cv_product *product) {
+    const cv_conv_attrs *conv = product->node->attrs;
+    cv_geometry full = cv_window_geometry(&conv->window, product->node);
+    cv_define_size(kernel, "CROP_TOP", full.window.pad_begin[CV_HEIGHT] % product->phases[CV_HEIGHT]);
+    cv_define_size(kernel, "CROP_LEFT", full.window.pad_begin[CV_WIDTH] % product->phases[CV_WIDTH]);
+    cv_define_size(kernel, "FULL_HEIGHT", full.out[CV_HEIGHT]);
+    cv_define_size(kernel, "FULL_WIDTH", full.out[CV_WIDTH]);
+    cv_define(kernel, "FULL_KERNEL_HEIGHT", full.window.kernel[CV_HEIGHT]);
+    cv_define(kernel, "FULL_KERNEL_WIDTH", full.window.kernel[CV_WIDTH]);
+}
+
+void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines) {
+    const cv_node *node = product->node;
+    int64_t depth = lines * product->slabs * 4 * vector_lanes(product);
+    cv_define_rows_input(kernel, node->inputs[0], product->axis);
+    cv_define_window(kernel, "CONV_", &product->geometry);
+    cv_define_size(kernel, "CONV_ROWS", product->rows);
+    cv_define(kernel, "CONV_CHANNELS", product->geometry.in_channels);
+    cv_define(kernel, "CONV_GROUPS", product->groups);
+    cv_define(kernel, "GROUP_CHANNELS", product->group_channels);
+    cv_define(kernel, "GROUP_OUTPUTS", product->group_outputs);
+    cv_define(kernel, "CONV_TAPS", product->taps);
+    cv_define(kernel, "CONV_RUN_VECTORS", product->run_vectors);
+    cv_define(kernel, "CONV_WHOLE_LINES",
+              depth == product->taps * product->group_channels &&
+                  product->group_channels % vector_lanes(product) == 0 &&
+                  product->model_groups % product->merged_groups == 0);
+    cv_define(kernel, "CONV_POINTWISE", product->pointwise);
+    cv_define(kernel, "CONV_IS_FLAT", product->axis != 1 || node->inputs[0]->shape.rank <= 4);
+    cv_define(kernel, "CONV_TRANSPOSED", product->transposed);
+    cv_define(kernel, "CONV_PHASES_Y", product->phases[CV_HEIGHT]);
+    cv_define(kernel, "CONV_PHASES_X", product->phases[CV_WIDTH]);
+    int swaps = 0;
+    cv_tuning_override("swap", (int *[]){&swaps}, 1);
+    cv_define(kernel, "SWAPS_SLABS", swaps && product->run_vectors == 8 && product->slabs == 2);
+    if (product->transposed)
+        define_cropping(kernel, product);
+    cv_define(kernel, "HAS_PROLOGUE", node->prologue.count > 0);
+    cv_space space = cv_space_of(node->inputs[0], product->axis, (int)vector_lanes(product));
+    if (node->prologue.count > 0)
+        cv_define_steps(kernel, "Prologue", &space, node,
+                        &(cv_fused_steps){&node->prologue, NULL, node->inputs[0]});
+}
+
+void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product) {
+    const cv_node *node = product->node;
+    cv_space space = cv_space_of(node->outputs[0], product->axis, 8);
+    cv_define_steps(kernel, name, &space, node,
+                    &(cv_fused_steps){&node->epilogue, cv_node_input(node, 2), node->outputs[0]});
+}
+
+void cv_define_product_output(cv_kernel *kernel, const cv_product *product) {
+    cv_space space = cv_space_of(product->node->outputs[0], product->axis, 8);
+    cv_define_tensor(kernel, "Output", &space, product->node->outputs[0]);
+}

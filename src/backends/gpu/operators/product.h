@@ -1,0 +1,43 @@
+/* A convolution, or a matrix product with one right operand, as the tensor-core kernels see it. */
+#pragma once
+
+#include "backends/gpu/operators/operators.h"
+
+#define CV_LINE_BYTES 128
+#define CV_GROUP_COLUMNS 32
+
+typedef struct {
+    const cv_node *node;
+    int axis; /* of the channels, in the input and the output */
+    cv_type storage;
+    /* A transposed convolution shows as the ordinary one that each phase of its output is. */
+    cv_geometry geometry;
+    bool transposed, pointwise;
+    int64_t phases[CV_MAX_SPATIAL];
+
+    /* Narrow groups are merged, with zeros for the weights between them. */
+    int64_t model_groups, merged_groups;
+    int64_t groups; /* after merging, times the phases */
+    int64_t group_channels, group_outputs;
+
+    int64_t rows, taps, run_vectors;
+    int64_t lines; /* of depth */
+    int slabs;     /* 1 if the whole depth fits in half a line, and otherwise 2 */
+    int64_t packed_lines, packed_columns;
+} cv_product;
+
+/* False if the tensor cores cannot run the node. Needs no layouts. */
+bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product);
+/* Bytes of packed weights in one line of one column. */
+int cv_product_line_bytes(const cv_product *product);
+
+cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed);
+/* Defines `prefix`WEIGHTS, PACKED_LINES, PACKED_COLUMNS, LINES, SLABS and OUTPUTS. */
+void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_product *product,
+                               cv_address packed);
+/* Defines what kernels/tensor/gather.cuh needs, for `lines` of depth or more. */
+void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines);
+/* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. */
+void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product);
+/* Defines Output for the node's result, on vectors of 8 channels. */
+void cv_define_product_output(cv_kernel *kernel, const cv_product *product);

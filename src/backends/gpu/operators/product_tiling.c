@@ -1,0 +1,130 @@
+#include "backends/gpu/operators/product_tiling.h"
+
+#include <math.h>
+
+#include "backends/gpu/operators/tuning.h"
+#include "base/numbers.h"
+
+enum {
+    REGISTERS_PER_SM = 65536,
+    MOST_REGISTERS = 255,
+    BARRIER_BYTES = 1024,
+    RESERVED_SHARED_BYTES = 1024, /* the driver's, in each block */
+    MOST_STAGES = 48,
+    STREAMING_STAGES = 5,
+};
+
+static int64_t block_rows(const cv_product_tiling *tiling) {
+    return 64 * (int64_t)tiling->warpgroups * tiling->tiles;
+}
+
+static int count_registers(const cv_product *product, const cv_product_tiling *tiling) {
+    int line = 8 * product->slabs, sums = tiling->columns / 2;
+    int pending = product->node->prologue.count > 0 ? 2 * line : line;
+    int per_tile = sums + line + pending * tiling->ahead + (product->pointwise ? 4 : 8);
+    if (product->storage == CV_FLOAT32)
+        per_tile += sums + 2 * line;
+    if (tiling->fetches_early)
+        per_tile += sums;
+    return (int)cv_round_up(tiling->tiles * per_tile + 20, 8);
+}
+
+static int blocks_that_fit(int registers, const cv_product_tiling *tiling) {
+    return registers > MOST_REGISTERS ? 0 : REGISTERS_PER_SM / (registers * 128 * tiling->warpgroups);
+}
+
+/* Fills in the rest of a tiling from its shape. False if it does not fit the GPU. */
+static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_product_tiling *t) {
+    t->steps = (int)cv_ceil_div(product->lines, t->split);
+    t->column_tiles = cv_ceil_div(product->packed_columns, t->columns);
+    t->row_tiles = cv_ceil_div(product->rows, block_rows(t));
+    if (t->split > 1 && (gpu->tier < CV_TIER_SM90 || t->tiles > 1 || t->split > product->lines))
+        return false;
+    int64_t others = t->column_tiles * product->groups * t->split;
+    int64_t wanted = cv_ceil_div(t->row_tiles * others, gpu->multiprocessors);
+
+    /* With room to spare, the next kernel's blocks can start beside these. */
+    bool is_light = wanted * t->warpgroups <= 2;
+    t->fetches_early = is_light && t->columns * t->tiles <= 64;
+    int most_ahead = t->ahead ? t->ahead : is_light ? 6 : 2;
+    int most_blocks = (int)cv_min(t->blocks_per_sm ? t->blocks_per_sm : 6 / t->warpgroups,
+                                  wanted + is_light);
+    t->ahead = 1;
+    t->blocks_per_sm = (int)cv_min(most_blocks, blocks_that_fit(count_registers(product, t), t));
+    if (t->blocks_per_sm < 1)
+        return false;
+    for (t->ahead = (int)cv_min(most_ahead, t->steps); t->ahead > 1; t->ahead--)
+        if (blocks_that_fit(count_registers(product, t), t) >= t->blocks_per_sm)
+            break;
+
+    int slot = t->columns * cv_product_line_bytes(product);
+    int fixed = BARRIER_BYTES + (t->split > 1 ? (int)block_rows(t) * t->columns * 4 : 0);
+    for (;; t->blocks_per_sm--) {
+        if (t->blocks_per_sm == 0)
+            return false;
+        int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
+                   RESERVED_SHARED_BYTES - fixed;
+        t->stages = (int)cv_min(cv_min(t->steps, MOST_STAGES), room / slot);
+        if (t->stages >= cv_min(t->steps, 3))
+            break;
+    }
+    /* What shared memory leaves is L1 cache, which holds the taps' common pixels. */
+    if (t->stages < t->steps && !is_light)
+        t->stages = (int)cv_min(t->stages, cv_max(3, cv_min(STREAMING_STAGES,
+                                                            128 * 1024 / t->blocks_per_sm / slot)));
+    t->shared_bytes = fixed + t->stages * slot;
+    t->keeps_weights = t->stages == t->steps && t->split == 1;
+    int64_t resident = cv_max(1, (int64_t)gpu->multiprocessors * t->blocks_per_sm / others);
+    t->row_blocks = t->keeps_weights ? cv_min(t->row_tiles, resident) : t->row_tiles;
+    return true;
+}
+
+/* In clock cycles. A multiprocessor is bound by its tensor cores, by the bandwidth of its L1 and
+ * shared memory, or by L2's; and a block that has it alone is bound by latency. */
+static double estimate(const cv_gpu_info *gpu, const cv_product *product,
+                       const cv_product_tiling *t) {
+    double passes = product->storage == CV_FLOAT32 ? 3 : 1, depth = product->slabs / 2.0;
+    double tensor = t->tiles * fmax(t->columns, 48) * 2 * passes * depth;
+    double weights = (double)t->columns * cv_product_line_bytes(product);
+    double l1 = t->tiles * depth * (110 + t->columns * passes);
+    double l2 = (t->tiles * depth * 8192 / fmin((double)product->taps, 4) +
+                 (t->keeps_weights ? 0 : weights / t->warpgroups)) / 36;
+    double epilogue = t->tiles * t->columns * (t->split > 1 ? 6 : 2.5) + 60;
+    double busy = t->warpgroups * (t->steps * fmax(fmax(tensor, l1), l2) + epilogue);
+    double alone = t->steps * fmax(tensor + 110, 500.0 / t->ahead) + 700 + 3 * epilogue +
+                   (t->split > 1 ? 700 : 0);
+
+    int64_t others = t->column_tiles * product->groups * t->split;
+    int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
+    int64_t blocks = cv_ceil_div(t->row_blocks * others, gpu->multiprocessors);
+    double throughput = (double)(rounds * blocks) * busy;
+    double latency = (double)(rounds * cv_ceil_div(blocks, t->blocks_per_sm)) * alone;
+    return hypot(throughput, latency) + (double)blocks * t->stages * weights / 100;
+}
+
+cv_product_tiling cv_choose_product_tiling(const cv_generator *generator,
+                                           const cv_product *product) {
+    const cv_gpu_info *gpu = generator->traits.gpu;
+    cv_product_tiling best = {1, 1, CV_GROUP_COLUMNS, .split = 1};
+    if (cv_tuning_override("product",
+                           (int *[]){&best.warpgroups, &best.tiles, &best.columns, &best.split,
+                                     &best.ahead, &best.blocks_per_sm},
+                           6)) {
+        best.columns = (int)cv_min(best.columns, product->packed_columns);
+        if (complete(gpu, product, &best))
+            return best;
+    }
+    double least = INFINITY;
+    for (int columns = CV_GROUP_COLUMNS; columns <= cv_min(256, product->packed_columns);
+         columns += CV_GROUP_COLUMNS) {
+        for (int shape = 0; shape < 4 * 2 * 4; shape++) {
+            cv_product_tiling tiling = {1 + shape % 4, 1 + shape / 4 % 2, columns, .split = 1 << shape / 8};
+            double cycles = complete(gpu, product, &tiling) ? estimate(gpu, product, &tiling) : least;
+            if (cycles < least) {
+                least = cycles;
+                best = tiling;
+            }
+        }
+    }
+    return best;
+}

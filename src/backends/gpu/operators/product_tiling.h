@@ -1,0 +1,23 @@
+/* Chooses how kernels/tensor/conv.cuh divides a product among blocks. */
+#pragma once
+
+#include "backends/gpu/operators/product.h"
+
+typedef struct {
+    int warpgroups; /* in a block */
+    int tiles;      /* of 64 rows, for each warpgroup */
+    int columns;
+    int split; /* blocks that share the depth */
+    int ahead; /* lines of input in flight */
+    int blocks_per_sm;
+
+    /* These follow from the above. */
+    int steps; /* lines for each block */
+    int stages;
+    bool keeps_weights, fetches_early;
+    int shared_bytes;
+    int64_t column_tiles, row_tiles;
+    int64_t row_blocks; /* fewer than `row_tiles` where blocks keep their weights and go on */
+} cv_product_tiling;
+
+cv_product_tiling cv_choose_product_tiling(const cv_generator *generator, const cv_product *product);

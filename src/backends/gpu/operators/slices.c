@@ -1,0 +1,153 @@
+/* Reductions and normalisations. */
+#include "backends/gpu/operators/operators.h"
+#include "base/numbers.h"
+#include "ops/normalize.h"
+#include "ops/reduce.h"
+
+enum {
+    THREADS = 256,
+    STATE_BYTES = 16, /* the largest: a value and its position */
+    LONGEST_SHARE = 32,
+    MOST_SPLITS = 256,
+};
+
+/* How threads share the input. See kernels/common/slices.cuh. */
+typedef struct {
+    cv_space space;
+    unsigned axes;
+    bool along_channels;
+    int64_t slice_size, kept_rows;
+    int64_t slices; /* or vectors of them */
+    int64_t items;  /* vectors in each */
+    int parts;
+    int64_t splits;
+    cv_address partials;
+} slicing;
+
+static void share_out(slicing *s, const cv_generator *generator) {
+    int64_t enough_threads = 1024 * (int64_t)generator->traits.gpu->multiprocessors;
+    int64_t vectors = cv_ceil_div(cv_space_channels(&s->space), s->space.width);
+    /* Enough neighbouring threads to read whole cache lines. */
+    int fewest = s->along_channels ? 4 : 1;
+    int most = s->along_channels || vectors == 1 ? THREADS : THREADS / 4;
+    int growth = generator->plan->shapes_vary ? 4 : 2;
+    s->parts = 1;
+    while (s->parts < most && s->parts < s->items &&
+           (s->parts < fewest || s->slices * s->parts < enough_threads ||
+            (s->along_channels && s->parts < 32 && s->items > 4 * (int64_t)s->parts)))
+        s->parts *= growth;
+    s->splits = 1;
+    if (s->items > LONGEST_SHARE * (int64_t)s->parts && 4 * s->slices * s->parts < enough_threads)
+        s->splits = cv_min(cv_min(MOST_SPLITS, s->items / s->parts / 4),
+                           enough_threads / (s->slices * s->parts));
+}
+
+static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigned axes) {
+    const cv_value *input = node->inputs[0];
+    slicing s = {.space = cv_natural_space(input), .axes = axes, .slice_size = 1, .kept_rows = 1};
+    /* The partial results of a block must fit in the portable tier's shared memory. */
+    if (cv_type_size(input->type) < 2 || node->outputs[0]->type != input->type)
+        s.space.width = (int)cv_min(s.space.width, 4);
+    s.along_channels = axes >> s.space.axis & 1;
+    int64_t vectors = cv_ceil_div(cv_space_channels(&s.space), s.space.width), reduced_rows = 1;
+    for (int axis = 0; axis < s.space.shape.rank; axis++) {
+        bool reduced = axes >> axis & 1;
+        s.slice_size *= reduced ? s.space.shape.dims[axis] : 1;
+        if (axis != s.space.axis)
+            *(reduced ? &reduced_rows : &s.kept_rows) *= s.space.shape.dims[axis];
+    }
+    s.slices = s.kept_rows * (s.along_channels ? 1 : vectors);
+    s.items = reduced_rows * (s.along_channels ? vectors : 1);
+    share_out(&s, generator);
+    if (s.splits > 1)
+        s.partials = cv_generator_scratch(
+            generator, (size_t)(2 * (s.slices + THREADS) * s.splits * s.space.width) * STATE_BYTES);
+    return s;
+}
+
+static void define_row_parts(cv_kernel *kernel, const slicing *s, const char *kept,
+                             const char *reduced, const int64_t *strides) {
+    unsigned rows = ~(1U << s->space.axis);
+    cv_define_offset(kernel, kept, &s->space.shape, rows & ~s->axes, strides);
+    cv_define_offset(kernel, reduced, &s->space.shape, rows & s->axes, strides);
+}
+
+static cv_status end_pass(cv_kernel *kernel, const cv_node *node, const slicing *s, int pass,
+                          int64_t launched_splits, const char *file) {
+    const cv_value *input = node->inputs[0];
+    cv_kernel_print(kernel, "typedef %s Element;\n", cv_computed_type(input->type));
+    cv_define_space(kernel, &s->space);
+    cv_define_tensor(kernel, "Input", &s->space, input);
+    define_row_parts(kernel, s, "kept_offset", "reduced_offset", input->layout.strides);
+    cv_define(kernel, "ALONG_CHANNELS", s->along_channels);
+    cv_define(kernel, "PARTS", s->parts);
+    cv_define(kernel, "IS_SPLIT", s->splits > 1);
+    cv_define(kernel, "PASS", pass);
+    cv_define_size(kernel, "SLICE_SIZE", s->slice_size);
+    cv_define_size(kernel, "KEPT_ROWS", s->kept_rows);
+    cv_define_size(kernel, "ITEMS", s->items);
+    cv_define_size(kernel, "SPLITS", s->splits);
+    cv_define_divisor(kernel, "LAUNCHED_SPLITS", launched_splits);
+    if (s->splits > 1)
+        cv_define_pointer(kernel, "PARTIALS", s->partials, CV_UINT8);
+    size_t state_bytes = node->outputs[0]->type != input->type
+                             ? STATE_BYTES
+                             : (size_t)cv_max(4, (int64_t)cv_type_size(input->type));
+    kernel->shared_bytes =
+        (unsigned)(THREADS * state_bytes * (size_t)(s->along_channels ? 1 : s->space.width));
+    return cv_kernel_end(kernel, file, cv_ceil_div(s->slices, THREADS / s->parts) * launched_splits,
+                         THREADS);
+}
+
+static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
+    static const char *const folds[] = {
+        [CV_REDUCE_SUM] = "Sum",
+        [CV_REDUCE_MEAN] = "Sum",
+        [CV_REDUCE_PRODUCT] = "Product",
+        [CV_REDUCE_MAX] = "Maximum",
+        [CV_REDUCE_MIN] = "Minimum",
+        [CV_REDUCE_ARGMAX] = "ExtremePosition<true>",
+        [CV_REDUCE_ARGMIN] = "ExtremePosition<false>",
+    };
+    const cv_reduce_attrs *reduce = node->attrs;
+    slicing s = plan_slices(generator, node, reduce->axes);
+    cv_space results =
+        cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
+    for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
+        cv_kernel *kernel = cv_kernel_begin(generator);
+        CV_TRY_ALLOC(kernel);
+        cv_kernel_print(kernel, "#define FOLD %s\n", folds[reduce->kind]);
+        cv_define(kernel, "IS_MEAN", reduce->kind == CV_REDUCE_MEAN);
+        cv_define(kernel, "FINDS_POSITION",
+                  reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN);
+        cv_define(kernel, "LAST_INDEX", reduce->last_index);
+        cv_define_finish(kernel, &results, node, NULL);
+        CV_TRY(end_pass(kernel, node, &s, pass, pass == 0 ? s.splits : 1, "reduce.cuh"));
+    }
+    return CONVOLT_OK;
+}
+
+static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
+    const cv_normalize_attrs *normalize = node->attrs;
+    slicing s = plan_slices(generator, node, normalize->axes);
+    cv_shape rows = s.space.shape;
+    int64_t row_strides[CV_MAX_RANK];
+    rows.dims[s.space.axis] = 1;
+    cv_shape_strides(&rows, row_strides);
+    for (int pass = 0; pass < (s.splits > 1 ? 3 : 1); pass++) {
+        cv_kernel *kernel = cv_kernel_begin(generator);
+        CV_TRY_ALLOC(kernel);
+        cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
+        cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
+        cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
+        define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
+        cv_define_finish(kernel, &s.space, node, NULL);
+        CV_TRY(end_pass(kernel, node, &s, pass, s.splits, "normalize.cuh"));
+    }
+    return CONVOLT_OK;
+}
+
+const cv_gpu_operator cv_gpu_reduce = {
+    .op = &cv_reduce_op, .takes_epilogue = true, .generate = generate_reduce};
+const cv_gpu_operator cv_gpu_normalize = {
+    .op = &cv_normalize_op, .takes_epilogue = true, .generate = generate_normalize};

@@ -1,0 +1,66 @@
+/* Convolution and matrix products on the tensor cores. */
+#include "backends/gpu/operators/product_tiling.h"
+#include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+
+static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
+    cv_product product;
+    return cv_product_of(traits, node, &product);
+}
+
+static cv_layout_rule rows_rule(const cv_node *node) {
+    (void)node;
+    return (cv_layout_rule){.inputs = {CV_ROWS}, .output = CV_ROWS, .writes_any_layout = true};
+}
+
+/* With more taps each element would go through it many times. Wide layers would too, once for each
+ * tile of columns, but that is still cheaper than a trip through memory. */
+static bool takes_prologue(const cv_node *node) {
+    const cv_gpu_traits any_card = {&(cv_gpu_info){.tier = CV_TIER_SM80}, true};
+    cv_product product;
+    return cv_product_of(&any_card, node, &product) && product.pointwise &&
+           product.model_groups == 1 && node->prologue.count <= 8;
+}
+
+static cv_status generate(cv_generator *generator, const cv_node *node) {
+    cv_product product;
+    cv_product_of(&generator->traits, node, &product);
+    cv_product_tiling tiling = cv_choose_product_tiling(generator, &product);
+    cv_address weights;
+    CV_TRY(cv_pack_product(generator, &product, &weights));
+
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    cv_kernel_name(kernel, "%s %d,%d,%d,%d,%d,%d%s",
+                   generator->traits.gpu->tier == CV_TIER_SM90 ? "wgmma" : "mma", tiling.warpgroups,
+                   tiling.tiles, tiling.columns, tiling.split, tiling.ahead, tiling.blocks_per_sm,
+                   tiling.keeps_weights ? " resident" : "");
+    cv_define_gather(kernel, &product, (int64_t)tiling.steps * tiling.split);
+    cv_define_product_weights(kernel, "CONV_", &product, weights);
+    cv_define_product_epilogue(kernel, "Epilogue", &product);
+    cv_define_product_output(kernel, &product);
+    cv_define(kernel, "CONSTANT_WEIGHTS", node->inputs[1]->constant != NULL);
+    cv_define(kernel, "TILES", tiling.tiles);
+    cv_define(kernel, "COLUMNS", tiling.columns);
+    cv_define(kernel, "COLUMN_TILES", tiling.column_tiles);
+    cv_define(kernel, "SPLIT", tiling.split);
+    cv_define(kernel, "STEPS", tiling.steps);
+    cv_define(kernel, "STAGES", tiling.stages);
+    cv_define(kernel, "AHEAD", tiling.ahead);
+    cv_define(kernel, "BLOCKS_PER_SM", tiling.blocks_per_sm);
+    cv_define(kernel, "FETCHES_EARLY", tiling.fetches_early);
+    cv_define(kernel, "KEEPS_WEIGHTS", tiling.keeps_weights);
+    cv_define_size(kernel, "ROW_TILES", tiling.row_tiles);
+    cv_define_size(kernel, "TILE_STRIDE", tiling.row_blocks);
+    kernel->cluster = (unsigned)tiling.split;
+    kernel->shared_bytes = (unsigned)tiling.shared_bytes;
+    return cv_kernel_end(kernel, "tensor/conv.cuh",
+                         tiling.row_blocks * tiling.column_tiles * product.groups,
+                         128 * tiling.warpgroups);
+}
+
+const cv_gpu_operator cv_gpu_tensor_conv = {&cv_conv_op, suits,          cv_channels_last_rule,
+                                            true,        takes_prologue, generate};
+const cv_gpu_operator cv_gpu_tensor_matmul = {&cv_matmul_op, suits,          rows_rule,
+                                              true,          takes_prologue, generate};

@@ -1,0 +1,164 @@
+/* Depthwise convolution and pooling. */
+#include "backends/gpu/operators/window.h"
+
+#include "backends/gpu/operators/tuning.h"
+#include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/pool.h"
+
+enum {
+    THREADS = 128,
+    MOST_UNROLLED_TAPS = 49,
+    FILTER_ALIGNMENT = 64, /* channels: whole tiles of any kernel can be read */
+};
+
+static bool is_depthwise(const cv_gpu_traits *traits, const cv_node *node) {
+    (void)traits;
+    const cv_conv_attrs *conv = node->attrs;
+    return cv_is_single_variable(node->inputs[0]) && !conv->transposed && conv->groups > 1 &&
+           conv->groups == node->inputs[0]->shape.dims[1] &&
+           conv->groups == node->outputs[0]->shape.dims[1];
+}
+
+static bool is_plain_pool(const cv_gpu_traits *traits, const cv_node *node) {
+    (void)traits;
+    return cv_is_single_variable(node->inputs[0]) && node->output_count == 1;
+}
+
+cv_geometry cv_window_node_geometry(const cv_node *node) {
+    if (node->op == &cv_conv_op)
+        return cv_window_geometry(&((const cv_conv_attrs *)node->attrs)->window, node);
+    return cv_window_geometry(&((const cv_pool_attrs *)node->attrs)->window, node);
+}
+
+static int unrolled_axes(const cv_window *window) {
+    if (window->kernel[CV_HEIGHT] * window->kernel[CV_WIDTH] <= MOST_UNROLLED_TAPS)
+        return 2;
+    return window->kernel[CV_WIDTH] <= MOST_UNROLLED_TAPS;
+}
+
+static int64_t count_tiles(const cv_geometry *geometry, int axis, int size) {
+    int64_t spacing = size > 1 ? geometry->window.dilation[axis] : 1;
+    return cv_ceil_div(geometry->out[axis], spacing * size) * spacing;
+}
+
+static int64_t total_tiles(const cv_geometry *geometry, cv_window_tile tile) {
+    return geometry->batch * geometry->out[CV_DEPTH] *
+           count_tiles(geometry, CV_HEIGHT, tile.height) *
+           count_tiles(geometry, CV_WIDTH, tile.width);
+}
+
+/* 1 where neighbouring windows share no cells, or the loop over them is not unrolled. */
+static int largest_tile(const cv_geometry *geometry, int axis, int wanted) {
+    const cv_window *window = &geometry->window;
+    bool overlap = window->kernel[axis] > window->stride[axis] &&
+                   (window->stride[axis] == 1 || window->dilation[axis] == 1);
+    return overlap && unrolled_axes(window) > CV_WIDTH - axis ? wanted : 1;
+}
+
+/* Large tiles load each cell fewer times, and small ones make enough threads to fill the GPU. */
+static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *node,
+                                  const cv_geometry *geometry) {
+    const cv_window *window = &geometry->window;
+    int64_t taps = window->kernel[CV_HEIGHT] * window->kernel[CV_WIDTH];
+    int widest = 16 / (int)cv_type_size(node->inputs[0]->layout.buffer->storage);
+    cv_window_tile tile = {2, 2, widest};
+    if (node->op == &cv_conv_op)
+        tile = taps <= 9 ? (cv_window_tile){2, 4, 4} : (cv_window_tile){4, 4, 2};
+    if (window->stride[CV_WIDTH] > 1)
+        tile.width = 2;
+
+    int64_t enough_threads = 512 * (int64_t)generator->traits.gpu->multiprocessors;
+    int64_t vectors = cv_ceil_div(geometry->in_channels, tile.channels);
+    while (tile.height * tile.width > 1 && total_tiles(geometry, tile) * vectors < enough_threads) {
+        if (generator->plan->shapes_vary)
+            tile.height = tile.width = 1;
+        else
+            *(tile.height >= tile.width ? &tile.height : &tile.width) /= 2;
+    }
+    cv_tuning_override("window", (int *[]){&tile.height, &tile.width, &tile.channels}, 3);
+    return (cv_window_tile){largest_tile(geometry, CV_HEIGHT, tile.height),
+                            largest_tile(geometry, CV_WIDTH, tile.width),
+                            (int)cv_min(tile.channels, widest)};
+}
+
+static int64_t filter_pitch(const cv_node *node) {
+    return cv_round_up(node->outputs[0]->shape.dims[1], FILTER_ALIGNMENT);
+}
+
+cv_status cv_pack_filters(cv_generator *generator, const cv_node *node, cv_address *filters) {
+    *filters = (cv_address){0};
+    if (node->op != &cv_conv_op)
+        return CONVOLT_OK;
+    return cv_pack_rows(generator, node->inputs[1], 0, filter_pitch(node), filters);
+}
+
+static void define_counted_cells(cv_kernel *kernel, const cv_geometry *geometry, bool padding) {
+    static const char *const from[] = {"COUNTED_FROM_DEPTH", "COUNTED_FROM_HEIGHT",
+                                       "COUNTED_FROM_WIDTH"};
+    static const char *const to[] = {"COUNTED_TO_DEPTH", "COUNTED_TO_HEIGHT", "COUNTED_TO_WIDTH"};
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
+        cv_define_size(kernel, from[axis], padding ? -geometry->window.pad_begin[axis] : 0);
+        cv_define_size(kernel, to[axis],
+                       geometry->in[axis] + (padding ? geometry->window.pad_end[axis] : 0));
+    }
+}
+
+void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, cv_window_tile tile,
+                           cv_address filters) {
+    cv_geometry geometry = cv_window_node_geometry(node);
+    cv_define_window(kernel, "", &geometry);
+    cv_define(kernel, "TILE_HEIGHT", tile.height);
+    cv_define(kernel, "TILE_WIDTH", tile.width);
+    cv_define(kernel, "WIDTH", tile.channels);
+    cv_define(kernel, "UNROLLED_AXES", unrolled_axes(&geometry.window));
+    cv_kernel_print(kernel, "#define FILTER 0\n#define MAXIMUM 1\n#define AVERAGE 2\n");
+    if (node->op == &cv_conv_op) {
+        cv_kernel_print(kernel, "#define WINDOW FILTER\n");
+        cv_define_pointer(kernel, "FILTERS", filters, CV_FLOAT32);
+        cv_define(kernel, "FILTER_PITCH", filter_pitch(node));
+        return;
+    }
+    const cv_pool_attrs *pool = node->attrs;
+    cv_kernel_print(kernel, "#define WINDOW %s\n",
+                    pool->kind == CV_POOL_MAX ? "MAXIMUM" : "AVERAGE");
+    if (pool->kind == CV_POOL_AVERAGE)
+        define_counted_cells(kernel, &geometry, pool->count_padding);
+}
+
+static cv_status generate(cv_generator *generator, const cv_node *node) {
+    cv_geometry geometry = cv_window_node_geometry(node);
+    cv_window_tile tile = choose_tile(generator, node, &geometry);
+    cv_address filters;
+    CV_TRY(cv_pack_filters(generator, node, &filters));
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    cv_kernel_name(kernel, "window %dx%dx%d", tile.height, tile.width, tile.channels);
+
+    /* Threads that hold filters stay for several tiles, if that leaves the GPU full. */
+    int64_t tiles = total_tiles(&geometry, tile);
+    int64_t vectors = cv_ceil_div(geometry.in_channels, tile.channels);
+    int blocks_per_sm = 4, waves = 4;
+    cv_tuning_override("window_grid", (int *[]){&blocks_per_sm, &waves}, 2);
+    int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
+    int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, waves * resident) : 1;
+    int64_t tile_stride = cv_ceil_div(tiles, repeats);
+
+    cv_define_window_tile(kernel, node, tile, filters);
+    cv_define(kernel, "BLOCKS_PER_SM", blocks_per_sm);
+    cv_define(kernel, "CONSTANT_WEIGHTS", node->op != &cv_conv_op || node->inputs[1]->constant);
+    cv_define_rows_input(kernel, node->inputs[0], 1);
+    cv_define_divisor(kernel, "VECTORS", vectors);
+    cv_define_divisor(kernel, "TILES_X", count_tiles(&geometry, CV_WIDTH, tile.width));
+    cv_define_divisor(kernel, "TILES_Y", count_tiles(&geometry, CV_HEIGHT, tile.height));
+    cv_define_size(kernel, "TILES", tiles);
+    cv_define_size(kernel, "TILE_STRIDE", tile_stride);
+    cv_space space = cv_space_of(node->outputs[0], 1, tile.channels);
+    cv_define_finish(kernel, &space, node, cv_node_input(node, 2));
+    return cv_kernel_end(kernel, "window.cuh", cv_ceil_div(tile_stride * vectors, THREADS), THREADS);
+}
+
+const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, is_depthwise, cv_channels_last_rule,
+                                          .takes_epilogue = true, .generate = generate};
+const cv_gpu_operator cv_gpu_pool = {&cv_pool_op, is_plain_pool, cv_channels_last_rule,
+                                     .takes_epilogue = true, .generate = generate};

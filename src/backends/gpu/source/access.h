@@ -1,0 +1,69 @@
+/* Prints the code through which a kernel reaches tensors of any layout.
+ *
+ * A kernel sees a tensor as rows of channels: one axis holds the channels, and the others, in
+ * order, number the rows. It handles `width` neighbouring channels at a time. */
+#pragma once
+
+#include "backends/gpu/source/kernel.h"
+#include "ops/window.h"
+
+typedef struct {
+    cv_shape shape;
+    int axis; /* of the channels */
+    int width;
+    cv_shape logical; /* what operands broadcast to: `shape`, before any axes were merged */
+} cv_space;
+
+cv_space cv_space_of(const cv_value *value, int axis, int width);
+/* Channels along the axis where the value's elements are adjacent, with a width that suits it. */
+cv_space cv_natural_space(const cv_value *value);
+int64_t cv_space_channels(const cv_space *space);
+int64_t cv_space_rows(const cv_space *space);
+/* The value's strides along the axes of the space. False if merged axes do not suit it. */
+bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *layout);
+
+/* Defines WIDTH, CHANNELS, ROWS and VECTORS, the divisor that counts vectors in a row. */
+void cv_define_space(cv_kernel *kernel, const cv_space *space);
+/* Defines IN_, OUT_, KERNEL_, STRIDE_, DILATION_ and PAD_ for each of DEPTH, HEIGHT and WIDTH.
+ * Each name starts with `prefix`. The OUT_ sizes are divisors. */
+void cv_define_window(cv_kernel *kernel, const char *prefix, const cv_geometry *geometry);
+/* Defines Stored, INPUT and IN_PITCH, for a value that is laid out in rows along `axis`. */
+void cv_define_rows_input(cv_kernel *kernel, const cv_value *input, int axis);
+
+/* Defines `Index name(args, Index index)`. It splits a row-major index over those `axes` of `shape`
+ * that have their bit set, and returns the sum of the coordinates times `strides`. */
+void cv_define_offset(cv_kernel *kernel, const char *name, const cv_shape *shape, unsigned axes,
+                      const int64_t *strides);
+
+/* Defines struct `name` for a value that broadcasts to the space, with these static functions:
+ *
+ *   Index row_offset(args, row)
+ *   Vector<stored type, width> load_at(args, row_offset, channel)
+ *   Vector<stored type, width> load(args, row, channel)
+ *   void store(args, row, channel, const computed_type (&values)[width])
+ *
+ * Channels past the last are not stored, and are loaded with any contents. */
+void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space,
+                      const cv_value *value);
+
+typedef struct {
+    const cv_expression *expression; /* may have no steps */
+    const cv_value *bias;            /* a vector along the channels, added first; may be NULL */
+    const cv_value *result;
+} cv_fused_steps;
+
+/* Defines struct `name`, which holds the operands of one vector:
+ *
+ *   void fetch_constants(args, channel)   loads the constants that are the same in every row
+ *   void fetch(args, row, channel)        loads the rest
+ *   void apply(computed_type (&values)[width])
+ *
+ * `values` are the subject on entry, and the result on return. The two sets of operands are the
+ * struct's bases, `name::Constants` and `name::Operands`, so a kernel can hold them apart. */
+void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
+                     const cv_node *node, const cv_fused_steps *steps);
+
+/* Defines Epilogue and Output for the node's first output, and on top of them
+ * `finish(args, row, channel, values)`, which fetches, applies and stores. */
+void cv_define_finish(cv_kernel *kernel, const cv_space *space, const cv_node *node,
+                      const cv_value *bias);

@@ -1,0 +1,211 @@
+#include "backends/gpu/source/kernel.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+static void keep_failure(cv_generator *generator, cv_status status) {
+    if (generator->status == CONVOLT_OK)
+        generator->status = status;
+}
+
+cv_kernel *cv_kernel_begin(cv_generator *generator) {
+    cv_kernel *kernel = cv_alloc(1, sizeof *kernel);
+    if (!kernel) {
+        keep_failure(generator, CONVOLT_OUT_OF_MEMORY);
+        return NULL;
+    }
+    kernel->generator = generator;
+    kernel->task = generator->task;
+    kernel->sizes_are_arguments = generator->plan->shapes_vary;
+    kernel->cluster = 1;
+    *(generator->last ? &generator->last->next : &generator->first) = kernel;
+    generator->last = kernel;
+    return kernel;
+}
+
+cv_kernel *cv_kernel_begin_packing(cv_generator *generator, const cv_value *weights, size_t bytes,
+                                   cv_address *packed) {
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    if (!kernel)
+        return NULL;
+    kernel->sizes_are_arguments = true;
+    if (weights->constant) {
+        kernel->packed_bytes = bytes;
+        *packed = (cv_address){.kind = CV_AT_PACKED, .packer = kernel};
+    } else {
+        *packed = cv_generator_scratch(generator, bytes);
+    }
+    return kernel;
+}
+
+cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int threads) {
+    cv_generator *generator = kernel->generator;
+    if (blocks > INT32_MAX)
+        keep_failure(generator, cv_fail(CONVOLT_UNSUPPORTED,
+                                        "%" PRId64 " blocks are past the GPU's limit", blocks));
+    kernel->blocks = (unsigned)blocks;
+    kernel->threads = (unsigned)threads;
+    if (!kernel->name[0])
+        cv_kernel_name(kernel, "%.*s", (int)strcspn(file, "."), file);
+
+    cv_text whole = {0};
+    cv_text_add(&whole,
+                "#define WIDE_INDICES %d\n#define POINTER_COUNT %d\n#define SIZE_COUNT %d\n"
+                "#define THREADS %d\n#include \"common/arguments.cuh\"\n"
+                "#include \"common/functions.cuh\"\n#include \"common/vector.cuh\"\n"
+                "%s#include \"%s\"\n",
+                generator->wide_indices, kernel->pointer_count, kernel->size_count, threads,
+                cv_text_string(&kernel->source), file);
+    keep_failure(generator, kernel->source.status);
+    keep_failure(generator, whole.status);
+    cv_text_free(&kernel->source);
+    kernel->source = whole;
+    return generator->status;
+}
+
+void cv_generator_free_kernels(cv_generator *generator) {
+    while (generator->first) {
+        cv_kernel *next = generator->first->next;
+        cv_text_free(&generator->first->source);
+        cv_free(generator->first);
+        generator->first = next;
+    }
+    generator->last = NULL;
+}
+
+void cv_kernel_print(cv_kernel *kernel, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cv_text_add_list(&kernel->source, format, arguments);
+    va_end(arguments);
+}
+
+void cv_kernel_name(cv_kernel *kernel, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(kernel->name, sizeof kernel->name, format, arguments);
+    va_end(arguments);
+}
+
+static int next_slot(cv_kernel *kernel, int *count, int capacity) {
+    if (*count < capacity)
+        return (*count)++;
+    keep_failure(kernel->generator,
+                 cv_fail(CONVOLT_UNSUPPORTED, "a kernel needs more arguments than a GPU takes"));
+    return 0;
+}
+
+static int add_size(cv_kernel *kernel, int64_t value) {
+    int slot = next_slot(kernel, &kernel->size_count, CV_MAX_SIZES);
+    kernel->sizes[slot] = value;
+    return slot;
+}
+
+void cv_print_size(cv_kernel *kernel, int64_t value) {
+    if (kernel->sizes_are_arguments)
+        cv_kernel_print(kernel, "Index(args.sizes[%d])", add_size(kernel, value));
+    else
+        cv_kernel_print(kernel, "Index(%" PRId64 ")", value);
+}
+
+void cv_print_divisor(cv_kernel *kernel, int64_t value) {
+    if (kernel->generator->wide_indices) {
+        cv_print_size(kernel, value);
+    } else if (!kernel->sizes_are_arguments) {
+        cv_kernel_print(kernel, "FixedDivisor<%" PRId64 ">()", value);
+    } else {
+        uint64_t divisor = (uint64_t)cv_max(value, 1), shift = 0;
+        while (UINT64_C(1) << shift < divisor)
+            shift++;
+        uint64_t multiplier = (((UINT64_C(1) << shift) - divisor) << 32) / divisor + 1;
+        int slot = add_size(kernel, value);
+        add_size(kernel, (int64_t)(shift << 32 | multiplier));
+        cv_kernel_print(kernel, "Divisor(args.sizes[%d], args.sizes[%d])", slot, slot + 1);
+    }
+}
+
+static int64_t bits_of(double value) {
+    int64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Bits are exact, cover infinities, and do not depend on the locale's decimal point. */
+void cv_print_real(cv_kernel *kernel, double value) {
+    cv_kernel_print(kernel, "double_from_bits(0x%" PRIx64 "ull)", (uint64_t)bits_of(value));
+}
+
+void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage) {
+    int slot = next_slot(kernel, &kernel->pointer_count, CV_MAX_POINTERS);
+    kernel->pointers[slot] = address;
+    cv_kernel_print(kernel, "((%s *)args.pointers[%d])", cv_stored_type(storage), slot);
+}
+
+void cv_define(cv_kernel *kernel, const char *name, int64_t value) {
+    cv_kernel_print(kernel, "#define %s (%" PRId64 ")\n", name, value);
+}
+
+void cv_define_size(cv_kernel *kernel, const char *name, int64_t value) {
+    cv_kernel_print(kernel, "#define %s ", name);
+    cv_print_size(kernel, value);
+    cv_kernel_print(kernel, "\n");
+}
+
+void cv_define_divisor(cv_kernel *kernel, const char *name, int64_t value) {
+    cv_kernel_print(kernel, "#define %s ", name);
+    cv_print_divisor(kernel, value);
+    cv_kernel_print(kernel, "\n");
+}
+
+void cv_define_real(cv_kernel *kernel, const char *name, double value, bool varies) {
+    cv_kernel_print(kernel, "#define %s ", name);
+    if (varies && kernel->sizes_are_arguments)
+        cv_kernel_print(kernel, "double_from_bits(args.sizes[%d])",
+                        add_size(kernel, bits_of(value)));
+    else
+        cv_print_real(kernel, value);
+    cv_kernel_print(kernel, "\n");
+}
+
+void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, cv_type storage) {
+    cv_kernel_print(kernel, "#define %s ", name);
+    cv_print_pointer(kernel, address, storage);
+    cv_kernel_print(kernel, "\n");
+}
+
+const char *cv_stored_type(cv_type storage) {
+    static const char *const names[] = {
+        [CV_FLOAT32] = "float",       [CV_FLOAT16] = "half",       [CV_FLOAT64] = "double",
+        [CV_INT64] = "long long",     [CV_INT32] = "int",          [CV_INT8] = "signed char",
+        [CV_UINT8] = "unsigned char", [CV_BOOL] = "unsigned char",
+    };
+    return names[storage];
+}
+
+const char *cv_computed_type(cv_type type) {
+    if (type == CV_BOOL)
+        return "bool";
+    return cv_stored_type(type == CV_FLOAT16 ? CV_FLOAT32 : type);
+}
+
+cv_address cv_address_of(const cv_value *value) {
+    const cv_buffer *buffer = value->layout.buffer;
+    cv_address address = {.port = buffer->port, .constant = buffer->constant};
+    address.offset = value->layout.offset * (int64_t)cv_type_size(buffer->storage);
+    switch (buffer->home) {
+    case CV_IN_INPUT: address.kind = CV_AT_INPUT; break;
+    case CV_IN_OUTPUT: address.kind = CV_AT_OUTPUT; break;
+    case CV_IN_CONSTANT: address.kind = CV_AT_CONSTANT; break;
+    default: address.offset += (int64_t)buffer->arena_offset;
+    }
+    return address;
+}
+
+cv_address cv_generator_scratch(cv_generator *generator, size_t bytes) {
+    cv_address address = {.kind = CV_AT_ARENA, .offset = (int64_t)generator->arena_bytes};
+    generator->arena_bytes += (size_t)cv_round_up((int64_t)bytes, CV_ARENA_ALIGNMENT);
+    return address;
+}

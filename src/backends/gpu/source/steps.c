@@ -1,0 +1,144 @@
+/* Prints a prologue or an epilogue. */
+#include <stdio.h>
+
+#include "backends/gpu/source/access.h"
+#include "base/numbers.h"
+
+enum { BIAS = CV_MAX_STEPS, MAX_OPERANDS };
+
+typedef struct {
+    const cv_value *value; /* NULL if the step of this number loads nothing */
+    bool is_variable;      /* anything but a constant vector along the channels */
+} operand;
+
+static bool varies_by_row(const cv_space *space, const cv_value *value) {
+    cv_layout layout;
+    cv_space_layout(space, value, &layout);
+    for (int axis = 0; axis < space->shape.rank; axis++)
+        if (axis != space->axis && space->shape.dims[axis] > 1 && layout.strides[axis] != 0)
+            return true;
+    return false;
+}
+
+static cv_value along_channels(const cv_space *space, const cv_value *vector) {
+    cv_value spread = *vector;
+    spread.shape.rank = space->logical.rank;
+    for (int axis = 0; axis < spread.shape.rank; axis++) {
+        spread.shape.dims[axis] = axis == space->axis ? cv_shape_count(&vector->shape) : 1;
+        spread.layout.strides[axis] = vector->layout.strides[0];
+    }
+    return spread;
+}
+
+/* These have forms that are quicker, and still finer than the half that will hold the result. */
+static bool has_rough_form(cv_function function) {
+    return function == CV_FN_SILU || function == CV_FN_GELU || function == CV_FN_GELU_TANH;
+}
+
+static bool takes_parameters(cv_function function) {
+    return function == CV_FN_CLAMP || function == CV_FN_LEAKY_RELU || function == CV_FN_ELU ||
+           function == CV_FN_HARD_SIGMOID;
+}
+
+static void print_call(cv_kernel *kernel, const cv_step *step, bool rough) {
+    bool is_single = step->type == CV_FLOAT32 || step->type == CV_FLOAT16;
+    if (step->function == CV_FN_CAST)
+        cv_kernel_print(kernel, "cast_to_%s(", cv_type_name(step->type));
+    else
+        cv_kernel_print(kernel, "%s_%s(",
+                        rough && is_single && has_rough_form(step->function) ? "rough" : "fn",
+                        cv_function_name(step->function));
+    for (int arg = 0; arg < cv_function_arity(step->function); arg++)
+        cv_kernel_print(kernel, "%ss%d", arg ? ", " : "", step->args[arg]);
+    for (int i = 0; takes_parameters(step->function) && i < 2; i++) {
+        cv_kernel_print(kernel, ", ");
+        cv_print_real(kernel, i == 0 ? step->alpha : step->beta);
+    }
+    cv_kernel_print(kernel, ")");
+}
+
+static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
+    bool rough = kernel->generator->traits.half_precision &&
+                 steps->result->layout.buffer->storage == CV_FLOAT16;
+    if (steps->bias)
+        cv_kernel_print(kernel, "        values[lane] += x%d[lane];\n", BIAS);
+    for (int i = 0; i < steps->expression->count; i++) {
+        const cv_step *step = &steps->expression->steps[i];
+        cv_kernel_print(kernel, "        %s s%d = ", cv_computed_type(step->type), i);
+        switch (step->function) {
+        case CV_FN_INPUT: cv_kernel_print(kernel, "x%d[lane]", i); break;
+        case CV_FN_SUBJECT: cv_kernel_print(kernel, "values[lane]"); break;
+        case CV_FN_CONSTANT: cv_print_real(kernel, step->alpha); break;
+        default: print_call(kernel, step, rough);
+        }
+        cv_kernel_print(kernel, ";\n");
+    }
+    if (steps->expression->count > 0)
+        cv_kernel_print(kernel, "        values[lane] = s%d;\n", steps->expression->count - 1);
+}
+
+/* One of the two structs that the operands are divided between. */
+static void print_operands(cv_kernel *kernel, const char *name, const cv_space *space,
+                           const operand *operands, bool by_row) {
+    cv_kernel_print(kernel, "struct %s%s {\n", name, by_row ? "Rows" : "Channels");
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        if (!operands[i].value || operands[i].is_variable != by_row)
+            continue;
+        char operand_name[24];
+        snprintf(operand_name, sizeof operand_name, "Operand%d", i);
+        cv_define_tensor(kernel, operand_name, space, operands[i].value);
+        cv_kernel_print(kernel, "Operand%d::Loaded x%d;\n", i, i);
+    }
+    cv_kernel_print(kernel, by_row ? "DEVICE void fetch(const Arguments &args, Index row, "
+                                   : "DEVICE void fetch_constants(const Arguments &args, ");
+    cv_kernel_print(kernel, "Index channel) {\n");
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (operands[i].value && operands[i].is_variable == by_row)
+            cv_kernel_print(kernel, "    x%d = Operand%d::load(args, %s, channel);\n", i, i,
+                            by_row ? "row" : "0");
+    cv_kernel_print(kernel, "}\n};\n");
+}
+
+void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
+                     const cv_node *node, const cv_fused_steps *steps) {
+    operand operands[MAX_OPERANDS] = {0};
+    cv_value bias;
+    if (steps->bias) {
+        bias = along_channels(space, steps->bias);
+        operands[BIAS].value = &bias;
+    }
+    for (int i = 0; i < steps->expression->count; i++)
+        if (steps->expression->steps[i].function == CV_FN_INPUT)
+            operands[i].value = node->inputs[steps->expression->steps[i].input];
+
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        operands[i].is_variable =
+            operands[i].value && (!operands[i].value->constant || varies_by_row(space, operands[i].value));
+    print_operands(kernel, name, space, operands, false);
+    print_operands(kernel, name, space, operands, true);
+    cv_kernel_print(kernel,
+                    "struct %s : %sChannels, %sRows {\ntypedef %sChannels Constants;\n"
+                    "typedef %sRows Operands;\nDEVICE void apply(%s (&values)[%d]) const {\n",
+                    name, name, name, name, name, cv_computed_type(steps->result->type),
+                    space->width);
+    cv_kernel_print(kernel, "#pragma unroll\n    for (int lane = 0; lane < %d; lane++) {\n",
+                    space->width);
+    print_lane(kernel, steps);
+    cv_kernel_print(kernel, "    }\n}\n};\n");
+}
+
+void cv_define_finish(cv_kernel *kernel, const cv_space *space, const cv_node *node,
+                      const cv_value *bias) {
+    const cv_value *result = node->outputs[0];
+    cv_define_steps(kernel, "Epilogue", space, node,
+                    &(cv_fused_steps){&node->epilogue, bias, result});
+    cv_define_tensor(kernel, "Output", space, result);
+    cv_kernel_print(kernel,
+                    "typedef %s Result;\n"
+                    "DEVICE void finish(const Arguments &args, Index row, Index channel, "
+                    "Result (&values)[%d]) {\n"
+                    "    Epilogue epilogue;\n    epilogue.fetch_constants(args, channel);\n"
+                    "    epilogue.fetch(args, row, channel);\n    epilogue.apply(values);\n"
+                    "    Output::store(args, row, channel, values);\n}\n",
+                    cv_computed_type(result->type), space->width);
+}

@@ -1,0 +1,18 @@
+/* Gives kernels aligned device memory for each of the caller's tensors. */
+#pragma once
+
+#include "backends/gpu/gpu_backend.h"
+
+typedef struct {
+    cv_gpu_backend *backend;
+    const cv_gpu_executable *executable;
+    const cv_run *run;
+    const cv_gpu_context *context;
+} cv_staging;
+
+/* The memory that the run needs of its context. */
+void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes);
+/* Queues the inputs' copies, and sets where kernels find each port: inputs, then outputs. */
+cv_status cv_staging_begin(const cv_staging *staging, char **ports);
+/* Queues the outputs' copies. If any tensor is on the host, waits, and delivers. */
+cv_status cv_staging_end(const cv_staging *staging);
