@@ -7,6 +7,8 @@ enum { MAX_THREADS = 1024, MAX_ORDINAL_DIGITS = 4 };
 
 /* In the order that "auto" tries them. It never takes the reference. */
 static const cv_backend_kind *const kinds[] = {
+    &cv_cuda_backend,
+    &cv_musa_backend,
     &cv_reference_backend,
 };
 
