@@ -4,6 +4,7 @@
 
 #include "graph/tensor.h"
 
+/* The GPU's kernels/preprocess.cuh mirrors these two. */
 typedef struct {
     int source_size, target_size;
     int64_t begin, end; /* of the resized image, in the target; either may lie outside it */

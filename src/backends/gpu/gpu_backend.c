@@ -112,6 +112,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         .release = cv_gpu_release,
         .run = cv_gpu_run,
         .kernel_name = kernel_name,
+        .preprocess = cv_gpu_preprocess,
         .destroy = destroy,
     };
     backend->gpu = gpu;

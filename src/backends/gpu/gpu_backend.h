@@ -71,6 +71,7 @@ typedef struct {
 cv_status cv_gpu_prepare(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
 void cv_gpu_release(cv_backend *backend, cv_executable *executable);
 cv_status cv_gpu_run(cv_backend *backend, cv_executable *executable, const cv_run *run);
+cv_status cv_gpu_preprocess(cv_backend *backend, const cv_image_job *job, void *stream);
 
 /* Runs a packing kernel, unless the session has its result already, and sets its `packed`. */
 cv_status cv_gpu_pack_weights(cv_gpu_backend *backend, cv_gpu_executable *executable,
