@@ -9,6 +9,7 @@ enum { MAX_THREADS = 1024, MAX_ORDINAL_DIGITS = 4 };
 static const cv_backend_kind *const kinds[] = {
     &cv_cuda_backend,
     &cv_musa_backend,
+    &cv_cpu_backend,
     &cv_reference_backend,
 };
 

@@ -1,0 +1,77 @@
+/* The `cpu` device. */
+#include <stdio.h>
+
+#include "backends/cpu/layers/layers.h"
+
+static void describe(const cv_kernels *kernels, bool has_bf16, int threads,
+                     convolt_device_info *info) {
+    *info = (convolt_device_info){.name = "cpu", .usable = true};
+    snprintf(info->description, sizeof info->description, "%s%s, %d thread%s", kernels->name,
+             has_bf16 ? " with bf16" : "", threads, threads == 1 ? "" : "s");
+}
+
+static size_t list(convolt_device_info *devices, size_t capacity) {
+    if (capacity == 0)
+        return 1;
+    const cv_kernels *kernels = NULL;
+    bool has_bf16 = false;
+    if (cv_choose_kernels(&kernels, &has_bf16) == CONVOLT_OK) {
+        describe(kernels, has_bf16, cv_usable_cpus(), devices);
+    } else {
+        *devices = (convolt_device_info){.name = "cpu"};
+        snprintf(devices->description, sizeof devices->description, "%s", convolt_error_message());
+    }
+    return 1;
+}
+
+static const char *kernel_name(const cv_executable *executable, int task) {
+    const cv_cpu_task *prepared = &((const cv_cpu_plan *)executable)->tasks[task];
+    return prepared->stages ? prepared->kernel : "plain";
+}
+
+static void destroy(cv_backend *backend) {
+    cv_cpu *cpu = (cv_cpu *)backend;
+    cv_cpu_free_workspaces(cpu);
+    cv_thread_pool_free(cpu->pool);
+    cv_free(cpu);
+}
+
+static cv_status create(int ordinal, const convolt_options *options, bool automatic,
+                        cv_backend **backend) {
+    (void)ordinal, (void)automatic;
+    const cv_kernels *kernels = NULL;
+    bool has_bf16 = false;
+    CV_TRY(cv_choose_kernels(&kernels, &has_bf16));
+    if (options->precision == CONVOLT_FP16)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "fp16 is for GPUs; the CPU runs fp32 or bf16");
+    if (options->precision == CONVOLT_BF16 && !has_bf16)
+        return cv_fail(CONVOLT_UNSUPPORTED,
+                       "bf16 needs AVX-512 BF16, and this CPU runs %s without it", kernels->name);
+
+    cv_cpu *cpu = cv_alloc(1, sizeof *cpu);
+    CV_TRY_ALLOC(cpu);
+    cpu->kernels = kernels;
+    cpu->bf16 = options->precision == CONVOLT_BF16;
+    cpu->backend = (cv_backend){
+        .target = {.alignment = sizeof(float),
+                   .narrow_storage = CV_FLOAT32,
+                   .layout_rule = cv_cpu_layout_rule,
+                   .accepts_fusion = cv_cpu_accepts_fusion,
+                   .chain_length = cv_cpu_chain_length},
+        .prepare = cv_cpu_prepare,
+        .release = cv_cpu_release,
+        .run = cv_cpu_run,
+        .kernel_name = kernel_name,
+        .destroy = destroy,
+    };
+    cv_status status = cv_thread_pool_create(options->threads, &cpu->pool);
+    if (status != CONVOLT_OK) {
+        destroy(&cpu->backend);
+        return status;
+    }
+    describe(kernels, has_bf16, cv_thread_pool_size(cpu->pool), &cpu->backend.info);
+    *backend = &cpu->backend;
+    return CONVOLT_OK;
+}
+
+const cv_backend_kind cv_cpu_backend = {.name = "cpu", .list = list, .create = create};

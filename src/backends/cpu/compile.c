@@ -1,0 +1,169 @@
+#include "backends/cpu/compile.h"
+
+#include <math.h>
+
+typedef struct {
+    const cv_step *steps;
+    cv_compiled *out;
+    int uses[CV_MAX_STEPS];
+    int places[CV_MAX_STEPS];
+    int readers[CV_PLACES]; /* the reads of each place that are yet to come */
+    bool overflowed;
+} compiler;
+
+static bool is_computable(cv_type type) {
+    return cv_is_single(type) || type == CV_BOOL;
+}
+
+/* Other types can be read, but only to be converted, or as a constant exponent. */
+static bool is_supported(const cv_step *steps, const cv_step *step) {
+    if (cv_function_arity(step->function) == 0)
+        return true;
+    if (step->function == CV_FN_CAST)
+        return step->type == CV_FLOAT32 ||
+               (step->type == CV_FLOAT16 && steps[step->args[0]].type == CV_BOOL);
+    for (int i = 0; i < cv_function_arity(step->function); i++) {
+        const cv_step *arg = &steps[step->args[i]];
+        if (!is_computable(arg->type) && !(step->function == CV_FN_POW && i == 1))
+            return false;
+    }
+    return is_computable(step->type) && step->function != CV_FN_MOD;
+}
+
+static int constant_place(compiler *c, float value) {
+    cv_compiled *out = c->out;
+    int i = 0;
+    while (i < out->constant_count &&
+           (out->constants[i] != value || signbit(out->constants[i]) != signbit(value)))
+        i++;
+    if (i == CV_MAX_CONSTANTS) {
+        c->overflowed = true;
+        return CV_FIRST_CONSTANT;
+    }
+    out->constants[i] = value;
+    out->constant_count += i == out->constant_count;
+    return CV_FIRST_CONSTANT + i;
+}
+
+static int operand_place(compiler *c, int input) {
+    cv_compiled *out = c->out;
+    int i = 0;
+    while (i < out->operand_count && out->operands[i] != input)
+        i++;
+    if (i == CV_MAX_OPERANDS) {
+        c->overflowed = true;
+        return CV_FIRST_OPERAND;
+    }
+    out->operands[i] = input;
+    out->operand_count += i == out->operand_count;
+    return CV_FIRST_OPERAND + i;
+}
+
+/* Returns the place of the result. */
+static int emit(compiler *c, cv_function function, const int *args, double alpha, double beta) {
+    int slot = CV_FIRST_SLOT;
+    while (slot + 1 < CV_PLACES && c->readers[slot] > 0)
+        slot++;
+    c->overflowed |= c->readers[slot] > 0;
+    c->out->instructions[c->out->count++] =
+        (cv_instruction){function,
+                         {(uint8_t)args[0], (uint8_t)args[1], (uint8_t)args[2]},
+                         (uint8_t)slot,
+                         (float)alpha,
+                         (float)beta};
+    return slot;
+}
+
+/* The latest instruction, if it is of this function and wrote `place`, which nothing else reads. */
+static const cv_instruction *sole_source(const compiler *c, int place, cv_function function) {
+    const cv_instruction *last = c->out->count ? &c->out->instructions[c->out->count - 1] : NULL;
+    bool fits = last && last->function == function && last->result == place;
+    return fits && c->readers[place] == 0 ? last : NULL;
+}
+
+static int emit_sum(compiler *c, int a, int b) {
+    int args[3] = {a, constant_place(c, 1), b};
+    for (int side = 0; side < 2 && a != b; side++) {
+        const cv_instruction *product = sole_source(c, side ? b : a, CV_FN_MUL);
+        if (product) {
+            args[0] = product->args[0], args[1] = product->args[1], args[2] = side ? a : b;
+            c->out->count--;
+            break;
+        }
+    }
+    return emit(c, CV_FN_CLAMP, args, -INFINITY, INFINITY);
+}
+
+static int emit_clamp(compiler *c, int x, double low, double high) {
+    int args[3] = {x, constant_place(c, 1), constant_place(c, -0.0F)};
+    const cv_instruction *sum = sole_source(c, x, CV_FN_CLAMP);
+    if (sum && sum->alpha == -INFINITY && sum->beta == INFINITY) {
+        args[0] = sum->args[0], args[1] = sum->args[1], args[2] = sum->args[2];
+        c->out->count--;
+    }
+    return emit(c, CV_FN_CLAMP, args, low, high);
+}
+
+static int emit_function(compiler *c, const cv_step *step) {
+    int args[3], arity = cv_function_arity(step->function);
+    for (int i = 0; i < 3; i++) {
+        args[i] = c->places[step->args[i < arity ? i : 0]];
+        c->readers[args[i]] -= i < arity;
+    }
+    switch (step->function) {
+    case CV_FN_CAST: return args[0];
+    case CV_FN_ADD: return emit_sum(c, args[0], args[1]);
+    case CV_FN_RELU: return emit_clamp(c, args[0], 0, INFINITY);
+    case CV_FN_CLAMP: return emit_clamp(c, args[0], step->alpha, step->beta);
+    case CV_FN_LEAKY_RELU:
+        args[1] = constant_place(c, (float)step->alpha);
+        return emit(c, CV_FN_PRELU, args, 0, 0);
+    case CV_FN_POW:
+        if (c->steps[step->args[1]].function == CV_FN_CONSTANT &&
+            c->steps[step->args[1]].alpha == 2)
+            return emit(c, CV_FN_MUL, (int[]){args[0], args[0], args[0]}, 0, 0);
+        return emit(c, CV_FN_POW, args, 0, 0);
+    default: return emit(c, step->function, args, step->alpha, step->beta);
+    }
+}
+
+static int emit_copy(compiler *c, int place) {
+    return emit(c, CV_FN_INPUT, (int[]){place, place, place}, 0, 0);
+}
+
+static int place_step(compiler *c, const cv_step *step, unsigned adjacent_inputs) {
+    if (step->function == CV_FN_CONSTANT)
+        return constant_place(c, (float)step->alpha);
+    if (step->function != CV_FN_INPUT)
+        return step->function == CV_FN_SUBJECT ? 0 : emit_function(c, step);
+    int place = operand_place(c, step->input);
+    return step->input < 32 && adjacent_inputs >> step->input & 1 ? place : emit_copy(c, place);
+}
+
+bool cv_compile(const cv_expression *expression, int subject, unsigned adjacent_inputs,
+                cv_compiled *compiled) {
+    compiled->count = compiled->operand_count = compiled->constant_count = 0;
+    int last = expression->count - 1;
+    if (last < 0)
+        return true;
+    compiler c = {.steps = expression->steps, .out = compiled};
+    c.uses[last] = 1;
+    for (int i = last; i >= 0; i--)
+        for (int j = 0; c.uses[i] && i != subject && j < cv_function_arity(c.steps[i].function);
+             j++)
+            c.uses[c.steps[i].args[j]]++;
+
+    for (int i = 0; i <= last; i++) {
+        if (!c.uses[i] || i == subject)
+            continue;
+        if (!is_supported(c.steps, &c.steps[i]))
+            return false;
+        c.places[i] = place_step(&c, &c.steps[i], adjacent_inputs);
+        c.readers[c.places[i]] += c.uses[i];
+    }
+    int result = c.places[last];
+    bool written = compiled->count && compiled->instructions[compiled->count - 1].result == result;
+    if (!written && result != 0)
+        emit_copy(&c, result);
+    return !c.overflowed && cv_is_single(c.steps[last].type);
+}

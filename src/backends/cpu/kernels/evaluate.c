@@ -1,0 +1,191 @@
+/* Runs a compiled expression, one instruction at a time over pieces that stay in the first cache.
+ * Booleans are the floats 0 and 1. */
+#include <stdalign.h>
+
+#include "backends/cpu/kernels/entries.h"
+
+enum { SLOT_FLOATS = 1024 };
+
+/* A constant is one vector, which `column_mask` keeps every column on. */
+typedef struct {
+    const float *data;
+    int64_t pitch, column_mask;
+} argument;
+
+typedef struct {
+    argument args[3];
+    cv_area result;
+    float alpha, beta;
+} operation;
+
+INLINE vec truth(bits condition) {
+    return choose(condition, splat(1), splat(0));
+}
+
+INLINE vec round_to_even(vec x) {
+    vec size = magnitude(x), whole = splat(8388608.0f); /* from here on floats have no fraction */
+    return choose(size < whole, with_sign_of((size + whole) - whole, x), x);
+}
+
+INLINE vec round_down(vec x) {
+    vec nearest = round_to_even(x);
+    return nearest - truth(nearest > x);
+}
+
+// clang-format off
+#define VECTOR_FUNCTIONS(X)                                                                        \
+    X(NEG, -a) X(ABS, magnitude(a)) X(RECIPROCAL, 1 / a) X(SQRT, square_root(a))                   \
+    X(SIGN, choose(a == a, truth(a > 0) - truth(a < 0), a))                                        \
+    X(FLOOR, round_down(a)) X(CEIL, -round_down(-a)) X(ROUND, round_to_even(a))                    \
+    X(EXP, exponential(a)) X(ERF, error_function(a)) X(TANH, hyperbolic_tangent(a))                \
+    X(CLAMP, clamp(multiply_add(a, b, c), alpha, beta))                                            \
+    X(PRELU, choose(a < 0, a * b, a))                                                              \
+    X(ELU, choose(a < 0, alpha * exp_minus_one(a), a))                                             \
+    X(HARD_SIGMOID, hard_sigmoid(a, alpha, beta)) X(HARD_SWISH, hard_swish(a))                     \
+    X(SIGMOID, times_sigmoid(splat(1), a)) X(SILU, times_sigmoid(a, a))                            \
+    X(GELU, gelu(a)) X(GELU_TANH, gelu_tanh(a)) X(SOFTPLUS, softplus(a))                           \
+    X(SUB, a - b) X(MUL, a * b) X(DIV, a / b) X(MIN, smaller(a, b)) X(MAX, larger(a, b))           \
+    X(EQUAL, truth(a == b)) X(LESS, truth(a < b)) X(LESS_EQUAL, truth(a <= b))                     \
+    X(IS_NAN, truth(a != a)) X(NOT, 1 - a) X(AND, a * b) X(OR, at_least(a, b))                     \
+    X(XOR, truth(a != b)) X(WHERE, choose(a != 0, b, c))
+
+#define LIBRARY_FUNCTIONS(X)                                                                       \
+    X(SIN, sinf) X(COS, cosf) X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)            \
+    X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf) X(LOG, logf)
+// clang-format on
+
+static float library_function(cv_function function, float a, float b) {
+    switch (function) {
+#define CALL_LIBRARY(name, call)                                                                   \
+    case CV_FN_##name: return call(a);
+        LIBRARY_FUNCTIONS(CALL_LIBRARY)
+    case CV_FN_POW: return powf(a, b);
+    default: return fmodf(a, b);
+    }
+}
+
+typedef vec (*formula)(vec a, vec b, vec c, vec alpha, vec beta);
+
+INLINE const float *element(const argument *arg, int64_t row, int64_t column) {
+    return arg->data + row * arg->pitch + (column & arg->column_mask);
+}
+
+INLINE void apply(operation op, formula compute) {
+    vec alpha = splat(op.alpha), beta = splat(op.beta);
+    for (int64_t row = 0; row < op.result.rows; row++) {
+        float *to = op.result.data + row * op.result.pitch;
+        int64_t i = 0;
+        for (; i + LANES <= op.result.columns; i += LANES)
+            store(to + i,
+                  compute(load(element(&op.args[0], row, i)), load(element(&op.args[1], row, i)),
+                          load(element(&op.args[2], row, i)), alpha, beta));
+        if (i < op.result.columns) {
+            part tail = part_of(op.result.columns - i);
+            vec a = load_part(element(&op.args[0], row, i), tail);
+            vec b = load_part(element(&op.args[1], row, i), tail);
+            vec c = load_part(element(&op.args[2], row, i), tail);
+            store_part(to + i, compute(a, b, c, alpha, beta), tail);
+        }
+    }
+}
+
+#define DEFINE_FUNCTION(name, value)                                                               \
+    INLINE vec compute_##name(vec a, vec b, vec c, vec alpha, vec beta) {                          \
+        return (void)b, (void)c, (void)alpha, (void)beta, (value);                                 \
+    }                                                                                              \
+    static void apply_##name(const operation *op) {                                                \
+        apply(*op, compute_##name);                                                                \
+    }
+VECTOR_FUNCTIONS(DEFINE_FUNCTION)
+
+static void apply_function(cv_function function, const operation *op) {
+    switch (function) {
+#define CALL_VECTOR(name, value)                                                                   \
+    case CV_FN_##name: apply_##name(op); return;
+        VECTOR_FUNCTIONS(CALL_VECTOR)
+    default: break;
+    }
+    for (int64_t row = 0; row < op->result.rows; row++)
+        for (int64_t i = 0; i < op->result.columns; i++)
+            op->result.data[row * op->result.pitch + i] = library_function(
+                function, *element(&op->args[0], row, i), *element(&op->args[1], row, i));
+}
+
+/* Rows that follow one another without gaps are quicker as one. */
+static void join_rows(operation *op) {
+    bool gapless = op->result.pitch == op->result.columns;
+    for (int i = 0; i < 3; i++)
+        gapless &= op->args[i].pitch == (op->result.columns & op->args[i].column_mask);
+    if (gapless) {
+        op->result.columns *= op->result.rows;
+        op->result.rows = 1;
+    }
+}
+
+typedef struct {
+    const cv_routine *program;
+    const cv_block *places;
+    int64_t row, column; /* of the piece */
+    cv_area piece;
+    vec constants[CV_MAX_CONSTANTS];
+    alignas(vec) float slots[CV_MAX_SLOTS][SLOT_FLOATS];
+} machine;
+
+static cv_block block_at(const machine *m, int place) {
+    if (place >= CV_FIRST_SLOT)
+        return (cv_block){m->slots[place - CV_FIRST_SLOT], m->piece.columns, 1, CV_FLOAT32};
+    if (place >= CV_FIRST_CONSTANT)
+        return (cv_block){&m->constants[place - CV_FIRST_CONSTANT], 0, 0, CV_FLOAT32};
+    cv_block block = m->places[place];
+    int64_t size = block.storage == CV_FLOAT32 ? 4 : (int64_t)cv_type_size(block.storage);
+    block.data = (const char *)block.data +
+                 (m->row * block.row_stride + m->column * block.column_stride) * size;
+    return block;
+}
+
+static void evaluate_piece(machine *m) {
+    for (int i = 0; i < m->program->count; i++) {
+        const cv_instruction *instruction = &m->program->instructions[i];
+        operation op = {.result = m->piece, .alpha = instruction->alpha, .beta = instruction->beta};
+        if (i + 1 < m->program->count) {
+            op.result.data = m->slots[instruction->result - CV_FIRST_SLOT];
+            op.result.pitch = op.result.columns;
+        }
+        if (instruction->function == CV_FN_INPUT) {
+            cv_block source = block_at(m, instruction->args[0]);
+            KERNEL(copy)(&source, &op.result);
+            continue;
+        }
+        for (int j = 0; j < 3; j++) {
+            cv_block block = block_at(m, instruction->args[j]);
+            op.args[j] = (argument){block.data, block.row_stride, block.column_stride ? -1 : 0};
+        }
+        join_rows(&op);
+        apply_function(instruction->function, &op);
+    }
+}
+
+void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result) {
+    machine m;
+    m.program = program;
+    m.places = places;
+    for (int i = 0; i < program->constant_count; i++)
+        m.constants[i] = splat(program->constants[i]);
+
+    int64_t rows = result->rows, columns = result->columns;
+    if (program->count > 1) {
+        bool transposes = false; /* which works on squares */
+        for (int i = 0; i < program->operand_count; i++)
+            transposes |= places[CV_FIRST_OPERAND + i].column_stride > 1;
+        columns = cv_min(columns, transposes ? SLOT_FLOATS / cv_min(rows, LANES) : SLOT_FLOATS);
+        rows = SLOT_FLOATS / columns;
+    }
+    for (m.row = 0; m.row < result->rows; m.row += rows) {
+        for (m.column = 0; m.column < result->columns; m.column += columns) {
+            m.piece = (cv_area){result->data + m.row * result->pitch + m.column, result->pitch,
+                                cv_min(rows, result->rows - m.row),
+                                cv_min(columns, result->columns - m.column)};
+            evaluate_piece(&m);
+        }
+    }
+}

@@ -1,0 +1,192 @@
+/* The inner loops of the CPU back end. Each is compiled once for each instruction set, runs on one
+ * thread, and computes an element in the same way wherever in a call it falls. Strides count
+ * elements. */
+#pragma once
+
+#include "graph/expression.h"
+
+#define CV_MAX_PANEL_VECTORS 4
+#define CV_MAX_PANEL_COLUMNS 64
+
+/* A matrix to read. */
+typedef struct {
+    const void *data;
+    int64_t row_stride, column_stride;
+    cv_type storage;
+} cv_block;
+
+/* A matrix to write, whose columns are adjacent. */
+typedef struct {
+    float *data;
+    int64_t pitch;
+    int64_t rows, columns;
+} cv_area;
+
+typedef enum { CV_NO_ACTIVATION, CV_CLAMP, CV_HARD_SWISH } cv_activation;
+
+/* What is done to sums while they are in registers: activation(sum + bias + residual). */
+typedef struct {
+    const float *bias;     /* for each column; may be NULL */
+    const float *residual; /* may be NULL */
+    int64_t residual_pitch;
+    cv_activation activation;
+    float low, high;
+} cv_finish;
+
+/* Memory that a later call needs, to be fetched during this one. */
+typedef struct {
+    const void *data;
+    int64_t bytes;
+} cv_upcoming;
+
+/* Rows of `a` times one panel of weights. A row is `run_count` runs of `run_length` words, and a
+ * word is a float or two bf16 numbers. The panel has a line of whole vectors for each word. */
+typedef struct {
+    const float *a;
+    int64_t a_pitch;
+    const int64_t *row_offsets; /* if set, replaces `a_pitch` */
+    const int64_t *run_offsets;
+    int64_t run_count, run_length;
+    const float *panel;
+    cv_area result;
+    cv_finish finish;
+    cv_upcoming upcoming;
+} cv_product;
+
+typedef enum { CV_SLIDE_WEIGHTED, CV_SLIDE_MAX, CV_SLIDE_MEAN } cv_slide_kind;
+
+typedef struct {
+    int64_t size, kernel, stride, dilation, pad;
+    int64_t input_stride;
+    const float *scales; /* CV_SLIDE_MEAN: for each output cell, 1 / the cells that it counts */
+} cv_slide_axis;
+
+/* A window over each channel by itself. The result has a row for each pixel of some whole lines. */
+typedef struct {
+    cv_slide_kind kind;
+    cv_slide_axis y, x;
+    const float *input;   /* the image's first pixel */
+    const float *weights; /* [channel vector][tap][lane] */
+    int64_t first_line, lines, width;
+    cv_area result;
+    cv_finish finish;
+} cv_slide;
+
+/* Winograd's F(7 - k, k) for k x k kernels: a tile of 6 x 6 inputs, whatever k is. */
+#define CV_WINOGRAD_SIDE 6
+#define CV_WINOGRAD_POINTS 36
+
+/* One tile's inputs, in `chunks` of `chunk_channels`, of which the last may be short. */
+typedef struct {
+    const float *pixels[CV_WINOGRAD_POINTS];
+    int64_t channels, chunk_channels;
+    float *result;
+    int64_t chunk_stride, point_stride;
+} cv_winograd_input;
+
+/* `count` floats, a whole number of vectors, from each tap. */
+typedef struct {
+    int kernel;
+    const float *taps;
+    int64_t tap_stride, count;
+    float *result;
+    int64_t point_stride;
+} cv_winograd_weights;
+
+/* One tile's sums. `result` is its first line, and the finish's residual likewise. */
+typedef struct {
+    int kernel;
+    const float *sums;
+    int64_t point_stride;
+    int64_t lines, image_width;
+    cv_area result;
+    cv_finish finish;
+} cv_winograd_output;
+
+/* A compiled expression. Its places are the subject, the operands, the constants, and slots. */
+enum {
+    CV_MAX_OPERANDS = 12,
+    CV_MAX_CONSTANTS = 20,
+    CV_MAX_SLOTS = 8,
+    CV_FIRST_OPERAND = 1,
+    CV_FIRST_CONSTANT = CV_FIRST_OPERAND + CV_MAX_OPERANDS,
+    CV_FIRST_SLOT = CV_FIRST_CONSTANT + CV_MAX_CONSTANTS,
+    CV_PLACES = CV_FIRST_SLOT + CV_MAX_SLOTS,
+};
+
+/* CV_FN_INPUT copies a place of any strides and storage; other functions read adjacent floats.
+ * CV_FN_CLAMP takes three arguments, and clamps a * b + c. */
+typedef struct {
+    cv_function function;
+    uint8_t args[3], result;
+    float alpha, beta;
+} cv_instruction;
+
+/* The last instruction writes the result. */
+typedef struct {
+    int count, operand_count, constant_count;
+    const cv_instruction *instructions;
+    const float *constants;
+} cv_routine;
+
+/* `count` slices, `stride` apart, each of `length` floats, `step` apart. One of the two is 1. */
+typedef struct {
+    float *data;
+    int64_t count, stride;
+    int64_t length, step;
+} cv_slices;
+
+typedef enum {
+    CV_FOLD_SUM,
+    CV_FOLD_MAX,
+    CV_FOLD_MIN,
+    CV_FOLD_SQUARES,      /* of x - centre */
+    CV_FOLD_EXPONENTIALS, /* of x - centre */
+} cv_fold;
+
+/* For each slice: (x - centre) * scale + shift, or exp(x - centre) * scale + shift. */
+typedef struct {
+    bool exponentiate;
+    const float *centres, *scales, *shifts;
+} cv_rescaling;
+
+typedef struct {
+    int64_t offset;
+    float weight;
+} cv_blend_tap;
+
+/* Row i of the result is the weighted sum over taps `first_taps[i]` up to `first_taps[i + 1]`. */
+typedef struct {
+    const float *source;
+    const cv_blend_tap *taps;
+    const int64_t *first_taps;
+    cv_area result;
+} cv_blend;
+
+typedef struct {
+    const char *name;
+    int lanes, panel_vectors;
+    const int *tile_rows; /* for panels of 1, 2 ... vectors */
+
+    void (*multiply)(const cv_product *product);
+    void (*slide)(const cv_slide *slide);
+    void (*transform_input)(const cv_winograd_input *tile);
+    void (*transform_weights)(const cv_winograd_weights *weights);
+    /* False if a result is not finite: the transforms spread such values over their tile. */
+    bool (*transform_output)(const cv_winograd_output *tile);
+    /* `places` holds the subject, which may be the result itself, and then the operands. */
+    void (*evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result);
+    void (*copy)(const cv_block *source, const cv_area *result);
+    /* Each row of the result alternates between the floats of two rows. */
+    void (*interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
+    void (*fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
+    void (*rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
+    void (*blend)(const cv_blend *blend);
+
+    /* NULL without bf16. */
+    void (*multiply_pairs)(const cv_product *product);
+    /* Packs `columns` adjacent floats of each row into words; an odd one is paired with zero. */
+    void (*narrow)(const cv_block *source, int64_t columns, const cv_area *result);
+} cv_kernels;
+
+extern const cv_kernels cv_kernels_portable, cv_kernels_avx2, cv_kernels_avx512, cv_kernels_neon;

@@ -1,0 +1,131 @@
+/* Copies that change strides or storage, and weighted sums of rows. */
+#include "backends/cpu/kernels/entries.h"
+
+/* Zipping the two halves of the vectors log2(LANES) times transposes them. */
+INLINE void transpose(vec *square) {
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec zipped[LANES];
+        UNROLL
+        for (int i = 0; i < LANES / 2; i++)
+            zip(square[i], square[i + LANES / 2], zipped + 2 * i);
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            square[i] = zipped[i];
+    }
+}
+
+INLINE void transpose_square(const float *from, int64_t stride, cv_area to) {
+    vec square[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        square[i] = i < to.columns ? load_part(from + i * stride, part_of(to.rows)) : splat(0);
+    transpose(square);
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (i < to.rows)
+            store_part(to.data + i * to.pitch, square[i], part_of(to.columns));
+}
+
+static void copy_transposed(const float *from, int64_t stride, cv_area to) {
+    for (int64_t row = 0; row < to.rows; row += LANES)
+        for (int64_t column = 0; column < to.columns; column += LANES)
+            transpose_square(from + row + column * stride, stride,
+                             (cv_area){to.data + row * to.pitch + column, to.pitch, to.rows - row,
+                                       to.columns - column});
+}
+
+static void copy_floats(cv_block source, cv_area to) {
+    int64_t whole = to.columns / LANES * LANES;
+    part tail = part_of(to.columns - whole);
+    for (int64_t row = 0; row < to.rows; row++) {
+        const float *from = (const float *)source.data + row * source.row_stride;
+        float *line = to.data + row * to.pitch;
+        if (source.column_stride == 1) {
+            for (int64_t i = 0; i < whole; i += LANES)
+                store(line + i, load(from + i));
+            if (whole < to.columns)
+                store_part(line + whole, load_part(from + whole, tail), tail);
+        } else if (source.column_stride == 0) {
+            for (int64_t i = 0; i < to.columns; i += LANES)
+                store_part(line + i, splat(*from), part_of(to.columns - i));
+        } else {
+            for (int64_t i = 0; i < to.columns; i++)
+                line[i] = from[i * source.column_stride];
+        }
+    }
+}
+
+static void convert(cv_block source, cv_area to) {
+    const uint8_t *bytes = source.data;
+    cv_tensor elements = {.type = source.storage, .data = (void *)source.data};
+    for (int64_t row = 0; row < to.rows; row++) {
+        for (int64_t column = 0; column < to.columns; column++) {
+            int64_t index = row * source.row_stride + column * source.column_stride;
+            to.data[row * to.pitch + column] = source.storage == CV_UINT8
+                                                   ? (float)bytes[index]
+                                                   : (float)cv_tensor_real(&elements, index);
+        }
+    }
+}
+
+void KERNEL(copy)(const cv_block *source, const cv_area *result) {
+    bool strided = source->column_stride != 0 && source->column_stride != 1;
+    if (source->storage != CV_FLOAT32)
+        convert(*source, *result);
+    else if (strided && source->row_stride == 1 && result->rows > 1)
+        copy_transposed(source->data, source->column_stride, *result);
+    else
+        copy_floats(*source, *result);
+}
+
+void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area *result) {
+    cv_area to = *result;
+    for (int64_t row = 0; row < to.rows; row++) {
+        const float *a = (const float *)even->data + row * even->row_stride;
+        const float *b = (const float *)odd->data + row * odd->row_stride;
+        float *line = to.data + row * to.pitch;
+        for (int64_t left = to.columns; left > 0; left -= 2 * LANES) {
+            vec zipped[2];
+            zip(load_part(a, part_of(left / 2)), load_part(b, part_of(left / 2)), zipped);
+            store_part(line, zipped[0], part_of(left));
+            if (left > LANES)
+                store_part(line + LANES, zipped[1], part_of(left - LANES));
+            a += LANES, b += LANES, line += 2 * LANES;
+        }
+    }
+}
+
+void KERNEL(blend)(const cv_blend *blend) {
+    cv_area to = blend->result;
+    for (int64_t row = 0; row < to.rows; row++) {
+        const cv_blend_tap *first = blend->taps + blend->first_taps[row];
+        const cv_blend_tap *end = blend->taps + blend->first_taps[row + 1];
+        for (int64_t column = 0; column < to.columns; column += LANES) {
+            const float *from = blend->source + column;
+            part lanes = part_of(to.columns - column);
+            vec sum = first->weight * load_part(from + first->offset, lanes);
+            for (const cv_blend_tap *tap = first + 1; tap < end; tap++)
+                sum = multiply_add(splat(tap->weight), load_part(from + tap->offset, lanes), sum);
+            store_part(to.data + row * to.pitch + column, sum, lanes);
+        }
+    }
+}
+
+#ifdef HAS_BF16
+void KERNEL(narrow)(const cv_block *source, int64_t columns, const cv_area *result) {
+    cv_area to = *result;
+    int64_t whole = columns / (2 * LANES) * (2 * LANES), rest = columns - whole;
+    part first = part_of(rest), second = part_of(cv_max(0, rest - LANES));
+    for (int64_t row = 0; row < to.rows; row++) {
+        const float *from = (const float *)source->data + row * source->row_stride;
+        float *line = to.data + row * to.pitch;
+        for (int64_t i = 0; i < whole; i += 2 * LANES, from += 2 * LANES, line += LANES)
+            store(line, narrow_to_pairs(load(from), load(from + LANES)));
+        if (rest)
+            store_part(line,
+                       narrow_to_pairs(load_part(from, first), load_part(from + LANES, second)),
+                       part_of((rest + 1) / 2));
+    }
+}
+#endif

@@ -1,0 +1,156 @@
+/* The matrix product. A tile of sums stays in registers, and each step adds one broadcast word of
+ * each row times one line of the panel. */
+#include "backends/cpu/kernels/entries.h"
+
+enum { MAX_ROWS = 10, CACHE_LINE = 64 };
+
+static const int tile_rows[] = TILE_ROWS;
+
+typedef struct {
+    int rows, vectors;
+    bool pairs;
+} tile_shape;
+
+typedef struct {
+    int64_t row;
+    uintptr_t prefetch, prefetch_step;
+} progress;
+
+INLINE vec add_product(vec a, vec b, vec sum, bool pairs) {
+#ifdef HAS_BF16
+    if (pairs)
+        return multiply_add_pairs(a, b, sum);
+#endif
+    (void)pairs;
+    return multiply_add(a, b, sum);
+}
+
+INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape, vec *sums) {
+    const float *rows[MAX_ROWS];
+    UNROLL
+    for (int i = 0; i < shape.rows; i++)
+        rows[i] = product->a + (product->row_offsets ? product->row_offsets[at->row + i]
+                                                     : (at->row + i) * product->a_pitch);
+    const float *line = product->panel;
+    uintptr_t prefetch = at->prefetch, prefetch_step = at->prefetch_step;
+    for (int64_t run = 0; run < product->run_count; run++) {
+        int64_t k = product->run_offsets[run], end = k + product->run_length;
+        do {
+            vec weights[PANEL_VECTORS];
+            UNROLL
+            for (int j = 0; j < shape.vectors; j++, line += LANES)
+                weights[j] = load(line);
+            if (shape.rows <= 8) { /* taller tiles have no register to spare */
+                __builtin_prefetch((const void *)prefetch, 0, 2);
+                prefetch += prefetch_step;
+            }
+            UNROLL
+            for (int i = 0; i < shape.rows; i++) {
+                vec word = splat(rows[i][k]), *row = sums + i * shape.vectors;
+                UNROLL
+                for (int j = 0; j < shape.vectors; j++)
+                    row[j] = add_product(word, weights[j], row[j], shape.pairs);
+            }
+        } while (++k < end);
+    }
+    at->prefetch = prefetch;
+}
+
+INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape shape) {
+    const cv_finish *finish = &product->finish;
+    int last = shape.vectors - 1;
+    part tail = part_of(product->result.columns - last * LANES);
+    vec sums[MAX_ROWS * PANEL_VECTORS];
+    UNROLL
+    for (int j = 0; j < shape.vectors; j++) {
+        vec bias = load_bias(finish, j * LANES, j < last ? part_of(LANES) : tail);
+        UNROLL
+        for (int i = 0; i < shape.rows; i++)
+            sums[i * shape.vectors + j] = bias;
+    }
+
+    accumulate(product, at, shape, sums);
+
+    if (finish->residual) {
+        const float *from = finish->residual + at->row * finish->residual_pitch;
+        UNROLL
+        for (int i = 0; i < shape.rows; i++, from += finish->residual_pitch) {
+            UNROLL
+            for (int j = 0; j < last; j++)
+                sums[i * shape.vectors + j] += load(from + j * LANES);
+            sums[i * shape.vectors + last] += load_part(from + last * LANES, tail);
+        }
+    }
+    activate(finish, sums, shape.rows * shape.vectors);
+    int64_t pitch = product->result.pitch;
+    float *to = product->result.data + at->row * pitch;
+    UNROLL
+    for (int i = 0; i < shape.rows; i++, to += pitch) {
+        UNROLL
+        for (int j = 0; j < last; j++)
+            store(to + j * LANES, sums[i * shape.vectors + j]);
+        store_part(to + last * LANES, sums[i * shape.vectors + last], tail);
+    }
+}
+
+INLINE void multiply_tiles(const cv_product *product, progress *at, int64_t count,
+                           tile_shape shape) {
+    if (shape.vectors > PANEL_VECTORS || shape.rows > tile_rows[shape.vectors - 1])
+        return;
+    for (; count > 0; count--, at->row += shape.rows)
+        multiply_tile(product, at, shape);
+}
+
+typedef void (*tile_function)(const cv_product *product, progress *at, int64_t count);
+typedef tile_function tile_table[MAX_ROWS][CV_MAX_PANEL_VECTORS];
+
+#define EACH_WIDTH(X, rows, pairs)                                                                 \
+    X(rows, 1, pairs) X(rows, 2, pairs) X(rows, 3, pairs) X(rows, 4, pairs)
+// clang-format off
+#define EACH_SHAPE(X, pairs)                                                                       \
+    EACH_WIDTH(X, 1, pairs) EACH_WIDTH(X, 2, pairs) EACH_WIDTH(X, 3, pairs)                        \
+    EACH_WIDTH(X, 4, pairs) EACH_WIDTH(X, 5, pairs) EACH_WIDTH(X, 6, pairs)                        \
+    EACH_WIDTH(X, 7, pairs) EACH_WIDTH(X, 8, pairs) EACH_WIDTH(X, 9, pairs)                        \
+    EACH_WIDTH(X, 10, pairs)
+// clang-format on
+#define DEFINE_TILE(rows, vectors, pairs)                                                          \
+    static void tiles_##rows##x##vectors##_##pairs(const cv_product *p, progress *at, int64_t n) { \
+        multiply_tiles(p, at, n, (tile_shape){rows, vectors, pairs});                              \
+    }
+#define LIST_TILE(rows, vectors, pairs)                                                            \
+    [(rows)-1][(vectors)-1] = tiles_##rows##x##vectors##_##pairs,
+
+/* Tiles differ in height by one at most, so that none is too short to fill the pipelines. */
+static void multiply(const cv_product *product, const tile_table functions) {
+    uint32_t rows = (uint32_t)product->result.rows;
+    uint32_t width = (uint32_t)(product->result.columns - 1) / LANES;
+    uint32_t tiles = (rows - 1) / (uint32_t)tile_rows[width] + 1;
+    uint32_t height = rows / tiles, taller = rows % tiles;
+
+    progress at = {0, (uintptr_t)product->panel, 0};
+    int64_t steps = tiles * product->run_count * product->run_length;
+    if (product->upcoming.bytes > 0 && steps > 0) {
+        at.prefetch = (uintptr_t)product->upcoming.data;
+        at.prefetch_step =
+            (uintptr_t)cv_min(cv_ceil_div(product->upcoming.bytes, steps), CACHE_LINE);
+    }
+    if (taller)
+        functions[height][width](product, &at, taller);
+    functions[height - 1][width](product, &at, tiles - taller);
+}
+
+EACH_SHAPE(DEFINE_TILE, 0)
+
+void KERNEL(multiply)(const cv_product *product) {
+    static const tile_table functions = {EACH_SHAPE(LIST_TILE, 0)};
+    multiply(product, functions);
+}
+
+#ifdef HAS_BF16
+EACH_SHAPE(DEFINE_TILE, 1)
+
+void KERNEL(multiply_pairs)(const cv_product *product) {
+    static const tile_table functions = {EACH_SHAPE(LIST_TILE, 1)};
+    multiply(product, functions);
+}
+#endif

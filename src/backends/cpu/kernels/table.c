@@ -1,0 +1,28 @@
+#include "backends/cpu/kernels/entries.h"
+
+#define QUOTE(name) #name
+#define NAME_OF(set) QUOTE(set)
+
+static const int tile_rows[] = TILE_ROWS;
+
+const cv_kernels KERNEL(kernels) = {
+    .name = NAME_OF(CV_INSTRUCTION_SET),
+    .lanes = LANES,
+    .panel_vectors = PANEL_VECTORS,
+    .tile_rows = tile_rows,
+    .multiply = KERNEL(multiply),
+    .slide = KERNEL(slide),
+    .transform_input = KERNEL(transform_input),
+    .transform_weights = KERNEL(transform_weights),
+    .transform_output = KERNEL(transform_output),
+    .evaluate = KERNEL(evaluate),
+    .copy = KERNEL(copy),
+    .interleave = KERNEL(interleave),
+    .fold = KERNEL(fold),
+    .rescale = KERNEL(rescale),
+    .blend = KERNEL(blend),
+#ifdef HAS_BF16
+    .multiply_pairs = KERNEL(multiply_pairs),
+    .narrow = KERNEL(narrow),
+#endif
+};

@@ -1,0 +1,99 @@
+/* The vector operations that kernels are written in. The build names the header of one
+ * instruction set, which provides:
+ *
+ * - `vec`, of LANES floats, with C's arithmetic operators;
+ * - PANEL_VECTORS, the widest register tile, and TILE_ROWS, its height for each width;
+ * - `part`, the first lanes of a vector, with loads that zero the rest and stores that skip them;
+ * - multiply_add and square_root;
+ * - at_least and at_most, which keep a NaN in x, and larger, which keeps one in either argument. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+/* Arguments that are constant at the call shape the code: loops unroll and arrays are registers. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 36")
+
+#include CV_VECTOR_HEADER
+
+typedef int32_t bits __attribute__((vector_size(sizeof(vec))));
+
+INLINE vec splat(float x) {
+    return x - (vec){0};
+}
+
+INLINE vec load(const float *from) {
+    vec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store(float *to, vec x) {
+    memcpy(to, &x, sizeof x);
+}
+
+INLINE vec choose(bits condition, vec yes, vec no) {
+    return (vec)((condition & (bits)yes) | (~condition & (bits)no));
+}
+
+INLINE vec magnitude(vec x) {
+    return (vec)((bits)x & INT32_MAX);
+}
+
+INLINE vec with_sign_of(vec positive, vec x) {
+    return (vec)((bits)positive | ((bits)x & INT32_MIN));
+}
+
+INLINE vec smaller(vec a, vec b) {
+    return -larger(-a, -b);
+}
+
+INLINE vec clamp(vec x, vec low, vec high) {
+    return at_most(at_least(x, low), high);
+}
+
+#if LANES == 4
+#define EACH_LANE(f, n) f(0, n), f(1, n), f(2, n), f(3, n)
+#elif LANES == 8
+#define EACH_LANE(f, n) f(0, n), f(1, n), f(2, n), f(3, n), f(4, n), f(5, n), f(6, n), f(7, n)
+#else
+#define EACH_LANE(f, n)                                                                            \
+    f(0, n), f(1, n), f(2, n), f(3, n), f(4, n), f(5, n), f(6, n), f(7, n), f(8, n), f(9, n),      \
+        f(10, n), f(11, n), f(12, n), f(13, n), f(14, n), f(15, n)
+#endif
+#define ZIPPED_LANE(lane, first) ((first) + (lane) / 2 + (lane) % 2 * LANES)
+#define SWAPPED_LANE(lane, distance) (((lane) ^ (distance)) % LANES)
+
+/* a0 b0 a1 b1 ... in `zipped[0]`, continued in `zipped[1]`. */
+INLINE void zip(vec a, vec b, vec *zipped) {
+    zipped[0] = __builtin_shufflevector(a, b, EACH_LANE(ZIPPED_LANE, 0));
+    zipped[1] = __builtin_shufflevector(a, b, EACH_LANE(ZIPPED_LANE, LANES / 2));
+}
+
+/* Exchanges lanes that lie `distance` apart. */
+#define SWAP_LANES(x, distance) __builtin_shufflevector(x, x, EACH_LANE(SWAPPED_LANE, distance))
+
+INLINE bits lane_numbers(void) {
+    return (bits){EACH_LANE(SWAPPED_LANE, 0)};
+}
+
+INLINE float sum_of_lanes(vec x) {
+    if (LANES > 8)
+        x += SWAP_LANES(x, 8);
+    if (LANES > 4)
+        x += SWAP_LANES(x, 4);
+    x += SWAP_LANES(x, 2);
+    return x[0] + x[1];
+}
+
+INLINE float largest_lane(vec x) {
+    if (LANES > 8)
+        x = larger(x, SWAP_LANES(x, 8));
+    if (LANES > 4)
+        x = larger(x, SWAP_LANES(x, 4));
+    x = larger(x, SWAP_LANES(x, 2));
+    return larger(x, SWAP_LANES(x, 1))[0];
+}

@@ -1,0 +1,205 @@
+/* Runs consecutive layers over one band of lines at a time, so that the values between them never
+ * leave the second cache. Each such value has a window of lines that slides down the image. */
+#include <string.h>
+
+#include "backends/cpu/layers/image.h"
+#include "ops/conv.h"
+
+enum {
+    MIN_VALUE_BYTES = 256 * 1024, /* for each thread; smaller values stay in cache anyway */
+    MAX_WEIGHT_BYTES = 256 * 1024,
+    WINDOW_BYTES = 400 * 1024, /* all of a chain's together */
+    MIN_BAND_LINES = 2,
+    MAX_BAND_LINES = 16,
+};
+
+/* The most work that threads may repeat where their strips meet, as a share of all of it. */
+#define MAX_REPEATED_WORK 0.05
+
+typedef struct {
+    const cv_image_layer *layer;
+    cv_axis y;
+    int64_t width, line_floats; /* of the output */
+    int64_t window_offset;
+} member;
+
+typedef struct {
+    cv_cpu_stage stage;
+    member members[CV_MAX_CHAIN];
+    int count;
+    int64_t band_lines, window_floats;
+    cv_split split;
+} chain;
+
+static int64_t reach(const cv_axis *y, int64_t lines) {
+    return (lines - 1) * y->stride + (y->kernel - 1) * y->dilation + 1;
+}
+
+static cv_range lines_read(const cv_axis *y, cv_range lines) {
+    int64_t first = lines.first * y->stride - y->pad;
+    int64_t end = lines.first < lines.end ? first + reach(y, cv_range_size(lines)) : first;
+    return (cv_range){cv_max(0, cv_min(first, y->inputs)), cv_max(0, cv_min(end, y->inputs))};
+}
+
+/* Moves a window on to the lines `needed`, and returns those that it does not hold yet. */
+static cv_range slide_window(const member *owner, float *windows, cv_range *held, cv_range needed) {
+    if (needed.first == needed.end)
+        return needed;
+    float *window = windows + owner->window_offset;
+    int64_t kept = cv_max(0, held->end - needed.first);
+    if (kept > 0 && needed.first > held->first)
+        memmove(window, window + (needed.first - held->first) * owner->line_floats,
+                (size_t)(kept * owner->line_floats) * sizeof(float));
+    *held = needed;
+    return (cv_range){needed.first + kept, needed.end};
+}
+
+static void compute_strip(const chain *self, const cv_frame *frame, int64_t image, cv_range strip,
+                          float *windows) {
+    int last = self->count - 1;
+    cv_point origin = {.matrix = image};
+    cv_range held[CV_MAX_CHAIN] = {{0}}, fresh[CV_MAX_CHAIN];
+    for (int64_t line = strip.first; line < strip.end; line += self->band_lines) {
+        fresh[last] = (cv_range){line, cv_min(line + self->band_lines, strip.end)};
+        for (int i = last - 1; i >= 0; i--)
+            fresh[i] = slide_window(&self->members[i], windows, &held[i],
+                                    lines_read(&self->members[i + 1].y, fresh[i + 1]));
+
+        cv_image_work work = {.image = image, .scratch = windows + self->window_floats};
+        work.input = cv_view_address(&self->members[0].layer->input, frame, origin);
+        for (int i = 0; i <= last; i++, work.input = work.output) {
+            const member *next = &self->members[i];
+            work.output = i == last
+                              ? cv_view_address(&next->layer->output, frame, origin)
+                              : windows + next->window_offset - held[i].first * next->line_floats;
+            work.pixels = (cv_range){fresh[i].first * next->width, fresh[i].end * next->width};
+            work.parts = (cv_range){0, next->layer->work.parts};
+            if (work.pixels.first < work.pixels.end)
+                next->layer->compute(next->layer, frame, &work);
+        }
+    }
+}
+
+static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                          void *scratch) {
+    const chain *self = (const chain *)stage;
+    cv_range lines = cv_split_piece(&self->split, index).rows, strip;
+    while (lines.first < lines.end) {
+        int64_t image = cv_take_matrix(&lines, self->members[self->count - 1].y.outputs, &strip);
+        compute_strip(self, frame, image, strip, scratch);
+    }
+}
+
+static member describe_member(const cv_node *node) {
+    cv_axis axes[CV_MAX_SPATIAL];
+    cv_describe_axes(node, axes);
+    const cv_value *output = node->outputs[0];
+    int64_t pitch =
+        cv_max(cv_layout_pitch(&output->layout, &output->shape, 1), output->shape.dims[1]);
+    return (member){NULL, axes[CV_HEIGHT], axes[CV_WIDTH].outputs, axes[CV_WIDTH].outputs * pitch,
+                    0};
+}
+
+/* Places the windows for bands of this many lines. */
+static void place_windows(chain *self, int64_t band_lines) {
+    self->band_lines = band_lines;
+    self->window_floats = 0;
+    int64_t lines = band_lines;
+    for (int i = self->count - 2; i >= 0; i--) {
+        member *owner = &self->members[i];
+        lines = cv_min(reach(&self->members[i + 1].y, lines), owner->y.outputs);
+        owner->window_offset = self->window_floats;
+        self->window_floats += cv_round_up(lines * owner->line_floats, CV_DATA_ALIGNMENT);
+    }
+}
+
+/* Takes the tallest bands that fit. False if even the lowest do not. */
+static bool describe_chain(cv_node *const *nodes, int count, chain *self) {
+    self->count = count;
+    for (int i = 0; i < count; i++)
+        self->members[i] = describe_member(nodes[i]);
+    for (int64_t lines = MAX_BAND_LINES; lines >= MIN_BAND_LINES; lines -= lines > 4 ? 4 : 1) {
+        place_windows(self, lines);
+        if (self->window_floats * (int64_t)sizeof(float) <= WINDOW_BYTES)
+            return true;
+    }
+    return false;
+}
+
+static double line_cost(const cv_node *node, const member *self) {
+    const cv_shape *shape = &node->outputs[0]->shape;
+    double operations = node->op->arithmetic ? node->op->arithmetic(node) : 0;
+    return (operations / 64 + (double)cv_shape_count(shape) / 4) /
+           (double)(shape->dims[0] * self->y.outputs);
+}
+
+/* A row is a line of the last layer, and each piece pays for the lines above its first. */
+static cv_work chain_work(const chain *self, cv_node *const *nodes) {
+    cv_work work = {nodes[0]->outputs[0]->shape.dims[0] * self->members[self->count - 1].y.outputs,
+                    1, 0, 0, 0};
+    int64_t lines = 1, step = 1;
+    for (int i = self->count - 1; i >= 0; i--) {
+        const member *next = &self->members[i];
+        double cost = line_cost(nodes[i], next);
+        work.cell_cost += (double)step * cost;
+        work.part_cost += (double)cv_max(0, lines - step) * cost;
+        lines = cv_min(reach(&next->y, lines), next->y.inputs);
+        step = cv_min(step * next->y.stride, next->y.inputs);
+    }
+    return work;
+}
+
+static bool is_worth_running(const cv_cpu *cpu, cv_node *const *nodes, int count) {
+    chain self;
+    if (!describe_chain(nodes, count, &self))
+        return false;
+    cv_work work = chain_work(&self, nodes);
+    int threads = cv_thread_pool_size(cpu->pool);
+    double share = (double)work.rows / threads * work.cell_cost;
+    double piece = (double)cv_ceil_div(work.rows, threads) * work.cell_cost + work.part_cost;
+    return threads == 1 || piece <= share * (1 + MAX_REPEATED_WORK);
+}
+
+static int64_t float_bytes(const cv_value *value) {
+    return cv_shape_count(&value->shape) * (int64_t)sizeof(float);
+}
+
+int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
+    const cv_cpu *cpu = (const cv_cpu *)target;
+    int64_t least_bytes = (int64_t)MIN_VALUE_BYTES * cv_thread_pool_size(cpu->pool),
+            weight_bytes = 0;
+    int usable = 0;
+    for (; usable < count; usable++) {
+        const cv_node *node = nodes[usable];
+        if (node->inputs[0]->shape.rank != 4 ||
+            (usable > 0 && float_bytes(node->inputs[0]) < least_bytes) ||
+            !cv_has_image_layer(cpu, node))
+            break;
+        weight_bytes += node->op == &cv_conv_op ? float_bytes(node->inputs[1]) : 0;
+        if (weight_bytes > MAX_WEIGHT_BYTES)
+            break;
+    }
+    /* Of the chains that can run, the one that leaves the least to be written out. */
+    int best = 1;
+    for (int length = 2; length <= usable; length++)
+        if ((best == 1 || float_bytes(nodes[length - 1]->outputs[0]) <=
+                              float_bytes(nodes[best - 1]->outputs[0])) &&
+            is_worth_running(cpu, nodes, length))
+            best = length;
+    return best;
+}
+
+cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task) {
+    chain self = {.stage.compute = compute_piece};
+    describe_chain(task->nodes, task->node_count, &self);
+    for (int i = 0; i < self.count; i++) {
+        cv_image_layer *layer = NULL;
+        CV_TRY(cv_create_image_layer(plan, task->nodes[i], &layer));
+        self.members[i].layer = layer;
+        self.stage.scratch_bytes = cv_max(self.stage.scratch_bytes, layer->scratch_bytes);
+    }
+    self.stage.scratch_bytes += self.window_floats * (int64_t)sizeof(float);
+    self.split = cv_split_work(plan->cpu, chain_work(&self, task->nodes));
+    self.stage.pieces = cv_split_count(&self.split);
+    return cv_add_stage(plan, &self.stage, sizeof self, "bands");
+}

@@ -1,0 +1,157 @@
+/* Chooses how each convolution and pooling runs. */
+#include "ops/conv.h"
+
+#include "backends/cpu/layers/direct.h"
+#include "ops/pool.h"
+
+static bool is_transposed(const cv_node *node) {
+    return node->op == &cv_conv_op && ((const cv_conv_attrs *)node->attrs)->transposed;
+}
+
+static bool is_pointwise(const cv_axis *axes) {
+    for (int i = 0; i < CV_MAX_SPATIAL; i++)
+        if (axes[i].kernel != 1 || axes[i].stride != 1 || axes[i].pad != 0 ||
+            axes[i].inputs != axes[i].outputs)
+            return false;
+    return true;
+}
+
+/* The same axes as `grid`, in the input's sizes. */
+static cv_grid input_grid(const cv_node *node, cv_grid grid) {
+    grid.shape = node->inputs[0]->shape;
+    return grid;
+}
+
+cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                          cv_direct *direct, cv_weight_layout *layout) {
+    const cv_conv_attrs *attrs = node->attrs;
+    const cv_value *weights = node->inputs[1];
+    cv_grid over_input = input_grid(node, *grid);
+    *direct =
+        (cv_direct){.groups = attrs->groups, .channels = over_input.shape.dims[1] / attrs->groups};
+    cv_describe_axes(node, direct->axes);
+    bool evenly_spaced = cv_view_bind(&over_input, node->inputs[0], &direct->layer.input);
+    CV_TRY(cv_image_layer_start(plan, node, grid, cv_node_input(node, 2), &direct->layer));
+    CV_TRY(cv_formula_create(plan, node, &node->prologue, &over_input, CV_NO_FINISH,
+                             &direct->prologue));
+
+    if (evenly_spaced && is_pointwise(direct->axes) && !attrs->transposed)
+        cv_direct_make_line(direct);
+
+    const int64_t *strides = weights->layout.strides;
+    *layout = (cv_weight_layout){.columns = grid->shape.dims[1] / attrs->groups,
+                                 .column_stride = strides[0],
+                                 .channels = direct->channels,
+                                 .channel_stride = strides[1],
+                                 .panel_vectors = plan->cpu->kernels->panel_vectors};
+    layout->pairs = direct->pairs = cv_direct_wants_pairs(plan->cpu, direct, layout->columns);
+    cv_loops_add(&layout->groups, attrs->groups, layout->columns * strides[0]);
+    for (int axis = 2; axis < weights->shape.rank; axis++)
+        cv_loops_add(&layout->taps, weights->shape.dims[axis], strides[axis]);
+    return CONVOLT_OK;
+}
+
+static cv_status create_direct(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                               cv_image_layer **layer) {
+    cv_direct *direct = cv_region_alloc(&plan->region, 1, sizeof *direct);
+    CV_TRY_ALLOC(direct);
+    cv_weight_layout layout;
+    CV_TRY(cv_direct_start(plan, node, grid, direct, &layout));
+    CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
+    cv_direct_complete(plan->cpu, direct);
+    *layer = &direct->layer;
+    return CONVOLT_OK;
+}
+
+static bool fits_image_grid(const cv_node *node) {
+    cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
+    return cv_image_layer_fits(node, &grid);
+}
+
+bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
+    if ((node->op != &cv_conv_op && node->op != &cv_pool_op) || !cv_layer_is_usual(node) ||
+        !fits_image_grid(node))
+        return false;
+    if (cv_can_slide(node))
+        return node->inputs[0]->layout.buffer->storage == CV_FLOAT32 &&
+               (node->inputs[0]->shape.dims[1] == 1 || node->inputs[0]->layout.strides[1] == 1);
+    return node->op == &cv_conv_op && !is_transposed(node) && !cv_winograd_pays(cpu, node);
+}
+
+cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
+    cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
+    return cv_can_slide(node) ? cv_create_slide(plan, node, layer)
+                              : create_direct(plan, node, &grid, layer);
+}
+
+/* A pointwise convolution can treat the whole batch as one image, and so read its weights once. */
+static cv_grid widest_grid(const cv_node *node) {
+    cv_axis axes[CV_MAX_SPATIAL];
+    cv_describe_axes(node, axes);
+    cv_grid grid = cv_image_grid(&node->outputs[0]->shape), whole = grid;
+    whole.first_row = 0;
+    cv_grid over_input = input_grid(node, whole);
+    cv_view input;
+    bool joins = is_pointwise(axes) && cv_has_no_prologue(node) &&
+                 cv_view_bind(&over_input, node->inputs[0], &input) &&
+                 cv_image_layer_fits(node, &whole);
+    return joins ? whole : grid;
+}
+
+static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
+    if (!fits_image_grid(node))
+        return CONVOLT_OK;
+    if (is_transposed(node))
+        return cv_prepare_transposed(plan, node);
+    if (cv_winograd_pays(plan->cpu, node))
+        return cv_prepare_winograd(plan, node);
+    cv_image_layer *layer = NULL;
+    cv_grid grid = widest_grid(node);
+    bool slides = cv_can_slide(node) && cv_has_image_layer(plan->cpu, node);
+    CV_TRY(slides ? cv_create_slide(plan, node, &layer) : create_direct(plan, node, &grid, &layer));
+    return cv_add_image_stage(plan, layer);
+}
+
+static cv_status prepare_pool(cv_cpu_plan *plan, const cv_node *node) {
+    if (!cv_has_image_layer(plan->cpu, node))
+        return CONVOLT_OK;
+    cv_image_layer *layer = NULL;
+    CV_TRY(cv_create_slide(plan, node, &layer));
+    return cv_add_image_stage(plan, layer);
+}
+
+/* Direct convolution stages an input of any layout. */
+static bool runs_directly(const cv_node *node) {
+    return node->op == &cv_conv_op && !cv_can_slide(node) && !cv_is_winograd_window(node);
+}
+
+static cv_layout_rule layout_rule(const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    /* A node that could write any layout is better off writing the one that needs no staging. */
+    bool leaves_input = runs_directly(node) && !input->producer;
+    return (cv_layout_rule){.inputs = {leaves_input ? CV_ANY_LAYOUT : CV_CHANNELS_LAST},
+                            .operands = cv_image_operand_arrangement(node),
+                            .output = CV_CHANNELS_LAST};
+}
+
+static bool prologue_ignores_pixels(const cv_node *node) {
+    int spatial = node->inputs[0]->shape.rank - 2;
+    for (int i = 0; i < node->prologue.count; i++) {
+        const cv_step *step = &node->prologue.steps[i];
+        const cv_shape *shape =
+            &node->inputs[step->function == CV_FN_INPUT ? step->input : 0]->shape;
+        for (int back = 1; step->function == CV_FN_INPUT && back <= spatial; back++)
+            if (back <= shape->rank && shape->dims[shape->rank - back] != 1)
+                return false;
+    }
+    return true;
+}
+
+static bool accepts_fusion(const cv_node *node) {
+    bool stages = runs_directly(node) && !is_transposed(node);
+    return (node->op == &cv_conv_op || cv_can_slide(node)) && cv_operands_follow_pixels(node) &&
+           (cv_has_no_prologue(node) || (stages && prologue_ignores_pixels(node)));
+}
+
+const cv_layer_kind cv_conv_layer = {&cv_conv_op, layout_rule, accepts_fusion, prepare_conv};
+const cv_layer_kind cv_pool_layer = {&cv_pool_op, layout_rule, accepts_fusion, prepare_pool};

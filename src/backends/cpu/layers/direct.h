@@ -1,0 +1,39 @@
+/* Convolution as a matrix product whose rows are read where they lie. */
+#pragma once
+
+#include "backends/cpu/layers/image.h"
+
+typedef struct {
+    cv_image_layer layer;
+    cv_axis axes[CV_MAX_SPATIAL];
+    int64_t groups, channels; /* channels are a group's */
+    cv_formula prologue;      /* the same for every pixel */
+    bool pairs;               /* multiplies in bf16 */
+    cv_panels weights;
+    cv_loops groups_by_image; /* where images have weights of their own */
+    /* For one phase of a transposed convolution: output cell o is pixel `first_pixel` plus the sum
+     * of o * `pixel_steps`. All zeros otherwise. */
+    int64_t first_pixel, pixel_steps[CV_MAX_SPATIAL];
+
+    /* Set by cv_direct_complete. */
+    bool staged;
+    int64_t block_pixels;
+} cv_direct;
+
+/* Sets the axes of a pointwise product whose input's rows are evenly spaced: one long line. */
+void cv_direct_make_line(cv_direct *direct);
+/* Chooses the blocks, and fills in the rest of `layer`. */
+void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct);
+
+/* Whether bf16 is asked for, and pays for rounding the input. */
+bool cv_direct_wants_pairs(const cv_cpu *cpu, const cv_direct *direct, int64_t columns);
+
+/* Everything of a convolution but its weights, which `layout` then describes as if it were not
+ * transposed, and cv_direct_complete. */
+cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                          cv_direct *direct, cv_weight_layout *layout);
+
+bool cv_is_winograd_window(const cv_node *node);
+bool cv_winograd_pays(const cv_cpu *cpu, const cv_node *node);
+cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node);
+cv_status cv_prepare_transposed(cv_cpu_plan *plan, const cv_node *node);

@@ -1,0 +1,133 @@
+/* Elementwise expressions and copies, between any strides. */
+#include "ops/elementwise.h"
+
+#include "backends/cpu/layers/layers.h"
+
+enum { ROWS_TOGETHER = 16, PART_COLUMNS = 1024, FEW_ROWS = 8 };
+
+typedef struct {
+    cv_cpu_stage stage;
+    cv_point size;
+    cv_view output;
+    cv_formula formula;
+    int64_t odd_offset; /* if set, the stage interleaves its operand with what lies this far on */
+    cv_split split;
+} elementwise_stage;
+
+static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                          void *scratch) {
+    (void)scratch;
+    const elementwise_stage *self = (const elementwise_stage *)stage;
+    cv_piece piece = cv_split_piece(&self->split, index);
+    int64_t column = piece.parts.first * PART_COLUMNS;
+    int64_t columns = cv_min(piece.parts.end * PART_COLUMNS, self->size.column) - column;
+    while (piece.rows.first < piece.rows.end) {
+        cv_range sets;
+        int64_t matrix =
+            cv_take_matrix(&piece.rows, cv_ceil_div(self->size.row, ROWS_TOGETHER), &sets);
+        cv_point at = {matrix, sets.first * ROWS_TOGETHER, column};
+        cv_area result = {cv_view_address(&self->output, frame, at), self->output.row_stride,
+                          cv_min(sets.end * ROWS_TOGETHER, self->size.row) - at.row, columns};
+        if (self->odd_offset) {
+            cv_block even = cv_view_block(self->formula.operands, frame, at), odd = even;
+            odd.data = (const float *)even.data + self->odd_offset;
+            result.columns *= 2;
+            frame->kernels->interleave(&even, &odd, &result);
+        } else {
+            cv_formula_apply(&self->formula, frame, at, 1, NULL, &result);
+        }
+    }
+}
+
+/* Where the longest run of axes starts that ends at position `end` and that one stride covers. */
+static int run_start(const cv_node *node, const cv_grid *grid, int end) {
+    int first = end;
+    while (first > 0 && cv_grid_merges(grid, node->inputs, node->input_count, first - 1, end) &&
+           cv_grid_merges(grid, node->outputs, 1, first - 1, end))
+        first--;
+    return first;
+}
+
+/* Whether some input has adjacent elements along these axes, and not along the columns. */
+static bool transposes(const cv_node *node, const cv_grid *grid, int first, int end) {
+    for (int i = 0; i < node->input_count; i++) {
+        cv_loops columns =
+            cv_grid_loops(grid, node->inputs[i], grid->first_column, grid->shape.rank);
+        if (columns.strides[0] > 1 &&
+            cv_grid_loops(grid, node->inputs[i], first, end).strides[0] == 1)
+            return true;
+    }
+    return false;
+}
+
+/* The rows are a run that the kernel can transpose, or else the innermost that is long enough. */
+static void choose_rows(const cv_node *node, cv_grid *grid) {
+    int best_first = grid->first_column, best_end = best_first;
+    for (int end = grid->first_column, first = 0; end > 0; end = first) {
+        first = run_start(node, grid, end);
+        int64_t best_rows = cv_grid_span(grid, best_first, best_end);
+        bool turns = transposes(node, grid, first, end);
+        if (turns || (best_rows < FEW_ROWS && cv_grid_span(grid, first, end) > best_rows))
+            best_first = first, best_end = end;
+        if (turns)
+            break;
+    }
+    cv_grid_choose_rows(grid, best_first, best_end);
+}
+
+static cv_grid choose_grid(const cv_node *node) {
+    cv_grid grid = cv_memory_order_grid(node->outputs[0]);
+    int rank = grid.shape.rank, first = run_start(node, &grid, rank);
+    if (cv_grid_loops(&grid, node->outputs[0], first, rank).strides[0] == 1)
+        grid.first_column = first;
+    choose_rows(node, &grid);
+    return grid;
+}
+
+/* A shuffle of two groups of channels is a copy whose matrices have two columns. If it is one,
+ * narrows the grid to the even outputs, and returns how far on the odd ones' source lies. */
+static int64_t narrow_to_even_outputs(const cv_node *node, cv_grid *grid) {
+    cv_view from, to;
+    if (node->epilogue.count != 1 || node->input_count != 1 || cv_grid_size(grid).column != 2)
+        return 0;
+    cv_view_bind(grid, node->inputs[0], &from);
+    cv_view_bind(grid, node->outputs[0], &to);
+    if (from.buffer->storage != CV_FLOAT32 || from.row_stride != 1 || to.row_stride != 2 ||
+        from.column_stride == 0)
+        return 0;
+    for (int i = grid->first_column; i < grid->shape.rank; i++)
+        grid->shape.dims[grid->order[i]] = 1;
+    grid->first_column = grid->first_row;
+    grid->first_row = run_start(node, grid, grid->first_column);
+    return from.column_stride;
+}
+
+static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
+    if (node->outputs[0]->layout.buffer->storage != CV_FLOAT32 ||
+        !cv_formula_compiles(&node->epilogue))
+        return CONVOLT_OK;
+    cv_grid grid = choose_grid(node);
+    elementwise_stage self = {.odd_offset = narrow_to_even_outputs(node, &grid)};
+    self.size = cv_grid_size(&grid);
+    cv_view_bind(&grid, node->outputs[0], &self.output);
+    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.formula));
+
+    int64_t vectors =
+        cv_min(self.size.row, ROWS_TOGETHER) *
+        cv_ceil_div(cv_min(self.size.column, PART_COLUMNS), plan->cpu->kernels->lanes);
+    self.split = cv_split_work(
+        plan->cpu, (cv_work){self.size.matrix * cv_ceil_div(self.size.row, ROWS_TOGETHER),
+                             cv_ceil_div(self.size.column, PART_COLUMNS),
+                             (double)vectors * (2 + 2 * self.formula.rest.count), 100, 0});
+    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
+    return cv_add_stage(plan, &self.stage, sizeof self,
+                        self.odd_offset ? "interleave" : "elementwise");
+}
+
+/* A float16 result is computed into float32 storage, and rounded by a copy. */
+static cv_layout_rule layout_rule(const cv_node *node) {
+    return (cv_layout_rule){.writes_any_layout = node->outputs[0]->type == CV_FLOAT32};
+}
+
+const cv_layer_kind cv_elementwise_layer = {&cv_elementwise_op, layout_rule, cv_has_no_prologue,
+                                            prepare};

@@ -1,0 +1,83 @@
+#include "backends/cpu/layers/image.h"
+
+#include "ops/conv.h"
+#include "ops/pool.h"
+
+typedef struct {
+    cv_cpu_stage stage;
+    const cv_image_layer *layer;
+    cv_split split;
+} image_stage;
+
+void cv_describe_axes(const cv_node *node, cv_axis *axes) {
+    const cv_window *window = node->op == &cv_conv_op
+                                  ? &((const cv_conv_attrs *)node->attrs)->window
+                                  : &((const cv_pool_attrs *)node->attrs)->window;
+    cv_geometry geometry = cv_window_geometry(window, node);
+    const cv_value *input = node->inputs[0];
+    for (int i = 0; i < CV_MAX_SPATIAL; i++) {
+        int axis = input->shape.rank - CV_MAX_SPATIAL + i;
+        axes[i] = (cv_axis){geometry.in[i],
+                            geometry.out[i],
+                            geometry.window.kernel[i],
+                            geometry.window.stride[i],
+                            geometry.window.dilation[i],
+                            geometry.window.pad_begin[i],
+                            axis >= 2 && geometry.in[i] > 1 ? input->layout.strides[axis] : 0};
+    }
+}
+
+bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid) {
+    cv_view output;
+    return cv_view_bind(grid, node->outputs[0], &output) && cv_view_is_adjacent_floats(&output) &&
+           cv_formula_fits(node, &node->epilogue, grid);
+}
+
+cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                               const cv_value *bias, cv_image_layer *layer) {
+    cv_point size = cv_grid_size(grid);
+    layer->images = size.matrix;
+    layer->pixels = size.row;
+    cv_view_bind(grid, node->outputs[0], &layer->output);
+    CV_TRY(cv_pack_vector(plan, bias, &layer->bias));
+    bool sums_from_bias = !bias && node->op != &cv_pool_op;
+    return cv_formula_create(plan, node, &node->epilogue, grid,
+                             sums_from_bias ? CV_FINISH_WITH_BIAS : CV_FINISH, &layer->epilogue);
+}
+
+cv_finish cv_image_finish(const cv_image_layer *layer, const cv_frame *frame, cv_point at,
+                          int64_t row_step) {
+    cv_finish finish = cv_formula_finish(&layer->epilogue, frame, at, row_step);
+    const float *bias = cv_panels_data(&layer->bias, frame);
+    if (bias)
+        finish.bias = bias + at.column;
+    return finish;
+}
+
+static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                          void *scratch) {
+    const image_stage *self = (const image_stage *)stage;
+    const cv_image_layer *layer = self->layer;
+    cv_piece piece = cv_split_piece(&self->split, index);
+    while (piece.rows.first < piece.rows.end) {
+        cv_range granules;
+        cv_point origin = {.matrix = cv_take_matrix(&piece.rows, layer->work.rows, &granules)};
+        cv_image_work work = {
+            origin.matrix,
+            {granules.first * layer->granule, cv_min(granules.end * layer->granule, layer->pixels)},
+            piece.parts,
+            cv_view_address(&layer->input, frame, origin),
+            cv_view_address(&layer->output, frame, origin),
+            scratch};
+        layer->compute(layer, frame, &work);
+    }
+}
+
+cv_status cv_add_image_stage(cv_cpu_plan *plan, const cv_image_layer *layer) {
+    cv_work work = layer->work;
+    work.rows *= layer->images;
+    image_stage self = {.layer = layer, .split = cv_split_work(plan->cpu, work)};
+    self.stage =
+        (cv_cpu_stage){cv_split_count(&self.split), layer->scratch_bytes, compute_piece, NULL};
+    return cv_add_stage(plan, &self.stage, sizeof self, layer->kernel);
+}

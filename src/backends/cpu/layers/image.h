@@ -1,0 +1,57 @@
+/* Layers that compute any run of an image's pixels, alone or in a chain. */
+#pragma once
+
+#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/weights.h"
+#include "ops/window.h"
+
+typedef struct {
+    int64_t image;
+    cv_range pixels, parts;
+    const void *input; /* the image's first pixel, which need not itself be in memory */
+    float *output;     /* likewise */
+    void *scratch;
+} cv_image_work;
+
+/* Each kind of image layer is a struct that starts with this one. */
+typedef struct cv_image_layer {
+    const char *kernel;
+    cv_view input, output; /* of the input's rows, only the matrices' places are used */
+    cv_formula epilogue;
+    cv_panels bias;
+    int64_t images, pixels;
+    int64_t granule; /* work starts and ends on multiples of this many pixels */
+    cv_work work;    /* for one image; rows are granules, and parts are sets of channels */
+    int64_t scratch_bytes;
+    void (*compute)(const struct cv_image_layer *layer, const cv_frame *frame,
+                    const cv_image_work *work);
+} cv_image_layer;
+
+/* One spatial axis: output cell o reads input cells o * stride - pad + tap * dilation. */
+typedef struct {
+    int64_t inputs, outputs;
+    int64_t kernel, stride, dilation, pad;
+    int64_t input_stride;
+} cv_axis;
+
+/* Of a convolution or pooling. */
+void cv_describe_axes(const cv_node *node, cv_axis *axes);
+
+/* Whether the output and the epilogue's operands can be laid over the grid. */
+bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid);
+/* Sets the output, the epilogue, the bias (which may be NULL) and the sizes. */
+cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                               const cv_value *bias, cv_image_layer *layer);
+/* The finish for the output's rows from `at`. */
+cv_finish cv_image_finish(const cv_image_layer *layer, const cv_frame *frame, cv_point at,
+                          int64_t row_step);
+/* Runs the layer, which lives as long as the plan, as a stage. */
+cv_status cv_add_image_stage(cv_cpu_plan *plan, const cv_image_layer *layer);
+
+/* Convolution or pooling, not transposed, for a node of which cv_has_image_layer is true. */
+bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node);
+cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
+
+/* Depthwise convolution or pooling. */
+bool cv_can_slide(const cv_node *node);
+cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);

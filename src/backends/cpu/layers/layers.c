@@ -1,0 +1,74 @@
+#include "backends/cpu/layers/layers.h"
+
+#include "ops/elementwise.h"
+
+static const cv_layer_kind *const kinds[] = {
+    &cv_conv_layer,        &cv_pool_layer,   &cv_matmul_layer,
+    &cv_elementwise_layer, &cv_reduce_layer, &cv_normalize_layer,
+    &cv_resize_layer,      &cv_pad_layer,    &cv_recurrent_layer,
+};
+
+bool cv_layer_is_usual(const cv_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && cv_shape_count(&node->inputs[i]->shape) == 0)
+            return false;
+    return cv_is_single(node->outputs[0]->type) && cv_shape_count(&node->outputs[0]->shape) > 0 &&
+           (node->op == &cv_elementwise_op || cv_is_single(node->inputs[0]->type));
+}
+
+static const cv_layer_kind *kind_of(const cv_node *node) {
+    for (int i = 0; i < CV_COUNT(kinds); i++)
+        if (kinds[i]->op == node->op && cv_layer_is_usual(node))
+            return kinds[i];
+    return NULL;
+}
+
+cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node) {
+    (void)target;
+    const cv_layer_kind *kind = kind_of(node);
+    return kind ? kind->layout_rule(node) : (cv_layout_rule){.writes_any_layout = true};
+}
+
+bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node) {
+    (void)target;
+    const cv_layer_kind *kind = kind_of(node);
+    return kind && kind->accepts_fusion && kind->accepts_fusion(node) &&
+           cv_formula_compiles(&node->prologue) && cv_formula_compiles(&node->epilogue);
+}
+
+cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node) {
+    const cv_layer_kind *kind = kind_of(node);
+    return kind ? kind->prepare(plan, node) : CONVOLT_OK;
+}
+
+bool cv_has_no_prologue(const cv_node *node) {
+    return node->prologue.count == 0;
+}
+
+bool cv_operands_follow_pixels(const cv_node *node) {
+    const cv_shape *image = &node->outputs[0]->shape;
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const cv_step *step = &node->epilogue.steps[i];
+        if (step->function != CV_FN_INPUT)
+            continue;
+        const cv_shape *shape = &node->inputs[step->input]->shape;
+        int64_t pixels = 1;
+        for (int back = 1; back <= image->rank - 2 && back <= shape->rank; back++)
+            pixels *= shape->dims[shape->rank - back];
+        if (pixels > 1 && pixels * image->dims[0] * image->dims[1] != cv_shape_count(image))
+            return false;
+    }
+    return true;
+}
+
+cv_arrangement cv_image_operand_arrangement(const cv_node *node) {
+    for (int i = node->own_input_count; i < node->input_count; i++)
+        if (!node->inputs[i]->constant &&
+            node->inputs[i]->shape.rank != node->outputs[0]->shape.rank)
+            return CV_DENSE;
+    return CV_CHANNELS_LAST;
+}
+
+cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise) {
+    return input->type == CV_FLOAT32 ? CV_ANY_LAYOUT : otherwise;
+}

@@ -1,0 +1,35 @@
+/* The primitives that have fast kernels. */
+#pragma once
+
+#include "backends/cpu/formula.h"
+#include "backends/cpu/split.h"
+
+typedef struct {
+    const cv_op *op;
+    cv_layout_rule (*layout_rule)(const cv_node *node);
+    /* Whether the kernel takes the node's prologue and epilogue, which compile. Optional. */
+    bool (*accepts_fusion)(const cv_node *node);
+    /* Adds stages to the current task, or none to leave the node to its plain implementation. */
+    cv_status (*prepare)(cv_cpu_plan *plan, const cv_node *node);
+} cv_layer_kind;
+
+extern const cv_layer_kind cv_conv_layer, cv_pool_layer, cv_matmul_layer, cv_elementwise_layer,
+    cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_pad_layer, cv_recurrent_layer;
+
+cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
+bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
+cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node);
+/* Whether the node's types and sizes are ones that kernels take. */
+bool cv_layer_is_usual(const cv_node *node);
+
+/* An `accepts_fusion` for kernels with no limits of their own on an epilogue. */
+bool cv_has_no_prologue(const cv_node *node);
+/* Whether each operand of an image's epilogue varies along all of the spatial axes or none. */
+bool cv_operands_follow_pixels(const cv_node *node);
+/* An arrangement in which such operands have evenly spaced pixels. */
+cv_arrangement cv_image_operand_arrangement(const cv_node *node);
+/* For an input that may have any layout, provided that it is stored as float32. */
+cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise);
+
+int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count);
+cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task);

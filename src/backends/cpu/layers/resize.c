@@ -1,0 +1,170 @@
+/* Resizing, one axis after the other. Input lines are resized along their width into a ring, and
+ * each output line is a blend of some of those. */
+#include "ops/resize.h"
+
+#include "backends/cpu/layers/layers.h"
+
+enum { FEW_CHANNELS = 4 };
+
+typedef struct {
+    cv_blend_tap *taps;
+    int64_t *first_taps;
+} tap_table;
+
+/* A planar layout has a matrix for each channel, whose pixels are single floats. */
+typedef struct {
+    cv_cpu_stage stage;
+    bool planar;
+    int64_t height, width, channels;
+    int64_t line_stride, ring_lines;
+    tap_table vertical, horizontal; /* the vertical offsets are line numbers */
+    cv_view input, output;
+    cv_formula epilogue;
+    cv_split split;
+} resize_stage;
+
+typedef struct {
+    float *lines;
+    cv_blend_tap *taps;
+    int64_t *held; /* the input line in each place */
+} ring;
+
+static int64_t line_floats(const resize_stage *self) {
+    return cv_round_up(self->width * self->channels, CV_DATA_ALIGNMENT);
+}
+
+static void resize_width(const resize_stage *self, const cv_frame *frame, const float *line,
+                         float *to, int64_t pitch) {
+    frame->kernels->blend(&(cv_blend){line,
+                                      self->horizontal.taps,
+                                      self->horizontal.first_taps,
+                                      {to, pitch, self->width, self->channels}});
+}
+
+static void resize_line(const resize_stage *self, const cv_frame *frame, const float *image,
+                        int64_t y, const ring *cache, float *to) {
+    const cv_blend_tap *taps = self->vertical.taps + self->vertical.first_taps[y];
+    int64_t count = self->vertical.first_taps[y + 1] - self->vertical.first_taps[y];
+    int64_t pitch = self->planar ? 1 : self->output.row_stride;
+    if (count == 1 && !self->planar) {
+        resize_width(self, frame, image + taps->offset * self->line_stride, to, pitch);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        int64_t line = taps[i].offset, place = line % self->ring_lines;
+        cache->taps[i] = (cv_blend_tap){place * line_floats(self), taps[i].weight};
+        if (cache->held[place] != line)
+            resize_width(self, frame, image + line * self->line_stride,
+                         cache->lines + cache->taps[i].offset, self->channels);
+        cache->held[place] = line;
+    }
+    int64_t runs = pitch == self->channels ? 1 : self->width,
+            length = self->width * self->channels / runs;
+    for (int64_t run = 0; run < runs; run++)
+        frame->kernels->blend(&(cv_blend){cache->lines + run * length,
+                                          cache->taps,
+                                          (int64_t[]){0, count},
+                                          {to + run * pitch, 0, 1, length}});
+}
+
+static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                          void *scratch) {
+    const resize_stage *self = (const resize_stage *)stage;
+    ring cache = {.lines = scratch};
+    cache.taps = (cv_blend_tap *)(cache.lines + self->ring_lines * line_floats(self));
+    cache.held = (int64_t *)(cache.taps + self->ring_lines);
+    cv_range all = cv_split_piece(&self->split, index).rows, lines;
+    while (all.first < all.end) {
+        cv_point at = {.matrix = cv_take_matrix(&all, self->height, &lines)};
+        const float *image = cv_view_address(&self->input, frame, at);
+        for (int64_t i = 0; i < self->ring_lines; i++)
+            cache.held[i] = -1;
+        for (int64_t y = lines.first; y < lines.end; y++) {
+            at.row = self->planar ? y : y * self->width;
+            cv_area area = {cv_view_address(&self->output, frame, at), self->output.row_stride,
+                            self->planar ? 1 : self->width,
+                            self->planar ? self->width : self->channels};
+            resize_line(self, frame, image, y, &cache, area.data);
+            cv_formula_apply(&self->epilogue, frame, at, 1, NULL, &area);
+        }
+    }
+}
+
+/* Leaves `table->taps` NULL if some cell lies outside the input and takes a fixed value. */
+static cv_status list_taps(cv_region *region, const cv_node *node, int axis, int64_t stride,
+                           tap_table *table) {
+    const cv_resize_attrs *attrs = node->attrs;
+    size_t cells = (size_t)attrs->axes[axis].size, limit = (size_t)cv_resize_tap_limit(attrs, axis);
+    cv_resize_tap *found = cv_region_alloc(region, limit, sizeof *found);
+    CV_TRY_ALLOC(found);
+    table->taps = cv_region_alloc(region, cells, limit * sizeof *table->taps);
+    table->first_taps = cv_region_alloc(region, cells + 1, sizeof *table->first_taps);
+    CV_TRY_ALLOC(table->taps && table->first_taps);
+    for (size_t cell = 0; cell < cells && table->taps; cell++) {
+        int64_t first = table->first_taps[cell];
+        int64_t count = cv_resize_taps(attrs, axis, node->inputs[0]->shape.dims[2 + axis],
+                                       (int64_t)cell, found);
+        for (int64_t i = 0; i < count; i++)
+            table->taps[first + i] =
+                (cv_blend_tap){found[i].index * stride, (float)found[i].weight};
+        table->first_taps[cell + 1] = first + count;
+        if (count == 0)
+            table->taps = NULL;
+    }
+    return CONVOLT_OK;
+}
+
+static bool is_planar(const cv_node *node) {
+    return node->outputs[0]->is_output || node->outputs[0]->shape.dims[1] < FEW_CHANNELS;
+}
+
+static cv_grid grid_for(const cv_shape *shape, bool planar) {
+    return planar ? cv_plain_grid(shape, 2, 3) : cv_image_grid(shape);
+}
+
+static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    const cv_shape *shape = &node->outputs[0]->shape;
+    bool planar = is_planar(node);
+    resize_stage self = {.planar = planar,
+                         .height = shape->dims[2],
+                         .width = shape->dims[3],
+                         .channels = planar ? 1 : shape->dims[1],
+                         .line_stride = input->layout.strides[2],
+                         .ring_lines = cv_resize_tap_limit(node->attrs, 0)};
+    cv_grid grid = grid_for(shape, planar), over_input = grid_for(&input->shape, planar);
+    cv_view_bind(&over_input, input, &self.input);
+    if (self.input.buffer->storage != CV_FLOAT32 || (!planar && self.input.column_stride != 1) ||
+        !cv_view_bind(&grid, node->outputs[0], &self.output) ||
+        !cv_view_is_adjacent_floats(&self.output) || !cv_formula_fits(node, &node->epilogue, &grid))
+        return CONVOLT_OK;
+    CV_TRY(list_taps(&plan->region, node, 0, 1, &self.vertical));
+    CV_TRY(list_taps(&plan->region, node, 1, input->layout.strides[3], &self.horizontal));
+    if (!self.vertical.taps || !self.horizontal.taps)
+        return CONVOLT_OK;
+    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.epilogue));
+
+    double line_cost = (double)line_floats(&self) / 2;
+    self.split = cv_split_work(
+        plan->cpu, (cv_work){cv_grid_size(&grid).matrix * self.height, 1, line_cost, 0, line_cost});
+    int64_t place_bytes = line_floats(&self) * (int64_t)sizeof(float) +
+                          (int64_t)(sizeof(cv_blend_tap) + sizeof(int64_t));
+    self.stage = (cv_cpu_stage){cv_split_count(&self.split), self.ring_lines * place_bytes,
+                                compute_piece, NULL};
+    return cv_add_stage(plan, &self.stage, sizeof self, "blend");
+}
+
+static cv_layout_rule layout_rule(const cv_node *node) {
+    if (is_planar(node))
+        return (cv_layout_rule){.inputs = {cv_any_single_layout(node->inputs[0], CV_DENSE)},
+                                .output = CV_DENSE};
+    return (cv_layout_rule){.inputs = {CV_CHANNELS_LAST},
+                            .operands = cv_image_operand_arrangement(node),
+                            .output = CV_CHANNELS_LAST};
+}
+
+static bool accepts_fusion(const cv_node *node) {
+    return cv_has_no_prologue(node) && cv_operands_follow_pixels(node);
+}
+
+const cv_layer_kind cv_resize_layer = {&cv_resize_op, layout_rule, accepts_fusion, prepare};

@@ -1,0 +1,171 @@
+#include "backends/cpu/weights.h"
+
+#include <string.h>
+
+#include "backends/reference/plain.h"
+
+typedef struct {
+    cv_cpu_stage stage;
+    const cv_buffer *source;
+    cv_weight_layout layout;
+    cv_panels panels;
+    cv_split split;
+} packing;
+
+static uint32_t bf16_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* `odd` may be NULL. */
+static void pair_lines(const float *even, const float *odd, int64_t width, float *line) {
+    for (int64_t i = 0; i < width; i++) {
+        uint32_t word = bf16_bits(even[i]) | (odd ? bf16_bits(odd[i]) << 16 : 0);
+        memcpy(line + i, &word, sizeof word);
+    }
+}
+
+/* Whether each column is one run of channels with their taps, as a convolution stores it. */
+static bool is_one_run(const cv_weight_layout *layout) {
+    return layout->taps.depth == 1 && layout->taps.strides[0] == 1 &&
+           layout->channel_stride == layout->taps.counts[0];
+}
+
+/* Fills `lines` with a line for each channel and tap, in that order. */
+static void read_panel(const packing *job, const cv_frame *frame, cv_panel panel, float *lines) {
+    const cv_weight_layout *layout = &job->layout;
+    int64_t taps = cv_loops_count(&layout->taps), columns = cv_range_size(panel.columns);
+    int64_t size = (int64_t)cv_type_size(job->source->storage);
+    int64_t offset = layout->offset + cv_loops_offset(&layout->groups, panel.group) +
+                     panel.columns.first * layout->column_stride;
+    const char *start =
+        (char *)cv_buffer_address(job->source, frame->run, frame->arena) + offset * size;
+    if (columns < panel.width)
+        memset(lines, 0, (size_t)(taps * layout->channels * panel.width) * sizeof(float));
+
+    cv_block from = {start, 1, layout->column_stride, job->source->storage};
+    if (is_one_run(layout)) {
+        frame->kernels->copy(&from,
+                             &(cv_area){lines, panel.width, taps * layout->channels, columns});
+        return;
+    }
+    from.row_stride = layout->channel_stride;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        from.data = start + cv_loops_offset(&layout->taps, tap) * size;
+        frame->kernels->copy(&from, &(cv_area){lines + tap * panel.width, taps * panel.width,
+                                               layout->channels, columns});
+    }
+}
+
+static void order_lines(const cv_weight_layout *layout, const float *lines, int64_t width,
+                        float *to) {
+    int64_t taps = cv_loops_count(&layout->taps);
+    for (int64_t tap = 0; tap < taps; tap++) {
+        for (int64_t c = 0; c < layout->channels; c += 1 + layout->pairs, to += width) {
+            const float *line = lines + (c * taps + tap) * width;
+            if (layout->pairs)
+                pair_lines(line, c + 1 < layout->channels ? line + taps * width : NULL, width, to);
+            else
+                memcpy(to, line, (size_t)width * sizeof(float));
+        }
+    }
+}
+
+static void pack_panels(const cv_cpu_stage *stage, const cv_frame *frame, int64_t piece,
+                        void *scratch) {
+    const packing *job = (const packing *)stage;
+    float *packed = (float *)cv_panels_data(&job->panels, frame);
+    cv_range range = cv_split_piece(&job->split, piece).rows;
+    for (int64_t i = range.first; i < range.end; i++) {
+        cv_panel panel = cv_panel_at(&job->panels, i);
+        read_panel(job, frame, panel, stage->scratch_bytes ? scratch : packed + panel.offset);
+        if (stage->scratch_bytes)
+            order_lines(&job->layout, scratch, panel.width, packed + panel.offset);
+    }
+}
+
+typedef struct {
+    const packing *job;
+    cv_frame frame;
+    char *scratch;
+} constant_packing;
+
+static void pack_constant_piece(void *context, int64_t piece, int worker) {
+    const constant_packing *work = context;
+    const cv_cpu_stage *stage = &work->job->stage;
+    pack_panels(stage, &work->frame, piece, work->scratch + worker * stage->scratch_bytes);
+}
+
+cv_status cv_hold_weights(cv_cpu_plan *plan, uint64_t key, void ***data) {
+    cv_held_weights *held = cv_region_alloc(&plan->region, 1, sizeof *held);
+    CV_TRY_ALLOC(held);
+    CV_TRY(cv_weight_cache_acquire(&plan->cpu->weights, key, &held->packed));
+    held->next = plan->held;
+    plan->held = held;
+    *data = &held->packed->data;
+    return CONVOLT_OK;
+}
+
+static cv_status pack_constant(cv_cpu_plan *plan, packing *job, int64_t bytes) {
+    uint64_t id = job->source->constant->id;
+    job->panels.key =
+        cv_hash(cv_hash(CV_HASH_SEED, &id, sizeof id), &job->layout, sizeof job->layout);
+    void **data = NULL;
+    CV_TRY(cv_hold_weights(plan, job->panels.key, &data));
+    job->panels.constant = *data;
+    if (*data)
+        return CONVOLT_OK;
+
+    cv_cpu *cpu = plan->cpu;
+    size_t scratch_bytes = (size_t)(job->stage.scratch_bytes * cv_thread_pool_size(cpu->pool));
+    constant_packing work = {job, {.kernels = cpu->kernels}, cv_alloc_data(scratch_bytes)};
+    CV_TRY_ALLOC(work.scratch);
+    job->panels.constant = *data = cv_alloc_data((size_t)bytes);
+    if (*data)
+        cv_parallel_for(cpu->pool, job->stage.pieces, pack_constant_piece, &work);
+    cv_free(work.scratch);
+    return *data ? CONVOLT_OK : CONVOLT_OUT_OF_MEMORY;
+}
+
+cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_weight_layout *layout,
+                          cv_panels *panels) {
+    int64_t lanes = plan->cpu->kernels->lanes, taps = cv_loops_count(&layout->taps);
+    int64_t vectors = cv_ceil_div(layout->columns, lanes), groups = cv_loops_count(&layout->groups);
+    packing job = {.source = value->layout.buffer, .layout = *layout};
+    job.layout.offset += value->layout.offset;
+    job.panels = (cv_panels){.count = cv_ceil_div(vectors, layout->panel_vectors),
+                             .columns = layout->columns,
+                             .vectors = vectors,
+                             .lanes = lanes,
+                             .depth = taps * cv_ceil_div(layout->channels, 1 + layout->pairs)};
+    int64_t panel_floats = taps * layout->channels * cv_panel_at(&job.panels, 0).width;
+    job.split = cv_split_work(
+        plan->cpu, (cv_work){groups * job.panels.count, 1, .cell_cost = (double)panel_floats / 2});
+    job.stage = (cv_cpu_stage){.pieces = cv_split_count(&job.split), .compute = pack_panels};
+    if (layout->pairs || (taps > 1 && layout->channels > 1))
+        job.stage.scratch_bytes = cv_whole_lines(panel_floats * (int64_t)sizeof(float));
+
+    int64_t bytes = groups * vectors * lanes * job.panels.depth * (int64_t)sizeof(float);
+    if (job.source->home == CV_IN_CONSTANT) {
+        CV_TRY(pack_constant(plan, &job, bytes));
+    } else {
+        job.panels.shared_offset = plan->current->shared_bytes;
+        plan->current->shared_bytes += cv_whole_lines(bytes);
+        CV_TRY(cv_add_stage(plan, &job.stage, sizeof job, NULL));
+    }
+    *panels = job.panels;
+    return CONVOLT_OK;
+}
+
+cv_status cv_pack_vector(cv_cpu_plan *plan, const cv_value *value, cv_panels *panels) {
+    *panels = (cv_panels){0};
+    if (!value)
+        return CONVOLT_OK;
+    int64_t count = value->shape.dims[0];
+    cv_weight_layout layout = {.columns = count,
+                               .column_stride = value->layout.strides[0],
+                               .channels = 1,
+                               .panel_vectors = count};
+    return cv_pack_weights(plan, value, &layout, panels);
+}

@@ -1,0 +1,57 @@
+/* Weights in the order that kernels read them. Constants are packed once for a session; weights
+ * that a run computes are packed by a stage of their own. */
+#pragma once
+
+#include "backends/cpu/grid.h"
+#include "backends/cpu/split.h"
+
+/* A matrix for each group. It has no padding bytes, since it is hashed. */
+typedef struct {
+    int64_t offset;
+    cv_loops groups, taps;
+    int64_t columns, column_stride;
+    int64_t channels, channel_stride;
+    int64_t panel_vectors; /* at most */
+    int64_t pairs;         /* whether a word holds two channels, in bf16 */
+} cv_weight_layout;
+
+/* Each group's columns are cut into `count` panels of whole vectors. A panel has a line for each
+ * tap and word, in that order. Panels are numbered through the groups. */
+typedef struct {
+    const float *constant; /* or else they lie in the frame's shared memory */
+    int64_t shared_offset;
+    uint64_t key;
+    int64_t count, columns, vectors, lanes; /* of a group */
+    int64_t depth;                          /* lines */
+} cv_panels;
+
+typedef struct {
+    int64_t group;
+    cv_range columns;      /* within the group */
+    int64_t offset, width; /* in floats; the width is of a line */
+} cv_panel;
+
+cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_weight_layout *layout,
+                          cv_panels *panels);
+/* A vector, as adjacent floats. An absent one gives panels whose data is NULL. */
+cv_status cv_pack_vector(cv_cpu_plan *plan, const cv_value *value, cv_panels *panels);
+
+/* Finds the data that the session keeps under `key`, and holds it for this plan. If `*data` is
+ * then NULL, it is the caller's to allocate and fill. */
+cv_status cv_hold_weights(cv_cpu_plan *plan, uint64_t key, void ***data);
+
+static inline const float *cv_panels_data(const cv_panels *panels, const cv_frame *frame) {
+    if (panels->constant || panels->count == 0)
+        return panels->constant;
+    return (const float *)(frame->shared + panels->shared_offset);
+}
+
+static inline cv_panel cv_panel_at(const cv_panels *panels, int64_t index) {
+    int64_t group = index / panels->count, lanes = panels->lanes;
+    cv_range vectors =
+        cv_range_share((cv_range){0, panels->vectors}, panels->count, index % panels->count);
+    return (cv_panel){group,
+                      {vectors.first * lanes, cv_min(vectors.end * lanes, panels->columns)},
+                      (group * panels->vectors + vectors.first) * lanes * panels->depth,
+                      cv_range_size(vectors) * lanes};
+}
