@@ -1,0 +1,310 @@
+#include "formats/onnx/builders.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "ops/activation.h"
+#include "ops/batch_norm.h"
+#include "ops/branch.h"
+#include "ops/concat.h"
+#include "ops/conv.h"
+#include "ops/einsum.h"
+#include "ops/elementwise.h"
+#include "ops/generate.h"
+#include "ops/pool.h"
+#include "ops/rnn.h"
+#include "ops/scatter.h"
+#include "ops/slice.h"
+
+static cv_status require_inputs(const cv_onnx_node *node, int count) {
+    for (int i = 0; i < count; i++)
+        if (!node->inputs[i])
+            return cv_fail(CONVOLT_INVALID_MODEL, "input %d is missing", i);
+    return CONVOLT_OK;
+}
+
+/* Reads a list of one value for each spatial axis, or of two if there are `ends`. Every such list
+ * of a node must agree on `rank`, which is 0 until one is found. */
+static cv_status read_spatial(cv_onnx_node *node, const char *name, int *rank, int64_t *values,
+                              int64_t *ends) {
+    cv_integers list = cv_onnx_ints(node, name);
+    int count = ends ? list.count / 2 : list.count;
+    if (list.count == 0)
+        return node->status;
+    if (count > CV_MAX_SPATIAL)
+        return cv_fail(CONVOLT_UNSUPPORTED, "%d spatial axes", count);
+    if ((*rank && *rank != count) || (ends && list.count % 2))
+        return cv_fail(CONVOLT_INVALID_MODEL, "attribute %s has the wrong length", name);
+    *rank = count;
+    memcpy(values, list.values, (size_t)count * sizeof *values);
+    if (ends)
+        memcpy(ends, list.values + count, (size_t)count * sizeof *ends);
+    return CONVOLT_OK;
+}
+
+static cv_status read_window(cv_onnx_node *node, bool needs_kernel, cv_window *window, int *rank) {
+    *window = cv_window_default();
+    *rank = 0;
+    CV_TRY(read_spatial(node, "kernel_shape", rank, window->kernel, NULL));
+    if (needs_kernel && *rank == 0)
+        return cv_fail(CONVOLT_INVALID_MODEL, "attribute kernel_shape is missing");
+    CV_TRY(read_spatial(node, "strides", rank, window->stride, NULL));
+    CV_TRY(read_spatial(node, "dilations", rank, window->dilation, NULL));
+    CV_TRY(read_spatial(node, "pads", rank, window->pad_begin, window->pad_end));
+    enum { VALID = CV_PAD_SAME_LOWER + 1 };
+    int padding = cv_onnx_choice(node, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID", 0);
+    window->auto_pad = padding == VALID ? CV_PAD_EXPLICIT : (cv_auto_pad)padding;
+    for (int axis = 0; axis < *rank; axis++) {
+        if (window->pad_begin[axis] < 0 || window->pad_end[axis] < 0)
+            return cv_fail(CONVOLT_INVALID_MODEL, "attribute pads is negative");
+        if (padding != CV_PAD_EXPLICIT)
+            window->pad_begin[axis] = window->pad_end[axis] = 0;
+    }
+    return node->status;
+}
+
+cv_status cv_onnx_build_conv(cv_onnx_node *node) {
+    cv_conv_attrs *attrs = node->attrs;
+    int rank;
+    CV_TRY(read_window(node, false, &attrs->window, &rank));
+    if (attrs->transposed) {
+        CV_TRY(read_spatial(node, "output_padding", &rank, attrs->output_padding, NULL));
+        CV_TRY(read_spatial(node, "output_shape", &rank, attrs->output_size, NULL));
+    }
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_pool(cv_onnx_node *node) {
+    cv_pool_attrs *attrs = node->attrs;
+    int rank;
+    CV_TRY(read_window(node, true, &attrs->window, &rank));
+    return cv_onnx_build(node);
+}
+
+static cv_status check_default_activations(cv_onnx_node *node, cv_cell cell) {
+    const cv_bytes *attribute = cv_onnx_attribute_of(node, "activations", KIND_STRINGS);
+    if (!attribute)
+        return node->status;
+    cv_bytes rest = *attribute;
+    cv_field name;
+    for (size_t i = 0; cv_proto_next(&rest, KIND_STRINGS + 1, &name); i++) {
+        const char *usual = i % (cell == CV_LSTM ? 3 : 2) == 0 ? "Sigmoid" : "Tanh";
+        if (name.bytes.size != strlen(usual) ||
+            strncasecmp((const char *)name.bytes.at, usual, name.bytes.size) != 0)
+            return cv_fail(CONVOLT_UNSUPPORTED, "activation %.*s in place of %s",
+                           CV_BYTES_TEXT(name.bytes), usual);
+    }
+    return CONVOLT_OK;
+}
+
+/* Two directions become two nodes here, so that their weights are parted once and not per plan. */
+static cv_status build_both_directions(cv_onnx_node *node) {
+    cv_rnn_attrs *attrs = node->attrs;
+    cv_value *inputs[2][CV_RNN_INPUTS], *outputs[2][3];
+    for (int i = 0; i < CV_RNN_INPUTS; i++) {
+        cv_value *halves[] = {node->inputs[i], node->inputs[i]};
+        cv_split_attrs split = {attrs->batch_first && (i == CV_RNN_HIDDEN || i == CV_RNN_CELL)};
+        if (node->inputs[i] && i != CV_RNN_X && i != CV_RNN_LENGTHS)
+            cv_build_node(node->builder, &cv_split_op, &split, &node->inputs[i], 1, halves, 2);
+        inputs[0][i] = halves[0];
+        inputs[1][i] = halves[1];
+    }
+    for (int direction = 0; direction < 2; direction++) {
+        attrs->recurrent.reverse = direction;
+        cv_build_node(node->builder, &cv_rnn_op, attrs, inputs[direction], CV_RNN_INPUTS,
+                      outputs[direction], node->output_count);
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        cv_concat_attrs join = {attrs->batch_first + (i == 0)};
+        node->outputs[i] =
+            CV_BUILD(node->builder, &cv_concat_op, &join, outputs[0][i], outputs[1][i]);
+    }
+    return node->builder->status;
+}
+
+cv_status cv_onnx_build_rnn(cv_onnx_node *node) {
+    cv_rnn_attrs *attrs = node->attrs;
+    enum { FORWARD, REVERSE, BOTH };
+    int direction = cv_onnx_choice(node, "direction", "forward reverse bidirectional", FORWARD);
+    CV_TRY(check_default_activations(node, attrs->recurrent.cell));
+    attrs->recurrent.reverse = direction == REVERSE;
+    return direction == BOTH ? build_both_directions(node) : cv_onnx_build(node);
+}
+
+/* Gives `graph` `total` inputs, of which its own stand from `first` on and the rest are unused. */
+static cv_status widen_inputs(cv_graph *graph, int first, int total) {
+    cv_value **inputs = cv_region_alloc(&graph->region, (size_t)total, sizeof *inputs);
+    CV_TRY_ALLOC(inputs);
+    for (int i = 0; i < total; i++) {
+        bool own = i >= first && i < first + graph->input_count;
+        CV_TRY_ALLOC(inputs[i] = own ? graph->inputs[i - first] : cv_graph_add_value(graph, NULL));
+    }
+    graph->inputs = inputs;
+    graph->input_count = total;
+    return CONVOLT_OK;
+}
+
+static cv_status read_branch(cv_onnx_node *node, const char *name, cv_graph **graph,
+                             cv_value ***outer) {
+    const cv_bytes *attribute = cv_onnx_attribute_of(node, name, KIND_GRAPH);
+    CV_TRY(node->status);
+    if (!attribute)
+        return cv_fail(CONVOLT_INVALID_MODEL, "attribute %s is missing", name);
+    CV_TRY(
+        cv_onnx_branch(node->scope, cv_proto_find(*attribute, KIND_GRAPH + 1).bytes, graph, outer));
+    if ((*graph)->output_count != node->output_count)
+        return cv_fail(CONVOLT_INVALID_MODEL, "%s has %d outputs, not %d", name,
+                       (*graph)->output_count, node->output_count);
+    return CONVOLT_OK;
+}
+
+cv_status cv_onnx_build_if(cv_onnx_node *node) {
+    cv_graph *branches[2];
+    cv_value **outer[2];
+    CV_TRY(read_branch(node, "then_branch", &branches[0], &outer[0]));
+    CV_TRY(read_branch(node, "else_branch", &branches[1], &outer[1]));
+    int total = branches[0]->input_count + branches[1]->input_count;
+    cv_value *condition = node->inputs[0];
+    CV_TRY_ALLOC(node->inputs = cv_region_alloc(&node->scope->importer->scratch, 1 + (size_t)total,
+                                                sizeof *node->inputs));
+    node->inputs[0] = condition;
+    node->input_count = 1;
+    for (int i = 0; i < 2; i++) {
+        int first = node->input_count - 1;
+        for (int j = 0; j < branches[i]->input_count; j++)
+            node->inputs[node->input_count++] = outer[i][j];
+        CV_TRY(widen_inputs(branches[i], first, total));
+    }
+    *(cv_branch_attrs *)node->attrs = (cv_branch_attrs){branches[0], branches[1]};
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_constant(cv_onnx_node *node) {
+    static const struct {
+        const char *name;
+        cv_onnx_kind kind;
+    } forms[] = {
+        {"value", KIND_TENSOR},  {"value_float", KIND_FLOAT}, {"value_floats", KIND_FLOATS},
+        {"value_int", KIND_INT}, {"value_ints", KIND_INTS},
+    };
+    if (node->attribute_count == 0)
+        return cv_fail(CONVOLT_INVALID_MODEL, "it has no value");
+    for (int i = 0; i < CV_COUNT(forms) && !node->outputs[0]; i++)
+        node->outputs[0] = cv_onnx_attribute_value(node, forms[i].name, forms[i].kind);
+    return node->status;
+}
+
+cv_status cv_onnx_build_fill(cv_onnx_node *node) {
+    if (!node->inputs[1])
+        cv_onnx_set_input(node, 1, cv_build_scalar(node->builder, CV_FLOAT32, 0));
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_identity(cv_onnx_node *node) {
+    node->outputs[0] = node->inputs[0];
+    return require_inputs(node, 1);
+}
+
+static bool is_constant_zero(const cv_value *value) {
+    return value && value->constant && cv_shape_count(&value->shape) == 1 &&
+           cv_tensor_real(value->constant, 0) == 0;
+}
+
+cv_status cv_onnx_build_dropout(cv_onnx_node *node) {
+    cv_value *x = node->inputs[0], *ratio = node->inputs[1], *training = node->inputs[2];
+    if (training && !is_constant_zero(training) && !is_constant_zero(ratio))
+        return cv_fail(CONVOLT_UNSUPPORTED, "a training_mode that may be true");
+    CV_TRY(cv_onnx_build_identity(node));
+    if (node->output_count == 1)
+        return CONVOLT_OK;
+    cv_builder *builder = node->builder;
+    cv_value *shape =
+        CV_BUILD(builder, &cv_shape_of_op, &(cv_shape_of_attrs){.end = CV_MAX_RANK}, x);
+    cv_value *kept = cv_build_scalar(builder, CV_BOOL, 1);
+    if (node->scope->importer->opset < 10)
+        kept = CV_BUILD(builder, &cv_cast_like_op, NULL, kept, x);
+    node->outputs[1] = CV_BUILD(builder, &cv_fill_op, NULL, shape, kept);
+    return builder->status;
+}
+
+cv_status cv_onnx_build_batch_norm(cv_onnx_node *node) {
+    if (cv_onnx_int(node, "training_mode", 0))
+        node->op = &cv_training_batch_norm_op;
+    else if (node->output_count > 1)
+        return cv_fail(CONVOLT_UNSUPPORTED, "outputs for training but no training_mode");
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_upsample(cv_onnx_node *node) {
+    CV_TRY(require_inputs(node, 2));
+    cv_onnx_set_input(node, 2, node->inputs[1]);
+    node->inputs[1] = NULL;
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_arg_extreme(cv_onnx_node *node) {
+    int64_t axis = cv_onnx_int(node, "axis", 0);
+    cv_onnx_set_input(node, 1, cv_build_integers(node->builder, &axis, 1));
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_scatter_nd(cv_onnx_node *node) {
+    enum { MEAN = CV_SCATTER_MAX + 1 };
+    int reduction = cv_onnx_choice(node, "reduction", "none add mul min max mean", 0);
+    *(cv_scatter_attrs *)node->attrs = (cv_scatter_attrs){
+        .kind = reduction == MEAN ? CV_SCATTER_ADD : (cv_scatter_kind)reduction,
+        .mean = reduction == MEAN,
+    };
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_einsum(cv_onnx_node *node) {
+    const cv_bytes *attribute = cv_onnx_attribute_of(node, "equation", KIND_STRING);
+    CV_TRY(node->status);
+    if (!attribute)
+        return cv_fail(CONVOLT_INVALID_MODEL, "attribute equation is missing");
+    cv_bytes text = cv_proto_find(*attribute, KIND_STRING + 1).bytes;
+    CV_TRY(require_inputs(node, node->input_count));
+    CV_TRY(cv_einsum_parse((const char *)text.at, text.size, node->input_count, node->attrs));
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_gelu(cv_onnx_node *node) {
+    cv_elementwise_attrs *attrs = node->attrs;
+    attrs->function =
+        cv_onnx_choice(node, "approximate", "none tanh", 0) ? CV_FN_GELU_TANH : CV_FN_GELU;
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_mod(cv_onnx_node *node) {
+    cv_elementwise_attrs *attrs = node->attrs;
+    attrs->function = cv_onnx_int(node, "fmod", 0) ? CV_FN_FMOD : CV_FN_MOD;
+    return cv_onnx_build_elementwise(node);
+}
+
+cv_status cv_onnx_build_elementwise(cv_onnx_node *node) {
+    const cv_elementwise_attrs *attrs = node->attrs;
+    CV_TRY(require_inputs(node, cv_function_arity(attrs->function)));
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_swapped(cv_onnx_node *node) {
+    CV_TRY(require_inputs(node, 2));
+    node->outputs[0] =
+        CV_BUILD(node->builder, node->op, node->attrs, node->inputs[1], node->inputs[0]);
+    return node->builder->status;
+}
+
+cv_status cv_onnx_build_chain(cv_onnx_node *node) {
+    CV_TRY(require_inputs(node, node->input_count));
+    CV_TRY(cv_onnx_build_identity(node));
+    for (int i = 1; i < node->input_count; i++)
+        node->outputs[0] =
+            CV_BUILD(node->builder, node->op, node->attrs, node->outputs[0], node->inputs[i]);
+    return node->builder->status;
+}
+
+cv_status cv_onnx_build_variadic(cv_onnx_node *node) {
+    CV_TRY(require_inputs(node, node->input_count));
+    return cv_onnx_build(node);
+}

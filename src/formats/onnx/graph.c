@@ -1,0 +1,200 @@
+/* Graphs, and the names within them. */
+#include "formats/onnx/importer.h"
+
+enum { DEEPEST_NESTING = 32, MOST_PORTS = 1 << 16 };
+
+cv_status cv_onnx_use(cv_onnx_scope *scope, cv_bytes name, cv_value **value) {
+    cv_name *entry = cv_names_entry(&scope->names, name);
+    CV_TRY_ALLOC(entry);
+    if (!entry->value) {
+        const char *text = cv_onnx_string(scope->importer, name);
+        CV_TRY_ALLOC(text);
+        CV_TRY_ALLOC(entry->value = cv_graph_add_value(scope->builder.graph, text));
+    }
+    *value = cv_value_current(entry->value);
+    return CONVOLT_OK;
+}
+
+cv_status cv_onnx_define(cv_onnx_scope *scope, cv_bytes name, cv_value *value) {
+    if (name.size == 0)
+        return CONVOLT_OK;
+    cv_name *entry = cv_names_entry(&scope->names, name);
+    CV_TRY_ALLOC(entry);
+    if (entry->defined)
+        return cv_fail(CONVOLT_INVALID_MODEL, "value '%.*s' is defined twice", CV_BYTES_TEXT(name));
+    entry->defined = true;
+    if (!value)
+        return CONVOLT_OK;
+    if (entry->value == cv_value_current(value))
+        return cv_fail(CONVOLT_INVALID_MODEL, "value '%.*s' depends on itself",
+                       CV_BYTES_TEXT(name));
+    if (entry->value)
+        entry->value->replacement = value;
+    entry->value = value;
+    if (!value->name[0])
+        CV_TRY_ALLOC(value->name = cv_onnx_string(scope->importer, name));
+    return CONVOLT_OK;
+}
+
+static cv_status read_initializers(cv_onnx_scope *scope, cv_bytes message) {
+    if (cv_proto_count(message, GRAPH_SPARSE_INITIALIZER) > 0)
+        CV_TRY(cv_onnx_defer(scope->importer, cv_fail(CONVOLT_UNSUPPORTED, "sparse initializers")));
+    for (cv_field tensor; cv_proto_next(&message, GRAPH_INITIALIZER, &tensor);) {
+        cv_bytes name = cv_proto_find(tensor.bytes, TENSOR_NAME).bytes;
+        cv_value *value = NULL;
+        cv_status status =
+            cv_onnx_defer(scope->importer, cv_onnx_constant(scope, tensor.bytes, &value));
+        CV_TRY(cv_add_context(status, "initializer '%.*s'", CV_BYTES_TEXT(name)));
+        CV_TRY(cv_onnx_define(scope, name, value));
+    }
+    return CONVOLT_OK;
+}
+
+/* Makes room for the values of a graph's inputs or outputs, and unless `ports` is NULL for their
+ * descriptions. */
+static cv_status allocate_ports(cv_onnx_scope *scope, size_t count, cv_value ***values,
+                                convolt_port **ports) {
+    if (count > MOST_PORTS)
+        return cv_fail(CONVOLT_UNSUPPORTED, "a graph may have %d inputs or outputs at most",
+                       MOST_PORTS);
+    CV_TRY_ALLOC(*values = cv_region_alloc(&scope->builder.graph->region, count, sizeof **values));
+    if (ports)
+        CV_TRY_ALLOC(*ports =
+                         cv_region_alloc(&scope->importer->model->strings, count, sizeof **ports));
+    return CONVOLT_OK;
+}
+
+/* An input that has an initializer is a constant: old exporters list every weight as one. */
+static cv_status read_inputs(cv_onnx_scope *scope, cv_bytes message) {
+    cv_graph *graph = scope->builder.graph;
+    convolt_model_info *info = &scope->importer->model->info;
+    convolt_port *ports;
+    CV_TRY(allocate_ports(scope, cv_proto_count(message, GRAPH_INPUT), &graph->inputs, &ports));
+    info->inputs = ports;
+    for (cv_field input; cv_proto_next(&message, GRAPH_INPUT, &input);) {
+        cv_bytes name = cv_proto_find(input.bytes, PORT_NAME).bytes;
+        const cv_name *entry = cv_names_entry(&scope->names, name);
+        CV_TRY_ALLOC(entry);
+        if (entry->defined && (!entry->value || entry->value->constant))
+            continue;
+        if (name.size == 0 || cv_proto_find(input.bytes, PORT_TYPE).bytes.size == 0)
+            return cv_fail(CONVOLT_INVALID_MODEL, "input '%.*s' lacks a name or a type",
+                           CV_BYTES_TEXT(name));
+        convolt_port *port = &ports[info->input_count++];
+        CV_TRY(cv_onnx_defer(scope->importer, cv_onnx_port(scope->importer, input.bytes, port)));
+        cv_value *value = cv_graph_add_value(graph, port->name);
+        CV_TRY_ALLOC(value);
+        graph->inputs[graph->input_count++] = value;
+        CV_TRY(cv_onnx_define(scope, name, value));
+    }
+    return CONVOLT_OK;
+}
+
+static cv_status read_outputs(cv_onnx_scope *scope, cv_bytes message) {
+    cv_graph *graph = scope->builder.graph;
+    convolt_port *ports = NULL;
+    size_t count = cv_proto_count(message, GRAPH_OUTPUT);
+    if (count == 0)
+        return cv_fail(CONVOLT_INVALID_MODEL, "a graph has no outputs");
+    CV_TRY(allocate_ports(scope, count, &graph->outputs, scope->depth == 0 ? &ports : NULL));
+    for (cv_field output; cv_proto_next(&message, GRAPH_OUTPUT, &output); graph->output_count++) {
+        CV_TRY(cv_onnx_use(scope, cv_proto_find(output.bytes, PORT_NAME).bytes,
+                           &graph->outputs[graph->output_count]));
+        if (ports)
+            CV_TRY(cv_onnx_defer(scope->importer, cv_onnx_port(scope->importer, output.bytes,
+                                                               &ports[graph->output_count])));
+    }
+    if (ports) {
+        scope->importer->model->info.outputs = ports;
+        scope->importer->model->info.output_count = count;
+    }
+    return CONVOLT_OK;
+}
+
+static cv_status read_graph(cv_onnx_scope *scope, cv_bytes message) {
+    CV_TRY(read_initializers(scope, message));
+    if (scope->depth == 0)
+        CV_TRY(read_inputs(scope, message));
+    cv_bytes nodes = message;
+    for (cv_field node; cv_proto_next(&nodes, GRAPH_NODE, &node);)
+        CV_TRY(cv_onnx_read_node(scope, node.bytes));
+    CV_TRY(read_outputs(scope, message));
+    CV_TRY(cv_onnx_order_nodes(scope->builder.graph));
+    return cv_graph_tidy(scope->builder.graph);
+}
+
+static bool is_undefined(const cv_name *entry) {
+    return entry->value && !entry->defined;
+}
+
+static cv_status check_all_defined(const cv_names *names) {
+    const cv_value *first = NULL;
+    for (size_t i = 0; i < names->capacity; i++)
+        if (is_undefined(&names->entries[i]) &&
+            (!first || names->entries[i].value->index < first->index))
+            first = names->entries[i].value;
+    if (first)
+        return cv_fail(CONVOLT_INVALID_MODEL, "nothing makes value '%s'", first->name);
+    return CONVOLT_OK;
+}
+
+cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message) {
+    CV_TRY(cv_graph_create(&importer->model->graph));
+    cv_onnx_scope scope = {.importer = importer, .builder.graph = importer->model->graph};
+    cv_status status = read_graph(&scope, message);
+    if (status == CONVOLT_OK)
+        status = check_all_defined(&scope.names);
+    cv_names_free(&scope.names);
+    return status;
+}
+
+/* The names that a branch never defines become its inputs, in the order of their first use. */
+static cv_status capture(cv_onnx_scope *scope, cv_onnx_scope *parent, cv_value ***outer) {
+    cv_graph *graph = scope->builder.graph;
+    cv_region *scratch = &scope->importer->scratch;
+    const cv_name **by_index =
+        cv_region_alloc(scratch, (size_t)graph->value_count, sizeof *by_index);
+    CV_TRY_ALLOC(by_index);
+    size_t count = 0;
+    for (size_t i = 0; i < scope->names.capacity; i++) {
+        const cv_name *entry = &scope->names.entries[i];
+        if (is_undefined(entry)) {
+            by_index[entry->value->index] = entry;
+            count++;
+        }
+    }
+    CV_TRY(allocate_ports(scope, count, &graph->inputs, NULL));
+    CV_TRY_ALLOC(*outer = cv_region_alloc(scratch, count, sizeof **outer));
+    for (int i = 0; i < graph->value_count; i++) {
+        if (!by_index[i])
+            continue;
+        CV_TRY(cv_onnx_use(parent, by_index[i]->name, &(*outer)[graph->input_count]));
+        graph->inputs[graph->input_count++] = by_index[i]->value;
+    }
+    return CONVOLT_OK;
+}
+
+static cv_status add_branch(cv_imported *model, cv_graph **graph) {
+    size_t count = (size_t)model->branch_count;
+    if ((count & (count - 1)) == 0) {
+        cv_graph **larger = cv_resize(model->branches, (2 * count + 1) * sizeof *larger);
+        CV_TRY_ALLOC(larger);
+        model->branches = larger;
+    }
+    CV_TRY(cv_graph_create(graph));
+    model->branches[model->branch_count++] = *graph;
+    return CONVOLT_OK;
+}
+
+cv_status cv_onnx_branch(cv_onnx_scope *parent, cv_bytes message, cv_graph **graph,
+                         cv_value ***outer) {
+    if (parent->depth == DEEPEST_NESTING)
+        return cv_fail(CONVOLT_UNSUPPORTED, "graphs nested more than %d deep", DEEPEST_NESTING);
+    CV_TRY(add_branch(parent->importer->model, graph));
+    cv_onnx_scope scope = {parent->importer, .builder.graph = *graph, .depth = parent->depth + 1};
+    cv_status status = read_graph(&scope, message);
+    if (status == CONVOLT_OK)
+        status = capture(&scope, parent, outer);
+    cv_names_free(&scope.names);
+    return status;
+}

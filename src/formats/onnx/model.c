@@ -1,0 +1,96 @@
+/* The model around the graph: its opset, its description, and the verdict on the whole file. */
+#include <string.h>
+
+#include "formats/onnx/importer.h"
+
+const char *cv_onnx_string(cv_onnx_importer *importer, cv_bytes text) {
+    return cv_region_string(&importer->model->strings, (const char *)text.at, text.size);
+}
+
+static bool is_listed(const char *list, const char *item) {
+    size_t length = strlen(item);
+    for (const char *at = list; *at && (at = strstr(at, item)); at++)
+        if ((at == list || at[-1] == ' ') && (at[length] == ',' || at[length] == '\0'))
+            return true;
+    return false;
+}
+
+cv_status cv_onnx_defer(cv_onnx_importer *importer, cv_status status) {
+    if (status != CONVOLT_UNSUPPORTED)
+        return status;
+    cv_text *list = &importer->unsupported;
+    const char *item = convolt_error_message();
+    if (list->length < CV_MESSAGE_BYTES && !is_listed(cv_text_string(list), item))
+        cv_text_add(list, "%s%s", list->length ? ", " : "", item[0] ? item : "?");
+    return list->status;
+}
+
+static cv_status read_string(cv_onnx_importer *importer, cv_bytes message, int number,
+                             const char **text) {
+    CV_TRY_ALLOC(*text = cv_onnx_string(importer, cv_proto_find(message, number).bytes));
+    return CONVOLT_OK;
+}
+
+static cv_status read_properties(cv_onnx_importer *importer, cv_bytes message) {
+    convolt_model_info *info = &importer->model->info;
+    convolt_property *properties = cv_region_alloc(
+        &importer->model->strings, cv_proto_count(message, MODEL_PROPERTY), sizeof *properties);
+    CV_TRY_ALLOC(properties);
+    info->properties = properties;
+    for (cv_field entry; cv_proto_next(&message, MODEL_PROPERTY, &entry);) {
+        convolt_property *property = &properties[info->property_count++];
+        CV_TRY(read_string(importer, entry.bytes, ENTRY_KEY, &property->key));
+        CV_TRY(read_string(importer, entry.bytes, ENTRY_VALUE, &property->value));
+    }
+    return CONVOLT_OK;
+}
+
+static cv_status read_description(cv_onnx_importer *importer, cv_bytes message, cv_bytes graph) {
+    convolt_model_info *info = &importer->model->info;
+    info->format = "onnx";
+    info->version = (int64_t)cv_proto_find(message, MODEL_VERSION).value;
+    CV_TRY(read_string(importer, message, MODEL_PRODUCER, &info->producer));
+    CV_TRY(read_string(importer, message, MODEL_DOMAIN, &info->domain));
+    CV_TRY(read_string(importer, message, MODEL_DESCRIPTION, &info->description));
+    CV_TRY(read_string(importer, graph, GRAPH_NAME, &info->graph_name));
+    return read_properties(importer, message);
+}
+
+static cv_status read_opset(cv_onnx_importer *importer, cv_bytes message) {
+    if (cv_proto_count(message, MODEL_OPSET) == 0)
+        return cv_fail(CONVOLT_INVALID_MODEL, "the ONNX model is incomplete: it names no opset");
+    for (cv_field opset; cv_proto_next(&message, MODEL_OPSET, &opset);) {
+        cv_bytes domain = cv_proto_find(opset.bytes, OPSET_DOMAIN).bytes;
+        if (domain.size == 0 || cv_bytes_equal(domain, "ai.onnx"))
+            importer->opset = (int64_t)cv_proto_find(opset.bytes, OPSET_VERSION).value;
+    }
+    if (importer->opset > CV_ONNX_LATEST_OPSET)
+        return cv_fail(CONVOLT_UNSUPPORTED, "opset %lld is not supported; the latest is %d",
+                       (long long)importer->opset, CV_ONNX_LATEST_OPSET);
+    return CONVOLT_OK;
+}
+
+static cv_status read_model(cv_onnx_importer *importer, cv_bytes message) {
+    cv_field graph = cv_proto_find(message, MODEL_GRAPH);
+    if (graph.wire != CV_WIRE_BYTES || importer->damaged)
+        return cv_fail(CONVOLT_INVALID_MODEL, "this is not a model: it holds no graph");
+    CV_TRY(read_opset(importer, message));
+    CV_TRY(read_description(importer, message, graph.bytes));
+    return cv_onnx_main_graph(importer, graph.bytes);
+}
+
+cv_status cv_onnx_import(const cv_model_source *source, cv_imported *model) {
+    cv_onnx_importer importer = {.source = source, .model = model};
+    cv_status status =
+        read_model(&importer, (cv_bytes){source->bytes, source->size, &importer.damaged});
+    if (importer.damaged)
+        status =
+            cv_fail(CONVOLT_INVALID_MODEL,
+                    "the file is damaged or cut short, or is neither an ONNX nor an MNN model");
+    else if (importer.unsupported.length > 0 && status != CONVOLT_OUT_OF_MEMORY)
+        status = cv_fail(CONVOLT_UNSUPPORTED, "the model uses unsupported operators or types: %s",
+                         cv_text_string(&importer.unsupported));
+    cv_text_free(&importer.unsupported);
+    cv_region_free(&importer.scratch);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* A hash table from names to values. All zeros is an empty one. */
+#pragma once
+
+#include "formats/onnx/proto.h"
+#include "graph/graph.h"
+
+typedef struct {
+    cv_bytes name; /* borrowed */
+    cv_value *value;
+    bool defined; /* false while the name has only been used */
+} cv_name;
+
+typedef struct {
+    cv_name *entries; /* those without a `name.at` are free */
+    size_t count, capacity;
+} cv_names;
+
+/* The name's entry, added without a value if it is new. It moves at the next call. NULL when out
+ * of memory. */
+cv_name *cv_names_entry(cv_names *names, cv_bytes name);
+void cv_names_free(cv_names *names);

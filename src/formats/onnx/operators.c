@@ -1,0 +1,340 @@
+/* The table of ONNX operators. docs/operators.md is generated from it, with each comment that ends
+ * the first line of an entry as that operator's note. */
+#include <limits.h>
+#include <math.h>
+
+#include "formats/onnx/builders.h"
+#include "ops/activation.h"
+#include "ops/batch_norm.h"
+#include "ops/branch.h"
+#include "ops/concat.h"
+#include "ops/conv.h"
+#include "ops/cumsum.h"
+#include "ops/einsum.h"
+#include "ops/elementwise.h"
+#include "ops/gather.h"
+#include "ops/gemm.h"
+#include "ops/generate.h"
+#include "ops/grid_sample.h"
+#include "ops/lrn.h"
+#include "ops/non_zero.h"
+#include "ops/norms.h"
+#include "ops/pad.h"
+#include "ops/pool.h"
+#include "ops/quantize.h"
+#include "ops/rearrange.h"
+#include "ops/reduction.h"
+#include "ops/reshape.h"
+#include "ops/rnn.h"
+#include "ops/roi_align.h"
+#include "ops/scatter.h"
+#include "ops/slice.h"
+#include "ops/suppression.h"
+#include "ops/topk.h"
+
+// clang-format off
+
+/* An entry: the name, the first opset, the inner operator and the most inputs; then any more
+ * members of cv_onnx_operator. */
+#define OP(name_, since_, op_, inputs, ...)                                                        \
+    {.name = (name_), .since = (since_), .op = (op_), .most_inputs = (inputs), __VA_ARGS__}
+#define ANY INT_MAX
+#define RULES(...) .rules = (const cv_onnx_rule[]){__VA_ARGS__, {.action = CV_RULE_END}}
+
+/* The rules of node.h. `op` names the struct cv_<op>_attrs. */
+#define MEMBER(op, member_)                                                                        \
+    .offset = offsetof(cv_##op##_attrs, member_),                                                  \
+    .member = _Generic(((cv_##op##_attrs *)0)->member_, int64_t: CV_MEMBER_INT64,                  \
+                       bool: CV_MEMBER_BOOL, double: CV_MEMBER_DOUBLE,                             \
+                       cv_integers: CV_MEMBER_LIST, default: CV_MEMBER_INT)
+#define REQUIRED NAN
+#define NUMBER(op, member, name, fallback)                                                         \
+    {CV_RULE_NUMBER, name, MEMBER(op, member), .value = (fallback)}
+#define CHOICE(op, member, name, choices_, fallback)                                               \
+    {CV_RULE_CHOICE, name, MEMBER(op, member), .value = (fallback), .choices = (choices_)}
+#define TYPE(op, member, name, fallback) {CV_RULE_TYPE, name, MEMBER(op, member), .value = (fallback)}
+#define FIXED(op, member, value_) {CV_RULE_FIXED, MEMBER(op, member), .value = (value_)}
+#define INPUT(index, name, kind) {CV_RULE_INPUT, name, .offset = (index), .value = (kind)}
+#define ONLY(name, value_) {CV_RULE_ONLY, name, .value = (value_)}
+#define IGNORED(name_) {CV_RULE_IGNORED, .name = (name_)}
+
+/* Families of entries. */
+#define FUNCTION(name, since, fn, inputs, ...)                                                     \
+    OP(name, since, &cv_elementwise_op, inputs, .build = cv_onnx_build_elementwise,                \
+       RULES(FIXED(elementwise, function, CV_FN_##fn), ##__VA_ARGS__))
+#define FUNCTION_BY(name, since, fn, inputs, builder)                                              \
+    OP(name, since, &cv_elementwise_op, inputs, .build = (builder),                                \
+       RULES(FIXED(elementwise, function, CV_FN_##fn)))
+#define ACTIVATION(name, since, kind_, ...)                                                        \
+    OP(name, since, &cv_activation_op, 1, RULES(FIXED(activation, kind, kind_), ##__VA_ARGS__))
+#define REDUCTION(name, since, kind_, form_)                                                       \
+    OP(name, since, &cv_reduction_op, 2,                                                           \
+       RULES(FIXED(reduction, kind, kind_), FIXED(reduction, form, form_),                         \
+             INPUT(1, "axes", KIND_INTS), NUMBER(reduction, keep_axes, "keepdims", 1),             \
+             NUMBER(reduction, empty_means_none, "noop_with_empty_axes", 0)))
+#define ARG_EXTREME(name, since, kind_)                                                            \
+    OP(name, since, &cv_reduction_op, 1, .build = cv_onnx_build_arg_extreme,                       \
+       RULES(FIXED(reduction, kind, kind_), NUMBER(reduction, keep_axes, "keepdims", 1),           \
+             NUMBER(reduction, last_index, "select_last_index", 0)))
+#define SOFTMAX(name, since, kind_, flattens)                                                      \
+    OP(name, since, &cv_softmax_op, 1,                                                             \
+       RULES(FIXED(softmax, kind, kind_), FIXED(softmax, through_last_axis, flattens),             \
+             NUMBER(softmax, axis, "axis", (flattens) ? 1 : -1)))
+#define UPSAMPLE(name, since)                                                                      \
+    OP(name, since, &cv_interpolate_op, 2, .build = cv_onnx_build_upsample,                        \
+       RULES(CHOICE(interpolate, sampling, "mode", "nearest linear/bilinear", CV_SAMPLE_NEAREST),  \
+             FIXED(interpolate, coordinates, CV_ASYMMETRIC),                                       \
+             FIXED(interpolate, rounding, CV_ROUND_UP_IF_SHRINKING),                               \
+             INPUT(1, "scales", KIND_FLOATS)))
+#define ROI_ALIGN(name, since, centred)                                                            \
+    OP(name, since, &cv_roi_align_op, 3,                                                           \
+       RULES(NUMBER(roi_align, height, "output_height", 1),                                        \
+             NUMBER(roi_align, width, "output_width", 1),                                          \
+             NUMBER(roi_align, samples, "sampling_ratio", 0),                                      \
+             NUMBER(roi_align, scale, "spatial_scale", 1),                                         \
+             CHOICE(roi_align, maximum, "mode", "avg max", 0),                                     \
+             CHOICE(roi_align, half_pixel, "coordinate_transformation_mode",                       \
+                    "output_half_pixel half_pixel", centred)))
+#define RNN(name, since, cell_, inputs, outputs, own_rule)                                         \
+    OP(name, since, &cv_rnn_op, inputs, .most_outputs = (outputs), .build = cv_onnx_build_rnn,     \
+       RULES(FIXED(rnn, recurrent.cell, cell_), NUMBER(rnn, recurrent.clip, "clip", 0),            \
+             NUMBER(rnn, batch_first, "layout", 0), IGNORED("hidden_size"),                        \
+             IGNORED("activation_alpha"), IGNORED("activation_beta"), own_rule))
+#define QUANTIZATION(name, since, op)                                                              \
+    OP(name, since, op, 3,                                                                         \
+       RULES(NUMBER(quantize, axis, "axis", 1), NUMBER(quantize, block, "block_size", 0),          \
+             TYPE(quantize, output_type, "output_dtype", CV_DEFAULT_TYPE),                         \
+             TYPE(quantize, division_type, "precision", CV_DEFAULT_TYPE), IGNORED("saturate")))
+#define BLOCKS(name, since, op)                                                                    \
+    OP(name, since, op, 1, RULES(NUMBER(block, block, "blocksize", REQUIRED),                      \
+                                 CHOICE(block, channel_major, "mode", "DCR CRD", 0)))
+
+/* An operator whose meaning changed has an entry for each meaning, oldest first. */
+static const cv_onnx_operator operators[] = {
+    /* Convolution and pooling */
+    OP("Conv", 7, &cv_conv_op, 3, /* 1 to 3 spatial axes */
+       .build = cv_onnx_build_conv, RULES(NUMBER(conv, groups, "group", 1))),
+    OP("ConvTranspose", 7, &cv_conv_op, 3, /* 1 to 3 spatial axes */
+       .build = cv_onnx_build_conv,
+       RULES(NUMBER(conv, groups, "group", 1), FIXED(conv, transposed, true))),
+    OP("AveragePool", 7, &cv_pool_op, 1, /* 1 to 3 spatial axes */
+       .build = cv_onnx_build_pool,
+       RULES(FIXED(pool, kind, CV_POOL_AVERAGE), NUMBER(pool, ceil_mode, "ceil_mode", 0),
+             NUMBER(pool, count_padding, "count_include_pad", 0))),
+    OP("MaxPool", 7, &cv_pool_op, 1, /* 1 to 3 spatial axes */
+       .most_outputs = 2, .build = cv_onnx_build_pool,
+       RULES(FIXED(pool, kind, CV_POOL_MAX), NUMBER(pool, ceil_mode, "ceil_mode", 0),
+             NUMBER(pool, column_major_indices, "storage_order", 0))),
+    OP("GlobalAveragePool", 1, &cv_global_pool_op, 1, RULES(FIXED(reduce, kind, CV_REDUCE_MEAN))),
+    OP("GlobalMaxPool", 1, &cv_global_pool_op, 1, RULES(FIXED(reduce, kind, CV_REDUCE_MAX))),
+
+    /* Matrix products and recurrent layers */
+    OP("Gemm", 7, &cv_gemm_op, 3,
+       RULES(NUMBER(gemm, alpha, "alpha", 1), NUMBER(gemm, beta, "beta", 1),
+             NUMBER(gemm, transpose_a, "transA", 0), NUMBER(gemm, transpose_b, "transB", 0))),
+    OP("MatMul", 7, &cv_numpy_matmul_op, 2),
+    OP("Einsum", 12, &cv_einsum_op, CV_EINSUM_INPUTS, /* 8 inputs at most */
+       .build = cv_onnx_build_einsum),
+    RNN("LSTM", 7, CV_LSTM, 8, 3, /* the default activations; no `input_forget` */
+        ONLY("input_forget", 0)),
+    RNN("GRU", 7, CV_GRU, 6, 2, /* the default activations */
+        NUMBER(rnn, recurrent.linear_before_reset, "linear_before_reset", 0)),
+
+    /* Normalisation */
+    OP("BatchNormalization", 7, &cv_batch_norm_op, 5, /* no `spatial=0`; training from opset 14 */
+       .most_outputs = 3, .build = cv_onnx_build_batch_norm,
+       RULES(NUMBER(batch_norm, epsilon, "epsilon", 1e-5F),
+             NUMBER(batch_norm, momentum, "momentum", 0.9F), ONLY("spatial", 1))),
+    OP("InstanceNormalization", 7, &cv_group_norm_op, 3,
+       RULES(NUMBER(group_norm, epsilon, "epsilon", 1e-5F))),
+    OP("GroupNormalization", 18, &cv_group_norm_op, 3,
+       RULES(NUMBER(group_norm, groups, "num_groups", REQUIRED),
+             NUMBER(group_norm, epsilon, "epsilon", 1e-5F), IGNORED("stash_type"))),
+    OP("LayerNormalization", 7, &cv_layer_norm_op, 3, /* `stash_type` is float32 */
+       .most_outputs = 3,
+       RULES(NUMBER(layer_norm, axis, "axis", -1), NUMBER(layer_norm, epsilon, "epsilon", 1e-5F),
+             ONLY("stash_type", 1))),
+    OP("LRN", 7, &cv_lrn_op, 1,
+       RULES(NUMBER(lrn, size, "size", REQUIRED), NUMBER(lrn, alpha, "alpha", 1e-4F),
+             NUMBER(lrn, beta, "beta", 0.75), NUMBER(lrn, bias, "bias", 1))),
+    SOFTMAX("Softmax", 7, CV_SOFTMAX, true),
+    SOFTMAX("Softmax", 13, CV_SOFTMAX, false),
+    SOFTMAX("LogSoftmax", 7, CV_LOG_SOFTMAX, true),
+    SOFTMAX("LogSoftmax", 13, CV_LOG_SOFTMAX, false),
+
+    /* Resampling */
+    UPSAMPLE("Upsample", 7),
+    UPSAMPLE("Resize", 10),
+    OP("Resize", 11, &cv_interpolate_op, 4,
+       RULES(CHOICE(interpolate, sampling, "mode", "nearest linear cubic", CV_SAMPLE_NEAREST),
+             CHOICE(interpolate, coordinates, "coordinate_transformation_mode",
+                    "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
+                    "tf_half_pixel_for_nn tf_crop_and_resize", CV_HALF_PIXEL),
+             CHOICE(interpolate, rounding, "nearest_mode",
+                    "round_prefer_floor round_prefer_ceil floor ceil", CV_ROUND_HALF_DOWN),
+             CHOICE(interpolate, aspect, "keep_aspect_ratio_policy",
+                    "stretch not_larger not_smaller", CV_ASPECT_STRETCH),
+             NUMBER(interpolate, axes, "axes", 0), NUMBER(interpolate, antialias, "antialias", 0),
+             NUMBER(interpolate, exclude_outside, "exclude_outside", 0),
+             NUMBER(interpolate, cubic_a, "cubic_coeff_a", -0.75),
+             NUMBER(interpolate, outside_value, "extrapolation_value", 0))),
+    OP("GridSample", 16, &cv_grid_sample_op, 2, /* floats; 1 to 3 spatial axes */
+       RULES(CHOICE(grid_sample, sampling, "mode", "nearest linear/bilinear cubic/bicubic",
+                    CV_SAMPLE_LINEAR),
+             CHOICE(grid_sample, border, "padding_mode", "zeros border reflection", CV_BORDER_ZEROS),
+             NUMBER(grid_sample, align_corners, "align_corners", 0))),
+    ROI_ALIGN("RoiAlign", 10, false),
+    ROI_ALIGN("RoiAlign", 16, true),
+    BLOCKS("DepthToSpace", 7, &cv_depth_to_space_op),
+    BLOCKS("SpaceToDepth", 7, &cv_space_to_depth_op),
+
+    /* Moving elements */
+    OP("Pad", 7, &cv_pad_by_op, 4, /* negative amounts crop before any padding */
+       RULES(CHOICE(pad_by, mode, "mode", "constant reflect edge wrap", CV_PAD_CONSTANT),
+             INPUT(1, "pads", KIND_INTS), INPUT(2, "value", KIND_FLOAT))),
+    OP("Concat", 7, &cv_concat_op, ANY, .build = cv_onnx_build_variadic,
+       RULES(NUMBER(concat, axis, "axis", REQUIRED))),
+    OP("Split", 7, &cv_split_op, 2, .most_outputs = ANY,
+       RULES(NUMBER(split, axis, "axis", 0), INPUT(1, "split", KIND_INTS), IGNORED("num_outputs"))),
+    OP("Slice", 7, &cv_slice_op, 5,
+       RULES(INPUT(1, "starts", KIND_INTS), INPUT(2, "ends", KIND_INTS), INPUT(3, "axes", KIND_INTS))),
+    OP("Reshape", 7, &cv_reshape_to_op, 2, RULES(NUMBER(reshape_to, allow_zero, "allowzero", 0))),
+    OP("Flatten", 7, &cv_flatten_op, 1, RULES(NUMBER(flatten, axis, "axis", 1))),
+    OP("Transpose", 7, &cv_transpose_op, 1, RULES(NUMBER(transpose, permutation, "perm", 0))),
+    OP("Squeeze", 7, &cv_squeeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
+    OP("Unsqueeze", 7, &cv_unsqueeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
+    OP("Expand", 8, &cv_expand_op, 2),
+    OP("Tile", 7, &cv_tile_op, 2),
+    OP("Gather", 7, &cv_take_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
+    OP("GatherElements", 11, &cv_take_along_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
+    OP("GatherND", 11, &cv_gather_nd_op, 2, RULES(NUMBER(gather_nd, batch_axes, "batch_dims", 0))),
+    OP("ScatterND", 11, &cv_scatter_nd_op, 3, .build = cv_onnx_build_scatter_nd),
+
+    /* Shapes, constants and types */
+    OP("Shape", 7, &cv_shape_of_op, 1,
+       RULES(NUMBER(shape_of, start, "start", 0), NUMBER(shape_of, end, "end", CV_MAX_RANK))),
+    OP("Size", 7, &cv_size_of_op, 1),
+    OP("Constant", 1, NULL, 0, /* no strings or sparse tensors */
+       .build = cv_onnx_build_constant),
+    OP("ConstantOfShape", 9, &cv_fill_op, 1, .build = cv_onnx_build_fill,
+       RULES(INPUT(1, "value", KIND_TENSOR))),
+    OP("Range", 11, &cv_range_op, 3, RULES(IGNORED("stash_type"))),
+    FUNCTION("Cast", 7, CAST, 1, TYPE(elementwise, cast_to, "to", REQUIRED), IGNORED("saturate"),
+             IGNORED("round_mode")),
+    OP("CastLike", 15, &cv_cast_like_op, 2, RULES(IGNORED("saturate"), IGNORED("round_mode"))),
+    OP("Identity", 1, NULL, 1, .build = cv_onnx_build_identity),
+    OP("Dropout", 7, NULL, 3, /* `training_mode`, if given, is a constant false */
+       .most_outputs = 2, .build = cv_onnx_build_dropout, RULES(IGNORED("ratio"), IGNORED("seed"))),
+    QUANTIZATION("QuantizeLinear", 10, &cv_quantize_op), /* to int8 or uint8 */
+    QUANTIZATION("DequantizeLinear", 10, &cv_dequantize_op),
+
+    /* Activations */
+    FUNCTION("Relu", 7, RELU, 1),
+    FUNCTION("LeakyRelu", 7, LEAKY_RELU, 1, NUMBER(elementwise, alpha, "alpha", 0.01F)),
+    FUNCTION("PRelu", 7, PRELU, 2),
+    FUNCTION("Elu", 7, ELU, 1, NUMBER(elementwise, alpha, "alpha", 1)),
+    FUNCTION("Sigmoid", 7, SIGMOID, 1),
+    FUNCTION("Tanh", 7, TANH, 1),
+    FUNCTION("HardSigmoid", 7, HARD_SIGMOID, 1, NUMBER(elementwise, alpha, "alpha", 0.2F),
+             NUMBER(elementwise, beta, "beta", 0.5)),
+    FUNCTION("HardSwish", 14, HARD_SWISH, 1),
+    FUNCTION("Softplus", 7, SOFTPLUS, 1),
+    FUNCTION_BY("Gelu", 20, GELU, 1, cv_onnx_build_gelu),
+    OP("Clip", 7, &cv_clip_op, 3, RULES(INPUT(1, "min", KIND_FLOAT), INPUT(2, "max", KIND_FLOAT))),
+    ACTIVATION("Selu", 7, CV_SELU, NUMBER(activation, alpha, "alpha", 1.67326324F),
+               NUMBER(activation, beta, "gamma", 1.05070099F)),
+    ACTIVATION("Celu", 12, CV_CELU, NUMBER(activation, alpha, "alpha", 1)),
+    ACTIVATION("ThresholdedRelu", 7, CV_THRESHOLDED_RELU, NUMBER(activation, alpha, "alpha", 1)),
+    ACTIVATION("Shrink", 9, CV_SHRINK, NUMBER(activation, alpha, "lambd", 0.5),
+               NUMBER(activation, beta, "bias", 0)),
+    ACTIVATION("Swish", 24, CV_SWISH, NUMBER(activation, alpha, "alpha", 1)),
+    ACTIVATION("Mish", 18, CV_MISH),
+    ACTIVATION("Softsign", 7, CV_SOFTSIGN),
+
+    /* Arithmetic */
+    FUNCTION("Add", 7, ADD, 2),
+    FUNCTION("Sub", 7, SUB, 2),
+    FUNCTION("Mul", 7, MUL, 2),
+    FUNCTION("Div", 7, DIV, 2), /* an integer divided by zero is 0 */
+    FUNCTION("Pow", 7, POW, 2),
+    FUNCTION_BY("Mod", 10, MOD, 2, cv_onnx_build_mod),
+    FUNCTION_BY("Sum", 7, ADD, ANY, cv_onnx_build_chain),
+    FUNCTION_BY("Min", 7, MIN, ANY, cv_onnx_build_chain),
+    FUNCTION_BY("Max", 7, MAX, ANY, cv_onnx_build_chain),
+    OP("Mean", 7, &cv_mean_op, ANY),
+    FUNCTION("Neg", 7, NEG, 1),
+    FUNCTION("Abs", 7, ABS, 1),
+    FUNCTION("Sign", 9, SIGN, 1),
+    FUNCTION("Reciprocal", 7, RECIPROCAL, 1),
+    FUNCTION("Floor", 7, FLOOR, 1),
+    FUNCTION("Ceil", 7, CEIL, 1),
+    FUNCTION("Round", 11, ROUND, 1),
+    FUNCTION("Sqrt", 7, SQRT, 1),
+    FUNCTION("Exp", 7, EXP, 1),
+    FUNCTION("Log", 7, LOG, 1),
+    FUNCTION("Erf", 9, ERF, 1), /* floats */
+    FUNCTION("Sin", 7, SIN, 1),
+    FUNCTION("Cos", 7, COS, 1),
+    FUNCTION("Tan", 7, TAN, 1),
+    FUNCTION("Asin", 7, ASIN, 1),
+    FUNCTION("Acos", 7, ACOS, 1),
+    FUNCTION("Atan", 7, ATAN, 1),
+    FUNCTION("Sinh", 9, SINH, 1),
+    FUNCTION("Cosh", 9, COSH, 1),
+    FUNCTION("Asinh", 9, ASINH, 1),
+    FUNCTION("Acosh", 9, ACOSH, 1),
+    FUNCTION("Atanh", 9, ATANH, 1),
+
+    /* Comparisons and logic */
+    FUNCTION("Equal", 7, EQUAL, 2),
+    FUNCTION("Less", 7, LESS, 2),
+    FUNCTION("LessOrEqual", 12, LESS_EQUAL, 2),
+    FUNCTION_BY("Greater", 7, LESS, 2, cv_onnx_build_swapped),
+    FUNCTION_BY("GreaterOrEqual", 12, LESS_EQUAL, 2, cv_onnx_build_swapped),
+    FUNCTION("IsNaN", 9, IS_NAN, 1),
+    OP("IsInf", 10, &cv_is_infinite_op, 1,
+       RULES(NUMBER(is_infinite, positive, "detect_positive", 1),
+             NUMBER(is_infinite, negative, "detect_negative", 1))),
+    FUNCTION("Not", 1, NOT, 1),
+    FUNCTION("And", 7, AND, 2),
+    FUNCTION("Or", 7, OR, 2),
+    FUNCTION("Xor", 7, XOR, 2),
+    FUNCTION("Where", 9, WHERE, 3),
+
+    /* Reductions and ranking */
+    REDUCTION("ReduceSum", 7, CV_REDUCE_SUM, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceMean", 7, CV_REDUCE_MEAN, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceProd", 7, CV_REDUCE_PRODUCT, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceMax", 7, CV_REDUCE_MAX, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceMin", 7, CV_REDUCE_MIN, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceL1", 7, CV_REDUCE_SUM, CV_SUM_OF_MAGNITUDES),
+    REDUCTION("ReduceL2", 7, CV_REDUCE_SUM, CV_ROOT_SUM_OF_SQUARES),
+    REDUCTION("ReduceSumSquare", 7, CV_REDUCE_SUM, CV_SUM_OF_SQUARES),
+    REDUCTION("ReduceLogSum", 7, CV_REDUCE_SUM, CV_LOG_OF_SUM),
+    REDUCTION("ReduceLogSumExp", 7, CV_REDUCE_SUM, CV_LOG_SUM_EXP),
+    ARG_EXTREME("ArgMax", 7, CV_REDUCE_ARGMAX),
+    ARG_EXTREME("ArgMin", 7, CV_REDUCE_ARGMIN),
+    OP("TopK", 7, &cv_topk_by_op, 2, /* always sorted */
+       .most_outputs = 2,
+       RULES(NUMBER(topk, axis, "axis", -1), NUMBER(topk, k, "k", -1),
+             NUMBER(topk, largest, "largest", 1), IGNORED("sorted"))),
+    OP("CumSum", 11, &cv_cumsum_by_op, 2,
+       RULES(NUMBER(cumsum, exclusive, "exclusive", 0), NUMBER(cumsum, reverse, "reverse", 0))),
+
+    /* Decided by the data */
+    OP("If", 7, &cv_branch_op, 1, /* the host waits for a condition that depends on the data */
+       .most_outputs = ANY, .build = cv_onnx_build_if),
+    OP("NonZero", 9, &cv_non_zero_op, 1), /* runs on the host */
+    OP("NonMaxSuppression", 10, &cv_suppression_op, 5, /* runs on the host */
+       RULES(NUMBER(suppression, centred_boxes, "center_point_box", 0))),
+};
+
+// clang-format on
+
+const cv_onnx_operator *cv_onnx_find_operator(cv_bytes name, int64_t opset) {
+    const cv_onnx_operator *found = NULL;
+    for (int i = 0; i < CV_COUNT(operators); i++)
+        if (cv_bytes_equal(name, operators[i].name) && (!found || operators[i].since <= opset))
+            found = &operators[i];
+    return found;
+}
