@@ -1,6 +1,7 @@
 # A cmocka program for each tests/c/test_*.c, and the test double of the GPU driver.
 enable_testing()
 include(tests/double/double.cmake OPTIONAL)
+include(tests/reliability/reliability.cmake)
 
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_LIBRARY)

@@ -1,4 +1,5 @@
-#include "runtime/devices.h"
+/* Lists the devices, and chooses a back end by the name of one. */
+#include "runtime/device.h"
 
 #include <stdlib.h>
 #include <string.h>

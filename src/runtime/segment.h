@@ -1,18 +1,9 @@
 /* A graph that runs without the host's help, and its plans for the inputs seen lately. */
 #pragma once
 
-#include <pthread.h>
-
-#include "runtime/backend.h"
+#include "runtime/device.h"
 
 #define CV_PLANS_KEPT 16
-
-/* What a session's segments share. */
-typedef struct {
-    cv_backend *backend;
-    pthread_mutex_t planning; /* held around the back end's `prepare` and `release` */
-    pthread_mutex_t lookup;   /* guards the lists of plans; taken after `planning` */
-} cv_device;
 
 typedef struct {
     bool timed;

@@ -5,7 +5,6 @@
 #include "passes/passes.h"
 #include "passes/rewrites.h"
 #include "runtime/array.h"
-#include "runtime/devices.h"
 
 static bool has_fixed_shapes(const convolt_model_info *info) {
     for (size_t i = 0; i < info->input_count; i++)
@@ -36,12 +35,9 @@ static cv_status plan_declared_shapes(convolt_session *session) {
 static cv_status build_program(convolt_session *session, cv_graph *graph,
                                const convolt_options *options) {
     const convolt_model_info *info = convolt_session_model(session);
-    cv_backend *backend = NULL;
-    cv_status status = cv_backend_create(options, &backend);
-    if (status == CONVOLT_OK) {
-        session->device.backend = backend;
-        status = cv_simplify(graph, info->inputs, &backend->target);
-    }
+    cv_status status = cv_device_open(&session->device, options);
+    if (status == CONVOLT_OK)
+        status = cv_simplify(graph, info->inputs, &session->device.backend->target);
     if (status != CONVOLT_OK) {
         cv_graph_free(graph);
         return status;
@@ -59,8 +55,6 @@ cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
         return CONVOLT_OUT_OF_MEMORY;
     }
     session->model = cv_model_retain(model);
-    pthread_mutex_init(&session->device.planning, NULL);
-    pthread_mutex_init(&session->device.lookup, NULL);
     cv_status status = build_program(session, graph, options);
     if (status == CONVOLT_OK)
         *result = session;
@@ -101,10 +95,7 @@ void convolt_session_free(convolt_session *session) {
     if (!session)
         return;
     cv_program_free(session->program);
-    if (session->device.backend)
-        session->device.backend->destroy(session->device.backend);
-    pthread_mutex_destroy(&session->device.planning);
-    pthread_mutex_destroy(&session->device.lookup);
+    cv_device_close(&session->device);
     cv_model_release(session->model);
     cv_free(session);
 }

@@ -1,0 +1,20 @@
+# The stress program and, in a build with -fsanitize=fuzzer-no-link, the fuzz targets.
+function(add_watched_program name)
+  add_executable(${name} ${ARGN} tests/reliability/allocator.c tests/reliability/call.c)
+  target_include_directories(${name} PRIVATE tests/reliability)
+  target_link_libraries(${name} PRIVATE convolt_objects)
+  target_link_options(${name} PRIVATE
+    "LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=free")
+endfunction()
+
+add_watched_program(stress tests/reliability/stress.c)
+
+if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
+  add_watched_program(fuzz_onnx tests/fuzz/model.c tests/fuzz/protobuf_mutator.c)
+  add_watched_program(fuzz_mnn tests/fuzz/model.c)
+  add_watched_program(fuzz_npy tests/fuzz/npy.c cli/npy.c cli/report.c cli/tensors.c)
+  target_include_directories(fuzz_npy PRIVATE cli)
+  foreach(name fuzz_onnx fuzz_mnn fuzz_npy)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()

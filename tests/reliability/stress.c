@@ -1,0 +1,303 @@
+/* Treats a model as a hard-pressed server would, and exits with 1 at the first broken promise.
+ *
+ *     stress TRIAL MODEL DEVICE COUNT */
+#include <fenv.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "allocator.h"
+#include "call.h"
+#include "runtime/segment.h"
+
+/* There are more sizes than a segment keeps plans for. */
+enum { FIRST_SIZE = 4, SIZES = CV_PLANS_KEPT + 4, THREADS = 4, CHILD_SECONDS = 60 };
+
+#define REQUIRE(condition) ((condition) ? (void)0 : give_up(#condition, __LINE__))
+#define SUCCEEDS(call) REQUIRE((call) == CONVOLT_OK)
+
+static const char *path;
+static convolt_options options = {.threads = 2};
+static long count;
+
+static void give_up(const char *condition, int line) {
+    fprintf(stderr, "line %d: %s is false (allocation %ld; last error: %s)\n", line, condition,
+            (long)allocator.failing_call, convolt_error_message());
+    _exit(EXIT_FAILURE);
+}
+
+static convolt_session *open_session(void) {
+    convolt_session *session = NULL;
+    SUCCEEDS(convolt_session_open(path, &options, &session));
+    return session;
+}
+
+static convolt_status try_run(convolt_session *session, int size, uint64_t *digest) {
+    call made;
+    convolt_status status =
+        call_create(convolt_session_model(session), FIRST_SIZE + size, (uint32_t)size, &made);
+    if (status == CONVOLT_OK)
+        status = call_run(session, &made);
+    for (size_t i = 0; status != CONVOLT_OK && i < made.output_count; i++)
+        REQUIRE(!made.outputs[i].data);
+    *digest = status == CONVOLT_OK ? call_digest(&made) : 0;
+    call_free(&made);
+    return status;
+}
+
+static uint64_t run(convolt_session *session, int size) {
+    uint64_t digest = 0;
+    SUCCEEDS(try_run(session, size, &digest));
+    return digest;
+}
+
+/* Failed allocations */
+
+static void ignore_layer(const convolt_layer *layer, void *context) {
+    (void)layer, (void)context;
+}
+
+static convolt_status profile_and_check(const convolt_model *model, convolt_session *session) {
+    call made;
+    convolt_check_report report;
+    convolt_status status = call_create(convolt_model_describe(model), FIRST_SIZE, 0, &made);
+    if (status == CONVOLT_OK)
+        status = convolt_session_profile(session, made.inputs, made.input_count, false,
+                                         ignore_layer, NULL, NULL);
+    if (status == CONVOLT_OK && strcmp(options.device, "cpu") == 0)
+        status = convolt_model_check(model, &options, made.inputs, made.input_count, 1e-300, NULL,
+                                     &report);
+    call_free(&made);
+    return status;
+}
+
+static void live_one_life(uint64_t expected) {
+    convolt_model *model = NULL;
+    convolt_session *session = NULL;
+    uint64_t digest = expected;
+    convolt_status status = convolt_model_open(path, &model);
+    if (status == CONVOLT_OK)
+        status = convolt_session_create(model, &options, &session);
+    if (status == CONVOLT_OK)
+        status = try_run(session, 0, &digest);
+    if (status == CONVOLT_OK) {
+        REQUIRE(digest == expected);
+        status = profile_and_check(model, session);
+    }
+    REQUIRE(status == CONVOLT_OK || status == CONVOLT_OUT_OF_MEMORY);
+    REQUIRE(status == CONVOLT_OK || strstr(convolt_error_message(), "memory"));
+    cv_set_message("none");
+    if (session && status != CONVOLT_OK)
+        REQUIRE(run(session, 0) == expected);
+    convolt_session_free(session);
+    convolt_model_free(model);
+}
+
+/* Refuses every `count`th allocation of a session's life, one at a time. */
+static void fail_allocations(void) {
+    convolt_session *session = open_session();
+    uint64_t expected = run(session, 0);
+    convolt_session_free(session);
+    live_one_life(expected);
+    int64_t live = allocator.live_bytes, refused = 0;
+    for (int64_t next = 1;; next += count, refused++) {
+        allocator.calls = 0;
+        allocator.failing_call = next;
+        live_one_life(expected);
+        REQUIRE(allocator.live_bytes == live);
+        if (allocator.calls < next)
+            break;
+    }
+    printf("%ld allocations refused\n", (long)refused);
+}
+
+/* Threads and forks */
+
+typedef struct {
+    convolt_session *session;
+    uint64_t expected[SIZES];
+    atomic_int next_thread;
+    atomic_bool may_stop;
+    pthread_t threads[THREADS];
+} crowd;
+
+static void *keep_running(void *argument) {
+    crowd *shared = argument;
+    int stride = ++shared->next_thread;
+    for (long i = 0; i < count || !shared->may_stop; i++) {
+        int size = (int)(i * stride % SIZES);
+        REQUIRE(run(shared->session, size) == shared->expected[size]);
+        if (stride == THREADS && i % SIZES == 0)
+            convolt_session_free(open_session());
+    }
+    return NULL;
+}
+
+static void start_crowd(crowd *shared) {
+    convolt_session *alone = open_session();
+    for (int size = 0; size < SIZES; size++)
+        shared->expected[size] = run(alone, size);
+    convolt_session_free(alone);
+    shared->session = open_session();
+    for (int i = 0; i < THREADS; i++)
+        REQUIRE(pthread_create(&shared->threads[i], NULL, keep_running, shared) == 0);
+}
+
+static void end_crowd(crowd *shared) {
+    shared->may_stop = true;
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(shared->threads[i], NULL);
+    convolt_session_free(shared->session);
+}
+
+static void share_a_session(void) {
+    crowd shared = {0};
+    start_crowd(&shared);
+    end_crowd(&shared);
+}
+
+/* Each child is forked while other threads plan and run. */
+static void fork_while_busy(void) {
+    crowd shared = {0};
+    start_crowd(&shared);
+    for (long i = 0; i < count; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(CHILD_SECONDS);
+            for (int size = (int)(i % 4); size < SIZES; size += 4)
+                REQUIRE(run(shared.session, size) == shared.expected[size]);
+            convolt_session_free(shared.session);
+            REQUIRE(run(open_session(), 0) == shared.expected[0]);
+            _exit(EXIT_SUCCESS);
+        }
+        int outcome = -1;
+        REQUIRE(child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0);
+    }
+    end_crowd(&shared);
+}
+
+/* Floating-point mode */
+
+static bool flushes_subnormals(void) {
+    volatile float smallest_normal = 0x1p-126F, quarter = smallest_normal / 4;
+    return quarter == 0;
+}
+
+static void check_mode_survives(int rounding) {
+    bool flushing = flushes_subnormals();
+    REQUIRE(fesetround(rounding) == 0);
+    convolt_session *session = open_session();
+    run(session, 0);
+    convolt_session_free(session);
+    REQUIRE(fegetround() == rounding && flushes_subnormals() == flushing);
+    volatile float one = 1, sum = one + 0x1p-40F;
+    REQUIRE((sum > one) == (rounding == FE_UPWARD));
+}
+
+static void keep_floating_point_mode(void) {
+    check_mode_survives(FE_TONEAREST);
+    check_mode_survives(FE_UPWARD);
+#if defined(__x86_64__)
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+    check_mode_survives(FE_TONEAREST);
+#endif
+}
+
+/* Long use */
+
+static long resident_kilobytes(void) {
+    long pages = 0;
+    FILE *file = fopen("/proc/self/statm", "r");
+    REQUIRE(file && fscanf(file, "%*d %ld", &pages) == 1);
+    fclose(file);
+    return pages * (sysconf(_SC_PAGESIZE) / 1024);
+}
+
+/* Prints what the last nine tenths of the repeats cost. */
+static void repeat(void (*step)(void *context, long i), void *context) {
+    long warm = count / 10 + 1;
+    for (long i = 0; i < warm; i++)
+        step(context, i);
+    long resident = resident_kilobytes();
+    int64_t live = allocator.live_bytes, calls = allocator.calls;
+    for (long i = warm; i < count; i++)
+        step(context, i);
+    printf("{\"allocations\": %ld, \"heap_growth\": %ld, \"resident_growth\": %ld}\n",
+           (long)(allocator.calls - calls), (long)(allocator.live_bytes - live),
+           (resident_kilobytes() - resident) * 1024);
+}
+
+typedef struct {
+    convolt_session *session;
+    call made;
+} standing_call;
+
+static void run_again(void *context, long i) {
+    standing_call *standing = context;
+    (void)i;
+    SUCCEEDS(call_run(standing->session, &standing->made));
+}
+
+static void run_often(void) {
+    standing_call standing = {.session = open_session()};
+    SUCCEEDS(call_create(convolt_session_model(standing.session), FIRST_SIZE, 0, &standing.made));
+    repeat(run_again, &standing);
+    call_free(&standing.made);
+    convolt_session_free(standing.session);
+}
+
+static void run_next_size(void *session, long i) {
+    run(session, (int)(i % SIZES));
+}
+
+static void vary_sizes(void) {
+    convolt_session *session = open_session();
+    repeat(run_next_size, session);
+    convolt_session_free(session);
+}
+
+static void load_once(void *context, long i) {
+    (void)context, (void)i;
+    convolt_session *session = open_session();
+    run(session, 0);
+    convolt_session_free(session);
+}
+
+static void load_often(void) {
+    repeat(load_once, NULL);
+}
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} trials[] = {
+    {"allocations", fail_allocations},
+    {"threads", share_a_session},
+    {"forks", fork_while_busy},
+    {"float-mode", keep_floating_point_mode},
+    {"runs", run_often},
+    {"sizes", vary_sizes},
+    {"loads", load_often},
+};
+
+int main(int argc, char **argv) {
+    for (int i = 0; argc == 5 && i < CV_COUNT(trials); i++) {
+        if (strcmp(argv[1], trials[i].name) != 0)
+            continue;
+        path = argv[2];
+        options.device = argv[3];
+        count = strtol(argv[4], NULL, 10);
+        trials[i].run();
+        return EXIT_SUCCESS;
+    }
+    fputs(
+        "usage: stress allocations|threads|forks|float-mode|runs|sizes|loads MODEL DEVICE COUNT\n",
+        stderr);
+    return EXIT_FAILURE;
+}
