@@ -1,0 +1,53 @@
+"""On GPUs, 1x1 convolutions of one input run as one."""
+
+import pytest
+from support import Net
+from support.plans import steps_of
+
+
+def count_convolutions(net, device):
+    return steps_of(net, device=device).count("conv")
+
+
+@pytest.fixture
+def gpu(device):
+    if not device.is_gpu:
+        pytest.skip("only GPUs merge siblings")
+    return device
+
+
+@pytest.mark.seeds(40)
+def test_any_siblings_give_the_same_results(device, rng):
+    net = Net(rng)
+    x = net.input([2, 8, 5, 5])
+    kinds = rng.choice([None, "Relu", "Relu6", "SiLU", "PRelu"], 2)
+    for _ in range(rng.integers(2, 6)):
+        kernel, stride, group = rng.choice([1, 1, 1, 1, 2], 3).tolist()
+        channels = int(rng.choice([6, 8, 8, 16, 20]))
+        branch = net.conv(x, channels, kernel, stride, group, bias=rng.random() < 0.7)
+        branch = net.batch_norm(branch) if rng.random() < 0.5 else branch
+        branch = net.activation(branch, rng.choice(kinds))
+        net.output(net.conv(branch, 4, 3) if rng.random() < 0.5 else branch)
+    device.check(net)
+
+
+@pytest.mark.parametrize(
+    ("branches", "convolutions"),
+    [
+        ([(8, 1, "Relu"), (16, 1, "Relu"), (8, 1, "Relu")], 1),
+        ([(5, 1, "SiLU"), (8, 1, "SiLU")], 1),  # the odd one goes last
+        ([(8, 2, "Relu6"), (8, 2, "Relu6")], 1),
+        ([(8, 1, None), (8, 1, None)], 1),
+        ([(5, 1, "Relu"), (6, 1, "Relu")], 2),
+        ([(8, 1, "Relu"), (8, 2, "Relu")], 2),
+        ([(8, 1, "Relu"), (8, 1, "Sigmoid"), (8, 1, None)], 3),
+        ([(8, 1, "PRelu"), (8, 1, "PRelu")], 2),
+    ],
+)
+def test_only_like_siblings_merge(gpu, rng, branches, convolutions):
+    net = Net(rng)
+    x = net.input([1, 8, 4, 4])
+    for channels, stride, activation in branches:
+        net.output(net.activation(net.batch_norm(net.conv(x, channels, 1, stride)), activation))
+    gpu.check(net)
+    assert count_convolutions(net, gpu) == convolutions
