@@ -221,7 +221,7 @@ static long resident_kilobytes(void) {
 
 /* Prints what the last nine tenths of the repeats cost. */
 static void repeat(void (*step)(void *context, long i), void *context) {
-    long warm = count / 10 + 1;
+    long warm = count / 10;
     for (long i = 0; i < warm; i++)
         step(context, i);
     long resident = resident_kilobytes();

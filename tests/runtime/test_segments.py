@@ -2,14 +2,9 @@
 
 import convolt
 import numpy as np
-import onnx.parser
 import pytest
 from support.devices import CPU
-from support.plans import steps_of
-
-
-def parse(text):
-    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + text)
+from support.plans import parse, steps_of
 
 
 def floats(rng, *shape):
@@ -99,7 +94,9 @@ def test_nested_branches(device, rng):
         y = Neg(chosen)
     }""")
     cases = [(True, True, 4), (True, False, 4), (False, True, 4), (True, True, 6)]
-    feeds = [{"outer": np.array(a), "inner": np.array(b), "x": floats(rng, 1, 2, n)} for a, b, n in cases]
+    feeds = [
+        {"outer": np.array(a), "inner": np.array(b), "x": floats(rng, 1, 2, n)} for a, b, n in cases
+    ]
     check_each(device, model, feeds)
 
 
@@ -128,7 +125,9 @@ def test_a_branch_on_a_fixed_size_is_inlined(device, rng, size):
 
 
 def test_a_session_outlives_a_bad_deciding_value(device, rng):
-    model = parse("g (float[6] x, int64[2] shape) => (float[?, ?] y) { [fold] y = Reshape(x, shape) }")
+    model = parse(
+        "g (float[6] x, int64[2] shape) => (float[?, ?] y) { [fold] y = Reshape(x, shape) }"
+    )
     session = device.session(model)
     with pytest.raises(convolt.Error, match="fold"):
         session.run(None, {"x": floats(rng, 6), "shape": np.array([4, 4])})

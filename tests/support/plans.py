@@ -1,6 +1,12 @@
-"""What a model's plan is made of."""
+"""Models written as text, and what a model's plan is made of."""
+
+import onnx.parser
 
 from .devices import CPU
+
+
+def parse(text):
+    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + text)
 
 
 def steps_of(model, feeds=None, device=CPU):

@@ -1,0 +1,150 @@
+"""Input past a limit is refused, and large input within the limits works."""
+
+import os
+import resource
+import subprocess
+from pathlib import Path
+
+import convolt
+import numpy as np
+import onnx
+import pytest
+from support import Net, assert_close
+from support.devices import CPU
+from support.plans import parse
+
+COMMAND = Path(convolt.__file__).parents[2] / "convolt"
+MEMORY_CAP = 2 << 30
+PROCESSOR_SECONDS = 10  # only to end a run that was not refused
+
+large = pytest.mark.skipif(
+    not os.environ.get("CONVOLT_TEST_LARGE"), reason="needs 8 GB: set CONVOLT_TEST_LARGE"
+)
+
+
+def filled(shape, rest="y = Add(big, x)", inputs="float[1] x"):
+    return parse(f"""g ({inputs}) => (float[] y) {{
+        shape = Constant<value_ints = {shape}>()
+        big = ConstantOfShape<value = float[1] {{1}}>(shape)
+        {rest}
+    }}""")
+
+
+def many_large_constants():
+    net = Net()
+    x = net.input([1])
+    for start in range(2000):
+        x = net.op("Add", x, net.op("Cast", net.op("Range", start, start + 2**20, 1), to=1))
+    return net.output(x).model()
+
+
+def doubling_constants():
+    net = Net()
+    value = net.constant(np.ones(1, np.float32))
+    for _ in range(36):
+        value = net.op("Concat", value, value, axis=0)
+    return net.output(net.op("Add", net.input([1]), value)).model()
+
+
+def nested_branches(depth):
+    body = "y0 = Relu(x)"
+    for level in range(depth):
+        body = f"""y{level + 1} = If(c) <
+            then_branch = t () => (float[1] y{level}) {{ {body} }},
+            else_branch = e () => (float[1] z{level}) {{ z{level} = Neg(x) }}>"""
+    return parse(f"g (bool c, float[1] x) => (float[1] y{depth}) {{ {body} }}")
+
+
+def wide_window():
+    net = Net()
+    window = {"kernel_shape": [2**29], "pads": [2**29 - 1] * 2}
+    return net.output(net.op("MaxPool", net.input([1, 1024, 1]), **window)).model()
+
+
+GREEDY = {
+    "terabyte": (lambda: filled([2**19, 2**19]), "limit"),
+    "overflow": (lambda: filled([2**32, 2**32]), "limit"),
+    "overflow when empty": (lambda: filled([0, 2**62, 2**62]), "limit"),
+    "rank": (lambda: filled([1] * 9), "rank|axes"),
+    "output": (lambda: filled([2**17, 2**17]), "bytes"),
+    "working memory": (
+        lambda: filled([2**17, 2**17], "a = Add(big, x) b = Softmax(a) y = ReduceMax(b)"),
+        "bytes",
+    ),
+    "input": (lambda: filled([1], inputs="float[1048576, 1048576] x"), "limit"),
+    "many constants": (many_large_constants, "limit"),
+    "doubling": (doubling_constants, "limit|bytes"),
+    "nesting": (lambda: nested_branches(20), "deep|nest"),
+    "window": (wide_window, "limit|large"),
+}
+
+
+def set_caps():
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    resource.setrlimit(resource.RLIMIT_CPU, (PROCESSOR_SECONDS, PROCESSOR_SECONDS))
+
+
+@pytest.mark.parametrize("host", ["cpu", "reference"])
+@pytest.mark.parametrize("case", GREEDY)
+def test_a_small_file_that_asks_too_much_is_refused(case, host, tmp_path):
+    make, cause = GREEDY[case]
+    onnx.save(make(), tmp_path / "model.onnx")
+    command = [COMMAND, "bench", tmp_path / "model.onnx", "--device", host, "--threads", "1"]
+    result = subprocess.run(command, capture_output=True, text=True, preexec_fn=set_caps)
+    assert result.returncode == 1
+    assert any(word in result.stderr for word in cause.split("|")), result.stderr
+
+
+def test_branches_may_nest_within_the_limit(device):
+    feeds = {"c": np.array(True), "x": np.float32([2])}
+    device.check(nested_branches(8), feeds)
+
+
+def test_ten_thousand_nodes(rng):
+    net = Net(rng)
+    x = net.input([1, 4, 2, 2])
+    for _ in range(2000):
+        x = net.op("Add", x, net.op("Mul", net.op("Tanh", net.batch_norm(net.conv(x, 4))), 0.01))
+    net.output(x)
+    assert_close(CPU.run(net)[0], CPU.expect(net, net.feeds)[0], CPU.tolerance)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_session_needs_nothing_more_from_its_files(device, rng, tmp_path, external):
+    net = Net(rng)
+    net.output(net.conv(net.input([1, 16, 4, 4], [1, 16, "h", "w"]), 16, 3))
+    onnx.save(net.model(), tmp_path / "model.onnx", save_as_external_data=external)
+    session = device.session(tmp_path / "model.onnx")
+    for path in tmp_path.iterdir():
+        path.write_bytes(b"")
+        path.unlink()
+    device.check(net, session=session)
+
+
+@large
+@pytest.mark.parametrize("host", ["cpu", "reference"])
+def test_a_tensor_of_over_two_billion_elements(host):
+    x = np.zeros([2**15 + 1, 2**16], np.int8)
+    x[-1, -3], x[0, 5] = -7, 3
+    net = Net()
+    magnitude = net.op("Abs", net.input(x))
+    net.output(net.op("ArgMax", net.op("Reshape", magnitude, [-1])))
+    net.output(net.op("Slice", magnitude, [-1, -4], [2**16, 2**16]))
+    position, corner = convolt.InferenceSession(net.serialize(), device=host).run(None, net.feeds)
+    assert position.item() == x.size - 3
+    assert corner.tolist() == [[0, 7, 0, 0]]
+
+
+@large
+def test_a_model_of_over_two_gigabytes(tmp_path):
+    rows, columns = 2**14 + 64, 2**15
+    weights = np.memmap(tmp_path / "weights", np.float32, "w+", shape=(rows, columns))
+    weights[0, 0], weights[-1, -1] = 2, 3
+    weights.flush()
+    model = parse(f"g (float[1, {rows}] x) => (float[1, {columns}] y) {{ y = MatMul(x, w) }}")
+    tensor = model.graph.initializer.add(name="w", data_type=1, dims=[rows, columns])
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="weights")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    (y,) = CPU.run(tmp_path / "model.onnx", {"x": np.ones([1, rows], np.float32)})
+    assert (y[0, 0], y[0, -1], y.sum()) == (2, 3, 5)

@@ -1,0 +1,93 @@
+"""Failed allocations, threads, forks and long use, through the program in stress.c.
+
+CONVOLT_STRESS names another build of it, such as one with a sanitizer. --scale lengthens the trials.
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import convolt
+import pytest
+
+from . import models
+
+STRESS = os.environ.get("CONVOLT_STRESS") or Path(convolt.__file__).parents[2] / "stress"
+RESIDENT_SLACK = 1 << 20
+
+on_hosts = pytest.mark.parametrize("host", ["cpu", "reference"])
+on_models = pytest.mark.parametrize("model", [models.classifier, models.detector])
+
+
+@pytest.fixture
+def stress(tmp_path):
+    def run(trial, model, device, count):
+        path = tmp_path / "model.onnx"
+        path.write_bytes(model().SerializeToString())
+        command = [STRESS, trial, path, device, str(int(count))]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=1800)
+        assert result.returncode == 0, result.stderr
+        print(result.stdout)
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def scale(request):
+    return request.config.getoption("scale")
+
+
+@on_hosts
+@on_models
+def test_each_allocation_may_fail(stress, model, host):
+    assert int(stress("allocations", model, host, 1).split()[0]) > 50
+
+
+def test_allocations_may_fail_on_a_gpu(stress, device):
+    if not device.is_gpu or device.precision != "fp32":
+        pytest.skip("for GPUs, in fp32")
+    assert int(stress("allocations", models.tiny, device.name, 1).split()[0]) > 20
+
+
+@on_hosts
+@on_models
+def test_threads_share_a_session(stress, model, host, scale):
+    stress("threads", model, host, 100 * scale)
+
+
+@on_models
+def test_a_child_forked_at_any_moment_can_run(stress, model, scale):
+    stress("forks", model, "cpu", 20 * scale)
+
+
+@on_hosts
+def test_the_floating_point_mode_is_left_as_found(stress, host):
+    stress("float-mode", models.classifier, host, 1)
+
+
+def assert_flat(report):
+    growth = json.loads(report)
+    assert growth["heap_growth"] <= 4096  # the allocator may round a request differently
+    assert growth["resident_growth"] <= RESIDENT_SLACK
+    return growth
+
+
+def test_a_million_runs_allocate_nothing(stress):
+    assert assert_flat(stress("runs", models.tiny, "cpu", 1_000_000))["allocations"] == 0
+
+
+@on_models
+def test_memory_is_flat_over_many_runs(stress, model, scale):
+    assert_flat(stress("runs", model, "cpu", 10_000 * scale))
+
+
+@on_models
+def test_memory_is_flat_over_many_sizes(stress, model):
+    assert_flat(stress("sizes", model, "cpu", 1000))
+
+
+@on_models
+def test_memory_is_flat_over_many_loads(stress, model, scale):
+    assert_flat(stress("loads", model, "cpu", 1000 * scale))
