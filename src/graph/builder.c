@@ -1,11 +1,34 @@
 #include "graph/builder.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "ops/view.h"
 
 /* A constant that grows past both of these is cheaper to compute in each run than to store. */
 enum { LARGEST_FREE_GROWTH = 1 << 20, LARGEST_GROWTH_FACTOR = 8 };
+/* Once the allowance is spent, all but the smallest constants are computed in each run too. */
+enum { BASE_ALLOWANCE = 1 << 23, ALLOWANCE_FACTOR = 16, ALWAYS_FOLDED = 1024 };
+enum { OPERATIONS_PER_ELEMENT = 8 };
+
+void cv_builder_allow_for(cv_builder *builder, const cv_graph *graph) {
+    for (const cv_value *value = graph->newest_value; value; value = value->older)
+        builder->given += value->constant ? cv_shape_count(&value->shape) : 0;
+}
+
+static int64_t allowance(const cv_builder *builder) {
+    return BASE_ALLOWANCE + ALLOWANCE_FACTOR * builder->given;
+}
+
+cv_status cv_builder_spend(cv_builder *builder, int64_t elements) {
+    builder->spent += elements;
+    if (builder->spent > 2 * allowance(builder))
+        return cv_fail(CONVOLT_UNSUPPORTED,
+                       "the constants made when planning are past the limit of %" PRId64
+                       " elements",
+                       2 * allowance(builder));
+    return CONVOLT_OK;
+}
 
 cv_value *cv_build_failure(cv_builder *builder, cv_status status) {
     if (builder->status == CONVOLT_OK)
@@ -48,6 +71,20 @@ static bool is_worth_folding(const cv_node *node) {
     return inputs_are_constant(node) &&
            (made <= LARGEST_FREE_GROWTH ||
             made <= LARGEST_GROWTH_FACTOR * count_elements(node->inputs, node->input_count));
+}
+
+static bool pay_for_folding(cv_builder *builder, const cv_node *node) {
+    int64_t made = count_elements(node->outputs, node->output_count);
+    if (made == 0 || node->op == &cv_reshape_op)
+        return true;
+    double operations = node->op->arithmetic ? node->op->arithmetic(node) : 0;
+    double cost = (double)made + operations / OPERATIONS_PER_ELEMENT;
+    if (cost <= ALWAYS_FOLDED)
+        return true;
+    if (cost > (double)(allowance(builder) - builder->spent))
+        return false;
+    builder->spent += (int64_t)cost;
+    return true;
 }
 
 static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
@@ -96,7 +133,8 @@ static cv_status specialise(cv_builder *builder, cv_node *node, cv_value **outpu
     CV_TRY(node->op->infer(node));
     for (int i = 0; i < node->output_count; i++)
         CV_TRY(cv_shape_check(&node->outputs[i]->shape));
-    return is_worth_folding(node) ? fold(builder->graph, node) : CONVOLT_OK;
+    bool folds = is_worth_folding(node) && pay_for_folding(builder, node);
+    return folds ? fold(builder->graph, node) : CONVOLT_OK;
 }
 
 static cv_status add_node(cv_builder *builder, const cv_op *op, const void *attrs,
@@ -207,6 +245,8 @@ cv_status cv_build_graph(cv_builder *builder, const cv_graph *graph, cv_value *c
     cv_value **built = cv_alloc((size_t)graph->value_count, sizeof(cv_value *));
     cv_status status = built ? CONVOLT_OK : CONVOLT_OUT_OF_MEMORY;
     const char *name = builder->name;
+    if (builder->specialising)
+        cv_builder_allow_for(builder, graph);
     for (int i = 0; built && i < graph->input_count; i++)
         built[graph->inputs[i]->index] = inputs[i];
     for (const cv_node *node = graph->first; node && status == CONVOLT_OK; node = node->next)

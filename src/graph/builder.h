@@ -16,7 +16,14 @@ struct cv_builder {
     const char *name; /* given to new nodes; may be NULL */
     cv_status status;
     cv_value placeholder;
+    /* Bound what a small file can make it compute. Both count elements. */
+    int64_t given, spent;
 };
+
+/* Lets the builder compute constants in proportion to those of `graph`. */
+void cv_builder_allow_for(cv_builder *builder, const cv_graph *graph);
+/* For a constant that must be made when planning. Fails if it is past the limit. */
+cv_status cv_builder_spend(cv_builder *builder, int64_t elements);
 
 void cv_build_node(cv_builder *builder, const cv_op *op, const void *attrs, cv_value *const *inputs,
                    int input_count, cv_value **outputs, int output_count);

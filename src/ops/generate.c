@@ -90,6 +90,7 @@ static cv_status lower_range(cv_builder *builder, const cv_node *node, cv_value 
     CV_REQUIRE(cv_tensor_real(step, 0) != 0, "the step is 0");
     double length = range_length(start, node->inputs[1]->constant, step);
     CV_REQUIRE(length <= (double)CV_MAX_ELEMENTS, "the range would have %g elements", length);
+    CV_TRY(cv_builder_spend(builder, (int64_t)fmax(length, 0)));
     cv_tensor *range;
     CV_TRY(cv_tensor_create(start->type, CV_SHAPE((int64_t)fmax(length, 0)), &range));
     count_out(start, step, range);

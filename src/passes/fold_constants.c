@@ -101,6 +101,7 @@ static cv_status inline_branch(folder *fold, cv_node *node) {
     cv_value **results =
         cv_region_alloc(&fold->graph->region, (size_t)node->output_count, sizeof(cv_value *));
     CV_TRY_ALLOC(results);
+    cv_builder_allow_for(&fold->scratch, branch);
     cv_builder builder = {.graph = fold->graph, .before = node->next};
     CV_TRY(cv_build_graph(&builder, branch, node->inputs + 1, results));
     for (int i = 0; i < node->output_count; i++)
@@ -111,6 +112,7 @@ static cv_status inline_branch(folder *fold, cv_node *node) {
 static cv_status fold_nodes(folder *fold, const convolt_port *ports) {
     CV_TRY(cv_graph_create(&fold->scratch.graph));
     CV_TRY(cover_new_values(fold));
+    cv_builder_allow_for(&fold->scratch, fold->graph);
     if (ports && reads_shapes(fold->graph))
         CV_TRY(add_fixed_inputs(fold, ports));
     for (cv_node *node = fold->graph->first; node; node = node->next) {

@@ -29,11 +29,21 @@ static bool average_can_take(const cv_pool_attrs *pool, const cv_pad_attrs *pad,
     return pool->kind == CV_POOL_AVERAGE && !pool->ceil_mode;
 }
 
+static bool stays_in_range(const cv_window *window, const cv_pad_attrs *pad, int spatial_rank) {
+    for (int axis = 0; axis < spatial_rank; axis++)
+        if (window->pad_begin[axis] + pad->begin[axis + 2] > CV_MAX_WINDOW ||
+            window->pad_end[axis] + pad->end[axis + 2] > CV_MAX_WINDOW)
+            return false;
+    return true;
+}
+
 /* The node's window, made ready for the padding; NULL if it cannot take it. */
 static cv_window *window_for(cv_node *node, const cv_pad_attrs *pad, int spatial_rank) {
     if (node->op == &cv_conv_op) {
         cv_conv_attrs *conv = node->attrs;
-        return conv->transposed ? NULL : &conv->window;
+        return conv->transposed || !stays_in_range(&conv->window, pad, spatial_rank)
+                   ? NULL
+                   : &conv->window;
     }
     cv_pool_attrs *pool = node->attrs;
     if (!average_can_take(pool, pad, spatial_rank))

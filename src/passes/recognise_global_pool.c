@@ -12,7 +12,8 @@ cv_value *cv_recognise_global_pool(cv_builder *builder, cv_node *node) {
     unsigned axes = 0;
     for (int axis = 0; axis < in->rank - 2; axis++) {
         if (out->dims[axis + 2] != 1 || window->kernel[axis] != in->dims[axis + 2] ||
-            window->dilation[axis] != 1 || window->pad_begin[axis] != 0)
+            window->dilation[axis] != 1 || window->pad_begin[axis] != 0 ||
+            window->pad_end[axis] < 0)
             return NULL;
         axes |= 1U << (axis + 2);
     }

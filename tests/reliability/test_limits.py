@@ -57,7 +57,7 @@ def nested_branches(depth):
 
 def wide_window():
     net = Net()
-    window = {"kernel_shape": [2**29], "pads": [2**29 - 1] * 2}
+    window = {"kernel_shape": [2**40], "pads": [2**40 - 1] * 2}
     return net.output(net.op("MaxPool", net.input([1, 1024, 1]), **window)).model()
 
 
@@ -75,7 +75,7 @@ GREEDY = {
     "many constants": (many_large_constants, "limit"),
     "doubling": (doubling_constants, "limit|bytes"),
     "nesting": (lambda: nested_branches(20), "deep|nest"),
-    "window": (wide_window, "limit|large"),
+    "window": (wide_window, "range"),
 }
 
 

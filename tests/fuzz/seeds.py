@@ -1,0 +1,60 @@
+"""Writes the files that fuzzing starts from: python -m fuzz.seeds FOLDER"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from reliability import models
+
+LARGEST_SEED = 6000
+
+
+def operator_models():
+    """ONNX's own cases, with all but the first input stored, so that fuzzing changes them too."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    for case in cases:
+        model, (arrays, _) = case.model, case.data_sets[0]
+        if all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+            for port, array in zip(model.graph.input[1:], arrays[1:], strict=False):
+                model.graph.initializer.append(
+                    numpy_helper.from_array(np.asarray(array), port.name)
+                )
+            del model.graph.input[1:]
+            yield model
+
+
+def onnx_seeds():
+    yield from (models.tiny(), models.classifier(), models.detector())
+    yield from operator_models()
+
+
+def write_npy_seeds(folder):
+    for index, code in enumerate(["<f4", ">f4", "<f2", ">f8", "<i8", "<i4", "i1", "u1", "?"]):
+        array = np.arange(2 ** (index % 4)).reshape([2] * (index % 4)).astype(code)
+        with open(folder / f"{index}.npy", "wb") as file:
+            np.lib.format.write_array(file, array.T, version=(1 + index % 3, 0))
+
+
+def write(folder, contents):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, content in enumerate(contents):
+        if len(content) <= LARGEST_SEED:
+            (folder / f"seed{index}").write_bytes(content)
+
+
+def main(root):
+    write(root / "onnx", map(onnx.ModelProto.SerializeToString, onnx_seeds()))
+    write(root / "mnn", [])
+    write(root / "npy", [])
+    write_npy_seeds(root / "npy")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
