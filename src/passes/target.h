@@ -24,6 +24,7 @@ struct cv_target {
     bool literal;        /* run the graph as read: no rewrites, and values stored in their types */
     bool overlaps_steps; /* independent steps may run at once */
     bool merges_siblings; /* 1x1 convolutions of one input are faster as one */
+    bool chains_shared_values;
     int alignment;        /* of rows, in bytes */
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32. */
@@ -36,6 +37,8 @@ struct cv_target {
     bool (*accepts_fusion)(const cv_target *target, const cv_node *node);
 
     /* Optional. Each of `nodes` is the only user of the one before it, through input 0, and all
-     * have their layouts. Returns how many of them, from the first, should run as one kernel. */
+     * have their layouts. Returns how many of them, from the first, should run as one kernel.
+     * With `chains_shared_values` each need only be the first user; a value that has others is
+     * also written to memory. */
     int (*chain_length)(const cv_target *target, cv_node *const *nodes, int count);
 };

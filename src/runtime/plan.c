@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
 #include "graph/builder.h"
 #include "ops/elementwise.h"
 #include "passes/passes.h"
@@ -38,20 +39,40 @@ static cv_status specialise(const cv_graph *source, const cv_tensor *inputs, cv_
     return cv_graph_tidy(graph);
 }
 
-/* The longest run of nodes from `first` that the target wants as one kernel. */
+/* The earliest that another node might read the value from memory. */
+static int next_other_use(const cv_value *value) {
+    if (value->user_count < 2)
+        return INT32_MAX;
+    /* A view's users, and copies, are not among the value's own, and may come at any time. */
+    for (int u = 1; u < value->user_count; u++) {
+        bool reads_it = false;
+        for (int i = 0; i < value->users[u]->input_count; i++)
+            reads_it |= value->users[u]->inputs[i] == value;
+        if (!reads_it || !cv_node_is_kernel(value->users[u]))
+            return 0;
+    }
+    return value->users[1]->position;
+}
+
+/* The run of nodes from `first` that the target wants as one kernel. It ends before any other
+ * node needs a value from within it. */
 static cv_plan_task find_chain(cv_node *first, const cv_target *target) {
     cv_plan_task task = {.nodes = {first}, .node_count = 1};
+    int64_t deadline = INT32_MAX;
     while (target->chain_length && task.node_count < CV_MAX_CHAIN) {
         const cv_node *last = task.nodes[task.node_count - 1];
-        cv_node *next = last->output_count == 1 ? cv_value_only_user(last->outputs[0]) : NULL;
-        if (!next || !cv_node_is_kernel(next) || next->inputs[0] != last->outputs[0])
+        const cv_value *link = last->outputs[0];
+        if (last->output_count != 1 || link->is_output || link->user_count == 0 ||
+            (link->user_count > 1 && !target->chains_shared_values))
+            break;
+        cv_node *next = link->users[0];
+        deadline = cv_min(deadline, next_other_use(link));
+        if (!cv_node_is_kernel(next) || next->inputs[0] != link || next->position >= deadline)
             break;
         task.nodes[task.node_count++] = next;
     }
     if (task.node_count > 1)
-        task.node_count = target->chain_length(target, task.nodes, task.node_count);
-    if (task.node_count < 1)
-        task.node_count = 1;
+        task.node_count = (int)cv_max(1, target->chain_length(target, task.nodes, task.node_count));
     return task;
 }
 
@@ -67,12 +88,17 @@ static cv_status form_tasks(cv_plan *plan, const cv_target *target) {
     int node_count = number_nodes(plan->graph);
     CV_TRY_ALLOC(plan->tasks = cv_region_alloc(&plan->graph->region, (size_t)node_count,
                                                sizeof *plan->tasks));
+    bool *chained = cv_region_alloc(&plan->graph->region, (size_t)node_count, sizeof *chained);
+    CV_TRY_ALLOC(chained);
     for (cv_node *node = plan->graph->first; node; node = node->next) {
-        if (node->inputs[0]->layout.buffer->home == CV_ON_CHIP)
+        if (chained[node->position])
             continue;
         cv_plan_task task = find_chain(node, target);
-        for (int n = 0; n + 1 < task.node_count; n++)
-            task.nodes[n]->outputs[0]->layout.buffer->home = CV_ON_CHIP;
+        for (int n = 1; n < task.node_count; n++) {
+            chained[task.nodes[n]->position] = true;
+            if (task.nodes[n]->inputs[0]->user_count == 1)
+                task.nodes[n]->inputs[0]->layout.buffer->home = CV_ON_CHIP;
+        }
         plan->tasks[task.nodes[task.node_count - 1]->position] = task;
     }
     for (int position = 0; position < node_count; position++)

@@ -1,4 +1,5 @@
 /* Turns a plan into launches: generates and compiles its kernels, and lays out their arguments. */
+#include <stdio.h>
 #include <string.h>
 
 #include "backends/gpu/gpu_backend.h"
@@ -99,8 +100,10 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
         CV_TRY(add_pointer(backend, executable, &kernel->pointers[i]));
     for (int i = 0; i < kernel->size_count; i++)
         executable->arguments[executable->argument_words++] = (uint64_t)kernel->sizes[i];
-    CV_TRY_ALLOC(executable->kernel_names[kernel->task] =
-                     cv_region_string(&executable->region, kernel->name, strlen(kernel->name)));
+    const char **name = &executable->kernel_names[kernel->task];
+    char names[2 * sizeof kernel->name];
+    snprintf(names, sizeof names, "%.40s%s%s", *name ? *name : "", *name ? " + " : "", kernel->name);
+    CV_TRY_ALLOC(*name = cv_region_string(&executable->region, names, strlen(names)));
     return order_launch(executable, kernel->task, launch);
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 #include "common/window.cuh"
 
-constexpr int PLANE_TAPS = KERNEL_HEIGHT * KERNEL_WIDTH;
 // A dilated window's neighbours, with which it shares cells, are one dilation away.
 constexpr int SPACING_Y = TILE_HEIGHT > 1 ? DILATION_HEIGHT : 1;
 constexpr int SPACING_X = TILE_WIDTH > 1 ? DILATION_WIDTH : 1;
@@ -12,25 +11,7 @@ DEVICE Index first_output(Index tile, int tile_size, int spacing) {
     return tile / spacing * spacing * tile_size + tile % spacing;
 }
 
-#if WINDOW == FILTER
-struct Filters {
-    static constexpr bool HELD = UNROLLED_AXES == 2 && KERNEL_DEPTH == 1;
-    Vector<float, WIDTH> held[HELD ? PLANE_TAPS : 1];
-    const float *packed;
-
-    DEVICE Filters(const Arguments &args, Index channel) : packed(FILTERS + channel) {
-#pragma unroll
-        for (int tap = 0; HELD && tap < PLANE_TAPS; tap++)
-            held[tap] = load(tap);
-    }
-    DEVICE Vector<float, WIDTH> load(int tap) const {
-        return load_whole<WIDTH, (WIDTH < 4 ? WIDTH : 4)>(packed + tap * FILTER_PITCH);
-    }
-    DEVICE Vector<float, WIDTH> operator()(int tap) const {
-        return HELD ? held[HELD ? tap : 0] : load(tap);
-    }
-};
-#elif WINDOW == AVERAGE
+#if WINDOW == AVERAGE
 // The taps along one axis that fall in [low, high).
 DEVICE int count_taps(Index start, int taps, int dilation, Index low, Index high) {
     Index skipped = start < low ? (low - start + dilation - 1) / dilation : 0;
@@ -62,7 +43,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         Index top = out_y * STRIDE_HEIGHT - PAD_HEIGHT, left = out_x * STRIDE_WIDTH - PAD_WIDTH;
 
         Tile results;
-        fill_tile(results, WINDOW == MAXIMUM ? negative_infinity() : 0.0f);
+        fill_tile(results, WINDOW == MAXIMUM ? negative_infinity() : -0.0f);
         for (int tap_z = 0; tap_z < KERNEL_DEPTH; tap_z++) {
             Index z = out_z * STRIDE_DEPTH - PAD_DEPTH + tap_z * DILATION_DEPTH;
             if (!is_within(z, IN_DEPTH))
@@ -78,11 +59,20 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #if WINDOW == FILTER
             convolve_tile(results, load_cell,
                           [&](int tap) { return filters(tap_z * PLANE_TAPS + tap); });
-#elif WINDOW == MAXIMUM
-            pool_tile(results, negative_infinity(), load_cell,
-                      [](float a, float b) { return fn_max(a, b); });
 #else
-            pool_tile(results, 0, load_cell, [](float a, float b) { return a + b; });
+            Tile plane;
+            if (WINDOW == MAXIMUM)
+                maximize_tile(plane, load_cell);
+            else
+                sum_tile(plane, load_cell);
+#pragma unroll
+            for (int i = 0; i < TILE_HEIGHT * TILE_WIDTH * WIDTH; i++) {
+                int y = i / WIDTH / TILE_WIDTH, x = i / WIDTH % TILE_WIDTH;
+                float &result = results[y][x][i % WIDTH], value = plane[y][x][i % WIDTH];
+                result = KERNEL_DEPTH == 1   ? value
+                         : WINDOW == MAXIMUM ? fn_max(result, value)
+                                             : result + value;
+            }
 #endif
         }
 

@@ -2,7 +2,7 @@
 
 static const cv_gpu_operator *const operators[] = {
     &cv_gpu_elementwise, &cv_gpu_reduce,      &cv_gpu_normalize,     &cv_gpu_pool,
-    &cv_gpu_depthwise,   &cv_gpu_tensor_conv, &cv_gpu_tensor_matmul,
+    &cv_gpu_depthwise,   &cv_gpu_stem, &cv_gpu_tensor_conv, &cv_gpu_tensor_matmul,
 };
 
 const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const cv_node *node) {
@@ -13,12 +13,31 @@ const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const c
     return NULL;
 }
 
+static const cv_gpu_chain *find_chain(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
+                                      int *length) {
+    static const cv_gpu_chain *const chains[] = {&cv_gpu_band, &cv_gpu_excitation};
+    for (int i = 0; count > 1 && i < CV_COUNT(chains); i++) {
+        int offered = chains[i]->length(traits, nodes, count);
+        if (offered > 1) {
+            *length = offered;
+            return chains[i];
+        }
+    }
+    return NULL;
+}
+
 int cv_gpu_chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    (void)traits, (void)nodes, (void)count;
-    return 1;
+    int length = 1;
+    find_chain(traits, nodes, count, &length);
+    return length;
 }
 
 cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task) {
+    int length = 1;
+    const cv_gpu_chain *chain =
+        find_chain(&generator->traits, task->nodes, task->node_count, &length);
+    if (chain)
+        return chain->generate(generator, task->nodes, length);
     const cv_node *node = task->nodes[0];
     const cv_gpu_operator *entry = cv_gpu_find_operator(&generator->traits, node);
     if (!entry)
@@ -36,4 +55,15 @@ cv_layout_rule cv_channels_last_rule(const cv_node *node) {
     (void)node;
     return (cv_layout_rule){
         .inputs = {CV_CHANNELS_LAST}, .output = CV_CHANNELS_LAST, .writes_any_layout = true};
+}
+
+bool cv_has_only_channel_operands(const cv_node *node, int axis) {
+    cv_space space = cv_space_of(node->outputs[0], axis, 1);
+    for (int i = 1; i < node->input_count; i++) {
+        const cv_value *input = node->inputs[i];
+        if (input && (!input->constant ||
+                      (i >= node->own_input_count && cv_varies_by_row(&space, input))))
+            return false;
+    }
+    return true;
 }

@@ -21,7 +21,7 @@ const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const c
 
 /* Kernels that run several nodes in a row. */
 typedef struct {
-    /* As cv_target.chain_length, but 0 where the kernel does not apply. */
+    /* As cv_target.chain_length. Asked again about just the nodes that it took, it takes them. */
     int (*length)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
     cv_status (*generate)(cv_generator *generator, cv_node *const *nodes, int count);
 } cv_gpu_chain;
@@ -32,6 +32,8 @@ cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task);
 /* Whether the value is computed with as float, has elements, and is not a constant, and so can be
  * given the layout and storage that a fast kernel asks for. */
 bool cv_is_single_variable(const cv_value *value);
+/* Whether the node's weights are constants, and its operands constants that no row changes. */
+bool cv_has_only_channel_operands(const cv_node *node, int axis);
 /* Input 0 has its channels last; the output would like to, but can be anything. */
 cv_layout_rule cv_channels_last_rule(const cv_node *node);
 
@@ -41,4 +43,5 @@ cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axi
 
 extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_reduce, cv_gpu_normalize;
 extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool;
-extern const cv_gpu_operator cv_gpu_tensor_conv, cv_gpu_tensor_matmul;
+extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matmul;
+extern const cv_gpu_chain cv_gpu_band, cv_gpu_excitation;

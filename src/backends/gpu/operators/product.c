@@ -52,12 +52,30 @@ static bool split_into_phases(cv_product *product) {
     return product->node->inputs[0]->shape.rank <= 4;
 }
 
+static bool is_stem(const cv_product *product) {
+    const cv_window *window = &product->geometry.window;
+    bool is_stem = product->storage == CV_FLOAT16 && product->geometry.in_channels <= 4 &&
+                   product->node->inputs[0]->shape.rank == 4 && product->model_groups == 1 &&
+                   !product->transposed && product->node->inputs[1]->constant &&
+                   window->kernel[CV_WIDTH] > 1 && product->geometry.out_channels <= 256;
+    for (int axis = CV_HEIGHT; axis <= CV_WIDTH; axis++)
+        is_stem &= window->kernel[axis] <= 8 && window->stride[axis] <= 4 &&
+                   window->dilation[axis] == 1;
+    return is_stem;
+}
+
+static int64_t depth_taps(const cv_product *product, int axis) {
+    int64_t taps = product->geometry.window.kernel[axis];
+    return product->pairs_pixels && axis == CV_WIDTH ? cv_ceil_div(taps, 2) : taps;
+}
+
 static bool describe_conv(cv_product *product) {
     const cv_conv_attrs *conv = product->node->attrs;
     product->axis = 1;
     product->geometry = cv_window_geometry(&conv->window, product->node);
     product->model_groups = conv->groups;
     product->transposed = conv->transposed;
+    product->pairs_pixels = is_stem(product);
     return !conv->transposed || split_into_phases(product);
 }
 
@@ -87,7 +105,7 @@ static bool measure(cv_product *product) {
     product->pointwise = !product->transposed;
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
         product->rows *= geometry->out[axis];
-        product->taps *= geometry->window.kernel[axis];
+        product->taps *= depth_taps(product, axis);
         product->pointwise &= geometry->window.kernel[axis] == 1 &&
                               geometry->window.stride[axis] == 1 &&
                               geometry->window.pad_begin[axis] == 0 &&
@@ -156,6 +174,7 @@ cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv
     cv_define_pointer(kernel, "PACKED", *packed, CV_UINT8);
     define_weight_layout(kernel, product);
     cv_define(kernel, "TRANSPOSED", product->transposed);
+    cv_define(kernel, "PAIRS_PIXELS", product->pairs_pixels);
     cv_define_size(kernel, "GROUPS", product->groups);
     cv_define_size(kernel, "MODEL_GROUPS", product->model_groups);
     cv_define_size(kernel, "MERGED_GROUPS", product->merged_groups);
@@ -166,7 +185,7 @@ cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv
     cv_define_divisor(kernel, "PHASES_Y", product->phases[CV_HEIGHT]);
     cv_define_divisor(kernel, "PHASES_X", product->phases[CV_WIDTH]);
     cv_define_divisor(kernel, "TAPS_Y", product->geometry.window.kernel[CV_HEIGHT]);
-    cv_define_divisor(kernel, "TAPS_X", product->geometry.window.kernel[CV_WIDTH]);
+    cv_define_divisor(kernel, "TAPS_X", depth_taps(product, CV_WIDTH));
     cv_define_divisor(kernel, "TAPS", product->taps);
     cv_define_divisor(kernel, "RUN_VECTORS", product->run_vectors);
     cv_define_divisor(kernel, "LINES", product->packed_lines);
@@ -205,10 +224,22 @@ static void define_cropping(cv_kernel *kernel, const cv_product *product) {
     cv_define(kernel, "FULL_KERNEL_WIDTH", full.window.kernel[CV_WIDTH]);
 }
 
+static void define_image(cv_kernel *kernel, const cv_value *image) {
+    static const char *const strides[] = {"IMAGE_STRIDE", "IMAGE_CHANNEL_STRIDE", "IMAGE_Y_STRIDE",
+                                          "IMAGE_X_STRIDE"};
+    cv_kernel_print(kernel, "typedef half Stored;\n");
+    cv_define_pointer(kernel, "IMAGE", cv_address_of(image), image->layout.buffer->storage);
+    for (int axis = 0; axis < CV_COUNT(strides); axis++)
+        cv_define_size(kernel, strides[axis], image->layout.strides[axis]);
+}
+
 void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines) {
     const cv_node *node = product->node;
     int64_t depth = lines * product->slabs * 4 * vector_lanes(product);
-    cv_define_rows_input(kernel, node->inputs[0], product->axis);
+    if (product->pairs_pixels)
+        define_image(kernel, node->inputs[0]);
+    else
+        cv_define_rows_input(kernel, node->inputs[0], product->axis);
     cv_define_window(kernel, "CONV_", &product->geometry);
     cv_define_size(kernel, "CONV_ROWS", product->rows);
     cv_define(kernel, "CONV_CHANNELS", product->geometry.in_channels);

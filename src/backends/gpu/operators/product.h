@@ -13,6 +13,8 @@ typedef struct {
     /* A transposed convolution shows as the ordinary one that each phase of its output is. */
     cv_geometry geometry;
     bool transposed, pointwise;
+    /* A stem: so few channels that a vector holds two neighbouring pixels of four. */
+    bool pairs_pixels;
     int64_t phases[CV_MAX_SPATIAL];
 
     /* Narrow groups are merged, with zeros for the weights between them. */
@@ -35,7 +37,8 @@ cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv
 /* Defines `prefix`WEIGHTS, PACKED_LINES, PACKED_COLUMNS, LINES, SLABS and OUTPUTS. */
 void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_product *product,
                                cv_address packed);
-/* Defines what kernels/tensor/gather.cuh needs, for `lines` of depth or more. */
+/* Defines what kernels/tensor/gather.cuh needs (for a stem, image_patch.cuh), when it reads
+ * `lines` of depth. */
 void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines);
 /* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. */
 void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product);

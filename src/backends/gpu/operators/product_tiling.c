@@ -102,9 +102,7 @@ static double estimate(const cv_gpu_info *gpu, const cv_product *product,
     return hypot(throughput, latency) + (double)blocks * t->stages * weights / 100;
 }
 
-cv_product_tiling cv_choose_product_tiling(const cv_generator *generator,
-                                           const cv_product *product) {
-    const cv_gpu_info *gpu = generator->traits.gpu;
+cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_product *product) {
     cv_product_tiling best = {1, 1, CV_GROUP_COLUMNS, .split = 1};
     if (cv_tuning_override("product",
                            (int *[]){&best.warpgroups, &best.tiles, &best.columns, &best.split,
@@ -123,8 +121,17 @@ cv_product_tiling cv_choose_product_tiling(const cv_generator *generator,
             if (cycles < least) {
                 least = cycles;
                 best = tiling;
+                best.cycles = cycles;
             }
         }
     }
     return best;
+}
+
+double cv_separate_product_cycles(const cv_gpu_info *gpu, const cv_product *product) {
+    const double launch = 1500, bytes_per_cycle = 16.0 * gpu->multiprocessors;
+    double input_bytes = (double)product->rows * (double)product->geometry.in_channels *
+                         (double)cv_type_size(product->storage);
+    return launch + fmax(cv_choose_product_tiling(gpu, product).cycles,
+                         1.5 * input_bytes / bytes_per_cycle);
 }

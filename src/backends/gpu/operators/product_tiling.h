@@ -18,6 +18,10 @@ typedef struct {
     int shared_bytes;
     int64_t column_tiles, row_tiles;
     int64_t row_blocks; /* fewer than `row_tiles` where blocks keep their weights and go on */
+    double cycles;
 } cv_product_tiling;
 
-cv_product_tiling cv_choose_product_tiling(const cv_generator *generator, const cv_product *product);
+cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_product *product);
+
+/* What the product would cost as a kernel of its own, to weigh against fusing it with its input. */
+double cv_separate_product_cycles(const cv_gpu_info *gpu, const cv_product *product);

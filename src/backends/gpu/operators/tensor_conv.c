@@ -26,7 +26,7 @@ static bool takes_prologue(const cv_node *node) {
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_product product;
     cv_product_of(&generator->traits, node, &product);
-    cv_product_tiling tiling = cv_choose_product_tiling(generator, &product);
+    cv_product_tiling tiling = cv_choose_product_tiling(generator->traits.gpu, &product);
     cv_address weights;
     CV_TRY(cv_pack_product(generator, &product, &weights));
 

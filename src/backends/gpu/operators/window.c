@@ -12,10 +12,10 @@ enum {
     FILTER_ALIGNMENT = 64, /* channels: whole tiles of any kernel can be read */
 };
 
-static bool is_depthwise(const cv_gpu_traits *traits, const cv_node *node) {
+bool cv_is_depthwise(const cv_gpu_traits *traits, const cv_node *node) {
     (void)traits;
     const cv_conv_attrs *conv = node->attrs;
-    return cv_is_single_variable(node->inputs[0]) && !conv->transposed && conv->groups > 1 &&
+    return node->op == &cv_conv_op && cv_is_single_variable(node->inputs[0]) && !conv->transposed && conv->groups > 1 &&
            conv->groups == node->inputs[0]->shape.dims[1] &&
            conv->groups == node->outputs[0]->shape.dims[1];
 }
@@ -158,7 +158,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     return cv_kernel_end(kernel, "window.cuh", cv_ceil_div(tile_stride * vectors, THREADS), THREADS);
 }
 
-const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, is_depthwise, cv_channels_last_rule,
+const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, cv_is_depthwise, cv_channels_last_rule,
                                           .takes_epilogue = true, .generate = generate};
 const cv_gpu_operator cv_gpu_pool = {&cv_pool_op, is_plain_pool, cv_channels_last_rule,
                                      .takes_epilogue = true, .generate = generate};

@@ -12,6 +12,8 @@ typedef struct {
 /* For a depthwise convolution or a pooling. */
 cv_geometry cv_window_node_geometry(const cv_node *node);
 
+bool cv_is_depthwise(const cv_gpu_traits *traits, const cv_node *node);
+
 /* Queues the packing of a depthwise convolution's filters. Does nothing for a pooling. */
 cv_status cv_pack_filters(cv_generator *generator, const cv_node *node, cv_address *filters);
 void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, cv_window_tile tile,

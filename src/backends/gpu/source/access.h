@@ -22,6 +22,8 @@ int64_t cv_space_rows(const cv_space *space);
 /* The value's strides along the axes of the space. False if merged axes do not suit it. */
 bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *layout);
 
+bool cv_varies_by_row(const cv_space *space, const cv_value *value);
+
 /* Defines WIDTH, CHANNELS, ROWS and VECTORS, the divisor that counts vectors in a row. */
 void cv_define_space(cv_kernel *kernel, const cv_space *space);
 /* Defines IN_, OUT_, KERNEL_, STRIDE_, DILATION_ and PAD_ for each of DEPTH, HEIGHT and WIDTH.

@@ -11,7 +11,7 @@ typedef struct {
     bool is_variable;      /* anything but a constant vector along the channels */
 } operand;
 
-static bool varies_by_row(const cv_space *space, const cv_value *value) {
+bool cv_varies_by_row(const cv_space *space, const cv_value *value) {
     cv_layout layout;
     cv_space_layout(space, value, &layout);
     for (int axis = 0; axis < space->shape.rank; axis++)
@@ -113,7 +113,7 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
 
     for (int i = 0; i < MAX_OPERANDS; i++)
         operands[i].is_variable =
-            operands[i].value && (!operands[i].value->constant || varies_by_row(space, operands[i].value));
+            operands[i].value && (!operands[i].value->constant || cv_varies_by_row(space, operands[i].value));
     print_operands(kernel, name, space, operands, false);
     print_operands(kernel, name, space, operands, true);
     cv_kernel_print(kernel,

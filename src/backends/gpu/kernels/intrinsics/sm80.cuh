@@ -50,6 +50,12 @@ DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
 DEFINE_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")
 DEFINE_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
 
+// Of each half in the two words; NaN if either is.
+DEVICE unsigned max_of_half_pairs(unsigned a, unsigned b) {
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
 // Good to 11 bits, so for fp16 mode only.
 DEVICE float rough_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));

@@ -50,9 +50,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     TileEpilogue<Epilogue, TILES, COLUMNS> epilogue(
         group.first_column + first_column,
         fn_min(group.first_column + GROUP_OUTPUTS, (int)CONV_OUTPUTS));
-#pragma unroll
-    for (int i = 0; FETCHES_EARLY && i < epilogue.GROUPS; i++)
-        epilogue.fetch_constants(args, i);
+    if (FETCHES_EARLY)
+        epilogue.fetch_constants(args);
 #if SPLIT > 1
     cluster_wait();
 #endif

@@ -14,6 +14,10 @@ DEVICE float weight_at(const Arguments &args, Index group, Index column, Index t
         tap_x = tap_x * PHASES_X + take_coordinate(group, PHASES_X);
         tap_y = tap_y * PHASES_Y + take_coordinate(group, PHASES_Y);
     }
+    if (PAIRS_PIXELS && channel < 8) {
+        tap_x = tap_x * 2 + channel / 4;
+        channel %= 4;
+    }
     if (column >= MERGED_COLUMNS || channel >= MERGED_CHANNELS)
         return 0;
     Index in_group = channel, in_channel = take_coordinate(in_group, MODEL_CHANNELS);

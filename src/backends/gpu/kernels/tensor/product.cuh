@@ -121,7 +121,10 @@ DEVICE void finish_products(Sums<COLUMNS> (&)[TILES]) {}
 template <int SLABS, int TILES, int COLUMNS>
 DEVICE void multiply_in_warp(Sums<COLUMNS> (&sums)[TILES], const Fragments (&a)[TILES],
                              const char *weights) {
-    int column = threadIdx.x % 8, chunk = threadIdx.x % 32 / 8;
+    // `weights` may point at a line's second slab.
+    int skipped = shared_address(weights) % LINE_BYTES;
+    int column = threadIdx.x % 8, chunk = threadIdx.x % 32 / 8 + skipped / 16;
+    weights -= skipped;
 #pragma unroll
     for (int slab = 0; slab < SLABS; slab++) {
 #pragma unroll

@@ -2,6 +2,12 @@
 #pragma once
 #include "tensor/product.cuh"
 
+struct EveryVector {
+    DEVICE bool operator()(int, int) const {
+        return true;
+    }
+};
+
 // The operands of all the vectors that a thread holds, so that their loads are in flight together.
 template <class Steps, int TILES, int COLUMNS>
 struct TileEpilogue {
@@ -20,6 +26,12 @@ struct TileEpilogue {
     DEVICE void fetch_constants(const Arguments &args, int group) {
         if (channel(group) < end_channel)
             constants[group].fetch_constants(args, channel(group));
+    }
+
+    DEVICE void fetch_constants(const Arguments &args) {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++)
+            fetch_constants(args, group);
     }
 
     // wanted(group, row) says which vectors are this thread's to finish.
@@ -44,10 +56,18 @@ struct TileEpilogue {
     DEVICE void apply(int tile, int group, int row, float (&values)[8]) const {
         Steps{constants[group], operands[tile][group][row]}.apply(values);
     }
-};
 
-struct EveryVector {
-    DEVICE bool operator()(int, int) const {
-        return true;
+    // For sums whose operands have all been fetched.
+    template <class Target, class Pixels>
+    DEVICE void store(const Arguments &args, const Pixels &pixels,
+                      const Sums<COLUMNS> (&sums)[TILES]) {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++)
+            for_each_vector(pixels, EveryVector(), group, [&](int tile, int row, Index out_row) {
+                float values[8];
+                sums[tile].read(group, row, values);
+                apply(tile, group, row, values);
+                Target::store(args, out_row, channel(group), values);
+            });
     }
 };

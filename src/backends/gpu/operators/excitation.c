@@ -1,0 +1,106 @@
+#include "backends/gpu/operators/excitation.h"
+
+#include "backends/gpu/operators/product.h"
+#include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/reduce.h"
+
+enum {
+    THREADS = 256,
+    LARGEST_CLUSTER = 8,
+    SMALL_WEIGHTS = 4096, /* in each layer, for one block */
+    MOST_OWN_TERMS = 32768, /* for one block to add up by itself */
+};
+
+typedef struct {
+    int64_t channels, hidden, hidden_pitch, cluster, slice, shared_bytes;
+} excitation;
+
+static excitation measure(const cv_gpu_traits *traits, cv_node *const *nodes) {
+    excitation e = {.channels = nodes[0]->outputs[0]->shape.dims[1],
+                    .hidden = nodes[1]->outputs[0]->shape.dims[1],
+                    .cluster = 1};
+    while (traits->gpu->tier == CV_TIER_SM90 && e.cluster < LARGEST_CLUSTER &&
+           e.channels * e.hidden > SMALL_WEIGHTS * e.cluster)
+        e.cluster *= 2;
+    e.hidden_pitch = cv_round_up(e.hidden, 4);
+    e.slice = cv_round_up(cv_ceil_div(e.channels, e.cluster), 4);
+    int64_t floats = e.slice * (e.hidden_pitch + e.hidden + 1) + 4 * (int64_t)THREADS +
+                     (e.cluster + 1) * e.hidden_pitch;
+    e.shared_bytes = floats * (int64_t)sizeof(float) + 16;
+    return e;
+}
+
+static bool is_dense_layer(const cv_gpu_traits *traits, const cv_node *node) {
+    cv_product product;
+    return node->op == &cv_conv_op && cv_product_of(traits, node, &product) && product.pointwise &&
+           product.model_groups == 1 && node->prologue.count == 0 &&
+           cv_has_only_channel_operands(node, 1) && node->inputs[0]->user_count == 1;
+}
+
+bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+    if (count < CV_EXCITATION_NODES || nodes[0]->op != &cv_reduce_op)
+        return false;
+    const cv_reduce_attrs *reduce = nodes[0]->attrs;
+    const cv_shape *shape = &nodes[0]->inputs[0]->shape;
+    if (reduce->kind != CV_REDUCE_MEAN || shape->rank < 3 ||
+        reduce->axes != (1U << shape->rank) - 4 || !cv_is_single_variable(nodes[0]->inputs[0]) ||
+        !cv_has_only_channel_operands(nodes[0], 1) || !is_dense_layer(traits, nodes[1]) ||
+        !is_dense_layer(traits, nodes[2]) || nodes[2]->outputs[0]->shape.dims[1] != shape->dims[1])
+        return false;
+    excitation e = measure(traits, nodes);
+    return e.shared_bytes <= traits->gpu->shared_bytes &&
+           cv_max(e.slice, e.hidden_pitch) <= 4 * (int64_t)THREADS;
+}
+
+static void define_epilogue(cv_kernel *kernel, const char *name, const cv_node *node) {
+    cv_space space = cv_space_of(node->outputs[0], 1, 4);
+    cv_define_steps(kernel, name, &space, node,
+                    &(cv_fused_steps){&node->epilogue, cv_node_input(node, 2), node->outputs[0]});
+}
+
+cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
+                                 const cv_value *terms) {
+    excitation e = measure(&generator->traits, nodes);
+    cv_address squeeze, excite;
+    CV_TRY(cv_pack_rows(generator, nodes[1]->inputs[1], 0, e.hidden_pitch, &squeeze));
+    CV_TRY(cv_pack_rows(generator, nodes[2]->inputs[1], 0, e.slice * e.cluster, &excite));
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    int64_t images = terms->shape.dims[0];
+    cv_define(kernel, "CHANNELS", e.channels);
+    cv_define(kernel, "HIDDEN", e.hidden);
+    cv_define(kernel, "CLUSTER", e.cluster);
+    cv_define(kernel, "SLICE", e.slice);
+    cv_define_size(kernel, "TERMS", cv_shape_count(&terms->shape) / images / e.channels);
+    cv_define_size(kernel, "PIXELS",
+                   cv_shape_count(&nodes[0]->inputs[0]->shape) / images / e.channels);
+    cv_define_pointer(kernel, "SQUEEZE", squeeze, CV_FLOAT32);
+    cv_define_pointer(kernel, "EXCITE", excite, CV_FLOAT32);
+    cv_space term_space = cv_space_of(terms, 1, 4), space = cv_space_of(nodes[2]->outputs[0], 1, 4);
+    cv_define_tensor(kernel, "Terms", &term_space, terms);
+    define_epilogue(kernel, "MeanEpilogue", nodes[0]);
+    define_epilogue(kernel, "SqueezeEpilogue", nodes[1]);
+    define_epilogue(kernel, "ExciteEpilogue", nodes[2]);
+    cv_define_tensor(kernel, "Output", &space, nodes[2]->outputs[0]);
+    kernel->cluster = (unsigned)e.cluster;
+    kernel->shared_bytes = (unsigned)e.shared_bytes;
+    return cv_kernel_end(kernel, "excitation.cuh", images, THREADS);
+}
+
+/* A larger image is reduced sooner by a kernel of its own. */
+static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+    if (!cv_is_excitation(traits, nodes, count))
+        return 1;
+    const cv_shape *shape = &nodes[0]->inputs[0]->shape;
+    bool is_small =
+        cv_shape_count(shape) / shape->dims[0] <= MOST_OWN_TERMS * measure(traits, nodes).cluster;
+    return is_small ? CV_EXCITATION_NODES : 1;
+}
+
+static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
+    (void)count;
+    return cv_generate_excitation(generator, nodes, nodes[0]->inputs[0]);
+}
+
+const cv_gpu_chain cv_gpu_excitation = {chain_length, generate};

@@ -1,0 +1,12 @@
+/* Squeeze-and-excite: a mean over the pixels, and two 1x1 convolutions of it. */
+#pragma once
+
+#include "backends/gpu/operators/operators.h"
+
+#define CV_EXCITATION_NODES 3
+
+/* Whether the first CV_EXCITATION_NODES of `nodes` are one that the kernel can run. */
+bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
+/* The mean is taken from `terms`, which is [N, C, ...]: the pixels, or sums of them. */
+cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
+                                 const cv_value *terms);
