@@ -37,6 +37,13 @@ DEVICE void mma_tf32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned 
     machine->mma(Operand::TF32, sums, a, b0, b1);
 }
 
+DEVICE unsigned max_of_half_pairs(unsigned a, unsigned b) {
+    float a_low, a_high, b_low, b_high;
+    unpack_halves(a, a_low, a_high);
+    unpack_halves(b, b_low, b_high);
+    return pack_halves(max_or_nan(a_low, b_low), max_or_nan(a_high, b_high));
+}
+
 DEVICE float rough_tanh(float x) {
     return half_to_float(float_to_half(tanhf(x)));
 }

@@ -126,7 +126,7 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, const c
     cv_define_product_epilogue(kernel, "ConvEpilogue", &chain->conv);
     if (!window) {
         cv_define_window(kernel, "", &chain->geometry);
-        cv_define_product_output(kernel, &chain->conv);
+        cv_define_product_output(kernel, "Output", &chain->conv);
         return;
     }
     cv_space space = cv_space_of(window->outputs[0], 1, t->tile.channels);
@@ -140,7 +140,7 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, const c
     }
     cv_define_product_weights(kernel, "PROJECT_", &chain->projection, weights->projection);
     cv_define_product_epilogue(kernel, "ProjectEpilogue", &chain->projection);
-    cv_define_product_output(kernel, &chain->projection);
+    cv_define_product_output(kernel, "Output", &chain->projection);
 }
 
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {

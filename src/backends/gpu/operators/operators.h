@@ -44,4 +44,4 @@ cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axi
 extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_reduce, cv_gpu_normalize;
 extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool;
 extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matmul;
-extern const cv_gpu_chain cv_gpu_band, cv_gpu_excitation;
+extern const cv_gpu_chain cv_gpu_band, cv_gpu_cascade, cv_gpu_excitation;

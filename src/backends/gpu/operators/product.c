@@ -276,7 +276,7 @@ void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_pr
                     &(cv_fused_steps){&node->epilogue, cv_node_input(node, 2), node->outputs[0]});
 }
 
-void cv_define_product_output(cv_kernel *kernel, const cv_product *product) {
+void cv_define_product_output(cv_kernel *kernel, const char *name, const cv_product *product) {
     cv_space space = cv_space_of(product->node->outputs[0], product->axis, 8);
-    cv_define_tensor(kernel, "Output", &space, product->node->outputs[0]);
+    cv_define_tensor(kernel, name, &space, product->node->outputs[0]);
 }

@@ -42,5 +42,5 @@ void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_p
 void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines);
 /* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. */
 void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product);
-/* Defines Output for the node's result, on vectors of 8 channels. */
-void cv_define_product_output(cv_kernel *kernel, const cv_product *product);
+/* Defines tensor `name` for the node's result, on vectors of 8 channels. */
+void cv_define_product_output(cv_kernel *kernel, const char *name, const cv_product *product);

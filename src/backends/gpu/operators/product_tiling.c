@@ -109,8 +109,10 @@ cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_prod
                                      &best.ahead, &best.blocks_per_sm},
                            6)) {
         best.columns = (int)cv_min(best.columns, product->packed_columns);
-        if (complete(gpu, product, &best))
+        if (complete(gpu, product, &best)) {
+            best.cycles = estimate(gpu, product, &best);
             return best;
+        }
     }
     double least = INFINITY;
     for (int columns = CV_GROUP_COLUMNS; columns <= cv_min(256, product->packed_columns);
@@ -128,10 +130,26 @@ cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_prod
     return best;
 }
 
+double cv_value_bytes(const cv_value *value) {
+    return (double)cv_shape_count(&value->shape) *
+           (double)cv_type_size(value->layout.buffer->storage);
+}
+
+double cv_operand_bytes(const cv_node *node) {
+    double bytes = 0;
+    for (int i = node->own_input_count; i < node->input_count; i++)
+        bytes += cv_value_bytes(node->inputs[i]);
+    return bytes;
+}
+
+double cv_kernel_cycles(const cv_gpu_info *gpu, double cycles, double bytes) {
+    const double launch = 1500, bytes_per_sm_cycle = bytes < (double)gpu->l2_bytes / 2 ? 24 : 12;
+    return launch + fmax(cycles, bytes / bytes_per_sm_cycle / gpu->multiprocessors);
+}
+
 double cv_separate_product_cycles(const cv_gpu_info *gpu, const cv_product *product) {
-    const double launch = 1500, bytes_per_cycle = 16.0 * gpu->multiprocessors;
-    double input_bytes = (double)product->rows * (double)product->geometry.in_channels *
-                         (double)cv_type_size(product->storage);
-    return launch + fmax(cv_choose_product_tiling(gpu, product).cycles,
-                         1.5 * input_bytes / bytes_per_cycle);
+    const cv_node *node = product->node;
+    return cv_kernel_cycles(gpu, cv_choose_product_tiling(gpu, product).cycles,
+                            cv_value_bytes(node->inputs[0]) + cv_value_bytes(node->outputs[0]) +
+                                cv_operand_bytes(node));
 }

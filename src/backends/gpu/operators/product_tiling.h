@@ -23,5 +23,10 @@ typedef struct {
 
 cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_product *product);
 
+double cv_value_bytes(const cv_value *value);
+/* Of the operands of the node's expressions. */
+double cv_operand_bytes(const cv_node *node);
+/* The cost of a kernel that computes for `cycles` and moves `bytes` through memory. */
+double cv_kernel_cycles(const cv_gpu_info *gpu, double cycles, double bytes);
 /* What the product would cost as a kernel of its own, to weigh against fusing it with its input. */
 double cv_separate_product_cycles(const cv_gpu_info *gpu, const cv_product *product);

@@ -1,6 +1,6 @@
 /* Convolution and matrix products on the tensor cores. */
 #include "backends/gpu/operators/product_tiling.h"
-#include "base/numbers.h"
+#include "backends/gpu/operators/tuning.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
 
@@ -39,8 +39,11 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_gather(kernel, &product, (int64_t)tiling.steps * tiling.split);
     cv_define_product_weights(kernel, "CONV_", &product, weights);
     cv_define_product_epilogue(kernel, "Epilogue", &product);
-    cv_define_product_output(kernel, &product);
+    cv_define_product_output(kernel, "Output", &product);
     cv_define(kernel, "CONSTANT_WEIGHTS", node->inputs[1]->constant != NULL);
+    int prefetches = 1;
+    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
+    cv_define(kernel, "PREFETCHES", prefetches);
     cv_define(kernel, "TILES", tiling.tiles);
     cv_define(kernel, "COLUMNS", tiling.columns);
     cv_define(kernel, "COLUMN_TILES", tiling.column_tiles);

@@ -77,6 +77,17 @@ static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
         cv_kernel_print(kernel, "        values[lane] = s%d;\n", steps->expression->count - 1);
 }
 
+static void print_prefetch(cv_kernel *kernel, const operand *operands) {
+    if (kernel->generator->traits.gpu->tier == CV_TIER_PORTABLE)
+        return;
+    cv_kernel_print(kernel,
+                    "static DEVICE void prefetch(const Arguments &args, Index row, Index channel) {\n");
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (operands[i].is_variable)
+            cv_kernel_print(kernel, "    prefetch_operand<Operand%d>(args, row, channel);\n", i);
+    cv_kernel_print(kernel, "}\n");
+}
+
 /* One of the two structs that the operands are divided between. */
 static void print_operands(cv_kernel *kernel, const char *name, const cv_space *space,
                            const operand *operands, bool by_row) {
@@ -96,7 +107,10 @@ static void print_operands(cv_kernel *kernel, const char *name, const cv_space *
         if (operands[i].value && operands[i].is_variable == by_row)
             cv_kernel_print(kernel, "    x%d = Operand%d::load(args, %s, channel);\n", i, i,
                             by_row ? "row" : "0");
-    cv_kernel_print(kernel, "}\n};\n");
+    cv_kernel_print(kernel, "}\n");
+    if (by_row)
+        print_prefetch(kernel, operands);
+    cv_kernel_print(kernel, "};\n");
 }
 
 void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,

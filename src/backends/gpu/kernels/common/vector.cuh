@@ -134,3 +134,11 @@ DEVICE void store_element(Stored *address, Computed value) {
     const Computed values[1] = {value};
     store_lanes<1, 1>(address, 1, 1, values);
 }
+
+#if TIER >= 80
+template <class Tensor>
+DEVICE void prefetch_operand(const Arguments &args, Index row, Index channel) {
+    prefetch_to_l2(Tensor::data(args) + Tensor::row_offset(args, row) +
+                   channel * Tensor::stride(args));
+}
+#endif

@@ -66,6 +66,9 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         wait_for_inputs();
         if (FETCHES_EARLY)
             epilogue.fetch(args, pixels, wanted);
+        else if (PREFETCHES)
+            prefetch_operands<Epilogue, COLUMNS>(args, pixels, group.first_column + first_column,
+                                                 epilogue.end_channel);
 
         Sums<COLUMNS> sums[TILES];
 #pragma unroll

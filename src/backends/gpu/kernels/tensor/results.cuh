@@ -57,17 +57,33 @@ struct TileEpilogue {
         Steps{constants[group], operands[tile][group][row]}.apply(values);
     }
 
-    // For sums whose operands have all been fetched.
-    template <class Target, class Pixels>
+    // The operands have been fetched. Constants fetched only now take fewer registers.
+    template <class Target, bool FETCHES_CONSTANTS = false, class Pixels>
     DEVICE void store(const Arguments &args, const Pixels &pixels,
                       const Sums<COLUMNS> (&sums)[TILES]) {
 #pragma unroll
-        for (int group = 0; group < GROUPS; group++)
+        for (int group = 0; group < GROUPS; group++) {
+            if (FETCHES_CONSTANTS)
+                fetch_constants(args, group);
             for_each_vector(pixels, EveryVector(), group, [&](int tile, int row, Index out_row) {
                 float values[8];
                 sums[tile].read(group, row, values);
                 apply(tile, group, row, values);
                 Target::store(args, out_row, channel(group), values);
             });
+        }
     }
 };
+
+// Starts bringing the operands of COLUMNS channels into the L2 cache, a line for each thread.
+template <class Steps, int COLUMNS, class Pixel, int TILES>
+DEVICE void prefetch_operands(const Arguments &args, const Pixel (&pixels)[TILES][2], int first,
+                              int end) {
+#pragma unroll
+    for (int i = 0; i < (COLUMNS + 4 * VECTOR_LANES * 8 - 1) / (4 * VECTOR_LANES * 8) * 2 * TILES; i++) {
+        int column = (i / (2 * TILES) * 4 + quad_lane()) * VECTOR_LANES * 8;
+        Index row = pixels[i / 2 % TILES][i % 2].out_row;
+        if (column < COLUMNS && first + column < end && row >= 0)
+            Steps::Operands::prefetch(args, row, first + column);
+    }
+}
