@@ -1,7 +1,7 @@
 // The software twin of kernels/intrinsics/cuda.cuh.
 #pragma once
 
-#define DEVICE static inline
+#define DEVICE inline
 #define KERNEL(threads, blocks_per_sm) DECLARE_KERNEL(threads, 1)
 
 struct half {

@@ -56,12 +56,12 @@ DEVICE void wait_for_products() {
 
 DEVICE void pin_register(float &) {}
 
-template <int COLUMNS>
+template <int Columns>
 DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b) {
-    machine->wgmma(Operand::F16, COLUMNS, sums, a, b);
+    machine->wgmma(Operand::F16, Columns, sums, a, b);
 }
 
-template <int COLUMNS>
+template <int Columns>
 DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b) {
-    machine->wgmma(Operand::TF32, COLUMNS, sums, a, b);
+    machine->wgmma(Operand::TF32, Columns, sums, a, b);
 }

@@ -97,11 +97,11 @@ DEVICE unsigned long long describe_matrix(const void *shared) {
     return swizzle_128 | stride_1024 | 1 << 16 | shared_address(shared) >> 4;
 }
 
-// As mma_f16 and mma_tf32 for each of four warps, over COLUMNS / 8 groups of columns, with four
+// As mma_f16 and mma_tf32 for each of four warps, over Columns / 8 groups of columns, with four
 // sums for each. `b` points at 32 bytes of depth within column 0, as if there were no swizzle.
-template <int COLUMNS>
+template <int Columns>
 DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b);
-template <int COLUMNS>
+template <int Columns>
 DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b);
 
 // clang-format off

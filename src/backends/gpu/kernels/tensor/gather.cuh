@@ -169,33 +169,33 @@ struct PendingLine {
     }
 };
 
-// sums += lines [first_line, first_line + LINES) of the pixels' windows. AHEAD lines are in flight.
+// sums += lines [first_line, first_line + Lines) of the pixels' windows. Ahead lines are in flight.
 // multiply(fragments, step) does the arithmetic.
-template <int LINES, int AHEAD, int TILES, class Multiply>
-DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel (&pixels)[TILES][2],
+template <int Lines, int Ahead, int Tiles, class Multiply>
+DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
                          int first_line, Multiply multiply) {
-    PendingLine pending[AHEAD][TILES];
+    PendingLine pending[Ahead][Tiles];
     auto start_loading = [&](int slot, int step) {
 #pragma unroll
-        for (int tile = 0; tile < TILES; tile++)
+        for (int tile = 0; tile < Tiles; tile++)
             pending[slot][tile].start_loading(args, group, pixels[tile], first_line + step);
     };
 #pragma unroll
-    for (int slot = 0; slot < AHEAD; slot++)
+    for (int slot = 0; slot < Ahead; slot++)
         start_loading(slot, slot);
 #pragma unroll 1
-    for (int first_step = 0; first_step < LINES; first_step += AHEAD) {
+    for (int first_step = 0; first_step < Lines; first_step += Ahead) {
 #pragma unroll
-        for (int slot = 0; slot < AHEAD; slot++) {
+        for (int slot = 0; slot < Ahead; slot++) {
             int step = first_step + slot;
-            if (LINES % AHEAD != 0 && step >= LINES)
+            if (Lines % Ahead != 0 && step >= Lines)
                 break;
-            Fragments fragments[TILES];
+            Fragments fragments[Tiles];
 #pragma unroll
-            for (int tile = 0; tile < TILES; tile++)
+            for (int tile = 0; tile < Tiles; tile++)
                 fragments[tile] = pending[slot][tile].take(args);
-            if (LINES > AHEAD && step + AHEAD < LINES)
-                start_loading(slot, step + AHEAD);
+            if (Lines > Ahead && step + Ahead < Lines)
+                start_loading(slot, step + Ahead);
             multiply(fragments, step);
         }
     }

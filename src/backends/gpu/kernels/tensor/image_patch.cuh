@@ -3,11 +3,11 @@
 #pragma once
 #include "tensor/product.cuh"
 
-// The image that HEIGHT x WIDTH outputs of the convolution read.
-template <int HEIGHT, int COLUMNS>
+// The image that Height x WIDTH outputs of the convolution read.
+template <int Height, int Columns>
 struct ImagePatch {
-    static constexpr int ROWS = (HEIGHT - 1) * CONV_STRIDE_HEIGHT + CONV_KERNEL_HEIGHT;
-    static constexpr int PITCH = (COLUMNS - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH;
+    static constexpr int ROWS = (Height - 1) * CONV_STRIDE_HEIGHT + CONV_KERNEL_HEIGHT;
+    static constexpr int PITCH = (Columns - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH;
     static constexpr int PAIRS = (CONV_KERNEL_WIDTH + 1) / 2;
     half *pixels;
 
@@ -36,14 +36,14 @@ struct ImagePatch {
         }
     }
 
-    // `outputs` number the thread's two rows within the HEIGHT x COLUMNS.
+    // `outputs` number the thread's two rows within the Height x Columns.
     DEVICE Fragments load(const int (&outputs)[2], int line_number) const {
         Line line = {};
 #pragma unroll
         for (int i = 0; i < 2 * CONV_SLABS; i++) {
             unsigned tap = line_number * 8 + i / 2 * 4 + quad_lane(), output = outputs[i % 2];
-            unsigned y = output / COLUMNS * CONV_STRIDE_HEIGHT + tap / PAIRS;
-            unsigned x = output % COLUMNS * CONV_STRIDE_WIDTH + tap % PAIRS * 2;
+            unsigned y = output / Columns * CONV_STRIDE_HEIGHT + tap / PAIRS;
+            unsigned x = output % Columns * CONV_STRIDE_WIDTH + tap % PAIRS * 2;
 #pragma unroll
             for (int side = 0; side < 2; side++)
                 if (tap < CONV_TAPS && tap % PAIRS * 2 + side < CONV_KERNEL_WIDTH)

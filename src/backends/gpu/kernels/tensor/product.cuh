@@ -33,13 +33,13 @@ struct Line {
     SlabPart parts[2][2];
 };
 
-template <int COLUMNS>
+template <int Columns>
 struct Sums {
-    float values[COLUMNS / 2];
+    float values[Columns / 2];
 
     DEVICE void clear() {
 #pragma unroll
-        for (int i = 0; i < COLUMNS / 2; i++)
+        for (int i = 0; i < Columns / 2; i++)
             values[i] = 0;
     }
     DEVICE void read(int group, int row, float (&channels)[8]) const {
@@ -71,70 +71,70 @@ DEVICE Fragments fragments_of(const Line &line) {
 }
 
 #if TIER >= 90
-template <int COLUMNS>
+template <int Columns>
 DEVICE void start_step(float *sums, const unsigned (&a)[4], const char *weights) {
-    constexpr int FIRST = COLUMNS >= 128 ? 128 : COLUMNS >= 64 ? 64 : 32;
+    constexpr int FIRST = Columns >= 128 ? 128 : Columns >= 64 ? 64 : 32;
     if constexpr (SPLITS_FLOATS)
         wgmma_tf32<FIRST>(sums, a, weights);
     else
         wgmma_f16<FIRST>(sums, a, weights);
-    if constexpr (COLUMNS > FIRST)
-        start_step<COLUMNS - FIRST>(sums + FIRST / 2, a, weights + FIRST * LINE_BYTES);
+    if constexpr (Columns > FIRST)
+        start_step<Columns - FIRST>(sums + FIRST / 2, a, weights + FIRST * LINE_BYTES);
 }
 
-template <int TILES, int COLUMNS>
-DEVICE void pin(Sums<COLUMNS> (&sums)[TILES]) {
+template <int Tiles, int Columns>
+DEVICE void pin(Sums<Columns> (&sums)[Tiles]) {
 #pragma unroll
-    for (int i = 0; i < TILES * COLUMNS / 2; i++)
-        pin_register(sums[i / (COLUMNS / 2)].values[i % (COLUMNS / 2)]);
+    for (int i = 0; i < Tiles * Columns / 2; i++)
+        pin_register(sums[i / (Columns / 2)].values[i % (Columns / 2)]);
 }
 
-template <int SLABS, int TILES, int COLUMNS>
-DEVICE void start_products(Sums<COLUMNS> (&sums)[TILES], Fragments (&a)[TILES],
+template <int Slabs, int Tiles, int Columns>
+DEVICE void start_products(Sums<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                            const char *weights) {
 #pragma unroll
-    for (int i = 0; i < TILES * SLABS * 8; i++)
-        asm volatile("" : "+r"(a[i % TILES].words[i / TILES / 4][i / TILES % 4]));
+    for (int i = 0; i < Tiles * Slabs * 8; i++)
+        asm volatile("" : "+r"(a[i % Tiles].words[i / Tiles / 4][i / Tiles % 4]));
     begin_products();
 #pragma unroll
-    for (int step = 0; step < 2 * SLABS; step++)
+    for (int step = 0; step < 2 * Slabs; step++)
 #pragma unroll
-        for (int tile = 0; tile < TILES; tile++)
-            start_step<COLUMNS>(sums[tile].values, a[tile].words[step], weights + step * 32);
+        for (int tile = 0; tile < Tiles; tile++)
+            start_step<Columns>(sums[tile].values, a[tile].words[step], weights + step * 32);
 }
 
-template <int TILES, int COLUMNS>
-DEVICE void finish_products(Sums<COLUMNS> (&sums)[TILES]) {
+template <int Tiles, int Columns>
+DEVICE void finish_products(Sums<Columns> (&sums)[Tiles]) {
     end_product_group();
     wait_for_products<0>();
     pin(sums);
 }
 #else
-template <int TILES, int COLUMNS>
-DEVICE void pin(Sums<COLUMNS> (&)[TILES]) {}
+template <int Tiles, int Columns>
+DEVICE void pin(Sums<Columns> (&)[Tiles]) {}
 
-template <int TILES, int COLUMNS>
-DEVICE void finish_products(Sums<COLUMNS> (&)[TILES]) {}
+template <int Tiles, int Columns>
+DEVICE void finish_products(Sums<Columns> (&)[Tiles]) {}
 #endif
 
 // The same products with warp-level instructions, which every tensor-core tier has.
-template <int SLABS, int TILES, int COLUMNS>
-DEVICE void multiply_in_warp(Sums<COLUMNS> (&sums)[TILES], const Fragments (&a)[TILES],
+template <int Slabs, int Tiles, int Columns>
+DEVICE void multiply_in_warp(Sums<Columns> (&sums)[Tiles], const Fragments (&a)[Tiles],
                              const char *weights) {
     // `weights` may point at a line's second slab.
-    int skipped = shared_address(weights) % LINE_BYTES;
+    int skipped = (unsigned long long)weights % LINE_BYTES;
     int column = threadIdx.x % 8, chunk = threadIdx.x % 32 / 8 + skipped / 16;
     weights -= skipped;
 #pragma unroll
-    for (int slab = 0; slab < SLABS; slab++) {
+    for (int slab = 0; slab < Slabs; slab++) {
 #pragma unroll
-        for (int first = 0; first < COLUMNS; first += 8) {
+        for (int first = 0; first < Columns; first += 8) {
             unsigned b[4];
             load_matrices(b, weights + (first + column) * LINE_BYTES +
                                  ((slab * 4 + chunk) ^ column) * 16);
 #pragma unroll
-            for (int i = 0; i < 2 * TILES; i++) {
-                int tile = i % TILES, step = i / TILES;
+            for (int i = 0; i < 2 * Tiles; i++) {
+                int tile = i % Tiles, step = i / Tiles;
                 if constexpr (SPLITS_FLOATS)
                     mma_tf32(sums[tile].values + first / 2, a[tile].words[slab * 2 + step],
                              b[step * 2], b[step * 2 + 1]);
@@ -147,25 +147,25 @@ DEVICE void multiply_in_warp(Sums<COLUMNS> (&sums)[TILES], const Fragments (&a)[
 }
 
 #if TIER < 90
-template <int SLABS, int TILES, int COLUMNS>
-DEVICE void start_products(Sums<COLUMNS> (&sums)[TILES], Fragments (&a)[TILES],
+template <int Slabs, int Tiles, int Columns>
+DEVICE void start_products(Sums<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                            const char *weights) {
-    multiply_in_warp<SLABS>(sums, a, weights);
+    multiply_in_warp<Slabs>(sums, a, weights);
 }
 #endif
 
 // Tensor cores truncate both operands and sums. So the small products go first, into sums that
 // start from zero, and the line's total is then added with ordinary rounding.
-template <int SLABS, int TILES, int COLUMNS>
-DEVICE void multiply_split_line(Sums<COLUMNS> (&sums)[TILES], Fragments (&a)[TILES],
+template <int Slabs, int Tiles, int Columns>
+DEVICE void multiply_split_line(Sums<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                                 const char *weights) {
-    Fragments finite[TILES], low[TILES];
-    Sums<COLUMNS> line_sums[TILES];
+    Fragments finite[Tiles], low[Tiles];
+    Sums<Columns> line_sums[Tiles];
 #pragma unroll
-    for (int tile = 0; tile < TILES; tile++) {
+    for (int tile = 0; tile < Tiles; tile++) {
         line_sums[tile].clear();
 #pragma unroll
-        for (int i = 0; i < 8 * SLABS; i++) {
+        for (int i = 0; i < 8 * Slabs; i++) {
             // An infinity belongs to the main product alone: in another it could make a NaN.
             float x = __uint_as_float(a[tile].words[i / 4][i % 4]);
             x = fabsf(x) > 3.4028235e38f ? 0 : x;
@@ -174,25 +174,25 @@ DEVICE void multiply_split_line(Sums<COLUMNS> (&sums)[TILES], Fragments (&a)[TIL
         }
     }
     pin(line_sums);
-    start_products<SLABS>(line_sums, low, weights);
-    start_products<SLABS>(line_sums, finite, weights + COLUMNS * LINE_BYTES);
-    start_products<SLABS>(line_sums, a, weights);
+    start_products<Slabs>(line_sums, low, weights);
+    start_products<Slabs>(line_sums, finite, weights + Columns * LINE_BYTES);
+    start_products<Slabs>(line_sums, a, weights);
     finish_products(line_sums);
 #pragma unroll
-    for (int i = 0; i < TILES * COLUMNS / 2; i++)
-        sums[i / (COLUMNS / 2)].values[i % (COLUMNS / 2)] +=
-            line_sums[i / (COLUMNS / 2)].values[i % (COLUMNS / 2)];
+    for (int i = 0; i < Tiles * Columns / 2; i++)
+        sums[i / (Columns / 2)].values[i % (Columns / 2)] +=
+            line_sums[i / (Columns / 2)].values[i % (Columns / 2)];
 }
 
-// sums += the first SLABS slabs of a line, times its weights in shared memory.
-template <int SLABS, int TILES, int COLUMNS>
-DEVICE void multiply_line(Sums<COLUMNS> (&sums)[TILES], Fragments (&a)[TILES],
+// sums += the first Slabs slabs of a line, times its weights in shared memory.
+template <int Slabs, int Tiles, int Columns>
+DEVICE void multiply_line(Sums<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                           const char *weights) {
     if constexpr (SPLITS_FLOATS) {
-        multiply_split_line<SLABS>(sums, a, weights);
+        multiply_split_line<Slabs>(sums, a, weights);
     } else {
         pin(sums);
-        start_products<SLABS>(sums, a, weights);
+        start_products<Slabs>(sums, a, weights);
         finish_products(sums);
     }
 }

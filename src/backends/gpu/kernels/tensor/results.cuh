@@ -9,11 +9,11 @@ struct EveryVector {
 };
 
 // The operands of all the vectors that a thread holds, so that their loads are in flight together.
-template <class Steps, int TILES, int COLUMNS>
+template <class Steps, int Tiles, int Columns>
 struct TileEpilogue {
-    static constexpr int GROUPS = COLUMNS / GROUP_COLUMNS;
+    static constexpr int GROUPS = Columns / GROUP_COLUMNS;
     typename Steps::Constants constants[GROUPS];
-    typename Steps::Operands operands[TILES][GROUPS][2];
+    typename Steps::Operands operands[Tiles][GROUPS][2];
     int first_channel, end_channel;
 
     DEVICE TileEpilogue(int first, int end)
@@ -38,7 +38,7 @@ struct TileEpilogue {
     template <class Pixels, class Wanted, class Visit>
     DEVICE void for_each_vector(const Pixels &pixels, Wanted wanted, int group, Visit visit) {
 #pragma unroll
-        for (int i = 0; i < 2 * TILES; i++)
+        for (int i = 0; i < 2 * Tiles; i++)
             if (wanted(group, i % 2) && channel(group) < end_channel &&
                 pixels[i / 2][i % 2].out_row >= 0)
                 visit(i / 2, i % 2, pixels[i / 2][i % 2].out_row);
@@ -58,12 +58,12 @@ struct TileEpilogue {
     }
 
     // The operands have been fetched. Constants fetched only now take fewer registers.
-    template <class Target, bool FETCHES_CONSTANTS = false, class Pixels>
+    template <class Target, bool FetchesConstants = false, class Pixels>
     DEVICE void store(const Arguments &args, const Pixels &pixels,
-                      const Sums<COLUMNS> (&sums)[TILES]) {
+                      const Sums<Columns> (&sums)[Tiles]) {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            if (FETCHES_CONSTANTS)
+            if (FetchesConstants)
                 fetch_constants(args, group);
             for_each_vector(pixels, EveryVector(), group, [&](int tile, int row, Index out_row) {
                 float values[8];
@@ -75,15 +75,15 @@ struct TileEpilogue {
     }
 };
 
-// Starts bringing the operands of COLUMNS channels into the L2 cache, a line for each thread.
-template <class Steps, int COLUMNS, class Pixel, int TILES>
-DEVICE void prefetch_operands(const Arguments &args, const Pixel (&pixels)[TILES][2], int first,
+// Starts bringing the operands of Columns channels into the L2 cache, a line for each thread.
+template <class Steps, int Columns, class Pixel, int Tiles>
+DEVICE void prefetch_operands(const Arguments &args, const Pixel (&pixels)[Tiles][2], int first,
                               int end) {
 #pragma unroll
-    for (int i = 0; i < (COLUMNS + 4 * VECTOR_LANES * 8 - 1) / (4 * VECTOR_LANES * 8) * 2 * TILES; i++) {
-        int column = (i / (2 * TILES) * 4 + quad_lane()) * VECTOR_LANES * 8;
-        Index row = pixels[i / 2 % TILES][i % 2].out_row;
-        if (column < COLUMNS && first + column < end && row >= 0)
+    for (int i = 0; i < (Columns + 4 * VECTOR_LANES * 8 - 1) / (4 * VECTOR_LANES * 8) * 2 * Tiles; i++) {
+        int column = (i / (2 * Tiles) * 4 + quad_lane()) * VECTOR_LANES * 8;
+        Index row = pixels[i / 2 % Tiles][i % 2].out_row;
+        if (column < Columns && first + column < end && row >= 0)
             Steps::Operands::prefetch(args, row, first + column);
     }
 }

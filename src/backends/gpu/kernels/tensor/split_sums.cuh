@@ -3,11 +3,11 @@
 #pragma once
 #include "tensor/product.cuh"
 
-template <int BLOCKS, int COLUMNS>
+template <int Blocks, int Columns>
 struct SplitSums {
-    static constexpr int VECTORS = COLUMNS / GROUP_COLUMNS * 2; // in a thread
+    static constexpr int VECTORS = Columns / GROUP_COLUMNS * 2; // in a thread
     static constexpr int INBOX_BYTES = THREADS * VECTORS * 8 * sizeof(float);
-    static constexpr int SLOTS = THREADS / 32 * VECTORS / BLOCKS;
+    static constexpr int SLOTS = THREADS / 32 * VECTORS / Blocks;
 
     Vector<float, 4> *inbox;
     Barrier *received;
@@ -27,23 +27,23 @@ struct SplitSums {
     }
 
     static DEVICE bool owns(int group, int row) {
-        return number(group, row) % BLOCKS == blockIdx.z;
+        return number(group, row) % Blocks == blockIdx.z;
     }
 
     DEVICE Vector<float, 4> *place(int sender, int group, int row, int half) const {
-        return inbox + ((sender * SLOTS + number(group, row) / BLOCKS) * 2 + half) * 32 +
+        return inbox + ((sender * SLOTS + number(group, row) / Blocks) * 2 + half) * 32 +
                threadIdx.x % 32;
     }
 
     // Every thread waits, since a block's shared memory must outlive the stores to it.
-    DEVICE void exchange(const Sums<COLUMNS> &sums) const {
+    DEVICE void exchange(const Sums<Columns> &sums) const {
 #pragma unroll
         for (int i = 0; i < VECTORS; i++) {
             float values[8];
             sums.read(i / 2, i % 2, values);
 #pragma unroll
             for (int half = 0; half < 2; half++)
-                send_to_block(number(i / 2, i % 2) % BLOCKS, place(blockIdx.z, i / 2, i % 2, half),
+                send_to_block(number(i / 2, i % 2) % Blocks, place(blockIdx.z, i / 2, i % 2, half),
                               values + half * 4, received);
         }
         wait_for_phase(received, 0);
@@ -51,7 +51,7 @@ struct SplitSums {
 
     DEVICE void read(int group, int row, float (&values)[8]) const {
 #pragma unroll
-        for (int i = 0; i < 2 * BLOCKS; i++) {
+        for (int i = 0; i < 2 * Blocks; i++) {
             auto part = load_whole<4, 4>((const float *)place(i / 2, group, row, i % 2));
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)

@@ -1,24 +1,24 @@
-// Brings a sequence of weight tiles through STAGES slots of shared memory, ahead of their use.
+// Brings a sequence of weight tiles through Stages slots of shared memory, ahead of their use.
 //
 // `copy_step(step, copy)` calls copy(offset in slot, source, bytes) for the pieces of one step.
 // With as many stages as steps the weights stay for good, and steps may be used again and again.
 #pragma once
 
-template <int STAGES, int SLOT_BYTES, class CopyStep>
+template <int Stages, int SlotBytes, class CopyStep>
 struct WeightStream {
     char *slots;
     int steps;
     CopyStep copy_step;
 
     DEVICE char *slot(int step) const {
-        return slots + step % STAGES * SLOT_BYTES;
+        return slots + step % Stages * SlotBytes;
     }
 
 #if TIER >= 90
     Barrier *filled, *emptied;
 
     DEVICE void fill(int step) const {
-        Barrier *barrier = filled + step % STAGES;
+        Barrier *barrier = filled + step % Stages;
         int total = 0;
         copy_step(step, [&](int, const char *, int bytes) { total += bytes; });
         arrive_expecting(barrier, total);
@@ -27,11 +27,11 @@ struct WeightStream {
         });
     }
 
-    // `barriers` has room for 2 * STAGES.
+    // `barriers` has room for 2 * Stages.
     DEVICE void start(void *barriers) {
         filled = (Barrier *)barriers;
-        emptied = filled + STAGES;
-        if (threadIdx.x < STAGES) {
+        emptied = filled + Stages;
+        if (threadIdx.x < Stages) {
             init_barrier(filled + threadIdx.x, 1);
             init_barrier(emptied + threadIdx.x, THREADS / 32);
             publish_barriers();
@@ -42,19 +42,19 @@ struct WeightStream {
     }
 
     DEVICE const char *acquire(int step) const {
-        wait_for_phase(filled + step % STAGES, step / STAGES % 2);
+        wait_for_phase(filled + step % Stages, step / Stages % 2);
         return slot(step);
     }
 
     // Refills the slot of the step before, which the other warps have most likely left by now.
     DEVICE void release(int step) const {
-        if (steps <= STAGES)
+        if (steps <= Stages)
             return;
         if (threadIdx.x % 32 == 0)
-            arrive(emptied + step % STAGES);
-        if (threadIdx.x == 0 && step > 0 && step - 1 + STAGES < steps) {
-            wait_for_phase(emptied + (step - 1) % STAGES, (step - 1) / STAGES % 2);
-            fill(step - 1 + STAGES);
+            arrive(emptied + step % Stages);
+        if (threadIdx.x == 0 && step > 0 && step - 1 + Stages < steps) {
+            wait_for_phase(emptied + (step - 1) % Stages, (step - 1) / Stages % 2);
+            fill(step - 1 + Stages);
         }
         __syncwarp();
     }
@@ -69,19 +69,19 @@ struct WeightStream {
     }
 
     DEVICE void start(void *) {
-        for (int step = 0; step < (steps <= STAGES ? steps : STAGES - 1); step++)
+        for (int step = 0; step < (steps <= Stages ? steps : Stages - 1); step++)
             fill(step);
-        if (steps <= STAGES) {
+        if (steps <= Stages) {
             wait_for_copies<0>();
             __syncthreads();
         }
     }
 
     DEVICE const char *acquire(int step) const {
-        if (steps > STAGES) {
-            wait_for_copies<(STAGES > 2 ? STAGES - 2 : 0)>();
+        if (steps > Stages) {
+            wait_for_copies<(Stages > 2 ? Stages - 2 : 0)>();
             __syncthreads();
-            fill(step + STAGES - 1);
+            fill(step + Stages - 1);
         }
         return slot(step);
     }
@@ -90,9 +90,9 @@ struct WeightStream {
 #endif
 };
 
-template <int STAGES, int SLOT_BYTES, class CopyStep>
+template <int Stages, int SlotBytes, class CopyStep>
 DEVICE auto stream_weights(char *slots, void *barriers, int steps, CopyStep copy_step) {
-    WeightStream<STAGES, SLOT_BYTES, CopyStep> stream = {slots, steps, copy_step};
+    WeightStream<Stages, SlotBytes, CopyStep> stream = {slots, steps, copy_step};
     stream.start(barriers);
     return stream;
 }
