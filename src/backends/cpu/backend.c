@@ -62,6 +62,7 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
         .release = cv_cpu_release,
         .run = cv_cpu_run,
         .kernel_name = kernel_name,
+        .preprocess = cv_cpu_preprocess,
         .destroy = destroy,
     };
     cv_status status = cv_thread_pool_create(options->threads, &cpu->pool);

@@ -63,6 +63,7 @@ typedef struct {
 cv_status cv_cpu_prepare(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
 void cv_cpu_release(cv_backend *backend, cv_executable *executable);
 cv_status cv_cpu_run(cv_backend *backend, cv_executable *executable, const cv_run *run);
+cv_status cv_cpu_preprocess(cv_backend *backend, const cv_image_job *job, void *stream);
 void cv_cpu_free_workspaces(cv_cpu *cpu);
 
 /* Adds a copy of the `size` bytes that start with `stage` to the current task. */

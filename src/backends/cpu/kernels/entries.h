@@ -18,6 +18,7 @@ void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const c
 void KERNEL(copy)(const cv_block *source, const cv_area *result);
 void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
 void KERNEL(narrow)(const cv_block *source, int64_t columns, const cv_area *result);
+void KERNEL(resample)(const cv_resampling *row);
 void KERNEL(blend)(const cv_blend *blend);
 void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
 void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);

@@ -163,6 +163,21 @@ typedef struct {
     cv_area result;
 } cv_blend;
 
+/* One row of a resized 8-bit image, whose colours are mixed as in cv_image_job. */
+typedef struct {
+    const uint8_t *pixels; /* `span` bytes are read from each of `row_count` rows */
+    int64_t span, row_bytes, pixel_bytes;
+    const float *row_weights;
+    int row_count, tap_count;
+    const int32_t *offsets; /* for each column, its first byte in the span */
+    const float *weights;   /* `tap_count` for each column */
+    int64_t columns;        /* the two tables and the planes are padded to whole vectors */
+    float mix[3][3], shift[3];
+    float *averages; /* scratch for the span, followed by zeros for the last column's taps */
+    float *planes;   /* the three channels of the result */
+    int64_t plane_pitch;
+} cv_resampling;
+
 typedef struct {
     const char *name;
     int lanes, panel_vectors;
@@ -182,6 +197,7 @@ typedef struct {
     void (*fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
     void (*rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
     void (*blend)(const cv_blend *blend);
+    void (*resample)(const cv_resampling *row);
 
     /* NULL without bf16. */
     void (*multiply_pairs)(const cv_product *product);

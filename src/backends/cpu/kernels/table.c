@@ -21,6 +21,7 @@ const cv_kernels KERNEL(kernels) = {
     .fold = KERNEL(fold),
     .rescale = KERNEL(rescale),
     .blend = KERNEL(blend),
+    .resample = KERNEL(resample),
 #ifdef HAS_BF16
     .multiply_pairs = KERNEL(multiply_pairs),
     .narrow = KERNEL(narrow),
