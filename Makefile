@@ -7,6 +7,7 @@ PYTHON ?= $(VENV)/bin/python
 JOBS ?= $(shell nproc)
 
 IN_BUILD = PYTHONPATH=$(abspath $(BUILD))/python
+PYTEST = $(IN_BUILD) $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadgroup
 FILES = git ls-files --cached --others --exclude-standard
 needs = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/$(1).installed)
 
@@ -37,7 +38,12 @@ BUILD_ALL = $(CONFIGURE) && cmake --build $(BUILD)
 test: $(call needs,test)
 	$(BUILD_ALL)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	$(IN_BUILD) $(PYTHON) -m pytest --numprocesses $(JOBS) $(ARGS)
+	$(PYTEST) --device reference,cpu,cuda,musa $(ARGS)
+
+test-musa: $(call needs,test)
+	$(BUILD_ALL)
+	ctest --test-dir $(BUILD) --tests-regex gpu_drivers --output-on-failure
+	$(PYTEST) --device musa $(ARGS)
 
 # Installs from a wheel and from a git URL, each into a clean environment.
 test-wheels: $(call needs,test)

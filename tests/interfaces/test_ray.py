@@ -1,0 +1,101 @@
+"""The Ray predictor, alone and on a cluster of two nodes that never leaves loopback."""
+
+import importlib
+import os
+import signal
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import convolt
+
+from .common import DEMO, ROOT, SHAPES, difference, execute, identity, json_lines
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+LOCAL_ONLY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds Ray to loopback
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with mock.patch.dict(os.environ, LOCAL_ONLY):
+        module = pytest.importorskip("ray")
+        importlib.import_module("convolt.ray")
+        yield module
+
+
+@pytest.fixture(scope="module")
+def cluster(ray):
+    from ray._private import node, ray_constants
+    from ray.cluster_utils import Cluster
+
+    assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it was bound to loopback"
+    cluster = Cluster()
+    try:
+        # Even with the dashboard and usage reporting off, Ray starts a process that asks the
+        # clouds' metadata servers where it is, and reports that reporting is off. Never start it.
+        with mock.patch.object(node.Node, "start_api_server"):
+            for _ in range(2):
+                cluster.add_node(num_cpus=2, include_dashboard=False, node_ip_address="127.0.0.1")
+        ray.init(address=cluster.address)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.mark.parametrize("rows", ["n", 1, 4])
+def test_any_batch_fits_any_model(ray, rows):
+    predictor = convolt.ray.Predictor(difference([rows, 4]), columns={"b": "other"})
+    a = np.arange(24, dtype=np.float32).reshape(6, 4)
+    result = predictor({"id": np.arange(6), "a": a, "other": np.ones_like(a)})
+    assert list(result) == ["id", "less", "more"]
+    np.testing.assert_array_equal(result["less"], a - 1)
+
+
+def test_wrong_columns_are_refused(ray):
+    predictor = convolt.ray.Predictor(identity(["n"]))
+    with pytest.raises(convolt.Error, match="needs the column 'x'"):
+        predictor({"z": np.ones(2, np.float32)})
+    with pytest.raises(convolt.Error, match=r"overwrite the columns \['y'\]"):
+        predictor({"x": np.ones(2, np.float32), "y": np.ones(2)})
+
+
+def test_every_row_comes_out_once_though_a_worker_is_killed(ray, cluster, tmp_path):
+    killed = tmp_path / "killed"
+
+    class Mortal(convolt.ray.Predictor):
+        def __call__(self, batch):
+            result = super().__call__(batch)
+            if 100 in batch["id"] and not killed.exists():
+                killed.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return result | {"node": [ray.get_runtime_context().get_node_id()] * len(batch["id"])}
+
+    items = [{"id": i, "x": np.full(3, i, np.float32)} for i in range(240)]
+    dataset = ray.data.from_items(items, override_num_blocks=12).map_batches(
+        Mortal,
+        fn_constructor_args=(ray.put(identity(["n", 3])),),
+        compute=ray.data.ActorPoolStrategy(size=2),
+        num_cpus=2,  # one on each node
+        batch_size=8,
+    )
+    rows = dataset.take_all()
+    assert killed.exists()
+    assert sorted((row["id"], *row["y"]) for row in rows) == [(i, i, i, i) for i in range(240)]
+    assert len({row["node"] for row in rows}) == 2
+
+
+def test_the_example_labels_a_folder(cluster, tmp_path):
+    words = [DEMO / "shapes.onnx", DEMO / "labels.txt", DEMO / "images", tmp_path]
+    environment = os.environ | {"RAY_ADDRESS": cluster.address}
+    execute(sys.executable, ROOT / "examples" / "label_folder.py", *words, env=environment)
+    rows = [row for path in tmp_path.iterdir() for row in json_lines(path.read_text())]
+    answers = sorted((os.path.basename(row["path"]), row["label"]) for row in rows)
+    assert answers == [(f"{shape}.png", shape) for shape in SHAPES]
