@@ -1,0 +1,99 @@
+"""The CPU's own methods: that they are chosen, and that they are as exact as promised."""
+
+import numpy as np
+import pytest
+
+from support import REFERENCE, Net, relative_error
+from support.devices import CPU, select_devices
+from support.draw import between, chance, pick
+
+from .networks import encoder_decoder, inverted_residuals, kernels_used
+
+
+def error_of(device, net):
+    return relative_error(device.run(net)[0], REFERENCE.run(net)[0])
+
+
+@pytest.mark.parametrize(
+    ("depth", "filters", "group", "side", "kernel"),
+    [
+        (64, 64, 1, 29, 3),
+        (200, 72, 1, 14, 3),
+        (256, 130, 1, 7, 3),
+        (96, 96, 3, 18, 3),
+        (50, 90, 2, 21, 3),
+        (48, 64, 1, 17, 5),
+        (70, 40, 1, 8, 5),
+    ],
+)
+@pytest.mark.seeds(2)
+def test_winograd_is_accurate(rng, depth, filters, group, side, kernel):
+    net = Net(rng)
+    x = net.op("Relu", net.input([between(rng, 1, 2), depth, side, side + between(rng, 0, 1)]))
+    y = net.conv(x, filters, kernel, group=group, fed=chance(rng, 0.25))
+    y = net.op("Add", y, net.input(net.shape(y))) if chance(rng) else y
+    net.output(net.activation(y, pick(rng, None, "Relu", "SiLU")))
+    assert "winograd" in kernels_used(net)
+    assert error_of(CPU, net) < 3e-6
+
+
+@pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_winograd_keeps_special_values_in_their_window(rng, special, kernel):
+    net = Net(rng)
+    image = net.random([2, 32, 22, 23])
+    for y, x in [(0, 0), (7, 12), (11, 3), (21, 22)]:
+        image[1, between(rng, 0, 31), y, x] = special
+    net.output(net.op("LeakyRelu", net.conv(net.input(image), 80, kernel)))
+    assert "winograd" in kernels_used(net)
+    CPU.check(net)
+
+
+@pytest.mark.seeds(8)
+def test_bands(rng):
+    net = inverted_residuals(rng)
+    assert "bands" in kernels_used(net)
+    CPU.check(net, session=CPU.session(net, threads=1))
+
+
+@pytest.mark.parametrize("build", [inverted_residuals, encoder_decoder])
+def test_no_layer_is_plain(rng, build):
+    assert "plain" not in kernels_used(build(rng))
+
+
+@pytest.mark.parametrize(
+    "function", ["Exp", "Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "SiLU", "HardSwish"]
+)
+def test_vector_functions_are_accurate_everywhere(function):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 12, 4000)])
+    net = Net()
+    x = np.concatenate([sizes, -sizes, [np.inf, np.nan]]).astype(np.float32)
+    net.output(net.activation(net.input(x), function))
+    floor = {"Gelu": 3e-7, "HardSwish": 3e-7, "Sigmoid": 1e-12, "SiLU": 1e-12}.get(function, 1e-37)
+    np.testing.assert_allclose(CPU.run(net)[0], REFERENCE.run(net)[0], rtol=2e-6, atol=floor)
+
+
+def test_long_sums_stay_accurate(rng):
+    net = Net(rng)
+    x = net.input(net.random([1, 3, 900, 1000]) + 100)
+    net.output(net.op("GlobalAveragePool", net.conv(x, 4)))
+    assert error_of(CPU, net) < 3e-6
+
+
+@pytest.mark.parametrize(("depth", "kernel"), [(3, 7), (33, 1), (64, 3)])
+def test_bf16_rounds_the_factors_and_nothing_else(rng, depth, kernel):
+    bf16 = next((device for device in select_devices("cpu") if device.precision == "bf16"), None)
+    if bf16 is None:
+        pytest.skip("this CPU has no bf16")
+
+    def convolution(x, weights):
+        net = Net()
+        return net.output(net.op("Conv", net.input(x), weights, strides=[2, 2], pads=[1] * 4))
+
+    def rounded(array):
+        bits = array.view(np.uint32)
+        return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+    x, weights = Net(rng).random([2, depth, 19, 20]), Net(rng).random([70, depth, kernel, kernel])
+    (expected,) = REFERENCE.run(convolution(rounded(x), rounded(weights)))
+    assert relative_error(bf16.run(convolution(x, weights))[0], expected) < 1e-6
