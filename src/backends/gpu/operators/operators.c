@@ -1,8 +1,28 @@
 #include "backends/gpu/operators/operators.h"
 
 static const cv_gpu_operator *const operators[] = {
-    &cv_gpu_elementwise, &cv_gpu_reduce,      &cv_gpu_normalize,     &cv_gpu_pool,
-    &cv_gpu_depthwise,   &cv_gpu_stem, &cv_gpu_tensor_conv, &cv_gpu_tensor_matmul,
+    &cv_gpu_elementwise,
+    &cv_gpu_reduce,
+    &cv_gpu_normalize,
+    &cv_gpu_pool,
+    &cv_gpu_depthwise,
+    &cv_gpu_stem,
+    &cv_gpu_tensor_conv,
+    &cv_gpu_tensor_matmul,
+    /* The portable kernels take whatever is left. */
+    &cv_gpu_tiled_conv,
+    &cv_gpu_direct_conv,
+    &cv_gpu_tiled_matmul,
+    &cv_gpu_direct_pool,
+    &cv_gpu_pad,
+    &cv_gpu_resize,
+    &cv_gpu_grid_sample,
+    &cv_gpu_roi_align,
+    &cv_gpu_gather,
+    &cv_gpu_scatter,
+    &cv_gpu_cumsum,
+    &cv_gpu_topk,
+    &cv_gpu_recurrent,
 };
 
 const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const cv_node *node) {
@@ -61,8 +81,8 @@ bool cv_has_only_channel_operands(const cv_node *node, int axis) {
     cv_space space = cv_space_of(node->outputs[0], axis, 1);
     for (int i = 1; i < node->input_count; i++) {
         const cv_value *input = node->inputs[i];
-        if (input && (!input->constant ||
-                      (i >= node->own_input_count && cv_varies_by_row(&space, input))))
+        if (input &&
+            (!input->constant || (i >= node->own_input_count && cv_varies_by_row(&space, input))))
             return false;
     }
     return true;

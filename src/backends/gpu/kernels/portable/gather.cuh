@@ -1,0 +1,20 @@
+// Reads by index. An index out of range gives 0.
+#pragma once
+#include "portable/item.cuh"
+
+KERNEL(THREADS, 1)(const Arguments args) {
+    Index row, channel;
+    if (!begin_item(args, row, channel))
+        return;
+    auto indices = Indices::load(args, row, channel);
+    Index start = data_row(args, row);
+    Result values[WIDTH] = {};
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++) {
+        auto index = indices[lane] < 0 ? indices[lane] + AXIS_SIZE : indices[lane];
+        if (channel + lane < CHANNELS && index >= 0 && index < AXIS_SIZE)
+            values[lane] = load_element(DATA + start + (channel + lane) * CHANNEL_STEP +
+                                        (Index)index * AXIS_STEP);
+    }
+    finish(args, row, channel, values);
+}

@@ -1,0 +1,94 @@
+/* Operators that work along one axis: running sums, and the best k. */
+#include "backends/gpu/operators/portable/portable.h"
+#include "base/numbers.h"
+#include "ops/cumsum.h"
+#include "ops/topk.h"
+
+enum { THREADS = 256, SHORTEST_SHARE = 8, FIRST_FAN_IN = 64, FAN_IN = 8, ENTRY_BYTES = 16 };
+
+static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
+    const cv_cumsum_attrs *cumsum = node->attrs;
+    const cv_value *input = node->inputs[0];
+    int axis = (int)cumsum->axis;
+    int64_t size = input->shape.dims[axis], lines = cv_shape_count(&input->shape) / size;
+    int parts = 1;
+    while (parts < THREADS && size > SHORTEST_SHARE * parts * 4 &&
+           lines * parts < 1024 * (int64_t)generator->traits.gpu->multiprocessors)
+        parts *= 4;
+
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    cv_define_result_type(kernel, input);
+    cv_define_lines(kernel, "INPUT", input, axis);
+    cv_define_lines(kernel, "OUTPUT", node->outputs[0], axis);
+    cv_define_size(kernel, "LINES", lines);
+    cv_define_size(kernel, "SIZE", size);
+    cv_define_size(kernel, "SHARE", cv_ceil_div(size, parts));
+    cv_define(kernel, "PARTS", parts);
+    cv_define(kernel, "EXCLUSIVE", cumsum->exclusive);
+    cv_define(kernel, "REVERSE", cumsum->reverse);
+    return cv_kernel_end(kernel, "portable/cumsum.cuh", cv_ceil_div(lines, THREADS / parts),
+                         THREADS);
+}
+
+/* Each line, cut into runs of `span` elements, of which the best `kept` are listed in order. */
+typedef struct {
+    int64_t span, count, kept;
+    cv_address entries;
+} runs;
+
+static runs runs_of(const cv_node *node, int64_t span) {
+    const cv_topk_attrs *topk = node->attrs;
+    int64_t size = node->inputs[0]->shape.dims[topk->axis];
+    return (runs){.span = span, .count = cv_ceil_div(size, span), .kept = cv_min(topk->k, span)};
+}
+
+static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_t lines,
+                            const runs *from, const runs *to) {
+    const cv_topk_attrs *topk = node->attrs;
+    int axis = (int)topk->axis;
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    cv_define_result_type(kernel, node->inputs[0]);
+    cv_define(kernel, "LARGEST", topk->largest);
+    cv_define(kernel, "IS_FIRST", from->span == 1);
+    cv_define(kernel, "IS_LAST", to->count == 1);
+    cv_define(kernel, "FAN_IN", to->span / from->span);
+    cv_define_size(kernel, "LINES", lines);
+    cv_define_size(kernel, "SIZE", node->inputs[0]->shape.dims[axis]);
+    cv_define_size(kernel, "SPAN", from->span);
+    cv_define_divisor(kernel, "RUNS", from->count);
+    cv_define_divisor(kernel, "KEPT", from->kept);
+    cv_define_size(kernel, "MERGED_RUNS", to->count);
+    cv_define_size(kernel, "MERGED_KEPT", to->kept);
+    if (from->span == 1)
+        cv_define_lines(kernel, "INPUT", node->inputs[0], axis);
+    else
+        cv_define_pointer(kernel, "ENTRIES", from->entries, CV_UINT8);
+    if (to->count == 1) {
+        cv_define_lines(kernel, "VALUES", node->outputs[0], axis);
+        cv_define_lines(kernel, "POSITIONS", node->outputs[1], axis);
+    } else {
+        cv_define_pointer(kernel, "MERGED_ENTRIES", to->entries, CV_UINT8);
+    }
+    return cv_kernel_end(kernel, "portable/topk.cuh",
+                         cv_ceil_div(lines * from->count * from->kept, THREADS), THREADS);
+}
+
+static cv_status generate_topk(cv_generator *generator, const cv_node *node) {
+    const cv_shape *shape = &node->inputs[0]->shape;
+    int64_t lines = cv_shape_count(shape) / shape->dims[((const cv_topk_attrs *)node->attrs)->axis];
+    runs from = runs_of(node, 1);
+    do {
+        runs to = runs_of(node, from.span == 1 ? FIRST_FAN_IN : from.span * FAN_IN);
+        if (to.count > 1)
+            to.entries =
+                cv_generator_scratch(generator, (size_t)(lines * to.count * to.kept) * ENTRY_BYTES);
+        CV_TRY(merge_runs(generator, node, lines, &from, &to));
+        from = to;
+    } while (from.count > 1);
+    return CONVOLT_OK;
+}
+
+const cv_gpu_operator cv_gpu_cumsum = {.op = &cv_cumsum_op, .generate = generate_cumsum};
+const cv_gpu_operator cv_gpu_topk = {.op = &cv_topk_op, .generate = generate_topk};

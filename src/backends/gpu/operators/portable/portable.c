@@ -1,0 +1,64 @@
+#include "backends/gpu/operators/portable/portable.h"
+
+#include <stdio.h>
+
+#include "base/numbers.h"
+
+enum { THREADS = 256, VECTOR_BYTES = 16, WIDEST_VECTOR = 8, NAME_BYTES = 48 };
+
+cv_space cv_channel_space(const cv_value *value) {
+    int64_t widest =
+        cv_min(WIDEST_VECTOR, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
+    cv_space space = cv_space_of(value, 1, 1);
+    while (space.width < cv_min(widest, cv_space_channels(&space)))
+        space.width *= 2;
+    return space;
+}
+
+void cv_define_result_type(cv_kernel *kernel, const cv_value *value) {
+    cv_kernel_print(kernel, "typedef %s Result;\n", cv_computed_type(value->type));
+}
+
+void cv_define_image_input(cv_kernel *kernel, const cv_value *input, int width) {
+    static const char *const names[] = {"STEP_DEPTH", "STEP_HEIGHT", "STEP_WIDTH"};
+    cv_space space = cv_space_of(input, 1, width);
+    cv_define_tensor(kernel, "Input", &space, input);
+    cv_define_size(kernel, "IMAGE_STEP", input->layout.strides[0]);
+    for (int i = 0; i < CV_MAX_SPATIAL; i++) {
+        int axis = input->shape.rank - CV_MAX_SPATIAL + i;
+        if (axis >= 2)
+            cv_define_size(kernel, names[i], input->layout.strides[axis]);
+        else
+            cv_define(kernel, names[i], 0);
+    }
+}
+
+void cv_define_strided(cv_kernel *kernel, const char *name, const cv_value *value) {
+    cv_define_pointer(kernel, name, cv_address_of(value), value->layout.buffer->storage);
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        char step[NAME_BYTES];
+        snprintf(step, sizeof step, "%s_STEP_%d", name, axis);
+        cv_define_size(kernel, step, value->layout.strides[axis]);
+    }
+}
+
+void cv_define_lines(cv_kernel *kernel, const char *name, const cv_value *value, int axis) {
+    char member[NAME_BYTES];
+    cv_define_pointer(kernel, name, cv_address_of(value), value->layout.buffer->storage);
+    snprintf(member, sizeof member, "%s_STEP", name);
+    cv_define_size(kernel, member, value->layout.strides[axis]);
+    snprintf(member, sizeof member, "%s_line", name);
+    cv_define_offset(kernel, member, &value->shape, ~(1U << axis), value->layout.strides);
+}
+
+cv_status cv_end_item_kernel(cv_kernel *kernel, const cv_space *space, const cv_node *node,
+                             const cv_value *bias, int rows_each, const char *file) {
+    int64_t row_items = cv_ceil_div(cv_space_rows(space), rows_each);
+    int64_t vectors = cv_ceil_div(cv_space_channels(space), space->width);
+    cv_define_space(kernel, space);
+    cv_define(kernel, "ROWS_EACH", rows_each);
+    cv_define(kernel, "ROWS_FIRST", node->outputs[0]->layout.strides[space->axis] != 1);
+    cv_define_divisor(kernel, "ROW_ITEMS", row_items);
+    cv_define_finish(kernel, space, node, bias);
+    return cv_kernel_end(kernel, file, cv_ceil_div(row_items * vectors, THREADS), THREADS);
+}

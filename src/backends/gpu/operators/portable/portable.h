@@ -1,0 +1,50 @@
+/* What the kernels that run on every card, and take every layout and type, have in common. */
+#pragma once
+
+#include "backends/gpu/operators/operators.h"
+
+/* For an image: vectors along axis 1, however the value is laid out. */
+cv_space cv_channel_space(const cv_value *value);
+/* Defines `Result`, the type that the value is computed with. */
+void cv_define_result_type(cv_kernel *kernel, const cv_value *value);
+/* Defines struct Input for vectors of `width` channels, and the strides IMAGE_STEP, STEP_DEPTH,
+ * STEP_HEIGHT and STEP_WIDTH. */
+void cv_define_image_input(cv_kernel *kernel, const cv_value *input, int width);
+/* Defines the pointer `name` and, for each axis i, the stride `name`_STEP_i. */
+void cv_define_strided(cv_kernel *kernel, const char *name, const cv_value *value);
+/* Defines the pointer `name`, `name`_STEP along `axis`, and the function `name`_line, which gives
+ * the offset of each line that runs along that axis. */
+void cv_define_lines(cv_kernel *kernel, const char *name, const cv_value *value, int axis);
+
+/* Ends a kernel whose threads each make `rows_each` vectors of the node's output. They begin with
+ * begin_item() of kernels/portable/item.cuh, and end with finish(). */
+cv_status cv_end_item_kernel(cv_kernel *kernel, const cv_space *space, const cv_node *node,
+                             const cv_value *bias, int rows_each, const char *file);
+
+/* Weights as matrices, one for each group, with a row for each tap and channel. */
+typedef struct {
+    const cv_value *weights;
+    cv_shape groups;
+    int64_t group_strides[CV_MAX_RANK];
+    int64_t columns, channels; /* in each group */
+    int64_t column_stride, channel_stride;
+    unsigned tap_axes; /* of `weights` */
+    int padding;       /* the columns and channels are padded with zeros to a multiple of this */
+} cv_matrices;
+
+cv_matrices cv_conv_matrices(const cv_node *conv, int padding);
+int64_t cv_padded_columns(const cv_matrices *matrices);
+int64_t cv_padded_channels(const cv_matrices *matrices);
+/* The rows of one matrix. */
+int64_t cv_matrix_depth(const cv_matrices *matrices);
+
+/* Packs them side by side, in the type that is computed with. */
+cv_status cv_pack_matrices(cv_generator *generator, const cv_matrices *matrices,
+                           cv_address *packed);
+/* Defines WEIGHTS and WEIGHT_PITCH, a multiple of 4. */
+void cv_define_matrices(cv_kernel *kernel, const cv_matrices *matrices, cv_address packed);
+
+/* How values of this type are held while they are computed with. */
+static inline cv_type cv_working_type(cv_type type) {
+    return type == CV_FLOAT16 ? CV_FLOAT32 : type;
+}

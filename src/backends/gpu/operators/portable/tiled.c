@@ -1,0 +1,201 @@
+/* Convolution and matrix products without tensor cores: tiles in shared memory and registers. */
+#include "backends/gpu/operators/portable/portable.h"
+#include "backends/gpu/operators/portable/tiling.h"
+#include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+
+enum { WIDTH = 4, NARROWEST_GROUP = 16, LONGEST_PROLOGUE = 8 };
+
+typedef struct {
+    const cv_node *node;
+    cv_matrices matrices;
+    cv_tiled_shape shape;
+    cv_tiling tiling;
+    cv_space output;
+    cv_address weights, partial_sums;
+} product;
+
+static bool is_conv(const cv_node *node) {
+    return node->op == &cv_conv_op;
+}
+
+static bool has_wide_groups(const cv_gpu_traits *traits, const cv_node *node) {
+    (void)traits;
+    cv_matrices matrices = cv_conv_matrices(node, WIDTH);
+    if (matrices.groups.dims[0] == 1)
+        return true;
+    return matrices.channels % WIDTH == 0 && matrices.columns % WIDTH == 0 &&
+           matrices.columns >= NARROWEST_GROUP;
+}
+
+/* Whether each row of the output is made from the same row of the input, and no other. */
+static bool maps_row_to_row(const cv_node *node) {
+    const cv_shape *in = &node->inputs[0]->shape, *out = &node->outputs[0]->shape;
+    if (!is_conv(node))
+        return in->rank == out->rank && cv_shape_count(in) * out->dims[out->rank - 1] ==
+                                            cv_shape_count(out) * in->dims[in->rank - 1];
+    const cv_window *window = &((const cv_conv_attrs *)node->attrs)->window;
+    for (int axis = 0; axis < in->rank - 2; axis++)
+        if (window->kernel[axis] != 1 || window->stride[axis] != 1 ||
+            window->pad_begin[axis] != 0 || in->dims[2 + axis] != out->dims[2 + axis])
+            return false;
+    return true;
+}
+
+static bool takes_prologue(const cv_node *node) {
+    return cv_is_single_variable(node->inputs[0]) && maps_row_to_row(node) &&
+           node->prologue.count <= LONGEST_PROLOGUE;
+}
+
+/* A few channels, as in a photo, are read where they lie. */
+static cv_layout_rule conv_rule(const cv_node *node) {
+    cv_layout_rule rule = cv_channels_last_rule(node);
+    if (node->inputs[0]->shape.dims[1] <= WIDTH)
+        rule.inputs[0] = CV_ANY_LAYOUT;
+    return rule;
+}
+
+static cv_layout_rule matmul_rule(const cv_node *node) {
+    (void)node;
+    return (cv_layout_rule){.output = CV_ROWS, .writes_any_layout = true};
+}
+
+/* Each matrix of the output is a group, unless they all have the same right operand. */
+static cv_matrices matmul_matrices(const cv_node *node) {
+    const cv_value *b = node->inputs[1];
+    const cv_shape *out = &node->outputs[0]->shape, *in = &node->inputs[0]->shape;
+    bool transposed = ((const cv_matmul_attrs *)node->attrs)->transpose_b;
+    int last = b->shape.rank - 1;
+    cv_matrices matrices = {.weights = b,
+                            .columns = out->dims[out->rank - 1],
+                            .channels = in->dims[in->rank - 1],
+                            .column_stride = b->layout.strides[last - transposed],
+                            .channel_stride = b->layout.strides[last - !transposed],
+                            .padding = WIDTH};
+    for (int axis = 0; axis < last - 1; axis++) {
+        if (b->shape.dims[axis] == 1)
+            continue;
+        matrices.groups = *out;
+        matrices.groups.rank -= 2;
+        matrices.group_strides[axis + out->rank - b->shape.rank] = b->layout.strides[axis];
+    }
+    return matrices;
+}
+
+static void define_input(cv_kernel *kernel, const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    bool has_window = is_conv(node) && !maps_row_to_row(node);
+    cv_space space = cv_space_of(input, 1, WIDTH);
+    if (!is_conv(node)) {
+        space = cv_space_of(node->outputs[0], node->outputs[0]->shape.rank - 1, WIDTH);
+        space.shape.dims[space.axis] = input->shape.dims[input->shape.rank - 1];
+        space.logical = space.shape;
+    }
+    cv_define(kernel, "HAS_WINDOW", has_window);
+    if (has_window) {
+        const cv_conv_attrs *conv = node->attrs;
+        cv_geometry geometry = cv_window_geometry(&conv->window, node);
+        cv_define_window(kernel, "", &geometry);
+        cv_define(kernel, "TRANSPOSED", conv->transposed);
+        cv_define_image_input(kernel, input, WIDTH);
+    } else {
+        cv_define_tensor(kernel, "Input", &space, input);
+    }
+    cv_define_steps(kernel, "Prologue", &space, node,
+                    &(cv_fused_steps){&node->prologue, NULL, input});
+}
+
+static void define_partial_sums(cv_kernel *kernel, const product *p) {
+    cv_define_pointer(kernel, "PARTIAL_SUMS", p->partial_sums,
+                      cv_working_type(p->node->outputs[0]->type));
+    cv_define_size(kernel, "PARTIAL_PITCH", cv_round_up(cv_space_channels(&p->output), WIDTH));
+}
+
+static void define_tiling(cv_kernel *kernel, const product *p) {
+    const cv_tiling *tiling = &p->tiling;
+    cv_kernel_name(kernel, "tiled %dx%dx%d", tiling->rows, tiling->columns, tiling->depth);
+    cv_define(kernel, "TILE_ROWS", tiling->rows);
+    cv_define(kernel, "TILE_COLUMNS", tiling->columns);
+    cv_define(kernel, "TILE_DEPTH", tiling->depth);
+    cv_define(kernel, "THREAD_ROWS", tiling->thread_rows);
+    cv_define(kernel, "THREAD_COLUMNS", tiling->thread_columns);
+    cv_define(kernel, "BLOCKS_PER_SM", cv_tiling_blocks_per_sm(tiling, &p->shape));
+    cv_define(kernel, "IS_SPLIT", tiling->splits > 1);
+    cv_define_size(kernel, "STEPS", cv_tiling_steps(tiling, &p->shape));
+    cv_define_divisor(kernel, "COLUMN_TILES", cv_ceil_div(p->shape.columns, tiling->columns));
+    cv_define_divisor(kernel, "ROW_TILES", cv_ceil_div(p->shape.rows, tiling->rows));
+    /* Whole tiles need no masks. */
+    cv_define(kernel, "WHOLE_COLUMNS", p->shape.columns % tiling->columns == 0);
+    cv_define(kernel, "WHOLE_DEPTH", p->shape.depth % (tiling->depth * tiling->splits) == 0);
+    cv_define(kernel, "WHOLE_VECTORS", p->matrices.channels == cv_padded_channels(&p->matrices));
+    cv_define(kernel, "HAS_PROLOGUE", p->node->prologue.count > 0);
+}
+
+static cv_status multiply(cv_generator *generator, const product *p) {
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    define_tiling(kernel, p);
+    define_input(kernel, p->node);
+    cv_define_matrices(kernel, &p->matrices, p->weights);
+    cv_define_space(kernel, &p->output);
+    cv_define(kernel, "GROUPS_ARE_CHANNELS", is_conv(p->node));
+    cv_define_divisor(kernel, "GROUPS", p->shape.groups);
+    cv_define_size(kernel, "GROUP_ROWS", p->shape.rows);
+    cv_define_size(kernel, "GROUP_COLUMNS", p->shape.columns);
+    cv_define_size(kernel, "GROUP_CHANNELS", p->matrices.channels);
+    cv_define_divisor(kernel, "TAP_DEPTH", cv_padded_channels(&p->matrices));
+    cv_define_size(kernel, "FULL_DEPTH", p->shape.depth);
+    if (p->tiling.splits > 1) {
+        cv_define_result_type(kernel, p->node->outputs[0]);
+        define_partial_sums(kernel, p);
+    } else {
+        cv_define_finish(kernel, &p->output, p->node, cv_node_input(p->node, 2));
+    }
+    return cv_kernel_end(kernel, "portable/tiled.cuh", cv_tiling_blocks(&p->tiling, &p->shape),
+                         cv_tiling_threads(&p->tiling));
+}
+
+static cv_status add_partial_sums(cv_generator *generator, const product *p) {
+    cv_kernel *kernel = cv_kernel_begin(generator);
+    CV_TRY_ALLOC(kernel);
+    cv_kernel_name(kernel, "tiled %dx%dx%d, split %d", p->tiling.rows, p->tiling.columns,
+                   p->tiling.depth, p->tiling.splits);
+    define_partial_sums(kernel, p);
+    cv_define_size(kernel, "SPLITS", p->tiling.splits);
+    return cv_end_item_kernel(kernel, &p->output, p->node, cv_node_input(p->node, 2), 1,
+                              "portable/partial_sums.cuh");
+}
+
+static cv_status generate(cv_generator *generator, const cv_node *node) {
+    const cv_value *output = node->outputs[0];
+    product p = {.node = node,
+                 .matrices = is_conv(node) ? cv_conv_matrices(node, WIDTH) : matmul_matrices(node),
+                 .output = cv_space_of(output, is_conv(node) ? 1 : output->shape.rank - 1, WIDTH)};
+    int64_t groups = cv_shape_count(&p.matrices.groups);
+    p.shape = (cv_tiled_shape){.groups = groups,
+                               .rows = cv_space_rows(&p.output) / (is_conv(node) ? 1 : groups),
+                               .columns = cv_padded_columns(&p.matrices),
+                               .depth = cv_matrix_depth(&p.matrices),
+                               .element_bytes = (int)cv_type_size(cv_working_type(output->type))};
+    CV_TRY(cv_pack_matrices(generator, &p.matrices, &p.weights));
+    p.tiling = cv_choose_tiling(generator, p.shape);
+    if (p.tiling.splits == 1)
+        return multiply(generator, &p);
+    int64_t sums = p.tiling.splits * groups * p.shape.rows * p.shape.columns;
+    p.partial_sums = cv_generator_scratch(generator, (size_t)(sums * p.shape.element_bytes));
+    CV_TRY(multiply(generator, &p));
+    return add_partial_sums(generator, &p);
+}
+
+const cv_gpu_operator cv_gpu_tiled_conv = {.op = &cv_conv_op,
+                                           .suits = has_wide_groups,
+                                           .layout_rule = conv_rule,
+                                           .takes_epilogue = true,
+                                           .takes_prologue = takes_prologue,
+                                           .generate = generate};
+const cv_gpu_operator cv_gpu_tiled_matmul = {.op = &cv_matmul_op,
+                                             .layout_rule = matmul_rule,
+                                             .takes_epilogue = true,
+                                             .takes_prologue = takes_prologue,
+                                             .generate = generate};

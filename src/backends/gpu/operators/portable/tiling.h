@@ -1,0 +1,25 @@
+/* Chooses how the portable matrix kernel divides its work. */
+#pragma once
+
+#include "backends/gpu/source/kernel.h"
+
+/* `groups` products, each of `rows` x `depth` by `depth` x `columns`. */
+typedef struct {
+    int64_t groups, rows, columns, depth;
+    int element_bytes;
+} cv_tiled_shape;
+
+typedef struct {
+    int rows, columns;               /* of a block's tile */
+    int thread_rows, thread_columns; /* of a thread's */
+    int depth;                       /* of one step */
+    int splits;                      /* blocks that share a tile's depth */
+} cv_tiling;
+
+cv_tiling cv_choose_tiling(const cv_generator *generator, cv_tiled_shape shape);
+
+int cv_tiling_threads(const cv_tiling *tiling);
+int cv_tiling_blocks_per_sm(const cv_tiling *tiling, const cv_tiled_shape *shape);
+/* That each block takes. */
+int64_t cv_tiling_steps(const cv_tiling *tiling, const cv_tiled_shape *shape);
+int64_t cv_tiling_blocks(const cv_tiling *tiling, const cv_tiled_shape *shape);
