@@ -32,9 +32,10 @@ def _relu(shape: list[Any]) -> bytes:
 
 
 def _best(session: convolt.InferenceSession, work: Callable[[], object], calls: int) -> float:
-    """Microseconds for each call, in the best of several rounds."""
-    rounds = []
-    for _ in range(15):
+    """Microseconds for each call, in the best round of a second."""
+    rounds: list[float] = []
+    end = time.perf_counter() + 1
+    while time.perf_counter() < end or len(rounds) < 5:
         start = time.perf_counter()
         for _ in range(calls):
             work()
@@ -44,6 +45,13 @@ def _best(session: convolt.InferenceSession, work: Callable[[], object], calls: 
 
 
 def _with_opencv(frame: Any) -> Any:
+    import cv2
+
+    rgb = cv2.cvtColor(cv2.resize(frame, (640, 640)), cv2.COLOR_BGR2RGB)
+    return np.ascontiguousarray(((rgb.astype(np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1))
+
+
+def _with_tuned_opencv(frame: Any) -> Any:
     """As quick as NumPy allows: one conversion, then arithmetic in place on whole planes."""
     import cv2
 
@@ -64,14 +72,15 @@ def preprocess(device: str) -> None:
         options = convolt.Preprocess(
             antialias=antialias, pixels="bgr", mean=MEAN.tolist(), std=STD.tolist()
         )
-        taken = _best(session, partial(session.preprocess, resident, options), 20) / count
+        taken = _best(session, partial(session.preprocess, resident, options), count) / count
         print(f"{taken:9.1f}  Convolt, antialias={antialias}")
         if on_gpu:
             alone = partial(session.preprocess, session.to_device(frames[0]), options)
             print(f"{_best(session, alone, 200):9.1f}    with one frame to a call")
     if not on_gpu:
         importlib.import_module("cv2").setNumThreads(1)
-        print(f"{_best(session, partial(_with_opencv, frames[0]), 20):9.1f}  OpenCV and NumPy")
+        for name, peer in [("as usually written", _with_opencv), ("tuned", _with_tuned_opencv)]:
+            print(f"{_best(session, partial(peer, frames[0]), 1):9.1f}  OpenCV and NumPy, {name}")
 
 
 def call(device: str) -> None:

@@ -58,7 +58,7 @@ static bool find_axes(const strided *view, const char *name, pixel_axes *axes) {
 static bool has_dense_rows(const strided *view) {
     const convolt_tensor *tensor = &view->tensor;
     int rows = tensor->rank == 4 ? 1 : 0;
-    int64_t stride = 1;
+    int64_t stride = (int64_t)convolt_type_size(tensor->type);
     for (int axis = tensor->rank - 1; axis > rows; axis--) {
         if (tensor->dims[axis] > 1 && view->strides[axis] != stride)
             return false;

@@ -69,7 +69,7 @@ def test_images_decode_as_pillow_decodes_them(feed, rng, kind, mode, options):
     assert_pixels(
         feed,
         content,
-        Image.open(io.BytesIO(content)).convert("RGB"),
+        Image.open(io.BytesIO(content)).convert("RGBA").convert("RGB"),
         1.001 if kind == "JPEG" else 1e-3,
     )
 

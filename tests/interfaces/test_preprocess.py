@@ -12,6 +12,7 @@ from support import REFERENCE
 
 from .common import identity, noise
 
+ONE_LEVEL = 1.0001  # Pillow rounds twice, so it can be a whole level off; the rest is float32
 OPEN = identity(["n", 3, "h", "w"])
 
 
@@ -31,7 +32,7 @@ def test_antialiased_resize_is_within_one_level_of_pillow(device, rng):
     source, size = random_sizes(rng)
     image = noise(rng, *source, 3)
     expected = np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))
-    assert np.abs(levels(device, image, size=size) - expected).max() <= 1
+    assert np.abs(levels(device, image, size=size) - expected).max() <= ONE_LEVEL
 
 
 @pytest.mark.seeds(20)

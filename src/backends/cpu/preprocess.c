@@ -15,12 +15,13 @@ typedef struct {
     int64_t average_floats, worker_floats;
 } resizer;
 
-static void find_weights(const cv_image_axis *axis, const cv_image_taps *taps, float *weights) {
+static void find_weights(const cv_image_axis *axis, const cv_image_taps *taps, float *weights,
+                         int64_t stride) {
     double total = 0;
     for (int tap = 0; tap < taps->count; tap++)
         total += cv_image_tap_weight(axis, taps, tap);
     for (int tap = 0; tap < taps->count; tap++)
-        weights[tap] = (float)(cv_image_tap_weight(axis, taps, tap) / total);
+        weights[tap * stride] = (float)(cv_image_tap_weight(axis, taps, tap) / total);
 }
 
 static int most_taps(const cv_image_axis *axis, int begin, int end) {
@@ -38,16 +39,16 @@ static cv_status plan_columns(resizer *resizer, cv_region *region) {
     resizer->first_column = begin;
     resizer->first_byte = (int64_t)cv_image_find_taps(&job->x, begin).first * job->pixel_bytes;
     row->columns = end - begin;
-    row->plane_pitch = cv_round_up(row->columns, WIDEST_VECTOR);
+    row->weight_pitch = cv_round_up(row->columns, WIDEST_VECTOR);
     row->tap_count = most_taps(&job->x, begin, end);
-    int32_t *offsets = cv_region_alloc(region, (size_t)row->plane_pitch, sizeof(int32_t));
+    int32_t *offsets = cv_region_alloc(region, (size_t)row->weight_pitch, sizeof(int32_t));
     float *weights =
-        cv_region_alloc(region, (size_t)(row->plane_pitch * row->tap_count), sizeof(float));
+        cv_region_alloc(region, (size_t)(row->weight_pitch * row->tap_count), sizeof(float));
     CV_TRY_ALLOC(offsets && weights);
     for (int64_t x = 0; x < row->columns; x++) {
         cv_image_taps taps = cv_image_find_taps(&job->x, begin + (int)x);
         offsets[x] = (int32_t)(taps.first * job->pixel_bytes - resizer->first_byte);
-        find_weights(&job->x, &taps, weights + x * row->tap_count);
+        find_weights(&job->x, &taps, weights + x, row->weight_pitch);
         row->span = offsets[x] + taps.count * job->pixel_bytes;
     }
     row->offsets = offsets;
@@ -65,33 +66,33 @@ static void write_run(const cv_image_job *job, int64_t pixel, int channel, const
         return;
     }
     float *target = (float *)job->target + pixel * stride + channel * job->channel_stride;
-    if (stride == 1 && step == 1)
-        memcpy(target, values, (size_t)count * sizeof(float));
-    else
-        for (int64_t i = 0; i < count; i++)
-            target[i * stride] = values[i * step];
+    for (int64_t i = 0; i < count; i++)
+        target[i * stride] = values[i * step];
 }
 
+/* The usual input is written in place, and any other by way of the scratch. */
 static void resize_row(const resizer *resizer, int y, float *scratch) {
     const cv_image_job *job = resizer->job;
     cv_image_taps taps = cv_image_find_taps(&job->y, y);
     cv_resampling row = resizer->row;
-    row.averages = scratch;
-    row.planes = scratch + resizer->average_floats;
+    int64_t width = job->x.target_size, start = y * width;
+    int64_t begin = resizer->first_column, end = begin + (taps.count ? row.columns : 0);
+    bool in_place = job->type == CV_FLOAT32 && job->channels == 3 && job->pixel_stride == 1;
+    float *planes = scratch + resizer->average_floats, *weights = planes + 3 * row.columns;
     if (taps.count) {
-        float *weights = row.planes + 3 * row.plane_pitch;
-        find_weights(&job->y, &taps, weights);
+        find_weights(&job->y, &taps, weights, 1);
         row.pixels = job->pixels + taps.first * job->row_bytes + resizer->first_byte;
         row.row_weights = weights;
         row.row_count = taps.count;
+        row.averages = scratch;
+        row.planes = in_place ? (float *)job->target + start + begin : planes;
+        row.plane_pitch = in_place ? job->channel_stride : row.columns;
         resizer->kernels->resample(&row);
     }
-    int64_t width = job->x.target_size, start = y * width;
-    int64_t begin = resizer->first_column, end = begin + (taps.count ? row.columns : 0);
     for (int channel = 0; channel < job->channels; channel++) {
         write_run(job, start, channel, &job->fill[channel], 0, begin);
-        write_run(job, start + begin, channel, row.planes + channel * row.plane_pitch, 1,
-                  end - begin);
+        if (!in_place)
+            write_run(job, start + begin, channel, planes + channel * row.columns, 1, end - begin);
         write_run(job, start + end, channel, &job->fill[channel], 0, width - end);
     }
 }
@@ -115,9 +116,9 @@ static cv_status resize(cv_cpu *cpu, const cv_image_job *job, cv_region *region)
     CV_TRY(plan_columns(&resizer, region));
 
     int64_t overreach = (row->tap_count + 4) * job->pixel_bytes;
-    int64_t row_taps = cv_round_up(most_taps(&job->y, 0, job->y.target_size), WIDEST_VECTOR);
-    resizer.average_floats = cv_round_up(row->span + overreach, WIDEST_VECTOR);
-    resizer.worker_floats = resizer.average_floats + 3 * row->plane_pitch + row_taps;
+    int64_t other_floats = 3 * row->columns + most_taps(&job->y, 0, job->y.target_size);
+    resizer.average_floats = row->span + overreach;
+    resizer.worker_floats = cv_round_up(resizer.average_floats + other_floats, WIDEST_VECTOR);
     size_t bytes = (size_t)(resizer.worker_floats * cv_thread_pool_size(cpu->pool)) * sizeof(float);
     resizer.scratch = cv_alloc_data(bytes);
     CV_TRY_ALLOC(resizer.scratch);

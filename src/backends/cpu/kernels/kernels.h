@@ -169,9 +169,9 @@ typedef struct {
     int64_t span, row_bytes, pixel_bytes;
     const float *row_weights;
     int row_count, tap_count;
-    const int32_t *offsets; /* for each column, its first byte in the span */
-    const float *weights;   /* `tap_count` for each column */
-    int64_t columns;        /* the two tables and the planes are padded to whole vectors */
+    const int32_t *offsets;        /* for each column, its first byte in the span */
+    const float *weights;          /* for each tap, a row of the columns' weights */
+    int64_t columns, weight_pitch; /* both tables are padded to whole vectors */
     float mix[3][3], shift[3];
     float *averages; /* scratch for the span, followed by zeros for the last column's taps */
     float *planes;   /* the three channels of the result */

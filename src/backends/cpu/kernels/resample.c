@@ -4,10 +4,23 @@
 
 typedef float quad __attribute__((vector_size(4 * sizeof(float))));
 
+#define UNROLL_TAPS _Pragma("GCC unroll 6")
 #define BYTE_AT(lane, bytes) (bytes)[lane]
 
 INLINE vec load_bytes(const uint8_t *bytes) {
-    return __builtin_convertvector(((bits){EACH_LANE(BYTE_AT, bytes)}), vec);
+#if LANES == 4
+    /* For these vectors the compiler would load each byte by itself. */
+    typedef uint8_t octets __attribute__((vector_size(sizeof(vec))));
+    typedef uint16_t shorts __attribute__((vector_size(sizeof(vec))));
+    int32_t word;
+    memcpy(&word, bytes, sizeof word);
+    shorts wide = (shorts)__builtin_shufflevector((octets)(bits){word}, (octets){0}, 0, 16, 1, 17,
+                                                  2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    bits levels = (bits)__builtin_shufflevector(wide, (shorts){0}, 0, 8, 1, 9, 2, 10, 3, 11);
+#else
+    bits levels = {EACH_LANE(BYTE_AT, bytes)};
+#endif
+    return __builtin_convertvector(levels, vec);
 }
 
 /* Every row has at least LANES bytes. The last vector overlaps the one before it. */
@@ -19,6 +32,8 @@ INLINE void average_rows(const cv_resampling *row, int row_count) {
     for (int64_t next = 0; next < span; next += LANES) {
         int64_t i = cv_min(next, span - LANES);
         vec sum = load_bytes(pixels + i) * weights[0];
+        __builtin_prefetch(pixels + row_count * pitch + i, 0, 2); /* for the next row */
+        UNROLL_TAPS
         for (int tap = 1; tap < row_count; tap++)
             sum = multiply_add(load_bytes(pixels + tap * pitch + i), splat(weights[tap]), sum);
         store(averages + i, sum);
@@ -34,66 +49,94 @@ static void average_short_rows(const cv_resampling *row) {
     }
 }
 
-/* From four pixels to their first three bytes. */
-INLINE void separate_bytes(const quad pixels[4], quad bytes[3]) {
-    quad low01 = __builtin_shufflevector(pixels[0], pixels[1], 0, 4, 1, 5);
-    quad low23 = __builtin_shufflevector(pixels[2], pixels[3], 0, 4, 1, 5);
-    quad high01 = __builtin_shufflevector(pixels[0], pixels[1], 2, 6, 3, 7);
-    quad high23 = __builtin_shufflevector(pixels[2], pixels[3], 2, 6, 3, 7);
-    bytes[0] = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
-    bytes[1] = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
-    bytes[2] = __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
+INLINE quad load_quad(const float *from) {
+    quad pixel;
+    memcpy(&pixel, from, sizeof pixel);
+    return pixel;
+}
+
+#define SAME_LANE(lane, unused) (lane)
+#define JOIN_QUADS(a, b) __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7)
+
+/* A pixel in each quad of the vector: those of every fourth offset. */
+INLINE vec load_pixels(const float *from, const int32_t *offsets) {
+#if LANES == 4
+    return load_quad(from + offsets[0]);
+#elif LANES == 8
+    return JOIN_QUADS(load_quad(from + offsets[0]), load_quad(from + offsets[4]));
+#else
+    return __builtin_shufflevector(
+        JOIN_QUADS(load_quad(from + offsets[0]), load_quad(from + offsets[4])),
+        JOIN_QUADS(load_quad(from + offsets[8]), load_quad(from + offsets[12])),
+        EACH_LANE(SAME_LANE, 0));
+#endif
+}
+
+/* Shuffles within each quad: a0 b0 a1 b1 or a0 a1 b0 b1, from lane `first` of both quads on. */
+#define MERGED_LANE(lane, first) ((lane) / 4 * 4 + (first) + (lane) % 4 / 2 + (lane) % 2 * LANES)
+#define PAIRED_LANE(lane, first) ((lane) / 4 * 4 + (first) + (lane) % 2 + (lane) % 4 / 2 * LANES)
+#define SPREAD_LANE(lane, index) ((lane) / 4 * 4 + (index))
+#define SHUFFLE(a, b, pattern, n) __builtin_shufflevector(a, b, EACH_LANE(pattern, n))
+
+/* A 4x4 transpose within each quad, from pixels to their first three bytes. */
+INLINE void separate_bytes(const vec pixels[4], vec bytes[3]) {
+    vec low01 = SHUFFLE(pixels[0], pixels[1], MERGED_LANE, 0);
+    vec low23 = SHUFFLE(pixels[2], pixels[3], MERGED_LANE, 0);
+    vec high01 = SHUFFLE(pixels[0], pixels[1], MERGED_LANE, 2);
+    vec high23 = SHUFFLE(pixels[2], pixels[3], MERGED_LANE, 2);
+    bytes[0] = SHUFFLE(low01, low23, PAIRED_LANE, 0);
+    bytes[1] = SHUFFLE(low01, low23, PAIRED_LANE, 2);
+    bytes[2] = SHUFFLE(high01, high23, PAIRED_LANE, 0);
+}
+
+INLINE void store_channels(const cv_resampling *row, int64_t x, const vec bytes[3]) {
+    part lanes = part_of(row->columns - x);
+    UNROLL
+    for (int channel = 0; channel < 3; channel++) {
+        vec sum = splat(row->shift[channel]);
+        UNROLL
+        for (int byte = 0; byte < 3; byte++)
+            sum = multiply_add(bytes[byte], splat(row->mix[channel][byte]), sum);
+        store_part(row->planes + channel * row->plane_pitch + x, sum, lanes);
+    }
 }
 
 INLINE void average_columns(const cv_resampling *given, int tap_count) {
     const cv_resampling row = *given; /* a copy, which the stores cannot alias */
-    for (int64_t x = 0; x < row.columns; x += 4) {
-        quad pixels[4] = {{0}}, bytes[3];
+    for (int64_t x = 0; x < row.columns; x += LANES) {
+        vec pixels[4] = {0}, bytes[3];
+        UNROLL_TAPS
         for (int tap = 0; tap < tap_count; tap++) {
+            const float *from = row.averages + tap * row.pixel_bytes;
+            vec all = load(row.weights + tap * row.weight_pitch + x);
+            vec weights[] = {SHUFFLE(all, all, SPREAD_LANE, 0), SHUFFLE(all, all, SPREAD_LANE, 1),
+                             SHUFFLE(all, all, SPREAD_LANE, 2), SHUFFLE(all, all, SPREAD_LANE, 3)};
             UNROLL
-            for (int i = 0; i < 4; i++) {
-                quad source;
-                memcpy(&source, row.averages + row.offsets[x + i] + tap * row.pixel_bytes,
-                       sizeof source);
-                pixels[i] += source * row.weights[(x + i) * tap_count + tap];
-            }
+            for (int i = 0; i < 4; i++)
+                pixels[i] =
+                    multiply_add(load_pixels(from, row.offsets + x + i), weights[i], pixels[i]);
         }
         separate_bytes(pixels, bytes);
-        UNROLL
-        for (int byte = 0; byte < 3; byte++)
-            memcpy(row.planes + byte * row.plane_pitch + x, &bytes[byte], sizeof(quad));
+        store_channels(&row, x, bytes);
     }
 }
 
-static void mix_channels(const cv_resampling *given) {
-    const cv_resampling row = *given;
-    for (int64_t x = 0; x < row.columns; x += LANES) {
-        vec bytes[3];
-        UNROLL
-        for (int byte = 0; byte < 3; byte++)
-            bytes[byte] = load(row.planes + byte * row.plane_pitch + x);
-        UNROLL
-        for (int channel = 0; channel < 3; channel++) {
-            vec sum = splat(row.shift[channel]);
-            UNROLL
-            for (int byte = 0; byte < 3; byte++)
-                sum = multiply_add(bytes[byte], splat(row.mix[channel][byte]), sum);
-            store(row.planes + channel * row.plane_pitch + x, sum);
-        }
+/* Small counts of taps get loops of their own. Two is every resize without antialiasing. */
+#define WITH_TAPS(function, row, count)                                                            \
+    switch (count) {                                                                               \
+    case 2: function(row, 2); break;                                                               \
+    case 3: function(row, 3); break;                                                               \
+    case 4: function(row, 4); break;                                                               \
+    case 5: function(row, 5); break;                                                               \
+    case 6: function(row, 6); break;                                                               \
+    default: function(row, count);                                                                 \
     }
-}
 
-/* Two taps is every resize without antialiasing, and every enlargement. */
 void KERNEL(resample)(const cv_resampling *row) {
-    if (row->span < LANES)
+    if (row->span < LANES) {
         average_short_rows(row);
-    else if (row->row_count == 2)
-        average_rows(row, 2);
-    else
-        average_rows(row, row->row_count);
-    if (row->tap_count == 2)
-        average_columns(row, 2);
-    else
-        average_columns(row, row->tap_count);
-    mix_channels(row);
+    } else {
+        WITH_TAPS(average_rows, row, row->row_count)
+    }
+    WITH_TAPS(average_columns, row, row->tap_count)
 }
