@@ -57,11 +57,11 @@ DEVICE void wait_for_products() {
 DEVICE void pin_register(float &) {}
 
 template <int Columns>
-DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b) {
-    machine->wgmma(Operand::F16, Columns, sums, a, b);
+DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b, int offset) {
+    machine->wgmma(Operand::F16, Columns, sums, a, (const char *)b + offset);
 }
 
 template <int Columns>
-DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b) {
-    machine->wgmma(Operand::TF32, Columns, sums, a, b);
+DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b, int offset) {
+    machine->wgmma(Operand::TF32, Columns, sums, a, (const char *)b + offset);
 }

@@ -87,7 +87,7 @@ static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t
     if (all_chunks % t->chunks != 0 || t->stages < cv_min(t->steps, 3) ||
         count_registers(c, 1) > registers)
         return;
-    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), 4); t->ahead > 1; t->ahead--)
+    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), 3); t->ahead > 1; t->ahead--)
         if (count_registers(c, t->ahead) <= registers)
             break;
     t->chunk_groups = all_chunks / t->chunks;

@@ -53,6 +53,9 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     t->blocks_per_sm = (int)cv_min(most_blocks, blocks_that_fit(count_registers(product, t), t));
     if (t->blocks_per_sm < 1)
         return false;
+    /* Other depths would unroll the loop over taps several times. */
+    if (product->taps > 1 && t->steps > 2 * product->taps)
+        most_ahead = (int)cv_min(most_ahead, 3);
     for (t->ahead = (int)cv_min(most_ahead, t->steps); t->ahead > 1; t->ahead--)
         if (blocks_that_fit(count_registers(product, t), t) >= t->blocks_per_sm)
             break;

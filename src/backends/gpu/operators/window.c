@@ -138,7 +138,8 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     /* Threads that hold filters stay for several tiles, if that leaves the GPU full. */
     int64_t tiles = total_tiles(&geometry, tile);
     int64_t vectors = cv_ceil_div(geometry.in_channels, tile.channels);
-    int blocks_per_sm = 4, waves = 4;
+    const int64_t *kernel_size = geometry.window.kernel;
+    int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4, waves = 4;
     cv_tuning_override("window_grid", (int *[]){&blocks_per_sm, &waves}, 2);
     int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
     int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, waves * resident) : 1;

@@ -92,17 +92,18 @@ DEVICE void pin_register(float &sum) {
 }
 
 // Describes a matrix whose columns are 128-byte lines with the 128-byte swizzle.
-DEVICE unsigned long long describe_matrix(const void *shared) {
+DEVICE unsigned long long describe_matrix(const void *shared, int offset) {
     const unsigned long long swizzle_128 = 1ull << 62, stride_1024 = 64ull << 32;
-    return swizzle_128 | stride_1024 | 1 << 16 | shared_address(shared) >> 4;
+    return swizzle_128 | stride_1024 | (shared_address(shared) >> 4) + (1 << 16 | offset >> 4);
 }
 
 // As mma_f16 and mma_tf32 for each of four warps, over Columns / 8 groups of columns, with four
-// sums for each. `b` points at 32 bytes of depth within column 0, as if there were no swizzle.
+// sums for each. `b + offset` is 32 bytes of depth within column 0, as if there were no swizzle.
+// A constant offset costs one addition.
 template <int Columns>
-DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b);
+DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b, int offset);
 template <int Columns>
-DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b);
+DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b, int offset);
 
 // clang-format off
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
@@ -114,11 +115,11 @@ DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b);
 
 #define DEFINE_WGMMA(name, columns, types, options, sum_names, operand_names, ...)                 \
     template <>                                                                                    \
-    DEVICE void name<columns>(float *sums, const unsigned (&a)[4], const void *b) {                \
+    DEVICE void name<columns>(float *sums, const unsigned (&a)[4], const void *b, int offset) {                \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" sum_names "}, "       \
                      operand_names options                                                         \
                      : __VA_ARGS__                                                                 \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(describe_matrix(b)));       \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(describe_matrix(b, offset)));       \
     }
 #define DEFINE_WGMMAS(columns, ...)                                                                \
     DEFINE_WGMMA(wgmma_f16, columns, "k16.f32.f16.f16", ", 1, 1, 1, 0;", __VA_ARGS__)              \

@@ -67,12 +67,16 @@ constexpr int HEAD_STEPS = 0;
 
 // Sums term(element) over one of the thread's rows, which its quad shares.
 template <class Term>
-DEVICE float sum_row(const Line (&held)[MIDDLE_LINES], int row, Term term) {
+DEVICE float sum_row(Line (&held)[MIDDLE_LINES], int row, Term term) {
     float sums[4] = {};
 #pragma unroll
     for (int i = 0; i < 8 * HELD_SLABS; i++)
         if (HELD_CHANNELS % 32 == 0 || slab_channel(i / 8) < HELD_CHANNELS)
             sums[i % 4] += term(held[i / 16].parts[i / 8 % 2][row][i % 8]);
+    // Hides that the next pass converts the same halves: keeping the floats would spill.
+#pragma unroll
+    for (int i = 0; i < 4 * HELD_SLABS; i++)
+        asm volatile("" : "+r"(held[i / 8].parts[i / 4 % 2][row].parts[i % 4]));
     float sum = sums[0] + sums[1] + (sums[2] + sums[3]);
     sum += shuffle_xor(sum, 1);
     return sum + shuffle_xor(sum, 2);

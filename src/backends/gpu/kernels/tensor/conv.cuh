@@ -25,7 +25,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     Index first_tile = (int)blockIdx.x;
     const int first_column = (int)take_coordinate(first_tile, FixedDivisor<COLUMN_TILES>()) * COLUMNS;
     const int group_index = (int)take_coordinate(first_tile, FixedDivisor<CONV_GROUPS>());
-    const int first_line = blockIdx.z * STEPS;
+    const int first_line = SPLIT > 1 ? blockIdx.z * STEPS : 0;
     const Group group(group_index);
     char *shared = shared_memory();
 
@@ -74,7 +74,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #pragma unroll
         for (int i = 0; i < TILES; i++)
             sums[i].clear();
-        gather_lines<STEPS, AHEAD>(args, group, pixels, first_line,
+        gather_lines<STEPS, AHEAD>(args, group, pixels, SPLIT > 1 ? blockIdx.z : 0,
                                    [&](Fragments(&fragments)[TILES], int step) {
                                        multiply_line<CONV_SLABS>(sums, fragments,
                                                                  weights.acquire(step));

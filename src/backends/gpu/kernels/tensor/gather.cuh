@@ -20,18 +20,58 @@ struct Group {
     }
 };
 
+// Where runs are whole slabs, the four threads of a row are on one tap.
+constexpr bool SHARED_TAP = CONV_RUN_VECTORS % 4 == 0;
+
+// How far a tap is from the corner of its window.
+struct Tap {
+    int z, y, x;
+    bool exists = true;
+
+    DEVICE Tap(const Group &group, unsigned number) {
+        int tap_x = number % CONV_KERNEL_WIDTH, tap_y = number / CONV_KERNEL_WIDTH;
+        z = CONV_KERNEL_DEPTH > 1 ? tap_y / CONV_KERNEL_HEIGHT * CONV_DILATION_DEPTH : 0;
+        tap_y = CONV_KERNEL_DEPTH > 1 ? tap_y % CONV_KERNEL_HEIGHT : tap_y;
+        y = tap_y * CONV_DILATION_HEIGHT * TAP_DIRECTION;
+        x = tap_x * CONV_DILATION_WIDTH * TAP_DIRECTION;
+#if CONV_TRANSPOSED
+        exists = tap_y * CONV_PHASES_Y + group.phase_y < FULL_KERNEL_HEIGHT &&
+                 tap_x * CONV_PHASES_X + group.phase_x < FULL_KERNEL_WIDTH;
+#endif
+    }
+};
+
 // One row of the product: an output pixel, and the window that it reads.
 struct Pixel {
+    static constexpr bool HAS_MASK = CONV_TAPS <= 32;
     Index out_row; // negative if there is no such output
-    Index offset, z, y, x;
+    const Stored *corner;
+    Index z, y, x;
+    unsigned mask; // a bit for each tap that is within the image
+
+    DEVICE bool covers(const Arguments &args, const Tap &tap) const {
+        return tap.exists & (CONV_IS_FLAT || is_within(z + tap.z, CONV_IN_DEPTH)) &
+               is_within(y + tap.y, CONV_IN_HEIGHT) & is_within(x + tap.x, CONV_IN_WIDTH);
+    }
+
+    DEVICE void point_at(const Arguments &args, const Group &group, Index in_row) {
+        corner = INPUT + (in_row * IN_PITCH + group.first_channel +
+                          (SHARED_TAP ? quad_lane() * VECTOR_LANES : 0));
+    }
 
     DEVICE void move_to(const Arguments &args, const Group &group, Index image, Index out_z,
                         Index out_y, Index out_x) {
         z = out_z * CONV_STRIDE_DEPTH - CONV_PAD_DEPTH;
         y = out_y * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
         x = out_x * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
-        Index corner = ((image * CONV_IN_DEPTH + z) * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x;
-        offset = corner * IN_PITCH + group.first_channel;
+        point_at(args, group,
+                 ((image * CONV_IN_DEPTH + z) * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x);
+        mask = 0;
+#pragma unroll
+        for (int tap = 0; HAS_MASK && tap < CONV_TAPS; tap++)
+            mask |= (unsigned)covers(args, Tap(group, tap)) << tap;
+        // Left to itself, the compiler would take the mask apart again, into many registers.
+        asm volatile("" : "+r"(mask));
 #if CONV_TRANSPOSED
         out_y = out_y * CONV_PHASES_Y + group.phase_y - CROP_TOP;
         out_x = out_x * CONV_PHASES_X + group.phase_x - CROP_LEFT;
@@ -46,10 +86,8 @@ struct Pixel {
     DEVICE void move_to(const Arguments &args, const Group &group, Index row) {
         out_row = row < CONV_ROWS ? row : -1;
         row = row < CONV_ROWS ? row : CONV_ROWS - 1;
-        if (CONV_POINTWISE) {
-            offset = row * IN_PITCH + group.first_channel;
-            return;
-        }
+        if (CONV_POINTWISE)
+            return point_at(args, group, row);
         Index out_x = take_coordinate(row, CONV_OUT_WIDTH);
         Index out_y = take_coordinate(row, CONV_OUT_HEIGHT);
         Index out_z = take_coordinate(row, CONV_OUT_DEPTH);
@@ -65,20 +103,20 @@ struct PendingLine {
     Prologue::Operands operands[2][2];
 #endif
 
+    // The line is `line_number` lines past the vector `first_vector` of tap 0.
     DEVICE void start_loading(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
-                              int line_number) {
+                              int first_vector, int line_number) {
 #pragma unroll
         for (int slab = 0; slab < CONV_SLABS; slab++) {
-            // Where runs are whole slabs the tap is the same across a warp, and cheaper to find.
-            constexpr bool SHARED_TAP = CONV_RUN_VECTORS % 4 == 0;
-            int depth = line_number * 8 + (slab ^ swaps_slabs()) * 4;
+            int depth = line_number * 8 + (SWAPS_SLABS ? 0 : slab * 4);
             DepthPosition at =
                 locate_vector(depth + (SHARED_TAP ? 0 : quad_lane()),
                               FixedDivisor<CONV_RUN_VECTORS>(), FixedDivisor<CONV_TAPS>());
+            at.vector += first_vector + (SWAPS_SLABS ? (slab ^ swaps_slabs()) * 4 : 0);
             channel[slab] = (at.vector + (SHARED_TAP ? quad_lane() : 0)) * VECTOR_LANES;
 #pragma unroll
             for (int row = 0; row < 2; row++)
-                load(args, group, pixels[row], at.tap, slab, row);
+                load(args, group, pixels[row], at, slab, row);
             channel[slab] += group.first_channel;
         }
     }
@@ -88,28 +126,17 @@ struct PendingLine {
         return SWAPS_SLABS && row_in_warp() % 2;
     }
 
-    DEVICE void load(const Arguments &args, const Group &group, const Pixel &pixel, int tap,
-                     int slab, int row) {
+    DEVICE void load(const Arguments &args, const Group &group, const Pixel &pixel,
+                     DepthPosition at, int slab, int row) {
         bool exists = CONV_WHOLE_LINES || (channel[slab] < GROUP_CHANNELS &&
                                            group.first_channel + channel[slab] < CONV_CHANNELS);
-        Index offset = pixel.offset + channel[slab];
+        const Stored *address = pixel.corner + at.vector * VECTOR_LANES;
         if (!CONV_POINTWISE) {
-            int tap_x = tap % CONV_KERNEL_WIDTH, tap_y = tap / CONV_KERNEL_WIDTH;
-            int z = CONV_KERNEL_DEPTH > 1 ? tap_y / CONV_KERNEL_HEIGHT * CONV_DILATION_DEPTH : 0;
-            tap_y = CONV_KERNEL_DEPTH > 1 ? tap_y % CONV_KERNEL_HEIGHT : tap_y;
-            int y = tap_y * CONV_DILATION_HEIGHT * TAP_DIRECTION;
-            int x = tap_x * CONV_DILATION_WIDTH * TAP_DIRECTION;
-            exists &= (CONV_IS_FLAT || is_within(pixel.z + z, CONV_IN_DEPTH)) &&
-                      is_within(pixel.y + y, CONV_IN_HEIGHT) &&
-                      is_within(pixel.x + x, CONV_IN_WIDTH);
-#if CONV_TRANSPOSED
-            exists &= tap_y * CONV_PHASES_Y + group.phase_y < FULL_KERNEL_HEIGHT &&
-                      tap_x * CONV_PHASES_X + group.phase_x < FULL_KERNEL_WIDTH;
-#endif
-            offset += ((z * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x) * IN_PITCH;
+            const Tap tap(group, at.tap);
+            exists &= pixel.HAS_MASK ? pixel.mask >> at.tap & 1 : pixel.covers(args, tap);
+            address += ((tap.z * CONV_IN_HEIGHT + tap.y) * CONV_IN_WIDTH + tap.x) * IN_PITCH;
         }
-        line.parts[slab][row] =
-            exists ? load_whole<VECTOR_LANES, VECTOR_LANES>(INPUT + offset) : SlabPart{};
+        line.parts[slab][row] = exists ? load_whole<VECTOR_LANES, VECTOR_LANES>(address) : SlabPart{};
 #if HAS_PROLOGUE
         if (exists)
             operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
@@ -137,14 +164,13 @@ struct PendingLine {
     // The last vector of a pixel may end in lanes that belong to no channel.
     DEVICE void clear_spare_lanes(int slab) {
         constexpr int LANES_IN_LAST = CONV_CHANNELS % VECTOR_LANES, WORD_LANES = VECTOR_LANES / 4;
-        if (LANES_IN_LAST == 0 || channel[slab] != CONV_CHANNELS - LANES_IN_LAST)
-            return;
+        bool is_last = LANES_IN_LAST > 0 && channel[slab] == CONV_CHANNELS - LANES_IN_LAST;
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             auto &word = line.parts[slab][i / 4].parts[i % 4];
-            if (i % 4 * WORD_LANES >= LANES_IN_LAST)
+            if (is_last && i % 4 * WORD_LANES >= LANES_IN_LAST)
                 word = 0;
-            else if (i % 4 * WORD_LANES + 1 == LANES_IN_LAST && WORD_LANES == 2)
+            else if (is_last && i % 4 * WORD_LANES + 1 == LANES_IN_LAST && WORD_LANES == 2)
                 word = word_of(word) & 0xffff;
         }
     }
@@ -169,34 +195,41 @@ struct PendingLine {
     }
 };
 
-// sums += lines [first_line, first_line + Lines) of the pixels' windows. Ahead lines are in flight.
-// multiply(fragments, step) does the arithmetic.
+// Calls multiply(fragments, step) for Lines lines of the pixels' windows, from line Lines * share.
+// Ahead lines are in flight.
 template <int Lines, int Ahead, int Tiles, class Multiply>
 DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
-                         int first_line, Multiply multiply) {
+                         int share, Multiply multiply) {
+    // The taps repeat every CONV_TAPS lines. Unrolled that far, they are constants.
+    constexpr bool REPEATS = SHARED_TAP && CONV_TAPS <= 9 && Lines % CONV_TAPS == 0;
+    constexpr int PERIOD = !REPEATS ? Ahead : CONV_TAPS % Ahead ? CONV_TAPS * Ahead : CONV_TAPS;
+    constexpr int UNROLLED = Lines <= 9 || Lines < PERIOD ? Lines : PERIOD;
+
     PendingLine pending[Ahead][Tiles];
-    auto start_loading = [&](int slot, int step) {
+    auto start_loading = [&](int first_step, int step) {
+        int skipped = Lines * share + first_step;
 #pragma unroll
         for (int tile = 0; tile < Tiles; tile++)
-            pending[slot][tile].start_loading(args, group, pixels[tile], first_line + step);
+            pending[step % Ahead][tile].start_loading(
+                args, group, pixels[tile], REPEATS ? (unsigned)skipped / CONV_TAPS * 8 : 0,
+                REPEATS ? step : skipped + step);
     };
 #pragma unroll
-    for (int slot = 0; slot < Ahead; slot++)
-        start_loading(slot, slot);
+    for (int step = 0; step < Ahead; step++)
+        start_loading(0, step);
 #pragma unroll 1
-    for (int first_step = 0; first_step < Lines; first_step += Ahead) {
+    for (int first_step = 0; first_step < Lines; first_step += UNROLLED) {
 #pragma unroll
-        for (int slot = 0; slot < Ahead; slot++) {
-            int step = first_step + slot;
-            if (Lines % Ahead != 0 && step >= Lines)
+        for (int step = 0; step < UNROLLED; step++) {
+            if (Lines % UNROLLED != 0 && step == Lines % UNROLLED && first_step + step == Lines)
                 break;
             Fragments fragments[Tiles];
 #pragma unroll
             for (int tile = 0; tile < Tiles; tile++)
-                fragments[tile] = pending[slot][tile].take(args);
-            if (Lines > Ahead && step + Ahead < Lines)
-                start_loading(slot, step + Ahead);
-            multiply(fragments, step);
+                fragments[tile] = pending[step % Ahead][tile].take(args);
+            if (first_step + step + Ahead < Lines)
+                start_loading(first_step, step + Ahead);
+            multiply(fragments, first_step + step);
         }
     }
 }

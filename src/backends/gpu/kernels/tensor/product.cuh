@@ -72,14 +72,14 @@ DEVICE Fragments fragments_of(const Line &line) {
 
 #if TIER >= 90
 template <int Columns>
-DEVICE void start_step(float *sums, const unsigned (&a)[4], const char *weights) {
+DEVICE void start_step(float *sums, const unsigned (&a)[4], const char *weights, int offset) {
     constexpr int FIRST = Columns >= 128 ? 128 : Columns >= 64 ? 64 : 32;
     if constexpr (SPLITS_FLOATS)
-        wgmma_tf32<FIRST>(sums, a, weights);
+        wgmma_tf32<FIRST>(sums, a, weights, offset);
     else
-        wgmma_f16<FIRST>(sums, a, weights);
+        wgmma_f16<FIRST>(sums, a, weights, offset);
     if constexpr (Columns > FIRST)
-        start_step<Columns - FIRST>(sums + FIRST / 2, a, weights + FIRST * LINE_BYTES);
+        start_step<Columns - FIRST>(sums + FIRST / 2, a, weights, offset + FIRST * LINE_BYTES);
 }
 
 template <int Tiles, int Columns>
@@ -100,7 +100,7 @@ DEVICE void start_products(Sums<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
     for (int step = 0; step < 2 * Slabs; step++)
 #pragma unroll
         for (int tile = 0; tile < Tiles; tile++)
-            start_step<Columns>(sums[tile].values, a[tile].words[step], weights + step * 32);
+            start_step<Columns>(sums[tile].values, a[tile].words[step], weights, step * 32);
 }
 
 template <int Tiles, int Columns>

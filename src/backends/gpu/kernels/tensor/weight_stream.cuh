@@ -7,17 +7,17 @@
 template <int Stages, int SlotBytes, class CopyStep>
 struct WeightStream {
     char *slots;
-    int steps;
+    unsigned steps;
     CopyStep copy_step;
 
-    DEVICE char *slot(int step) const {
+    DEVICE char *slot(unsigned step) const {
         return slots + step % Stages * SlotBytes;
     }
 
 #if TIER >= 90
     Barrier *filled, *emptied;
 
-    DEVICE void fill(int step) const {
+    DEVICE void fill(unsigned step) const {
         Barrier *barrier = filled + step % Stages;
         int total = 0;
         copy_step(step, [&](int, const char *, int bytes) { total += bytes; });
@@ -35,19 +35,19 @@ struct WeightStream {
             init_barrier(filled + threadIdx.x, 1);
             init_barrier(emptied + threadIdx.x, THREADS / 32);
             publish_barriers();
-            if ((int)threadIdx.x < steps)
+            if (threadIdx.x < steps)
                 fill(threadIdx.x);
         }
         __syncthreads();
     }
 
-    DEVICE const char *acquire(int step) const {
+    DEVICE const char *acquire(unsigned step) const {
         wait_for_phase(filled + step % Stages, step / Stages % 2);
         return slot(step);
     }
 
     // Refills the slot of the step before, which the other warps have most likely left by now.
-    DEVICE void release(int step) const {
+    DEVICE void release(unsigned step) const {
         if (steps <= Stages)
             return;
         if (threadIdx.x % 32 == 0)
@@ -59,7 +59,7 @@ struct WeightStream {
         __syncwarp();
     }
 #else
-    DEVICE void fill(int step) const {
+    DEVICE void fill(unsigned step) const {
         if (step < steps)
             copy_step(step, [&](int offset, const char *source, int bytes) {
                 for (int at = threadIdx.x * 16; at < bytes; at += THREADS * 16)
@@ -69,7 +69,7 @@ struct WeightStream {
     }
 
     DEVICE void start(void *) {
-        for (int step = 0; step < (steps <= Stages ? steps : Stages - 1); step++)
+        for (unsigned step = 0; step < (steps <= Stages ? steps : Stages - 1); step++)
             fill(step);
         if (steps <= Stages) {
             wait_for_copies<0>();
@@ -77,7 +77,7 @@ struct WeightStream {
         }
     }
 
-    DEVICE const char *acquire(int step) const {
+    DEVICE const char *acquire(unsigned step) const {
         if (steps > Stages) {
             wait_for_copies<(Stages > 2 ? Stages - 2 : 0)>();
             __syncthreads();
@@ -86,12 +86,12 @@ struct WeightStream {
         return slot(step);
     }
 
-    DEVICE void release(int) const {}
+    DEVICE void release(unsigned) const {}
 #endif
 };
 
 template <int Stages, int SlotBytes, class CopyStep>
-DEVICE auto stream_weights(char *slots, void *barriers, int steps, CopyStep copy_step) {
+DEVICE auto stream_weights(char *slots, void *barriers, unsigned steps, CopyStep copy_step) {
     WeightStream<Stages, SlotBytes, CopyStep> stream = {slots, steps, copy_step};
     stream.start(barriers);
     return stream;
