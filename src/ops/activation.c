@@ -71,6 +71,28 @@ static cv_value *keep_above(cv_builder *builder, cv_value *measure, double thres
     return cv_build_where(builder, above, value, cv_build_scalar(builder, value->type, 0));
 }
 
+/* exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), which does not cancel near 0. */
+static cv_value *build_expm1(cv_builder *builder, cv_value *x) {
+    cv_value *power = cv_build_unary(builder, CV_FN_EXP, x);
+    cv_value *ratio =
+        cv_build_unary(builder, CV_FN_TANH, cv_build_with_scalar(builder, CV_FN_MUL, x, 0.5));
+    return cv_build_binary(builder, CV_FN_MUL, ratio,
+                           cv_build_with_scalar(builder, CV_FN_ADD, power, 1));
+}
+
+/* Near 0, where 1 + x would round x away, log(1 + x) = 2 * atanh(x / (2 + x)). */
+static cv_value *build_log1p(cv_builder *builder, cv_value *x) {
+    cv_value *ratio =
+        cv_build_binary(builder, CV_FN_DIV, x, cv_build_with_scalar(builder, CV_FN_ADD, x, 2));
+    cv_value *small =
+        cv_build_with_scalar(builder, CV_FN_MUL, cv_build_unary(builder, CV_FN_ATANH, ratio), 2);
+    cv_value *plain =
+        cv_build_unary(builder, CV_FN_LOG, cv_build_with_scalar(builder, CV_FN_ADD, x, 1));
+    cv_value *magnitude = cv_build_unary(builder, CV_FN_ABS, x);
+    return cv_build_where(builder, cv_build_with_scalar(builder, CV_FN_LESS, magnitude, 0.5), small,
+                          plain);
+}
+
 static cv_value *build_activation(cv_builder *builder, const cv_activation_attrs *attrs,
                                   cv_value *x) {
     double alpha = attrs->alpha, beta = attrs->beta;
@@ -92,6 +114,8 @@ static cv_value *build_activation(cv_builder *builder, const cv_activation_attrs
             return cv_build_unary(builder, CV_FN_SILU, x);
         y = cv_build_with_scalar(builder, CV_FN_MUL, x, alpha);
         return cv_build_binary(builder, CV_FN_MUL, x, cv_build_unary(builder, CV_FN_SIGMOID, y));
+    case CV_EXPM1: return build_expm1(builder, x);
+    case CV_LOG1P: return build_log1p(builder, x);
     case CV_MISH:
         y = cv_build_unary(builder, CV_FN_TANH, cv_build_unary(builder, CV_FN_SOFTPLUS, x));
         return cv_build_binary(builder, CV_FN_MUL, x, y);

@@ -17,6 +17,8 @@ typedef enum {
     CV_SHRINK,           /* |x| > alpha ? x - sign(x) * beta : 0 */
     CV_SWISH,            /* x * sigmoid(alpha * x) */
     CV_MISH,             /* x * tanh(softplus(x)) */
+    CV_EXPM1,            /* exp(x) - 1 */
+    CV_LOG1P,            /* log(1 + x) */
     CV_SOFTSIGN,         /* x / (1 + |x|) */
 } cv_activation_kind;
 

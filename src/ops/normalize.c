@@ -27,14 +27,18 @@ static void standardize(double *values, int64_t count, double epsilon) {
         values[i] /= deviation;
 }
 
+/* The largest term is 1. Keeping it out of the sum preserves log-probabilities near 0. */
 static void softmax(double *values, int64_t count, bool logarithm) {
-    double largest = -INFINITY, sum = 0;
+    int64_t best = 0;
     for (int64_t i = 0; i < count; i++)
-        largest = fmax(largest, values[i]);
+        best = values[i] > values[best] ? i : best;
+    double largest = values[best], rest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        values[i] -= largest;
+        rest += i == best ? expm1(values[i]) : exp(values[i]);
+    }
     for (int64_t i = 0; i < count; i++)
-        sum += exp(values[i] - largest);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = logarithm ? values[i] - largest - log(sum) : exp(values[i] - largest) / sum;
+        values[i] = logarithm ? values[i] - log1p(rest) : exp(values[i]) / (1 + rest);
 }
 
 static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,

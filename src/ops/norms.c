@@ -2,6 +2,7 @@
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
+#include "ops/generate.h"
 #include "ops/reduction.h"
 #include "ops/view.h"
 
@@ -22,6 +23,35 @@ const cv_op cv_softmax_op = {
     .attrs_size = sizeof(cv_softmax_attrs),
     .required_inputs = 1,
     .lower = lower_softmax,
+};
+
+static cv_status lower_hardmax(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_softmax_attrs *attrs = node->attrs;
+    cv_value *x = node->inputs[0];
+    const cv_shape *shape = &x->shape;
+    int axis;
+    CV_TRY(cv_resolve_axis(attrs->axis, shape->rank, &axis));
+    int end = attrs->through_last_axis ? shape->rank : axis + 1;
+    int64_t size = cv_shape_span(shape, axis, end);
+    cv_value *rows = cv_build_reshape(
+        builder, x,
+        CV_SHAPE(cv_shape_span(shape, 0, axis), size, cv_shape_span(shape, end, shape->rank)));
+    cv_value *best = cv_build_reduce(builder, CV_REDUCE_ARGMAX, rows, 1U << 1);
+    cv_value *range[] = {cv_build_scalar(builder, CV_INT64, 0),
+                         cv_build_scalar(builder, CV_INT64, (double)size),
+                         cv_build_scalar(builder, CV_INT64, 1)};
+    cv_value *positions =
+        cv_build_along_axis(builder, cv_build_list(builder, &cv_range_op, NULL, range, 3), 1, 3);
+    cv_value *chosen = cv_build_binary(builder, CV_FN_EQUAL, positions, best);
+    results[0] = cv_build_reshape(builder, cv_build_cast(builder, chosen, x->type), shape);
+    return builder->status;
+}
+
+const cv_op cv_hardmax_op = {
+    .name = "hardmax",
+    .attrs_size = sizeof(cv_softmax_attrs),
+    .required_inputs = 1,
+    .lower = lower_hardmax,
 };
 
 static cv_value *standardize(cv_builder *builder, cv_value *x, unsigned axes, double epsilon) {

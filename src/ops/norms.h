@@ -11,6 +11,8 @@ typedef struct {
 } cv_softmax_attrs;
 
 extern const cv_op cv_softmax_op;
+/* 1 at the first maximum and 0 elsewhere. It ignores the kind. */
+extern const cv_op cv_hardmax_op;
 
 /* Standardises over the axes from `axis` on. Inputs: x, and an optional scale and bias, which
  * broadcast. Optional outputs 1 and 2 are the mean and 1 / deviation, in float32. */

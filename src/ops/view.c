@@ -126,13 +126,6 @@ cv_value *cv_build_broadcast(cv_builder *builder, cv_value *x, const cv_shape *s
     return cv_build_view(builder, x, &view);
 }
 
-cv_value *cv_build_around_axis(cv_builder *builder, cv_value *x, int axis) {
-    const cv_shape *shape = &x->shape;
-    return cv_build_reshape(builder, x,
-                            CV_SHAPE(cv_shape_span(shape, 0, axis), shape->dims[axis],
-                                     cv_shape_span(shape, axis + 1, shape->rank)));
-}
-
 cv_value *cv_build_along_axis(cv_builder *builder, cv_value *vector, int axis, int rank) {
     cv_shape shape = {.rank = rank};
     for (int i = 0; i < rank; i++)

@@ -26,8 +26,6 @@ cv_value *cv_build_reshape(cv_builder *builder, cv_value *x, const cv_shape *sha
 cv_value *cv_build_transpose(cv_builder *builder, cv_value *x, const int *permutation);
 cv_value *cv_build_slice(cv_builder *builder, cv_value *x, int axis, int64_t start, int64_t size);
 cv_value *cv_build_broadcast(cv_builder *builder, cv_value *x, const cv_shape *shape);
-/* Reshapes `x` to [before, size of `axis`, after]. */
-cv_value *cv_build_around_axis(cv_builder *builder, cv_value *x, int axis);
 /* Reshapes a vector so that it broadcasts along `axis` of a value of rank `rank`. */
 cv_value *cv_build_along_axis(cv_builder *builder, cv_value *vector, int axis, int rank);
 

@@ -41,7 +41,13 @@ def document():
     for operator in operators():
         if operator.group != group:
             group = operator.group
-            lines += ["", f"## {group}", "", "| Operator | From opset | Notes |", "| --- | --- | --- |"]
+            lines += [
+                "",
+                f"## {group}",
+                "",
+                "| Operator | From opset | Notes |",
+                "| --- | --- | --- |",
+            ]
         lines.append(f"| {operator.name} | {operator.since} | {operator.note} |")
     return DOCUMENT.read_text().split(_LIST_MARK)[0] + _LIST_MARK + "\n".join(lines) + "\n"
 

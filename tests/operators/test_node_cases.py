@@ -2,7 +2,9 @@
 refused at load."""
 
 import collections
+import re
 import warnings
+from pathlib import Path
 
 import convolt
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 from convolt import backend
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
-from support import assert_close
+from support import assert_close, run_onnxruntime
 
 from .table import operators
 
@@ -21,6 +23,15 @@ TYPES = {
     for name in ("FLOAT", "FLOAT16", "DOUBLE", "INT64", "INT32", "INT8", "UINT8", "BOOL")
 }
 SPELLED_OUT = "several"
+
+# Cases whose recorded outputs are not what their graphs compute. ONNX Runtime judges these.
+MISRECORDED = re.compile(
+    # Counts cells beyond the padding, which PyTorch, ONNX Runtime and the other cases do not.
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    # Recorded from the whole operator. Spelled out, it rounds at each node.
+    "|logsoftmax_small_log_probability.*_expanded"
+    "|attention_4d_causal_fp16_expanded"
+)
 
 
 def _graphs(graph):
@@ -32,8 +43,8 @@ def _graphs(graph):
 
 
 def _types(graph):
-    for port in [*graph.input, *graph.output]:
-        yield port.type.tensor_type.elem_type
+    ports = [*graph.input, *graph.output]
+    yield from (port.type.tensor_type.elem_type for port in ports if port.HasField("type"))
     yield from (tensor.data_type for tensor in graph.initializer)
     for node in graph.node:
         for attribute in node.attribute:
@@ -59,8 +70,6 @@ def _group(model):
 
 def _load_from_folder(case):
     """Older releases of onnx ship their cases as files."""
-    from pathlib import Path
-
     folder = Path(case.model_dir)
     case.model = onnx.load(folder / "model.onnx")
     if _group(case.model):
@@ -89,10 +98,24 @@ def _array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
+def _at_settled_opset(model):
+    """ONNX Runtime refuses the newest opsets."""
+    copy = onnx.load_from_string(model.SerializeToString())
+    for opset in copy.opset_import:
+        opset.version = min(opset.version, 23)
+    return copy.SerializeToString()
+
+
 def _check(device, case):
     prepared = backend.prepare(case.model, device.name, precision=device.precision, threads=2)
     for inputs, outputs in case.data_sets:
-        results = prepared.run([_array(value) for value in inputs])
+        names = [port.name for port in prepared.session.get_inputs()]
+        feeds = dict(zip(names, map(_array, inputs), strict=True))
+        results = prepared.run(feeds)
+        if MISRECORDED.search(case.name):
+            (expected,) = run_onnxruntime(_at_settled_opset(case.model), feeds)
+            assert_close(results[0], expected, max(device.tolerance, np.finfo(expected.dtype).eps))
+            continue
         for result, expected in zip(results, map(_array, outputs), strict=True):
             if device.precision != "fp32" or expected.dtype.kind != "f":
                 assert_close(result, expected, device.tolerance)

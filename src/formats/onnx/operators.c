@@ -16,6 +16,7 @@
 #include "ops/gemm.h"
 #include "ops/generate.h"
 #include "ops/grid_sample.h"
+#include "ops/lp_pool.h"
 #include "ops/lrn.h"
 #include "ops/non_zero.h"
 #include "ops/norms.h"
@@ -76,8 +77,8 @@
     OP(name, since, &cv_reduction_op, 1, .build = cv_onnx_build_arg_extreme,                       \
        RULES(FIXED(reduction, kind, kind_), NUMBER(reduction, keep_axes, "keepdims", 1),           \
              NUMBER(reduction, last_index, "select_last_index", 0)))
-#define SOFTMAX(name, since, kind_, flattens)                                                      \
-    OP(name, since, &cv_softmax_op, 1,                                                             \
+#define SOFTMAX(name, since, op, kind_, flattens)                                                  \
+    OP(name, since, op, 1,                                                                         \
        RULES(FIXED(softmax, kind, kind_), FIXED(softmax, through_last_axis, flattens),             \
              NUMBER(softmax, axis, "axis", (flattens) ? 1 : -1)))
 #define UPSAMPLE(name, since)                                                                      \
@@ -125,6 +126,11 @@ static const cv_onnx_operator operators[] = {
        .most_outputs = 2, .build = cv_onnx_build_pool,
        RULES(FIXED(pool, kind, CV_POOL_MAX), NUMBER(pool, ceil_mode, "ceil_mode", 0),
              NUMBER(pool, column_major_indices, "storage_order", 0))),
+    OP("LpPool", 7, &cv_lp_pool_op, 1, /* 1 to 3 spatial axes */
+       .build = cv_onnx_build_pool,
+       RULES(NUMBER(lp_pool, power, "p", 2), NUMBER(lp_pool, pool.ceil_mode, "ceil_mode", 0))),
+    OP("GlobalLpPool", 2, &cv_lp_pool_op, 1,
+       RULES(NUMBER(lp_pool, power, "p", 2), FIXED(lp_pool, global, true))),
     OP("GlobalAveragePool", 1, &cv_global_pool_op, 1, RULES(FIXED(reduce, kind, CV_REDUCE_MEAN))),
     OP("GlobalMaxPool", 1, &cv_global_pool_op, 1, RULES(FIXED(reduce, kind, CV_REDUCE_MAX))),
 
@@ -157,10 +163,12 @@ static const cv_onnx_operator operators[] = {
     OP("LRN", 7, &cv_lrn_op, 1,
        RULES(NUMBER(lrn, size, "size", REQUIRED), NUMBER(lrn, alpha, "alpha", 1e-4F),
              NUMBER(lrn, beta, "beta", 0.75), NUMBER(lrn, bias, "bias", 1))),
-    SOFTMAX("Softmax", 7, CV_SOFTMAX, true),
-    SOFTMAX("Softmax", 13, CV_SOFTMAX, false),
-    SOFTMAX("LogSoftmax", 7, CV_LOG_SOFTMAX, true),
-    SOFTMAX("LogSoftmax", 13, CV_LOG_SOFTMAX, false),
+    SOFTMAX("Softmax", 7, &cv_softmax_op, CV_SOFTMAX, true),
+    SOFTMAX("Softmax", 13, &cv_softmax_op, CV_SOFTMAX, false),
+    SOFTMAX("LogSoftmax", 7, &cv_softmax_op, CV_LOG_SOFTMAX, true),
+    SOFTMAX("LogSoftmax", 13, &cv_softmax_op, CV_LOG_SOFTMAX, false),
+    SOFTMAX("Hardmax", 7, &cv_hardmax_op, CV_SOFTMAX, true),
+    SOFTMAX("Hardmax", 13, &cv_hardmax_op, CV_SOFTMAX, false),
 
     /* Resampling */
     UPSAMPLE("Upsample", 7),
@@ -271,7 +279,9 @@ static const cv_onnx_operator operators[] = {
     FUNCTION("Round", 11, ROUND, 1),
     FUNCTION("Sqrt", 7, SQRT, 1),
     FUNCTION("Exp", 7, EXP, 1),
+    ACTIVATION("Expm1", 29, CV_EXPM1),
     FUNCTION("Log", 7, LOG, 1),
+    ACTIVATION("Log1p", 29, CV_LOG1P),
     FUNCTION("Erf", 9, ERF, 1), /* floats */
     FUNCTION("Sin", 7, SIN, 1),
     FUNCTION("Cos", 7, COS, 1),

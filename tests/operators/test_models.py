@@ -1,0 +1,137 @@
+"""Whole models, against ONNX Runtime without its rewrites."""
+
+import functools
+import io
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from support import relative_error, run_onnxruntime
+
+TRAINED = {
+    "mnist": [(1, 1, 28, 28)],
+    "superres_espcn_core": [(1, 1, 224, 224)],
+    "ultraface_rfb320": [(1, 3, 240, 320)],
+    "yunet_n_dynamic": [(1, 3, 320, 320)],
+    "yolox_nano": [(1, 3, 416, 416)],
+    "ppocr_v3_det": [(1, 3, 160, 448)],
+    "ppocr_v2_cls": [(1, 3, 48, 192)],
+    "ppocr_v2_rec_en": [(1, 3, 32, 100)],
+    "nanotrack_v3_backbone": [(1, 3, 255, 255)],
+    "nanotrack_v3_head": [(1, 96, 8, 8), (1, 96, 16, 16)],
+}
+EXPORTED = ["yolo", "rt_detr", "unet", "deeplab", "upscaler", "vit", "swin"]
+QUICK_WITH_DYNAMO = {"yolo", "vit"}
+
+
+@pytest.fixture(autouse=True)
+def _only_exact_and_quick_devices(device, request):
+    if device.precision != "fp32":
+        pytest.skip("the bound is for fp32")
+    if device.emulated and not request.config.getoption("unsampled"):
+        pytest.skip("an emulated GPU runs whole models with --unsampled")
+
+
+def _assert_agrees(results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        assert wanted.std() > 0
+        assert relative_error(result, wanted) < 1e-4
+
+
+def _picture(test_data, name, shape):
+    """Trained models need a real picture: on noise, a detector's output is all but zero."""
+    from PIL import Image
+
+    photo = Image.open(test_data / "photos" / ("text.png" if "ocr" in name else "astronaut.png"))
+    pixels = photo.convert("RGB" if shape[1] == 3 else "L").resize(shape[:1:-1])
+    planes = np.atleast_3d(np.asarray(pixels, np.float32)).transpose(2, 0, 1)[None]
+    takes_bytes = name.startswith(("yolox", "yunet", "nanotrack"))
+    return np.ascontiguousarray(planes if takes_bytes else planes / 127.5 - 1)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_trained_model(device, test_data, rng, name):
+    path = str(test_data / "models" / f"{name}.onnx")
+    session = device.session(path, threads=2)
+    feeds = {
+        port.name: _picture(test_data, name, shape)
+        if shape[1] <= 3
+        else rng.standard_normal(shape, np.float32)
+        for port, shape in zip(session.get_inputs(), TRAINED[name], strict=True)
+    }
+    _assert_agrees(session.run(None, feeds), run_onnxruntime(path, feeds))
+
+
+def _export(network, image, exporter="torchscript"):
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        if exporter == "dynamo":
+            program = torch.onnx.export(network, (image,), input_names=["image"], verbose=False)
+            return program.model_proto.SerializeToString()
+        file = io.BytesIO()
+        torch.onnx.export(
+            network, (image,), file, dynamo=False, opset_version=17, input_names=["image"]
+        )
+        return file.getvalue()
+
+
+@functools.cache
+def _exported(name, exporter):
+    from .networks import build
+
+    network, image = build(name)
+    # With gradients off, attention takes a fused path that does not export.
+    model, feeds = _export(network.requires_grad_(), image, exporter), {"image": image.numpy()}
+    return model, feeds, run_onnxruntime(model, feeds)
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+@pytest.mark.parametrize("name", EXPORTED)
+def test_exported_model(device, request, name, exporter):
+    if exporter == "dynamo":
+        if name not in QUICK_WITH_DYNAMO and request.config.getoption("scale") <= 1:
+            pytest.skip("this slow export runs with a --scale above 1")
+        pytest.importorskip("onnxscript")
+    model, feeds, expected = _exported(name, exporter)
+    _assert_agrees(device.run(model, feeds), expected)
+
+
+@functools.cache
+def _resnet_and_truth():
+    from .networks import build
+
+    network, image = build("resnet")
+    model = _export(network, image)
+    return model, {"image": image.numpy()}, network.double()(image.double()).numpy()
+
+
+def _in_half(model, feeds, folder):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    converted = convert_float_to_float16(onnx.load_from_string(model), keep_io_types=True)
+    return converted.SerializeToString()
+
+
+def _quantised(model, feeds, folder):
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        get_next = functools.partial(next, iter([feeds]), None)
+
+    (folder / "float.onnx").write_bytes(model)
+    quantization.quantize_static(
+        folder / "float.onnx", folder / "qdq.onnx", Samples(), per_channel=True
+    )
+    return (folder / "qdq.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("convert", [_in_half, _quantised], ids=["fp16", "qdq"])
+def test_narrow_resnet_is_as_near_the_truth_as_onnx_runtime(device, tmp_path, convert):
+    model, feeds, truth = _resnet_and_truth()
+    narrow = convert(model, feeds, tmp_path)
+    (ours,), (theirs,) = device.run(narrow, feeds), run_onnxruntime(narrow, feeds)
+    print(f"errors: {relative_error(ours, truth):.3g}, {relative_error(theirs, truth):.3g}")
+    assert relative_error(ours, truth) <= 2 * relative_error(theirs, truth) < 0.5
