@@ -1,5 +1,6 @@
-"""The slow path for inputs that the extension cannot borrow as they lie."""
+"""What the extension needs to know about other libraries' arrays and streams."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,12 @@ def as_dense(value: Any, name: str, model_type: str) -> Any:
 def is_on_gpu(value: Any) -> bool:
     host_kinds = (1, 3)  # DLPack's codes for ordinary and pinned memory
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in host_kinds
+
+
+def stream_owner(stream: Any) -> Any:
+    """What keeps a stream alive.
+
+    DLPack passes a bare handle. PyTorch never destroys its streams, but CuPy does.
+    """
+    cupy = sys.modules.get("cupy")
+    return cupy.cuda.get_current_stream() if cupy and isinstance(stream, int) else stream

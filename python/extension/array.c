@@ -2,11 +2,17 @@
  */
 #include "core.h"
 
+/* A stream that has used an array. */
+typedef struct {
+    void *stream;
+    PyObject *owner;
+} reader;
+
 typedef struct {
     PyObject ob_base;
     convolt_tensor tensor;
-    job *maker;     /* NULL for host memory */
-    void **readers; /* the streams, other than the maker's, that have used it */
+    job *maker;      /* NULL for host memory */
+    reader *readers; /* other than the maker's */
     size_t reader_count;
 } array_object;
 
@@ -37,8 +43,10 @@ static void array_free(PyObject *self) {
     array_object *array = (array_object *)self;
     job *maker = array->maker;
     if (maker) {
-        for (size_t i = 0; i < array->reader_count; i++)
-            order_streams(maker->engine.handle, array->readers[i], maker->stream);
+        for (size_t i = 0; i < array->reader_count; i++) {
+            order_streams(maker->engine.handle, array->readers[i].stream, maker->stream);
+            Py_DECREF(array->readers[i].owner);
+        }
         convolt_tensor_free(maker->engine.handle, &array->tensor, maker->stream);
         job_release(maker);
     } else {
@@ -48,19 +56,23 @@ static void array_free(PyObject *self) {
     free_instance(self);
 }
 
-static bool add_reader(array_object *array, void *stream) {
+static bool add_reader(array_object *array, void *stream, PyObject *stream_object) {
     for (size_t i = 0; i < array->reader_count; i++)
-        if (array->readers[i] == stream)
+        if (array->readers[i].stream == stream)
             return true;
-    void **readers = PyMem_Realloc(array->readers, (array->reader_count + 1) * sizeof(void *));
+    if (!check(convolt_stream_wait(array->maker->engine.handle, stream, array->maker->done)))
+        return false;
+    PyObject *owner = PyObject_CallFunctionObjArgs(core.stream_owner, stream_object, NULL);
+    if (!owner)
+        return false;
+    reader *readers = PyMem_Realloc(array->readers, (array->reader_count + 1) * sizeof(reader));
     if (!readers) {
+        Py_DECREF(owner);
         PyErr_NoMemory();
         return false;
     }
     array->readers = readers;
-    if (!check(convolt_stream_wait(array->maker->engine.handle, stream, array->maker->done)))
-        return false;
-    readers[array->reader_count++] = stream;
+    readers[array->reader_count++] = (reader){stream, owner};
     return true;
 }
 
@@ -68,12 +80,13 @@ static dl_device device_of(const array_object *array) {
     return array->maker ? array->maker->engine.device : (dl_device){DL_CPU, 0};
 }
 
-const convolt_tensor *array_use(PyObject *self, void *stream, dl_device *device) {
+const convolt_tensor *array_use(PyObject *self, void *stream, PyObject *stream_object,
+                                dl_device *device) {
     array_object *array = (array_object *)self;
     *device = device_of(array);
     bool ordered =
         !array->maker || stream == array->maker->stream || (intptr_t)stream == DL_NO_STREAM;
-    return ordered || add_reader(array, stream) ? &array->tensor : NULL;
+    return ordered || add_reader(array, stream, stream_object) ? &array->tensor : NULL;
 }
 
 static int array_get_buffer(PyObject *self, Py_buffer *buffer, int flags) {

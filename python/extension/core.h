@@ -15,8 +15,9 @@
 typedef struct {
     PyObject *error, *unsupported;
     PyObject *session_type, *array_type;
-    PyObject *asarray;  /* numpy.asarray */
-    PyObject *as_dense; /* convolt._arrays.as_dense */
+    PyObject *asarray;      /* numpy.asarray */
+    PyObject *as_dense;     /* convolt._arrays.as_dense */
+    PyObject *stream_owner; /* convolt._arrays.stream_owner */
     PyObject *exchange_name, *stream_names[3];
 } module_state;
 
@@ -50,6 +51,8 @@ convolt_status order_streams(convolt_session *session, void *earlier, void *late
 
 /* loan.c */
 
+typedef struct job job;
+
 /* What keeps a caller's array alive. All zeros holds nothing. */
 typedef struct {
     Py_buffer buffer;
@@ -67,17 +70,17 @@ typedef struct {
 typedef bool (*layout_test)(const strided *view);
 
 bool is_dense(const strided *view);
-/* Borrows `object` for `port`, ready in the order of `stream`. What fails the test, or is no
- * array, is first copied to a dense one. */
-bool borrow_if(layout_test suits, const engine *engine, PyObject *object, const convolt_port *port,
-               void *stream, loan *loan, strided *view);
+/* Borrows `object` for `port`, ready in the order of the job's stream. What fails the test, or is
+ * no array, is first copied to a dense one. */
+bool borrow_if(layout_test suits, const job *job, PyObject *object, const convolt_port *port,
+               loan *loan, strided *view);
 void loan_end(loan *loan);
 dl_type dl_type_of(convolt_type type);
 
 /* job.c */
 
 /* Work on a stream, with the arrays that it reads. */
-typedef struct job {
+struct job {
     engine engine;
     int references;
     void *stream;
@@ -86,7 +89,7 @@ typedef struct job {
     struct job *next;
     size_t loan_count;
     loan loans[];
-} job;
+};
 
 /* Jobs that may still be reading their inputs, oldest first. */
 typedef struct {
@@ -106,8 +109,10 @@ extern PyType_Spec array_spec;
 
 /* Takes over `tensor`, also on failure. Host memory becomes a NumPy array. */
 PyObject *array_adopt(job *maker, convolt_tensor *tensor);
-/* Makes `stream` wait until the array is written, and its memory wait for `stream`. */
-const convolt_tensor *array_use(PyObject *array, void *stream, dl_device *device);
+/* Makes `stream` wait until the array is written, and its memory wait for `stream`. The array
+ * keeps `stream_object`, so that the stream is still there to be waited for. */
+const convolt_tensor *array_use(PyObject *array, void *stream, PyObject *stream_object,
+                                dl_device *device);
 
 /* export.c */
 

@@ -86,7 +86,7 @@ PyObject *array_export(PyObject *array, PyObject *arguments, PyObject *keywords)
         return NULL;
 
     dl_device device;
-    const convolt_tensor *tensor = array_use(array, stream, &device);
+    const convolt_tensor *tensor = array_use(array, stream, stream_object, &device);
     dl_device wanted = device;
     if (!tensor || (place != Py_None && !PyArg_Parse(place, "(ii)", &wanted.kind, &wanted.ordinal)))
         return NULL;

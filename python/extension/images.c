@@ -83,7 +83,7 @@ static bool add_images(job *job, loan *loan, PyObject *item, const char *name, i
     pixel_axes axes;
     convolt_port port = {.name = name, .type = CONVOLT_UINT8};
     if (!PyArg_ParseTuple(item, "Op", &array, &bgr) ||
-        !borrow_if(has_dense_rows, &job->engine, array, &port, job->stream, loan, &view) ||
+        !borrow_if(has_dense_rows, job, array, &port, loan, &view) ||
         !find_axes(&view, name, &axes))
         return false;
     size_t count = list->count + (size_t)axes.dims[IMAGES];

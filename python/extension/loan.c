@@ -83,25 +83,24 @@ static loan_result borrow_buffer(PyObject *object, const char *name, loan *loan,
     return LOAN_MADE;
 }
 
-static bool find_memory(const engine *engine, dl_device device, const char *name,
+static bool find_memory(const job *job, dl_device device, const char *name,
                         convolt_memory *memory) {
     bool on_host = device.kind == DL_CPU || device.kind == DL_CUDA_PINNED;
     int kind = device.kind == DL_CUDA_MANAGED ? DL_CUDA : device.kind;
     *memory = on_host ? CONVOLT_HOST : CONVOLT_DEVICE;
-    if (on_host || (kind == engine->device.kind && device.ordinal == engine->device.ordinal))
+    if (on_host ||
+        (kind == job->engine.device.kind && device.ordinal == job->engine.device.ordinal))
         return true;
     return fail("input '%s' is on %s:%d, but the session is on %s", name,
                 kind == DL_CUDA ? "cuda" : "another kind of device", device.ordinal,
-                convolt_session_device(engine->handle)->name);
+                convolt_session_device(job->engine.handle)->name);
 }
 
-static bool view_dlpack(const engine *engine, const dl_tensor *source, const char *name,
-                        strided *view) {
+static bool view_dlpack(const job *job, const dl_tensor *source, const char *name, strided *view) {
     convolt_tensor *tensor = &view->tensor;
     *tensor = (convolt_tensor){.rank = source->rank};
     tensor->data = (void *)((uintptr_t)source->data + source->byte_offset);
-    if (!check_rank(source->rank, name) ||
-        !find_memory(engine, source->device, name, &tensor->memory))
+    if (!check_rank(source->rank, name) || !find_memory(job, source->device, name, &tensor->memory))
         return false;
     if (!find_type(source->type, &tensor->type))
         return fail("input '%s' has a type that Convolt does not take (DLPack code %d, %d bits)",
@@ -127,33 +126,33 @@ static const dl_exchange *find_exchange(PyObject *object) {
 }
 
 /* Many times quicker than PyTorch's __dlpack__, but leaves the ordering of streams to us. */
-static bool borrow_by_exchange(const engine *engine, const dl_exchange *table, PyObject *object,
-                               const char *name, void *stream, loan *loan, strided *view) {
+static bool borrow_by_exchange(const job *job, const dl_exchange *table, PyObject *object,
+                               const char *name, loan *loan, strided *view) {
     if (table->export_tensor(object, &loan->versioned) != 0 ||
-        !view_dlpack(engine, &loan->versioned->tensor, name, view))
+        !view_dlpack(job, &loan->versioned->tensor, name, view))
         return false;
     if (view->tensor.memory == CONVOLT_HOST)
         return true;
     void *producer;
-    return table->current_stream(engine->device.kind, engine->device.ordinal, &producer) == 0 &&
-           check(order_streams(engine->handle, producer, stream));
+    return table->current_stream(job->engine.device.kind, job->engine.device.ordinal, &producer) ==
+               0 &&
+           check(order_streams(job->engine.handle, producer, job->stream));
 }
 
-/* The producer orders its own stream before `stream`. */
-static PyObject *request_capsule(const engine *engine, PyObject *object, const char *name,
-                                 void *stream) {
+/* The producer orders its own stream before the job's. */
+static PyObject *request_capsule(const job *job, PyObject *object, const char *name) {
     dl_device device;
     convolt_memory memory;
     PyObject *place = PyObject_CallMethod(object, "__dlpack_device__", NULL);
     bool found = place && PyArg_ParseTuple(place, "ii", &device.kind, &device.ordinal) &&
-                 find_memory(engine, device, name, &memory);
+                 find_memory(job, device, name, &memory);
     Py_XDECREF(place);
     if (!found)
         return NULL;
     if (memory == CONVOLT_HOST)
         return PyObject_CallMethod(object, "__dlpack__", NULL);
 
-    Py_ssize_t number = stream ? (Py_ssize_t)stream : DL_DEFAULT_STREAM;
+    Py_ssize_t number = job->stream ? (Py_ssize_t)job->stream : DL_DEFAULT_STREAM;
     PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
     PyObject *none = method ? PyTuple_New(0) : NULL;
     PyObject *keywords = none ? Py_BuildValue("{sn}", "stream", number) : NULL;
@@ -164,34 +163,34 @@ static PyObject *request_capsule(const engine *engine, PyObject *object, const c
     return capsule;
 }
 
-static bool borrow_by_capsule(const engine *engine, PyObject *object, const char *name,
-                              void *stream, loan *loan, strided *view) {
-    PyObject *capsule = request_capsule(engine, object, name, stream);
+static bool borrow_by_capsule(const job *job, PyObject *object, const char *name, loan *loan,
+                              strided *view) {
+    PyObject *capsule = request_capsule(job, object, name);
     if (!capsule)
         return false;
     loan->legacy = PyCapsule_GetPointer(capsule, "dltensor");
     if (loan->legacy)
         PyCapsule_SetName(capsule, "used_dltensor");
     Py_DECREF(capsule);
-    return loan->legacy && view_dlpack(engine, &loan->legacy->tensor, name, view);
+    return loan->legacy && view_dlpack(job, &loan->legacy->tensor, name, view);
 }
 
-static bool borrow_own(const engine *engine, PyObject *array, const char *name, void *stream,
-                       loan *loan, strided *view) {
+static bool borrow_own(const job *job, PyObject *array, const char *name, loan *loan,
+                       strided *view) {
     dl_device device;
-    const convolt_tensor *tensor = array_use(array, stream, &device);
+    const convolt_tensor *tensor = array_use(array, job->stream, job->stream_object, &device);
     if (!tensor)
         return false;
     loan->array = Py_NewRef(array);
     view->tensor = *tensor;
     set_dense_strides(view);
-    return find_memory(engine, device, name, &view->tensor.memory);
+    return find_memory(job, device, name, &view->tensor.memory);
 }
 
-static loan_result borrow_strided(const engine *engine, PyObject *object, const char *name,
-                                  void *stream, loan *loan, strided *view) {
+static loan_result borrow_strided(const job *job, PyObject *object, const char *name, loan *loan,
+                                  strided *view) {
     if ((PyObject *)Py_TYPE(object) == core.array_type)
-        return borrow_own(engine, object, name, stream, loan, view) ? LOAN_MADE : LOAN_FAILED;
+        return borrow_own(job, object, name, loan, view) ? LOAN_MADE : LOAN_FAILED;
     if (PyObject_CheckBuffer(object)) {
         loan_result result = borrow_buffer(object, name, loan, view);
         /* CuPy declares the buffer protocol, but refuses it for memory on the card. */
@@ -202,14 +201,14 @@ static loan_result borrow_strided(const engine *engine, PyObject *object, const 
     const dl_exchange *table = find_exchange(object);
     if (!table && !PyObject_HasAttrString(object, "__dlpack__"))
         return LOAN_NEEDS_COPY;
-    bool made = table ? borrow_by_exchange(engine, table, object, name, stream, loan, view)
-                      : borrow_by_capsule(engine, object, name, stream, loan, view);
+    bool made = table ? borrow_by_exchange(job, table, object, name, loan, view)
+                      : borrow_by_capsule(job, object, name, loan, view);
     return made ? LOAN_MADE : LOAN_FAILED;
 }
 
-bool borrow_if(layout_test suits, const engine *engine, PyObject *object, const convolt_port *port,
-               void *stream, loan *loan, strided *view) {
-    loan_result result = borrow_strided(engine, object, port->name, stream, loan, view);
+bool borrow_if(layout_test suits, const job *job, PyObject *object, const convolt_port *port,
+               loan *loan, strided *view) {
+    loan_result result = borrow_strided(job, object, port->name, loan, view);
     if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
         return result == LOAN_MADE;
     loan_end(loan);
@@ -217,7 +216,7 @@ bool borrow_if(layout_test suits, const engine *engine, PyObject *object, const 
                                            convolt_type_name(port->type));
     if (!copy)
         return false;
-    result = borrow_strided(engine, copy, port->name, stream, loan, view);
+    result = borrow_strided(job, copy, port->name, loan, view);
     Py_DECREF(copy);
     if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
         return result == LOAN_MADE;

@@ -56,6 +56,7 @@ static bool fill_state(void) {
            keep(&core.unsupported, import_from("convolt._errors", "Unsupported")) &&
            keep(&core.asarray, import_from("numpy", "asarray")) &&
            keep(&core.as_dense, import_from("convolt._arrays", "as_dense")) &&
+           keep(&core.stream_owner, import_from("convolt._arrays", "stream_owner")) &&
            keep(&core.session_type, PyType_FromSpec(&session_spec)) &&
            keep(&core.array_type, PyType_FromSpec(&array_spec)) &&
            keep(&core.exchange_name, PyUnicode_InternFromString("__dlpack_c_exchange_api__")) &&

@@ -35,8 +35,8 @@ static bool borrow_feeds(session_object *session, PyObject *feeds, call *call) {
         if (!value)
             return check_feed_names(session, feeds) && fail("input %R is missing", name);
         strided view;
-        bool borrowed = borrow_if(is_dense, &session->engine, value, &session->model->inputs[i],
-                                  call->job->stream, &call->job->loans[i], &view);
+        bool borrowed = borrow_if(is_dense, call->job, value, &session->model->inputs[i],
+                                  &call->job->loans[i], &view);
         Py_DECREF(value);
         if (!borrowed)
             return false;
@@ -212,7 +212,7 @@ PyObject *session_to_device(PyObject *self, PyObject *arguments) {
         return NULL;
     convolt_port port = {.name = "array", .type = CONVOLT_FLOAT32};
     strided source;
-    if (borrow_if(is_dense, &session->engine, object, &port, job->stream, job->loans, &source))
+    if (borrow_if(is_dense, job, object, &port, job->loans, &source))
         array = copy_to_device(session, job, &source.tensor);
     job_release(job);
     return array;

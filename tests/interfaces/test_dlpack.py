@@ -152,3 +152,13 @@ def test_cupy_arrays_on_a_stream():
         feeds = {"a": cupy.asarray(A), "b": cupy.ones((4, 2), np.float32).T}
         (less,) = session.run(["less"], feeds, stream=stream)
         np.testing.assert_array_equal(cupy.from_dlpack(less).get(), A - 1)
+
+
+def test_an_output_keeps_the_cupy_stream_that_took_it():
+    cupy = import_with_gpu("cupy")
+    (output,) = convolt.InferenceSession(identity([2, 4]), "cuda").run(None, {"x": cupy.asarray(A)})
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        np.testing.assert_array_equal(cupy.from_dlpack(output).get(), A)
+    alive = weakref.ref(stream)
+    del stream
+    assert alive() is not None

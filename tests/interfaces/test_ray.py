@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+import tempfile
 from unittest import mock
 
 import numpy as np
@@ -24,7 +25,8 @@ LOCAL_ONLY = {
 
 @pytest.fixture(scope="module")
 def ray():
-    with mock.patch.dict(os.environ, LOCAL_ONLY):
+    scratch = tempfile.TemporaryDirectory()  # pytest's own paths are too long for sockets
+    with scratch as folder, mock.patch.dict(os.environ, LOCAL_ONLY, RAY_TMPDIR=folder):
         module = pytest.importorskip("ray")
         importlib.import_module("convolt.ray")
         yield module
