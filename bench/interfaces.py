@@ -22,7 +22,7 @@ import convolt
 
 from .engines.c_api import build_folder
 
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = np.array([convolt.IMAGENET.mean, convolt.IMAGENET.std], np.float32)
 
 
 def _relu(shape: list[Any]) -> bytes:

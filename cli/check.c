@@ -20,20 +20,16 @@ static void print_json_report(const convolt_model_info *model, const double *err
     printf("{\"passed\": %s, \"tolerance\": %g, \"outputs\": [", report->passed ? "true" : "false",
            report->tolerance);
     for (size_t i = 0; i < model->output_count; i++) {
-        fputs(i ? ", {\"name\": " : "{\"name\": ", stdout);
-        print_json_string(stdout, model->outputs[i].name);
+        print_json_string(stdout, i ? ", {\"name\": " : "{\"name\": ", model->outputs[i].name);
         fputs(", \"error\": ", stdout);
         print_json_number(stdout, errors[i]);
         putchar('}');
     }
     putchar(']');
     if (report->layer) {
-        fputs(", \"layer\": {\"name\": ", stdout);
-        print_json_string(stdout, report->layer);
-        fputs(", \"operation\": ", stdout);
-        print_json_string(stdout, report->operation);
-        fputs(", \"value\": ", stdout);
-        print_json_string(stdout, report->value);
+        print_json_string(stdout, ", \"layer\": {\"name\": ", report->layer);
+        print_json_string(stdout, ", \"operation\": ", report->operation);
+        print_json_string(stdout, ", \"value\": ", report->value);
         fputs(", \"error\": ", stdout);
         print_json_number(stdout, report->layer_error);
         printf(", \"overflows\": %s}", report->overflows ? "true" : "false");

@@ -3,10 +3,9 @@
 
 static void print_device(const convolt_device_info *device, bool json) {
     if (json) {
-        fputs("{\"name\": ", stdout);
-        print_json_string(stdout, device->name);
+        print_json_string(stdout, "{\"name\": ", device->name);
         printf(", \"usable\": %s, \"description\": ", device->usable ? "true" : "false");
-        print_json_string(stdout, device->description);
+        print_json_string(stdout, "", device->description);
         puts("}");
     } else {
         print_column(device->name, 11);

@@ -52,8 +52,7 @@ static void print_model_text(const convolt_model_info *model) {
 }
 
 static void print_port_json(const convolt_port *port) {
-    fputs("{\"name\": ", stdout);
-    print_json_string(stdout, port->name);
+    print_json_string(stdout, "{\"name\": ", port->name);
     printf(", \"type\": \"%s\", \"shape\": %s", convolt_type_name(port->type),
            port->rank < 0 ? "null" : "[");
     for (int axis = 0; axis < port->rank; axis++) {
@@ -61,7 +60,7 @@ static void print_port_json(const convolt_port *port) {
         if (port->dims[axis] >= 0)
             printf("%" PRId64, port->dims[axis]);
         else if (port->dim_names[axis])
-            print_json_string(stdout, port->dim_names[axis]);
+            print_json_string(stdout, "", port->dim_names[axis]);
         else
             fputs("null", stdout);
     }
@@ -80,15 +79,13 @@ static void print_ports_json(const char *key, const convolt_port *ports, size_t 
 /* `profile` is NULL if the cost of a run is not known. */
 static void print_json(const convolt_model_info *model, const profile *profile) {
     printf("{\"format\": \"%s\", \"producer\": ", model->format);
-    print_json_string(stdout, model->producer ? model->producer : "");
+    print_json_string(stdout, "", model->producer ? model->producer : "");
     print_ports_json("inputs", model->inputs, model->input_count);
     print_ports_json("outputs", model->outputs, model->output_count);
     fputs(", \"properties\": {", stdout);
     for (size_t i = 0; i < model->property_count; i++) {
-        fputs(i ? ", " : "", stdout);
-        print_json_string(stdout, model->properties[i].key);
-        fputs(": ", stdout);
-        print_json_string(stdout, model->properties[i].value);
+        print_json_string(stdout, i ? ", " : "", model->properties[i].key);
+        print_json_string(stdout, ": ", model->properties[i].value);
     }
     printf("}, \"weight_bytes\": %zu", model->weight_bytes);
     if (profile) {

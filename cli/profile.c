@@ -74,12 +74,9 @@ void profile_print_table(const profile *profile) {
 }
 
 static void print_layer_json(FILE *file, const layer *layer) {
-    fputs("{\"name\": ", file);
-    print_json_string(file, layer->name);
-    fputs(", \"operators\": ", file);
-    print_json_string(file, layer->operators);
-    fputs(", \"kernel\": ", file);
-    print_json_string(file, layer->kernel);
+    print_json_string(file, "{\"name\": ", layer->name);
+    print_json_string(file, ", \"operators\": ", layer->operators);
+    print_json_string(file, ", \"kernel\": ", layer->kernel);
     fputs(", \"shape\": ", file);
     print_json_dims(file, layer->dims, layer->rank);
     fprintf(file, ", \"arithmetic\": %.0f, \"bytes\": %.0f, \"microseconds\": %.3f}",
@@ -103,8 +100,7 @@ static void print_events(FILE *file, const profile *profile) {
         long long duration = (long long)(layer->microseconds * 1e3);
         fprintf(file, "%s\n{\"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"dur\": %.3f, ",
                 i ? "," : "", (double)start / 1e3, (double)duration / 1e3);
-        fputs("\"name\": ", file);
-        print_json_string(file, *layer->name ? layer->name : layer->operators);
+        print_json_string(file, "\"name\": ", *layer->name ? layer->name : layer->operators);
         fputs(", \"args\": ", file);
         print_layer_json(file, layer);
         fputc('}', file);

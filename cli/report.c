@@ -105,8 +105,8 @@ void print_column(const char *text, int width) {
     printf("%*s", columns < width ? width - columns : 1, "");
 }
 
-void print_json_string(FILE *file, const char *text) {
-    fputc('"', file);
+void print_json_string(FILE *file, const char *before, const char *text) {
+    fprintf(file, "%s\"", before);
     for (size_t length; *text; text += length) {
         wint_t character;
         length = decode(text, &character);

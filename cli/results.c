@@ -108,8 +108,7 @@ static void print_score_json(score score, const char *label, const size_t *row) 
         printf("\"row\": %zu, ", *row);
     printf("\"index\": %zu, ", score.index);
     if (label) {
-        fputs("\"label\": ", stdout);
-        print_json_string(stdout, label);
+        print_json_string(stdout, "\"label\": ", label);
         fputs(", ", stdout);
     }
     fputs("\"score\": ", stdout);
@@ -179,13 +178,11 @@ static void print_output_text(const results *results, const char *name,
 
 static void print_output_json(const results *results, const char *name,
                               const convolt_tensor *tensor, const char *path) {
-    fputs("{\"name\": ", stdout);
-    print_json_string(stdout, name);
+    print_json_string(stdout, "{\"name\": ", name);
     printf(", \"type\": \"%s\", \"shape\": ", convolt_type_name(tensor->type));
     print_json_dims(stdout, tensor->dims, tensor->rank);
     if (path) {
-        fputs(", \"file\": ", stdout);
-        print_json_string(stdout, path);
+        print_json_string(stdout, ", \"file\": ", path);
     }
     if (results->options->top) {
         fputs(", \"top\": [", stdout);
@@ -200,8 +197,7 @@ static void print_output_json(const results *results, const char *name,
 }
 
 static void begin_json(const source *source) {
-    fputs("{\"input\": ", stdout);
-    print_json_string(stdout, source ? source->path : "");
+    print_json_string(stdout, "{\"input\": ", source ? source->path : "");
 }
 
 static void print_outputs(const results *results, const source *source,
@@ -238,8 +234,7 @@ bool results_write(const results *results, const source *source, const convolt_t
 void results_write_failure(const results *results, const source *source) {
     if (results->options->json) {
         begin_json(source);
-        fputs(", \"error\": ", stdout);
-        print_json_string(stdout, failure());
+        print_json_string(stdout, ", \"error\": ", failure());
         puts("}");
     }
     fail_about(source->path);

@@ -39,7 +39,7 @@ def draw(shape: str, side: int, rng: np.random.Generator) -> Image.Image:
 def make_data(count: int, rng: np.random.Generator) -> tuple[Any, Any]:
     """Gain, offset and noise vary, so that the network takes any usual normalisation."""
     classes = rng.integers(0, len(OUTLINES), count)
-    pixels = np.stack([draw(list(OUTLINES)[index], SIDE, rng) for index in classes]) / 255
+    pixels = np.array([draw(list(OUTLINES)[index], SIDE, rng) for index in classes]) / 255
     gain, offset = rng.uniform(0, 1, (2, count, 1, 1, 1))
     pixels = (pixels + rng.normal(0, 0.01, pixels.shape) - offset * 0.6) * (0.8 + 4 * gain)
     return torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2), torch.tensor(classes)

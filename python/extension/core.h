@@ -111,7 +111,7 @@ extern PyType_Spec array_spec;
 PyObject *array_adopt(job *maker, convolt_tensor *tensor);
 /* Makes `stream` wait until the array is written, and its memory wait for `stream`. The array
  * keeps `stream_object`, so that the stream is still there to be waited for. */
-const convolt_tensor *array_use(PyObject *array, void *stream, PyObject *stream_object,
+const convolt_tensor *array_use(PyObject *self, void *stream, PyObject *stream_object,
                                 dl_device *device);
 
 /* export.c */

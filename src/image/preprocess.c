@@ -112,7 +112,7 @@ convolt_status convolt_session_preprocess(convolt_session *session, size_t input
     const convolt_preprocess *given = options ? options : &(convolt_preprocess){0};
     cv_backend *backend = session->device.backend;
     bool allocates = !batch->data;
-    cv_image_target target;
+    cv_image_target target = {0};
     CV_TRY(cv_image_check_options(given));
     CV_TRY(check_images(backend, images, count));
     CV_TRY(cv_add_context(choose_common_target(port, given, images, count, &target), "input '%s'",
