@@ -130,7 +130,9 @@ class DeformableDecoderLayer(nn.Module):
         ]
         weights = self.weights(queries).view(batch, count, self.HEADS, -1).softmax(-1)
         weighted = torch.cat(samples, -1) * weights.transpose(1, 2).flatten(0, 1)[:, None]
-        queries = self.norms[1](queries + weighted.sum(-1).view(batch, width, count).mT)
+        queries = self.norms[1](
+            queries + weighted.sum(-1).view(batch, width, count).transpose(1, 2)
+        )
         return queries, (self.refine(queries) + torch.logit(boxes, 1e-5)).sigmoid()
 
 

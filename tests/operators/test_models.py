@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
+from PIL import Image, ImageDraw
 from support import relative_error, run_onnxruntime
 
 TRAINED = {
@@ -37,15 +38,26 @@ def _assert_agrees(results, expected):
     for result, wanted in zip(results, expected, strict=True):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
         assert wanted.std() > 0
-        assert relative_error(result, wanted) < 1e-4
+        error = relative_error(result, wanted)
+        print(f"error: {error:.2g}")
+        assert error < 1e-4
+
+
+def _scene(test_data):
+    """Faces of three sizes, and print. Where a detector finds nothing, its scores are smaller than
+    the error of ONNX Runtime's own sigmoid."""
+    scene = Image.open(test_data / "photos/astronaut.png").convert("RGB")
+    face = scene.crop((150, 40, 300, 200))
+    scene.paste(face.resize((330, 350)), (182, 162))
+    scene.paste(face.resize((45, 48)), (20, 20))
+    pen = ImageDraw.Draw(scene)
+    pen.rectangle((0, 400, 260, 512), "white")
+    pen.text((10, 410), "Exit 42", "black", font_size=72)
+    return scene
 
 
 def _picture(test_data, name, shape):
-    """Trained models need a real picture: on noise, a detector's output is all but zero."""
-    from PIL import Image
-
-    photo = Image.open(test_data / "photos" / ("text.png" if "ocr" in name else "astronaut.png"))
-    pixels = photo.convert("RGB" if shape[1] == 3 else "L").resize(shape[:1:-1])
+    pixels = _scene(test_data).convert("RGB" if shape[1] == 3 else "L").resize(shape[:1:-1])
     planes = np.atleast_3d(np.asarray(pixels, np.float32)).transpose(2, 0, 1)[None]
     takes_bytes = name.startswith(("yolox", "yunet", "nanotrack"))
     return np.ascontiguousarray(planes if takes_bytes else planes / 127.5 - 1)

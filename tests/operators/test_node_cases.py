@@ -29,7 +29,7 @@ MISRECORDED = re.compile(
     # Counts cells beyond the padding, which PyTorch, ONNX Runtime and the other cases do not.
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # Recorded from the whole operator. Spelled out, it rounds at each node.
-    "|logsoftmax_small_log_probability.*_expanded"
+    "|logsoftmax_small_log_probability.*_expanded(_ver18)?$"
     "|attention_4d_causal_fp16_expanded"
 )
 
