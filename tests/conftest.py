@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from support.devices import select_devices
 
 EMULATED_SHARE = 0.06

@@ -16,6 +16,8 @@ typedef struct {
     cv_graph *graph;     /* tidy; its inputs and outputs match the ports of `info` */
     cv_graph **branches; /* every graph that an If refers to; the array is from cv_resize */
     int branch_count;
+    cv_graph **loop_bodies; /* likewise, but plans read these, so they last as long as `strings` */
+    int loop_count;
 } cv_imported;
 
 /* Tells the format by content. `model` starts as zeros; free it after a failure too. */

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+
 from support import Net, draw
 from support.draw import between, chance, near_tile, pick
 

@@ -1,6 +1,7 @@
 """The patterns that devices fuse. Each is also tried with an inner value that must survive."""
 
 import pytest
+
 from support import Net, draw
 from support.draw import activation, between, chance, channels, pick
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+
 from support import Net, assert_close
 
 IMAGE = [2, 6, 7, 9]

@@ -1,6 +1,7 @@
 """Pooling, padding and joining over random parameters."""
 
 import pytest
+
 from support import Net, draw
 from support.draw import between, chance, near_tile, pick
 

@@ -83,6 +83,7 @@ _CUDA_DOUBLE = {
     "CONVOLT_CUDA_COMPILER": _DOUBLE / "libnvrtc.so",
     "CONVOLT_DOUBLE_ARCH": "90,80,75",
 }
+_MUSA_DOUBLE = {"CONVOLT_MUSA_DRIVER": _DOUBLE / "libmusa.so"}
 _EMULATED_FORMS = {
     "cuda": [
         ("sm90", "cuda:0", _CUDA_DOUBLE),
@@ -90,8 +91,8 @@ _EMULATED_FORMS = {
         ("portable", "cuda:2", _CUDA_DOUBLE),
     ],
     "musa": [
-        ("rtc", "musa", {"MUSA_PATH": _DOUBLE / "musa"}),
-        ("mcc", "musa", {"MUSA_PATH": _DOUBLE / "musa-mcc"}),
+        ("rtc", "musa", _MUSA_DOUBLE | {"MUSA_PATH": _DOUBLE / "musa"}),
+        ("mcc", "musa", _MUSA_DOUBLE | {"MUSA_PATH": _DOUBLE / "musa-mcc"}),
     ],
 }
 

@@ -1,0 +1,1 @@
+"""The .mnn importer, judged by MNN's own runtime on files from its converter."""
