@@ -15,7 +15,8 @@ static bool has_fixed_shapes(const convolt_model_info *info) {
 
 static cv_status plan_declared_shapes(convolt_session *session) {
     const convolt_model_info *info = convolt_session_model(session);
-    convolt_tensor *tensors = cv_alloc(info->input_count + info->output_count, sizeof *tensors);
+    size_t output_count = (size_t)session->program->graph->output_count;
+    convolt_tensor *tensors = cv_alloc(info->input_count + output_count, sizeof *tensors);
     CV_TRY_ALLOC(tensors);
     cv_status status = CONVOLT_OK;
     for (size_t i = 0; i < info->input_count && status == CONVOLT_OK; i++) {

@@ -18,3 +18,12 @@ if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   endforeach()
 endif()
+
+# Unrolled and instrumented, the CPU's kernels would take many minutes to compile.
+if(CMAKE_C_FLAGS MATCHES "-fsanitize")
+  get_directory_property(kernel_targets BUILDSYSTEM_TARGETS)
+  list(FILTER kernel_targets INCLUDE REGEX "^convolt_kernels_")
+  foreach(name IN LISTS kernel_targets)
+    target_compile_options(${name} PRIVATE -O0)
+  endforeach()
+endif()

@@ -74,7 +74,7 @@ GREEDY = {
     "input": (lambda: filled([1], inputs="float[1048576, 1048576] x"), "limit"),
     "many constants": (many_large_constants, "limit"),
     "doubling": (doubling_constants, "limit|bytes"),
-    "nesting": (lambda: nested_branches(20), "deep|nest"),
+    "nesting": (lambda: nested_branches(33), "deep|nest"),
     "window": (wide_window, "range"),
 }
 

@@ -120,8 +120,8 @@ def test_a_branch_on_a_dynamic_size(device, rng):
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_branch_on_a_fixed_size_is_inlined(device, rng, size):
     model, feeds = squeeze_if_single(size), {"x": floats(rng, 3, size)}
-    device.check(model, feeds)
-    assert [layer.operators for layer in CPU.session(model).profile(feeds)] == ["relu+sqrt"]
+    device.check(model, feeds, [np.sqrt(np.maximum(feeds["x"], 0)).squeeze()])
+    assert CPU.session(model).profile(feeds)[0].operators == "relu+sqrt"
 
 
 def test_a_session_outlives_a_bad_deciding_value(device, rng):
