@@ -89,7 +89,7 @@ void cv_gpu_return_context(cv_gpu_backend *backend, cv_gpu_context *context);
 void cv_gpu_wait_for_contexts(cv_gpu_backend *backend);
 void cv_gpu_free_contexts(cv_gpu_backend *backend);
 
-/* Times each task as what it adds to a graph of the tasks before it. */
+/* Times each task as what it adds to a graph of the few tasks before it. */
 cv_status cv_gpu_time_tasks(cv_gpu *gpu, const cv_gpu_executable *executable,
                             const cv_gpu_launch *launches, void *stream, double *microseconds);
 

@@ -37,6 +37,10 @@ DEVICE void mma_tf32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned 
     machine->mma(Operand::TF32, sums, a, b0, b1);
 }
 
+DEVICE void mask_word(unsigned &word, unsigned mask) {
+    word &= mask;
+}
+
 DEVICE unsigned max_of_half_pairs(unsigned a, unsigned b) {
     float a_low, a_high, b_low, b_high;
     unpack_halves(a, a_low, a_high);

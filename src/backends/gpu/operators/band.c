@@ -99,6 +99,8 @@ static void define_tiling(cv_kernel *kernel, const cv_band_chain *chain, const c
     cv_define(kernel, "STAGES", t->stages);
     cv_define(kernel, "SLOT_BYTES", t->slot_bytes);
     cv_define(kernel, "BARRIERS_AT", t->barriers_at);
+    cv_define(kernel, "CONSTANTS_AT", t->constants_at);
+    cv_define(kernel, "PROJECT_CONSTANTS_AT", t->project_constants_at);
     cv_define(kernel, "SOURCE_AT", t->source_at);
     cv_define(kernel, "CHUNK_AT", t->chunk_at);
     cv_define(kernel, "FILTERED_AT", t->filtered_at);

@@ -41,6 +41,11 @@ static void lay_out_shared_memory(const cv_band_chain *chain, cv_band_tiling *t)
     t->stages = (int)cv_min(t->chunks, 3);
     t->shared_bytes = t->stages * t->slot_bytes;
     t->barriers_at = take(&t->shared_bytes, 16 * (int64_t)t->stages);
+    t->constants_at =
+        take(&t->shared_bytes, cv_constant_bytes(conv->node, (int64_t)t->chunk * t->chunks));
+    if (chain->projects)
+        t->project_constants_at = take(
+            &t->shared_bytes, cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
     t->source_at = take(&t->shared_bytes, source);
     t->chunk_at = take(&t->shared_bytes,
                        chain->window ? (t->patch_height * t->patch_width | 1) * t->chunk * 2 : 0);

@@ -54,6 +54,15 @@ static int count_registers(const cascade *c, int ahead) {
     return (int)cv_max(head, body) + 16;
 }
 
+/* Of the head's, the middle's and the tail's epilogues. */
+static int constant_bytes(const cascade *c, const cascade_tiling *t, int stage) {
+    if (stage == 0)
+        return cv_constant_bytes(c->first, c->middle.geometry.in_channels);
+    if (stage == 1)
+        return cv_constant_bytes(c->middle.node, (int64_t)t->chunks * CHUNK);
+    return c->has_tail ? cv_constant_bytes(c->tail.node, c->tail.packed_columns) : 0;
+}
+
 /* In clock cycles, as for a product by itself. */
 static double estimate(const cv_gpu_info *gpu, const cascade *c, const cascade_tiling *t) {
     double head_lines = c->head == CONVOLVES ? (double)c->conv.lines : 0;
@@ -63,7 +72,7 @@ static double estimate(const cv_gpu_info *gpu, const cascade *c, const cascade_t
     double finish = 32.0 * (3 + c->middle.node->epilogue.count);
     double from_l2 = t->stages < t->steps ? (double)t->steps * t->slot_bytes / 36 : 0;
     double busy = fmax(t->warpgroups * (head + 2 * held + t->chunks * fmax(tensor, finish)), from_l2);
-    double alone = 1500 + 4 * held + head + 110 * t->steps + t->chunks * (tensor + 1.5 * finish + 200);
+    double alone = 1500 + (c->head == STANDARDIZES ? 25 : 4) * held + head + 110 * t->steps + t->chunks * (tensor + 1.5 * finish + 200);
     int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
     int64_t blocks = cv_ceil_div(t->row_blocks * t->chunk_groups, gpu->multiprocessors);
     return (double)rounds * hypot((double)blocks * busy,
@@ -81,13 +90,15 @@ static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t
     t->slot_bytes = (int)slot_columns * CV_LINE_BYTES;
     t->steps = (int)c->conv.lines + t->chunks * (1 + c->has_tail);
     int room = (gpu->shared_bytes + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
+    for (int stage = 0; stage < 3; stage++)
+        room -= constant_bytes(c, t, stage);
     t->stages = (int)cv_min(t->steps, room / t->slot_bytes);
     if (t->stages < t->steps)
         t->stages = (int)cv_min(t->stages, 6);
     if (all_chunks % t->chunks != 0 || t->stages < cv_min(t->steps, 3) ||
         count_registers(c, 1) > registers)
         return;
-    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), 3); t->ahead > 1; t->ahead--)
+    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), c->middle.rows < 8192 ? 3 : 1); t->ahead > 1; t->ahead--)
         if (count_registers(c, t->ahead) <= registers)
             break;
     t->chunk_groups = all_chunks / t->chunks;
@@ -194,6 +205,7 @@ static void define_head(cv_kernel *kernel, const cascade *c, cv_address weights)
     }
     cv_space space = cv_space_of(c->first->inputs[0], c->middle.axis, 8);
     cv_kernel_print(kernel, "typedef half Stored;\n");
+    cv_define(kernel, "PREFETCHES", c->middle.rows >= 8192);
     cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
     if (c->head == STANDARDIZES) {
         const cv_normalize_attrs *normalize = c->first->attrs;
@@ -203,10 +215,12 @@ static void define_head(cv_kernel *kernel, const cascade *c, cv_address weights)
     }
 }
 
-static void define_tiling(cv_kernel *kernel, const cascade_tiling *t) {
-    int prefetches = 1;
-    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
-    cv_define(kernel, "PREFETCHES", prefetches);
+static void define_tiling(cv_kernel *kernel, const cascade *c) {
+    static const char *const constants[] = {"HEAD_CONSTANTS_AT", "MIDDLE_CONSTANTS_AT", "TAIL_CONSTANTS_AT"};
+    const cascade_tiling *t = &c->tiling;
+    int overlaps = t->warpgroups * t->blocks_per_sm <= 3;
+    cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
+    cv_define(kernel, "OVERLAPS", overlaps);
     cv_define(kernel, "BLOCKS_PER_SM", t->blocks_per_sm);
     cv_define(kernel, "AHEAD", t->ahead);
     cv_define(kernel, "CHUNKS", t->chunks);
@@ -217,6 +231,10 @@ static void define_tiling(cv_kernel *kernel, const cascade_tiling *t) {
     cv_define_size(kernel, "ROW_TILES", t->row_tiles);
     cv_define_size(kernel, "TILE_STRIDE", t->row_blocks);
     kernel->shared_bytes = (unsigned)(t->stages * t->slot_bytes + BARRIER_BYTES);
+    for (int stage = 0; stage < CV_COUNT(constants); stage++) {
+        cv_define(kernel, constants[stage], kernel->shared_bytes);
+        kernel->shared_bytes += (unsigned)constant_bytes(c, t, stage);
+    }
 }
 
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
@@ -234,7 +252,7 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
     cv_kernel_name(kernel, "cascade %d,%d,%d%s", t->warpgroups, t->blocks_per_sm, t->chunks,
                    t->stages == t->steps ? " resident" : "");
     define_head(kernel, &c, head);
-    define_tiling(kernel, t);
+    define_tiling(kernel, &c);
     cv_define_size(kernel, "ROWS", c.middle.rows);
     cv_define(kernel, "STORES_MIDDLE", stores_middle(&c));
     cv_define(kernel, "HAS_TAIL", c.has_tail);

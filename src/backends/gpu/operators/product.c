@@ -141,6 +141,16 @@ int cv_product_line_bytes(const cv_product *product) {
     return CV_LINE_BYTES * (product->storage == CV_FLOAT32 ? 2 : 1);
 }
 
+int cv_constant_bytes(const cv_node *node, int64_t channels) {
+    size_t per_channel = cv_node_input(node, 2) ? sizeof(float) : 0;
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const cv_step *step = &node->epilogue.steps[i];
+        if (step->function == CV_FN_INPUT && node->inputs[step->input]->constant)
+            per_channel += (size_t)cv_round_up((int64_t)cv_type_size(step->type), 2);
+    }
+    return (int)(cv_round_up(channels, 64) * cv_max((int64_t)per_channel, 2));
+}
+
 /* Where the model's weights are, by group, output channel, input channel and tap. */
 static void define_weight_layout(cv_kernel *kernel, const cv_product *product) {
     static const char *const sizes[] = {"MODEL_TAPS_Z", "MODEL_TAPS_Y", "MODEL_TAPS_X"};
@@ -257,6 +267,13 @@ void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t line
     cv_define(kernel, "CONV_TRANSPOSED", product->transposed);
     cv_define(kernel, "CONV_PHASES_Y", product->phases[CV_HEIGHT]);
     cv_define(kernel, "CONV_PHASES_X", product->phases[CV_WIDTH]);
+    int prefetches = 1;
+    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
+    cv_define(kernel, "PREFETCHES", prefetches && product->rows >= 8192);
+    cv_define(kernel, "CONV_KEEPS_SIZE",
+              product->groups == 1 && !product->transposed &&
+                  product->rows * product->geometry.in_channels ==
+                      cv_shape_count(&node->inputs[0]->shape));
     int swaps = 0;
     cv_tuning_override("swap", (int *[]){&swaps}, 1);
     cv_define(kernel, "SWAPS_SLABS", swaps && product->run_vectors == 8 && product->slabs == 2);

@@ -33,6 +33,9 @@ bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product 
 /* Bytes of packed weights in one line of one column. */
 int cv_product_line_bytes(const cv_product *product);
 
+/* The shared memory that holds the constants of the node's epilogue for `channels`. */
+int cv_constant_bytes(const cv_node *node, int64_t channels);
+
 cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed);
 /* Defines `prefix`WEIGHTS, PACKED_LINES, PACKED_COLUMNS, LINES, SLABS and OUTPUTS. */
 void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_product *product,

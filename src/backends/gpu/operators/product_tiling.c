@@ -24,8 +24,10 @@ static int count_registers(const cv_product *product, const cv_product_tiling *t
     int per_tile = sums + line + pending * tiling->ahead + (product->pointwise ? 4 : 8);
     if (product->storage == CV_FLOAT32)
         per_tile += sums + 2 * line;
-    if (tiling->fetches_early)
-        per_tile += sums;
+    if (tiling->overlaps)
+        per_tile += line + 8;
+    if (tiling->fetches_early && product->node->input_count > product->node->own_input_count)
+        per_tile += sums / 2;
     return (int)cv_round_up(tiling->tiles * per_tile + 20, 8);
 }
 
@@ -46,13 +48,18 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     /* With room to spare, the next kernel's blocks can start beside these. */
     bool is_light = wanted * t->warpgroups <= 2;
     t->fetches_early = is_light && t->columns * t->tiles <= 64;
-    int most_ahead = t->ahead ? t->ahead : is_light ? 6 : 2;
+    int most_ahead = t->ahead ? t->ahead : is_light ? 9 : t->steps <= 4 && product->pointwise ? 4 : 1;
     int most_blocks = (int)cv_min(t->blocks_per_sm ? t->blocks_per_sm : 6 / t->warpgroups,
                                   wanted + is_light);
     t->ahead = 1;
     t->blocks_per_sm = (int)cv_min(most_blocks, blocks_that_fit(count_registers(product, t), t));
     if (t->blocks_per_sm < 1)
         return false;
+    t->overlaps = product->storage == CV_FLOAT16 && t->steps > 1;
+    t->overlaps &= blocks_that_fit(count_registers(product, t), t) >= t->blocks_per_sm;
+    int overlaps = t->overlaps;
+    cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
+    t->overlaps &= overlaps;
     /* Other depths would unroll the loop over taps several times. */
     if (product->taps > 1 && t->steps > 2 * product->taps)
         most_ahead = (int)cv_min(most_ahead, 3);
@@ -61,7 +68,7 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
             break;
 
     int slot = t->columns * cv_product_line_bytes(product);
-    int fixed = BARRIER_BYTES + (t->split > 1 ? (int)block_rows(t) * t->columns * 4 : 0);
+    int fixed = BARRIER_BYTES + cv_constant_bytes(product->node, t->columns) + (t->split > 1 ? (int)block_rows(t) * t->columns * 4 : 0);
     for (;; t->blocks_per_sm--) {
         if (t->blocks_per_sm == 0)
             return false;
@@ -94,7 +101,7 @@ static double estimate(const cv_gpu_info *gpu, const cv_product *product,
                  (t->keeps_weights ? 0 : weights / t->warpgroups)) / 36;
     double epilogue = t->tiles * t->columns * (t->split > 1 ? 6 : 2.5) + 60;
     double busy = t->warpgroups * (t->steps * fmax(fmax(tensor, l1), l2) + epilogue);
-    double alone = t->steps * fmax(tensor + 110, 500.0 / t->ahead) + 700 + 3 * epilogue +
+    double alone = t->steps * fmax(tensor + 110, t->ahead >= t->steps ? 0 : 450.0 / t->ahead) + 700 + 3 * epilogue +
                    (t->split > 1 ? 700 : 0);
 
     int64_t others = t->column_tiles * product->groups * t->split;

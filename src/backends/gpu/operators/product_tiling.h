@@ -14,7 +14,7 @@ typedef struct {
     /* These follow from the above. */
     int steps; /* lines for each block */
     int stages;
-    bool keeps_weights, fetches_early;
+    bool keeps_weights, fetches_early, overlaps;
     int shared_bytes;
     int64_t column_tiles, row_tiles;
     int64_t row_blocks; /* fewer than `row_tiles` where blocks keep their weights and go on */

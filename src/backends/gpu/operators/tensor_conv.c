@@ -41,9 +41,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_product_epilogue(kernel, "Epilogue", &product);
     cv_define_product_output(kernel, "Output", &product);
     cv_define(kernel, "CONSTANT_WEIGHTS", node->inputs[1]->constant != NULL);
-    int prefetches = 1;
-    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
-    cv_define(kernel, "PREFETCHES", prefetches);
+    cv_define(kernel, "OVERLAPS", tiling.overlaps);
     cv_define(kernel, "TILES", tiling.tiles);
     cv_define(kernel, "COLUMNS", tiling.columns);
     cv_define(kernel, "COLUMN_TILES", tiling.column_tiles);

@@ -13,6 +13,11 @@ DEVICE void prefetch_to_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
+// word &= mask, at this point of the program and no earlier.
+DEVICE void mask_word(unsigned &word, unsigned mask) {
+    asm volatile("and.b32 %0, %0, %1;" : "+r"(word) : "r"(mask));
+}
+
 // Copies 16 bytes. They arrive once their group has been waited for.
 DEVICE void copy_async(void *shared, const void *global) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),

@@ -89,7 +89,6 @@ struct Patch {
 #if IS_STEM
     DEVICE void load(const Arguments &args, const Band &band) const {
         ImagePatch<PATCH_HEIGHT, PATCH_WIDTH>{(half *)source}.fill(args, band.image, top, left);
-        __syncthreads();
     }
 
     DEVICE Fragments fragments(int round, int line) const {
@@ -116,7 +115,7 @@ struct Patch {
             pixels[i / 2][i % 2].move_to(args, group, band.image, 0, y, x);
         }
         gather_lines<CONV_LINES, AHEAD>(
-            args, group, pixels, 0, [&](Fragments(&rounds)[PATCH_ROUNDS], int line) {
+            args, group, pixels, 0, [&](Fragments(&rounds)[PATCH_ROUNDS], int line, bool, bool) {
 #pragma unroll
                 for (int i = 0; i < PATCH_ROUNDS * 2 * CONV_SLABS; i++) {
                     int round = i % PATCH_ROUNDS, step = i / PATCH_ROUNDS;
@@ -140,10 +139,13 @@ struct Patch {
 #endif
 };
 
-typedef TileEpilogue<ConvEpilogue, 1, CHUNK> ChunkEpilogue;
-
 DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch &patch,
-                           ChunkEpilogue &epilogue, const char *weights, char *chunk) {
+                           const SharedConstants<ConvEpilogue> &constants, int chunk_number,
+                           const char *weights, char *chunk) {
+    TileEpilogue<ConvEpilogue, 1, CHUNK> epilogue(chunk_number * CHUNK, CONV_OUTPUTS);
+#pragma unroll
+    for (int group = 0; HAS_WINDOW && group < epilogue.GROUPS; group++)
+        epilogue.take_constants(constants, group);
 #pragma unroll
     for (int round = 0; round < PATCH_ROUNDS; round++) {
         if (!warpgroup_has_pixels(round, PATCH_PIXELS))
@@ -175,7 +177,7 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
         const BandPixel pixels[1][2] = {{band_pixel(args, band, pixel_in_round(round, 0)),
                                          band_pixel(args, band, pixel_in_round(round, 1))}};
         epilogue.fetch(args, pixels, EveryVector());
-        epilogue.store<Output>(args, pixels, sums);
+        epilogue.store<Output>(args, pixels, constants, sums);
 #endif
     }
 }
@@ -307,7 +309,12 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     auto weights =
         stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, band.chunks, copy_chunk);
     const Patch patch(args, band, shared + SOURCE_AT);
+    const SharedConstants<ConvEpilogue> constants(
+        args, shared + CONSTANTS_AT, band.first_chunk * CHUNK,
+        fn_min((band.first_chunk + CHUNKS) * CHUNK, CONV_OUTPUTS));
 #if PROJECTS
+    const SharedConstants<ProjectEpilogue> last_constants(args, shared + PROJECT_CONSTANTS_AT, 0,
+                                                          PROJECT_OUTPUTS);
     Sums<PROJECT_PACKED_COLUMNS> projected[BAND_ROUNDS];
 #pragma unroll
     for (int round = 0; round < BAND_ROUNDS; round++)
@@ -316,6 +323,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     auto load_input = [&] {
         wait_for_inputs();
         patch.load(args, band);
+        __syncthreads();
     };
     if (CHUNKS > 1)
         load_input();
@@ -323,8 +331,6 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #pragma unroll 1
     for (int step = 0; step < band.chunks; step++) {
         int chunk_number = band.first_chunk + step;
-        ChunkEpilogue epilogue(chunk_number * CHUNK, CONV_OUTPUTS);
-        epilogue.fetch_constants(args);
 #if HAS_WINDOW
         Slider slider(args, chunk_number);
 #endif
@@ -332,7 +338,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         if (CHUNKS == 1)
             load_input();
         const char *slot = weights.acquire(step);
-        convolve_patch(args, band, patch, epilogue, slot, chunk);
+        convolve_patch(args, band, patch, constants, chunk_number, slot, chunk);
 #if HAS_WINDOW
         __syncthreads();
         slider.slide(args, band, chunk, filtered);
@@ -356,7 +362,6 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         pixels[i / 2][i % 2] = band_pixel(args, band, pixel_in_round(i / 2, i % 2));
     TileEpilogue<ProjectEpilogue, BAND_ROUNDS, PROJECT_PACKED_COLUMNS> last(0, PROJECT_OUTPUTS);
     last.fetch(args, pixels, EveryVector());
-    last.fetch_constants(args);
-    last.store<Output>(args, pixels, projected);
+    last.store<Output>(args, pixels, last_constants, projected);
 #endif
 }

@@ -21,6 +21,16 @@ struct Row {
 
 typedef Row Rows[1][2];
 
+struct Constants {
+#if HEAD != LOADS
+    SharedConstants<HeadEpilogue> head;
+#endif
+    SharedConstants<MiddleEpilogue> middle;
+#if HAS_TAIL
+    SharedConstants<TailEpilogue> tail;
+#endif
+};
+
 DEVICE int slab_channel(int slab) {
     return slab * 32 + quad_lane() * 8;
 }
@@ -40,23 +50,21 @@ constexpr int HEAD_STEPS = CONV_LINES;
 
 template <class Weights>
 DEVICE void run_head(const Arguments &args, const Rows &rows, Index first_row,
-                     const Weights &weights, Line (&held)[MIDDLE_LINES]) {
+                     const Weights &weights, const Constants &constants, Line (&held)[MIDDLE_LINES]) {
     const Group group(0);
     Pixel pixels[1][2];
     pixels[0][0].move_to(args, group, first_row);
     pixels[0][1].move_to(args, group, first_row + 8);
+    if (KEEPS_WEIGHTS && PREFETCHES)
+        prefetch_pixels(args, pixels, TILE_STRIDE * (THREADS / 2));
     Sums<CONV_PACKED_COLUMNS> sums[1];
-    sums[0].clear();
-    gather_lines<CONV_LINES, AHEAD>(args, group, pixels, 0, [&](Fragments(&line)[1], int step) {
-        multiply_line<CONV_SLABS>(sums, line, weights.acquire(step));
-        weights.release(step);
-    });
+    convolve<CONV_LINES, AHEAD, OVERLAPS>(args, group, pixels, 0, weights, sums);
     TileEpilogue<HeadEpilogue, 1, CONV_PACKED_COLUMNS> epilogue(0, HELD_CHANNELS);
     epilogue.fetch(args, rows, EveryVector());
-    epilogue.fetch_constants(args);
 #pragma unroll
     for (int i = 0; i < 2 * HELD_SLABS; i++) {
         float values[8];
+        epilogue.take_constants(constants.head, i / 2);
         sums[0].read(i / 2, i % 2, values);
         epilogue.apply(0, i / 2, i % 2, values);
         held[i / 4].parts[i / 2 % 2][i % 2] = operand_from<HELD_CHANNELS>(values, slab_channel(i / 2));
@@ -83,7 +91,7 @@ DEVICE float sum_row(Line (&held)[MIDDLE_LINES], int row, Term term) {
 }
 
 template <class Weights>
-DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weights &,
+DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weights &, const Constants &constants,
                      Line (&held)[MIDDLE_LINES]) {
 #pragma unroll
     for (int i = 0; i < 2 * HELD_SLABS; i++)
@@ -102,8 +110,7 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weigh
     for (int slab = 0; slab < HELD_SLABS; slab++) {
         if (HELD_CHANNELS % 32 != 0 && slab_channel(slab) >= HELD_CHANNELS)
             break;
-        HeadEpilogue epilogue;
-        epilogue.fetch_constants(args, slab_channel(slab));
+        const HeadEpilogue epilogue = {constants.head[slab_channel(slab)]};
 #pragma unroll
         for (int row = 0; row < 2; row++) {
             SlabPart &part = held[slab / 2].parts[slab % 2][row];
@@ -119,8 +126,9 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weigh
 }
 #endif
 
-DEVICE void multiply_held(Sums<CHUNK> (&sums)[1], Fragments (&held)[MIDDLE_LINES][1],
-                          const char *weights) {
+DEVICE void start_middle_products(Sums<CHUNK> (&sums)[1], Fragments (&held)[MIDDLE_LINES][1],
+                                  const char *weights) {
+    sums[0].clear();
     pin(sums);
 #pragma unroll
     for (int line = 0; line < HELD_SLABS / 2; line++)
@@ -128,21 +136,13 @@ DEVICE void multiply_held(Sums<CHUNK> (&sums)[1], Fragments (&held)[MIDDLE_LINES
     if (HELD_SLABS % 2)
         start_products<1>(sums, held[MIDDLE_LINES - 1],
                           weights + (MIDDLE_LINES - 1) * CHUNK_LINE_BYTES);
-    finish_products(sums);
 }
 
-// Returns the chunk as the tail's left operand.
-template <class Weights>
-DEVICE Fragments run_middle(const Arguments &args, const Rows &rows, const Weights &weights,
-                            int step, int chunk, Fragments (&held)[MIDDLE_LINES][1]) {
-    TileEpilogue<MiddleEpilogue, 1, CHUNK> epilogue(chunk * CHUNK, MIDDLE_OUTPUTS);
-    epilogue.fetch(args, rows, EveryVector());
-    epilogue.fetch_constants(args);
-    Sums<CHUNK> sums[1];
-    sums[0].clear();
-    multiply_held(sums, held, weights.acquire(step));
-    weights.release(step);
+typedef TileEpilogue<MiddleEpilogue, 1, CHUNK> ChunkEpilogue;
 
+// Returns the chunk as the tail's left operand.
+DEVICE Fragments finish_chunk(const Arguments &args, const Rows &rows, const Constants &constants,
+                              ChunkEpilogue &epilogue, const Sums<CHUNK> (&sums)[1]) {
     Line line = {};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -151,6 +151,7 @@ DEVICE Fragments run_middle(const Arguments &args, const Rows &rows, const Weigh
             break;
         float values[8];
         sums[0].read(group, row, values);
+        epilogue.take_constants(constants.middle, group);
         epilogue.apply(0, group, row, values);
         line.parts[group][row] = operand_from<MIDDLE_OUTPUTS>(values, channel);
 #if STORES_MIDDLE
@@ -187,6 +188,17 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     };
     auto weights = stream_weights<STAGES, SLOT_BYTES>(shared, shared + STAGES * SLOT_BYTES,
                                                       HEAD_STEPS + CHUNKS * STEPS_PER_CHUNK, copy_step);
+    const Constants constants = {
+#if HEAD != LOADS
+        {args, shared + HEAD_CONSTANTS_AT, 0, HELD_CHANNELS},
+#endif
+        {args, shared + MIDDLE_CONSTANTS_AT, first_chunk * CHUNK,
+         fn_min((first_chunk + CHUNKS) * CHUNK, MIDDLE_OUTPUTS)},
+#if HAS_TAIL
+        {args, shared + TAIL_CONSTANTS_AT, 0, TAIL_OUTPUTS},
+#endif
+    };
+    __syncthreads();
     wait_for_inputs();
 
     do {
@@ -197,7 +209,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             prefetch_operands<MiddleEpilogue, CHUNKS * CHUNK>(args, rows, first_chunk * CHUNK,
                                                               MIDDLE_OUTPUTS);
         Line lines[MIDDLE_LINES] = {};
-        run_head(args, rows, first_row, weights, lines);
+        run_head(args, rows, first_row, weights, constants, lines);
         Fragments held[MIDDLE_LINES][1];
 #pragma unroll
         for (int line = 0; line < MIDDLE_LINES; line++)
@@ -206,19 +218,41 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         Sums<TAIL_PACKED_COLUMNS> sums[1];
         sums[0].clear();
 #endif
-#pragma unroll 1
-        for (int i = 0; i < CHUNKS; i++) {
-            int step = HEAD_STEPS + i * STEPS_PER_CHUNK;
-            Fragments chunk[1] = {run_middle(args, rows, weights, step, first_chunk + i, held)};
+        // One chunk's share of the tail and the next chunk's middle go to the tensor cores together.
+        Sums<CHUNK> middle[1];
+        ChunkEpilogue chunk_epilogue(first_chunk * CHUNK, MIDDLE_OUTPUTS);
+        chunk_epilogue.fetch(args, rows, EveryVector());
+        start_middle_products(middle, held, weights.acquire(HEAD_STEPS));
+        finish_products(middle);
+        weights.release(HEAD_STEPS);
+        auto run_chunk = [&](int step, bool has_next) {
+            Fragments chunk[1] = {finish_chunk(args, rows, constants, chunk_epilogue, middle)};
+            chunk_epilogue.first_channel += CHUNK;
+            if (has_next)
+                chunk_epilogue.fetch(args, rows, EveryVector());
 #if HAS_TAIL
-            multiply_line<2>(sums, chunk, weights.acquire(step + 1));
+            const char *slot = weights.acquire(step + 1);
+            pin(sums);
+            start_products<2>(sums, chunk, slot);
+#endif
+            if (has_next)
+                start_middle_products(middle, held, weights.acquire(step + STEPS_PER_CHUNK));
+            finish_products(middle);
+#if HAS_TAIL
+            pin(sums);
             weights.release(step + 1);
 #endif
-        }
+            if (has_next)
+                weights.release(step + STEPS_PER_CHUNK);
+        };
+#pragma unroll 1
+        for (int i = 0; i + 1 < CHUNKS; i++)
+            run_chunk(HEAD_STEPS + i * STEPS_PER_CHUNK, true);
+        run_chunk(HEAD_STEPS + (CHUNKS - 1) * STEPS_PER_CHUNK, false);
 #if HAS_TAIL
         TileEpilogue<TailEpilogue, 1, TAIL_PACKED_COLUMNS> epilogue(0, TAIL_OUTPUTS);
         epilogue.fetch(args, rows, EveryVector());
-        epilogue.store<Output, true>(args, rows, sums);
+        epilogue.store<Output>(args, rows, constants.tail, sums);
 #endif
         tile += TILE_STRIDE;
     } while (KEEPS_WEIGHTS && tile < ROW_TILES);

@@ -14,6 +14,7 @@
 constexpr int BLOCK_ROWS = THREADS / 2 * TILES;
 constexpr int PART_BYTES = COLUMNS * LINE_BYTES, SLOT_BYTES = WEIGHT_PARTS * PART_BYTES;
 constexpr int BARRIERS_AT = STAGES * SLOT_BYTES, INBOX_AT = BARRIERS_AT + 1024;
+constexpr int CONSTANTS_AT = INBOX_AT + (SPLIT > 1 ? BLOCK_ROWS * COLUMNS * 4 : 0);
 
 #if SPLIT > 1
 CLUSTER_KERNEL(THREADS, BLOCKS_PER_SM, SPLIT)(const Arguments args) {
@@ -47,11 +48,12 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     };
     auto weights = stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, STEPS, copy_line);
 
-    TileEpilogue<Epilogue, TILES, COLUMNS> epilogue(
-        group.first_column + first_column,
-        fn_min(group.first_column + GROUP_OUTPUTS, (int)CONV_OUTPUTS));
-    if (FETCHES_EARLY)
-        epilogue.fetch_constants(args);
+    const int first_output = group.first_column + first_column;
+    const int end_output = fn_min(group.first_column + fn_min(first_column + COLUMNS, GROUP_OUTPUTS),
+                                  CONV_OUTPUTS);
+    const SharedConstants<Epilogue> constants(args, shared + CONSTANTS_AT, first_output, end_output);
+    TileEpilogue<Epilogue, TILES, COLUMNS> epilogue(first_output, end_output);
+    __syncthreads();
 #if SPLIT > 1
     cluster_wait();
 #endif
@@ -67,19 +69,13 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         if (FETCHES_EARLY)
             epilogue.fetch(args, pixels, wanted);
         else if (PREFETCHES)
-            prefetch_operands<Epilogue, COLUMNS>(args, pixels, group.first_column + first_column,
-                                                 epilogue.end_channel);
+            prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output, end_output);
+
+        if (KEEPS_WEIGHTS && PREFETCHES && !FETCHES_EARLY)
+            prefetch_pixels(args, pixels, TILE_STRIDE * BLOCK_ROWS);
 
         Sums<COLUMNS> sums[TILES];
-#pragma unroll
-        for (int i = 0; i < TILES; i++)
-            sums[i].clear();
-        gather_lines<STEPS, AHEAD>(args, group, pixels, SPLIT > 1 ? blockIdx.z : 0,
-                                   [&](Fragments(&fragments)[TILES], int step) {
-                                       multiply_line<CONV_SLABS>(sums, fragments,
-                                                                 weights.acquire(step));
-                                       weights.release(step);
-                                   });
+        convolve<STEPS, AHEAD, OVERLAPS>(args, group, pixels, SPLIT > 1 ? blockIdx.z : 0, weights, sums);
 
         if (!FETCHES_EARLY)
             epilogue.fetch(args, pixels, wanted);
@@ -88,8 +84,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #endif
 #pragma unroll
         for (int i = 0; i < epilogue.GROUPS; i++) {
-            if (!FETCHES_EARLY)
-                epilogue.fetch_constants(args, i);
+            epilogue.take_constants(constants, i);
             epilogue.for_each_vector(pixels, wanted, i, [&](int tile, int row, Index out_row) {
                 float values[8];
 #if SPLIT > 1

@@ -20,6 +20,8 @@ struct Group {
     }
 };
 
+constexpr int PREFETCH_LINES = 4;
+
 // Where runs are whole slabs, the four threads of a row are on one tap.
 constexpr bool SHARED_TAP = CONV_RUN_VECTORS % 4 == 0;
 
@@ -98,7 +100,8 @@ struct Pixel {
 // A line on its way from memory.
 struct PendingLine {
     Line line;
-    int channel[2]; // by slab
+    int channel[2];     // by slab
+    bool loaded[2][2]; // the other parts hold nothing yet
 #if HAS_PROLOGUE
     Prologue::Operands operands[2][2];
 #endif
@@ -136,7 +139,12 @@ struct PendingLine {
             exists &= pixel.HAS_MASK ? pixel.mask >> at.tap & 1 : pixel.covers(args, tap);
             address += ((tap.z * CONV_IN_HEIGHT + tap.y) * CONV_IN_WIDTH + tap.x) * IN_PITCH;
         }
-        line.parts[slab][row] = exists ? load_whole<VECTOR_LANES, VECTOR_LANES>(address) : SlabPart{};
+        if (CONV_POINTWISE && PREFETCHES && slab == 0 && CONV_LINES > PREFETCH_LINES &&
+            channel[slab] + PREFETCH_LINES * 8 * VECTOR_LANES < GROUP_CHANNELS)
+            prefetch_to_l2(address + PREFETCH_LINES * 8 * VECTOR_LANES);
+        loaded[slab][row] = exists && (!CONV_POINTWISE || pixel.out_row >= 0);
+        if (exists)
+            line.parts[slab][row] = load_whole<VECTOR_LANES, VECTOR_LANES>(address);
 #if HAS_PROLOGUE
         if (exists)
             operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
@@ -162,48 +170,58 @@ struct PendingLine {
 #endif
 
     // The last vector of a pixel may end in lanes that belong to no channel.
-    DEVICE void clear_spare_lanes(int slab) {
+    DEVICE unsigned word_mask(int slab, int word) const {
         constexpr int LANES_IN_LAST = CONV_CHANNELS % VECTOR_LANES, WORD_LANES = VECTOR_LANES / 4;
-        bool is_last = LANES_IN_LAST > 0 && channel[slab] == CONV_CHANNELS - LANES_IN_LAST;
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            auto &word = line.parts[slab][i / 4].parts[i % 4];
-            if (is_last && i % 4 * WORD_LANES >= LANES_IN_LAST)
-                word = 0;
-            else if (is_last && i % 4 * WORD_LANES + 1 == LANES_IN_LAST && WORD_LANES == 2)
-                word = word_of(word) & 0xffff;
-        }
+        int lanes = LANES_IN_LAST - word * WORD_LANES;
+        if (LANES_IN_LAST == 0 || lanes >= WORD_LANES)
+            return ~0u;
+        return channel[slab] != CONV_CHANNELS - LANES_IN_LAST ? ~0u : lanes > 0 ? 0xffff : 0;
     }
 
+    // Masking also moves the words to where the product wants them. As plain moves, the assembler
+    // would put them straight after the loads, and wait for those there.
     DEVICE Fragments take(const Arguments &args) {
-#pragma unroll
-        for (int slab = 0; slab < CONV_SLABS; slab++) {
 #if HAS_PROLOGUE
+#pragma unroll
+        for (int slab = 0; slab < CONV_SLABS; slab++)
             apply_prologue(args, slab);
 #endif
-            clear_spare_lanes(slab);
-        }
-        Line ordered;
+        Fragments fragments = fragments_of(line);
 #pragma unroll
-        for (int i = 0; i < 8 * CONV_SLABS; i++) {
-            int slab = i / 8, row = i / 4 % 2;
-            ordered.parts[slab][row].parts[i % 4] = swaps_slabs()
-                                                        ? line.parts[1 - slab][row].parts[i % 4]
-                                                        : line.parts[slab][row].parts[i % 4];
-        }
-        return fragments_of(ordered);
+        for (int i = 0; i < 8 * CONV_SLABS; i++)
+            mask_word(fragments.words[i / 4][i % 4],
+                      (loaded[i / 8][i % 2] ? ~0u : 0) & word_mask(i / 8, i % 8 / 2));
+        Fragments ordered;
+#pragma unroll
+        for (int i = 0; i < 16; i++)
+            ordered.words[i / 4][i % 4] = swaps_slabs() ? fragments.words[i / 4 ^ 2][i % 4] : fragments.words[i / 4][i % 4];
+        return ordered;
     }
 };
 
-// Calls multiply(fragments, step) for Lines lines of the pixels' windows, from line Lines * share.
-// Ahead lines are in flight.
+// Starts bringing the input pixels of a later tile, `ahead` rows on, into the L2 cache.
+template <int Tiles>
+DEVICE void prefetch_pixels(const Arguments &args, const Pixel (&pixels)[Tiles][2], Index ahead) {
+    constexpr int LINE_LANES = 8 * VECTOR_LANES;
+#pragma unroll
+    for (int i = 0; CONV_KEEPS_SIZE && i < 2 * Tiles; i++) {
+        Index row = pixels[i / 2][i % 2].out_row;
+        if (row >= 0 && row + ahead < CONV_ROWS && quad_lane() * LINE_LANES < CONV_CHANNELS)
+            prefetch_to_l2(INPUT + ((row + ahead) * IN_PITCH + quad_lane() * LINE_LANES));
+    }
+}
+
+// Calls multiply(fragments, step, first, last) for Lines lines of the pixels' windows, from line
+// Lines * share. `first` and `last` mark the ends of each unrolled stretch. Ahead lines are in
+// flight.
 template <int Lines, int Ahead, int Tiles, class Multiply>
 DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
                          int share, Multiply multiply) {
     // The taps repeat every CONV_TAPS lines. Unrolled that far, they are constants.
     constexpr bool REPEATS = SHARED_TAP && CONV_TAPS <= 9 && Lines % CONV_TAPS == 0;
     constexpr int PERIOD = !REPEATS ? Ahead : CONV_TAPS % Ahead ? CONV_TAPS * Ahead : CONV_TAPS;
-    constexpr int UNROLLED = Lines <= 9 || Lines < PERIOD ? Lines : PERIOD;
+    constexpr int STRETCH = (8 + PERIOD - 1) / PERIOD * PERIOD;
+    constexpr int UNROLLED = Lines <= 12 || Lines < STRETCH ? Lines : STRETCH;
 
     PendingLine pending[Ahead][Tiles];
     auto start_loading = [&](int first_step, int step) {
@@ -229,7 +247,42 @@ DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel 
                 fragments[tile] = pending[step % Ahead][tile].take(args);
             if (first_step + step + Ahead < Lines)
                 start_loading(first_step, step + Ahead);
-            multiply(fragments, first_step + step);
+            multiply(fragments, first_step + step, step == 0 || step == Lines % UNROLLED,
+                     step + 1 == UNROLLED || step + 1 == Lines % UNROLLED);
         }
     }
+}
+
+// sums += the windows times `weights`, a stream whose first Lines steps are theirs. With Overlap a
+// line's products run while the next one's operands are made ready, at the cost of their registers.
+template <int Lines, int Ahead, bool Overlap, int Tiles, int Columns, class Weights>
+DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
+                     int share, const Weights &weights, Sums<Columns> (&sums)[Tiles]) {
+#pragma unroll
+    for (int tile = 0; tile < Tiles; tile++)
+        sums[tile].clear();
+    auto multiply = [&](Fragments(&line)[Tiles], int step, bool first, bool last) {
+#if TIER >= 90
+        if constexpr (Overlap && !SPLITS_FLOATS) {
+            const char *slot = weights.acquire(step);
+            if (first)
+                pin(sums);
+            start_products<CONV_SLABS>(sums, line, slot);
+            end_product_group();
+            if (!first) {
+                wait_for_products<1>();
+                weights.release(step - 1);
+            }
+            if (last) {
+                wait_for_products<0>();
+                pin(sums);
+                weights.release(step);
+            }
+            return;
+        }
+#endif
+        multiply_line<CONV_SLABS>(sums, line, weights.acquire(step));
+        weights.release(step);
+    };
+    gather_lines<Lines, Ahead>(args, group, pixels, share, multiply);
 }

@@ -8,6 +8,32 @@ struct EveryVector {
     }
 };
 
+// An epilogue's constants for a block's channels, in shared memory. Loaded from device memory only
+// when they were needed, each would cost a miss; held in registers, they would crowd out the sums.
+template <class Steps>
+struct SharedConstants {
+    struct alignas(16) Entry {
+        typename Steps::Constants constants;
+    };
+    Entry *entries;
+    int first_channel;
+
+    // A barrier must come before the first use.
+    DEVICE SharedConstants(const Arguments &args, char *shared, int first, int end)
+        : entries((Entry *)shared), first_channel(first) {
+        for (int i = threadIdx.x; first + i * 8 < end; i += THREADS) {
+            Entry entry;
+            entry.constants.fetch_constants(args, first + i * 8);
+            entries[i] = entry;
+        }
+    }
+
+    DEVICE typename Steps::Constants operator[](int channel) const {
+        Entry entry = entries[(unsigned)(channel - first_channel) / 8];
+        return entry.constants;
+    }
+};
+
 // The operands of all the vectors that a thread holds, so that their loads are in flight together.
 template <class Steps, int Tiles, int Columns>
 struct TileEpilogue {
@@ -23,15 +49,8 @@ struct TileEpilogue {
         return first_channel + group * GROUP_COLUMNS;
     }
 
-    DEVICE void fetch_constants(const Arguments &args, int group) {
-        if (channel(group) < end_channel)
-            constants[group].fetch_constants(args, channel(group));
-    }
-
-    DEVICE void fetch_constants(const Arguments &args) {
-#pragma unroll
-        for (int group = 0; group < GROUPS; group++)
-            fetch_constants(args, group);
+    DEVICE void take_constants(const SharedConstants<Steps> &shared, int group) {
+        constants[group] = shared[channel(group)];
     }
 
     // wanted(group, row) says which vectors are this thread's to finish.
@@ -57,14 +76,13 @@ struct TileEpilogue {
         Steps{constants[group], operands[tile][group][row]}.apply(values);
     }
 
-    // The operands have been fetched. Constants fetched only now take fewer registers.
-    template <class Target, bool FetchesConstants = false, class Pixels>
+    // For sums whose operands have been fetched.
+    template <class Target, class Pixels>
     DEVICE void store(const Arguments &args, const Pixels &pixels,
-                      const Sums<Columns> (&sums)[Tiles]) {
+                      const SharedConstants<Steps> &shared, const Sums<Columns> (&sums)[Tiles]) {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            if (FetchesConstants)
-                fetch_constants(args, group);
+            take_constants(shared, group);
             for_each_vector(pixels, EveryVector(), group, [&](int tile, int row, Index out_row) {
                 float values[8];
                 sums[tile].read(group, row, values);

@@ -27,7 +27,6 @@ struct WeightStream {
         });
     }
 
-    // `barriers` has room for 2 * Stages.
     DEVICE void start(void *barriers) {
         filled = (Barrier *)barriers;
         emptied = filled + Stages;
@@ -38,7 +37,6 @@ struct WeightStream {
             if (threadIdx.x < steps)
                 fill(threadIdx.x);
         }
-        __syncthreads();
     }
 
     DEVICE const char *acquire(unsigned step) const {
@@ -71,10 +69,8 @@ struct WeightStream {
     DEVICE void start(void *) {
         for (unsigned step = 0; step < (steps <= Stages ? steps : Stages - 1); step++)
             fill(step);
-        if (steps <= Stages) {
+        if (steps <= Stages)
             wait_for_copies<0>();
-            __syncthreads();
-        }
     }
 
     DEVICE const char *acquire(unsigned step) const {
@@ -90,6 +86,7 @@ struct WeightStream {
 #endif
 };
 
+// `barriers` has room for 2 * Stages. The block must synchronise before it uses the stream.
 template <int Stages, int SlotBytes, class CopyStep>
 DEVICE auto stream_weights(char *slots, void *barriers, unsigned steps, CopyStep copy_step) {
     WeightStream<Stages, SlotBytes, CopyStep> stream = {slots, steps, copy_step};
