@@ -11,16 +11,18 @@ static void *find_driver(cv_text *tried) {
     return cv_library_open(tried, "%s", named ? named : "libcuda.so.1");
 }
 
-/* In the loader's path, in NVIDIA's wheel beside the Python package, and in the toolkit. */
+/* In NVIDIA's wheel beside the Python package, in the loader's path, and in the toolkit. */
 static void *find_nvrtc(int major, cv_text *tried) {
     char name[32];
     snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-    void *library = cv_library_open(tried, "%s", name);
+    void *library = NULL;
 
     const char *own = cv_library_path(&cv_cuda_vendor);
-    if (!library && cv_folder_length(own) > 0)
+    if (cv_folder_length(own) > 0)
         library = cv_library_open(tried, "%.*s../nvidia/%s/lib/%s", cv_folder_length(own), own,
                                   major == OLDEST_NVRTC ? "cuda_nvrtc" : "cu13", name);
+    if (!library)
+        library = cv_library_open(tried, "%s", name);
 
     const char *toolkits[] = {cv_setting("CUDA_HOME"), cv_setting("CUDA_PATH"), "/usr/local/cuda",
                               "/opt/cuda"};
