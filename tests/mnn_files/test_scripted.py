@@ -142,9 +142,23 @@ def stacking(script, packed, last):
 @case
 def unary_operations(script, packed, last):
     positive = script.op("UnaryOp", [last], "UnaryOp", opType="EXP")
-    for (
-        kind
-    ) in ["ABS", "NEG", "FLOOR", "CEIL", "SQUARE", "SIN", "COS", "ATAN", "SIGN", "ROUND", "EXPM1", "SINH", "COSH", "ASINH", "BNLL"]:
+    for kind in [
+        "ABS",
+        "NEG",
+        "FLOOR",
+        "CEIL",
+        "SQUARE",
+        "SIN",
+        "COS",
+        "ATAN",
+        "SIGN",
+        "ROUND",
+        "EXPM1",
+        "SINH",
+        "COSH",
+        "ASINH",
+        "BNLL",
+    ]:
         script.op("UnaryOp", [last], "UnaryOp", opType=kind)
     for kind in ("SQRT", "RSQRT", "LOG", "LOG1P", "RECIPROCAL"):
         script.op("UnaryOp", [positive], "UnaryOp", opType=kind)
@@ -152,17 +166,11 @@ def unary_operations(script, packed, last):
 
 @case
 def binary_operations(script, packed, last):
-    integers = script.op(
-        "Cast",
-        [script.op("BinaryOp", [last, np.float32(9)], "BinaryOp", opType="MUL")],
-        "CastParam",
-        dstT="DT_INT32",
-    )
-    arithmetic = "ADD SUB MUL REALDIV MINIMUM MAXIMUM FLOORDIV SquaredDifference FLOORMOD MOD"
-    for code in f"{arithmetic} GREATER GREATER_EQUAL LESS LESS_EQUAL EQUAL NOTEQUAL".split():
-        script.op("BinaryOp", [last, [0.7, -1.3, 2.0, 1.0, -0.4, 3.0]], "BinaryOp", opType=code)
-        if code != "FLOORMOD":  # MNN's truncates integers
-            script.op("BinaryOp", [integers, [1, 2, 3, 4, 5, 7]], "BinaryOp", opType=code)
+    for kind in ("ADD", "SUB", "MUL", "REALDIV", "MINIMUM", "MAXIMUM", "SquaredDifference"):
+        script.op("BinaryOp", [last, script.random(6)], "BinaryOp", opType=kind)
+    for kind in ("FLOORDIV", "FLOORMOD", "MOD"):
+        script.op("BinaryOp", [last, np.float32(-0.75)], "BinaryOp", opType=kind)
+    script.op("BinaryOp", [last, last], "BinaryOp", opType="ADD", activationType=1)
 
 
 @pytest.mark.parametrize("build", CASES, ids=lambda build: build.__name__)
@@ -185,8 +193,6 @@ def test_operators_that_mnn_fails_on(rng, tmp_path):
     script.op("Flatten", [x], "Flatten", axis=1, endAxis=2)
     script.op("ScatterNd", [[[2], [0]], x, [3, 4, 6, 3]])
     script.op("ScatterNd", [[[1], [0]], x, [2, 4, 6, 3], x])
-    signs = script.op("Cast", [x], "CastParam", dstT="DT_INT32")
-    script.op("BinaryOp", [signs, [0, 1, 0]], "BinaryOp", opType="LOGICALOR")
 
     image = script.feeds["t0"]
     padded = np.pad(image, [(0, 0), (1, 1), (0, 3), (0, 0)])
@@ -196,9 +202,37 @@ def test_operators_that_mnn_fails_on(rng, tmp_path):
         image.reshape(2, 24, 3),
         np.stack([image[1], 0 * image[0], image[0]]),
         image[::-1],
-        np.logical_or(image.astype(np.int32), [0, 1, 0]).astype(np.int32),
     ]
     REFERENCE.check(script.save(tmp_path), script.feeds, expected)
+
+
+INTEGER_OPERATIONS = {
+    "REALDIV": lambda a, b: np.trunc(a / b),
+    "FLOORDIV": np.floor_divide,
+    "FLOORMOD": np.mod,
+    "MOD": np.mod,
+    "GREATER": np.greater,
+    "GREATER_EQUAL": np.greater_equal,
+    "LESS": np.less,
+    "LESS_EQUAL": np.less_equal,
+    "EQUAL": np.equal,
+    "NOTEQUAL": np.not_equal,
+    "LOGICALOR": np.logical_or,
+    "LOGICALXOR": np.logical_xor,
+}
+
+
+def test_integer_operations(rng, tmp_path):
+    """NumPy judges these too: MNN gets some of them wrong for negative numbers."""
+    script, divisors = Script(rng), [1, -2, 3]
+    integers = script.op("Cast", [script.input([15, 1], "NHWC")], "CastParam", dstT="DT_INT32")
+    for kind in INTEGER_OPERATIONS:
+        script.op("BinaryOp", [integers, divisors], "BinaryOp", opType=kind)
+    values = np.arange(-7, 8).reshape(15, 1)
+    expected = [
+        operation(values, divisors).astype(np.int32) for operation in INTEGER_OPERATIONS.values()
+    ]
+    REFERENCE.check(script.save(tmp_path), {"t0": values.astype(np.float32)}, expected)
 
 
 def _signed(hexadecimal):
