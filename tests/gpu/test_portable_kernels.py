@@ -1,0 +1,72 @@
+"""The kernels that run on every card."""
+
+import numpy as np
+import pytest
+from support import Net
+from support.draw import between, pick
+
+from .cases import CASES
+
+
+@pytest.fixture
+def gpu(device):
+    if not device.is_gpu:
+        pytest.skip("for GPUs")
+    return device
+
+
+@pytest.mark.seeds(30)
+@pytest.mark.parametrize("build", CASES)
+def test_kernel(gpu, rng, build):
+    net = Net(rng)
+    gpu.check(net.output(*build(net)))
+
+
+@pytest.mark.seeds(12)
+@pytest.mark.parametrize("tile", range(7))
+def test_every_tile(gpu, rng, tile, monkeypatch):
+    depth, splits = pick(rng, 8, 16, 32), pick(rng, 1, 1, 3)
+    monkeypatch.setenv("CONVOLT_GPU_TIER", "portable")
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", f"tiled={tile},{depth},{splits}")
+    net, channels = Net(rng), pick(rng, 3, 16, 21, 32)
+    x = net.input([2, channels, 9, between(rng, 7, 9)])
+    x = net.op("Mul", net.op("Sigmoid", x), net.input([2, channels, 1, 1]))
+    y = net.conv(x, pick(rng, 30, 128, 136), kernel=pick(rng, 1, 3))
+    gpu.check(net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y))))))
+
+
+def test_top_k_ranks_nan_highest(gpu):
+    values = np.arange(200, dtype=np.float32)
+    values[[3, 150]], values[7], values[90] = np.nan, np.inf, -np.inf
+    net = Net()
+    x = net.input(values)
+    net.output(net.op("TopK", x, [4], outputs=2)[1], net.op("TopK", x, [2], largest=0, outputs=2)[1])
+    gpu.check(net, expected=[np.array([3, 150, 7, 199]), np.array([90, 0])])
+
+
+def test_indices_out_of_range_touch_no_other_memory(gpu):
+    net = Net()
+    data = net.input(np.array([1, 2, 3], np.float32))
+    indices = net.input(np.array([[1], [3], [-4], [2**40], [-(2**63)]]))
+    updates = net.input(np.full(5, 9, np.float32))
+    net.output(net.op("Gather", data, indices), net.op("ScatterND", data, indices, updates))
+    gpu.check(net, expected=[np.float32([[2], [0], [0], [0], [0]]), np.float32([1, 9, 3])])
+
+
+def test_resizing_keeps_an_infinity_to_its_own_cells(gpu):
+    image = np.ones([1, 2, 3, 3], np.float32)
+    image[0, 0, 1, 1] = np.inf
+    net = Net()
+    options = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    gpu.check(net.output(net.op("Resize", net.input(image), None, None, [1, 2, 5, 5], **options)))
+
+
+def test_empty_inputs_give_outputs_with_elements(gpu):
+    net = Net()
+    empty = net.op("Slice", net.op("Relu", net.input([2, 3, 4, 5])), [0], [0], [1])
+    net.output(
+        net.op("Pad", empty, [0, 1, 0, 0, 0, 1, 0, 0], 7.0),
+        net.op("ReduceSum", empty, [1]),
+        net.op("Conv", empty, np.zeros([3, 0, 1, 1], np.float32), net.input([3])),
+    )
+    gpu.check(net)
