@@ -67,6 +67,6 @@ def test_empty_inputs_give_outputs_with_elements(gpu):
     net.output(
         net.op("Pad", empty, [0, 1, 0, 0, 0, 1, 0, 0], 7.0),
         net.op("ReduceSum", empty, [1]),
-        net.op("Conv", empty, np.zeros([3, 0, 1, 1], np.float32), net.input([3])),
+        net.op("MatMul", net.op("Transpose", empty, perm=[0, 2, 3, 1]), net.input([0, 6])),
     )
     gpu.check(net)
