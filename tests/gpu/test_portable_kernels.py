@@ -40,7 +40,9 @@ def test_top_k_ranks_nan_highest(gpu):
     values[[3, 150]], values[7], values[90] = np.nan, np.inf, -np.inf
     net = Net()
     x = net.input(values)
-    net.output(net.op("TopK", x, [4], outputs=2)[1], net.op("TopK", x, [2], largest=0, outputs=2)[1])
+    net.output(
+        net.op("TopK", x, [4], outputs=2)[1], net.op("TopK", x, [2], largest=0, outputs=2)[1]
+    )
     gpu.check(net, expected=[np.array([3, 150, 7, 199]), np.array([90, 0])])
 
 
