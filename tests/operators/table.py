@@ -43,7 +43,7 @@ def document():
             group = operator.group
             lines += [
                 "",
-                f"## {group}",
+                f"### {group}",
                 "",
                 "| Operator | From opset | Notes |",
                 "| --- | --- | --- |",

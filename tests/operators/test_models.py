@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image, ImageDraw
+
 from support import relative_error, run_onnxruntime
 
 TRAINED = {
