@@ -83,7 +83,9 @@ class Single:
 
     def time(self) -> float:
         layers = self._session.profile()
-        own = [layer for layer in layers if layer["name"].startswith(("subject", "weights"))]
+        # After the first pooling, a layer with its name is a copy that a Concat makes of it.
+        own = [layer for layer in layers if layer["name"] not in ("image", "first", "second")]
+        own = [layer for layer in own if (layer["name"], layer["operators"]) != ("before", "pool")]
         if not own:
             raise RuntimeError(f"no layer is the operator's own: {layers}")
         self._kernels = ", ".join(layer["kernel"] for layer in own)

@@ -12,9 +12,10 @@ def relative_error(actual, expected):
     return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-300))
 
 
-def assert_close(actual, expected, tolerance, label="result"):
+def assert_close(actual, expected, tolerance, label="result", least_scale=0.0):
     """Each element is within `tolerance` of the largest one, so that one wrong value shows.
 
+    `least_scale` is the size of the terms that the values come from, where those may cancel.
     Shapes, types, integers, NaNs and infinities must match exactly.
     """
     assert actual.shape == expected.shape, f"{label}: shape {actual.shape}, not {expected.shape}"
@@ -24,7 +25,7 @@ def assert_close(actual, expected, tolerance, label="result"):
         return
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.abs(expected[np.isfinite(expected)])
-    bound = tolerance * finite.max(initial=1.0 if finite.size < _FEW_VALUES else 0.0)
+    bound = tolerance * finite.max(initial=1.0 if finite.size < _FEW_VALUES else least_scale)
     wrong = np.argwhere(~np.isclose(actual, expected, rtol=0, atol=bound, equal_nan=True))
     if len(wrong):
         first = tuple(wrong[0].tolist())

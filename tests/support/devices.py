@@ -54,7 +54,7 @@ class Device:
             return run_onnxruntime(_source(model), feeds)
         return REFERENCE.run(model, feeds)
 
-    def check(self, model, feeds=None, expected=None, session=None):
+    def check(self, model, feeds=None, expected=None, session=None, least_scale=0.0):
         """Asserts that the model's outputs match `expected`, or the judge's, and returns them."""
         feeds = model.feeds if feeds is None else feeds
         if isinstance(model, Net):
@@ -63,7 +63,7 @@ class Device:
         session = session or self.session(model, threads=2)
         results = session.run(None, feeds)
         for port, result, wanted in zip(session.get_outputs(), results, expected, strict=True):
-            assert_close(result, wanted, self.tolerance, port.name)
+            assert_close(result, wanted, self.tolerance, port.name, least_scale)
         return results
 
 
