@@ -4,6 +4,7 @@ Each function adds its nodes to a net, and returns the values to output.
 """
 
 import numpy as np
+
 from support.draw import between, chance, near_tile, pick
 
 

@@ -1,7 +1,8 @@
 from pathlib import Path
 
-import convolt
 import pytest
+
+import convolt
 
 
 @pytest.fixture

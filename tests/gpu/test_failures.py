@@ -6,9 +6,10 @@ import itertools
 import os
 import warnings
 
-import convolt
 import numpy as np
 import pytest
+
+import convolt
 from support import REFERENCE, Net, assert_close
 
 

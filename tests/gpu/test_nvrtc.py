@@ -1,8 +1,9 @@
 """NVIDIA's own compiler takes the kernels for each tier. The double's driver loads its binaries,
 and runs nothing."""
 
-import convolt
 import pytest
+
+import convolt
 from devices.test_fusion import PATTERNS
 from support import Net
 
