@@ -94,12 +94,13 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         Stage &stage = stages[step & 1];
         inputs.stage(stage);
         weights.stage(stage);
-        __syncthreads();
+        // Before the barrier, or the compiler would move the loads after the products.
         if (step + 1 < STEPS) {
             depth += TILE_DEPTH;
             inputs.fetch(args, depth);
             weights.fetch(args, depth);
         }
+        __syncthreads();
         sums.add_products(stage);
     }
     write_results(args, tile, sums);

@@ -159,8 +159,7 @@ static cv_status multiply(cv_generator *generator, const product *p) {
 static cv_status add_partial_sums(cv_generator *generator, const product *p) {
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "tiled %dx%dx%d, split %d", p->tiling.rows, p->tiling.columns,
-                   p->tiling.depth, p->tiling.splits);
+    cv_kernel_name(kernel, "sum of %d", p->tiling.splits);
     define_partial_sums(kernel, p);
     cv_define_size(kernel, "SPLITS", p->tiling.splits);
     return cv_end_item_kernel(kernel, &p->output, p->node, cv_node_input(p->node, 2), 1,
