@@ -11,7 +11,7 @@ PYTEST = $(IN_BUILD) $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadgroup
 FILES = git ls-files --cached --others --exclude-standard
 needs = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/$(1).installed)
 
-.PHONY: all demo test test-wheels test-musa bench lint format clean
+.PHONY: all demo test sanitized test-sanitizers fuzz test-wheels test-musa bench lint format clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target convolt_command
@@ -44,6 +44,31 @@ test-musa: $(call needs,test)
 	$(BUILD_ALL)
 	ctest --test-dir $(BUILD) --tests-regex gpu_drivers --output-on-failure
 	$(PYTEST) --device musa $(ARGS)
+
+# One build under ASan and UBSan, with the fuzz targets, and one under TSan.
+SANITIZED = cmake -S . -G Ninja -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
+    -DCONVOLT_PYTHON=OFF -DCONVOLT_COMMAND=OFF
+ADDRESS_FLAGS = -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+STRESS = $(IN_BUILD) $(PYTHON) -m pytest tests/reliability/test_stress.py --device reference
+FUZZ_LENGTH ?= -runs=10000 -seed=1
+
+sanitized: $(call needs,test)
+	$(BUILD_ALL)
+	$(SANITIZED) -B $(BUILD)/asan -DCMAKE_C_FLAGS="-O1 -gline-tables-only $(ADDRESS_FLAGS)"
+	cmake --build $(BUILD)/asan --target stress fuzz_onnx fuzz_mnn fuzz_npy
+
+test-sanitizers: sanitized
+	CONVOLT_STRESS=$(BUILD)/asan/stress $(STRESS) -k "each_allocation or threads" --scale 0.3
+	$(SANITIZED) -B $(BUILD)/tsan -DCMAKE_C_FLAGS="-O1 -gline-tables-only -fsanitize=thread"
+	cmake --build $(BUILD)/tsan --target stress
+	CONVOLT_STRESS=$(BUILD)/tsan/stress $(STRESS) -k threads
+
+fuzz: sanitized
+	$(IN_BUILD):tests $(PYTHON) -m fuzz.seeds $(BUILD)/corpus
+	for format in onnx mnn npy; do \
+	    $(BUILD)/asan/fuzz_$$format $(FUZZ_LENGTH) -timeout=30 -verbosity=0 -print_final_stats=1 \
+	        -artifact_prefix=$(BUILD)/ $(BUILD)/corpus/$$format || exit; \
+	done
 
 # Installs from a wheel and from a git URL, each into a clean environment.
 test-wheels: $(call needs,test)

@@ -1,15 +1,21 @@
 """Writes the files that fuzzing starts from: python -m fuzz.seeds FOLDER"""
 
+import io
+import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from reliability import models
 
-LARGEST_SEED = 6000
+from devices.test_fusion import PATTERNS
+from reliability import models
+from support import Net
+
+LARGEST_SEED = 12_000
 
 
 def operator_models():
@@ -33,13 +39,29 @@ def operator_models():
 def onnx_seeds():
     yield from (models.tiny(), models.classifier(), models.detector())
     yield from operator_models()
+    for seed in range(20):
+        for build in PATTERNS:
+            net = Net(np.random.default_rng(seed))
+            yield net.output(build(net, 20_000)[0]).model()
 
 
-def write_npy_seeds(folder):
+def mnn_seeds():
+    """The files that the tests of the format make."""
+    with tempfile.TemporaryDirectory() as folder:
+        tests = Path(__file__).parents[1] / "mnn_files"
+        options = ["--quiet", "--device=reference", "--scale=0.2", f"--basetemp={folder}"]
+        subprocess.run([sys.executable, "-m", "pytest", tests, *options], check=False)
+        files = sorted({path.read_bytes() for path in Path(folder).rglob("*.mnn")})
+    assert files, "the mnn package is needed"
+    return files
+
+
+def npy_seeds():
     for index, code in enumerate(["<f4", ">f4", "<f2", ">f8", "<i8", "<i4", "i1", "u1", "?"]):
         array = np.arange(2 ** (index % 4)).reshape([2] * (index % 4)).astype(code)
-        with open(folder / f"{index}.npy", "wb") as file:
-            np.lib.format.write_array(file, array.T, version=(1 + index % 3, 0))
+        file = io.BytesIO()
+        np.lib.format.write_array(file, array.T, version=(1 + index % 3, 0))
+        yield file.getvalue()
 
 
 def write(folder, contents):
@@ -51,9 +73,8 @@ def write(folder, contents):
 
 def main(root):
     write(root / "onnx", map(onnx.ModelProto.SerializeToString, onnx_seeds()))
-    write(root / "mnn", [])
-    write(root / "npy", [])
-    write_npy_seeds(root / "npy")
+    write(root / "mnn", mnn_seeds())
+    write(root / "npy", npy_seeds())
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support import Net
 from support.plans import steps_of
 

@@ -1,6 +1,7 @@
 """On GPUs, 1x1 convolutions of one input run as one."""
 
 import pytest
+
 from support import Net
 from support.plans import steps_of
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from support import Net
 from support.plans import steps_of
 
@@ -20,7 +21,9 @@ def combine(net, kind, *operands):
 
 
 def scaled(net, x, factor):
-    return net.op("Div", x, 1 / factor) if net.rng.random() < 0.5 else combine(net, "Mul", x, factor)
+    return (
+        net.op("Div", x, 1 / factor) if net.rng.random() < 0.5 else combine(net, "Mul", x, factor)
+    )
 
 
 def silu(net, x, off):
@@ -96,7 +99,9 @@ def test_a_constant_may_add_axes(device, rng):
 def test_integer_division_is_not_hard_swish(device):
     net = Net()
     x = net.input(np.arange(-8, 8))
-    device.check(net.output(net.op("Div", net.op("Mul", x, net.op("Clip", net.op("Add", x, 3), 0, 6)), 6)))
+    device.check(
+        net.output(net.op("Div", net.op("Mul", x, net.op("Clip", net.op("Add", x, 3), 0, 6)), 6))
+    )
 
 
 def layer_norm(net, x, axes, variance_axes=None, power=2.0, numerator=None):
@@ -177,7 +182,9 @@ def test_padding_joins_an_average_only_where_exact(device, rng, own, counted, ce
     net = Net(rng)
     padded = zero_pad(net, net.input([1, 4, 6, 7]), 1)
     window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [own] * 4}
-    net.output(net.op("AveragePool", padded, count_include_pad=counted, ceil_mode=ceil_mode, **window))
+    net.output(
+        net.op("AveragePool", padded, count_include_pad=counted, ceil_mode=ceil_mode, **window)
+    )
     device.check(net)
     assert ("pad" in steps_of(net)) == bool(ceil_mode or (own and not counted))
 

@@ -5,10 +5,11 @@ import resource
 import subprocess
 from pathlib import Path
 
-import convolt
 import numpy as np
 import onnx
 import pytest
+
+import convolt
 from support import Net, assert_close
 from support.devices import CPU
 from support.plans import parse

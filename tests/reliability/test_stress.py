@@ -1,6 +1,6 @@
 """Failed allocations, threads, forks and long use, through the program in stress.c.
 
-CONVOLT_STRESS names another build of it, such as one with a sanitizer. --scale lengthens the trials.
+CONVOLT_STRESS names another build of it, such as one with a sanitizer. --scale sets the lengths.
 """
 
 import json
@@ -8,8 +8,9 @@ import os
 import subprocess
 from pathlib import Path
 
-import convolt
 import pytest
+
+import convolt
 
 from . import models
 

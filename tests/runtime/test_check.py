@@ -4,9 +4,10 @@ import json
 import subprocess
 from pathlib import Path
 
-import convolt
 import numpy as np
 import pytest
+
+import convolt
 from support import REFERENCE, Net, relative_error
 
 COMMAND = Path(convolt.__file__).parents[2] / "convolt"

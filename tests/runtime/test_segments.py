@@ -1,8 +1,9 @@
 """Graphs in which data decides a shape or a branch."""
 
-import convolt
 import numpy as np
 import pytest
+
+import convolt
 from support.devices import CPU
 from support.plans import parse, steps_of
 

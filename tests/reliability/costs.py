@@ -1,0 +1,97 @@
+"""Measures what loading and planning cost, in processor time.
+
+python -m reliability.costs                 graphs of 1,000 and 10,000 nodes
+python -m reliability.costs MODEL [DEVICE]  1,000 image sizes for a model with one image input
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import convolt
+from support import Net
+
+
+def chain(net, x, nodes):
+    for _ in range(nodes // 4):
+        x = net.op("Add", x, net.op("Relu", net.batch_norm(net.conv(x, 8))))
+    return [x]
+
+
+def arithmetic(net, x, nodes):
+    for _ in range(nodes // 2):
+        x = net.op("Mul", x, net.op("Sigmoid", x))
+    return [x]
+
+
+def fan(net, x, nodes):
+    return [net.op("Concat", *(net.conv(x, 8) for _ in range(nodes)), axis=1)]
+
+
+def long_lives(net, x, nodes):
+    values = [x]
+    for _ in range(nodes // 2):
+        values.append(net.op("Softmax", values[-1]))
+    for value in reversed(values):
+        x = net.op("MatMul", x, value)
+    return [x]
+
+
+def outputs(net, x, nodes):
+    return [net.op("Softmax", x) for _ in range(nodes)]
+
+
+def segments(net, x, nodes):
+    for _ in range(nodes // 4):
+        count = net.op("Size", net.op("NonZero", x))
+        x = net.op("Add", x, net.op("Cast", count, to=1))
+    return [x]
+
+
+def seconds_to_first_result(build, nodes):
+    net = Net()
+    model = net.output(*build(net, net.input([1, 8, 2, 2]), nodes)).serialize()
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        convolt.InferenceSession(model, device="cpu", threads=1).run(None, net.feeds)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def measure_growth():
+    for build in (chain, arithmetic, fan, long_lives, outputs, segments):
+        small, large = (seconds_to_first_result(build, nodes) for nodes in (1000, 10_000))
+        print(f"{build.__name__:12}{small * 1e3:7.1f} ms{large * 1e3:8.1f} ms{large / small:7.1f}x")
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def measure_sizes(path, device="cpu"):
+    session = convolt.InferenceSession(path, device=device, threads=1)
+    (port,) = session.get_inputs()
+    rng = np.random.default_rng(0)
+    planning = []
+    for turn in range(1, 1001):
+        sizes = [1, 3, *(32 * rng.integers(1, 17, 2))]
+        shape = [
+            d if isinstance(d, int) else size for d, size in zip(port.shape, sizes, strict=True)
+        ]
+        feeds = {port.name: np.zeros(shape, port.dtype)}
+        start = time.process_time()
+        session.profile(feeds, timed=False)
+        planning.append((time.process_time() - start) * 1e3)
+        session.run(None, feeds)
+        if turn in (100, 250, 500, 1000):
+            print(f"{resident_megabytes():.1f} MB resident after {turn} sizes")
+    median, most = np.percentile(planning[1:], [50, 100])
+    print(f"planning: {planning[0]:.2f} ms at first, then {median:.2f} ms, and {most:.2f} at most")
+
+
+if __name__ == "__main__":
+    measure_sizes(*sys.argv[1:]) if sys.argv[1:] else measure_growth()
