@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/checks.h"
+#include "ops/elementwise.h"
 #include "ops/pad.h"
 #include "ops/plain.h"
 #include "ops/resize.h"
@@ -104,4 +105,19 @@ const cv_op cv_grid_sample_op = {
     .required_inputs = 2,
     .infer = infer,
     .evaluate = evaluate,
+};
+
+static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **results) {
+    cv_value *x = node->inputs[0];
+    cv_value *real = cv_type_is_float(x->type) ? x : cv_build_widened(builder, x);
+    cv_value *samples = CV_BUILD(builder, &cv_grid_sample_op, node->attrs, real, node->inputs[1]);
+    results[0] = cv_build_cast(builder, samples, x->type);
+    return builder->status;
+}
+
+const cv_op cv_any_grid_sample_op = {
+    .name = "grid_sample",
+    .attrs_size = sizeof(cv_grid_sample_attrs),
+    .required_inputs = 2,
+    .lower = lower,
 };

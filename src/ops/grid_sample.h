@@ -25,3 +25,6 @@ typedef struct {
 } cv_grid_sample_attrs;
 
 extern const cv_op cv_grid_sample_op;
+
+/* The composite takes x in any type, and casts the samples back to it. */
+extern const cv_op cv_any_grid_sample_op;

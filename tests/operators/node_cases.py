@@ -41,8 +41,7 @@ def _types(graph):
 
 
 def _is_listed(node):
-    may_train = node.op_type == "Dropout" and len(node.input) == 3
-    return node.domain == "" and node.op_type in OPERATORS and not may_train
+    return node.domain == "" and node.op_type in OPERATORS
 
 
 def _group(model):

@@ -36,6 +36,10 @@ def _check(device, case):
     for inputs, outputs in case.data_sets:
         names = [port.name for port in prepared.session.get_inputs()]
         feeds = dict(zip(names, map(as_array, inputs), strict=True))
+        if "training_dropout" in case.name and feeds["r"] > 0:
+            with pytest.raises(convolt.Unsupported, match="training"):
+                prepared.run(feeds)
+            continue
         results = prepared.run(feeds)
         if MISRECORDED.search(case.name):
             (expected,) = run_onnxruntime(_at_settled_opset(case.model), feeds)

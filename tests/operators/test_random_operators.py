@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from support import Net
 from support.draw import between, chance, pick
@@ -66,8 +68,6 @@ def test_nearest_resize_rounds_exactly(device, rng):
 
 @pytest.mark.seeds(20)
 def test_resize_of_a_region_or_with_antialiasing(device, rng):
-    from onnx.reference import ReferenceEvaluator
-
     net = Net(rng)
     options = {"mode": pick(rng, "nearest", "linear", "cubic"), "axes": pick(rng, [2, 3], [3, 1])}
     region = None
@@ -251,6 +251,26 @@ def test_suppression(device, rng):
     limits = [between(rng, 1, 50)], [rng.uniform(0.1, 0.7)], pick(rng, None, [4.0])
     y = net.op("NonMaxSuppression", boxes, scores, *limits, center_point_box=chance(rng))
     device.check(net.output(y))
+
+
+def test_grid_sample_of_labels(device, rng):
+    net, labels = Net(rng), _whole_numbers(rng, [1, 1, 2, 2], np.int32)
+    corners = np.array([[[[1, 1], [-1, 1]], [[1, -1], [-1, -1]]]], np.float32)
+    net.output(net.op("GridSample", net.input(labels), corners, mode="nearest", align_corners=1))
+    device.check(net, expected=[labels[..., ::-1, ::-1]])
+
+
+@pytest.mark.seeds(4)
+def test_group_normalisation(device, rng):
+    """Before opset 21, the scale and bias have an element for each group."""
+    net, groups, width = Net(rng, opset=21), between(rng, 2, 4), between(rng, 2, 9)
+    x, parameters = net.input([2, groups * width, 5, 3]), net.random([2, groups])
+    net.output(net.op("GroupNormalization", x, *parameters.repeat(width, 1), num_groups=groups))
+    expected, model = device.check(net), net.model()
+    model.opset_import[0].version = 18
+    for tensor, values in zip(model.graph.initializer, parameters, strict=True):
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    device.check(model, net.feeds, expected)
 
 
 OLDER_MEANINGS = {

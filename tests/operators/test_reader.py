@@ -93,6 +93,18 @@ def test_branches_use_values_of_every_outer_graph(first, second, factor):
     np.testing.assert_array_equal(result, X * factor)
 
 
+def test_transposed_convolution_may_list_its_whole_output_shape():
+    body = "y = ConvTranspose<strides = [2], output_shape = [1, 1, 6]>(x, w)"
+    model = _model(body, ports="(float[1, 1, 3] x, float[1, 1, 2] w) => (float[1, 1, 6] y)")
+    result = _run(model, x=X[None, None], w=np.ones([1, 1, 2], np.float32))
+    np.testing.assert_array_equal(result[0, 0], X.repeat(2))
+
+
+def test_dropout_that_always_trains_is_refused_at_load():
+    model = _model("on = Constant<value = bool {1}>()  y = Dropout(x, , on)")
+    assert "Dropout with training_mode" in _refusal(model, convolt.Unsupported)
+
+
 def _field(number, payload):
     size, length = b"", len(payload)
     while length > 127:

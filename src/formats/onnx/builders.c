@@ -8,6 +8,7 @@
 #include "ops/branch.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
+#include "ops/dropout.h"
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
 #include "ops/generate.h"
@@ -29,6 +30,11 @@ static cv_status read_spatial(cv_onnx_node *node, const char *name, int *rank, i
                               int64_t *ends) {
     cv_integers list = cv_onnx_ints(node, name);
     int count = ends ? list.count / 2 : list.count;
+    const int64_t *first = list.values;
+    if (*rank && count == *rank + 2 && strcmp(name, "output_shape") == 0) {
+        first += 2; /* some converters list the batch and the channels too */
+        count -= 2;
+    }
     if (list.count == 0)
         return node->status;
     if (count > CV_MAX_SPATIAL)
@@ -36,9 +42,9 @@ static cv_status read_spatial(cv_onnx_node *node, const char *name, int *rank, i
     if ((*rank && *rank != count) || (ends && list.count % 2))
         return cv_fail(CONVOLT_INVALID_MODEL, "attribute %s has the wrong length", name);
     *rank = count;
-    memcpy(values, list.values, (size_t)count * sizeof *values);
+    memcpy(values, first, (size_t)count * sizeof *values);
     if (ends)
-        memcpy(ends, list.values + count, (size_t)count * sizeof *ends);
+        memcpy(ends, first + count, (size_t)count * sizeof *ends);
     return CONVOLT_OK;
 }
 
@@ -205,19 +211,18 @@ cv_status cv_onnx_build_identity(cv_onnx_node *node) {
     return require_inputs(node, 1);
 }
 
-static bool is_constant_zero(const cv_value *value) {
-    return value && value->constant && cv_shape_count(&value->shape) == 1 &&
-           cv_tensor_real(value->constant, 0) == 0;
-}
-
 cv_status cv_onnx_build_dropout(cv_onnx_node *node) {
-    cv_value *x = node->inputs[0], *ratio = node->inputs[1], *training = node->inputs[2];
-    if (training && !is_constant_zero(training) && !is_constant_zero(ratio))
-        return cv_fail(CONVOLT_UNSUPPORTED, "a training_mode that may be true");
-    CV_TRY(cv_onnx_build_identity(node));
-    if (node->output_count == 1)
-        return CONVOLT_OK;
     cv_builder *builder = node->builder;
+    cv_value *x = node->inputs[0], *ratio = node->inputs[1], *training = node->inputs[2];
+    CV_TRY(require_inputs(node, 1));
+    if (!cv_dropout_is_off(ratio, training)) {
+        if (training->constant && (!ratio || ratio->constant))
+            return cv_fail(CONVOLT_UNSUPPORTED, "training_mode");
+        x = CV_BUILD(builder, &cv_dropout_op, NULL, x, ratio, training);
+    }
+    node->outputs[0] = x;
+    if (node->output_count == 1)
+        return builder->status;
     cv_value *shape =
         CV_BUILD(builder, &cv_shape_of_op, &(cv_shape_of_attrs){.end = CV_MAX_RANK}, x);
     cv_value *kept = cv_build_scalar(builder, CV_BOOL, 1);

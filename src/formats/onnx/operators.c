@@ -186,7 +186,7 @@ static const cv_onnx_operator operators[] = {
              NUMBER(interpolate, exclude_outside, "exclude_outside", 0),
              NUMBER(interpolate, cubic_a, "cubic_coeff_a", -0.75),
              NUMBER(interpolate, outside_value, "extrapolation_value", 0))),
-    OP("GridSample", 16, &cv_grid_sample_op, 2, /* floats; 1 to 3 spatial axes */
+    OP("GridSample", 16, &cv_any_grid_sample_op, 2, /* 1 to 3 spatial axes */
        RULES(CHOICE(grid_sample, sampling, "mode", "nearest linear/bilinear cubic/bicubic",
                     CV_SAMPLE_LINEAR),
              CHOICE(grid_sample, border, "padding_mode", "zeros border reflection", CV_BORDER_ZEROS),
@@ -231,7 +231,7 @@ static const cv_onnx_operator operators[] = {
              IGNORED("round_mode")),
     OP("CastLike", 15, &cv_cast_like_op, 2, RULES(IGNORED("saturate"), IGNORED("round_mode"))),
     OP("Identity", 1, NULL, 1, .build = cv_onnx_build_identity),
-    OP("Dropout", 7, NULL, 3, /* `training_mode`, if given, is a constant false */
+    OP("Dropout", 7, NULL, 3, /* no training; a mode that is an input is checked at each run */
        .most_outputs = 2, .build = cv_onnx_build_dropout, RULES(IGNORED("ratio"), IGNORED("seed"))),
     QUANTIZATION("QuantizeLinear", 10, &cv_quantize_op), /* to int8 or uint8 */
     QUANTIZATION("DequantizeLinear", 10, &cv_dequantize_op),
