@@ -6,7 +6,8 @@
 
 #include "base/numbers.h"
 
-enum { REGION_BLOCK_BYTES = 32 * 1024 };
+/* Blocks double in size, since a model may make thousands of small regions. */
+enum { FIRST_BLOCK_BYTES = 1024, LARGEST_BLOCK_BYTES = 32 * 1024 };
 
 struct cv_region_block {
     struct cv_region_block *older;
@@ -47,7 +48,8 @@ void *cv_region_alloc(cv_region *region, size_t count, size_t size) {
 
     struct cv_region_block *block = region->newest;
     if (!block || block->capacity - block->used < bytes) {
-        size_t capacity = bytes > REGION_BLOCK_BYTES ? bytes : REGION_BLOCK_BYTES;
+        int64_t usual = block ? 2 * (int64_t)block->capacity : FIRST_BLOCK_BYTES;
+        size_t capacity = (size_t)cv_max((int64_t)bytes, cv_min(usual, LARGEST_BLOCK_BYTES));
         block = cv_alloc(1, sizeof *block + capacity);
         if (!block)
             return NULL;

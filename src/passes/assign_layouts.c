@@ -16,6 +16,8 @@ typedef struct {
     bool feeds_product;
     int output_port;               /* the first, if the value is an output */
     cv_value *copies[CV_ROWS + 1]; /* by arrangement */
+    const cv_node *concat;         /* that it is a part of */
+    int64_t start;                 /* along that concat's axis */
 } value_facts;
 
 typedef struct {
@@ -33,6 +35,24 @@ static bool is_empty(const cv_value *value) {
     return cv_shape_count(&value->shape) == 0;
 }
 
+static int concat_axis(const cv_node *concat) {
+    return ((const cv_concat_attrs *)concat->attrs)->axis;
+}
+
+/* Of a value's concats the last is chosen, since earlier ones are often parts of it, and then
+ * become views. */
+static void note_parts(placer *pass, const cv_node *concat) {
+    int64_t start = 0;
+    for (int i = 0; i < concat->input_count; i++) {
+        value_facts *part = &pass->facts[concat->inputs[i]->index];
+        if (!part->concat) {
+            part->concat = concat;
+            part->start = start;
+        }
+        start += concat->inputs[i]->shape.dims[concat_axis(concat)];
+    }
+}
+
 static void gather_facts(placer *pass) {
     for (int port = pass->graph->output_count - 1; port >= 0; port--)
         pass->facts[pass->graph->outputs[port]->index].output_port = port;
@@ -43,6 +63,8 @@ static void gather_facts(placer *pass) {
         for (int i = 0; feeds && i < node->input_count; i++)
             if (node->inputs[i])
                 pass->facts[node->inputs[i]->index].feeds_product = true;
+        if (node->op == &cv_concat_op)
+            note_parts(pass, node);
     }
 }
 
@@ -145,28 +167,9 @@ static cv_arrangement like_largest_input(const cv_node *node) {
     return alike && has_channels_last(largest) ? CV_CHANNELS_LAST : CV_DENSE;
 }
 
-static int concat_axis(const cv_node *concat) {
-    return ((const cv_concat_attrs *)concat->attrs)->axis;
-}
-
 static cv_layout advanced(cv_layout layout, int axis, int64_t steps) {
     layout.offset += steps * layout.strides[axis];
     return layout;
-}
-
-/* The last is chosen since earlier concats are often parts of it, and then become views. */
-static const cv_node *last_concat_user(const cv_value *value) {
-    for (int u = value->user_count - 1; u >= 0; u--)
-        if (value->users[u]->op == &cv_concat_op)
-            return value->users[u];
-    return NULL;
-}
-
-static cv_layout slice_for(const cv_node *concat, const cv_value *input) {
-    int64_t start = 0;
-    for (int i = 0; concat->inputs[i] != input; i++)
-        start += concat->inputs[i]->shape.dims[concat_axis(concat)];
-    return advanced(concat->outputs[0]->layout, concat_axis(concat), start);
 }
 
 /* Finds a place for a value that a kernel will write: the caller's output, a slice of a concat, or
@@ -174,7 +177,7 @@ static cv_layout slice_for(const cv_node *concat, const cv_value *input) {
 static cv_status place(placer *pass, cv_value *value, cv_arrangement arrangement, bool flexible,
                        int nesting) {
     bool anywhere = flexible && needed_by_users(pass, value) == CV_ANY_LAYOUT;
-    const cv_node *concat = nesting < MAX_NESTED_CONCATS ? last_concat_user(value) : NULL;
+    const cv_node *concat = nesting < MAX_NESTED_CONCATS ? pass->facts[value->index].concat : NULL;
     cv_layout offered = {0};
     if (value->is_output) {
         int port = pass->facts[value->index].output_port;
@@ -184,7 +187,7 @@ static cv_status place(placer *pass, cv_value *value, cv_arrangement arrangement
         if (!whole->layout.buffer)
             CV_TRY(place(pass, whole, natural_arrangement(pass, whole, arrangement), true,
                          nesting + 1));
-        offered = slice_for(concat, value);
+        offered = advanced(whole->layout, concat_axis(concat), pass->facts[value->index].start);
     }
     if (!offered.buffer || !(anywhere || suits(pass, value, &offered, arrangement)))
         return add_arena_buffer(pass, value, arrangement, &value->layout);

@@ -16,6 +16,7 @@ typedef struct {
     const char *name;
     bool stored;                   /* by the device */
     const char *layer, *operation; /* that made it there */
+    bool from_kernel;              /* those two come from a kernel, not from the model */
     bool takes_overflow;           /* the layer has a constant beyond float16 */
     int output;                    /* of the probed graph, plus one; 0 if it is none */
 } probe;
@@ -101,9 +102,12 @@ static void note_stored_values(const cv_plan_task *task, void *context) {
     }
     const cv_node *first = task->nodes[0];
     probe *made = probe_of(context, task->nodes[task->node_count - 1]->outputs[0]);
-    if (made && !made->takes_overflow)
-        *made = (probe){made->name, true, first->name[0] ? first->name : made->layer,
-                        first->op->name, .takes_overflow = takes_overflow};
+    if (!made || made->from_kernel) /* copies of a value keep its name */
+        return;
+    made->stored = made->from_kernel = true;
+    made->layer = first->name[0] ? first->name : made->layer;
+    made->operation = first->op->name;
+    made->takes_overflow = takes_overflow;
 }
 
 /* Makes the stored values the graph's outputs, in the order that they are made. */

@@ -4,6 +4,8 @@
 
 /* Ancestry takes a bit for each pair of tasks, so longer plans simply run in order. */
 enum { MAX_OVERLAPPING_TASKS = 2048 };
+/* Keeps placement linear. A search that passes more gives up the lowest of them for good. */
+enum { MAX_SEARCHED_STRETCHES = 256 };
 
 typedef struct access {
     int task;
@@ -105,12 +107,16 @@ static bool can_follow(const scheduler *s, const buffer_uses *old, const buffer_
 
 /* Takes the lowest run of stretches that is free and either long enough or last. */
 static cv_status place(scheduler *s, buffer_uses *uses, int first_write) {
-    size_t bytes = (size_t)cv_round_up((int64_t)uses->buffer->bytes, CV_ARENA_ALIGNMENT), begin = 0;
+    size_t bytes = (size_t)cv_round_up((int64_t)uses->buffer->bytes, CV_ARENA_ALIGNMENT);
+    size_t begin = s->arena ? s->arena->begin : 0;
     stretch **link = &s->arena;
+    int passed = 0;
     for (stretch *at = s->arena; at && at->begin < begin + bytes; at = at->next) {
         if (!can_follow(s, at->occupant, uses, first_write)) {
             link = &at->next;
             begin = at->end;
+            if (++passed > MAX_SEARCHED_STRETCHES)
+                s->arena = s->arena->next;
         }
     }
     stretch taken = {begin, begin + bytes, uses, *link};

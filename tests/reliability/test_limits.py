@@ -47,13 +47,26 @@ def doubling_constants():
     return net.output(net.op("Add", net.input([1]), value)).model()
 
 
+def field(number, content):
+    """One field of a protobuf message, whose library refuses to nest deeply."""
+    length = [len(content) >> shift & 127 | 128 for shift in (0, 7, 14)]
+    return bytes([number << 3 | 2, *length, 0]) + content
+
+
 def nested_branches(depth):
-    body = "y0 = Relu(x)"
-    for level in range(depth):
-        body = f"""y{level + 1} = If(c) <
-            then_branch = t () => (float[1] y{level}) {{ {body} }},
-            else_branch = e () => (float[1] z{level}) {{ z{level} = Neg(x) }}>"""
-    return parse(f"g (bool c, float[1] x) => (float[1] y{depth}) {{ {body} }}")
+    def graph(level):
+        port = onnx.helper.make_tensor_value_info(f"y{level}", 1, [1])
+        node = onnx.helper.make_node("If" if level else "Relu", "c" if level else "x", [port.name])
+        node = node.SerializeToString()
+        for name, inner in [("then_branch", level - 1), ("else_branch", 0)] if level else []:
+            attribute = onnx.AttributeProto(name=name, type=onnx.AttributeProto.GRAPH)
+            node += field(5, attribute.SerializeToString() + field(6, graph(inner)))
+        return field(1, node) + field(12, port.SerializeToString())
+
+    model = parse("g (bool c, float[1] x) => () {}")
+    inputs = model.graph.SerializeToString()
+    model.ClearField("graph")
+    return model.SerializeToString() + field(7, inputs + graph(depth))
 
 
 def wide_window():
@@ -89,7 +102,9 @@ def set_caps():
 @pytest.mark.parametrize("case", GREEDY)
 def test_a_small_file_that_asks_too_much_is_refused(case, host, tmp_path):
     make, cause = GREEDY[case]
-    onnx.save(make(), tmp_path / "model.onnx")
+    model = make()
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    (tmp_path / "model.onnx").write_bytes(content)
     command = [COMMAND, "bench", tmp_path / "model.onnx", "--device", host, "--threads", "1"]
     result = subprocess.run(command, capture_output=True, text=True, preexec_fn=set_caps)
     assert result.returncode == 1
@@ -98,7 +113,7 @@ def test_a_small_file_that_asks_too_much_is_refused(case, host, tmp_path):
 
 def test_branches_may_nest_within_the_limit(device):
     feeds = {"c": np.array(True), "x": np.float32([2])}
-    device.check(nested_branches(8), feeds)
+    device.check(nested_branches(32), feeds, [feeds["x"]])
 
 
 def test_ten_thousand_nodes(rng):
