@@ -4,6 +4,7 @@ import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import convolt
 
@@ -20,11 +21,11 @@ class Device:
     label: str
     name: str
     precision: str = "fp32"
-    environment: tuple[tuple[str, str], ...] = ()  # selects the test double of a GPU's driver
+    environment: tuple[tuple[str, str], ...] = ()  # selects an instruction set or a test double
 
     @property
     def emulated(self):
-        return bool(self.environment)
+        return self.is_gpu and bool(self.environment)
 
     @property
     def tolerance(self):
@@ -100,14 +101,19 @@ _EMULATED_FORMS = {
 def _opens(device):
     net = Net()
     try:
-        device.session(net.output(net.op("Relu", net.input([1]))))
+        with mock.patch.dict(os.environ, device.environment):
+            device.session(net.output(net.op("Relu", net.input([1]))))
     except convolt.Error:
         return False
     return True
 
 
 def _cpus():
-    return [CPU, *filter(_opens, [Device("cpu-bf16", "cpu", "bf16")])]
+    lower_sets = [
+        Device(f"cpu-{name}-fp32", "cpu", environment=(("CONVOLT_CPU_ISA", name),))
+        for name in ("avx2", "portable")
+    ]
+    return [CPU, *filter(_opens, [Device("cpu-bf16", "cpu", "bf16"), *lower_sets])]
 
 
 def _gpus(kind):
