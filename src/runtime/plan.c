@@ -4,7 +4,9 @@
 
 #include "base/numbers.h"
 #include "graph/builder.h"
+#include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/matmul.h"
 #include "passes/passes.h"
 #include "runtime/schedule.h"
 
@@ -137,6 +139,20 @@ void cv_plan_free(cv_plan *plan) {
     if (plan)
         cv_graph_free(plan->graph);
     cv_free(plan);
+}
+
+void cv_plan_release_weights(const cv_plan *plan, const cv_plan_task *task) {
+    for (int n = 0; plan->is_last && n < task->node_count; n++) {
+        const cv_node *node = task->nodes[n];
+        if (node->op != &cv_conv_op && node->op != &cv_matmul_op)
+            continue;
+        cv_tensor *weights = node->inputs[1]->constant;
+        if (weights && cv_value_only_user(node->inputs[1]) && weights->references == 1 &&
+            !weights->data_owner) {
+            cv_free(weights->data);
+            weights->data = NULL;
+        }
+    }
 }
 
 static void add_operator(cv_text *operators, const char *name) {

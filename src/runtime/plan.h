@@ -21,6 +21,7 @@ typedef struct {
     int buffer_count;
     size_t arena_bytes;
     bool shapes_vary; /* the session may plan this graph for other shapes too */
+    bool is_last;     /* it will not plan this graph again, even if preparing this plan fails */
 } cv_plan;
 
 /* `inputs` give a type and shape for each input of `graph`. Those with `data` decide shapes: their
@@ -28,6 +29,10 @@ typedef struct {
 cv_status cv_plan_create(const cv_graph *graph, const cv_tensor *inputs, const cv_target *target,
                          bool shapes_vary, cv_plan **plan);
 void cv_plan_free(cv_plan *plan);
+
+/* For a back end that has packed the weights of the task's convolutions and matrix products. Frees
+ * the data of those that nothing else can need, so that a model is not in memory twice. */
+void cv_plan_release_weights(const cv_plan *plan, const cv_plan_task *task);
 
 /* Fills all of `layer` but the kernel and the time. Its operators are written to `operators`. */
 void cv_plan_describe(const cv_plan_task *task, cv_text *operators, convolt_layer *layer);

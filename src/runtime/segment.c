@@ -17,9 +17,9 @@ typedef struct cached_plan {
 
 struct cv_segment {
     cv_device *device;
-    const cv_graph *graph;
+    cv_graph *graph;
     bool *deciding; /* by value index */
-    bool has_deciding_input, shapes_vary;
+    bool has_deciding_input, shapes_vary, plans_once;
     cached_plan *newest; /* in the order of last use */
 };
 
@@ -37,7 +37,7 @@ static void mark_deciding(const cv_graph *graph, bool *deciding) {
     }
 }
 
-cv_status cv_segment_create(cv_device *device, const cv_graph *graph, bool fixed_shapes,
+cv_status cv_segment_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
                             cv_segment **result) {
     cv_segment *segment = cv_alloc(1, sizeof *segment + (size_t)graph->value_count * sizeof(bool));
     CV_TRY_ALLOC(segment);
@@ -56,6 +56,17 @@ bool cv_segment_reads(const cv_segment *segment, int input) {
 
 bool cv_segment_is_fixed(const cv_segment *segment) {
     return !segment->shapes_vary;
+}
+
+void cv_segment_plan_only_once(cv_segment *segment) {
+    segment->plans_once = true;
+}
+
+static void drop_constants(cv_graph *graph) {
+    for (cv_value *value = graph->newest_value; value; value = value->older) {
+        cv_tensor_release(value->constant);
+        value->constant = NULL;
+    }
 }
 
 static void release_plan(cv_device *device, cached_plan *cached) {
@@ -159,6 +170,9 @@ static cv_status make_plan(const cv_segment *segment, const convolt_tensor *inpu
     CV_TRY(cv_plan_create(segment->graph, cached->inputs, &backend->target, segment->shapes_vary,
                           &plan));
     cached->plan = plan;
+    plan->is_last = segment->plans_once;
+    if (plan->is_last)
+        drop_constants(segment->graph);
     CV_TRY(backend->prepare(backend, plan, &cached->executable));
     cached->prepared = true;
     return CONVOLT_OK;

@@ -26,7 +26,7 @@ typedef struct cv_segment cv_segment;
 
 /* `graph` is tidy, and must outlive the segment. `fixed_shapes`: its inputs' shapes never change.
  */
-cv_status cv_segment_create(cv_device *device, const cv_graph *graph, bool fixed_shapes,
+cv_status cv_segment_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
                             cv_segment **segment);
 void cv_segment_free(cv_segment *segment);
 
@@ -34,5 +34,8 @@ void cv_segment_free(cv_segment *segment);
 bool cv_segment_reads(const cv_segment *segment, int input);
 /* Whether the model fixes every size within it. */
 bool cv_segment_is_fixed(const cv_segment *segment);
+
+/* For a fixed segment that will be freed if its first run fails: its plan takes the constants. */
+void cv_segment_plan_only_once(cv_segment *segment);
 
 cv_status cv_segment_run(cv_segment *segment, const cv_call *call);

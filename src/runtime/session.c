@@ -15,8 +15,7 @@ static bool has_fixed_shapes(const convolt_model_info *info) {
 
 static cv_status plan_declared_shapes(convolt_session *session) {
     const convolt_model_info *info = convolt_session_model(session);
-    size_t output_count = (size_t)session->program->graph->output_count;
-    convolt_tensor *tensors = cv_alloc(info->input_count + output_count, sizeof *tensors);
+    convolt_tensor *tensors = cv_alloc(info->input_count + info->output_count, sizeof *tensors);
     CV_TRY_ALLOC(tensors);
     cv_status status = CONVOLT_OK;
     for (size_t i = 0; i < info->input_count && status == CONVOLT_OK; i++) {
@@ -43,9 +42,7 @@ static cv_status build_program(convolt_session *session, cv_graph *graph,
         cv_graph_free(graph);
         return status;
     }
-    CV_TRY(cv_program_create(&session->device, graph, has_fixed_shapes(info), &session->program));
-    const cv_segment *whole = session->program->whole;
-    return whole && cv_segment_is_fixed(whole) ? plan_declared_shapes(session) : CONVOLT_OK;
+    return cv_program_create(&session->device, graph, has_fixed_shapes(info), &session->program);
 }
 
 cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
@@ -64,6 +61,24 @@ cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
     return status;
 }
 
+/* Takes `graph`. A model of fixed shapes is planned at once. */
+static cv_status create_and_plan(const convolt_model *model, cv_graph *graph,
+                                 const convolt_options *options, convolt_session **result) {
+    convolt_session *session = NULL;
+    CV_TRY(cv_session_create(model, graph, options, &session));
+    cv_segment *whole = session->program->whole;
+    cv_status status = CONVOLT_OK;
+    if (whole && cv_segment_is_fixed(whole)) {
+        cv_segment_plan_only_once(whole);
+        status = plan_declared_shapes(session);
+    }
+    if (status == CONVOLT_OK)
+        *result = session;
+    else
+        convolt_session_free(session);
+    return status;
+}
+
 convolt_status convolt_session_create(const convolt_model *model, const convolt_options *options,
                                       convolt_session **session) {
     if (!model || !session)
@@ -72,7 +87,7 @@ convolt_status convolt_session_create(const convolt_model *model, const convolt_
     cv_graph *graph = NULL;
     cv_status status = cv_graph_copy(model->imported.graph, NULL, &graph);
     if (status == CONVOLT_OK)
-        return cv_session_create(model, graph, options, session);
+        return create_and_plan(model, graph, options, session);
     cv_graph_free(graph);
     return status;
 }
@@ -87,7 +102,7 @@ convolt_status convolt_session_open(const char *path, const convolt_options *opt
     /* As the only holder of the weights, the session can rewrite them in place. */
     cv_graph *graph = model->imported.graph;
     model->imported.graph = NULL;
-    cv_status status = cv_session_create(model, graph, options, session);
+    cv_status status = create_and_plan(model, graph, options, session);
     convolt_model_free(model);
     return cv_add_context(status, "%s", path);
 }

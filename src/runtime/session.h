@@ -10,7 +10,7 @@ struct convolt_session {
     cv_program *program;
 };
 
-/* Takes `graph`: the model's own, or one with the same inputs. */
+/* Takes `graph`: the model's own, or one with the same inputs. Plans nothing yet. */
 cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
                             const convolt_options *options, convolt_session **session);
 /* Checks the inputs against the model's ports. Without `need_data`, shapes alone may be given. */

@@ -37,3 +37,12 @@ def detector():
             then_branch = a () => (float[1, ?, ?, ?] a_out) { a_out = Conv(scores, weights) },
             else_branch = b () => (float[1, ?, ?, ?] b_out) { b_out = Concat<axis = 2>(x, x) }>
     }""")
+
+
+def heavy():
+    """Nearly all weights, of fixed shapes."""
+    net = Net()
+    x = net.input([1, 256, 1, 1])
+    for _ in range(32):
+        x = net.batch_norm(net.conv(x, 256))
+    return net.output(x).model()

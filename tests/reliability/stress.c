@@ -273,6 +273,11 @@ static void load_often(void) {
     repeat(load_once, NULL);
 }
 
+static void print_peak(void) {
+    load_once(NULL, 0);
+    printf("%ld\n", (long)allocator.peak_bytes);
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -284,6 +289,7 @@ static const struct {
     {"runs", run_often},
     {"sizes", vary_sizes},
     {"loads", load_often},
+    {"peak", print_peak},
 };
 
 int main(int argc, char **argv) {
@@ -296,8 +302,6 @@ int main(int argc, char **argv) {
         trials[i].run();
         return EXIT_SUCCESS;
     }
-    fputs(
-        "usage: stress allocations|threads|forks|float-mode|runs|sizes|loads MODEL DEVICE COUNT\n",
-        stderr);
+    fputs("usage: stress TRIAL MODEL DEVICE COUNT\n", stderr);
     return EXIT_FAILURE;
 }

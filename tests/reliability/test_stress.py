@@ -92,3 +92,7 @@ def test_memory_is_flat_over_many_sizes(stress, model):
 @on_models
 def test_memory_is_flat_over_many_loads(stress, model, scale):
     assert_flat(stress("loads", model, "cpu", 1000 * scale))
+
+
+def test_weights_are_never_in_memory_twice(stress):
+    assert int(stress("peak", models.heavy, "cpu", 1)) < 1.25 * models.heavy().ByteSize()

@@ -21,6 +21,8 @@ static cv_status prepare_tasks(cv_cpu_plan *plan) {
         cv_status status = task->node_count > 1 ? cv_prepare_chain(plan, task)
                                                 : cv_prepare_layer(plan, task->nodes[0]);
         CV_TRY(cv_node_context(status, task->nodes[0]));
+        if (plan->current->stages)
+            cv_plan_release_weights(plan->plan, task);
         plan->shared_bytes = cv_max(plan->shared_bytes, plan->current->shared_bytes);
     }
     return CONVOLT_OK;
