@@ -2,8 +2,11 @@
 #pragma once
 #include "machine.h"
 
+#ifndef MACHINE_PLACE
+#define MACHINE_PLACE
+#endif
 // Not zero, so that it stays out of .bss: all of that is the kernel's static shared memory.
-static Machine *machine = (Machine *)1;
+static MACHINE_PLACE Machine *machine = (Machine *)1;
 
 #define __device__
 #define __host__
@@ -46,9 +49,7 @@ struct StoredHalf {
 
 typedef unsigned long size_t;
 
-inline void __syncthreads() {
-    machine->sync_threads();
-}
+#define __syncthreads() machine->sync_threads()
 
 inline void __threadfence() {}
 
