@@ -65,3 +65,19 @@ def test_clang_refuses_a_function_that_is_not_marked_for_the_device(tmp_path):
     source = tmp_path / "unmarked.cu"
     source.write_text("int one() { return 1; } __global__ void kernel(int *x) { *x = one(); }")
     assert "__host__ function" in _clang_errors([source])
+
+
+def test_no_name_from_the_model_reaches_kernel_source(dump):
+    net = Net()
+    model = net.output(net.op("Softmax", net.conv(net.input([1, 8, 4, 4]), 8))).model()
+    for port in [*model.graph.input, *model.graph.output, *model.graph.initializer]:
+        port.name += "_stranger"
+    for node in model.graph.node:
+        node.name += "_stranger"
+        for names in (node.input, node.output):
+            names[:] = [f"{name}_stranger" for name in names]
+    feeds = {f"{name}_stranger": array for name, array in net.feeds.items()}
+    convolt.InferenceSession(model.SerializeToString(), "cuda").run(None, feeds)
+    sources = [path.read_text() for path in dump.glob("*.cu")]
+    assert sources
+    assert not any("stranger" in source for source in sources)
