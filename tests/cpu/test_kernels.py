@@ -10,6 +10,10 @@ from support.draw import between, chance, pick
 from .networks import encoder_decoder, inverted_residuals, kernels_used
 
 
+def uses_winograd(net):
+    return any(kernel.startswith("winograd") for kernel in kernels_used(net))
+
+
 def error_of(device, net):
     return relative_error(device.run(net)[0], REFERENCE.run(net)[0])
 
@@ -30,10 +34,10 @@ def error_of(device, net):
 def test_winograd_is_accurate(rng, depth, filters, group, side, kernel):
     net = Net(rng)
     x = net.op("Relu", net.input([between(rng, 1, 2), depth, side, side + between(rng, 0, 1)]))
-    y = net.conv(x, filters, kernel, group=group, fed=chance(rng, 0.25))
+    y = net.conv(x, filters, kernel, group=group, fed=kernel == 3 and chance(rng, 0.25))
     y = net.op("Add", y, net.input(net.shape(y))) if chance(rng) else y
     net.output(net.activation(y, pick(rng, None, "Relu", "SiLU")))
-    assert "winograd" in kernels_used(net)
+    assert uses_winograd(net)
     assert error_of(CPU, net) < 3e-6
 
 
@@ -45,7 +49,7 @@ def test_winograd_keeps_special_values_in_their_window(rng, special, kernel):
     for y, x in [(0, 0), (7, 12), (11, 3), (21, 22)]:
         image[1, between(rng, 0, 31), y, x] = special
     net.output(net.op("LeakyRelu", net.conv(net.input(image), 80, kernel)))
-    assert "winograd" in kernels_used(net)
+    assert uses_winograd(net)
     CPU.check(net)
 
 
@@ -67,7 +71,7 @@ def test_no_layer_is_plain(rng, build):
 def test_vector_functions_are_accurate_everywhere(function):
     sizes = np.concatenate([np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 12, 4000)])
     net = Net()
-    x = np.concatenate([sizes, -sizes, [np.inf, np.nan]]).astype(np.float32)
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]]).astype(np.float32)
     net.output(net.activation(net.input(x), function))
     floor = {"Gelu": 3e-7, "HardSwish": 3e-7, "Sigmoid": 1e-12, "SiLU": 1e-12}.get(function, 1e-37)
     np.testing.assert_allclose(CPU.run(net)[0], REFERENCE.run(net)[0], rtol=2e-6, atol=floor)

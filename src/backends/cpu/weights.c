@@ -107,25 +107,58 @@ cv_status cv_hold_weights(cv_cpu_plan *plan, uint64_t key, void ***data) {
     return CONVOLT_OK;
 }
 
-static cv_status pack_constant(cv_cpu_plan *plan, packing *job, int64_t bytes) {
+static int64_t packed_bytes(const packing *job) {
+    const cv_panels *panels = &job->panels;
+    return cv_loops_count(&job->layout.groups) * panels->vectors * panels->lanes * panels->depth *
+           (int64_t)sizeof(float);
+}
+
+static int64_t panel_bytes(const packing *job) {
+    int64_t lines = cv_loops_count(&job->layout.taps) * job->layout.channels;
+    return cv_whole_lines(lines * cv_panel_at(&job->panels, 0).width * (int64_t)sizeof(float));
+}
+
+/* Whether nothing else can read the constant, and each panel would take the very bytes that its
+ * columns have now. New memory is slow to touch. */
+static bool packs_in_place(const cv_value *value, const packing *job) {
+    const cv_tensor *tensor = value->constant;
+    const cv_weight_layout *layout = &job->layout;
+    bool exclusive =
+        tensor && tensor->references == 1 && !tensor->data_owner && cv_value_only_user(value);
+    bool in_order =
+        (is_one_run(layout) || (layout->taps.depth == 0 && layout->channel_stride == 1)) &&
+        layout->column_stride == job->panels.depth;
+    return exclusive && in_order && tensor->type == CV_FLOAT32 && !layout->pairs &&
+           layout->columns % job->panels.lanes == 0 &&
+           (size_t)packed_bytes(job) == cv_tensor_bytes(tensor);
+}
+
+static cv_status fill_constant(cv_cpu *cpu, packing *job, bool in_place, void **data) {
+    cv_tensor *tensor = job->source->constant;
+    if (in_place)
+        job->stage.scratch_bytes = panel_bytes(job);
+    size_t scratch_bytes = (size_t)(job->stage.scratch_bytes * cv_thread_pool_size(cpu->pool));
+    constant_packing work = {job, {.kernels = cpu->kernels}, cv_alloc_data(scratch_bytes)};
+    CV_TRY_ALLOC(work.scratch);
+    job->panels.constant = *data =
+        in_place ? tensor->data : cv_alloc_data((size_t)packed_bytes(job));
+    if (*data)
+        cv_parallel_for(cpu->pool, job->stage.pieces, pack_constant_piece, &work);
+    cv_free(work.scratch);
+    CV_TRY_ALLOC(*data);
+    if (in_place)
+        tensor->data = NULL;
+    return CONVOLT_OK;
+}
+
+static cv_status pack_constant(cv_cpu_plan *plan, const cv_value *value, packing *job) {
     uint64_t id = job->source->constant->id;
     job->panels.key =
         cv_hash(cv_hash(CV_HASH_SEED, &id, sizeof id), &job->layout, sizeof job->layout);
     void **data = NULL;
     CV_TRY(cv_hold_weights(plan, job->panels.key, &data));
     job->panels.constant = *data;
-    if (*data)
-        return CONVOLT_OK;
-
-    cv_cpu *cpu = plan->cpu;
-    size_t scratch_bytes = (size_t)(job->stage.scratch_bytes * cv_thread_pool_size(cpu->pool));
-    constant_packing work = {job, {.kernels = cpu->kernels}, cv_alloc_data(scratch_bytes)};
-    CV_TRY_ALLOC(work.scratch);
-    job->panels.constant = *data = cv_alloc_data((size_t)bytes);
-    if (*data)
-        cv_parallel_for(cpu->pool, job->stage.pieces, pack_constant_piece, &work);
-    cv_free(work.scratch);
-    return *data ? CONVOLT_OK : CONVOLT_OUT_OF_MEMORY;
+    return *data ? CONVOLT_OK : fill_constant(plan->cpu, job, packs_in_place(value, job), data);
 }
 
 cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_weight_layout *layout,
@@ -139,19 +172,18 @@ cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_wei
                              .vectors = vectors,
                              .lanes = lanes,
                              .depth = taps * cv_ceil_div(layout->channels, 1 + layout->pairs)};
-    int64_t panel_floats = taps * layout->channels * cv_panel_at(&job.panels, 0).width;
-    job.split = cv_split_work(
-        plan->cpu, (cv_work){groups * job.panels.count, 1, .cell_cost = (double)panel_floats / 2});
+
+    job.split = cv_split_work(plan->cpu, (cv_work){groups * job.panels.count, 1,
+                                                   .cell_cost = (double)panel_bytes(&job) / 8});
     job.stage = (cv_cpu_stage){.pieces = cv_split_count(&job.split), .compute = pack_panels};
     if (layout->pairs || (taps > 1 && layout->channels > 1))
-        job.stage.scratch_bytes = cv_whole_lines(panel_floats * (int64_t)sizeof(float));
+        job.stage.scratch_bytes = panel_bytes(&job);
 
-    int64_t bytes = groups * vectors * lanes * job.panels.depth * (int64_t)sizeof(float);
     if (job.source->home == CV_IN_CONSTANT) {
-        CV_TRY(pack_constant(plan, &job, bytes));
+        CV_TRY(pack_constant(plan, value, &job));
     } else {
         job.panels.shared_offset = plan->current->shared_bytes;
-        plan->current->shared_bytes += cv_whole_lines(bytes);
+        plan->current->shared_bytes += cv_whole_lines(packed_bytes(&job));
         CV_TRY(cv_add_stage(plan, &job.stage, sizeof job, NULL));
     }
     *panels = job.panels;

@@ -31,6 +31,7 @@ typedef struct {
     int64_t offset, width; /* in floats; the width is of a line */
 } cv_panel;
 
+/* A constant that has no other use may give up its memory to the panels. */
 cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_weight_layout *layout,
                           cv_panels *panels);
 /* A vector, as adjacent floats. An absent one gives panels whose data is NULL. */

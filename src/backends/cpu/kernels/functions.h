@@ -9,8 +9,23 @@
 #define LOG2_E 1.44269504f
 
 #ifndef HAS_SCALE
-/* In two steps, so that results overflow and underflow as they should. */
-INLINE vec scale_by_power_of_two(vec x, vec whole) {
+INLINE vec limit_power(vec x) {
+    return clamp(x, splat(-200), splat(200));
+}
+
+/* For |x| up to 2^22. */
+INLINE vec small_floor(vec x) {
+    vec nearest = (x + ROUNDING_SHIFT) - ROUNDING_SHIFT;
+    return nearest - (vec)((nearest > x) & (bits)splat(1));
+}
+
+INLINE vec fraction(vec x) {
+    return x - small_floor(x);
+}
+
+/* x * 2^floor(exponent). In two steps, so that results overflow and underflow as they should. */
+INLINE vec scale_by_power_of_two(vec x, vec exponent) {
+    vec whole = small_floor(exponent);
     typedef uint32_t words __attribute__((vector_size(sizeof(vec))));
     bits power = (bits)((words)(whole + ROUNDING_SHIFT) - (words)splat(ROUNDING_SHIFT));
     bits half = power >> 1;
@@ -27,12 +42,11 @@ INLINE vec polynomial(vec x, const float *terms, int count) {
     return sum;
 }
 
-/* For |x| up to 250. */
 INLINE vec power_of_two(vec x) {
-    static const float terms[] = {0.00132647274f, 0.00967151297f, 0.0555073375f,
-                                  0.240222421f,   0.693146978f,   1};
-    vec whole = (x + ROUNDING_SHIFT) - ROUNDING_SHIFT;
-    return scale_by_power_of_two(polynomial(x - whole, terms, 6), whole);
+    static const float terms[] = {0.00186713102f, 0.00901702829f, 0.0557999146f,
+                                  0.24016445f,    0.693151312f,   1};
+    x = limit_power(x);
+    return scale_by_power_of_two(polynomial(fraction(x), terms, 6), x);
 }
 
 /* For |x| up to ln(2) / 2. */
@@ -56,7 +70,7 @@ INLINE vec exp_minus_one(vec x) {
 
 /* numerator * sigmoid(x) */
 INLINE vec times_sigmoid(vec numerator, vec x) {
-    return numerator / (1 + power_of_two(clamp(x * -LOG2_E, splat(-120), splat(130))));
+    return numerator / (1 + power_of_two(x * -LOG2_E));
 }
 
 INLINE vec hyperbolic_tangent(vec x) {
@@ -64,7 +78,8 @@ INLINE vec hyperbolic_tangent(vec x) {
     return with_sign_of(grown / (grown + 2), x);
 }
 
-/* The normal distribution's mass beyond `distance`, which is not negative. */
+/* The normal distribution's mass beyond `distance`, which is from 0 to 16, where the result is 0.
+ */
 INLINE vec normal_tail(vec distance) {
     static const float log2_terms[] = {2.38760225e-05f,
                                        -0.000689435425f,
@@ -73,12 +88,12 @@ INLINE vec normal_tail(vec distance) {
                                        -0.459041431f,
                                        -1.15112186f,
                                        -1};
-    return power_of_two(polynomial(at_most(distance, splat(10)), log2_terms, 7));
+    return power_of_two(polynomial(distance, log2_terms, 7));
 }
 
 INLINE vec gelu(vec x) {
-    vec distance = at_most(magnitude(x), splat(10));
-    return multiply_add(-distance, normal_tail(distance), at_least(x, splat(0)));
+    vec tail = normal_tail(at_most(magnitude(x), splat(16)));
+    return x * choose(x < 0, tail, 1 - tail);
 }
 
 INLINE vec gelu_tanh(vec x) {
@@ -88,7 +103,7 @@ INLINE vec gelu_tanh(vec x) {
 INLINE vec error_function(vec x) {
     static const float taylor[] = {-0.000854832702f, 0.00522397763f, -0.0268661706f,
                                    0.112837917f,     -0.376126389f,  1.12837917f};
-    vec far = with_sign_of(1 - 2 * normal_tail(magnitude(x) * 1.41421356f), x);
+    vec far = with_sign_of(1 - 2 * normal_tail(at_most(magnitude(x) * 1.41421356f, splat(10))), x);
     return choose(magnitude(x) < 0.5f, x * polynomial(x * x, taylor, 6), far);
 }
 

@@ -76,28 +76,43 @@ typedef struct {
 #define CV_WINOGRAD_SIDE 6
 #define CV_WINOGRAD_POINTS 36
 
-/* One tile's inputs, in `chunks` of `chunk_channels`, of which the last may be short. */
+/* One tile's inputs, in chunks of `chunk_channels`, of which the last may be short. `rows` and
+ * `columns` have a bit for each that lies within the image. */
 typedef struct {
-    const float *pixels[CV_WINOGRAD_POINTS];
+    const float *corner;
+    int64_t row_stride, pixel_stride;
+    unsigned rows, columns;
     int64_t channels, chunk_channels;
     float *result;
     int64_t chunk_stride, point_stride;
 } cv_winograd_input;
 
-/* `count` floats, a whole number of vectors, from each tap. */
+/* From `count` floats for each tap, a whole number of vectors, to as many for each point. */
 typedef struct {
     int kernel;
     const float *taps;
-    int64_t tap_stride, count;
+    int64_t count;
     float *result;
-    int64_t point_stride;
 } cv_winograd_weights;
 
-/* One tile's sums. `result` is its first line, and the finish's residual likewise. */
+#define CV_LEAN_VECTORS 2
+
+/* For a panel of a 3 x 3 kernel's own `taps`, which is at most CV_LEAN_VECTORS wide. The inputs
+ * come in sets of `winograd_tiles` tiles, as [channel vector][point][tile][lane]. The sums are
+ * [tile][point][column]. */
+typedef struct {
+    const float *taps, *inputs;
+    int64_t channels, vectors, tiles, set_stride;
+    float *sums;
+
+} cv_winograd_product;
+
+/* The sums of neighbouring tiles, 64 at most. `result` is their first line, and the finish's
+ * residual likewise. */
 typedef struct {
     int kernel;
     const float *sums;
-    int64_t point_stride;
+    int64_t tile_stride, point_stride;
     int64_t lines, image_width;
     cv_area result;
     cv_finish finish;
@@ -140,8 +155,10 @@ typedef enum {
     CV_FOLD_SUM,
     CV_FOLD_MAX,
     CV_FOLD_MIN,
-    CV_FOLD_SQUARES,      /* of x - centre */
-    CV_FOLD_EXPONENTIALS, /* of x - centre */
+    CV_FOLD_SQUARES,            /* of x - centre */
+    CV_FOLD_EXPONENTIALS,       /* of x - centre */
+    CV_FOLD_TIES,               /* counts x - centre == 0 */
+    CV_FOLD_OTHER_EXPONENTIALS, /* of the rest */
 } cv_fold;
 
 /* For each slice: (x - centre) * scale + shift, or exp(x - centre) * scale + shift. */
@@ -180,15 +197,16 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int lanes, panel_vectors;
+    int lanes, panel_vectors, winograd_tiles;
     const int *tile_rows; /* for panels of 1, 2 ... vectors */
 
     void (*multiply)(const cv_product *product);
     void (*slide)(const cv_slide *slide);
     void (*transform_input)(const cv_winograd_input *tile);
     void (*transform_weights)(const cv_winograd_weights *weights);
-    /* False if a result is not finite: the transforms spread such values over their tile. */
-    bool (*transform_output)(const cv_winograd_output *tile);
+    void (*multiply_tiles)(const cv_winograd_product *product);
+    /* Sets a bit for each tile with a result that is not finite, which the transforms spread. */
+    uint64_t (*transform_output)(const cv_winograd_output *tiles);
     /* `places` holds the subject, which may be the result itself, and then the operands. */
     void (*evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result);
     void (*copy)(const cv_block *source, const cv_area *result);

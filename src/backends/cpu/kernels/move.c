@@ -27,8 +27,21 @@ INLINE void transpose_square(const float *from, int64_t stride, cv_area to) {
             store_part(to.data + i * to.pitch, square[i], part_of(to.columns));
 }
 
+/* The colours of an image. Returns how many rows it wrote. */
+static int64_t copy_three_planes(const float *from, int64_t stride, cv_area to) {
+    int64_t row = 0;
+    for (; row + LANES <= to.rows; row += LANES, to.data += 3 * LANES) {
+        vec a = load(from + row), b = load(from + stride + row), c = load(from + 2 * stride + row);
+        store(to.data, ZIP_THREE(a, b, c, 0));
+        store(to.data + LANES, ZIP_THREE(a, b, c, 1));
+        store(to.data + 2 * LANES, ZIP_THREE(a, b, c, 2));
+    }
+    return row;
+}
+
 static void copy_transposed(const float *from, int64_t stride, cv_area to) {
-    for (int64_t row = 0; row < to.rows; row += LANES)
+    int64_t done = to.columns == 3 && to.pitch == 3 ? copy_three_planes(from, stride, to) : 0;
+    for (int64_t row = done; row < to.rows; row += LANES)
         for (int64_t column = 0; column < to.columns; column += LANES)
             transpose_square(from + row + column * stride, stride,
                              (cv_area){to.data + row * to.pitch + column, to.pitch, to.rows - row,
@@ -56,6 +69,15 @@ static void copy_floats(cv_block source, cv_area to) {
     }
 }
 
+/* Down each column, since rows are too short for a loop. */
+static void copy_few_columns(cv_block source, cv_area to) {
+    for (int64_t column = 0; column < to.columns; column++) {
+        const float *from = (const float *)source.data + column * source.column_stride;
+        _Pragma("GCC unroll 4") for (int64_t row = 0; row < to.rows; row++)
+            to.data[row * to.pitch + column] = from[row * source.row_stride];
+    }
+}
+
 static void convert(cv_block source, cv_area to) {
     const uint8_t *bytes = source.data;
     cv_tensor elements = {.type = source.storage, .data = (void *)source.data};
@@ -75,6 +97,8 @@ void KERNEL(copy)(const cv_block *source, const cv_area *result) {
         convert(*source, *result);
     else if (strided && source->row_stride == 1 && result->rows > 1)
         copy_transposed(source->data, source->column_stride, *result);
+    else if (strided && result->columns <= 4)
+        copy_few_columns(*source, *result);
     else
         copy_floats(*source, *result);
 }
@@ -96,19 +120,48 @@ void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area
     }
 }
 
+INLINE vec blend_vector(const float *from, const cv_blend_tap *taps, int64_t count, part lanes) {
+    vec sum = taps[0].weight * load_part(from + taps[0].offset, lanes);
+    for (int64_t i = 1; i < count; i++)
+        sum = multiply_add(splat(taps[i].weight), load_part(from + taps[i].offset, lanes), sum);
+    return sum;
+}
+
+INLINE void blend_row(const float *from, const cv_blend_tap *taps, int64_t count, float *to,
+                      int64_t columns) {
+    int64_t i = 0;
+    for (; i + LANES <= columns; i += LANES)
+        store(to + i, blend_vector(from + i, taps, count, part_of(LANES)));
+    if (i < columns)
+        store_part(to + i, blend_vector(from + i, taps, count, part_of(columns - i)),
+                   part_of(columns - i));
+}
+
+static void blend_floats(const cv_blend *blend) {
+    cv_area to = blend->result;
+    const cv_blend_tap *tap = blend->taps + blend->first_taps[0];
+    for (int64_t row = 0; row < to.rows; row++) {
+        const cv_blend_tap *end = blend->taps + blend->first_taps[row + 1];
+        float sum = tap->weight * blend->source[tap->offset];
+        while (++tap < end)
+            sum += tap->weight * blend->source[tap->offset];
+        to.data[row * to.pitch] = sum;
+    }
+}
+
 void KERNEL(blend)(const cv_blend *blend) {
     cv_area to = blend->result;
-    for (int64_t row = 0; row < to.rows; row++) {
-        const cv_blend_tap *first = blend->taps + blend->first_taps[row];
-        const cv_blend_tap *end = blend->taps + blend->first_taps[row + 1];
-        for (int64_t column = 0; column < to.columns; column += LANES) {
-            const float *from = blend->source + column;
-            part lanes = part_of(to.columns - column);
-            vec sum = first->weight * load_part(from + first->offset, lanes);
-            for (const cv_blend_tap *tap = first + 1; tap < end; tap++)
-                sum = multiply_add(splat(tap->weight), load_part(from + tap->offset, lanes), sum);
-            store_part(to.data + row * to.pitch + column, sum, lanes);
-        }
+    if (to.columns == 1) {
+        blend_floats(blend);
+        return;
+    }
+    for (int64_t row = 0; row < to.rows; row++, to.data += to.pitch) {
+        const cv_blend_tap *taps = blend->taps + blend->first_taps[row];
+        int64_t count = blend->first_taps[row + 1] - blend->first_taps[row];
+        if (count == 2)
+            blend_row(blend->source, (cv_blend_tap[]){taps[0], taps[1]}, 2, to.data, to.columns);
+        else
+            blend_row(blend->source, taps, count, to.data, to.columns);
     }
 }
 

@@ -40,7 +40,7 @@ INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape
             UNROLL
             for (int j = 0; j < shape.vectors; j++, line += LANES)
                 weights[j] = load(line);
-            if (shape.rows <= 8) { /* taller tiles have no register to spare */
+            if (shape.vectors > 1) { /* the narrowest tiles have no load to spare */
                 __builtin_prefetch((const void *)prefetch, 0, 2);
                 prefetch += prefetch_step;
             }
@@ -56,6 +56,16 @@ INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape
     at->prefetch = prefetch;
 }
 
+INLINE void fetch_tile(const float *row, int64_t pitch, tile_shape shape) {
+    UNROLL
+    for (int i = 0; i < shape.rows; i++) {
+        UNROLL
+        for (int j = 0; j < shape.vectors * LANES; j += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(row + j);
+        ADVANCE(row, pitch);
+    }
+}
+
 INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape shape) {
     const cv_finish *finish = &product->finish;
     int last = shape.vectors - 1;
@@ -69,6 +79,12 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
             sums[i * shape.vectors + j] = bias;
     }
 
+    if (finish->residual)
+        fetch_tile(finish->residual + at->row * finish->residual_pitch, finish->residual_pitch,
+                   shape);
+
+    fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch,
+               shape);
     accumulate(product, at, shape, sums);
 
     if (finish->residual) {

@@ -3,7 +3,7 @@
  * image are skipped, so borders need no code of their own. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { TILE = 8, MAX_TAPS = 7, LINES_TOGETHER = 4 };
+enum { TILE = 8, MAX_TAPS = 7, LINES_TOGETHER = 8 };
 
 /* Each pass takes `taps` of a kernel row, and neighbours in the tile start `stride` loads apart. */
 typedef struct {
@@ -11,26 +11,40 @@ typedef struct {
     int taps, stride;
 } pattern;
 
+/* What one output line reads: `rows` kernel rows, whose offsets are of the first. */
 typedef struct {
-    int64_t x, pixels, spacing; /* the tile's first output, their number, and their distance */
-    int64_t step;               /* the input cells between loads */
-    int64_t end;                /* of the input cells that the tile needs */
-    int64_t channel;
-    part lanes;
-} tile;
+    int64_t rows, input_offset, weight_offset;
+} line_source;
 
+/* A column of tiles, for every vector of channels. Steps and offsets count floats. */
 typedef struct {
-    int64_t first, end;
-} tap_range;
+    const cv_slide *slide;
+    int64_t first_line, lines;
+    line_source sources[LINES_TOGETHER];
+    int64_t x, pixels, spacing; /* the first output, their number, and their distance */
+    int64_t left, cell_step;    /* the first input cell, and the cells between loads */
+    int64_t load_step, row_step, store_step;
+    unsigned inside; /* a bit for each load of a pass that lies within the image */
+} strip;
 
-static tap_range taps_inside(const cv_slide_axis *axis, int64_t cell) {
-    int64_t start = cell * axis->stride - axis->pad;
-    tap_range taps = {0, axis->kernel};
-    if (start < 0)
-        taps.first = cv_ceil_div(-start, axis->dilation);
-    if (start + (axis->kernel - 1) * axis->dilation >= axis->size)
-        taps.end = start < axis->size ? cv_ceil_div(axis->size - start, axis->dilation) : 0;
-    return taps;
+static line_source find_source(const cv_slide *slide, int64_t line) {
+    const cv_slide_axis *y = &slide->y;
+    int64_t top = (slide->first_line + line) * y->stride - y->pad, first = 0, end = y->kernel;
+    if (top < 0)
+        first = cv_ceil_div(-top, y->dilation);
+    if (top + (y->kernel - 1) * y->dilation >= y->size)
+        end = top < y->size ? cv_ceil_div(y->size - top, y->dilation) : 0;
+    return (line_source){end - first, (top + first * y->dilation) * y->input_stride,
+                         first * slide->x.kernel * LANES};
+}
+
+INLINE unsigned loads_inside(const strip *at, pattern shape, int64_t left) {
+    int64_t first = 0, end = (at->pixels - 1) * shape.stride + shape.taps;
+    while (first < end && left + first * at->cell_step < 0)
+        first++;
+    while (first < end && left + (end - 1) * at->cell_step >= at->slide->x.size)
+        end--;
+    return (1U << end) - (1U << first);
 }
 
 INLINE vec combine(cv_slide_kind kind, vec sum, vec x, vec weight) {
@@ -39,17 +53,17 @@ INLINE vec combine(cv_slide_kind kind, vec sum, vec x, vec weight) {
     return kind == CV_SLIDE_MAX ? larger(sum, x) : sum + x;
 }
 
-INLINE void add_pass(const cv_slide *slide, const tile *tile, pattern shape, const float *line,
-                     int64_t x, const float *taps, vec *sums) {
+INLINE void add_pass(pattern shape, const float *from, int64_t step, unsigned inside, part lanes,
+                     const float *taps, vec *sums) {
     vec weights[MAX_TAPS];
     UNROLL
     for (int t = 0; t < shape.taps; t++)
         weights[t] = shape.kind == CV_SLIDE_WEIGHTED ? load(taps + t * LANES) : splat(0);
-    int64_t offset = x * slide->x.input_stride, advance = tile->step * slide->x.input_stride;
+    ADVANCE(inside, 0);
     UNROLL
     for (int j = 0; j < (TILE - 1) * shape.stride + shape.taps; j++) {
-        if (__builtin_expect((uint64_t)x < (uint64_t)tile->end, 1)) {
-            vec input = load_part(line + offset, tile->lanes);
+        if (__builtin_expect(inside >> j & 1, 1)) {
+            vec input = load_part(from, lanes);
             UNROLL
             for (int t = 0; t < shape.taps; t++) {
                 int i = (j - t) / shape.stride;
@@ -57,93 +71,102 @@ INLINE void add_pass(const cv_slide *slide, const tile *tile, pattern shape, con
                     sums[i] = combine(shape.kind, sums[i], input, weights[t]);
             }
         }
-        x += tile->step;
-        offset += advance;
+        ADVANCE(from, step);
     }
 }
 
-INLINE void finish_tile(const cv_slide *slide, const tile *tile, pattern shape, int64_t line,
+INLINE void add_rows(const strip *at, pattern shape, const line_source *source, const float *input,
+                     const float *weights, part lanes, vec *sums) {
+    const cv_slide_axis *x = &at->slide->x;
+    input += source->input_offset;
+    weights += source->weight_offset;
+    for (int64_t rows = source->rows; rows > 0; rows--, input += at->row_step) {
+        for (int64_t tap = 0; tap < (shape.taps > 1 ? 1 : x->kernel); tap++) {
+            int64_t cell = tap * x->dilation;
+            unsigned inside =
+                shape.taps > 1 ? at->inside : loads_inside(at, shape, at->left + cell);
+            add_pass(shape, input + cell * x->input_stride, at->load_step, inside, lanes, weights,
+                     sums);
+            weights += shape.taps * LANES;
+        }
+    }
+}
+
+INLINE void finish_tile(const strip *at, pattern shape, int64_t line, int64_t channel, part lanes,
                         vec *sums) {
+    const cv_slide *slide = at->slide;
     const cv_finish *finish = &slide->finish;
-    int64_t row = line * slide->width + tile->x;
+    int64_t row = line * slide->width + at->x, pixels = at->pixels;
     if (shape.kind == CV_SLIDE_MEAN) {
         float scale = slide->y.scales[slide->first_line + line];
         UNROLL
         for (int i = 0; i < TILE; i++)
-            if (i < tile->pixels)
-                sums[i] *= scale * slide->x.scales[tile->x + i * tile->spacing];
+            if (i < pixels)
+                sums[i] *= scale * slide->x.scales[at->x + i * at->spacing];
     }
     if (finish->residual) {
-        const float *from = finish->residual + row * finish->residual_pitch + tile->channel;
+        const float *from = finish->residual + row * finish->residual_pitch + channel;
         UNROLL
-        for (int i = 0; i < TILE; i++)
-            if (i < tile->pixels)
-                sums[i] +=
-                    load_part(from + i * tile->spacing * finish->residual_pitch, tile->lanes);
+        for (int i = 0; i < TILE; i++) {
+            if (i < pixels)
+                sums[i] += load_part(from, lanes);
+            ADVANCE(from, at->spacing * finish->residual_pitch);
+        }
     }
     activate(finish, sums, TILE);
-    float *to = slide->result.data + row * slide->result.pitch + tile->channel;
-    int64_t advance = tile->spacing * slide->result.pitch;
+    float *to = slide->result.data + row * slide->result.pitch + channel;
+    int64_t step = at->store_step;
     UNROLL
-    for (int i = 0; i < TILE; i++, to += advance)
-        if (__builtin_expect(i < tile->pixels, 1))
-            store_part(to, sums[i], tile->lanes);
+    for (int i = 0; i < TILE; i++) {
+        if (__builtin_expect(i >= pixels, 0))
+            break;
+        store_part(to, sums[i], lanes);
+        ADVANCE(to, step);
+    }
 }
 
-INLINE void slide_tile(const cv_slide *slide, const tile *tile, pattern shape, int64_t line,
-                       tap_range rows) {
-    const cv_slide_axis *y = &slide->y, *x = &slide->x;
-    int64_t width = shape.taps > 1 ? shape.taps : x->kernel;
-    vec sums[TILE];
-    vec start = shape.kind == CV_SLIDE_MAX ? splat(-INFINITY)
-                                           : load_bias(&slide->finish, tile->channel, tile->lanes);
-    UNROLL
-    for (int i = 0; i < TILE; i++)
-        sums[i] = start;
-
-    int64_t top = (slide->first_line + line) * y->stride - y->pad;
-    int64_t left = tile->x * x->stride - x->pad;
-    for (int64_t row = rows.first; row < rows.end; row++) {
-        const float *input =
-            slide->input + (top + row * y->dilation) * y->input_stride + tile->channel;
-        for (int64_t tap = 0; tap < width; tap += shape.taps) {
-            const float *taps = NULL;
-            if (shape.kind == CV_SLIDE_WEIGHTED)
-                taps = slide->weights + (tile->channel * y->kernel + row * LANES) * width +
-                       tap * LANES;
-            add_pass(slide, tile, shape, input, left + tap * x->dilation, taps, sums);
+INLINE void slide_strip(const strip *at, pattern shape) {
+    static const float no_weights[1];
+    const cv_slide *slide = at->slide;
+    for (int64_t channel = 0; channel < slide->result.columns; channel += LANES) {
+        part lanes = part_of(slide->result.columns - channel);
+        const float *input = slide->input + at->left * slide->x.input_stride + channel;
+        const float *weights = shape.kind == CV_SLIDE_WEIGHTED
+                                   ? slide->weights + channel * slide->y.kernel * slide->x.kernel
+                                   : no_weights;
+        vec start = shape.kind == CV_SLIDE_MAX ? splat(-INFINITY)
+                                               : load_bias(&slide->finish, channel, lanes);
+        for (int64_t i = 0; i < at->lines; i++) {
+            vec sums[TILE];
+            UNROLL
+            for (int j = 0; j < TILE; j++)
+                sums[j] = start;
+            add_rows(at, shape, &at->sources[i], input, weights, lanes, sums);
+            finish_tile(at, shape, at->first_line + i, channel, lanes, sums);
         }
     }
-    finish_tile(slide, tile, shape, line, sums);
 }
+
+typedef struct {
+    pattern shape;
+    void (*slide_strip)(const strip *at);
+} variant;
 
 /* A few lines at a time, so that the inputs which they share are still in the first cache. */
-INLINE void slide_lines(const cv_slide *slide, pattern shape, int64_t first, int64_t count) {
-    const cv_slide_axis *x = &slide->x;
-    tap_range rows[LINES_TOGETHER];
-    for (int64_t i = 0; i < count; i++)
-        rows[i] = taps_inside(&slide->y, slide->first_line + first + i);
-
-    /* Pixels that lie one dilation apart share inputs as neighbours do without dilation. */
-    tile tile = {.spacing = shape.taps > 1 ? x->dilation : 1};
-    tile.step = shape.taps > 1 ? x->dilation : x->stride;
-    for (int64_t start = 0; start < slide->width; start += TILE * tile.spacing) {
-        for (tile.x = start; tile.x < cv_min(start + tile.spacing, slide->width); tile.x++) {
-            tile.pixels = cv_min(TILE, cv_ceil_div(slide->width - tile.x, tile.spacing));
-            int64_t last = (tile.x + (tile.pixels - 1) * tile.spacing) * x->stride - x->pad;
-            tile.end = cv_max(0, cv_min(x->size, last + (x->kernel - 1) * x->dilation + 1));
-            for (tile.channel = 0; tile.channel < slide->result.columns; tile.channel += LANES) {
-                tile.lanes = part_of(slide->result.columns - tile.channel);
-                for (int64_t i = 0; i < count; i++)
-                    slide_tile(slide, &tile, shape, first + i, rows[i]);
-            }
+static void slide_lines(strip *at, const variant *chosen) {
+    const cv_slide *slide = at->slide;
+    for (int64_t i = 0; i < at->lines; i++)
+        at->sources[i] = find_source(slide, at->first_line + i);
+    for (int64_t start = 0; start < slide->width; start += TILE * at->spacing) {
+        for (at->x = start; at->x < cv_min(start + at->spacing, slide->width); at->x++) {
+            at->pixels = TILE;
+            while (at->x + (at->pixels - 1) * at->spacing >= slide->width)
+                at->pixels--;
+            at->left = at->x * slide->x.stride - slide->x.pad;
+            at->inside = loads_inside(at, chosen->shape, at->left);
+            chosen->slide_strip(at);
         }
     }
-}
-
-INLINE void slide_all(const cv_slide *slide, pattern shape) {
-    for (int64_t line = 0; line < slide->lines; line += LINES_TOGETHER)
-        slide_lines(slide, shape, line, cv_min(LINES_TOGETHER, slide->lines - line));
 }
 
 /* Patterns of one tap fit any window, and so come last. */
@@ -153,9 +176,8 @@ INLINE void slide_all(const cv_slide *slide, pattern shape) {
     X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1) X(WEIGHTED, 1, 1) X(MAX, 1, 1) X(MEAN, 1, 1)
 // clang-format on
 #define DEFINE_PATTERN(kind, taps, stride)                                                         \
-    static void slide_##kind##_##taps##_##stride(const cv_slide *slide) {                          \
-        cv_slide copy = *slide; /* which no store can alias */                                     \
-        slide_all(&copy, (pattern){CV_SLIDE_##kind, taps, stride});                                \
+    static void slide_##kind##_##taps##_##stride(const strip *at) {                                \
+        slide_strip(at, (pattern){CV_SLIDE_##kind, taps, stride});                                 \
     }
 #define LIST_PATTERN(kind, taps, stride)                                                           \
     {{CV_SLIDE_##kind, taps, stride}, slide_##kind##_##taps##_##stride},
@@ -170,12 +192,22 @@ static bool fits(pattern shape, const cv_slide *slide) {
 }
 
 void KERNEL(slide)(const cv_slide *slide) {
-    static const struct {
-        pattern shape;
-        void (*run)(const cv_slide *slide);
-    } patterns[] = {EACH_PATTERN(LIST_PATTERN)};
-    int i = 0;
-    while (!fits(patterns[i].shape, slide))
-        i++;
-    patterns[i].run(slide);
+    static const variant variants[] = {EACH_PATTERN(LIST_PATTERN)};
+    const variant *chosen = variants;
+    while (!fits(chosen->shape, slide))
+        chosen++;
+
+    /* Pixels that lie one dilation apart share inputs as neighbours do without dilation. */
+    const cv_slide_axis *x = &slide->x;
+    strip at;
+    at.slide = slide;
+    at.spacing = chosen->shape.taps > 1 ? x->dilation : 1;
+    at.cell_step = chosen->shape.taps > 1 ? x->dilation : x->stride;
+    at.load_step = at.cell_step * x->input_stride;
+    at.row_step = slide->y.dilation * slide->y.input_stride;
+    at.store_step = at.spacing * slide->result.pitch;
+    for (at.first_line = 0; at.first_line < slide->lines; at.first_line += at.lines) {
+        at.lines = cv_min(LINES_TOGETHER, slide->lines - at.first_line);
+        slide_lines(&at, chosen);
+    }
 }

@@ -18,6 +18,9 @@ INLINE vec term(cv_fold fold, vec x, vec centre) {
     case CV_FOLD_MIN: return -x;
     case CV_FOLD_SQUARES: return (x - centre) * (x - centre);
     case CV_FOLD_EXPONENTIALS: return exponential(x - centre);
+    case CV_FOLD_TIES: return choose(x - centre == 0, splat(1), splat(0));
+    case CV_FOLD_OTHER_EXPONENTIALS:
+        return choose(x - centre == 0, splat(0), exponential(x - centre));
     default: return x;
     }
 }
@@ -80,6 +83,7 @@ void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, f
     case CV_FOLD_MIN: fold_slices(CV_FOLD_MIN, *slices, NULL, results); break;
     case CV_FOLD_SQUARES: fold_slices(CV_FOLD_SQUARES, *slices, centres, results); break;
     case CV_FOLD_EXPONENTIALS: fold_slices(CV_FOLD_EXPONENTIALS, *slices, centres, results); break;
+    default: fold_slices(fold, *slices, centres, results);
     }
 }
 

@@ -3,6 +3,7 @@
  *
  * - `vec`, of LANES floats, with C's arithmetic operators;
  * - PANEL_VECTORS, the widest register tile, and TILE_ROWS, its height for each width;
+ * - WINOGRAD_TILES, the tiles for which six sums each fit in registers;
  * - `part`, the first lanes of a vector, with loads that zero the rest and stores that skip them;
  * - multiply_add and square_root;
  * - at_least and at_most, which keep a NaN in x, and larger, which keeps one in either argument. */
@@ -16,6 +17,10 @@
 /* Arguments that are constant at the call shape the code: loops unroll and arrays are registers. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 36")
+
+/* Keeps a pointer that moves on step by step in one register: the compiler would otherwise work out
+ * every position beforehand, and run out of registers. */
+#define ADVANCE(pointer, step) __asm__("" : "=r"(pointer) : "0"((pointer) + (step)))
 
 #include CV_VECTOR_HEADER
 
@@ -72,6 +77,14 @@ INLINE void zip(vec a, vec b, vec *zipped) {
     zipped[0] = __builtin_shufflevector(a, b, EACH_LANE(ZIPPED_LANE, 0));
     zipped[1] = __builtin_shufflevector(a, b, EACH_LANE(ZIPPED_LANE, LANES / 2));
 }
+
+#define TRIPLE_LANE(lane, n) (((n)*LANES + (lane)) / 3 + ((n)*LANES + (lane)) % 3 % 2 * LANES)
+#define THIRD_LANE(lane, n)                                                                        \
+    (((n)*LANES + (lane)) % 3 < 2 ? (lane) : LANES + ((n)*LANES + (lane)) / 3)
+/* Vector `n` of the three that hold a0 b0 c0 a1 b1 c1 ... */
+#define ZIP_THREE(a, b, c, n)                                                                      \
+    __builtin_shufflevector(__builtin_shufflevector(a, b, EACH_LANE(TRIPLE_LANE, n)), c,           \
+                            EACH_LANE(THIRD_LANE, n))
 
 /* Exchanges lanes that lie `distance` apart. */
 #define SWAP_LANES(x, distance) __builtin_shufflevector(x, x, EACH_LANE(SWAPPED_LANE, distance))

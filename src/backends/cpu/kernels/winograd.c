@@ -2,6 +2,8 @@
  * accuracy than the usual +-1 and +-2, and cost the same with fused multiply-adds. The divisors of
  * the interpolation are applied to the sums, which keeps the weights' transform cheap enough to do
  * during a run. */
+#include <stdalign.h>
+
 #include "backends/cpu/kernels/entries.h"
 
 #define A 0.625
@@ -57,19 +59,30 @@ INLINE void collect_sums(const vec *m, int outputs, vec *to, int step) {
 
 INLINE float *store_points(float *to, int64_t stride, const vec *points) {
     UNROLL
-    for (int i = 0; i < SIDE; i++, to += stride)
+    for (int i = 0; i < SIDE; i++) {
         store(to, points[i]);
+        ADVANCE(to, stride);
+    }
     return to;
 }
 
 INLINE void transform_input_vector(const cv_winograd_input *tile, int64_t channel, part lanes,
                                    float *to) {
     vec half[SIDE * SIDE], line[SIDE];
+    const float *row = tile->corner + channel;
+    int64_t step = tile->pixel_stride;
     UNROLL
-    for (int y = 0; y < SIDE; y++) {
+    for (int y = 0; y < SIDE; y++, row += tile->row_stride) {
+        unsigned inside = tile->rows >> y & 1 ? tile->columns : 0;
+        const float *from = row;
+        ADVANCE(inside, 0);
         UNROLL
-        for (int x = 0; x < SIDE; x++)
-            line[x] = load_part(tile->pixels[y * SIDE + x] + channel, lanes);
+        for (int x = 0; x < SIDE; x++) {
+            line[x] = __builtin_expect(inside >> x & 1, 1) ? load_part(from, lanes) : splat(0);
+            if (x >= 2 && y >= 2) /* what no earlier tile reads of the one after the next */
+                __builtin_prefetch(from + 8 * step);
+            ADVANCE(from, step);
+        }
         spread_inputs(line, half + y, SIDE);
     }
     int64_t stride = tile->point_stride;
@@ -90,81 +103,238 @@ void KERNEL(transform_input)(const cv_winograd_input *tile) {
     }
 }
 
-INLINE void transform_weights(cv_winograd_weights weights, int kernel) {
-    for (int64_t i = 0; i < weights.count; i += LANES) {
-        vec half[SIDE * SIDE], line[SIDE];
-        const float *from = weights.taps + i;
+INLINE vec evaluate_row(const float *taps, int64_t stride, int kernel, vec point) {
+    vec sum = load(taps + (kernel - 1) * stride);
+    UNROLL
+    for (int x = kernel - 2; x >= 0; x--)
+        sum = multiply_add(sum, point, load(taps + x * stride));
+    return sum;
+}
+
+/* Writes the six points that make line `x` of the transformed weights. */
+INLINE void transform_weight_line(int kernel, int x, const float *taps, int64_t tap_stride,
+                                  int64_t count, float *to, int64_t point_stride,
+                                  const float *upcoming) {
+    static const float points[SIDE] = {0, A, -A, B, -B, 0};
+    bool outer = x == 0 || x == SIDE - 1; /* at 0 and infinity a polynomial is one of its terms */
+    taps += x == SIDE - 1 ? (kernel - 1) * tap_stride : 0;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec column[SIDE], line[SIDE];
+        const float *row = taps + i;
         UNROLL
-        for (int y = 0; y < kernel; y++) {
-            UNROLL
-            for (int x = 0; x < kernel; x++, from += weights.tap_stride)
-                line[x] = load(from);
-            spread_weights(line, kernel, half + y, SIDE);
-        }
-        float *to = weights.result + i;
-        UNROLL
-        for (int x = 0; x < SIDE; x++) {
-            spread_weights(half + x * SIDE, kernel, line, 1);
-            to = store_points(to, weights.point_stride, line);
-        }
+        for (int y = 0; y < kernel; y++, row += kernel * tap_stride)
+            column[y] = outer ? load(row) : evaluate_row(row, tap_stride, kernel, splat(points[x]));
+        spread_weights(column, kernel, line, 1);
+        store_points(to + i, point_stride, line);
+        __builtin_prefetch(upcoming + i / 2, 0, 2);
     }
 }
 
 void KERNEL(transform_weights)(const cv_winograd_weights *weights) {
-    if (weights->kernel == 3)
-        transform_weights(*weights, 3);
-    else
-        transform_weights(*weights, 5);
+    int64_t count = weights->count;
+    for (int x = 0; x < SIDE; x++) {
+        float *to = weights->result + x * SIDE * count;
+        if (weights->kernel == 3)
+            transform_weight_line(3, x, weights->taps, count, count, to, count, weights->taps);
+        else
+            transform_weight_line(5, x, weights->taps, count, count, to, count, weights->taps);
+    }
 }
 
-INLINE void finish_line(const cv_winograd_output *tile, int outputs, int64_t y, int64_t column,
-                        part lanes, vec *line) {
-    const cv_finish *finish = &tile->finish;
-    int64_t row = y * tile->image_width;
-    if (finish->residual) {
-        const float *from = finish->residual + row * finish->residual_pitch + column;
+enum {
+    CHUNK_CHANNELS = 16, /* whose weights are transformed at once, into the first cache */
+    MADE_STRIDE = (CHUNK_CHANNELS * CV_LEAN_VECTORS + 1) * LANES,
+    POINTS_AT_ONCE = 3,
+};
+
+/* Three points, for one set of tiles and one chunk of channels. */
+typedef struct {
+    const float *weights, *inputs;
+    float *sums;
+    int64_t channels;
+    bool continues; /* from an earlier chunk */
+    uintptr_t prefetch, prefetch_step;
+} point_product;
+
+INLINE void add_channel(const float *weights, const float *inputs, int tiles, int vectors,
+                        vec *sums) {
+    UNROLL
+    for (int point = 0; point < POINTS_AT_ONCE; point++) {
+        vec line[CV_LEAN_VECTORS];
+        UNROLL
+        for (int j = 0; j < vectors; j++)
+            line[j] = load(weights + point * MADE_STRIDE + j * LANES);
+        UNROLL
+        for (int i = 0; i < tiles; i++) {
+            vec input = splat(inputs[(point * WINOGRAD_TILES + i) * LANES]);
+            UNROLL
+            for (int j = 0; j < vectors; j++, sums++)
+                *sums = multiply_add(input, line[j], *sums);
+        }
+    }
+}
+
+INLINE float *sum_address(float *sums, int index, int tiles, int vectors) {
+    int point = index / vectors / tiles, tile = index / vectors % tiles;
+    return sums + ((tile * CV_WINOGRAD_POINTS + point) * vectors + index % vectors) * LANES;
+}
+
+INLINE void multiply_points(point_product *at, int tiles, int vectors) {
+    vec sums[POINTS_AT_ONCE * WINOGRAD_TILES * CV_LEAN_VECTORS];
+    point_product work = *at;
+    int count = POINTS_AT_ONCE * tiles * vectors;
+    UNROLL
+    for (int i = 0; i < count; i++)
+        sums[i] = splat(0);
+    if (work.continues) {
+        UNROLL
+        for (int i = 0; i < count; i++)
+            sums[i] = load(sum_address(work.sums, i, tiles, vectors));
+    }
+    for (int64_t left = work.channels; left > 0; left -= LANES) {
+        for (int64_t k = 0; k < cv_min(left, LANES); k++, work.weights += vectors * LANES) {
+            add_channel(work.weights, work.inputs + k, tiles, vectors, sums);
+            __builtin_prefetch((const void *)work.prefetch, 0, 2);
+            work.prefetch += work.prefetch_step;
+        }
+        work.inputs += CV_WINOGRAD_POINTS * WINOGRAD_TILES * LANES;
+    }
+    at->prefetch = work.prefetch;
+    UNROLL
+    for (int i = 0; i < count; i++)
+        store(sum_address(work.sums, i, tiles, vectors), sums[i]);
+}
+
+static __attribute__((noinline)) void multiply_any_points(point_product *at, int64_t tiles,
+                                                          int64_t vectors) {
+    UNROLL
+    for (int count = WINOGRAD_TILES; count > 0; count--) {
+        if (tiles == count && vectors == CV_LEAN_VECTORS)
+            multiply_points(at, count, CV_LEAN_VECTORS);
+        else if (tiles == count)
+            multiply_points(at, count, 1);
+    }
+}
+
+/* Meanwhile the next chunk's nine taps are fetched: half of one during each line's transform, and a
+ * whole one during its products. */
+static void multiply_chunk(const cv_winograd_product *product, int x, int64_t first,
+                           point_product *at) {
+    alignas(vec) float made[SIDE * MADE_STRIDE];
+    int64_t width = product->vectors * LANES, tap_stride = product->channels * width;
+    at->channels = cv_min(CHUNK_CHANNELS, product->channels - first);
+    at->continues = first > 0;
+    const float *taps = product->taps + first * width;
+    const float *next = first + CHUNK_CHANNELS < product->channels ? taps + CHUNK_CHANNELS * width
+                                                                   : product->taps + 9 * tap_stride;
+    transform_weight_line(3, x, taps, tap_stride, at->channels * width, made, MADE_STRIDE,
+                          next + (SIDE + x / 2) * tap_stride + x % 2 * CHUNK_CHANNELS * width / 2);
+    at->prefetch = (uintptr_t)(next + x * tap_stride);
+    const float *set = product->inputs + first * CV_WINOGRAD_POINTS * WINOGRAD_TILES;
+    for (int64_t tile = 0; tile < product->tiles;
+         tile += WINOGRAD_TILES, set += product->set_stride) {
+        for (int y = 0; y < SIDE; y += POINTS_AT_ONCE) {
+            at->weights = made + y * MADE_STRIDE;
+            at->inputs = set + (x * SIDE + y) * WINOGRAD_TILES * LANES;
+            at->sums = product->sums + (tile * CV_WINOGRAD_POINTS + x * SIDE + y) * width;
+            multiply_any_points(at, cv_min(WINOGRAD_TILES, product->tiles - tile),
+                                product->vectors);
+        }
+    }
+}
+
+void KERNEL(multiply_tiles)(const cv_winograd_product *product) {
+    int64_t passes = cv_ceil_div(product->tiles, WINOGRAD_TILES) * SIDE / POINTS_AT_ONCE;
+    point_product at = {
+        .prefetch_step = (uintptr_t)cv_ceil_div(product->vectors * (int64_t)sizeof(vec), passes)};
+    for (int64_t first = 0; first < product->channels; first += CHUNK_CHANNELS)
+        for (int x = 0; x < SIDE; x++)
+            multiply_chunk(product, x, first, &at);
+}
+
+/* Of one tile, at one vector of columns. */
+typedef struct {
+    const float *sums, *residual;
+    float *result;
+    int64_t pixels;
+    part lanes;
+    vec bias;
+} output_tile;
+
+INLINE void finish_line(const cv_winograd_output *all, const output_tile *tile, int outputs,
+                        int64_t row, vec *line) {
+    if (tile->residual) {
+        const float *from = tile->residual + row * all->finish.residual_pitch;
+        UNROLL
+        for (int x = 0; x < outputs; x++) {
+            if (x < tile->pixels)
+                line[x] += load_part(from, tile->lanes);
+
+            __builtin_prefetch(from + 8 * all->finish.residual_pitch);
+            ADVANCE(from, all->finish.residual_pitch);
+        }
+    }
+    activate(&all->finish, line, outputs);
+    float *to = tile->result + row * all->result.pitch;
+    UNROLL
+    for (int x = 0; x < outputs; x++) {
+        if (__builtin_expect(x >= tile->pixels, 0))
+            break;
+        store_part(to, line[x], tile->lanes);
+
+        __builtin_prefetch(to + 8 * all->result.pitch);
+        ADVANCE(to, all->result.pitch);
+    }
+}
+
+/* Returns zeros if every result is finite. */
+INLINE vec transform_tile(const cv_winograd_output *all, const output_tile *tile, int outputs) {
+    vec half[SIDE * SIDE], line[SIDE], corners = splat(0);
+    const float *from = tile->sums;
+    UNROLL
+    for (int x = 0; x < SIDE; x++) {
+        UNROLL
+        for (int y = 0; y < SIDE; y++) {
+            line[y] = load(from);
+            ADVANCE(from, all->point_stride);
+        }
+        collect_sums(line, outputs, half + x, SIDE);
+    }
+    UNROLL
+    for (int y = 0; y < outputs; y++) {
+        collect_sums(half + y * SIDE, outputs, line, 1);
+        if (y == 0 || y == outputs - 1) /* between them, the corners depend on every sum */
+            corners += line[0] + line[outputs - 1];
         UNROLL
         for (int x = 0; x < outputs; x++)
-            if (x < tile->result.rows)
-                line[x] += load_part(from + x * finish->residual_pitch, lanes);
+            line[x] += tile->bias;
+        if (__builtin_expect(y < all->lines, 1))
+            finish_line(all, tile, outputs, y * all->image_width, line);
     }
-    activate(finish, line, outputs);
-    float *to = tile->result.data + row * tile->result.pitch + column;
-    UNROLL
-    for (int x = 0; x < outputs; x++)
-        if (x < tile->result.rows)
-            store_part(to + x * tile->result.pitch, line[x], lanes);
+    return corners * 0;
 }
 
-INLINE bool transform_output(const cv_winograd_output *tile, int outputs) {
-    vec poison = splat(0);
-    for (int64_t column = 0; column < tile->result.columns; column += LANES) {
-        part lanes = part_of(tile->result.columns - column);
-        vec half[SIDE * SIDE], line[SIDE], bias = load_bias(&tile->finish, column, lanes);
-        const float *from = tile->sums + column;
-        UNROLL
-        for (int x = 0; x < SIDE; x++) {
-            UNROLL
-            for (int y = 0; y < SIDE; y++, from += tile->point_stride)
-                line[y] = load(from);
-            collect_sums(line, outputs, half + x, SIDE);
+INLINE uint64_t transform_output(const cv_winograd_output *all, int outputs) {
+    const cv_finish *finish = &all->finish;
+    uint64_t spoilt = 0;
+    for (int64_t i = 0, x = 0; x < all->result.rows; i++, x += outputs) {
+        vec poison = splat(0);
+        for (int64_t column = 0; column < all->result.columns; column += LANES) {
+            part lanes = part_of(all->result.columns - column);
+            output_tile tile = {
+                all->sums + i * all->tile_stride + column,
+                finish->residual ? finish->residual + x * finish->residual_pitch + column : NULL,
+                all->result.data + x * all->result.pitch + column,
+                all->result.rows - x,
+                lanes,
+                load_bias(finish, column, lanes)};
+            poison += transform_tile(all, &tile, outputs);
         }
-        UNROLL
-        for (int y = 0; y < outputs; y++) {
-            collect_sums(half + y * SIDE, outputs, line, 1);
-            if (y == 0 || y == outputs - 1) /* between them, the corners depend on every sum */
-                poison = multiply_add(line[0] + line[outputs - 1], splat(0), poison);
-            UNROLL
-            for (int x = 0; x < outputs; x++)
-                line[x] += bias;
-            if (y < tile->lines)
-                finish_line(tile, outputs, y, column, lanes, line);
-        }
+        spoilt |= (uint64_t)(sum_of_lanes(poison) != 0) << i;
     }
-    return sum_of_lanes(poison) == 0;
+    return spoilt;
 }
 
-bool KERNEL(transform_output)(const cv_winograd_output *tile) {
-    cv_winograd_output copy = *tile; /* which no store can alias */
-    return tile->kernel == 3 ? transform_output(&copy, 4) : transform_output(&copy, 2);
+uint64_t KERNEL(transform_output)(const cv_winograd_output *tiles) {
+    return tiles->kernel == 3 ? transform_output(tiles, 4) : transform_output(tiles, 2);
 }

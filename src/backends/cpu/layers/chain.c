@@ -166,8 +166,7 @@ static int64_t float_bytes(const cv_value *value) {
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
     const cv_cpu *cpu = (const cv_cpu *)target;
-    int64_t least_bytes = (int64_t)MIN_VALUE_BYTES * cv_thread_pool_size(cpu->pool),
-            weight_bytes = 0;
+    int64_t least_bytes = MIN_VALUE_BYTES * cv_thread_pool_size(cpu->pool), weight_bytes = 0;
     int usable = 0;
     for (; usable < count; usable++) {
         const cv_node *node = nodes[usable];

@@ -31,7 +31,8 @@ cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid 
         (cv_direct){.groups = attrs->groups, .channels = over_input.shape.dims[1] / attrs->groups};
     cv_describe_axes(node, direct->axes);
     bool evenly_spaced = cv_view_bind(&over_input, node->inputs[0], &direct->layer.input);
-    CV_TRY(cv_image_layer_start(plan, node, grid, cv_node_input(node, 2), &direct->layer));
+    CV_TRY(cv_image_layer_start(plan, node, grid, cv_node_input(node, 2), CV_FINISH_WITH_BIAS,
+                                &direct->layer));
     CV_TRY(cv_formula_create(plan, node, &node->prologue, &over_input, CV_NO_FINISH,
                              &direct->prologue));
 
@@ -102,7 +103,7 @@ static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
     if (!fits_image_grid(node))
         return CONVOLT_OK;
     if (is_transposed(node))
-        return cv_prepare_transposed(plan, node);
+        return cv_can_spread(node) ? cv_prepare_spread(plan, node) : cv_prepare_phases(plan, node);
     if (cv_winograd_pays(plan->cpu, node))
         return cv_prepare_winograd(plan, node);
     cv_image_layer *layer = NULL;

@@ -18,8 +18,9 @@ typedef struct {
     const cv_image_work *work;
     cv_range pixels;
     int64_t first_group;
-    bool fetches_ahead;
-    cv_product product; /* for the whole block and its first group */
+    bool fetches_weights;   /* each panel fetches the next, or else a share of `next_input` */
+    cv_upcoming next_input; /* what the next block reads that this one does not */
+    cv_product product;     /* for the whole block and its first group */
 } block;
 
 static int64_t tap_count(const cv_direct *direct) {
@@ -58,15 +59,26 @@ static int64_t rows_for_call(const block *self, int64_t pixel, cv_panel panel) {
     return rows < most + most / 2 ? rows : most;
 }
 
+static cv_upcoming upcoming_for(const block *self, const float *lines, cv_panel panel,
+                                int64_t part) {
+    cv_range parts = self->work->parts;
+    int64_t floats = panel.width * self->direct->weights.depth;
+    if (self->fetches_weights && part + 1 < parts.end)
+        return (cv_upcoming){lines + floats, floats * (int64_t)sizeof(float)};
+    if (self->fetches_weights)
+        return self->next_input;
+    int64_t share = self->next_input.bytes / cv_range_size(parts);
+    return (cv_upcoming){(const char *)self->next_input.data + (part - parts.first) * share, share};
+}
+
 static void multiply_panel(const block *self, const float *weights, int64_t part) {
     const cv_direct *direct = self->direct;
     const cv_image_layer *layer = &direct->layer;
     const cv_kernels *kernels = self->frame->kernels;
     cv_panel panel = cv_panel_at(&direct->weights, part);
     int64_t row_step = is_phase(direct) ? direct->pixel_steps[CV_WIDTH] : 1;
-    int64_t panel_floats = panel.width * direct->weights.depth;
-    bool fetches = self->fetches_ahead && part + 1 < self->work->parts.end;
-    int64_t ahead = fetches ? cv_ceil_div(panel_floats, cv_range_size(self->pixels)) : 0;
+    cv_upcoming upcoming = upcoming_for(self, weights + panel.offset, panel, part);
+    int64_t row_share = upcoming.bytes / cv_range_size(self->pixels) + (upcoming.bytes > 0);
 
     cv_product product = self->product;
     product.a += (panel.group - self->first_group) * group_words(direct);
@@ -80,8 +92,8 @@ static void multiply_panel(const block *self, const float *weights, int64_t part
                       layer->output.row_stride * row_step, rows, cv_range_size(panel.columns)};
         product.finish = cv_image_finish(layer, self->frame, at, row_step);
         product.upcoming =
-            (cv_upcoming){product.panel + panel_floats + (pixel - self->pixels.first) * ahead,
-                          rows * ahead * (int64_t)sizeof(float)};
+            (cv_upcoming){(const char *)upcoming.data + (pixel - self->pixels.first) * row_share,
+                          rows * row_share};
         (direct->pairs ? kernels->multiply_pairs : kernels->multiply)(&product);
         cv_formula_apply(&layer->epilogue, self->frame, at, row_step, NULL, &product.result);
         if (product.row_offsets)
@@ -189,13 +201,35 @@ static int64_t block_end(const cv_direct *direct, const cv_kernels *kernels, cv_
     return left.first + cv_min(count, cv_min(cv_round_up(even, tile), direct->block_pixels));
 }
 
+/* The last input cell, as an offset, that an output pixel reads. */
+static int64_t furthest_input(const cv_direct *direct, int64_t pixel) {
+    int64_t offset = 0;
+    for (int i = CV_MAX_SPATIAL - 1; i >= 0; pixel /= direct->axes[i--].outputs) {
+        const cv_axis *axis = &direct->axes[i];
+        offset += (pixel % axis->outputs * axis->stride + (axis->kernel - 1) * axis->dilation -
+                   axis->pad) *
+                  axis->input_stride;
+    }
+    return offset;
+}
+
+static cv_upcoming next_input(const cv_direct *direct, const cv_image_work *work, cv_range pixels) {
+    int64_t end = cv_min(work->pixels.end, pixels.end + cv_range_size(pixels));
+    if (end == pixels.end || !cv_view_is_adjacent_floats(&direct->layer.input))
+        return (cv_upcoming){0};
+    int64_t first = furthest_input(direct, pixels.end - 1), last = furthest_input(direct, end - 1);
+    return (cv_upcoming){(const float *)work->input + first,
+                         cv_max(0, last - first) * (int64_t)sizeof(float)};
+}
+
 static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work) {
     const cv_direct *direct = (const cv_direct *)layer;
-    block self = {.direct = direct, .frame = frame, .work = work, .fetches_ahead = true};
+    block self = {.direct = direct, .frame = frame, .work = work, .fetches_weights = true};
     for (cv_range left = work->pixels; left.first < left.end; left.first = self.pixels.end) {
         self.pixels = (cv_range){left.first, block_end(direct, frame->kernels, left)};
+        self.next_input = next_input(direct, work, self.pixels);
         compute_block(self);
-        self.fetches_ahead = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES;
+        self.fetches_weights = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES;
     }
 }
 

@@ -36,4 +36,8 @@ cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid 
 bool cv_is_winograd_window(const cv_node *node);
 bool cv_winograd_pays(const cv_cpu *cpu, const cv_node *node);
 cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node);
-cv_status cv_prepare_transposed(cv_cpu_plan *plan, const cv_node *node);
+
+/* Transposed convolution, in phases or, if it has few filters, by spreading products. */
+cv_status cv_prepare_phases(cv_cpu_plan *plan, const cv_node *node);
+bool cv_can_spread(const cv_node *node);
+cv_status cv_prepare_spread(cv_cpu_plan *plan, const cv_node *node);

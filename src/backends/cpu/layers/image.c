@@ -34,15 +34,16 @@ bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid) {
 }
 
 cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
-                               const cv_value *bias, cv_image_layer *layer) {
+                               const cv_value *bias, cv_finishing finishing,
+                               cv_image_layer *layer) {
     cv_point size = cv_grid_size(grid);
     layer->images = size.matrix;
     layer->pixels = size.row;
     cv_view_bind(grid, node->outputs[0], &layer->output);
     CV_TRY(cv_pack_vector(plan, bias, &layer->bias));
-    bool sums_from_bias = !bias && node->op != &cv_pool_op;
-    return cv_formula_create(plan, node, &node->epilogue, grid,
-                             sums_from_bias ? CV_FINISH_WITH_BIAS : CV_FINISH, &layer->epilogue);
+    if (bias && finishing == CV_FINISH_WITH_BIAS)
+        finishing = CV_FINISH;
+    return cv_formula_create(plan, node, &node->epilogue, grid, finishing, &layer->epilogue);
 }
 
 cv_finish cv_image_finish(const cv_image_layer *layer, const cv_frame *frame, cv_point at,

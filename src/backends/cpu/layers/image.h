@@ -41,7 +41,7 @@ void cv_describe_axes(const cv_node *node, cv_axis *axes);
 bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid);
 /* Sets the output, the epilogue, the bias (which may be NULL) and the sizes. */
 cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
-                               const cv_value *bias, cv_image_layer *layer);
+                               const cv_value *bias, cv_finishing finishing, cv_image_layer *layer);
 /* The finish for the output's rows from `at`. */
 cv_finish cv_image_finish(const cv_image_layer *layer, const cv_frame *frame, cv_point at,
                           int64_t row_step);

@@ -61,7 +61,7 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     CV_TRY_ALLOC(direct);
     cv_image_layer *layer = &direct->layer;
     cv_view_bind(&over_a, node->inputs[0], &layer->input);
-    CV_TRY(cv_image_layer_start(plan, node, &grid, NULL, layer));
+    CV_TRY(cv_image_layer_start(plan, node, &grid, NULL, CV_FINISH_WITH_BIAS, layer));
     direct->groups = 1;
     direct->channels = inner_size(node);
     cv_direct_make_line(direct);

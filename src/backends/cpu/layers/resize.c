@@ -90,7 +90,6 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     }
 }
 
-/* Leaves `table->taps` NULL if some cell lies outside the input and takes a fixed value. */
 static cv_status list_taps(cv_region *region, const cv_node *node, int axis, int64_t stride,
                            tap_table *table) {
     const cv_resize_attrs *attrs = node->attrs;
@@ -100,7 +99,7 @@ static cv_status list_taps(cv_region *region, const cv_node *node, int axis, int
     table->taps = cv_region_alloc(region, cells, limit * sizeof *table->taps);
     table->first_taps = cv_region_alloc(region, cells + 1, sizeof *table->first_taps);
     CV_TRY_ALLOC(table->taps && table->first_taps);
-    for (size_t cell = 0; cell < cells && table->taps; cell++) {
+    for (size_t cell = 0; cell < cells; cell++) {
         int64_t first = table->first_taps[cell];
         int64_t count = cv_resize_taps(attrs, axis, node->inputs[0]->shape.dims[2 + axis],
                                        (int64_t)cell, found);
@@ -108,8 +107,6 @@ static cv_status list_taps(cv_region *region, const cv_node *node, int axis, int
             table->taps[first + i] =
                 (cv_blend_tap){found[i].index * stride, (float)found[i].weight};
         table->first_taps[cell + 1] = first + count;
-        if (count == 0)
-            table->taps = NULL;
     }
     return CONVOLT_OK;
 }
@@ -140,8 +137,6 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
         return CONVOLT_OK;
     CV_TRY(list_taps(&plan->region, node, 0, 1, &self.vertical));
     CV_TRY(list_taps(&plan->region, node, 1, input->layout.strides[3], &self.horizontal));
-    if (!self.vertical.taps || !self.horizontal.taps)
-        return CONVOLT_OK;
     CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.epilogue));
 
     double line_cost = (double)line_floats(&self) / 2;

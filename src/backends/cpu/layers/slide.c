@@ -129,7 +129,7 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
 
     bool pools = node->op == &cv_pool_op;
     CV_TRY(cv_image_layer_start(plan, node, &grid, pools ? NULL : cv_node_input(node, 2),
-                                &self->layer));
+                                pools ? CV_FINISH : CV_FINISH_WITH_BIAS, &self->layer));
     return pools ? start_pooling(plan, node, axes, self)
                  : start_depthwise(plan, node->inputs[1], self);
 }

@@ -1,13 +1,14 @@
 /* Reductions and normalisation. The reduced axes are either a grid's rows or its columns, and the
  * other of the two numbers the slices. */
 #include <math.h>
+#include <string.h>
 
 #include "backends/cpu/layers/layers.h"
 #include "ops/axes.h"
 #include "ops/normalize.h"
 #include "ops/reduce.h"
 
-enum { MAX_SLICES = 256, BATCH_FLOATS = 4096, SLICES_TOGETHER = 16 };
+enum { MAX_SLICES = 256, BATCH_FLOATS = 4096, SLICES_TOGETHER = 16, SHORT_SLICE = 16 };
 
 typedef struct statistics_stage statistics_stage;
 
@@ -51,28 +52,60 @@ static void reduce(const statistics_stage *self, const cv_frame *frame, cv_point
         to[i * stride] = results[i];
 }
 
+static void standardize(const cv_kernels *kernels, const cv_slices *slices, float epsilon,
+                        float *centres, float *scales) {
+    float length = (float)slices->length;
+    kernels->fold(CV_FOLD_SUM, slices, NULL, centres);
+    for (int64_t i = 0; i < slices->count; i++)
+        centres[i] /= length;
+    kernels->fold(CV_FOLD_SQUARES, slices, centres, scales);
+    for (int64_t i = 0; i < slices->count; i++)
+        scales[i] = 1 / sqrtf(scales[i] / length + epsilon);
+}
+
+static void normalize_slices(const cv_kernels *kernels, const cv_normalize_attrs *attrs,
+                             const cv_slices *from, const cv_slices *to) {
+    float centres[MAX_SLICES], scales[MAX_SLICES], shifts[MAX_SLICES];
+    memset(shifts, 0, (size_t)from->count * sizeof(float));
+    if (attrs->kind == CV_STANDARDIZE) {
+        standardize(kernels, from, (float)attrs->epsilon, centres, scales);
+    } else if (attrs->kind == CV_SOFTMAX) {
+        kernels->fold(CV_FOLD_MAX, from, NULL, centres);
+        kernels->fold(CV_FOLD_EXPONENTIALS, from, centres, scales);
+        for (int64_t i = 0; i < from->count; i++)
+            scales[i] = 1 / scales[i];
+    } else { /* the largest element's 1 is kept out of the sum, where it would swamp small terms */
+        kernels->fold(CV_FOLD_MAX, from, NULL, centres);
+        kernels->fold(CV_FOLD_TIES, from, centres, scales);
+        kernels->fold(CV_FOLD_OTHER_EXPONENTIALS, from, centres, shifts);
+        for (int64_t i = 0; i < from->count; i++) {
+            shifts[i] = -log1pf(shifts[i] + (scales[i] - 1));
+            scales[i] = 1;
+        }
+    }
+    kernels->rescale(&(cv_rescaling){attrs->kind == CV_SOFTMAX, centres, scales, shifts}, from, to);
+}
+
+/* Lanes run across the slices of a transposed copy. */
+static void normalize_short_slices(const cv_kernels *kernels, const cv_normalize_attrs *attrs,
+                                   const cv_slices *from, const cv_slices *to) {
+    float turned[SHORT_SLICE * MAX_SLICES];
+    kernels->copy(&(cv_block){from->data, 1, from->stride, CV_FLOAT32},
+                  &(cv_area){turned, MAX_SLICES, from->length, from->count});
+    cv_slices slices = {turned, from->count, 1, from->length, MAX_SLICES};
+    normalize_slices(kernels, attrs, &slices, &slices);
+    kernels->copy(&(cv_block){turned, 1, MAX_SLICES, CV_FLOAT32},
+                  &(cv_area){to->data, to->stride, to->count, to->length});
+}
+
 static void normalize(const statistics_stage *self, const cv_frame *frame, cv_point at,
                       int64_t count) {
-    const cv_normalize_attrs *attrs = self->node->attrs;
-    const cv_kernels *kernels = frame->kernels;
     cv_slices from = slices_at(self, &self->input, frame, at, count);
     cv_slices to = slices_at(self, &self->output, frame, at, count);
-    float centres[MAX_SLICES], scales[MAX_SLICES], shifts[MAX_SLICES], length = (float)self->length;
-    bool standardizes = attrs->kind == CV_STANDARDIZE;
-
-    kernels->fold(standardizes ? CV_FOLD_SUM : CV_FOLD_MAX, &from, NULL, centres);
-    for (int64_t i = 0; standardizes && i < count; i++)
-        centres[i] /= length;
-    kernels->fold(standardizes ? CV_FOLD_SQUARES : CV_FOLD_EXPONENTIALS, &from, centres, scales);
-    for (int64_t i = 0; i < count; i++) {
-        shifts[i] = attrs->kind == CV_LOG_SOFTMAX ? -logf(scales[i]) : 0;
-        if (standardizes)
-            scales[i] = 1 / sqrtf(scales[i] / length + (float)attrs->epsilon);
-        else
-            scales[i] = attrs->kind == CV_SOFTMAX ? 1 / scales[i] : 1;
-    }
-    kernels->rescale(&(cv_rescaling){attrs->kind == CV_SOFTMAX, centres, scales, shifts}, &from,
-                     &to);
+    if (!self->reduces_rows && self->length <= SHORT_SLICE)
+        normalize_short_slices(frame->kernels, self->node->attrs, &from, &to);
+    else
+        normalize_slices(frame->kernels, self->node->attrs, &from, &to);
 
     cv_area area = {to.data, self->output.row_stride, self->reduces_rows ? self->length : count,
                     self->reduces_rows ? count : self->length};

@@ -111,7 +111,7 @@ static int64_t count_phases(const cv_node *node) {
     return phases_along(&axes[0]) * phases_along(&axes[1]) * phases_along(&axes[2]);
 }
 
-cv_status cv_prepare_transposed(cv_cpu_plan *plan, const cv_node *node) {
+cv_status cv_prepare_phases(cv_cpu_plan *plan, const cv_node *node) {
     int64_t count = count_phases(node);
     if (count > MAX_PHASES)
         return CONVOLT_OK;

@@ -6,6 +6,7 @@
 #define LANES 16
 #define TILE_ROWS                                                                                  \
     { 10, 10, 8, 6 }
+#define WINOGRAD_TILES 4
 #define PANEL_VECTORS 4
 #define HAS_BF16 1
 
@@ -45,8 +46,17 @@ INLINE vec square_root(vec x) {
 }
 
 #define HAS_SCALE 1
-INLINE vec scale_by_power_of_two(vec x, vec whole) {
-    return _mm512_scalef_ps(x, whole);
+
+INLINE vec limit_power(vec x) {
+    return x;
+}
+
+INLINE vec fraction(vec x) {
+    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+INLINE vec scale_by_power_of_two(vec x, vec exponent) {
+    return _mm512_scalef_ps(x, exponent);
 }
 
 /* Each lane of `a` and `b` holds two bf16 numbers. */
