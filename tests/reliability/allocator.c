@@ -23,7 +23,8 @@ static bool refuses(double bytes) {
 }
 
 static void *counted(void *memory) {
-    int64_t live = allocator.live_bytes += (int64_t)malloc_usable_size(memory);
+    allocator.live_bytes += (int64_t)malloc_usable_size(memory);
+    int64_t live = allocator.live_bytes;
     if (live > allocator.peak_bytes)
         allocator.peak_bytes = live;
     return memory;

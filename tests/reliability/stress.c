@@ -110,7 +110,9 @@ static void fail_allocations(void) {
         allocator.calls = 0;
         allocator.failing_call = next;
         live_one_life(expected);
-        REQUIRE(allocator.live_bytes == live);
+        /* It falls when the library frees what libc allocated, out of the allocator's sight. */
+        REQUIRE(allocator.live_bytes <= live);
+        live = allocator.live_bytes;
         if (allocator.calls < next)
             break;
     }

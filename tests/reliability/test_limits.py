@@ -14,6 +14,8 @@ from support import Net, assert_close
 from support.devices import CPU
 from support.plans import parse
 
+from .models import classifier
+
 COMMAND = Path(convolt.__file__).parents[2] / "convolt"
 MEMORY_CAP = 2 << 30
 PROCESSOR_SECONDS = 10  # only to end a run that was not refused
@@ -135,6 +137,21 @@ def test_a_session_needs_nothing_more_from_its_files(device, rng, tmp_path, exte
         path.write_bytes(b"")
         path.unlink()
     device.check(net, session=session)
+
+
+def test_no_name_in_a_model_reaches_kernel_source(device, rng, tmp_path, monkeypatch):
+    if not device.is_gpu:
+        pytest.skip("only GPUs compile kernels")
+    monkeypatch.setenv("CONVOLT_DUMP_KERNELS", str(tmp_path))
+    model = onnx.compose.add_prefix(classifier(), "from_the_model")
+    model.graph.name = model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = (
+        "from_the_model"
+    )
+    feeds = {model.graph.input[0].name: np.zeros([1, 3, 8, 8], np.float32)}
+    device.session(model).profile(feeds, timed=False)
+    dumps = [path.read_bytes() for path in tmp_path.iterdir()]
+    assert any(b"__global__" in dump for dump in dumps)
+    assert not any(b"from_the_model" in dump for dump in dumps)
 
 
 @large
