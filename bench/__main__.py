@@ -1,6 +1,7 @@
 """The benchmark's command line. It exits with 1 if Convolt failed or was wrong in any case."""
 
 import argparse
+import dataclasses
 import importlib
 import os
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle threads would compete with the engines
 
-from . import catalog, cpu, gpu, latency, report, results
+from . import catalog, cpu, gpu, latency, report, results, sweep
 from .cases import Case
 from .export import export
 from .results import Table
@@ -24,6 +25,11 @@ _GPU_TABLES = {
     "fp32": ("gpu-fp32", "fp32", (1, 64)),
     "held-out": ("held-out", "fp16", (1, 8)),
 }
+
+
+def _has_gpu() -> bool:
+    devices = importlib.import_module("convolt").devices()
+    return any(device.usable and device.name.startswith("cuda") for device in devices)
 
 
 def _cases(names: list[str], batches: list[int], exporter: str = "torchscript") -> list[Case]:
@@ -101,6 +107,33 @@ def _cpu(options: Options) -> Output:
                     yield cpu.time_models(*settings, options.cpu_time, options.patience)
 
 
+def _sweep(options: Options) -> Output:
+    """time fresh shapes of every operator family, and other models, beside the peer"""
+    on_cpu, patience = options.device == "cpu" or not _has_gpu(), options.patience
+    drawn = sweep.draw(
+        options.seed, options.networks, sweep.CPU_LIMITS if on_cpu else sweep.GPU_LIMITS
+    )
+    cases = [case for case in drawn if options.only in case.model.name]
+    if not on_cpu:
+        suite = gpu.Suite(f"GPU, fp16, seed {options.seed}", cases, "fp16")
+        peers = "usual-layout" if options.one_layout else "all"
+        for output in gpu.time_models([suite], options.device, peers, options.profile, patience):
+            yield sweep.worst_first(output, cases) if isinstance(output, Table) else output
+        return
+    if options.cpu_time:  # the command counts wall time only
+        cases = [dataclasses.replace(c, route="C") if c.route == "command" else c for c in cases]
+    networks = [
+        dataclasses.replace(case, route="Python") for case in cases if case.model.source == "timm"
+    ]
+    for threads in options.threads or [CORES]:
+        settings = (["onnxruntime"], "fp32", threads, options.rounds)
+        yield sweep.worst_first(
+            cpu.time_models(cases, *settings, options.cpu_time, patience), cases
+        )
+        if networks:
+            yield sweep.worst_first(cpu.time_startup(networks, *settings, patience)[0], networks)
+
+
 def _report(options: Options) -> Output:
     """print saved results as Markdown, or draw them"""
     tables = [table for path in options.files for table in results.load(path)]
@@ -157,6 +190,8 @@ _OPTIONS = dict(
         ),
         _option("--threads", "thread counts, such as 1,2", type=_list_of(int)),
         _option("--rounds", "turns that each engine gets", type=int, default=3),
+        _option("--seed", "decides the cases", type=int, default=0),
+        _option("--networks", "how many whole models to draw", type=int, default=6),
         _option("--only", "keep those whose title has this text", default=""),
         _option("--chart", "the SVG file to draw", type=Path),
         _option("--json", "the file to save results in", type=Path),
@@ -178,6 +213,8 @@ _COMMANDS: dict[Callable[[Options], Output], str] = {
     _latency: "models --batch --precision --device --json --patience",
     _cpu: "models --batch --precision --threads --peers --rounds --startup --cpu-time --json"
     " --patience",
+    _sweep: "--seed --networks --only --device --threads --rounds --cpu-time --one-layout --profile"
+    " --json --patience",
     _report: "files --only --chart",
 }
 
@@ -194,8 +231,7 @@ def _parse(arguments: list[str]) -> Options:
 
 
 def _default_commands() -> list[list[str]]:
-    devices = importlib.import_module("convolt").devices()
-    if any(device.usable and device.name.startswith("cuda") for device in devices):
+    if _has_gpu():
         return [["alone", "resnet50", "--precision=fp16", "--profile"], ["gpu"]]
     return [["alone", "resnet50", "--profile"], ["cpu"]]
 

@@ -15,6 +15,8 @@ Shape = tuple[int, ...]
 
 # A batch repeats this many different samples, so that every row of it can be checked cheaply.
 SAMPLES = 3
+# Above this many values there is one sample, and its true result is computed in float32.
+HUGE_SAMPLE = 2_000_000
 
 CACHE = Path(os.environ.get("CONVOLT_BENCH_CACHE", Path.home() / ".cache/convolt-bench")) / "1"
 
@@ -26,7 +28,9 @@ class Model:
     name: str
     source: str
     shapes: tuple[Shape, ...]  # of each input, for one sample
-    recipe: str = ""  # a layer's constructor and arguments, or a file's path
+    recipe: str = (
+        ""  # the arguments of layers.build, timm's name if it is not `name`, or a file's path
+    )
 
     @property
     def folder(self) -> Path:
@@ -38,6 +42,9 @@ class Case:
     model: Model
     batch: int = 1
     exporter: str = "torchscript"
+    route: str = (
+        ""  # how Convolt is called: "C", "Python" or "command"; by default, as the table says
+    )
 
     @property
     def path(self) -> Path:
@@ -77,8 +84,9 @@ def batch_error(outputs: list[Array], expected: list[Array], batch: int) -> floa
 
 def draw_samples(shape: Shape, seed: int = 0) -> Array:
     """Noise whose contrast and colour differ between samples, as their results then do."""
+    count = 1 if math.prod(shape) > HUGE_SAMPLE else SAMPLES
     rng = np.random.default_rng(seed)
-    per_channel = (SAMPLES, shape[0]) + (1,) * (len(shape) - 1)
+    per_channel = (count, shape[0]) + (1,) * (len(shape) - 1)
     contrast, colour = rng.uniform(0.7, 1.3, per_channel), rng.uniform(-0.3, 0.3, per_channel)
-    noise = rng.standard_normal((SAMPLES, *shape), np.float32)
+    noise = rng.standard_normal((count, *shape), np.float32)
     return noise * contrast.astype(np.float32) + colour.astype(np.float32)

@@ -8,7 +8,7 @@ from pathlib import Path
 from .cases import Case
 from .convert import convert
 from .export import export
-from .measure import race
+from .measure import own_job, race
 from .results import CONVOLT, Entry, Row, Table
 from .workers import Failure, Job, Workers
 
@@ -29,18 +29,15 @@ def _hardware() -> str:
 def _jobs(case: Case, peers: list[str], precision: str, threads: int) -> dict[str, Job]:
     """Convolt, and those of `peers` that are installed and can take this case."""
     export([case])
-    engines = {CONVOLT: "convolt"}
+    jobs = {CONVOLT: own_job(case, "Python", "cpu", precision, threads)}
     for peer in peers:
         title, module = PEERS[peer]
         has_precision = precision == "fp32" or peer == "openvino"
         has_format = peer != "ncnn" or case.model.source != "file"
         if has_precision and has_format and importlib.util.find_spec(module):
             convert(case, peer)
-            engines[title] = peer
-    return {
-        title: Job("host.Engine", (engine, case, precision, threads, "cpu"))
-        for title, engine in engines.items()
-    }
+            jobs[title] = Job("host.Engine", (peer, case, precision, threads, "cpu"))
+    return jobs
 
 
 def _title(cases: list[Case], precision: str, threads: int) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .cases import Array, Case, Model, draw_samples
+from .cases import HUGE_SAMPLE, Array, Case, Model, draw_samples
 from .workers import CORES
 
 
@@ -76,12 +76,13 @@ def _record_truth(model: Model, network: Any) -> None:
         moved = inputs[0].numel() + output.numel()
         layers.append([operations // len(samples), moved // len(samples), weight.numel()])
 
-    precise = copy.deepcopy(network).double()
+    kind = torch.float32 if samples[0].size > HUGE_SAMPLE else torch.float64
+    precise = copy.deepcopy(network).to(kind)
     counted = (torch.nn.modules.conv._ConvNd, torch.nn.Linear, torch.nn.MaxPool2d)
     for module in precise.modules():
         if isinstance(module, counted):
             module.register_forward_hook(note)
-    output = precise(torch.from_numpy(samples).double()).numpy()
+    output = precise(torch.from_numpy(samples).to(kind)).numpy()
     (model.folder / "layers.json").write_text(json.dumps(layers))
     _save_samples(model, [samples], [output])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import floors, report
 from .cases import Case
 from .export import export
-from .measure import Contestant, ask, check, race
+from .measure import Contestant, ask, check, own_job, race
 from .operators import OPERATORS
 from .results import CONVOLT, Entry, Row, Table
 from .workers import CORES, Job, Workers
@@ -21,10 +21,6 @@ class Suite:
     title: str
     cases: list[Case]
     precision: str
-
-
-def _own_job(case: Case, device: str, precision: str) -> Job:
-    return Job("c_api.Resident", (case, device, precision))
 
 
 def _peer_jobs(case: Case, precision: str, peers: str) -> dict[str, Job]:
@@ -58,7 +54,7 @@ def time_models(
     """`peers` is "none", "usual-layout" or "all"."""
     runs = [(case, suite.precision) for suite in suites for case in suite.cases]
     export([case for case, _ in runs])
-    own_jobs = [_own_job(case, device, precision) for case, precision in dict.fromkeys(runs)]
+    own_jobs = [own_job(case, "C", device, precision) for case, precision in dict.fromkeys(runs)]
     peer_jobs = {job for run in runs for job in _peer_jobs(*run, peers).values()}
     with (
         Workers(own_jobs, patience) as own,
@@ -67,7 +63,7 @@ def time_models(
         for suite in suites:
             table = Table(suite.title, "ms", [])
             for case in suite.cases:
-                convolt = (own, _own_job(case, device, suite.precision))
+                convolt = (own, own_job(case, "C", device, suite.precision))
                 contestants: dict[str, Contestant] = {CONVOLT: convolt}
                 for name, job in _peer_jobs(case, suite.precision, peers).items():
                     contestants[name] = (others, job)
@@ -86,7 +82,7 @@ def check_models(cases: list[Case], device: str, precision: str, patience: float
     export(cases)
     table = Table(f"Results on {device}, {precision}", "ms", [])
     for start in range(0, len(cases), 2 * CORES):
-        jobs = {case: _own_job(case, device, precision) for case in cases[start:][: 2 * CORES]}
+        jobs = {case: own_job(case, "C", device, precision) for case in cases[start:][: 2 * CORES]}
         with Workers(list(jobs.values()), patience) as workers:
             for case, job in jobs.items():
                 entry = check(CONVOLT, (workers, job), precision)

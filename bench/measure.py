@@ -4,10 +4,24 @@ import contextlib
 import math
 from typing import Any
 
+from .cases import Case
 from .results import CONVOLT, ERROR_LIMITS, Entry
 from .workers import Failure, Job, Workers
 
 Contestant = tuple[Workers, Job]
+
+
+def own_job(case: Case, route: str, device: str, precision: str, threads: int = 0) -> Job:
+    """Convolt, called by `route` unless the case has its own."""
+    route = case.route or route
+    if route == "Python" and device == "cpu":
+        return Job("host.Engine", ("convolt", case, precision, threads or None, device))
+    engines = {
+        "C": "c_api.Resident",
+        "Python": "device_arrays.Engine",
+        "command": "command.Command",
+    }
+    return Job(engines[route], (case, device, precision, threads))
 
 
 def ask(contestant: Contestant, method: str, otherwise: Any) -> Any:

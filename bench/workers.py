@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 CORES = len(os.sched_getaffinity(0))
+_SECONDS_TO_LEAVE = 2
 
 
 class Failure(Exception):
@@ -36,7 +37,10 @@ def _serve(pipe: Connection) -> None:
     os.dup2(2, 1)  # some engines print, and standard output is for the tables
     engines: dict[Job, Any] = {}
     while True:
-        job, method, arguments = pipe.recv()
+        try:
+            job, method, arguments = pipe.recv()
+        except EOFError:
+            return
         try:
             if job not in engines:
                 engines[job] = _construct(job)
@@ -108,6 +112,7 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         for worker in self._workers:
-            worker.process.kill()
+            worker.pipe.close()
         for worker in self._workers:
-            worker.process.join()
+            worker.process.join(_SECONDS_TO_LEAVE)
+            worker.process.kill()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torchvision
 
+from . import layers
 from .cases import Model, draw_samples
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -30,12 +31,11 @@ class _MainOutput(torch.nn.Module):  # type: ignore[misc]
 
 def _construct(model: Model) -> Any:
     if model.source == "layer":
-        layers = json.loads(model.recipe)
-        return torch.nn.Sequential(*(getattr(torch.nn, kind)(**args) for kind, args in layers))
+        return layers.build(**json.loads(model.recipe))
     if model.source == "timm":
         import timm
 
-        return timm.create_model(model.name)
+        return timm.create_model(model.recipe or model.name)
     network = torchvision.models.get_model(model.name, **_OPTIONS.get(model.name, {}))
     return _MainOutput(network) if "segmentation" in type(network).__module__ else network
 
@@ -43,7 +43,7 @@ def _construct(model: Model) -> Any:
 def _wake_residual_branches(network: Any) -> None:
     """Some scales start at or near zero, which would hide any error in their branch."""
     for name, parameter in network.named_parameters():
-        is_scale = name.endswith(("weight", "layer_scale", "gamma"))
+        is_scale = name.endswith(("weight", "scale", "gamma"))
         if is_scale and parameter.abs().max() < 1e-4:
             parameter.uniform_(0.1, 0.3)
 

@@ -19,3 +19,16 @@ def time_queued(run: Callable[[], object], wait: Callable[[], object]) -> float:
     count = max(int(0.025 / burst(3)), 2)
     burst(count)
     return statistics.median(burst(count) for _ in range(3))
+
+
+def time_calls(run: Callable[[], object], cpu_time: bool) -> float:
+    """The median over about 0.15 s of runs, each of which returns when it is done."""
+    clock = time.process_time if cpu_time else time.perf_counter
+    run()
+    times: list[float] = []
+    end = clock() + 0.15
+    while len(times) < 3 or clock() < end:
+        start = clock()
+        run()
+        times.append(clock() - start)
+    return statistics.median(times)

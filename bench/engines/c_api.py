@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..cases import Array, Case
-from . import time_queued
+from . import time_calls, time_queued
 
 _TYPES = ["float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"]
 _PRECISIONS = ["fp32", "fp16", "bf16"]
@@ -86,9 +86,11 @@ def _view(array: Array) -> _Tensor:
 class Session:
     """Lasts as long as its process."""
 
-    def __init__(self, path: Path, inputs: list[Array], device: str, precision: str) -> None:
+    def __init__(
+        self, path: Path, inputs: list[Array], device: str, precision: str, threads: int = 0
+    ) -> None:
         self._handle = c.c_void_p()
-        options = _Options(device.encode(), _PRECISIONS.index(precision), 0)
+        options = _Options(device.encode(), _PRECISIONS.index(precision), threads)
         _call("session_open", bytes(path), c.byref(options), c.byref(self._handle))
         self._info = _library().convolt_session_device(self._handle).contents
         self._memory = _HOST if self._info.name in (b"cpu", b"reference") else _DEVICE
@@ -126,7 +128,9 @@ class Session:
         self._run()
         return [self._download(tensor) for tensor in self._outputs]
 
-    def time(self) -> float:
+    def time(self, cpu_time: bool = False) -> float:
+        if self._memory == _HOST:
+            return time_calls(self._run, cpu_time)
         return time_queued(self._run, self._wait)
 
     def profile(self, timed: bool = True) -> list[dict[str, Any]]:
@@ -146,8 +150,8 @@ class Session:
 
 
 class Resident(Session):
-    def __init__(self, case: Case, device: str, precision: str) -> None:
-        super().__init__(case.path, case.inputs(), device, precision)
+    def __init__(self, case: Case, device: str, precision: str, threads: int = 0) -> None:
+        super().__init__(case.path, case.inputs(), device, precision, threads)
         self._case = case
 
     def error(self) -> float:

@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..cases import Array, Case
 from ..convert import mnn_path, ncnn_paths
+from . import time_calls
 
 Run = Callable[[], list[Array]]
 
@@ -116,12 +116,4 @@ class Engine:
         return self._case.error(self._run())
 
     def time(self, cpu_time: bool = False) -> float:
-        """The median over about 0.15 s of runs."""
-        clock = time.process_time if cpu_time else time.perf_counter
-        self._run()
-        times: list[float] = []
-        while len(times) < 3 or sum(times) < 0.15:
-            start = clock()
-            self._run()
-            times.append(clock() - start)
-        return statistics.median(times)
+        return time_calls(self._run, cpu_time)

@@ -1,0 +1,70 @@
+"""The benchmark notices wrong results and failed engines, and its figures add up."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench import report, sweep
+from bench.cases import batch_error, fill_batch
+from bench.results import CONVOLT, Entry, Row, Table
+
+
+def test_every_row_of_a_batch_is_checked():
+    samples = np.arange(1.0, 7).reshape(3, 2)
+    batch = fill_batch(samples, 8)
+    assert batch_error([batch], [samples], 8) == 0
+    assert batch_error([np.roll(batch, 4, 0)], [samples], 8) > 0.1
+    batch[7, 1] = np.nan
+    assert batch_error([batch], [samples], 8) == np.inf
+
+
+def test_ratios_are_to_the_fastest_peer_that_was_right():
+    peers = {"slow": Entry(9.0), "fast": Entry(4.0), "wrong": Entry(0.1, failure="wrong result")}
+    rows = [
+        Row("first", {CONVOLT: Entry(1.0), **peers}),
+        Row("second", {CONVOLT: Entry(4.0), **peers}),
+        Row("third", {CONVOLT: Entry(0.5, failure="wrong result"), **peers}),
+    ]
+    text = report.markdown(Table("Title", "ms", rows))
+    assert "2 ratios to the best peer: **2.00x**; the lowest is 1.00x" in text
+    assert "- third, Convolt: wrong result" in text
+
+
+def test_the_sweep_depends_on_its_seed_alone():
+    first, again, other = (sweep.draw(seed, 6, sweep.CPU_LIMITS) for seed in (1, 1, 2))
+    assert first == again != other
+    assert {case.batch for case in first} == {1, 3, 17, 256}
+    assert {(3, 8, 8), (3, 2160, 3840)} <= {case.model.shapes[0] for case in first}
+
+
+def test_it_measures_a_model_and_catches_a_wrong_result(tmp_path):
+    pytest.importorskip("torchvision")
+
+    def run(*arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "bench", *map(str, arguments)],
+            cwd=Path(__file__).parents[1],
+            env=os.environ | {"CONVOLT_BENCH_CACHE": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+
+    saved = tmp_path / "results.json"
+    options = ["--threads=1", "--rounds=1", "--batch=2", "--peers=onnxruntime"]
+    done = run("cpu", "squeezenet1_1", *options, "--json", saved)
+    assert done.returncode == 0, done.stdout + done.stderr
+    entries = json.loads(saved.read_text())[0]["rows"][0]["entries"]
+    assert list(entries) == ["Convolt", "ONNX Runtime"]
+    assert all(entry["value"] > 0 and entry["error"] < 1e-5 for entry in entries.values())
+    assert run("report", saved).stdout == done.stdout
+
+    (truth,) = tmp_path.glob("*/squeezenet1_1/outputs.npz")
+    np.savez(truth, np.load(truth)["arr_0"] * 1.001)
+    done = run("alone", "squeezenet1_1", "--batch=2", "--device=cpu")
+    assert done.returncode == 1
+    assert "wrong result" in done.stdout
