@@ -100,6 +100,18 @@ const cv_op cv_take_along_op = {
     .lower = lower_take_along,
 };
 
+cv_value *cv_build_offsets(cv_builder *builder, cv_value *indices, cv_value *sizes,
+                           cv_value *strides, int64_t total) {
+    cv_value *least = cv_build_unary(builder, CV_FN_NEG, sizes);
+    cv_value *above = cv_build_binary(builder, CV_FN_LESS_EQUAL, least, indices);
+    cv_value *below = cv_build_binary(builder, CV_FN_LESS, indices, sizes);
+    cv_value *valid = cv_build_binary(builder, CV_FN_AND, above, below);
+    cv_value *resolved = cv_build_binary(builder, CV_FN_MOD, indices, sizes);
+    cv_value *offsets = cv_build_binary(builder, CV_FN_MUL, resolved, strides);
+    return cv_build_where(builder, valid, offsets,
+                          cv_build_scalar(builder, CV_INT64, (double)total));
+}
+
 cv_value *cv_build_positions(cv_builder *builder, cv_value *coordinates, const int64_t *dims) {
     int last = coordinates->shape.rank - 1, count = (int)coordinates->shape.dims[last];
     coordinates = cv_build_cast(builder, coordinates, CV_INT64);
@@ -109,15 +121,9 @@ cv_value *cv_build_positions(cv_builder *builder, cv_value *coordinates, const i
     for (int i = count - 1; i >= 0; total *= dims[i--])
         strides[i] = total;
     cv_value *sizes = cv_build_integers(builder, dims, count);
-    cv_value *least = cv_build_unary(builder, CV_FN_NEG, sizes);
-    cv_value *above = cv_build_binary(builder, CV_FN_LESS_EQUAL, least, coordinates);
-    cv_value *below = cv_build_binary(builder, CV_FN_LESS, coordinates, sizes);
-    cv_value *valid = cv_build_binary(builder, CV_FN_AND, above, below);
-    cv_value *terms = cv_build_binary(builder, CV_FN_MOD, coordinates, sizes);
-    terms = cv_build_binary(builder, CV_FN_MUL, terms, cv_build_integers(builder, strides, count));
-    terms =
-        cv_build_where(builder, valid, terms, cv_build_scalar(builder, CV_INT64, (double)total));
-    return cv_build_reduce(builder, CV_REDUCE_SUM, terms, 1u << last);
+    cv_value *terms = cv_build_offsets(builder, coordinates, sizes,
+                                       cv_build_integers(builder, strides, count), total);
+    return cv_build_reduce(builder, CV_REDUCE_SUM, terms, 1U << last);
 }
 
 static cv_status lower_gather_nd(cv_builder *builder, const cv_node *node, cv_value **results) {

@@ -105,3 +105,10 @@ const cv_op cv_range_op = {
     .deciding_inputs = CV_INPUT_BIT(0) | CV_INPUT_BIT(1) | CV_INPUT_BIT(2),
     .lower = lower_range,
 };
+
+cv_value *cv_build_multiples(cv_builder *builder, int64_t count, int64_t step) {
+    cv_value *zero = cv_build_scalar(builder, CV_INT64, 0);
+    cv_value *limit = cv_build_scalar(builder, CV_INT64, (double)count * (double)step);
+    return CV_BUILD(builder, &cv_range_op, NULL, zero, limit,
+                    cv_build_scalar(builder, CV_INT64, (double)step));
+}

@@ -3,6 +3,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
+#include "ops/generate.h"
 #include "ops/plain.h"
 #include "ops/view.h"
 
@@ -79,8 +80,23 @@ static cv_value *build_mean(cv_builder *builder, cv_value *data, cv_value *rows,
     return cv_build_cast(builder, cv_build_binary(builder, CV_FN_DIV, sums, terms), data->type);
 }
 
-static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **results) {
+/* `rows` holds positions within the first `addressed` axes of the node's data. */
+static cv_value *build_scatter(cv_builder *builder, const cv_node *node, cv_value *rows,
+                               int addressed) {
     const cv_scatter_attrs *attrs = node->attrs;
+    const cv_shape *shape = &node->inputs[0]->shape;
+    int64_t count = cv_shape_count(&rows->shape),
+            width = cv_shape_span(shape, addressed, shape->rank);
+    rows = cv_build_reshape(builder, rows, CV_SHAPE(count));
+    cv_value *data = cv_build_reshape(builder, node->inputs[0],
+                                      CV_SHAPE(cv_shape_span(shape, 0, addressed), width));
+    cv_value *updates = cv_build_reshape(builder, node->inputs[2], CV_SHAPE(count, width));
+    cv_value *y = attrs->mean ? build_mean(builder, data, rows, updates)
+                              : CV_BUILD(builder, &cv_scatter_op, attrs, data, rows, updates);
+    return cv_build_reshape(builder, y, shape);
+}
+
+static cv_status lower_nd(cv_builder *builder, const cv_node *node, cv_value **results) {
     cv_value *data = node->inputs[0], *coordinates = node->inputs[1], *updates = node->inputs[2];
     const cv_shape *shape = &data->shape, *at = &coordinates->shape;
     CV_TRY(cv_require_index(coordinates, "the indices"));
@@ -93,15 +109,8 @@ static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **resu
     CV_TRY(cv_shape_append(&expected, shape, addressed, shape->rank));
     CV_TRY(cv_require_shape(updates, &expected, "the updates"));
 
-    int64_t count = cv_shape_span(at, 0, at->rank - 1);
-    int64_t width = cv_shape_span(shape, addressed, shape->rank);
     cv_value *rows = cv_build_positions(builder, coordinates, shape->dims);
-    rows = cv_build_reshape(builder, rows, CV_SHAPE(count));
-    data = cv_build_reshape(builder, data, CV_SHAPE(cv_shape_span(shape, 0, addressed), width));
-    updates = cv_build_reshape(builder, updates, CV_SHAPE(count, width));
-    cv_value *y = attrs->mean ? build_mean(builder, data, rows, updates)
-                              : CV_BUILD(builder, &cv_scatter_op, attrs, data, rows, updates);
-    results[0] = cv_build_reshape(builder, y, shape);
+    results[0] = build_scatter(builder, node, rows, addressed);
     return builder->status;
 }
 
@@ -109,5 +118,41 @@ const cv_op cv_scatter_nd_op = {
     .name = "scatter_nd",
     .attrs_size = sizeof(cv_scatter_attrs),
     .required_inputs = 3,
-    .lower = lower,
+    .lower = lower_nd,
+};
+
+static cv_status lower_elements(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_scatter_attrs *attrs = node->attrs;
+    cv_value *indices = node->inputs[1];
+    const cv_shape *shape = &node->inputs[0]->shape, *at = &indices->shape;
+    int rank = shape->rank, axis;
+    CV_TRY(cv_resolve_axis(attrs->axis, rank, &axis));
+    CV_TRY(cv_require_index(indices, "the indices"));
+    CV_TRY(cv_require_rank(indices, rank, rank, "the indices"));
+    CV_TRY(cv_require_shape(node->inputs[2], at, "the updates"));
+    int64_t strides[CV_MAX_RANK];
+    cv_shape_strides(shape, strides);
+    cv_value *size = cv_build_integers(builder, &shape->dims[axis], 1);
+    cv_value *stride = cv_build_integers(builder, &strides[axis], 1);
+    indices = cv_build_cast(builder, indices, CV_INT64);
+    cv_value *positions = cv_build_offsets(builder, indices, size, stride, cv_shape_count(shape));
+    for (int other = 0; other < rank; other++) {
+        CV_REQUIRE(other == axis || at->dims[other] <= shape->dims[other],
+                   "indices of shape %s reach beyond data of shape %s", cv_shape_print(at).chars,
+                   cv_shape_print(shape).chars);
+        if (other == axis || at->dims[other] <= 1 || strides[other] == 0)
+            continue;
+        cv_value *offsets = cv_build_multiples(builder, at->dims[other], strides[other]);
+        positions = cv_build_binary(builder, CV_FN_ADD, positions,
+                                    cv_build_along_axis(builder, offsets, other, rank));
+    }
+    results[0] = build_scatter(builder, node, positions, rank);
+    return builder->status;
+}
+
+const cv_op cv_scatter_elements_op = {
+    .name = "scatter_elements",
+    .attrs_size = sizeof(cv_scatter_attrs),
+    .required_inputs = 3,
+    .lower = lower_elements,
 };

@@ -13,7 +13,8 @@ typedef enum {
 
 typedef struct {
     cv_scatter_kind kind;
-    bool mean; /* composite only: divides each sum by the number of its terms */
+    bool mean;    /* composites only: divides each sum by the number of its terms */
+    int64_t axis; /* for scattering elements only */
 } cv_scatter_attrs;
 
 /* The primitive. Inputs: data [R, W], int64 indices [U], updates [U, W]. The output is the data,
@@ -22,5 +23,8 @@ typedef struct {
  * that update. */
 extern const cv_op cv_scatter_op;
 
-/* The composite. Inputs: data, coordinates [..., count] into its leading axes, and updates. */
+/* A composite. Inputs: data, coordinates [..., count] into its leading axes, and updates. */
 extern const cv_op cv_scatter_nd_op;
+/* A composite, the reverse of the gather primitive. Inputs: data, and indices and updates of one
+ * shape. */
+extern const cv_op cv_scatter_elements_op;

@@ -205,7 +205,12 @@ def test_scatter(device, rng):
     updates = np.asarray(rng.integers(-2, 3, points.shape[:-1] + data.shape[len(limits) :]), "f")
     inputs = net.input(data), _fed(net, points), _fed(net, updates)
     reduction = pick(rng, "none", "add", "mul", "min", "max")
-    device.check(net.output(net.op("ScatterND", *inputs, reduction=reduction)))
+    net.output(net.op("ScatterND", *inputs, reduction=reduction))
+
+    axis, shape = between(rng, -data.ndim, data.ndim - 1), [between(rng, 1, n) for n in data.shape]
+    indices = _fed(net, rng.integers(-data.shape[axis], data.shape[axis], shape, np.int32))
+    inputs = inputs[0], indices, _fed(net, rng.integers(-2, 3, shape).astype("f"))
+    device.check(net.output(net.op("ScatterElements", *inputs, axis=axis, reduction=reduction)))
 
 
 @pytest.mark.seeds(40)

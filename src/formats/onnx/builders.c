@@ -253,13 +253,12 @@ cv_status cv_onnx_build_arg_extreme(cv_onnx_node *node) {
     return cv_onnx_build(node);
 }
 
-cv_status cv_onnx_build_scatter_nd(cv_onnx_node *node) {
+cv_status cv_onnx_build_scatter(cv_onnx_node *node) {
     enum { MEAN = CV_SCATTER_MAX + 1 };
     int reduction = cv_onnx_choice(node, "reduction", "none add mul min max mean", 0);
-    *(cv_scatter_attrs *)node->attrs = (cv_scatter_attrs){
-        .kind = reduction == MEAN ? CV_SCATTER_ADD : (cv_scatter_kind)reduction,
-        .mean = reduction == MEAN,
-    };
+    cv_scatter_attrs *attrs = node->attrs;
+    attrs->mean = reduction == MEAN;
+    attrs->kind = attrs->mean ? CV_SCATTER_ADD : (cv_scatter_kind)reduction;
     return cv_onnx_build(node);
 }
 

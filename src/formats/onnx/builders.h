@@ -14,7 +14,7 @@ cv_status cv_onnx_build_dropout(cv_onnx_node *node);
 cv_status cv_onnx_build_batch_norm(cv_onnx_node *node);
 cv_status cv_onnx_build_upsample(cv_onnx_node *node);
 cv_status cv_onnx_build_arg_extreme(cv_onnx_node *node);
-cv_status cv_onnx_build_scatter_nd(cv_onnx_node *node);
+cv_status cv_onnx_build_scatter(cv_onnx_node *node);
 cv_status cv_onnx_build_einsum(cv_onnx_node *node);
 cv_status cv_onnx_build_gelu(cv_onnx_node *node);
 cv_status cv_onnx_build_mod(cv_onnx_node *node);

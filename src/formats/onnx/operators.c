@@ -216,7 +216,9 @@ static const cv_onnx_operator operators[] = {
     OP("Gather", 7, &cv_take_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
     OP("GatherElements", 11, &cv_take_along_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
     OP("GatherND", 11, &cv_gather_nd_op, 2, RULES(NUMBER(gather_nd, batch_axes, "batch_dims", 0))),
-    OP("ScatterND", 11, &cv_scatter_nd_op, 3, .build = cv_onnx_build_scatter_nd),
+    OP("ScatterND", 11, &cv_scatter_nd_op, 3, .build = cv_onnx_build_scatter),
+    OP("ScatterElements", 11, &cv_scatter_elements_op, 3, .build = cv_onnx_build_scatter,
+       RULES(NUMBER(scatter, axis, "axis", 0))),
 
     /* Shapes, constants and types */
     OP("Shape", 7, &cv_shape_of_op, 1,
