@@ -89,7 +89,7 @@ static void products_follow_the_fragment_layouts(void **state) {
             "int g = t % 32 / 4, q = t % 4; unsigned a[4]; float small[4] = {}, large[16] = {};"
             "for (int i = 0; i < 4; i++) a[i] = __float_as_uint(g + i % 2 * 8 + q + i / 2 * 4);"
             "mma_tf32(small, a, __float_as_uint(q * g), __float_as_uint((q + 4) * g));"
-            "begin_products(); wgmma_tf32<32>(large, a, shared + 8); end_product_group();"
+            "begin_products(); wgmma_tf32<32>(large, a, shared, 32); end_product_group();"
             "wait_for_products<0>();"
             "out[t] = small[3]; out[128 + t] = large[13];"),
         CONVOLT_OK);

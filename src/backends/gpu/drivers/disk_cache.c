@@ -140,14 +140,21 @@ void cv_disk_cache_write(int cache, const cv_text *key, const cv_binary *binary)
 }
 
 typedef struct {
-    const char *name;
+    char name[NAME_BYTES];
     int64_t bytes;
     double used_at;
 } listed_entry;
 
-static int is_entry(const struct dirent *file) {
-    const char *extension = strrchr(file->d_name, '.');
-    return extension && strcmp(extension, ".kernel") == 0;
+static bool describe_entry(int cache, const char *name, listed_entry *entry) {
+    const char *extension = strrchr(name, '.');
+    struct stat file;
+    if (!extension || strcmp(extension, ".kernel") != 0 || strlen(name) >= NAME_BYTES ||
+        fstatat(cache, name, &file, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    memcpy(entry->name, name, strlen(name) + 1);
+    entry->bytes = file.st_size;
+    entry->used_at = (double)file.st_mtime + 1e-9 * (double)file.st_mtim.tv_nsec;
+    return true;
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -155,34 +162,40 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-static void delete_oldest(int cache, struct dirent **files, int count) {
-    listed_entry *entries = cv_alloc((size_t)count, sizeof *entries);
-    if (!entries)
-        return;
-    for (int i = 0; i < count; i++) {
-        struct stat file = {0};
-        fstatat(cache, files[i]->d_name, &file, AT_SYMLINK_NOFOLLOW);
-        entries[i] = (listed_entry){files[i]->d_name, file.st_size,
-                                    (double)file.st_mtime + 1e-9 * (double)file.st_mtim.tv_nsec};
-    }
-    qsort(entries, (size_t)count, sizeof *entries, newest_first);
+static void delete_oldest(int cache, listed_entry *entries, size_t count) {
+    qsort(entries, count, sizeof *entries, newest_first);
     const char *asked = cv_setting("CONVOLT_CACHE_BYTES");
     int64_t limit = asked ? strtoll(asked, NULL, 10) : DEFAULT_LIMIT_BYTES, total = 0;
-    for (int i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         total += entries[i].bytes;
         if (total > limit)
             unlinkat(cache, entries[i].name, 0);
     }
+}
+
+static void trim_listed(int cache, DIR *folder) {
+    size_t capacity = 0, count = 0;
+    while (readdir(folder))
+        capacity++;
+    listed_entry *entries = cv_alloc(capacity, sizeof *entries);
+    if (!entries)
+        return;
+    rewinddir(folder);
+    for (const struct dirent *file = NULL; count < capacity && (file = readdir(folder));)
+        count += describe_entry(cache, file->d_name, &entries[count]);
+    delete_oldest(cache, entries, count);
     cv_free(entries);
 }
 
 void cv_disk_cache_trim(int cache) {
-    struct dirent **files = NULL;
-    int count = cache < 0 ? -1 : scandirat(cache, ".", &files, is_entry, NULL);
-    if (count < 0)
+    int copy = cache < 0 ? -1 : fcntl(cache, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
         return;
-    delete_oldest(cache, files, count);
-    for (int i = 0; i < count; i++)
-        free(files[i]);
-    free((void *)files);
+    DIR *folder = fdopendir(copy);
+    if (!folder) {
+        close(copy);
+        return;
+    }
+    trim_listed(cache, folder);
+    closedir(folder);
 }
