@@ -141,6 +141,15 @@ def narrow_groups(net):
     return [net.conv(x, groups * pick(rng, 2, 3, 4, 8), 3, pick(rng, 1, 2), group=groups)]
 
 
+def transposed_volume(net):
+    rng = net.rng
+    kernel, strides = rng.integers(1, 4, (2, 3)).tolist()
+    x = net.input([2, pick(rng, 3, 16), 3, 4, 5])
+    weights = net.random([net.shape(x)[1], pick(rng, 5, 32), *kernel], 0.2)
+    options = {"pads": rng.integers(0, 2, 6).tolist(), "dilations": [1, pick(rng, 1, 2), 1]}
+    return [net.op("ConvTranspose", x, weights, strides=strides, **options)]
+
+
 def other_types(net):
     rng = net.rng
     integers = _numbers(net, [2, 5, 9, 8], pick(rng, np.int8, np.uint8))
@@ -166,5 +175,6 @@ CASES = [
     recurrent,
     batched_matmul,
     narrow_groups,
+    transposed_volume,
     other_types,
 ]

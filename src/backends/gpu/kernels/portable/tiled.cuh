@@ -50,7 +50,7 @@ struct Sums {
 #pragma unroll
             for (int i = 0; i < THREAD_ROWS; i++)
                 visit(values[i][j], tile.output_row(args, row(i)),
-                      tile.output_channel(args, column(j)), tile.first_row + row(i) < GROUP_ROWS);
+                      tile.output_channel(args, column(j)), tile.has_row(args, row(i)));
         }
     }
 };
@@ -85,8 +85,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     Sums sums;
     Index depth = IS_SPLIT ? tile.split * STEPS * TILE_DEPTH : 0;
     wait_for_inputs();
-    inputs.fetch(args, depth);
-    weights.fetch(args, depth);
+    inputs.fetch(args, tile.phase, depth);
+    weights.fetch(args, tile.phase, depth);
 
     // One barrier a step is enough: a stage is refilled two barriers after it was filled.
 #pragma unroll 1
@@ -97,8 +97,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         // Before the barrier, or the compiler would move the loads after the products.
         if (step + 1 < STEPS) {
             depth += TILE_DEPTH;
-            inputs.fetch(args, depth);
-            weights.fetch(args, depth);
+            inputs.fetch(args, tile.phase, depth);
+            weights.fetch(args, tile.phase, depth);
         }
         __syncthreads();
         sums.add_products(stage);

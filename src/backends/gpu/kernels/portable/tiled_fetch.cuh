@@ -5,6 +5,19 @@
 #if HAS_WINDOW
 #include "portable/taps.cuh"
 #endif
+#if HAS_PHASES
+#include "portable/phases.cuh"
+#else
+struct Phase {
+    DEVICE void take(Index &) {}
+    DEVICE Index output_row(const Arguments &, Index row) const {
+        return row;
+    }
+    DEVICE Index full_depth(const Arguments &, Index depth) const {
+        return depth;
+    }
+};
+#endif
 
 // Depth comes first in both, so that a thread reads its rows and its columns as vectors. The
 // padding spreads the transposing stores over the banks.
@@ -16,17 +29,23 @@ struct alignas(16) Stage {
 // A block's share of the work. Rows and columns count within its group.
 struct Tile {
     Index first_row, first_column, group, split;
+    Phase phase;
 
     DEVICE Tile(const Arguments &args) {
         split = blockIdx.x;
         first_column = take_coordinate(split, COLUMN_TILES) * TILE_COLUMNS;
         first_row = take_coordinate(split, ROW_TILES) * TILE_ROWS;
         group = take_coordinate(split, GROUPS);
+        phase.take(split);
     }
-    // Rows past the end repeat the last one, and are not stored.
+    // A row that does not exist repeats one that does, and is not stored.
     DEVICE Index output_row(const Arguments &args, int row) const {
-        return fn_min(first_row + row, GROUP_ROWS - 1) +
-               (GROUPS_ARE_CHANNELS ? 0 : group * GROUP_ROWS);
+        Index found = phase.output_row(args, fn_min(first_row + row, GROUP_ROWS - 1));
+        return HAS_PHASES && found < 0 ? 0 : found + (GROUPS_ARE_CHANNELS ? 0 : group * GROUP_ROWS);
+    }
+    DEVICE bool has_row(const Arguments &args, int row) const {
+        return first_row + row < GROUP_ROWS &&
+               (!HAS_PHASES || phase.output_row(args, first_row + row) >= 0);
     }
     DEVICE Index output_channel(const Arguments &args, int column) const {
         return first_column + column + (GROUPS_ARE_CHANNELS ? group * GROUP_COLUMNS : 0);
@@ -69,8 +88,8 @@ struct InputFetcher {
         return TILE_ROWS < ROW_STRIDE && own_row >= TILE_ROWS;
     }
 
-    DEVICE void fetch(const Arguments &args, Index first_depth) {
-        Index depth = first_depth + own_depth, tap = depth;
+    DEVICE void fetch(const Arguments &args, const Phase &phase, Index first_depth) {
+        Index depth = phase.full_depth(args, first_depth + own_depth), tap = depth;
         Index channel = HAS_WINDOW ? take_coordinate(tap, TAP_DEPTH) : depth;
         lanes =
             WHOLE_DEPTH || depth < FULL_DEPTH ? (WHOLE_VECTORS ? 4 : GROUP_CHANNELS - channel) : 0;
@@ -124,10 +143,10 @@ struct WeightFetcher {
         return TILE_DEPTH < DEPTH_STRIDE && own_depth >= TILE_DEPTH;
     }
 
-    DEVICE void fetch(const Arguments &args, Index first_depth) {
+    DEVICE void fetch(const Arguments &args, const Phase &phase, Index first_depth) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            Index depth = first_depth + own_depth + i * DEPTH_STRIDE;
+            Index depth = phase.full_depth(args, first_depth + own_depth + i * DEPTH_STRIDE);
             vectors[i] = {};
             if (has_column && !is_idle() && (WHOLE_DEPTH || depth < FULL_DEPTH))
                 vectors[i] = load_four(source + depth * WEIGHT_PITCH);

@@ -14,6 +14,9 @@ typedef struct {
     cv_tiling tiling;
     cv_space output;
     cv_address weights, partial_sums;
+    /* See kernels/portable/phases.cuh. The shape then counts each phase as a group. */
+    bool has_phases;
+    int64_t phases[CV_MAX_SPATIAL], phase_sizes[CV_MAX_SPATIAL];
 } product;
 
 static bool is_conv(const cv_node *node) {
@@ -83,6 +86,33 @@ static cv_matrices matmul_matrices(const cv_node *node) {
     return matrices;
 }
 
+static void split_into_phases(product *p) {
+    const cv_conv_attrs *conv = p->node->attrs;
+    cv_geometry geometry = cv_window_geometry(&conv->window, p->node);
+    const cv_window *window = &geometry.window;
+    for (int axis = 0; axis < CV_MAX_SPATIAL && conv->transposed; axis++) {
+        int64_t size = geometry.out[axis], taps = window->kernel[axis];
+        bool splits = window->dilation[axis] == 1 && window->stride[axis] <= size;
+        int64_t phases = p->phases[axis] = splits ? window->stride[axis] : 1;
+        p->phase_sizes[axis] = cv_ceil_div(size, phases);
+        p->has_phases |= phases > 1;
+        p->shape.groups *= phases;
+        p->shape.rows = p->shape.rows / size * p->phase_sizes[axis];
+        p->shape.depth = p->shape.depth / taps * cv_ceil_div(taps, phases);
+    }
+}
+
+static void define_phases(cv_kernel *kernel, const product *p) {
+    static const char *const names[][CV_MAX_SPATIAL] = {
+        {"PHASES_DEPTH", "PHASES_HEIGHT", "PHASES_WIDTH"},
+        {"PHASE_DEPTH", "PHASE_HEIGHT", "PHASE_WIDTH"}};
+    cv_define(kernel, "HAS_PHASES", p->has_phases);
+    for (int axis = 0; axis < CV_MAX_SPATIAL && p->has_phases; axis++) {
+        cv_define(kernel, names[0][axis], p->phases[axis]);
+        cv_define_divisor(kernel, names[1][axis], p->phase_sizes[axis]);
+    }
+}
+
 static void define_input(cv_kernel *kernel, const cv_node *node) {
     const cv_value *input = node->inputs[0];
     bool has_window = is_conv(node) && !maps_row_to_row(node);
@@ -127,7 +157,8 @@ static void define_tiling(cv_kernel *kernel, const product *p) {
     cv_define_divisor(kernel, "ROW_TILES", cv_ceil_div(p->shape.rows, tiling->rows));
     /* Whole tiles need no masks. */
     cv_define(kernel, "WHOLE_COLUMNS", p->shape.columns % tiling->columns == 0);
-    cv_define(kernel, "WHOLE_DEPTH", p->shape.depth % (tiling->depth * tiling->splits) == 0);
+    cv_define(kernel, "WHOLE_DEPTH",
+              !p->has_phases && p->shape.depth % (tiling->depth * tiling->splits) == 0);
     cv_define(kernel, "WHOLE_VECTORS", p->matrices.channels == cv_padded_channels(&p->matrices));
     cv_define(kernel, "HAS_PROLOGUE", p->node->prologue.count > 0);
 }
@@ -137,15 +168,16 @@ static cv_status multiply(cv_generator *generator, const product *p) {
     CV_TRY_ALLOC(kernel);
     define_tiling(kernel, p);
     define_input(kernel, p->node);
+    define_phases(kernel, p);
     cv_define_matrices(kernel, &p->matrices, p->weights);
     cv_define_space(kernel, &p->output);
     cv_define(kernel, "GROUPS_ARE_CHANNELS", is_conv(p->node));
-    cv_define_divisor(kernel, "GROUPS", p->shape.groups);
+    cv_define_divisor(kernel, "GROUPS", cv_shape_count(&p->matrices.groups));
     cv_define_size(kernel, "GROUP_ROWS", p->shape.rows);
     cv_define_size(kernel, "GROUP_COLUMNS", p->shape.columns);
     cv_define_size(kernel, "GROUP_CHANNELS", p->matrices.channels);
     cv_define_divisor(kernel, "TAP_DEPTH", cv_padded_channels(&p->matrices));
-    cv_define_size(kernel, "FULL_DEPTH", p->shape.depth);
+    cv_define_size(kernel, "FULL_DEPTH", cv_matrix_depth(&p->matrices));
     if (p->tiling.splits > 1) {
         cv_define_result_type(kernel, p->node->outputs[0]);
         define_partial_sums(kernel, p);
@@ -177,11 +209,13 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
                                .columns = cv_padded_columns(&p.matrices),
                                .depth = cv_matrix_depth(&p.matrices),
                                .element_bytes = (int)cv_type_size(cv_working_type(output->type))};
+    if (is_conv(node))
+        split_into_phases(&p);
     CV_TRY(cv_pack_matrices(generator, &p.matrices, &p.weights));
     p.tiling = cv_choose_tiling(generator, p.shape);
     if (p.tiling.splits == 1)
         return multiply(generator, &p);
-    int64_t sums = p.tiling.splits * groups * p.shape.rows * p.shape.columns;
+    int64_t sums = p.tiling.splits * p.shape.groups * p.shape.rows * p.shape.columns;
     p.partial_sums = cv_generator_scratch(generator, (size_t)(sums * p.shape.element_bytes));
     CV_TRY(multiply(generator, &p));
     return add_partial_sums(generator, &p);
