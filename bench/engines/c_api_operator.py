@@ -7,6 +7,7 @@ type. It has two readers, so that it is not fused into either.
 import math
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,7 +21,7 @@ from .c_api import Session
 def _subject(op: Operator) -> onnx.NodeProto:
     window = {"kernel_shape": [op.kernel] * 2, "strides": [op.stride] * 2, "pads": [op.padding] * 4}
     conv = ("Conv", ["weights"], window | {"group": op.group_count, "dilations": [op.dilation] * 2})
-    kind, operands, attributes = {
+    nodes: dict[str, tuple[str, list[str], dict[str, Any]]] = {
         "conv": conv,
         "depthwise": conv,
         "max pool": ("MaxPool", [], window),
@@ -29,7 +30,8 @@ def _subject(op: Operator) -> onnx.NodeProto:
         "constant pad": ("Pad", ["pads"], {}),
         "reflect pad": ("Pad", ["pads"], {"mode": "reflect"}),
         "concat": ("Concat", ["before"], {"axis": 1}),
-    }[op.kind]
+    }
+    kind, operands, attributes = nodes[op.kind]
     return helper.make_node(kind, ["before", *operands], ["subject"], "subject", **attributes)
 
 

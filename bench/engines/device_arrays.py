@@ -2,6 +2,8 @@
 
 import torch
 
+import functools
+
 import convolt
 
 from ..cases import Case
@@ -13,7 +15,7 @@ class Engine:
         self._case = case
         session = convolt.InferenceSession(case.path, device=device, precision=precision)
         feeds = {session.get_inputs()[0].name: torch.from_numpy(case.inputs()[0]).cuda()}
-        self._run = lambda: session.run(None, feeds)
+        self._run = functools.partial(session.run, None, feeds)
         self._run()
 
     def error(self) -> float:
