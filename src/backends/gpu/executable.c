@@ -73,7 +73,8 @@ static cv_status add_pointer(cv_gpu_backend *backend, cv_gpu_executable *executa
     return CONVOLT_OK;
 }
 
-/* A task's first launch follows the last launches of the tasks before it, and the rest follow on. */
+/* A task's first launch follows the last launches of the tasks before it, and the rest follow on.
+ */
 static cv_status order_launch(cv_gpu_executable *executable, int task, cv_gpu_launch *launch) {
     const cv_plan_task *planned = &executable->plan->tasks[task];
     bool is_first = executable->task_ends[task] == 0;
@@ -102,7 +103,8 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
         executable->arguments[executable->argument_words++] = (uint64_t)kernel->sizes[i];
     const char **name = &executable->kernel_names[kernel->task];
     char names[2 * sizeof kernel->name];
-    snprintf(names, sizeof names, "%.40s%s%s", *name ? *name : "", *name ? " + " : "", kernel->name);
+    snprintf(names, sizeof names, "%.40s%s%s", *name ? *name : "", *name ? " + " : "",
+             kernel->name);
     CV_TRY_ALLOC(*name = cv_region_string(&executable->region, names, strlen(names)));
     return order_launch(executable, kernel->task, launch);
 }

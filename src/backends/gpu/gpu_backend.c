@@ -101,7 +101,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     backend->base = (cv_backend){
         .target = {.overlaps_steps = cv_gpu_describe(gpu)->has_graphs,
                    .merges_siblings = true,
-.chains_shared_values = true,
+                   .chains_shared_values = true,
                    .alignment = 16,
                    .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
                    .layout_rule = layout_rule,

@@ -46,8 +46,8 @@ typedef struct {
 /* A pointer among the arguments that is known only when running. */
 typedef struct {
     int launch;
-    int word;  /* in the arguments */
-    int port;  /* counting inputs, then outputs; -1 for the arena */
+    int word; /* in the arguments */
+    int port; /* counting inputs, then outputs; -1 for the arena */
     int64_t offset;
 } cv_gpu_relocation;
 

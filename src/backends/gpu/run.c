@@ -65,8 +65,8 @@ static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *bindi
     CV_TRY(cv_staging_begin(staging, binding->ports));
     CV_TRY(relocate(gpu, executable, staging->context->arena, binding));
     if (run->microseconds)
-        CV_TRY(cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream,
-                                 run->microseconds));
+        CV_TRY(
+            cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream, run->microseconds));
     CV_TRY(launch(gpu, executable, binding, is_first_run, run->stream));
     CV_TRY(cv_staging_end(staging));
     return cv_gpu_event_record(gpu, staging->context->finished, run->stream);

@@ -67,7 +67,8 @@ static cv_status time_tasks(const stopwatch *watch, const cv_gpu_executable *exe
             run_up += microseconds[--start] + 1;
         int first = start > 0 ? ends[start - 1] : 0;
         double without = 0, with = 0;
-        CV_TRY(time_launches(watch, launches, first, task > 0 ? ends[task - 1] : 0, scratch, &without));
+        CV_TRY(time_launches(watch, launches, first, task > 0 ? ends[task - 1] : 0, scratch,
+                             &without));
         CV_TRY(time_launches(watch, launches, first, ends[task], scratch, &with));
         microseconds[task] = fmax(with - without, 0);
     }

@@ -65,12 +65,12 @@ static cv_status pack(cv_gpu_backend *backend, const cv_kernel *packer, cv_gpu_k
     }
     memcpy(words + packer->pointer_count, packer->sizes,
            (size_t)packer->size_count * sizeof *words);
-    cv_gpu_launch launch = {
-        .kernel = compiled,
-        .grid = {packer->blocks, 1, 1},
-        .threads = packer->threads,
-        .arguments = words,
-        .argument_bytes = (size_t)(packer->pointer_count + packer->size_count) * sizeof *words};
+    cv_gpu_launch launch = {.kernel = compiled,
+                            .grid = {packer->blocks, 1, 1},
+                            .threads = packer->threads,
+                            .arguments = words,
+                            .argument_bytes = (size_t)(packer->pointer_count + packer->size_count) *
+                                              sizeof *words};
     return cv_gpu_launch_kernel(backend->gpu, &launch, backend->packing_stream);
 }
 

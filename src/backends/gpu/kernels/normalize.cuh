@@ -3,6 +3,16 @@
 #pragma once
 #include "common/slices.cuh"
 
+struct WideSum {
+    static constexpr bool SHUFFLES = false;
+    static DEVICE double neutral() {
+        return 0;
+    }
+    static DEVICE double merge(double a, double b) {
+        return a + b;
+    }
+};
+
 KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
     const Slice slice(args);
@@ -22,13 +32,22 @@ KERNEL(THREADS, 1)(const Arguments args) {
         return;
     auto term = [&](Element x, Index, int lane) { return fn_exp(x - centre[lane]); };
 #endif
+#if LOGARITHM
+    // The maximum's term is 1, which in single precision would swallow the small ones.
+    double sums[LANES];
+    if (!fold_slice<1, WideSum>(args, slice, sums, term))
+        return;
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+        spread[lane] = fn_log1p((Element)(sums[lane] - 1));
+#else
     if (!fold_slice<1, Sum>(args, slice, spread, term))
         return;
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
         spread[lane] = STANDARDIZES ? 1 / fn_sqrt(spread[lane] / SLICE_SIZE + (Element)EPSILON)
-                       : LOGARITHM  ? fn_log(spread[lane])
                                     : 1 / spread[lane];
+#endif
 
     Index kept = kept_rows_before(args, slice.kept_row);
     slice.for_each_vector(args, [&](const Input::Loaded &vector, Index row, Index channel) {

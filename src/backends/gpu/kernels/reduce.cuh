@@ -45,8 +45,9 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #if FINDS_POSITION
         values[lane] = totals[lane].position;
 #elif IS_MEAN
-        values[lane] = is_real<Element> ? totals[lane] / (Element)SLICE_SIZE
-                                        : (Result)fn_div((long long)totals[lane], (long long)SLICE_SIZE);
+        values[lane] = is_real<Element>
+                           ? totals[lane] / (Element)SLICE_SIZE
+                           : (Result)fn_div((long long)totals[lane], (long long)SLICE_SIZE);
 #else
         values[lane] = totals[lane];
 #endif

@@ -75,7 +75,8 @@ static int match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     if (count < 3 || !add_projection(traits, nodes[2], &windowed))
         return 2;
     cycles += cv_separate_product_cycles(traits->gpu, &windowed.projection);
-    if (!(cv_choose_band_tiling(traits->gpu, &windowed).cycles < (always_project ? INFINITY : cycles)))
+    if (!(cv_choose_band_tiling(traits->gpu, &windowed).cycles <
+          (always_project ? INFINITY : cycles)))
         return 2;
     *chain = windowed;
     return 3;
@@ -123,7 +124,7 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, const c
     cv_define(kernel, "HAS_WINDOW", window != NULL);
     cv_define(kernel, "PROJECTS", chain->projects);
     cv_define(kernel, "SUMS_CHANNELS", chain->sums_channels);
-    cv_define_gather(kernel, &chain->conv, chain->conv.lines);
+    cv_define_gather(kernel, &chain->conv, chain->conv.lines, NULL);
     cv_define_product_weights(kernel, "CONV_", &chain->conv, weights->conv);
     cv_define_product_epilogue(kernel, "ConvEpilogue", &chain->conv);
     if (!window) {

@@ -23,7 +23,8 @@ typedef struct {
     /* These follow from the above. */
     int patch_height, patch_width, patch_tiles;
     int blocks_per_sm, stages, slot_bytes;
-    int barriers_at, constants_at, project_constants_at, source_at, chunk_at, filtered_at, shared_bytes;
+    int barriers_at, constants_at, project_constants_at, source_at, chunk_at, filtered_at,
+        shared_bytes;
     double cycles; /* infinite if no tiling fits */
 } cv_band_tiling;
 

@@ -35,8 +35,9 @@ static void lay_out_shared_memory(const cv_band_chain *chain, cv_band_tiling *t)
     if (conv->pairs_pixels)
         source = 8 * (int64_t)span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
                  span(&conv->geometry.window, CV_WIDTH, t->patch_width);
-    int64_t filtered = chain->projects ? (t->height * t->width | 1) * t->chunk * 2
-                                       : chain->sums_channels * 512 * t->warpgroups * t->tile.channels;
+    int64_t filtered = chain->projects
+                           ? (t->height * t->width | 1) * t->chunk * 2
+                           : chain->sums_channels * 512 * t->warpgroups * t->tile.channels;
     t->slot_bytes = (int)slot_columns * CV_LINE_BYTES;
     t->stages = (int)cv_min(t->chunks, 3);
     t->shared_bytes = t->stages * t->slot_bytes;
@@ -44,8 +45,9 @@ static void lay_out_shared_memory(const cv_band_chain *chain, cv_band_tiling *t)
     t->constants_at =
         take(&t->shared_bytes, cv_constant_bytes(conv->node, (int64_t)t->chunk * t->chunks));
     if (chain->projects)
-        t->project_constants_at = take(
-            &t->shared_bytes, cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
+        t->project_constants_at =
+            take(&t->shared_bytes,
+                 cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
     t->source_at = take(&t->shared_bytes, source);
     t->chunk_at = take(&t->shared_bytes,
                        chain->window ? (t->patch_height * t->patch_width | 1) * t->chunk * 2 : 0);
@@ -53,7 +55,7 @@ static void lay_out_shared_memory(const cv_band_chain *chain, cv_band_tiling *t)
 }
 
 static int count_registers(const cv_band_chain *chain, const cv_band_tiling *t) {
-    int convolving = t->chunk * 3 / 4 + 16 * chain->conv.slabs;
+    int convolving = t->chunk * 3 / 4 + 8 * chain->conv.slabs * (int)cv_min(chain->conv.lines, 2);
     int sliding = (t->tile.height + 1) * t->tile.width * t->tile.channels;
     int held = filter_taps(chain) * t->tile.channels +
                (chain->projects ? band_rounds(t) * (int)chain->projection.packed_columns / 2 : 0);
@@ -94,8 +96,9 @@ static void complete(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_band
     const cv_geometry *geometry = &chain->geometry;
     int64_t all_chunks = cv_ceil_div(geometry->out_channels, t->chunk);
     t->cycles = INFINITY;
-    t->chunks = (int)(chain->projects ? all_chunks
-                                      : cv_ceil_div(all_chunks, cv_ceil_div(all_chunks, t->chunks)));
+    t->chunks =
+        (int)(chain->projects ? all_chunks
+                              : cv_ceil_div(all_chunks, cv_ceil_div(all_chunks, t->chunks)));
     t->patch_height = span(&geometry->window, CV_HEIGHT, t->height);
     t->patch_width = span(&geometry->window, CV_WIDTH, t->width);
     t->patch_tiles = (int)cv_ceil_div((int64_t)t->patch_height * t->patch_width, 64);
@@ -109,9 +112,8 @@ static void complete(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_band
                      cv_ceil_div(all_chunks, t->chunks);
     int64_t by_memory =
         (gpu->shared_bytes + RESERVED_SHARED_BYTES) / (t->shared_bytes + RESERVED_SHARED_BYTES);
-    t->blocks_per_sm =
-        (int)cv_min(cv_min(by_memory, 512 / (cv_max(registers, 80) * t->warpgroups)),
-                    cv_ceil_div(blocks, gpu->multiprocessors) + 1);
+    t->blocks_per_sm = (int)cv_min(cv_min(by_memory, 512 / (cv_max(registers, 80) * t->warpgroups)),
+                                   cv_ceil_div(blocks, gpu->multiprocessors) + 1);
     if (t->blocks_per_sm > 0 && registers <= 248)
         t->cycles = estimate(gpu, chain, t, blocks);
 }

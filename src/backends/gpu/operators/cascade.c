@@ -17,6 +17,8 @@ typedef struct {
 
     /* These follow from the above. */
     int steps, stages, slot_bytes;
+    int staged_bytes; /* 0 if the head loads its input itself */
+    bool fetches_ahead;
     int64_t chunk_groups, row_tiles, row_blocks;
     double cycles;
 } cascade_tiling;
@@ -30,7 +32,8 @@ typedef struct {
     cascade_tiling tiling;
 } cascade;
 
-static bool is_plain_product(const cv_gpu_traits *traits, const cv_node *node, cv_product *product) {
+static bool is_plain_product(const cv_gpu_traits *traits, const cv_node *node,
+                             cv_product *product) {
     return cv_product_of(traits, node, product) && product->groups == 1 && !product->transposed &&
            product->model_groups == 1 && !product->pairs_pixels && node->prologue.count == 0 &&
            node->inputs[1]->constant;
@@ -50,7 +53,8 @@ static int count_registers(const cascade *c, int ahead) {
     int64_t held = cv_round_up(c->middle.geometry.in_channels, 32) / 4;
     int64_t head = c->head == CONVOLVES ? 2 * held + 16 * (int64_t)(1 + ahead) + 12 : held + 32;
     bool has_operands = !cv_has_only_channel_operands(c->middle.node, c->middle.axis);
-    int64_t body = held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
+    int64_t body =
+        held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
     return (int)cv_max(head, body) + 16;
 }
 
@@ -71,12 +75,14 @@ static double estimate(const cv_gpu_info *gpu, const cascade *c, const cascade_t
     double tensor = 2 * (held + (c->has_tail ? (double)c->tail.packed_columns : 0));
     double finish = 32.0 * (3 + c->middle.node->epilogue.count);
     double from_l2 = t->stages < t->steps ? (double)t->steps * t->slot_bytes / 36 : 0;
-    double busy = fmax(t->warpgroups * (head + 2 * held + t->chunks * fmax(tensor, finish)), from_l2);
-    double alone = 1500 + (c->head == STANDARDIZES ? 25 : 4) * held + head + 110 * t->steps + t->chunks * (tensor + 1.5 * finish + 200);
+    double busy =
+        fmax(t->warpgroups * (head + 2 * held + t->chunks * fmax(tensor, finish)), from_l2);
+    double alone = 1500 + (c->head == STANDARDIZES ? 25 : 4) * held + head + 110 * t->steps +
+                   t->chunks * (tensor + 1.5 * finish + 200);
     int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
     int64_t blocks = cv_ceil_div(t->row_blocks * t->chunk_groups, gpu->multiprocessors);
-    return (double)rounds * hypot((double)blocks * busy,
-                                  (double)cv_ceil_div(blocks, t->blocks_per_sm) * alone);
+    return (double)rounds *
+           hypot((double)blocks * busy, (double)cv_ceil_div(blocks, t->blocks_per_sm) * alone);
 }
 
 static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t) {
@@ -92,27 +98,35 @@ static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t
     int room = (gpu->shared_bytes + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
     for (int stage = 0; stage < 3; stage++)
         room -= constant_bytes(c, t, stage);
+    t->chunk_groups = all_chunks / t->chunks;
+    t->row_tiles = cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
+    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
+    t->row_blocks = cv_min(t->row_tiles, cv_max(resident, 1));
+    int deepest = 1;
+    cv_tuning_override("staging", (int *[]){&deepest}, 1);
+    int staged = c->head == CONVOLVES && deepest ? cv_staged_bytes(gpu, &c->conv) : 0;
+    if (staged > 0 && t->row_blocks < t->row_tiles &&
+        (staged + 128) * t->warpgroups + 4 * t->slot_bytes <= room)
+        t->staged_bytes = (staged + 128) * t->warpgroups;
+    room -= t->staged_bytes;
+    t->fetches_ahead = count_registers(c, 1) + 16 <= registers;
     t->stages = (int)cv_min(t->steps, room / t->slot_bytes);
     if (t->stages < t->steps)
         t->stages = (int)cv_min(t->stages, 6);
     if (all_chunks % t->chunks != 0 || t->stages < cv_min(t->steps, 3) ||
         count_registers(c, 1) > registers)
         return;
-    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), c->middle.rows < 8192 ? 3 : 1); t->ahead > 1; t->ahead--)
+    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), c->middle.rows < 8192 ? 3 : 1);
+         t->ahead > 1; t->ahead--)
         if (count_registers(c, t->ahead) <= registers)
             break;
-    t->chunk_groups = all_chunks / t->chunks;
-    t->row_blocks = t->row_tiles = cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
-    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
-    if (t->stages == t->steps)
-        t->row_blocks = cv_min(t->row_tiles, cv_max(resident, 1));
-    t->cycles = estimate(gpu, c, t);
+t->cycles = estimate(gpu, c, t);
 }
 
 static cascade_tiling choose_tiling(const cv_gpu_info *gpu, const cascade *c) {
     cascade_tiling best = {0};
-    if (cv_tuning_override("cascade", (int *[]){&best.warpgroups, &best.blocks_per_sm, &best.chunks},
-                           3)) {
+    if (cv_tuning_override("cascade",
+                           (int *[]){&best.warpgroups, &best.blocks_per_sm, &best.chunks}, 3)) {
         complete(gpu, c, &best);
         if (isfinite(best.cycles))
             return best;
@@ -135,8 +149,8 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cascad
     if (first->op == &cv_normalize_op) {
         const cv_normalize_attrs *normalize = first->attrs;
         c->head = STANDARDIZES;
-        return is_pointwise(traits, nodes[1], -1, &c->middle) && normalize->kind == CV_STANDARDIZE &&
-               normalize->axes == 1U << c->middle.axis &&
+        return is_pointwise(traits, nodes[1], -1, &c->middle) &&
+               normalize->kind == CV_STANDARDIZE && normalize->axes == 1U << c->middle.axis &&
                input->layout.buffer->storage == CV_FLOAT16 &&
                input->layout.strides[c->middle.axis] == 1 &&
                cv_has_only_channel_operands(first, c->middle.axis);
@@ -193,20 +207,20 @@ static cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int cou
 }
 
 static void define_head(cv_kernel *kernel, const cascade *c, cv_address weights) {
-    cv_kernel_print(kernel, "#define STANDARDIZES %d\n#define CONVOLVES %d\n", STANDARDIZES,
-                    CONVOLVES);
+    cv_kernel_print(kernel, "#define LOADS %d\n#define STANDARDIZES %d\n#define CONVOLVES %d\n",
+                    LOADS, STANDARDIZES, CONVOLVES);
     cv_define(kernel, "HEAD", c->head);
     cv_define(kernel, "HELD_CHANNELS", c->middle.geometry.in_channels);
     if (c->head == CONVOLVES) {
-        cv_define_gather(kernel, &c->conv, c->conv.lines);
+        cv_define_gather(kernel, &c->conv, c->conv.lines, &(cv_staging_slots){c->tiling.staged_bytes > 0, (int)kernel->shared_bytes - c->tiling.staged_bytes});
         cv_define_product_weights(kernel, "CONV_", &c->conv, weights);
         cv_define_product_epilogue(kernel, "HeadEpilogue", &c->conv);
         return;
     }
     cv_space space = cv_space_of(c->first->inputs[0], c->middle.axis, 8);
     cv_kernel_print(kernel, "typedef half Stored;\n");
-    cv_define(kernel, "PREFETCHES", c->middle.rows >= 8192);
-    cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
+    cv_define(kernel, "STAGED_DEPTH", 0);
+cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
     if (c->head == STANDARDIZES) {
         const cv_normalize_attrs *normalize = c->first->attrs;
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
@@ -216,10 +230,15 @@ static void define_head(cv_kernel *kernel, const cascade *c, cv_address weights)
 }
 
 static void define_tiling(cv_kernel *kernel, const cascade *c) {
-    static const char *const constants[] = {"HEAD_CONSTANTS_AT", "MIDDLE_CONSTANTS_AT", "TAIL_CONSTANTS_AT"};
+    static const char *const constants[] = {"HEAD_CONSTANTS_AT", "MIDDLE_CONSTANTS_AT",
+                                            "TAIL_CONSTANTS_AT"};
     const cascade_tiling *t = &c->tiling;
     int overlaps = t->warpgroups * t->blocks_per_sm <= 3;
     cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
+    int prefetches = 1;
+    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
+    cv_define(kernel, "PREFETCHES", prefetches && c->middle.rows >= 8192);
+    cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
     cv_define(kernel, "OVERLAPS", overlaps);
     cv_define(kernel, "BLOCKS_PER_SM", t->blocks_per_sm);
     cv_define(kernel, "AHEAD", t->ahead);
@@ -235,10 +254,10 @@ static void define_tiling(cv_kernel *kernel, const cascade *c) {
         cv_define(kernel, constants[stage], kernel->shared_bytes);
         kernel->shared_bytes += (unsigned)constant_bytes(c, t, stage);
     }
+    kernel->shared_bytes += (unsigned)t->staged_bytes;
 }
 
-static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
-    cascade c = match(&generator->traits, nodes, count);
+static cv_status generate_cascade(cv_generator *generator, cascade c) {
     cv_address head = {0}, middle, tail = {0};
     if (c.head == CONVOLVES)
         CV_TRY(cv_pack_product(generator, &c.conv, &head));
@@ -250,9 +269,9 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
     CV_TRY_ALLOC(kernel);
     const cascade_tiling *t = &c.tiling;
     cv_kernel_name(kernel, "cascade %d,%d,%d%s", t->warpgroups, t->blocks_per_sm, t->chunks,
-                   t->stages == t->steps ? " resident" : "");
-    define_head(kernel, &c, head);
+                   t->staged_bytes ? " staged" : t->stages == t->steps ? " resident" : "");
     define_tiling(kernel, &c);
+    define_head(kernel, &c, head);
     cv_define_size(kernel, "ROWS", c.middle.rows);
     cv_define(kernel, "STORES_MIDDLE", stores_middle(&c));
     cv_define(kernel, "HAS_TAIL", c.has_tail);
@@ -267,6 +286,26 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
     }
     return cv_kernel_end(kernel, "tensor/cascade.cuh", t->row_blocks * t->chunk_groups,
                          128 * t->warpgroups);
+}
+
+static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
+    return generate_cascade(generator, match(&generator->traits, nodes, count));
+}
+
+bool cv_try_holding_input(cv_generator *generator, const cv_node *node, cv_status *status) {
+    cascade c = {.first = node, .length = 1};
+    int hold = 0;
+    cv_tuning_override("hold", (int *[]){&hold}, 1);
+    if (!hold || !generator->traits.half_precision || !is_pointwise(&generator->traits, node, -1, &c.middle))
+        return false;
+    int64_t channels = c.middle.geometry.in_channels;
+    if (channels > MOST_HELD_CHANNELS || channels < 128 || channels % 8 != 0 || c.middle.geometry.out_channels < 2 * channels || c.middle.rows < 2048)
+        return false;
+    c.tiling = choose_tiling(generator->traits.gpu, &c);
+    if (!isfinite(c.tiling.cycles))
+        return false;
+    *status = generate_cascade(generator, c);
+    return true;
 }
 
 static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {

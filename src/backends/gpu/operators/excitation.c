@@ -8,7 +8,7 @@
 enum {
     THREADS = 256,
     LARGEST_CLUSTER = 8,
-    SMALL_WEIGHTS = 4096, /* in each layer, for one block */
+    SMALL_WEIGHTS = 4096,   /* in each layer, for one block */
     MOST_OWN_TERMS = 32768, /* for one block to add up by itself */
 };
 

@@ -59,8 +59,8 @@ static bool is_stem(const cv_product *product) {
                    !product->transposed && product->node->inputs[1]->constant &&
                    window->kernel[CV_WIDTH] > 1 && product->geometry.out_channels <= 256;
     for (int axis = CV_HEIGHT; axis <= CV_WIDTH; axis++)
-        is_stem &= window->kernel[axis] <= 8 && window->stride[axis] <= 4 &&
-                   window->dilation[axis] == 1;
+        is_stem &=
+            window->kernel[axis] <= 8 && window->stride[axis] <= 4 && window->dilation[axis] == 1;
     return is_stem;
 }
 
@@ -106,16 +106,16 @@ static bool measure(cv_product *product) {
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
         product->rows *= geometry->out[axis];
         product->taps *= depth_taps(product, axis);
-        product->pointwise &= geometry->window.kernel[axis] == 1 &&
-                              geometry->window.stride[axis] == 1 &&
-                              geometry->window.pad_begin[axis] == 0 &&
-                              geometry->in[axis] == geometry->out[axis];
+        product->pointwise &=
+            geometry->window.kernel[axis] == 1 && geometry->window.stride[axis] == 1 &&
+            geometry->window.pad_begin[axis] == 0 && geometry->in[axis] == geometry->out[axis];
     }
     int64_t vectors = cv_ceil_div(product->group_channels, vector_lanes(product));
     product->run_vectors = vectors % 8 == 0 ? 8 : vectors % 4 == 0 ? 4 : vectors;
     if (product->taps == 1)
         product->run_vectors = 8;
     product->lines = cv_ceil_div(vectors * product->taps, 8);
+    product->all_slabs = cv_ceil_div(vectors * product->taps, 4);
     product->slabs = vectors * product->taps <= 4 ? 1 : 2;
     /* Any split of the depth then finds zeros past its end. */
     product->packed_lines = product->lines + cv_min(product->lines, LARGEST_SPLIT) - 1;
@@ -141,14 +141,52 @@ int cv_product_line_bytes(const cv_product *product) {
     return CV_LINE_BYTES * (product->storage == CV_FLOAT32 ? 2 : 1);
 }
 
-int cv_constant_bytes(const cv_node *node, int64_t channels) {
-    size_t per_channel = cv_node_input(node, 2) ? sizeof(float) : 0;
-    for (int i = 0; i < node->epilogue.count; i++) {
-        const cv_step *step = &node->epilogue.steps[i];
+static int64_t constant_bytes_per_channel(const cv_node *node, const cv_expression *expression) {
+    int64_t bytes = 0;
+    for (int i = 0; i < expression->count; i++) {
+        const cv_step *step = &expression->steps[i];
         if (step->function == CV_FN_INPUT && node->inputs[step->input]->constant)
-            per_channel += (size_t)cv_round_up((int64_t)cv_type_size(step->type), 2);
+            bytes += cv_round_up((int64_t)cv_type_size(step->type), 4);
     }
-    return (int)(cv_round_up(channels, 64) * cv_max((int64_t)per_channel, 2));
+    return bytes;
+}
+
+int cv_constant_bytes(const cv_node *node, int64_t channels) {
+    int64_t bias = cv_node_input(node, 2) ? sizeof(float) : 0;
+    return (int)(cv_round_up(channels, 64) *
+                 cv_max(bias + constant_bytes_per_channel(node, &node->epilogue), 2));
+}
+
+int cv_prologue_bytes(const cv_product *product) {
+    const cv_node *node = product->node;
+    if (node->prologue.count == 0)
+        return 0;
+    return (int)(cv_round_up(product->geometry.in_channels, 64) *
+                 cv_max(constant_bytes_per_channel(node, &node->prologue), 4));
+}
+
+static int64_t input_pitch(const cv_product *product) {
+    const cv_value *input = product->node->inputs[0];
+    return cv_layout_pitch(&input->layout, &input->shape, product->axis);
+}
+
+static int64_t strip_pixels(const cv_product *product) {
+    const cv_window *window = &product->geometry.window;
+    return 16 + (window->kernel[CV_WIDTH] - 1) * window->dilation[CV_WIDTH];
+}
+
+int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product) {
+    const cv_geometry *geometry = &product->geometry;
+    /* Whole pixels are copied, so most of each should be wanted. */
+    bool suits = gpu->tier == CV_TIER_SM90 && product->groups == 1 && !product->transposed &&
+                 geometry->window.kernel[CV_DEPTH] == 1 && geometry->window.kernel[CV_HEIGHT] <= 8 &&
+                 geometry->window.pad_begin[CV_DEPTH] == 0 &&
+                 3 * input_pitch(product) <= 4 * cv_round_up(geometry->in_channels, 8);
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
+        suits &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
+    double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] * (double)strip_pixels(product) *
+                   (double)input_pitch(product) * (double)cv_type_size(product->storage);
+    return suits && bytes < gpu->shared_bytes ? (int)bytes : 0;
 }
 
 /* Where the model's weights are, by group, output channel, input channel and tap. */
@@ -176,8 +214,8 @@ static void define_weight_layout(cv_kernel *kernel, const cv_product *product) {
 
 cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed) {
     int64_t columns = product->groups * product->packed_lines * product->packed_columns;
-    size_t bytes = (size_t)(columns * cv_product_line_bytes(product)) +
-                   (size_t)WIDEST_TILE * CV_LINE_BYTES;
+    size_t bytes =
+        (size_t)(columns * cv_product_line_bytes(product)) + (size_t)WIDEST_TILE * CV_LINE_BYTES;
     cv_kernel *kernel = cv_kernel_begin_packing(generator, product->node->inputs[1], bytes, packed);
     CV_TRY_ALLOC(kernel);
     cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(product->storage));
@@ -213,6 +251,7 @@ void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_p
                    {"PACKED_COLUMNS", product->packed_columns},
                    {"LINES", product->lines},
                    {"SLABS", product->slabs},
+{"ALL_SLABS", product->all_slabs},
                    {"OUTPUTS", product->geometry.out_channels}};
     char name[48];
     for (int i = 0; i < CV_COUNT(numbers); i++) {
@@ -226,8 +265,10 @@ void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_p
 static void define_cropping(cv_kernel *kernel, const cv_product *product) {
     const cv_conv_attrs *conv = product->node->attrs;
     cv_geometry full = cv_window_geometry(&conv->window, product->node);
-    cv_define_size(kernel, "CROP_TOP", full.window.pad_begin[CV_HEIGHT] % product->phases[CV_HEIGHT]);
-    cv_define_size(kernel, "CROP_LEFT", full.window.pad_begin[CV_WIDTH] % product->phases[CV_WIDTH]);
+    cv_define_size(kernel, "CROP_TOP",
+                   full.window.pad_begin[CV_HEIGHT] % product->phases[CV_HEIGHT]);
+    cv_define_size(kernel, "CROP_LEFT",
+                   full.window.pad_begin[CV_WIDTH] % product->phases[CV_WIDTH]);
     cv_define_size(kernel, "FULL_HEIGHT", full.out[CV_HEIGHT]);
     cv_define_size(kernel, "FULL_WIDTH", full.out[CV_WIDTH]);
     cv_define(kernel, "FULL_KERNEL_HEIGHT", full.window.kernel[CV_HEIGHT]);
@@ -243,7 +284,20 @@ static void define_image(cv_kernel *kernel, const cv_value *image) {
         cv_define_size(kernel, strides[axis], image->layout.strides[axis]);
 }
 
-void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines) {
+static void define_staging(cv_kernel *kernel, const cv_product *product,
+                           const cv_staging_slots *staging) {
+    bool rows_share_banks = input_pitch(product) % (8 * vector_lanes(product)) == 0;
+    cv_define(kernel, "STAGED_DEPTH", staging->depth);
+    cv_define(kernel, "SWAPS_SLABS",
+              staging->depth > 0 && rows_share_banks && product->run_vectors == 8 && product->slabs == 2);
+    if (staging->depth == 0)
+        return;
+    cv_define(kernel, "STAGED_AT", staging->at);
+    cv_define(kernel, "STAGED_PITCH", input_pitch(product));
+    cv_define(kernel, "STRIP_PIXELS", strip_pixels(product));
+}
+
+void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines, const cv_staging_slots *staging) {
     const cv_node *node = product->node;
     int64_t depth = lines * product->slabs * 4 * vector_lanes(product);
     if (product->pairs_pixels)
@@ -267,16 +321,7 @@ void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t line
     cv_define(kernel, "CONV_TRANSPOSED", product->transposed);
     cv_define(kernel, "CONV_PHASES_Y", product->phases[CV_HEIGHT]);
     cv_define(kernel, "CONV_PHASES_X", product->phases[CV_WIDTH]);
-    int prefetches = 1;
-    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
-    cv_define(kernel, "PREFETCHES", prefetches && product->rows >= 8192);
-    cv_define(kernel, "CONV_KEEPS_SIZE",
-              product->groups == 1 && !product->transposed &&
-                  product->rows * product->geometry.in_channels ==
-                      cv_shape_count(&node->inputs[0]->shape));
-    int swaps = 0;
-    cv_tuning_override("swap", (int *[]){&swaps}, 1);
-    cv_define(kernel, "SWAPS_SLABS", swaps && product->run_vectors == 8 && product->slabs == 2);
+    define_staging(kernel, product, staging ? staging : &(cv_staging_slots){0});
     if (product->transposed)
         define_cropping(kernel, product);
     cv_define(kernel, "HAS_PROLOGUE", node->prologue.count > 0);

@@ -25,6 +25,7 @@ typedef struct {
     int64_t rows, taps, run_vectors;
     int64_t lines; /* of depth */
     int slabs;     /* 1 if the whole depth fits in half a line, and otherwise 2 */
+    int64_t all_slabs;
     int64_t packed_lines, packed_columns;
 } cv_product;
 
@@ -35,14 +36,24 @@ int cv_product_line_bytes(const cv_product *product);
 
 /* The shared memory that holds the constants of the node's epilogue for `channels`. */
 int cv_constant_bytes(const cv_node *node, int64_t channels);
+int cv_prologue_bytes(const cv_product *product);
+
+/* Input that the copy engine brings to shared memory. See kernels/tensor/staged_input.cuh. */
+typedef struct {
+    int depth; /* tiles ahead; 0 for none */
+    int at;    /* in shared memory */
+} cv_staging_slots;
+
+/* The shared memory that a warpgroup needs for each tile of depth. 0 if the input cannot be staged. */
+int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product);
 
 cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed);
 /* Defines `prefix`WEIGHTS, PACKED_LINES, PACKED_COLUMNS, LINES, SLABS and OUTPUTS. */
 void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_product *product,
                                cv_address packed);
 /* Defines what kernels/tensor/gather.cuh needs (for a stem, image_patch.cuh), when it reads
- * `lines` of depth. */
-void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines);
+ * `lines` of depth. `staging` may be NULL. */
+void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines, const cv_staging_slots *staging);
 /* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. */
 void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product);
 /* Defines tensor `name` for the node's result, on vectors of 8 channels. */

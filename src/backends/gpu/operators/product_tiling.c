@@ -12,6 +12,7 @@ enum {
     RESERVED_SHARED_BYTES = 1024, /* the driver's, in each block */
     MOST_STAGES = 48,
     STREAMING_STAGES = 5,
+    STAGED_BYTES_IN_FLIGHT = 48 << 10, /* on each multiprocessor, to keep memory busy */
 };
 
 static int64_t block_rows(const cv_product_tiling *tiling) {
@@ -32,7 +33,25 @@ static int count_registers(const cv_product *product, const cv_product_tiling *t
 }
 
 static int blocks_that_fit(int registers, const cv_product_tiling *tiling) {
-    return registers > MOST_REGISTERS ? 0 : REGISTERS_PER_SM / (registers * 128 * tiling->warpgroups);
+    return registers > MOST_REGISTERS ? 0
+                                      : REGISTERS_PER_SM / (registers * 128 * tiling->warpgroups);
+}
+
+/* Pays only for blocks that go on to further tiles. */
+static void add_staging(const cv_gpu_info *gpu, const cv_product *product, cv_product_tiling *t) {
+    int bytes = cv_staged_bytes(gpu, product) * t->warpgroups, deepest = 4;
+    cv_tuning_override("staging", (int *[]){&deepest}, 1);
+    if (bytes == 0 || t->tiles > 1 || t->row_tiles <= t->row_blocks)
+        return;
+    int barriers = 128 * t->warpgroups;
+    int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
+               RESERVED_SHARED_BYTES - t->shared_bytes - barriers;
+    int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * t->blocks_per_sm) + 1;
+    t->staging = (cv_staging_slots){(int)cv_max(0, cv_min(cv_min(deepest, wanted), room / bytes)), t->shared_bytes};
+    if (t->staging.depth > 0) {
+        t->shared_bytes += barriers + t->staging.depth * bytes;
+        t->ahead = 1;
+    }
 }
 
 /* Fills in the rest of a tiling from its shape. False if it does not fit the GPU. */
@@ -48,9 +67,11 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     /* With room to spare, the next kernel's blocks can start beside these. */
     bool is_light = wanted * t->warpgroups <= 2;
     t->fetches_early = is_light && t->columns * t->tiles <= 64;
-    int most_ahead = t->ahead ? t->ahead : is_light ? 9 : t->steps <= 4 && product->pointwise ? 4 : 1;
-    int most_blocks = (int)cv_min(t->blocks_per_sm ? t->blocks_per_sm : 6 / t->warpgroups,
-                                  wanted + is_light);
+    int most_ahead = t->ahead                              ? t->ahead
+                     : is_light ? (t->steps <= 9 ? 9 : 3) : t->steps <= 4 && product->pointwise ? 4
+                                                           : 1;
+    int most_blocks =
+        (int)cv_min(t->blocks_per_sm ? t->blocks_per_sm : 8 / t->warpgroups, wanted + is_light);
     t->ahead = 1;
     t->blocks_per_sm = (int)cv_min(most_blocks, blocks_that_fit(count_registers(product, t), t));
     if (t->blocks_per_sm < 1)
@@ -68,7 +89,8 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
             break;
 
     int slot = t->columns * cv_product_line_bytes(product);
-    int fixed = BARRIER_BYTES + cv_constant_bytes(product->node, t->columns) + (t->split > 1 ? (int)block_rows(t) * t->columns * 4 : 0);
+    int fixed = BARRIER_BYTES + cv_prologue_bytes(product) + cv_constant_bytes(product->node, t->columns) +
+                (t->split > 1 ? (int)block_rows(t) * t->columns * 4 : 0);
     for (;; t->blocks_per_sm--) {
         if (t->blocks_per_sm == 0)
             return false;
@@ -80,12 +102,14 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     }
     /* What shared memory leaves is L1 cache, which holds the taps' common pixels. */
     if (t->stages < t->steps && !is_light)
-        t->stages = (int)cv_min(t->stages, cv_max(3, cv_min(STREAMING_STAGES,
-                                                            128 * 1024 / t->blocks_per_sm / slot)));
+        t->stages = (int)cv_min(
+            t->stages, cv_max(3, cv_min(STREAMING_STAGES, 128 * 1024 / t->blocks_per_sm / slot)));
     t->shared_bytes = fixed + t->stages * slot;
+    t->prologue_at = t->shared_bytes - cv_prologue_bytes(product);
     t->keeps_weights = t->stages == t->steps && t->split == 1;
     int64_t resident = cv_max(1, (int64_t)gpu->multiprocessors * t->blocks_per_sm / others);
     t->row_blocks = t->keeps_weights ? cv_min(t->row_tiles, resident) : t->row_tiles;
+    add_staging(gpu, product, t);
     return true;
 }
 
@@ -96,13 +120,15 @@ static double estimate(const cv_gpu_info *gpu, const cv_product *product,
     double passes = product->storage == CV_FLOAT32 ? 3 : 1, depth = product->slabs / 2.0;
     double tensor = t->tiles * fmax(t->columns, 48) * 2 * passes * depth;
     double weights = (double)t->columns * cv_product_line_bytes(product);
-    double l1 = t->tiles * depth * (110 + t->columns * passes);
+    double l1 = t->tiles * depth * ((t->staging.depth ? 64 : 140) + t->columns * passes);
     double l2 = (t->tiles * depth * 8192 / fmin((double)product->taps, 4) +
-                 (t->keeps_weights ? 0 : weights / t->warpgroups)) / 36;
+                 (t->keeps_weights ? 0 : weights / t->warpgroups)) /
+                36;
     double epilogue = t->tiles * t->columns * (t->split > 1 ? 6 : 2.5) + 60;
     double busy = t->warpgroups * (t->steps * fmax(fmax(tensor, l1), l2) + epilogue);
-    double alone = t->steps * fmax(tensor + 110, t->ahead >= t->steps ? 0 : 450.0 / t->ahead) + 700 + 3 * epilogue +
-                   (t->split > 1 ? 700 : 0);
+    double alone = t->steps * fmax(tensor + 200, t->ahead >= t->steps || t->staging.depth ? 0 : (product->pointwise ? 800.0 : 450.0) / t->ahead) +
+                   700 + 3 * epilogue +
+                   (t->split > 1 ? 1000 + 150 * t->split * (t->warpgroups - 1) : 0);
 
     int64_t others = t->column_tiles * product->groups * t->split;
     int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
@@ -128,8 +154,13 @@ cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_prod
     for (int columns = CV_GROUP_COLUMNS; columns <= cv_min(256, product->packed_columns);
          columns += CV_GROUP_COLUMNS) {
         for (int shape = 0; shape < 4 * 2 * 4; shape++) {
-            cv_product_tiling tiling = {1 + shape % 4, 1 + shape / 4 % 2, columns, .split = 1 << shape / 8};
-            double cycles = complete(gpu, product, &tiling) ? estimate(gpu, product, &tiling) : least;
+            cv_product_tiling tiling = {1 + shape % 4, 1 + shape / 4 % 2, columns,
+                                        .split = 1 << shape / 8};
+            /* Warp-level products need two tiles to reuse their weights; warpgroup ones do not. */
+            if (tiling.tiles > 1 && gpu->tier == CV_TIER_SM90)
+                continue;
+            double cycles =
+                complete(gpu, product, &tiling) ? estimate(gpu, product, &tiling) : least;
             if (cycles < least) {
                 least = cycles;
                 best = tiling;

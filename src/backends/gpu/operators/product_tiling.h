@@ -10,12 +10,13 @@ typedef struct {
     int split; /* blocks that share the depth */
     int ahead; /* lines of input in flight */
     int blocks_per_sm;
+    cv_staging_slots staging;
 
     /* These follow from the above. */
     int steps; /* lines for each block */
     int stages;
     bool keeps_weights, fetches_early, overlaps;
-    int shared_bytes;
+    int prologue_at, shared_bytes;
     int64_t column_tiles, row_tiles;
     int64_t row_blocks; /* fewer than `row_tiles` where blocks keep their weights and go on */
     double cycles;
@@ -23,6 +24,7 @@ typedef struct {
 
 cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_product *product);
 
+bool cv_try_holding_input(cv_generator *generator, const cv_node *node, cv_status *status);
 double cv_value_bytes(const cv_value *value);
 /* Of the operands of the node's expressions. */
 double cv_operand_bytes(const cv_node *node);

@@ -6,7 +6,7 @@
 
 enum {
     THREADS = 256,
-    STATE_BYTES = 16, /* the largest: a value and its position */
+    CANDIDATE_BYTES = 16, /* a value and its position */
     LONGEST_SHARE = 32,
     MOST_SPLITS = 256,
 };
@@ -19,7 +19,7 @@ typedef struct {
     int64_t slice_size, kept_rows;
     int64_t slices; /* or vectors of them */
     int64_t items;  /* vectors in each */
-    int parts;
+    int parts, state_bytes;
     int64_t splits;
     cv_address partials;
 } slicing;
@@ -42,13 +42,13 @@ static void share_out(slicing *s, const cv_generator *generator) {
                            enough_threads / (s->slices * s->parts));
 }
 
-static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigned axes) {
+static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigned axes, int state_bytes) {
     const cv_value *input = node->inputs[0];
     slicing s = {.space = cv_natural_space(input), .axes = axes, .slice_size = 1, .kept_rows = 1};
     /* The partial results of a block must fit in the portable tier's shared memory. */
-    if (cv_type_size(input->type) < 2 || node->outputs[0]->type != input->type)
-        s.space.width = (int)cv_min(s.space.width, 4);
-    s.along_channels = axes >> s.space.axis & 1;
+    s.state_bytes = state_bytes;
+    s.space.width = (int)cv_min(s.space.width, 64 / state_bytes);
+s.along_channels = axes >> s.space.axis & 1;
     int64_t vectors = cv_ceil_div(cv_space_channels(&s.space), s.space.width), reduced_rows = 1;
     for (int axis = 0; axis < s.space.shape.rank; axis++) {
         bool reduced = axes >> axis & 1;
@@ -61,7 +61,7 @@ static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigne
     share_out(&s, generator);
     if (s.splits > 1)
         s.partials = cv_generator_scratch(
-            generator, (size_t)(2 * (s.slices + THREADS) * s.splits * s.space.width) * STATE_BYTES);
+            generator, (size_t)(2 * (s.slices + THREADS) * s.splits * s.space.width) * (size_t)state_bytes);
     return s;
 }
 
@@ -90,13 +90,15 @@ static cv_status end_pass(cv_kernel *kernel, const cv_node *node, const slicing 
     cv_define_divisor(kernel, "LAUNCHED_SPLITS", launched_splits);
     if (s->splits > 1)
         cv_define_pointer(kernel, "PARTIALS", s->partials, CV_UINT8);
-    size_t state_bytes = node->outputs[0]->type != input->type
-                             ? STATE_BYTES
-                             : (size_t)cv_max(4, (int64_t)cv_type_size(input->type));
+    cv_define(kernel, "STATE_BYTES", s->state_bytes);
     kernel->shared_bytes =
-        (unsigned)(THREADS * state_bytes * (size_t)(s->along_channels ? 1 : s->space.width));
-    return cv_kernel_end(kernel, file, cv_ceil_div(s->slices, THREADS / s->parts) * launched_splits,
+        (unsigned)(THREADS * s->state_bytes * (s->along_channels ? 1 : s->space.width));
+return cv_kernel_end(kernel, file, cv_ceil_div(s->slices, THREADS / s->parts) * launched_splits,
                          THREADS);
+}
+
+static int element_bytes(const cv_node *node) {
+    return (int)cv_max(sizeof(float), (int64_t)cv_type_size(node->inputs[0]->type));
 }
 
 static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
@@ -110,7 +112,8 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
         [CV_REDUCE_ARGMIN] = "ExtremePosition<false>",
     };
     const cv_reduce_attrs *reduce = node->attrs;
-    slicing s = plan_slices(generator, node, reduce->axes);
+    bool finds_position = reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN;
+    slicing s = plan_slices(generator, node, reduce->axes, finds_position ? CANDIDATE_BYTES : element_bytes(node));
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
     for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
@@ -118,8 +121,7 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
         CV_TRY_ALLOC(kernel);
         cv_kernel_print(kernel, "#define FOLD %s\n", folds[reduce->kind]);
         cv_define(kernel, "IS_MEAN", reduce->kind == CV_REDUCE_MEAN);
-        cv_define(kernel, "FINDS_POSITION",
-                  reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN);
+        cv_define(kernel, "FINDS_POSITION", finds_position);
         cv_define(kernel, "LAST_INDEX", reduce->last_index);
         cv_define_finish(kernel, &results, node, NULL);
         CV_TRY(end_pass(kernel, node, &s, pass, pass == 0 ? s.splits : 1, "reduce.cuh"));
@@ -129,7 +131,7 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
 
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    slicing s = plan_slices(generator, node, normalize->axes);
+    slicing s = plan_slices(generator, node, normalize->axes, normalize->kind == CV_LOG_SOFTMAX ? (int)sizeof(double) : element_bytes(node));
     cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];
     rows.dims[s.space.axis] = 1;

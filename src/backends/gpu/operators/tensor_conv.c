@@ -20,10 +20,13 @@ static bool takes_prologue(const cv_node *node) {
     const cv_gpu_traits any_card = {&(cv_gpu_info){.tier = CV_TIER_SM80}, true};
     cv_product product;
     return cv_product_of(&any_card, node, &product) && product.pointwise &&
-           product.model_groups == 1 && node->prologue.count <= 8;
+           product.model_groups == 1 && node->prologue.count <= 8 && cv_prologue_bytes(&product) <= 32768;
 }
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
+    cv_status status = CONVOLT_OK;
+    if (cv_try_holding_input(generator, node, &status))
+        return status;
     cv_product product;
     cv_product_of(&generator->traits, node, &product);
     cv_product_tiling tiling = cv_choose_product_tiling(generator->traits.gpu, &product);
@@ -35,12 +38,16 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_kernel_name(kernel, "%s %d,%d,%d,%d,%d,%d%s",
                    generator->traits.gpu->tier == CV_TIER_SM90 ? "wgmma" : "mma", tiling.warpgroups,
                    tiling.tiles, tiling.columns, tiling.split, tiling.ahead, tiling.blocks_per_sm,
-                   tiling.keeps_weights ? " resident" : "");
-    cv_define_gather(kernel, &product, (int64_t)tiling.steps * tiling.split);
+                   tiling.staging.depth ? " staged" : tiling.keeps_weights ? " resident" : "");
+    cv_define_gather(kernel, &product, (int64_t)tiling.steps * tiling.split, &tiling.staging);
     cv_define_product_weights(kernel, "CONV_", &product, weights);
     cv_define_product_epilogue(kernel, "Epilogue", &product);
     cv_define_product_output(kernel, "Output", &product);
     cv_define(kernel, "CONSTANT_WEIGHTS", node->inputs[1]->constant != NULL);
+    int prefetches = 1;
+    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
+    cv_define(kernel, "PREFETCHES", prefetches);
+    cv_define(kernel, "PROLOGUE_AT", tiling.prologue_at);
     cv_define(kernel, "OVERLAPS", tiling.overlaps);
     cv_define(kernel, "TILES", tiling.tiles);
     cv_define(kernel, "COLUMNS", tiling.columns);

@@ -15,8 +15,8 @@ enum {
 bool cv_is_depthwise(const cv_gpu_traits *traits, const cv_node *node) {
     (void)traits;
     const cv_conv_attrs *conv = node->attrs;
-    return node->op == &cv_conv_op && cv_is_single_variable(node->inputs[0]) && !conv->transposed && conv->groups > 1 &&
-           conv->groups == node->inputs[0]->shape.dims[1] &&
+    return node->op == &cv_conv_op && cv_is_single_variable(node->inputs[0]) && !conv->transposed &&
+           conv->groups > 1 && conv->groups == node->inputs[0]->shape.dims[1] &&
            conv->groups == node->outputs[0]->shape.dims[1];
 }
 
@@ -56,6 +56,14 @@ static int largest_tile(const cv_geometry *geometry, int axis, int wanted) {
     return overlap && unrolled_axes(window) > CV_WIDTH - axis ? wanted : 1;
 }
 
+static cv_window_tile halved(cv_window_tile tile) {
+    if (tile.height >= tile.width || (tile.height > 1 && tile.width % 2 != 0))
+        tile.height /= 2;
+    else
+        tile.width = tile.width / 2 + tile.width % 2;
+    return tile;
+}
+
 /* Large tiles load each cell fewer times, and small ones make enough threads to fill the GPU. */
 static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *node,
                                   const cv_geometry *geometry) {
@@ -65,6 +73,9 @@ static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *
     cv_window_tile tile = {2, 2, widest};
     if (node->op == &cv_conv_op)
         tile = taps <= 9 ? (cv_window_tile){2, 4, 4} : (cv_window_tile){4, 4, 2};
+    if (taps > 9 && node->op == &cv_conv_op && geometry->out[CV_WIDTH] % 4 != 0 &&
+        geometry->out[CV_WIDTH] % 7 == 0)
+        tile = (cv_window_tile){2, 7, 2};
     if (window->stride[CV_WIDTH] > 1)
         tile.width = 2;
 
@@ -74,7 +85,7 @@ static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *
         if (generator->plan->shapes_vary)
             tile.height = tile.width = 1;
         else
-            *(tile.height >= tile.width ? &tile.height : &tile.width) /= 2;
+            tile = halved(tile);
     }
     cv_tuning_override("window", (int *[]){&tile.height, &tile.width, &tile.channels}, 3);
     return (cv_window_tile){largest_tile(geometry, CV_HEIGHT, tile.height),
@@ -139,7 +150,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int64_t tiles = total_tiles(&geometry, tile);
     int64_t vectors = cv_ceil_div(geometry.in_channels, tile.channels);
     const int64_t *kernel_size = geometry.window.kernel;
-    int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4, waves = 4;
+    int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4, waves = 1;
     cv_tuning_override("window_grid", (int *[]){&blocks_per_sm, &waves}, 2);
     int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
     int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, waves * resident) : 1;
@@ -156,7 +167,8 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_size(kernel, "TILE_STRIDE", tile_stride);
     cv_space space = cv_space_of(node->outputs[0], 1, tile.channels);
     cv_define_finish(kernel, &space, node, cv_node_input(node, 2));
-    return cv_kernel_end(kernel, "window.cuh", cv_ceil_div(tile_stride * vectors, THREADS), THREADS);
+    return cv_kernel_end(kernel, "window.cuh", cv_ceil_div(tile_stride * vectors, THREADS),
+                         THREADS);
 }
 
 const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, cv_is_depthwise, cv_channels_last_rule,

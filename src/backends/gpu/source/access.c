@@ -19,7 +19,8 @@ cv_space cv_natural_space(const cv_value *value) {
         if (value->shape.dims[other] > 1 && value->layout.strides[other] == 1)
             axis = other;
     cv_space space = cv_space_of(value, axis, 1);
-    int widest = (int)cv_min(8, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
+    int widest =
+        (int)cv_min(8, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
     while (space.width < widest && space.width < cv_space_channels(&space))
         space.width *= 2;
     return space;
@@ -127,8 +128,9 @@ static int aligned_run(const cv_space *space, const cv_layout *layout) {
 
 static void print_access(cv_kernel *kernel, const cv_space *space, const cv_layout *layout,
                          const char *function, const char *last_argument) {
-    cv_kernel_print(kernel, "    return %s<%d, %d>(data(args) + offset + channel * stride(args), "
-                            "stride(args), lanes(args, channel)%s);\n}\n",
+    cv_kernel_print(kernel,
+                    "    return %s<%d, %d>(data(args) + offset + channel * stride(args), "
+                    "stride(args), lanes(args, channel)%s);\n}\n",
                     function, space->width, aligned_run(space, layout), last_argument);
 }
 
@@ -162,9 +164,8 @@ void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space
 
     /* Our own memory has room after its end for the rest of a vector. */
     bool may_overrun = layout.buffer->home == CV_IN_ARENA || layout.buffer->home == CV_IN_CONSTANT;
-    cv_kernel_print(kernel,
-                    "static DEVICE Loaded load_at(const Arguments &args, Index offset, "
-                    "Index channel) {\n");
+    cv_kernel_print(kernel, "static DEVICE Loaded load_at(const Arguments &args, Index offset, "
+                            "Index channel) {\n");
     print_access(kernel, space, &layout,
                  stride == 0 || (may_overrun && stride == 1) ? "load_whole" : "load_lanes", "");
     cv_kernel_print(kernel,

@@ -80,11 +80,12 @@ static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
 static void print_prefetch(cv_kernel *kernel, const operand *operands) {
     if (kernel->generator->traits.gpu->tier == CV_TIER_PORTABLE)
         return;
-    cv_kernel_print(kernel,
-                    "static DEVICE void prefetch(const Arguments &args, Index row, Index channel) {\n");
+    cv_kernel_print(kernel, "template <int Count>\nstatic DEVICE void prefetch(const Arguments "
+                            "&args, Index row, Index channel) {\n");
     for (int i = 0; i < MAX_OPERANDS; i++)
         if (operands[i].is_variable)
-            cv_kernel_print(kernel, "    prefetch_operand<Operand%d>(args, row, channel);\n", i);
+            cv_kernel_print(kernel, "    prefetch_operand<Operand%d, Count>(args, row, channel);\n",
+                            i);
     cv_kernel_print(kernel, "}\n");
 }
 
@@ -126,8 +127,8 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
             operands[i].value = node->inputs[steps->expression->steps[i].input];
 
     for (int i = 0; i < MAX_OPERANDS; i++)
-        operands[i].is_variable =
-            operands[i].value && (!operands[i].value->constant || cv_varies_by_row(space, operands[i].value));
+        operands[i].is_variable = operands[i].value && (!operands[i].value->constant ||
+                                                        cv_varies_by_row(space, operands[i].value));
     print_operands(kernel, name, space, operands, false);
     print_operands(kernel, name, space, operands, true);
     cv_kernel_print(kernel,

@@ -32,9 +32,9 @@ FROM_LIBRARY(asin, asin) FROM_LIBRARY(acos, acos) FROM_LIBRARY(atan, atan)
 FROM_LIBRARY(sinh, sinh) FROM_LIBRARY(cosh, cosh) FROM_LIBRARY(tanh, tanh)
 FROM_LIBRARY(asinh, asinh) FROM_LIBRARY(acosh, acosh) FROM_LIBRARY(atanh, atanh)
 FROM_LIBRARY(expm1, expm1) FROM_LIBRARY(log1p, log1p)
-// clang-format on
+    // clang-format on
 
-DEVICE float fn_max(float a, float b) {
+    DEVICE float fn_max(float a, float b) {
     return max_or_nan(a, b);
 }
 

@@ -88,7 +88,7 @@ DEVICE bool fold_slice(const Arguments &args, const Slice &slice, State (&totals
     for (int lane = 0; lane < LANES; lane++)
         totals[lane] = Fold::neutral();
 #if IS_SPLIT
-    State *partials = (State *)PARTIALS + (slice.number * 2 + FOLD_PASS) * SPLITS * LANES;
+    State *partials = (State *)(PARTIALS + (slice.number * 2 + FOLD_PASS) * SPLITS * LANES * STATE_BYTES);
     if (FOLD_PASS < PASS) {
         for (Index split = slice.part; slice.exists && split < SPLITS; split += PARTS)
 #pragma unroll

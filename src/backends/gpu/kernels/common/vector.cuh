@@ -136,9 +136,19 @@ DEVICE void store_element(Stored *address, Computed value) {
 }
 
 #if TIER >= 80
-template <class Tensor>
+// The four threads of a quad start bringing Count elements into the L2 cache.
+template <int Count, class Stored>
+DEVICE void prefetch_row(const Stored *row) {
+    constexpr int BYTES = Count * sizeof(Stored), FETCH_BYTES = 64;
+#pragma unroll
+    for (int first = 0; first < BYTES; first += 4 * FETCH_BYTES)
+        if (int at = first + threadIdx.x % 4 * FETCH_BYTES; at < BYTES)
+            prefetch_to_l2((const char *)row + at);
+}
+
+template <class Tensor, int Count>
 DEVICE void prefetch_operand(const Arguments &args, Index row, Index channel) {
-    prefetch_to_l2(Tensor::data(args) + Tensor::row_offset(args, row) +
-                   channel * Tensor::stride(args));
+    if (Tensor::stride(args) == 1)
+        prefetch_row<Count>(Tensor::data(args) + Tensor::row_offset(args, row) + channel);
 }
 #endif

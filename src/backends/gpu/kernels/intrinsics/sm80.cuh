@@ -46,7 +46,7 @@ DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
 
 // sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of depth: 16 halves or 8 TF32s.
 #define DEFINE_MMA(name, shape_and_types)                                                          \
-    DEVICE void name(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {              \
+    DEVICE void name(float *sums, const unsigned(&a)[4], unsigned b0, unsigned b1) {               \
         asm volatile("mma.sync.aligned." shape_and_types                                           \
                      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
                      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                  \

@@ -22,10 +22,10 @@ DEVICE void arrive(Barrier *barrier) {
 }
 
 DEVICE void arrive_expecting(Barrier *barrier, int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                     shared_address(barrier)),
-                 "r"(bytes)
-                 : "memory");
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+        "r"(bytes)
+        : "memory");
 }
 
 // Waits for the end of the phase whose number has this parity. Phases count from 0.

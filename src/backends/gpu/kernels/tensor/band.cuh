@@ -21,10 +21,11 @@ constexpr int PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH, BAND_PIXELS = BAND_HEIG
 constexpr int BLOCK_ROWS = THREADS / 2;
 constexpr int PATCH_ROUNDS = (PATCH_PIXELS + BLOCK_ROWS - 1) / BLOCK_ROWS;
 constexpr int BAND_ROUNDS = (BAND_PIXELS + BLOCK_ROWS - 1) / BLOCK_ROWS;
-constexpr int LINE_PART_BYTES = CHUNK * LINE_BYTES;
+constexpr int LINE_PART_BYTES = CHUNK * LINE_BYTES, LINES_AT_ONCE = 2;
+constexpr int UNROLLED_ROUNDS = IS_STEM ? 1 : PATCH_ROUNDS;
 
-// A chunk in shared memory is planes of 32 channels. They lie an odd number of pixels apart, so that
-// a warp that reads both meets no bank twice.
+// A chunk in shared memory is planes of 32 channels. They lie an odd number of pixels apart, so
+// that a warp that reads both meets no bank twice.
 template <int PIXELS>
 DEVICE half *chunk_element(char *chunk, int pixel, int channel) {
     return (half *)chunk + (channel / 32 * (PIXELS | 1) + pixel) * 32 + channel % 32;
@@ -146,19 +147,28 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
 #pragma unroll
     for (int group = 0; HAS_WINDOW && group < epilogue.GROUPS; group++)
         epilogue.take_constants(constants, group);
-#pragma unroll
+#pragma unroll UNROLLED_ROUNDS
     for (int round = 0; round < PATCH_ROUNDS; round++) {
         if (!warpgroup_has_pixels(round, PATCH_PIXELS))
             break;
         Sums<CHUNK> sums[1];
         sums[0].clear();
-        Fragments next[1] = {patch.fragments(round, 0)};
 #pragma unroll
-        for (int line = 0; line < CONV_LINES; line++) {
-            Fragments fragments[1] = {next[0]};
-            if (line + 1 < CONV_LINES)
-                next[0] = patch.fragments(round, line + 1);
-            multiply_line<CONV_SLABS>(sums, fragments, weights + line * LINE_PART_BYTES);
+        for (int first = 0; first < CONV_LINES; first += LINES_AT_ONCE) {
+            Fragments lines[LINES_AT_ONCE][1];
+#pragma unroll
+            for (int i = 0; i < LINES_AT_ONCE && first + i < CONV_LINES; i++)
+                lines[i][0] = patch.fragments(round, first + i);
+            pin(sums);
+#pragma unroll
+            for (int i = 0; i < LINES_AT_ONCE && first + i < CONV_LINES; i++) {
+                const char *line_weights = weights + (first + i) * LINE_PART_BYTES;
+                if (2 * (first + i) + 1 == CONV_ALL_SLABS)
+                    start_products<1>(sums, lines[i], line_weights);
+                else
+                    start_products<2>(sums, lines[i], line_weights);
+            }
+            finish_products(sums);
         }
 #if HAS_WINDOW
 #pragma unroll
@@ -170,8 +180,9 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
             bool is_padding = !(patch.inside >> (2 * round + row) & 1);
             auto vector = is_padding ? padding_vector<half, 8>() : SlabPart::from(values);
             if (pixel < PATCH_PIXELS)
-                store_run<8>(vector, 0,
-                             chunk_element<PATCH_PIXELS>(chunk, pixel, group * 32 + quad_lane() * 8));
+                store_run<8>(
+                    vector, 0,
+                    chunk_element<PATCH_PIXELS>(chunk, pixel, group * 32 + quad_lane() * 8));
         }
 #else
         const BandPixel pixels[1][2] = {{band_pixel(args, band, pixel_in_round(round, 0)),
@@ -217,8 +228,8 @@ struct Slider {
         for (int lane = 0; lane < WIDTH; lane++)
             if (CONV_OUTPUTS % CHUNK != 0 && channel + lane >= CONV_OUTPUTS)
                 values[lane] = 0;
-        store_lanes<WIDTH, WIDTH>(chunk_element<BAND_PIXELS>(filtered, y * BAND_WIDTH + x, in_chunk),
-                                  1, WIDTH, values);
+        store_lanes<WIDTH, WIDTH>(
+            chunk_element<BAND_PIXELS>(filtered, y * BAND_WIDTH + x, in_chunk), 1, WIDTH, values);
 #else
         if (!exists || (!BANDS_ARE_WHOLE && band.out_row(args, y, x) < 0))
             return;
@@ -303,7 +314,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                  LINE_PART_BYTES);
 #if PROJECTS
         constexpr int BYTES = PROJECT_PACKED_COLUMNS * LINE_BYTES;
-        copy(CONV_LINES * LINE_PART_BYTES, (const char *)PROJECT_WEIGHTS + first / 64 * BYTES, BYTES);
+        copy(CONV_LINES * LINE_PART_BYTES, (const char *)PROJECT_WEIGHTS + first / 64 * BYTES,
+             BYTES);
 #endif
     };
     auto weights =
@@ -314,7 +326,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         fn_min((band.first_chunk + CHUNKS) * CHUNK, CONV_OUTPUTS));
 #if PROJECTS
     const SharedConstants<ProjectEpilogue> last_constants(args, shared + PROJECT_CONSTANTS_AT, 0,
-                                                          PROJECT_OUTPUTS);
+                                                          PROJECT_OUTPUTS, 3);
     Sums<PROJECT_PACKED_COLUMNS> projected[BAND_ROUNDS];
 #pragma unroll
     for (int round = 0; round < BAND_ROUNDS; round++)

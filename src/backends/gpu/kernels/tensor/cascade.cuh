@@ -48,17 +48,23 @@ DEVICE SlabPart operand_from(float (&values)[8], int channel) {
 #if HEAD == CONVOLVES
 constexpr int HEAD_STEPS = CONV_LINES;
 
-template <class Weights>
-DEVICE void run_head(const Arguments &args, const Rows &rows, Index first_row,
+template <class Weights, class Staged>
+DEVICE void run_head(const Arguments &args, const Rows &rows, Index first_row, Staged &staged,
                      const Weights &weights, const Constants &constants, Line (&held)[MIDDLE_LINES]) {
     const Group group(0);
     Pixel pixels[1][2];
     pixels[0][0].move_to(args, group, first_row);
     pixels[0][1].move_to(args, group, first_row + 8);
-    if (KEEPS_WEIGHTS && PREFETCHES)
-        prefetch_pixels(args, pixels, TILE_STRIDE * (THREADS / 2));
+    if constexpr (STAGED_DEPTH > 0)
+        staged.acquire(pixels);
     Sums<CONV_PACKED_COLUMNS> sums[1];
-    convolve<CONV_LINES, AHEAD, OVERLAPS>(args, group, pixels, 0, weights, sums);
+    // The head needs little from memory, so the middle's operands can come meanwhile.
+    convolve<CONV_LINES, AHEAD, OVERLAPS>(args, group, pixels, 0, weights, sums, [&](int step) {
+        if (PREFETCHES && step < CHUNKS)
+            prefetch_operands<MiddleEpilogue, CHUNK>(args, rows, step * CHUNK);
+    });
+    if constexpr (STAGED_DEPTH > 0)
+        staged.release(args);
     TileEpilogue<HeadEpilogue, 1, CONV_PACKED_COLUMNS> epilogue(0, HELD_CHANNELS);
     epilogue.fetch(args, rows, EveryVector());
 #pragma unroll
@@ -67,7 +73,8 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index first_row,
         epilogue.take_constants(constants.head, i / 2);
         sums[0].read(i / 2, i % 2, values);
         epilogue.apply(0, i / 2, i % 2, values);
-        held[i / 4].parts[i / 2 % 2][i % 2] = operand_from<HELD_CHANNELS>(values, slab_channel(i / 2));
+        held[i / 4].parts[i / 2 % 2][i % 2] =
+            operand_from<HELD_CHANNELS>(values, slab_channel(i / 2));
     }
 }
 #else
@@ -75,24 +82,24 @@ constexpr int HEAD_STEPS = 0;
 
 // Sums term(element) over one of the thread's rows, which its quad shares.
 template <class Term>
-DEVICE float sum_row(Line (&held)[MIDDLE_LINES], int row, Term term) {
+DEVICE float sum_row(Line (&held)[MIDDLE_LINES], int row, bool exists, Term term) {
     float sums[4] = {};
 #pragma unroll
     for (int i = 0; i < 8 * HELD_SLABS; i++)
         if (HELD_CHANNELS % 32 == 0 || slab_channel(i / 8) < HELD_CHANNELS)
             sums[i % 4] += term(held[i / 16].parts[i / 8 % 2][row][i % 8]);
-    // Hides that the next pass converts the same halves: keeping the floats would spill.
+            // Hides that the next pass converts the same halves: keeping the floats would spill.
 #pragma unroll
     for (int i = 0; i < 4 * HELD_SLABS; i++)
-        asm volatile("" : "+r"(held[i / 8].parts[i / 4 % 2][row].parts[i % 4]));
+        mask_word(held[i / 8].parts[i / 4 % 2][row].parts[i % 4], exists ? ~0u : 0);
     float sum = sums[0] + sums[1] + (sums[2] + sums[3]);
     sum += shuffle_xor(sum, 1);
     return sum + shuffle_xor(sum, 2);
 }
 
 template <class Weights>
-DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weights &, const Constants &constants,
-                     Line (&held)[MIDDLE_LINES]) {
+DEVICE void run_head(const Arguments &args, const Rows &rows, Index, int, const Weights &,
+                     const Constants &constants, Line (&held)[MIDDLE_LINES]) {
 #pragma unroll
     for (int i = 0; i < 2 * HELD_SLABS; i++)
         if (HELD_CHANNELS % 32 == 0 || slab_channel(i / 2) < HELD_CHANNELS)
@@ -102,9 +109,11 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weigh
     float mean[2], scale[2];
 #pragma unroll
     for (int row = 0; row < 2; row++) {
-        mean[row] = sum_row(held, row, [](float x) { return x; }) * (1.0f / HELD_CHANNELS);
-        float squares = sum_row(held, row, [&](float x) { return (x - mean[row]) * (x - mean[row]); });
-        scale[row] = 1 / sqrtf(squares * (1.0f / HELD_CHANNELS) + (float)EPSILON);
+        mean[row] = sum_row(held, row, rows[0][row].out_row >= 0, [](float x) { return x; }) *
+                    (1.0f / HELD_CHANNELS);
+        float squares = sum_row(held, row, rows[0][row].out_row >= 0,
+                                [&](float x) { return (x - mean[row]) * (x - mean[row]); });
+        scale[row] = rsqrtf(squares * (1.0f / HELD_CHANNELS) + (float)EPSILON);
     }
 #pragma unroll
     for (int slab = 0; slab < HELD_SLABS; slab++) {
@@ -119,7 +128,7 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weigh
             for (int lane = 0; lane < 8; lane++)
                 values[lane] = (part[lane] - mean[row]) * scale[row];
             epilogue.apply(values);
-            part = SlabPart::from(values);
+            part = operand_from<HELD_CHANNELS>(values, slab_channel(slab));
         }
     }
 #endif
@@ -128,8 +137,6 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index, const Weigh
 
 DEVICE void start_middle_products(Sums<CHUNK> (&sums)[1], Fragments (&held)[MIDDLE_LINES][1],
                                   const char *weights) {
-    sums[0].clear();
-    pin(sums);
 #pragma unroll
     for (int line = 0; line < HELD_SLABS / 2; line++)
         start_products<2>(sums, held[line], weights + line * CHUNK_LINE_BYTES);
@@ -162,6 +169,19 @@ DEVICE Fragments finish_chunk(const Arguments &args, const Rows &rows, const Con
     return fragments_of(line);
 }
 
+// The tail's operands, and the next tile's input.
+DEVICE void prefetch_for_later(const Arguments &args, const Rows &rows) {
+#if HAS_TAIL
+    prefetch_operands<TailEpilogue, TAIL_OUTPUTS>(args, rows, 0);
+#endif
+#if HEAD != CONVOLVES
+#pragma unroll
+    for (int row = 0; row < 2; row++)
+        if (Index later = rows[0][row].out_row + TILE_STRIDE * (THREADS / 2); later < ROWS)
+            prefetch_operand<Input, HELD_CHANNELS>(args, later, 0);
+#endif
+}
+
 KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     start_dependents();
     Index tile = (int)blockIdx.x;
@@ -186,74 +206,80 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                      (line * MIDDLE_PACKED_COLUMNS + chunk * CHUNK) * LINE_BYTES,
                  CHUNK_LINE_BYTES);
     };
-    auto weights = stream_weights<STAGES, SLOT_BYTES>(shared, shared + STAGES * SLOT_BYTES,
-                                                      HEAD_STEPS + CHUNKS * STEPS_PER_CHUNK, copy_step);
+    constexpr int STEPS = HEAD_STEPS + CHUNKS * STEPS_PER_CHUNK;
+    int laps = KEEPS_WEIGHTS ? 1 : (int)((ROW_TILES - tile - 1) / TILE_STRIDE) + 1;
+    auto weights = stream_weights<STAGES, SLOT_BYTES>(
+        shared, shared + STAGES * SLOT_BYTES, laps * STEPS,
+        [&](unsigned step, auto copy) { copy_step(step % STEPS, copy); });
     const Constants constants = {
 #if HEAD != LOADS
-        {args, shared + HEAD_CONSTANTS_AT, 0, HELD_CHANNELS},
+        {args, shared + HEAD_CONSTANTS_AT, 0, HELD_CHANNELS, 0},
 #endif
         {args, shared + MIDDLE_CONSTANTS_AT, first_chunk * CHUNK,
          fn_min((first_chunk + CHUNKS) * CHUNK, MIDDLE_OUTPUTS)},
 #if HAS_TAIL
-        {args, shared + TAIL_CONSTANTS_AT, 0, TAIL_OUTPUTS},
+        {args, shared + TAIL_CONSTANTS_AT, 0, TAIL_OUTPUTS, THREADS / 32 - 1},
 #endif
     };
     __syncthreads();
     wait_for_inputs();
 
+#if STAGED_DEPTH > 0
+    StagedInput staged(args, shared + STAGED_AT, tile, TILE_STRIDE);
+#else
+    int staged = 0;
+#endif
+
     do {
         Index first_row = tile * (THREADS / 2) + (int)threadIdx.x / 32 * 16 + row_in_warp();
-        const Rows rows = {{{first_row < ROWS ? first_row : -1},
-                            {first_row + 8 < ROWS ? first_row + 8 : -1}}};
-        if (PREFETCHES)
-            prefetch_operands<MiddleEpilogue, CHUNKS * CHUNK>(args, rows, first_chunk * CHUNK,
-                                                              MIDDLE_OUTPUTS);
+        const Rows rows = {
+            {{first_row < ROWS ? first_row : -1}, {first_row + 8 < ROWS ? first_row + 8 : -1}}};
+        ChunkEpilogue next(first_chunk * CHUNK, MIDDLE_OUTPUTS);
         Line lines[MIDDLE_LINES] = {};
-        run_head(args, rows, first_row, weights, constants, lines);
+        run_head(args, rows, first_row, staged, weights, constants, lines);
+        if (FETCHES_AHEAD)
+            next.fetch(args, rows, EveryVector());
+        if (PREFETCHES)
+            prefetch_for_later(args, rows);
         Fragments held[MIDDLE_LINES][1];
 #pragma unroll
         for (int line = 0; line < MIDDLE_LINES; line++)
             held[line][0] = fragments_of(lines[line]);
+#pragma unroll
+        for (int i = 0; HEAD == LOADS && i < 8 * HELD_SLABS; i++)
+            mask_word(held[i / 16][0].words[i / 4 % 4][i % 4],
+                      rows[0][i % 2].out_row < 0 ? 0 : ~0u);
 #if HAS_TAIL
         Sums<TAIL_PACKED_COLUMNS> sums[1];
         sums[0].clear();
 #endif
-        // One chunk's share of the tail and the next chunk's middle go to the tensor cores together.
-        Sums<CHUNK> middle[1];
-        ChunkEpilogue chunk_epilogue(first_chunk * CHUNK, MIDDLE_OUTPUTS);
-        chunk_epilogue.fetch(args, rows, EveryVector());
-        start_middle_products(middle, held, weights.acquire(HEAD_STEPS));
-        finish_products(middle);
-        weights.release(HEAD_STEPS);
-        auto run_chunk = [&](int step, bool has_next) {
-            Fragments chunk[1] = {finish_chunk(args, rows, constants, chunk_epilogue, middle)};
-            chunk_epilogue.first_channel += CHUNK;
-            if (has_next)
-                chunk_epilogue.fetch(args, rows, EveryVector());
-#if HAS_TAIL
-            const char *slot = weights.acquire(step + 1);
-            pin(sums);
-            start_products<2>(sums, chunk, slot);
-#endif
-            if (has_next)
-                start_middle_products(middle, held, weights.acquire(step + STEPS_PER_CHUNK));
+#pragma unroll 1
+        for (int i = 0; i < CHUNKS; i++) {
+            int step = HEAD_STEPS + i * STEPS_PER_CHUNK;
+            ChunkEpilogue epilogue = next;
+            next.first_channel += CHUNK;
+            if (!FETCHES_AHEAD)
+                epilogue.fetch(args, rows, EveryVector());
+            else if (i + 1 < CHUNKS)
+                next.fetch(args, rows, EveryVector());
+            Sums<CHUNK> middle[1];
+            middle[0].clear();
+            pin(middle);
+            start_middle_products(middle, held, weights.acquire(step));
             finish_products(middle);
+            weights.release(step);
+            Fragments chunk[1] = {finish_chunk(args, rows, constants, epilogue, middle)};
 #if HAS_TAIL
-            pin(sums);
+            multiply_line<2>(sums, chunk, weights.acquire(step + 1));
             weights.release(step + 1);
 #endif
-            if (has_next)
-                weights.release(step + STEPS_PER_CHUNK);
-        };
-#pragma unroll 1
-        for (int i = 0; i + 1 < CHUNKS; i++)
-            run_chunk(HEAD_STEPS + i * STEPS_PER_CHUNK, true);
-        run_chunk(HEAD_STEPS + (CHUNKS - 1) * STEPS_PER_CHUNK, false);
+        }
 #if HAS_TAIL
         TileEpilogue<TailEpilogue, 1, TAIL_PACKED_COLUMNS> epilogue(0, TAIL_OUTPUTS);
         epilogue.fetch(args, rows, EveryVector());
         epilogue.store<Output>(args, rows, constants.tail, sums);
 #endif
+        weights.skipped += KEEPS_WEIGHTS ? 0 : STEPS;
         tile += TILE_STRIDE;
-    } while (KEEPS_WEIGHTS && tile < ROW_TILES);
+    } while (tile < ROW_TILES);
 }

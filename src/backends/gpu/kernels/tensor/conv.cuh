@@ -24,10 +24,11 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     start_dependents();
     // Blocks that read the same pixels are neighbours, and so find them in the L2 cache.
     Index first_tile = (int)blockIdx.x;
-    const int first_column = (int)take_coordinate(first_tile, FixedDivisor<COLUMN_TILES>()) * COLUMNS;
+    const int first_column =
+        (int)take_coordinate(first_tile, FixedDivisor<COLUMN_TILES>()) * COLUMNS;
     const int group_index = (int)take_coordinate(first_tile, FixedDivisor<CONV_GROUPS>());
     const int first_line = SPLIT > 1 ? blockIdx.z * STEPS : 0;
-    const Group group(group_index);
+    Group group(group_index);
     char *shared = shared_memory();
 
 #if SPLIT > 1
@@ -46,16 +47,26 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             copy(part * PART_BYTES, (const char *)CONV_WEIGHTS + column * LINE_BYTES, PART_BYTES);
         }
     };
-    auto weights = stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, STEPS, copy_line);
+    auto weights =
+        stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, STEPS, copy_line);
 
     const int first_output = group.first_column + first_column;
-    const int end_output = fn_min(group.first_column + fn_min(first_column + COLUMNS, GROUP_OUTPUTS),
-                                  CONV_OUTPUTS);
-    const SharedConstants<Epilogue> constants(args, shared + CONSTANTS_AT, first_output, end_output);
+    const int end_output =
+        fn_min(group.first_column + fn_min(first_column + COLUMNS, GROUP_OUTPUTS), CONV_OUTPUTS);
+    const SharedConstants<Epilogue> constants(args, shared + CONSTANTS_AT, first_output,
+                                              end_output);
     TileEpilogue<Epilogue, TILES, COLUMNS> epilogue(first_output, end_output);
+#if HAS_PROLOGUE
+    group.prologue_constants = shared + PROLOGUE_AT;
+    const PrologueConstants filled(args, group.prologue_constants, 0, CONV_CHANNELS, 2);
+#endif
     __syncthreads();
 #if SPLIT > 1
     cluster_wait();
+#endif
+#if STAGED_DEPTH > 0
+    wait_for_inputs();
+    StagedInput staged(args, shared + STAGED_AT, first_tile, TILE_STRIDE);
 #endif
 
     Index tile = first_tile;
@@ -68,14 +79,20 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         wait_for_inputs();
         if (FETCHES_EARLY)
             epilogue.fetch(args, pixels, wanted);
-        else if (PREFETCHES)
-            prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output, end_output);
 
-        if (KEEPS_WEIGHTS && PREFETCHES && !FETCHES_EARLY)
-            prefetch_pixels(args, pixels, TILE_STRIDE * BLOCK_ROWS);
-
+#if STAGED_DEPTH > 0
+        staged.acquire(pixels);
+#endif
         Sums<COLUMNS> sums[TILES];
-        convolve<STEPS, AHEAD, OVERLAPS>(args, group, pixels, SPLIT > 1 ? blockIdx.z : 0, weights, sums);
+        convolve<STEPS, AHEAD, OVERLAPS>(
+            args, group, pixels, SPLIT > 1 ? blockIdx.z : 0, weights, sums, [&](int step) {
+                // Any earlier, and the first line would queue behind these.
+                if (PREFETCHES && !FETCHES_EARLY && step == 0)
+                    prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output);
+            });
+#if STAGED_DEPTH > 0
+        staged.release(args);
+#endif
 
         if (!FETCHES_EARLY)
             epilogue.fetch(args, pixels, wanted);

@@ -12,7 +12,8 @@ struct ImagePatch {
     half *pixels;
 
     DEVICE void fill(const Arguments &args, Index image, Index first_y, Index first_x) const {
-        constexpr int ROUNDS = (ROWS * PITCH + THREADS - 1) / THREADS, BATCH = ROUNDS < 12 ? ROUNDS : 8;
+        constexpr int ROUNDS = (ROWS * PITCH + THREADS - 1) / THREADS,
+                      BATCH = ROUNDS < 12 ? ROUNDS : 8;
 #pragma unroll 1
         for (int first = threadIdx.x; first < ROWS * PITCH; first += BATCH * THREADS) {
             float values[BATCH][4] = {};
@@ -24,7 +25,8 @@ struct ImagePatch {
                 if (pixel >= ROWS * PITCH || !is_within(y, CONV_IN_HEIGHT) ||
                     !is_within(x, CONV_IN_WIDTH))
                     continue;
-                auto source = IMAGE + (image * IMAGE_STRIDE + y * IMAGE_Y_STRIDE + x * IMAGE_X_STRIDE);
+                auto source =
+                    IMAGE + (image * IMAGE_STRIDE + y * IMAGE_Y_STRIDE + x * IMAGE_X_STRIDE);
 #pragma unroll
                 for (int channel = 0; channel < CONV_CHANNELS; channel++)
                     values[i][channel] = load_element(source + channel * IMAGE_CHANNEL_STRIDE);
@@ -36,20 +38,27 @@ struct ImagePatch {
         }
     }
 
-    // `outputs` number the thread's two rows within the Height x Columns.
+    // `outputs` number the thread's two rows within the Height x Columns. A tap that does not exist
+    // has a zero weight, and reads one that does.
     DEVICE Fragments load(const int (&outputs)[2], int line_number) const {
-        Line line = {};
+        Fragments fragments;
 #pragma unroll
         for (int i = 0; i < 2 * CONV_SLABS; i++) {
-            unsigned tap = line_number * 8 + i / 2 * 4 + quad_lane(), output = outputs[i % 2];
-            unsigned y = output / Columns * CONV_STRIDE_HEIGHT + tap / PAIRS;
-            unsigned x = output % Columns * CONV_STRIDE_WIDTH + tap % PAIRS * 2;
+            unsigned slab = line_number * 2 + i / 2, output = outputs[i % 2], quad = quad_lane();
+            // Spelled so that, for most kernels, the slab adds just a constant to the address.
+            unsigned tap_y = 4 % PAIRS ? (slab * 4 + quad) / PAIRS : quad / PAIRS + slab * (4 / PAIRS);
+            unsigned tap_x = (4 % PAIRS ? slab * 4 + quad : quad) % PAIRS * 2;
+            if (slab * 4 + 3 >= CONV_TAPS && tap_y >= CONV_KERNEL_HEIGHT)
+                tap_y = 0;
+            // One word at a time goes straight to the register that the product wants it in.
+            const volatile unsigned *left = (const unsigned *)pixels + tap_x * 2 +
+                (output / Columns * CONV_STRIDE_HEIGHT * PITCH + output % Columns * CONV_STRIDE_WIDTH) * 2;
+            const volatile unsigned *right = left + (tap_x + 1 < CONV_KERNEL_WIDTH ? 2 : 0);
 #pragma unroll
-            for (int side = 0; side < 2; side++)
-                if (tap < CONV_TAPS && tap % PAIRS * 2 + side < CONV_KERNEL_WIDTH)
-                    load_run<4>(line.parts[i / 2][i % 2], side * 4,
-                                pixels + (y * PITCH + x + side) * 4);
+            for (int word = 0; word < 4; word++)
+                fragments.words[i / 2 * 2 + word / 2][word % 2 * 2 + i % 2] =
+                    (word < 2 ? left : right)[(int)tap_y * PITCH * 2 + word % 2];
         }
-        return fragments_of(line);
+        return fragments;
     }
 };

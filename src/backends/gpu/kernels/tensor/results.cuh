@@ -10,7 +10,7 @@ struct EveryVector {
 
 // An epilogue's constants for a block's channels, in shared memory. Loaded from device memory only
 // when they were needed, each would cost a miss; held in registers, they would crowd out the sums.
-template <class Steps>
+template <class Steps, int Width = 8>
 struct SharedConstants {
     struct alignas(16) Entry {
         typename Steps::Constants constants;
@@ -18,18 +18,22 @@ struct SharedConstants {
     Entry *entries;
     int first_channel;
 
-    // A barrier must come before the first use.
-    DEVICE SharedConstants(const Arguments &args, char *shared, int first, int end)
+    DEVICE explicit SharedConstants(char *filled) : entries((Entry *)filled), first_channel(0) {}
+
+    // A barrier must come before the first use. Sets that start at different warps load together.
+    DEVICE SharedConstants(const Arguments &args, char *shared, int first, int end, int warp = 1)
         : entries((Entry *)shared), first_channel(first) {
-        for (int i = threadIdx.x; first + i * 8 < end; i += THREADS) {
+#pragma unroll 1
+        for (int i = (threadIdx.x + THREADS - warp * 32) % THREADS; first + i * Width < end;
+             i += THREADS) {
             Entry entry;
-            entry.constants.fetch_constants(args, first + i * 8);
+            entry.constants.fetch_constants(args, first + i * Width);
             entries[i] = entry;
         }
     }
 
     DEVICE typename Steps::Constants operator[](int channel) const {
-        Entry entry = entries[(unsigned)(channel - first_channel) / 8];
+        Entry entry = entries[(unsigned)(channel - first_channel) / Width];
         return entry.constants;
     }
 };
@@ -93,15 +97,11 @@ struct TileEpilogue {
     }
 };
 
-// Starts bringing the operands of Columns channels into the L2 cache, a line for each thread.
+// Starts bringing the operands of Columns channels into the L2 cache.
 template <class Steps, int Columns, class Pixel, int Tiles>
-DEVICE void prefetch_operands(const Arguments &args, const Pixel (&pixels)[Tiles][2], int first,
-                              int end) {
+DEVICE void prefetch_operands(const Arguments &args, const Pixel (&pixels)[Tiles][2], int first) {
 #pragma unroll
-    for (int i = 0; i < (Columns + 4 * VECTOR_LANES * 8 - 1) / (4 * VECTOR_LANES * 8) * 2 * Tiles; i++) {
-        int column = (i / (2 * Tiles) * 4 + quad_lane()) * VECTOR_LANES * 8;
-        Index row = pixels[i / 2 % Tiles][i % 2].out_row;
-        if (column < Columns && first + column < end && row >= 0)
-            Steps::Operands::prefetch(args, row, first + column);
-    }
+    for (int i = 0; i < 2 * Tiles; i++)
+        if (Index row = pixels[i / 2][i % 2].out_row; row >= 0)
+            Steps::Operands::template prefetch<Columns>(args, row, first);
 }

@@ -9,6 +9,7 @@ struct WeightStream {
     char *slots;
     unsigned steps;
     CopyStep copy_step;
+    unsigned skipped = 0; // added to the steps that are acquired and released
 
     DEVICE char *slot(unsigned step) const {
         return slots + step % Stages * SlotBytes;
@@ -40,12 +41,14 @@ struct WeightStream {
     }
 
     DEVICE const char *acquire(unsigned step) const {
+        step += skipped;
         wait_for_phase(filled + step % Stages, step / Stages % 2);
         return slot(step);
     }
 
     // Refills the slot of the step before, which the other warps have most likely left by now.
     DEVICE void release(unsigned step) const {
+        step += skipped;
         if (steps <= Stages)
             return;
         if (threadIdx.x % 32 == 0)
@@ -74,6 +77,7 @@ struct WeightStream {
     }
 
     DEVICE const char *acquire(unsigned step) const {
+        step += skipped;
         if (steps > Stages) {
             wait_for_copies<(Stages > 2 ? Stages - 2 : 0)>();
             __syncthreads();
