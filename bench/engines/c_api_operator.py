@@ -1,7 +1,8 @@
 """One operator in Convolt, timed by its profile.
 
 Pooling layers stand before and after it, so that it reads and writes the engine's own layout and
-type. It has two readers, so that it is not fused into either.
+type, and convolutions come last, since values are stored as halves only on their way to one. It has
+two readers, so that it is not fused into either.
 """
 
 import math
@@ -16,6 +17,8 @@ from onnx import helper
 from ..cases import SAMPLES, Array, batch_error, draw_samples, fill_batch
 from ..operators import BATCH, Operator
 from .c_api import Session
+
+_OTHER_LAYERS = ("image", "first", "second", "first mix", "second mix")
 
 
 def _subject(op: Operator) -> onnx.NodeProto:
@@ -56,12 +59,15 @@ def _open(op: Operator, image: Array, device: str, precision: str) -> Session:
     }
     feeds = {"image": image} | ({"weights": constants.pop("weights")} if op.fed else {})
     readers = [_pool("subject", "first", 2, 7), _pool("subject", "second", 3, 9)]
+    width = {"conv": op.weight_shape[0], "concat": 2 * op.channels}.get(op.kind, op.channels)
+    constants["mix"] = np.random.default_rng(1).standard_normal((8, width, 1, 1), np.float32)
+    mixers = [helper.make_node("Conv", [n.name, "mix"], [f"{n.name} mix"], n.name) for n in readers]
     real = onnx.TensorProto.FLOAT
     graph = helper.make_graph(
-        [_pool("image", "before", 2, 1), _subject(op), *readers],
+        [_pool("image", "before", 2, 1), _subject(op), *readers, *mixers],
         "operator",
         [helper.make_tensor_value_info(name, real, array.shape) for name, array in feeds.items()],
-        [helper.make_tensor_value_info(node.name, real, None) for node in readers],
+        [helper.make_tensor_value_info(node.output[0], real, None) for node in mixers],
         [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
@@ -86,7 +92,7 @@ class Single:
     def time(self) -> float:
         layers = self._session.profile()
         # After the first pooling, a layer with its name is a copy that a Concat makes of it.
-        own = [layer for layer in layers if layer["name"] not in ("image", "first", "second")]
+        own = [layer for layer in layers if layer["name"] not in _OTHER_LAYERS]
         own = [layer for layer in own if (layer["name"], layer["operators"]) != ("before", "pool")]
         if not own:
             raise RuntimeError(f"no layer is the operator's own: {layers}")

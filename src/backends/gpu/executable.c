@@ -131,7 +131,8 @@ cv_status cv_gpu_prepare(cv_backend *base, const cv_plan *plan, cv_executable **
     CV_TRY_ALLOC(executable);
     executable->plan = plan;
     cv_generator generator = {.traits = backend->traits,
-                              .plan = plan,
+                              .choices = &backend->choices,
+.plan = plan,
                               .wide_indices = needs_wide_indices(plan->graph),
                               .arena_bytes = plan->arena_bytes};
     cv_status status = cv_gpu_enter(backend->gpu);

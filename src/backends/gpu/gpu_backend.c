@@ -41,6 +41,7 @@ static void destroy(cv_backend *base) {
     cv_gpu_close(backend->gpu);
     if (backend->copiers)
         cv_thread_pool_free(backend->copiers);
+    cv_region_free(&backend->choices.region);
     cv_free(backend);
 }
 

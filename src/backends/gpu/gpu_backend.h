@@ -26,6 +26,7 @@ typedef struct {
     cv_gpu *gpu;
     cv_gpu_traits traits;
     cv_weight_cache weights;
+    cv_gpu_choices choices;
     void *packing_stream;
     int threads;
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/gpu/operators/product_tiling.h"
+#include "backends/gpu/operators/choices.h"
 #include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/normalize.h"
@@ -18,7 +19,7 @@ typedef struct {
     /* These follow from the above. */
     int steps, stages, slot_bytes;
     int staged_bytes; /* 0 if the head loads its input itself */
-    bool fetches_ahead;
+    bool fetches_ahead, prefetches;
     int64_t chunk_groups, row_tiles, row_blocks;
     double cycles;
 } cascade_tiling;
@@ -85,6 +86,12 @@ static double estimate(const cv_gpu_info *gpu, const cascade *c, const cascade_t
            hypot((double)blocks * busy, (double)cv_ceil_div(blocks, t->blocks_per_sm) * alone);
 }
 
+static void count_row_blocks(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t) {
+    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
+    t->row_tiles = cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
+    t->row_blocks = cv_min(t->row_tiles, cv_max(resident, 1));
+}
+
 static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t) {
     int64_t all_chunks = cv_ceil_div(c->middle.packed_columns, CHUNK);
     int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.lines * CHUNK),
@@ -99,16 +106,15 @@ static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t
     for (int stage = 0; stage < 3; stage++)
         room -= constant_bytes(c, t, stage);
     t->chunk_groups = all_chunks / t->chunks;
-    t->row_tiles = cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
-    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
-    t->row_blocks = cv_min(t->row_tiles, cv_max(resident, 1));
-    int deepest = 1;
+    count_row_blocks(gpu, c, t);
+int deepest = 1;
     cv_tuning_override("staging", (int *[]){&deepest}, 1);
     int staged = c->head == CONVOLVES && deepest ? cv_staged_bytes(gpu, &c->conv) : 0;
     if (staged > 0 && t->row_blocks < t->row_tiles &&
         (staged + 128) * t->warpgroups + 4 * t->slot_bytes <= room)
         t->staged_bytes = (staged + 128) * t->warpgroups;
     room -= t->staged_bytes;
+    t->prefetches = t->row_tiles * t->warpgroups >= gpu->multiprocessors;
     t->fetches_ahead = count_registers(c, 1) + 16 <= registers;
     t->stages = (int)cv_min(t->steps, room / t->slot_bytes);
     if (t->stages < t->steps)
@@ -116,7 +122,7 @@ static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t
     if (all_chunks % t->chunks != 0 || t->stages < cv_min(t->steps, 3) ||
         count_registers(c, 1) > registers)
         return;
-    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), c->middle.rows < 8192 ? 3 : 1);
+    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), t->prefetches ? 1 : 3);
          t->ahead > 1; t->ahead--)
         if (count_registers(c, t->ahead) <= registers)
             break;
@@ -237,7 +243,7 @@ static void define_tiling(cv_kernel *kernel, const cascade *c) {
     cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
     int prefetches = 1;
     cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
-    cv_define(kernel, "PREFETCHES", prefetches && c->middle.rows >= 8192);
+    cv_define(kernel, "PREFETCHES", prefetches && t->prefetches);
     cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
     cv_define(kernel, "OVERLAPS", overlaps);
     cv_define(kernel, "BLOCKS_PER_SM", t->blocks_per_sm);
@@ -289,7 +295,12 @@ static cv_status generate_cascade(cv_generator *generator, cascade c) {
 }
 
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
-    return generate_cascade(generator, match(&generator->traits, nodes, count));
+    const cv_gpu_info *gpu = generator->traits.gpu;
+    cascade c = match(&generator->traits, nodes, count);
+    CV_TRY(cv_reuse_choice(generator, (const cv_node *const *)nodes, count,
+                           c.head == CONVOLVES ? cv_staged_bytes(gpu, &c.conv) : 0, c.middle.rows, &c.tiling, sizeof c.tiling));
+    count_row_blocks(gpu, &c, &c.tiling);
+    return generate_cascade(generator, c);
 }
 
 bool cv_try_holding_input(cv_generator *generator, const cv_node *node, cv_status *status) {

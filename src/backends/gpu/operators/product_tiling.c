@@ -37,6 +37,11 @@ static int blocks_that_fit(int registers, const cv_product_tiling *tiling) {
                                       : REGISTERS_PER_SM / (registers * 128 * tiling->warpgroups);
 }
 
+void cv_fit_product_rows(const cv_product *product, cv_product_tiling *t) {
+    t->row_tiles = cv_ceil_div(product->rows, block_rows(t));
+    t->row_blocks = t->keeps_weights ? cv_min(t->row_tiles, t->most_row_blocks) : t->row_tiles;
+}
+
 /* Pays only for blocks that go on to further tiles. */
 static void add_staging(const cv_gpu_info *gpu, const cv_product *product, cv_product_tiling *t) {
     int bytes = cv_staged_bytes(gpu, product) * t->warpgroups, deepest = 4;
@@ -107,9 +112,9 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     t->shared_bytes = fixed + t->stages * slot;
     t->prologue_at = t->shared_bytes - cv_prologue_bytes(product);
     t->keeps_weights = t->stages == t->steps && t->split == 1;
-    int64_t resident = cv_max(1, (int64_t)gpu->multiprocessors * t->blocks_per_sm / others);
-    t->row_blocks = t->keeps_weights ? cv_min(t->row_tiles, resident) : t->row_tiles;
-    add_staging(gpu, product, t);
+    t->most_row_blocks = cv_max(1, (int64_t)gpu->multiprocessors * t->blocks_per_sm / others);
+    cv_fit_product_rows(product, t);
+add_staging(gpu, product, t);
     return true;
 }
 

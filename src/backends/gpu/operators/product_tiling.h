@@ -17,12 +17,16 @@ typedef struct {
     int stages;
     bool keeps_weights, fetches_early, overlaps;
     int prologue_at, shared_bytes;
+    int64_t most_row_blocks; /* that are on the GPU at once */
     int64_t column_tiles, row_tiles;
     int64_t row_blocks; /* fewer than `row_tiles` where blocks keep their weights and go on */
     double cycles;
 } cv_product_tiling;
 
 cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_product *product);
+
+/* Sets `row_tiles` and `row_blocks`: the rest of a tiling holds for any number of rows. */
+void cv_fit_product_rows(const cv_product *product, cv_product_tiling *tiling);
 
 bool cv_try_holding_input(cv_generator *generator, const cv_node *node, cv_status *status);
 double cv_value_bytes(const cv_value *value);

@@ -1,5 +1,6 @@
 /* Convolution and matrix products on the tensor cores. */
 #include "backends/gpu/operators/product_tiling.h"
+#include "backends/gpu/operators/choices.h"
 #include "backends/gpu/operators/tuning.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -30,6 +31,9 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_product product;
     cv_product_of(&generator->traits, node, &product);
     cv_product_tiling tiling = cv_choose_product_tiling(generator->traits.gpu, &product);
+    int64_t variant = cv_staged_bytes(generator->traits.gpu, &product) + (product.packed_columns << 32) + product.pointwise;
+    CV_TRY(cv_reuse_choice(generator, &node, 1, variant, product.rows, &tiling, sizeof tiling));
+    cv_fit_product_rows(&product, &tiling);
     cv_address weights;
     CV_TRY(cv_pack_product(generator, &product, &weights));
 

@@ -31,8 +31,17 @@ typedef struct {
     bool half_precision;
 } cv_gpu_traits;
 
+#define CV_CHOICE_BUCKETS 256
+
+/* A session's tilings. See operators/choices.h. */
+typedef struct {
+    cv_region region;
+    struct cv_gpu_choice *buckets[CV_CHOICE_BUCKETS];
+} cv_gpu_choices;
+
 typedef struct {
     cv_gpu_traits traits;
+    cv_gpu_choices *choices;
     const cv_plan *plan;
     bool wide_indices;  /* some tensor has 2^31 elements or more */
     size_t arena_bytes; /* the plan's, and the scratch memory after it */
