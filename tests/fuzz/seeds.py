@@ -4,7 +4,6 @@ import io
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from devices.test_fusion import PATTERNS
+from operators.node_cases import as_array, cases
 from reliability import models
 from support import Net
 
@@ -20,20 +20,14 @@ LARGEST_SEED = 12_000
 
 def operator_models():
     """ONNX's own cases, with all but the first input stored, so that fuzzing changes them too."""
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
-    for case in cases:
-        model, (arrays, _) = case.model, case.data_sets[0]
-        if all(isinstance(array, np.ndarray | np.generic) for array in arrays):
-            for port, array in zip(model.graph.input[1:], arrays[1:], strict=False):
-                model.graph.initializer.append(
-                    numpy_helper.from_array(np.asarray(array), port.name)
-                )
-            del model.graph.input[1:]
-            yield model
+    for group, members in cases().items():
+        for case in members:
+            graph = case.model.graph
+            if group:  # the rest are refused at load
+                for port, value in zip(graph.input[1:], case.data_sets[0][0][1:], strict=False):
+                    graph.initializer.append(numpy_helper.from_array(as_array(value), port.name))
+                del graph.input[1:]
+            yield case.model
 
 
 def onnx_seeds():

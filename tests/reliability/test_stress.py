@@ -46,10 +46,15 @@ def test_each_allocation_may_fail(stress, model, host):
     assert int(stress("allocations", model, host, 1).split()[0]) > 50
 
 
-def test_allocations_may_fail_on_a_gpu(stress, device):
+@pytest.fixture
+def gpu(device):
     if not device.is_gpu or device.precision != "fp32":
         pytest.skip("for GPUs, in fp32")
-    assert int(stress("allocations", models.tiny, device.name, 1).split()[0]) > 20
+    return device
+
+
+def test_allocations_may_fail_on_a_gpu(stress, gpu):
+    assert int(stress("allocations", models.tiny, gpu.name, 1).split()[0]) > 20
 
 
 @on_hosts
@@ -92,6 +97,23 @@ def test_memory_is_flat_over_many_sizes(stress, model):
 @on_models
 def test_memory_is_flat_over_many_loads(stress, model, scale):
     assert_flat(stress("loads", model, "cpu", 1000 * scale))
+
+
+@pytest.mark.parametrize(
+    ("trial", "model", "on_card", "on_double"),
+    [
+        ("runs", models.tiny, 100_000, 2000),
+        ("loads", models.tiny, 1000, 100),
+        ("sizes", models.detector, 1000, 400),
+    ],
+)
+def test_memory_is_flat_on_a_gpu(stress, gpu, scale, trial, model, on_card, on_double):
+    """The double's device memory is the host's, so there this watches both."""
+    assert_flat(stress(trial, model, gpu.name, (on_double if gpu.emulated else on_card) * scale))
+
+
+def test_a_gpu_session_may_be_shared(stress, gpu, scale):
+    stress("threads", models.detector, gpu.name, (25 if gpu.emulated else 200) * scale)
 
 
 def test_weights_are_never_in_memory_twice(stress):
