@@ -9,6 +9,7 @@
 static cv_status sum_windows(cv_builder *builder, const cv_pool_attrs *attrs, cv_value **x) {
     cv_pool_attrs mean = {attrs->window, CV_POOL_AVERAGE, .count_padding = true};
     cv_window *window = &mean.window;
+    CV_TRY(builder->status);
     const cv_shape *in = &(*x)->shape;
     cv_shape out = *in;
     CV_TRY(cv_window_check(window, in));

@@ -38,6 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     for (size_t i = 0; i < size; i++)
         variant = variant * 31 + bytes[i];
     allocator.byte_limit = allocator.live_bytes + MEMORY_BUDGET;
+    /* One input in eight also meets a refusal, somewhere along its way. */
+    allocator.failing_call = variant % 8 ? 0 : allocator.calls + 1 + variant / 8 % 150;
     convolt_model *model = NULL;
     if (!has_cause(convolt_model_from_bytes(bytes, size, &model))) {
         run_on(model, "cpu", variant);
@@ -45,5 +47,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         convolt_model_free(model);
     }
     allocator.byte_limit = 0;
+    allocator.failing_call = 0;
     return 0;
 }

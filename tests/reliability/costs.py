@@ -72,25 +72,41 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
+def random_feeds(port):
+    rng = np.random.default_rng(0)
+    for _ in range(1000):
+        sizes = [1, 3, *(32 * rng.integers(1, 17, 2))]
+        shape = [d if isinstance(d, int) else n for d, n in zip(port.shape, sizes, strict=True)]
+        yield {port.name: np.full(shape, 0.5, port.dtype)}
+
+
+def seconds_for(call, *arguments):
+    start = time.process_time()
+    call(*arguments)
+    return time.process_time() - start
+
+
 def measure_sizes(path, device="cpu"):
     session = convolt.InferenceSession(path, device=device, threads=1)
     (port,) = session.get_inputs()
-    rng = np.random.default_rng(0)
-    planning = []
-    for turn in range(1, 1001):
-        sizes = [1, 3, *(32 * rng.integers(1, 17, 2))]
-        shape = [
-            d if isinstance(d, int) else size for d, size in zip(port.shape, sizes, strict=True)
-        ]
-        feeds = {port.name: np.zeros(shape, port.dtype)}
-        start = time.process_time()
-        session.profile(feeds, timed=False)
-        planning.append((time.process_time() - start) * 1e3)
-        session.run(None, feeds)
+    planning, running = [], []
+    for turn, feeds in enumerate(random_feeds(port), 1):
+        planning.append(seconds_for(session.profile, feeds, False))
+        running.append(seconds_for(session.run, None, feeds))
         if turn in (100, 250, 500, 1000):
             print(f"{resident_megabytes():.1f} MB resident after {turn} sizes")
-    median, most = np.percentile(planning[1:], [50, 100])
-    print(f"planning: {planning[0]:.2f} ms at first, then {median:.2f} ms, and {most:.2f} at most")
+    median, most = np.percentile(planning[1:], [50, 100]) * 1e3
+    print(
+        f"planning: {planning[0] * 1e3:.2f} ms at first, then {median:.2f} ms, {most:.2f} at most"
+    )
+
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    peer = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    theirs = sum(seconds_for(peer.run, None, feeds) for feeds in random_feeds(port))
+    print(f"in all: {sum(planning + running):.1f} s; ONNX Runtime on the CPU: {theirs:.1f} s")
 
 
 if __name__ == "__main__":
