@@ -216,7 +216,7 @@ static int64_t furthest_input(const cv_direct *direct, int64_t pixel) {
 static cv_upcoming next_input(const cv_direct *direct, const cv_image_work *work, cv_range pixels) {
     int64_t end = cv_min(work->pixels.end, pixels.end + cv_range_size(pixels));
     if (end == pixels.end || !cv_view_is_adjacent_floats(&direct->layer.input))
-        return (cv_upcoming){0};
+        return (cv_upcoming){work->input, 0};
     int64_t first = furthest_input(direct, pixels.end - 1), last = furthest_input(direct, end - 1);
     return (cv_upcoming){(const float *)work->input + first,
                          cv_max(0, last - first) * (int64_t)sizeof(float)};
