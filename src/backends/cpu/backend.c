@@ -54,6 +54,7 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
     cpu->bf16 = options->precision == CONVOLT_BF16;
     cpu->backend = (cv_backend){
         .target = {.alignment = sizeof(float),
+
                    .narrow_storage = CV_FLOAT32,
                    .layout_rule = cv_cpu_layout_rule,
                    .accepts_fusion = cv_cpu_accepts_fusion,

@@ -8,6 +8,9 @@
 #define NAME_FOR_SET(name, set) JOIN_NAMES(name, set)
 #define KERNEL(name) NAME_FOR_SET(name, CV_INSTRUCTION_SET)
 
+/* Six sums for each of these tiles take three quarters of the registers. */
+#define WINOGRAD_TILES (REGISTERS / 8)
+
 void KERNEL(multiply)(const cv_product *product);
 void KERNEL(multiply_pairs)(const cv_product *product);
 void KERNEL(slide)(const cv_slide *slide);

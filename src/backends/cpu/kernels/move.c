@@ -69,12 +69,12 @@ static void copy_floats(cv_block source, cv_area to) {
     }
 }
 
-/* Down each column, since rows are too short for a loop. */
-static void copy_few_columns(cv_block source, cv_area to) {
-    for (int64_t column = 0; column < to.columns; column++) {
-        const float *from = (const float *)source.data + column * source.column_stride;
-        _Pragma("GCC unroll 4") for (int64_t row = 0; row < to.rows; row++)
-            to.data[row * to.pitch + column] = from[row * source.row_stride];
+INLINE void copy_few_columns(cv_block source, cv_area to, int columns) {
+    const float *from = source.data;
+    for (int64_t row = 0; row < to.rows; row++, from += source.row_stride, to.data += to.pitch) {
+        UNROLL
+        for (int column = 0; column < columns; column++)
+            to.data[column] = from[column * source.column_stride];
     }
 }
 
@@ -97,8 +97,10 @@ void KERNEL(copy)(const cv_block *source, const cv_area *result) {
         convert(*source, *result);
     else if (strided && source->row_stride == 1 && result->rows > 1)
         copy_transposed(source->data, source->column_stride, *result);
-    else if (strided && result->columns <= 4)
-        copy_few_columns(*source, *result);
+    else if (result->columns == 1)
+        copy_few_columns(*source, *result, 1);
+    else if (strided && result->columns == 3)
+        copy_few_columns(*source, *result, 3);
     else
         copy_floats(*source, *result);
 }

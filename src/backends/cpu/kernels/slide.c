@@ -3,12 +3,14 @@
  * image are skipped, so borders need no code of their own. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { TILE = 8, MAX_TAPS = 7, LINES_TOGETHER = 8 };
+enum { MAX_TILE = 8, MAX_TAPS = 7, LINES_TOGETHER = 16 };
 
 /* Each pass takes `taps` of a kernel row, and neighbours in the tile start `stride` loads apart. */
 typedef struct {
     cv_slide_kind kind;
     int taps, stride;
+    int tile;     /* pixels */
+    bool marches; /* see `march` */
 } pattern;
 
 /* What one output line reads: `rows` kernel rows, whose offsets are of the first. */
@@ -61,13 +63,13 @@ INLINE void add_pass(pattern shape, const float *from, int64_t step, unsigned in
         weights[t] = shape.kind == CV_SLIDE_WEIGHTED ? load(taps + t * LANES) : splat(0);
     ADVANCE(inside, 0);
     UNROLL
-    for (int j = 0; j < (TILE - 1) * shape.stride + shape.taps; j++) {
+    for (int j = 0; j < (shape.tile - 1) * shape.stride + shape.taps; j++) {
         if (__builtin_expect(inside >> j & 1, 1)) {
             vec input = load_part(from, lanes);
             UNROLL
             for (int t = 0; t < shape.taps; t++) {
                 int i = (j - t) / shape.stride;
-                if (j >= t && (j - t) % shape.stride == 0 && i < TILE)
+                if (j >= t && (j - t) % shape.stride == 0 && i < shape.tile)
                     sums[i] = combine(shape.kind, sums[i], input, weights[t]);
             }
         }
@@ -100,28 +102,112 @@ INLINE void finish_tile(const strip *at, pattern shape, int64_t line, int64_t ch
     if (shape.kind == CV_SLIDE_MEAN) {
         float scale = slide->y.scales[slide->first_line + line];
         UNROLL
-        for (int i = 0; i < TILE; i++)
+        for (int i = 0; i < shape.tile; i++)
             if (i < pixels)
                 sums[i] *= scale * slide->x.scales[at->x + i * at->spacing];
     }
     if (finish->residual) {
         const float *from = finish->residual + row * finish->residual_pitch + channel;
         UNROLL
-        for (int i = 0; i < TILE; i++) {
+        for (int i = 0; i < shape.tile; i++) {
             if (i < pixels)
                 sums[i] += load_part(from, lanes);
             ADVANCE(from, at->spacing * finish->residual_pitch);
         }
     }
-    activate(finish, sums, TILE);
+    activate(finish, sums, shape.tile);
     float *to = slide->result.data + row * slide->result.pitch + channel;
     int64_t step = at->store_step;
     UNROLL
-    for (int i = 0; i < TILE; i++) {
+    for (int i = 0; i < shape.tile; i++) {
         if (__builtin_expect(i >= pixels, 0))
             break;
         store_part(to, sums[i], lanes);
         ADVANCE(to, step);
+    }
+}
+
+/* The sums of the lines that are under way. Kernel row r adds to `lines[r]`. */
+typedef struct {
+    vec weights[3][3], lines[3][MAX_TILE];
+    const float *input;
+    int64_t y; /* of the next input line */
+    part lanes;
+} marcher;
+
+/* Adds the next input line, for each kernel row in the set `rows`. */
+INLINE void add_line(const strip *at, pattern shape, unsigned rows, marcher *m) {
+    unsigned inside = (uint64_t)m->y++ < (uint64_t)at->slide->y.size ? at->inside : 0;
+    const float *from = m->input;
+    int64_t step = at->load_step;
+    ADVANCE(m->input, at->row_step);
+    ADVANCE(inside, 0);
+    UNROLL
+    for (int j = 0; j < (shape.tile - 1) * shape.stride + 3; j++) {
+        if (__builtin_expect(inside >> j & 1, 1)) {
+            vec input = load_part(from, m->lanes);
+            UNROLL
+            for (int tap = 0; tap < 9; tap++) {
+                int row = tap / 3, t = tap % 3, i = (j - t) / shape.stride;
+                if (rows >> row & 1 && j >= t && (j - t) % shape.stride == 0 && i < shape.tile)
+                    m->lines[row][i] = multiply_add(input, m->weights[row][t], m->lines[row][i]);
+            }
+        }
+        ADVANCE(from, step);
+    }
+}
+
+/* Each line moves on to the next kernel row, and a new one starts. */
+INLINE void pass_on(pattern shape, vec start, marcher *m) {
+    UNROLL
+    for (int i = 0; i < shape.tile; i++) {
+        m->lines[2][i] = m->lines[1][i];
+        m->lines[1][i] = m->lines[0][i];
+        m->lines[0][i] = start;
+    }
+}
+
+/* With registers enough, a 3x3 kernel goes down the strip loading each input only once. */
+INLINE void march(const strip *at, pattern shape, int64_t channel, marcher *m, vec start) {
+    add_line(at, shape, 1, m);
+    if (shape.stride == 1) {
+        pass_on(shape, start, m);
+        add_line(at, shape, 1 | 2, m);
+    }
+    for (int64_t i = 0; i < at->lines; i++) {
+        if (shape.stride == 2) {
+            pass_on(shape, start, m);
+            add_line(at, shape, 2, m);
+        }
+        pass_on(shape, start, m);
+        if (i + 1 == at->lines)
+            add_line(at, shape, 4, m);
+        else if (shape.stride == 1 && i + 2 == at->lines)
+            add_line(at, shape, 2 | 4, m);
+        else
+            add_line(at, shape, shape.stride == 1 ? 1 | 2 | 4 : 1 | 4, m);
+        finish_tile(at, shape, at->first_line + i, channel, m->lanes, m->lines[2]);
+    }
+}
+
+INLINE void march_strip(const strip *at, pattern shape) {
+    const cv_slide *slide = at->slide;
+    int64_t top = (slide->first_line + at->first_line) * shape.stride - slide->y.pad;
+    const float *corner =
+        slide->input + top * slide->y.input_stride + at->left * slide->x.input_stride;
+    for (int64_t channel = 0; channel < slide->result.columns; channel += LANES) {
+        marcher m;
+        m.input = corner + channel;
+        m.y = top;
+        m.lanes = part_of(slide->result.columns - channel);
+        vec start = load_bias(&slide->finish, channel, m.lanes);
+        UNROLL
+        for (int tap = 0; tap < 9; tap++)
+            m.weights[tap / 3][tap % 3] = load(slide->weights + channel * 9 + tap * LANES);
+        UNROLL
+        for (int x = 0; x < shape.tile; x++)
+            m.lines[0][x] = m.lines[1][x] = start;
+        march(at, shape, channel, &m, start);
     }
 }
 
@@ -137,9 +223,9 @@ INLINE void slide_strip(const strip *at, pattern shape) {
         vec start = shape.kind == CV_SLIDE_MAX ? splat(-INFINITY)
                                                : load_bias(&slide->finish, channel, lanes);
         for (int64_t i = 0; i < at->lines; i++) {
-            vec sums[TILE];
+            vec sums[MAX_TILE];
             UNROLL
-            for (int j = 0; j < TILE; j++)
+            for (int j = 0; j < shape.tile; j++)
                 sums[j] = start;
             add_rows(at, shape, &at->sources[i], input, weights, lanes, sums);
             finish_tile(at, shape, at->first_line + i, channel, lanes, sums);
@@ -155,11 +241,12 @@ typedef struct {
 /* A few lines at a time, so that the inputs which they share are still in the first cache. */
 static void slide_lines(strip *at, const variant *chosen) {
     const cv_slide *slide = at->slide;
-    for (int64_t i = 0; i < at->lines; i++)
+    int tile = chosen->shape.tile;
+    for (int64_t i = 0; i < at->lines && !chosen->shape.marches; i++)
         at->sources[i] = find_source(slide, at->first_line + i);
-    for (int64_t start = 0; start < slide->width; start += TILE * at->spacing) {
+    for (int64_t start = 0; start < slide->width; start += tile * at->spacing) {
         for (at->x = start; at->x < cv_min(start + at->spacing, slide->width); at->x++) {
-            at->pixels = TILE;
+            at->pixels = tile;
             while (at->x + (at->pixels - 1) * at->spacing >= slide->width)
                 at->pixels--;
             at->left = at->x * slide->x.stride - slide->x.pad;
@@ -175,24 +262,47 @@ static void slide_lines(strip *at, const variant *chosen) {
     X(WEIGHTED, 3, 1) X(WEIGHTED, 3, 2) X(WEIGHTED, 5, 1) X(WEIGHTED, 5, 2) X(WEIGHTED, 7, 1)      \
     X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1) X(WEIGHTED, 1, 1) X(MAX, 1, 1) X(MEAN, 1, 1)
 // clang-format on
+#define SLIDING(kind, taps, stride)                                                                \
+    { CV_SLIDE_##kind, taps, stride, MAX_TILE, false }
+#define MARCHING(stride)                                                                           \
+    { CV_SLIDE_WEIGHTED, 3, stride, 7, true }
 #define DEFINE_PATTERN(kind, taps, stride)                                                         \
     static void slide_##kind##_##taps##_##stride(const strip *at) {                                \
-        slide_strip(at, (pattern){CV_SLIDE_##kind, taps, stride});                                 \
+        slide_strip(at, (pattern)SLIDING(kind, taps, stride));                                     \
     }
 #define LIST_PATTERN(kind, taps, stride)                                                           \
-    {{CV_SLIDE_##kind, taps, stride}, slide_##kind##_##taps##_##stride},
+    {SLIDING(kind, taps, stride), slide_##kind##_##taps##_##stride},
 
 EACH_PATTERN(DEFINE_PATTERN)
+
+#if REGISTERS >= 32
+static void march_1(const strip *at) {
+    march_strip(at, (pattern)MARCHING(1));
+}
+
+static void march_2(const strip *at) {
+    march_strip(at, (pattern)MARCHING(2));
+}
+#endif
 
 static bool fits(pattern shape, const cv_slide *slide) {
     const cv_slide_axis *x = &slide->x;
     bool exact = shape.taps == x->kernel && shape.stride == x->stride &&
                  (x->dilation == 1 || x->stride == 1);
+    const cv_slide_axis *y = &slide->y;
+    if (shape.marches && (y->kernel != 3 || y->stride != shape.stride || y->dilation != 1))
+        return false;
     return shape.kind == slide->kind && (exact || shape.taps == 1);
 }
 
 void KERNEL(slide)(const cv_slide *slide) {
-    static const variant variants[] = {EACH_PATTERN(LIST_PATTERN)};
+    static const variant variants[] = {
+#if REGISTERS >= 32
+        {MARCHING(1), march_1},
+        {MARCHING(2), march_2},
+#endif
+        EACH_PATTERN(LIST_PATTERN)
+    };
     const variant *chosen = variants;
     while (!fits(chosen->shape, slide))
         chosen++;

@@ -3,7 +3,7 @@
  *
  * - `vec`, of LANES floats, with C's arithmetic operators;
  * - PANEL_VECTORS, the widest register tile, and TILE_ROWS, its height for each width;
- * - WINOGRAD_TILES, the tiles for which six sums each fit in registers;
+ * - REGISTERS, how many of them there are;
  * - `part`, the first lanes of a vector, with loads that zero the rest and stores that skip them;
  * - multiply_add and square_root;
  * - at_least and at_most, which keep a NaN in x, and larger, which keeps one in either argument. */

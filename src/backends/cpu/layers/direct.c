@@ -4,7 +4,7 @@
 
 enum {
     RESIDENT_WEIGHT_BYTES = 320 * 1024, /* these stay in the second cache from block to block */
-    SMALL_BLOCK_BYTES = 16 * 1024,
+    SMALL_BLOCK_BYTES = 64 * 1024,
     WINDOWED_BLOCK_BYTES = 96 * 1024,
     LARGE_BLOCK_BYTES = 420 * 1024,
     MIN_BLOCK_PIXELS = 48,

@@ -6,7 +6,7 @@
 #define LANES 8
 #define TILE_ROWS                                                                                  \
     { 8, 6 }
-#define WINOGRAD_TILES 2
+#define REGISTERS 16
 #define PANEL_VECTORS 2
 
 typedef float vec __attribute__((vector_size(32)));

@@ -6,7 +6,7 @@
 #define LANES 16
 #define TILE_ROWS                                                                                  \
     { 10, 10, 8, 6 }
-#define WINOGRAD_TILES 4
+#define REGISTERS 32
 #define PANEL_VECTORS 4
 #define HAS_BF16 1
 

@@ -7,7 +7,7 @@
 
 #define TILE_ROWS                                                                                  \
     { 8, 8, 6, 5 }
-#define WINOGRAD_TILES 4
+#define REGISTERS 32
 #define PANEL_VECTORS 4
 
 INLINE vec multiply_add(vec a, vec b, vec c) {

@@ -7,7 +7,7 @@
 
 #define TILE_ROWS                                                                                  \
     { 4, 4 }
-#define WINOGRAD_TILES 2
+#define REGISTERS 16
 #define PANEL_VECTORS 2
 
 typedef int32_t lane_bits __attribute__((vector_size(16)));
