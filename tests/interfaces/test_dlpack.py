@@ -82,7 +82,8 @@ def test_torch_tensors_on_the_host():
 
 def import_with_gpu(name):
     if not any(
-        d.usable and d.name == "cuda:0" and "Emulated" not in d.description for d in convolt.devices()
+        d.usable and d.name == "cuda:0" and "Emulated" not in d.description
+        for d in convolt.devices()
     ):
         pytest.skip("needs an NVIDIA GPU")
     return pytest.importorskip(name)
