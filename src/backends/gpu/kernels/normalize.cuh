@@ -3,13 +3,16 @@
 #pragma once
 #include "common/slices.cuh"
 
-struct WideSum {
+// The terms of 1, from the maxima, are counted apart, or they would swallow the small ones.
+struct SplitSum {
     static constexpr bool SHUFFLES = false;
-    static DEVICE double neutral() {
-        return 0;
+    Element ones, rest;
+
+    static DEVICE SplitSum neutral() {
+        return {0, 0};
     }
-    static DEVICE double merge(double a, double b) {
-        return a + b;
+    static DEVICE SplitSum merge(SplitSum a, SplitSum b) {
+        return {a.ones + b.ones, a.rest + b.rest};
     }
 };
 
@@ -33,13 +36,16 @@ KERNEL(THREADS, 1)(const Arguments args) {
     auto term = [&](Element x, Index, int lane) { return fn_exp(x - centre[lane]); };
 #endif
 #if LOGARITHM
-    // The maximum's term is 1, which in single precision would swallow the small ones.
-    double sums[LANES];
-    if (!fold_slice<1, WideSum>(args, slice, sums, term))
+    SplitSum sums[LANES];
+    auto split_term = [&](Element x, Index position, int lane) {
+        Element value = term(x, position, lane);
+        return value == 1 ? SplitSum{1, 0} : SplitSum{0, value};
+    };
+    if (!fold_slice<1, SplitSum>(args, slice, sums, split_term))
         return;
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
-        spread[lane] = fn_log1p((Element)(sums[lane] - 1));
+        spread[lane] = fn_log1p(sums[lane].ones - 1 + sums[lane].rest);
 #else
     if (!fold_slice<1, Sum>(args, slice, spread, term))
         return;
