@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .cases import HUGE_SAMPLE, Array, Case, Model, draw_samples
+from .cases import HUGE_SAMPLE, Array, Case, Model, Shape, draw_samples
 from .workers import CORES
 
 
@@ -46,16 +46,28 @@ def _save_onnx(proto: Any, case: Case) -> None:
         path.write_bytes(proto.SerializeToString())
 
 
-def _export_file(model: Model, cases: list[Case]) -> None:
-    """A trained model is judged by ONNX Runtime, with its rewrites off."""
-    import onnx
-    import onnxruntime
+def _photo(model: Model, shape: Shape) -> Array:
+    """On noise a detector's scores are all near zero, where relative errors mean little."""
+    from PIL import Image, ImageDraw
 
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model.recipe, options)
-    inputs = [draw_samples(shape)[:1] for shape in model.shapes]
+    image = Image.open(Path(model.recipe).parents[1] / "photos/astronaut.png").convert("RGB")
+    image = image.resize((shape[2], shape[1]))
+    if "ocr" in model.name:
+        ImageDraw.Draw(image).rectangle((0, 0, 260, 40), "white")
+        ImageDraw.Draw(image).text((4, 2), "Convolution 2468", "black", font_size=26)
+    pixels = np.asarray(image, np.float32).transpose(2, 0, 1)
+    wants_bytes = model.name.startswith(("yunet", "yolox", "nanotrack"))
+    return np.ascontiguousarray(pixels if wants_bytes else pixels / 127.5 - 1)[None]
+
+
+def _export_file(model: Model, cases: list[Case]) -> None:
+    """A trained model is judged by the `reference` device, which sums in double."""
+    import onnx
+
+    import convolt
+
+    session = convolt.InferenceSession(model.recipe, device="reference")
+    inputs = [_photo(model, s) if s[0] == 3 else draw_samples(s)[:1] for s in model.shapes]
     feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
     _save_samples(model, inputs, [output[None] for output in session.run(None, feeds)])
     for case in cases:

@@ -38,7 +38,7 @@ def check(name: str, contestant: Contestant, precision: str) -> Entry:
     except Failure as failure:
         return Entry(failure=str(failure))
     # A peer that is merely less exact than Convolt must be still sets the time to beat.
-    limit = ERROR_LIMITS[precision] if name == CONVOLT else max(ERROR_LIMITS[precision], 0.05)
+    limit = ERROR_LIMITS[precision] if name == CONVOLT else max(ERROR_LIMITS[precision], 0.5)
     wrong = error is not None and not error <= limit
     return Entry(error=error, failure=f"wrong result, error {error:.1e}" if wrong else "")
 

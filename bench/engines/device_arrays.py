@@ -1,8 +1,8 @@
 """Convolt from Python, on PyTorch's tensors on the GPU."""
 
-import torch
-
 import functools
+
+import torch
 
 import convolt
 

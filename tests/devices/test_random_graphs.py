@@ -1,6 +1,7 @@
 """Whole graphs drawn at random. `--scale 400` runs 20,000 of them."""
 
 import pytest
+
 from support import REFERENCE
 from support.draw import between
 from support.random_graph import RandomGraph
