@@ -128,6 +128,11 @@ class Session:
         self._run()
         return [self._download(tensor) for tensor in self._outputs]
 
+    def share_outputs(self) -> None:
+        """Sends like outputs to one buffer, as PyTorch's allocator does with results that it drops."""
+        for tensor in self._outputs:
+            tensor.data = self._outputs[0].data
+
     def time(self, cpu_time: bool = False) -> float:
         if self._memory == _HOST:
             return time_calls(self._run, cpu_time)

@@ -1,11 +1,10 @@
-"""One operator in Convolt, timed by its profile.
+"""One operator in Convolt, timed as its peer is: channels-last halves in and out, eight inputs in turn.
 
-Pooling layers stand before and after it, so that it reads and writes the engine's own layout and
-type, and convolutions come last, since values are stored as halves only on their way to one. It has
-two readers, so that it is not fused into either.
+The model is eight copies of the operator between transposes, which are only changes of strides.
 """
 
 import math
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,13 @@ from ..cases import SAMPLES, Array, batch_error, draw_samples, fill_batch
 from ..operators import BATCH, Operator
 from .c_api import Session
 
-_OTHER_LAYERS = ("image", "first", "second", "first mix", "second mix")
+_INPUTS = 8
 
 
-def _subject(op: Operator) -> onnx.NodeProto:
+def _subject(op: Operator, source: str, result: str) -> onnx.NodeProto:
     window = {"kernel_shape": [op.kernel] * 2, "strides": [op.stride] * 2, "pads": [op.padding] * 4}
     conv = ("Conv", ["weights"], window | {"group": op.group_count, "dilations": [op.dilation] * 2})
-    nodes: dict[str, tuple[str, list[str], dict[str, Any]]] = {
+    kind, operands, attributes = {
         "conv": conv,
         "depthwise": conv,
         "max pool": ("MaxPool", [], window),
@@ -32,42 +31,42 @@ def _subject(op: Operator) -> onnx.NodeProto:
         "global average pool": ("GlobalAveragePool", [], {}),
         "constant pad": ("Pad", ["pads"], {}),
         "reflect pad": ("Pad", ["pads"], {"mode": "reflect"}),
-        "concat": ("Concat", ["before"], {"axis": 1}),
-    }
-    kind, operands, attributes = nodes[op.kind]
-    return helper.make_node(kind, ["before", *operands], ["subject"], "subject", **attributes)
+        "concat": ("Concat", [source], {"axis": 1}),
+    }[op.kind]
+    return helper.make_node(kind, [source, *operands], [result], **attributes)
 
 
-def _pool(source: str, name: str, kernel: int, stride: int) -> onnx.NodeProto:
-    pads = [0, 0, kernel - 1, kernel - 1]
-    return helper.make_node(
-        "MaxPool",
-        [source],
-        [name],
-        name,
-        kernel_shape=[kernel] * 2,
-        strides=[stride] * 2,
-        pads=pads,
-    )
-
-
-def _open(op: Operator, image: Array, device: str, precision: str) -> Session:
+def _open(op: Operator, image: Array, device: str, precision: str, timed: bool) -> Session:
+    # Between layers a pixel takes a whole number of vectors. A stem reads the image as it is.
+    spare = -op.channels % 8 if op.channels > 4 else 0
+    copies = _INPUTS if timed else 1
+    pixels = np.pad(image.transpose(0, 2, 3, 1), [(0, 0)] * 3 + [(0, spare)])
     weights = np.random.default_rng(0).standard_normal(op.weight_shape, np.float32)
     constants = {
-        "weights": weights / math.sqrt(weights[0].size),
+        "weights": (weights / math.sqrt(weights[0].size)).astype(np.float16),
         "pads": np.array([0, 0, 1, 1] * 2),
+        "starts": np.array([0, 0]),
+        "ends": np.array([len(image), op.channels]),
+        # A caller's output has no spare lanes, so a timed result with some stays in the engine.
+        "kept": np.array([1, 1] if timed and spare else [len(image), 2**31]),
     }
-    feeds = {"image": image} | ({"weights": constants.pop("weights")} if op.fed else {})
-    readers = [_pool("subject", "first", 2, 7), _pool("subject", "second", 3, 9)]
-    width = {"conv": op.weight_shape[0], "concat": 2 * op.channels}.get(op.kind, op.channels)
-    constants["mix"] = np.random.default_rng(1).standard_normal((8, width, 1, 1), np.float32)
-    mixers = [helper.make_node("Conv", [n.name, "mix"], [f"{n.name} mix"], n.name) for n in readers]
-    real = onnx.TensorProto.FLOAT
+    feeds = {f"in{i}": np.ascontiguousarray(pixels, np.float16) for i in range(copies)}
+    feeds |= {"weights": constants.pop("weights")} if op.fed else {}
+    nodes = []
+    for i in range(copies):
+        nodes += [
+            helper.make_node("Transpose", [f"in{i}"], [f"padded{i}"], perm=[0, 3, 1, 2]),
+            helper.make_node("Slice", [f"padded{i}", "starts", "ends"], [f"image{i}"]),
+            _subject(op, f"image{i}", f"result{i}"),
+            helper.make_node("Transpose", [f"result{i}"], [f"pixels{i}"], perm=[0, 2, 3, 1]),
+            helper.make_node("Slice", [f"pixels{i}", "starts", "kept"], [f"out{i}"]),
+        ]
+    half = onnx.TensorProto.FLOAT16
     graph = helper.make_graph(
-        [_pool("image", "before", 2, 1), _subject(op), *readers, *mixers],
+        nodes,
         "operator",
-        [helper.make_tensor_value_info(name, real, array.shape) for name, array in feeds.items()],
-        [helper.make_tensor_value_info(node.output[0], real, None) for node in mixers],
+        [helper.make_tensor_value_info(name, half, array.shape) for name, array in feeds.items()],
+        [helper.make_tensor_value_info(f"out{i}", half, None) for i in range(copies)],
         [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
@@ -77,11 +76,14 @@ def _open(op: Operator, image: Array, device: str, precision: str) -> Session:
 
 class Single:
     def __init__(self, op: Operator, device: str, precision: str, batch: int = BATCH) -> None:
+        # The peer's eight run one after another.
+        os.environ["CONVOLT_GPU_TUNING"] = f"in_order=1 {os.environ.get('CONVOLT_GPU_TUNING', '')}"
         samples = draw_samples((op.channels, op.size, op.size))
-        self._session = _open(op, fill_batch(samples, batch), device, precision)
-        expected = _open(op, samples[: min(SAMPLES, batch)], "reference", "fp32").outputs()
-        self._error = batch_error(self._session.outputs(), expected, batch)
-        self._kernels = ""
+        self._session = _open(op, fill_batch(samples, batch), device, precision, timed=True)
+        self._session.share_outputs()
+        results = _open(op, fill_batch(samples, batch), device, precision, timed=False).outputs()
+        expected = _open(op, samples[: min(SAMPLES, batch)], "reference", "fp32", False).outputs()
+        self._error = batch_error(results, expected, batch)
 
     def hardware(self) -> str:
         return self._session.hardware()
@@ -90,14 +92,7 @@ class Single:
         return self._error
 
     def time(self) -> float:
-        layers = self._session.profile()
-        # After the first pooling, a layer with its name is a copy that a Concat makes of it.
-        own = [layer for layer in layers if layer["name"] not in _OTHER_LAYERS]
-        own = [layer for layer in own if (layer["name"], layer["operators"]) != ("before", "pool")]
-        if not own:
-            raise RuntimeError(f"no layer is the operator's own: {layers}")
-        self._kernels = ", ".join(layer["kernel"] for layer in own)
-        return float(sum(layer["microseconds"] for layer in own)) * 1e-6
+        return self._session.time() / _INPUTS
 
     def kernels(self) -> str:
-        return self._kernels
+        return ", ".join(sorted({layer["kernel"] for layer in self._session.profile(timed=False)}))

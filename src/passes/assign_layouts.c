@@ -10,7 +10,7 @@
 #include "ops/view.h"
 #include "passes/passes.h"
 
-enum { MAX_NESTED_CONCATS = 64 };
+enum { MAX_NESTING = 64 };
 
 typedef struct {
     bool feeds_product;
@@ -71,7 +71,8 @@ static void gather_facts(placer *pass) {
 static cv_type storage_for(const placer *pass, const cv_value *value) {
     if (pass->target->literal || (value->type != CV_FLOAT32 && value->type != CV_FLOAT16))
         return value->type;
-    return pass->facts[value->index].feeds_product ? pass->target->narrow_storage : CV_FLOAT32;
+    bool is_narrow = pass->facts[value->index].feeds_product || value->type == pass->target->narrow_storage;
+    return is_narrow ? pass->target->narrow_storage : CV_FLOAT32;
 }
 
 static int64_t alignment_for(const placer *pass, cv_type storage) {
@@ -172,23 +173,54 @@ static cv_layout advanced(cv_layout layout, int axis, int64_t steps) {
     return layout;
 }
 
-/* Finds a place for a value that a kernel will write: the caller's output, a slice of a concat, or
- * else a buffer of its own. A `flexible` writer treats `arrangement` as a preference. */
 static cv_status place(placer *pass, cv_value *value, cv_arrangement arrangement, bool flexible,
-                       int nesting) {
-    bool anywhere = flexible && needed_by_users(pass, value) == CV_ANY_LAYOUT;
-    const cv_node *concat = nesting < MAX_NESTED_CONCATS ? pass->facts[value->index].concat : NULL;
-    cv_layout offered = {0};
-    if (value->is_output) {
-        int port = pass->facts[value->index].output_port;
-        CV_TRY(add_port_buffer(pass, value, CV_IN_OUTPUT, port, &offered));
-    } else if (concat) {
-        cv_value *whole = concat->outputs[0];
+                       int nesting);
+
+/* The layout of a reshape's or a transpose's input that gives its output `layout`. */
+static bool undo_view(const cv_node *node, cv_layout *layout) {
+    const cv_shape *from = &node->inputs[0]->shape;
+    int inverse[CV_MAX_RANK];
+    if (node->op == &cv_reshape_op)
+        return cv_layout_reshape(layout, &node->outputs[0]->shape, from, layout);
+    cv_layout viewed = *layout;
+    cv_find_inverse_permutation(node, inverse);
+    for (int axis = 0; axis < from->rank; axis++)
+        layout->strides[axis] = viewed.strides[inverse[axis]];
+    return true;
+}
+
+/* Where the value's elements would otherwise be copied to: the caller's output or a slice of a
+ * concat, perhaps by way of reshapes and transposes. Leaves no buffer if there is no such place. */
+static cv_status find_destination(placer *pass, const cv_value *value, cv_arrangement arrangement,
+                                  int nesting, cv_layout *layout) {
+    const value_facts *facts = &pass->facts[value->index];
+    const cv_node *user = cv_value_only_user(value);
+    int inverse[CV_MAX_RANK];
+    if (value->is_output)
+        return add_port_buffer(pass, value, CV_IN_OUTPUT, facts->output_port, layout);
+    if (nesting >= MAX_NESTING)
+        return CONVOLT_OK;
+    if (facts->concat) {
+        cv_value *whole = facts->concat->outputs[0];
         if (!whole->layout.buffer)
             CV_TRY(place(pass, whole, natural_arrangement(pass, whole, arrangement), true,
                          nesting + 1));
-        offered = advanced(whole->layout, concat_axis(concat), pass->facts[value->index].start);
+        *layout = advanced(whole->layout, concat_axis(facts->concat), facts->start);
+    } else if (user && (user->op == &cv_reshape_op || cv_find_inverse_permutation(user, inverse))) {
+        CV_TRY(find_destination(pass, user->outputs[0], CV_DENSE, nesting + 1, layout));
+        if (layout->buffer && !undo_view(user, layout))
+            layout->buffer = NULL;
     }
+    return CONVOLT_OK;
+}
+
+/* Finds a place for a value that a kernel will write: its destination, or else a buffer of its own.
+ * A `flexible` writer treats `arrangement` as a preference. */
+static cv_status place(placer *pass, cv_value *value, cv_arrangement arrangement, bool flexible,
+                       int nesting) {
+    bool anywhere = flexible && needed_by_users(pass, value) == CV_ANY_LAYOUT;
+    cv_layout offered = {0};
+    CV_TRY(find_destination(pass, value, arrangement, nesting, &offered));
     if (!offered.buffer || !(anywhere || suits(pass, value, &offered, arrangement)))
         return add_arena_buffer(pass, value, arrangement, &value->layout);
     value->layout = offered;
@@ -263,10 +295,15 @@ static cv_status lay_out_reshape(placer *pass, cv_node *node) {
     return add_copy(pass, node, input, &written, NULL);
 }
 
-static cv_status provide_input(placer *pass, cv_node *node, int index, cv_arrangement arrangement) {
+static cv_status provide_input(placer *pass, cv_node *node, int index, const cv_layout_rule *rule) {
+    cv_arrangement arrangement = input_arrangement(rule, node, index);
     cv_value *input = node->inputs[index];
     if (!input || input->constant || is_empty(input) || arrangement == CV_ANY_LAYOUT ||
         suits(pass, input, &input->layout, arrangement))
+        return CONVOLT_OK;
+    if (rule->reads_any_storage &&
+        cv_layout_matches(&input->layout, &input->shape, arrangement,
+                          alignment_for(pass, input->layout.buffer->storage)))
         return CONVOLT_OK;
     cv_value **copy = &pass->facts[input->index].copies[arrangement];
     if (!*copy) {
@@ -281,7 +318,7 @@ static cv_status provide_input(placer *pass, cv_node *node, int index, cv_arrang
 static cv_status lay_out_kernel(placer *pass, cv_node *node) {
     cv_layout_rule rule = pass->target->layout_rule(pass->target, node);
     for (int i = 0; i < node->input_count; i++)
-        CV_TRY(provide_input(pass, node, i, input_arrangement(&rule, node, i)));
+        CV_TRY(provide_input(pass, node, i, &rule));
     for (int i = 0; i < node->output_count; i++) {
         cv_value *output = node->outputs[i];
         cv_arrangement arrangement = rule.output;

@@ -21,3 +21,5 @@ cv_status cv_assign_layouts(cv_graph *graph, const cv_target *target, int *buffe
 
 /* False for the nodes that cv_assign_layouts turns into addressing. */
 bool cv_node_is_kernel(const cv_node *node);
+/* False unless the node is a plain transpose. Input axis i is then output axis `inverse[i]`. */
+bool cv_find_inverse_permutation(const cv_node *node, int *inverse);

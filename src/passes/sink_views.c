@@ -4,7 +4,7 @@
 #include "ops/view.h"
 #include "passes/passes.h"
 
-static bool find_inverse_permutation(const cv_node *node, int *inverse) {
+bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
     const cv_view_attrs *view = node->attrs;
     const cv_shape *from = &node->inputs[0]->shape;
     if (node->op != &cv_view_op || view->shape.rank != from->rank)
@@ -37,7 +37,7 @@ static bool can_sink(const cv_node *view, const cv_node *user, int *inverse) {
         !cv_shape_equal(&viewed->shape, &user->outputs[0]->shape))
         return false;
     if (view->op != &cv_reshape_op)
-        return find_inverse_permutation(view, inverse);
+        return cv_find_inverse_permutation(view, inverse);
     for (int i = 0; i < user->input_count; i++)
         if (user->inputs[i] != viewed && !passes_reshape(user->inputs[i], view))
             return false;

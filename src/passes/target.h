@@ -14,6 +14,7 @@ typedef struct {
     cv_arrangement operands; /* expression operands, and the inputs of elementwise nodes */
     cv_arrangement output;   /* CV_ANY_LAYOUT: as its users need, or else like its input */
     bool writes_any_layout;  /* `output` is only a preference, and so is its storage */
+    bool reads_any_storage;
 } cv_layout_rule;
 
 typedef struct cv_target cv_target;
@@ -27,7 +28,7 @@ struct cv_target {
     bool chains_shared_values;
     int alignment;        /* of rows, in bytes */
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
-     * Those after the last one are stored as float32. */
+     * Those after the last one are stored as float32, unless this is their own type. */
     cv_type narrow_storage;
 
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);

@@ -132,7 +132,7 @@ cv_status cv_gpu_prepare(cv_backend *base, const cv_plan *plan, cv_executable **
     executable->plan = plan;
     cv_generator generator = {.traits = backend->traits,
                               .choices = &backend->choices,
-.plan = plan,
+                              .plan = plan,
                               .wide_indices = needs_wide_indices(plan->graph),
                               .arena_bytes = plan->arena_bytes};
     cv_status status = cv_gpu_enter(backend->gpu);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "backends/gpu/operators/operators.h"
+#include "backends/gpu/operators/tuning.h"
 
 static const cv_gpu_traits *traits_of(const cv_target *target) {
     return &((const cv_gpu_backend *)target)->traits;
@@ -100,7 +101,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     }
     bool half_precision = options->precision == CONVOLT_FP16;
     backend->base = (cv_backend){
-        .target = {.overlaps_steps = cv_gpu_describe(gpu)->has_graphs,
+        .target = {.overlaps_steps = cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
                    .merges_siblings = true,
                    .chains_shared_values = true,
                    .alignment = 16,

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
+#include "backends/gpu/operators/choices.h"
 #include "backends/gpu/operators/excitation.h"
 #include "backends/gpu/operators/product_tiling.h"
-#include "backends/gpu/operators/choices.h"
 #include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
@@ -152,7 +152,9 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
     match(&generator->traits, nodes, count, &chain);
     cv_band_tiling t = cv_choose_band_tiling(generator->traits.gpu, &chain);
     CV_TRY(cv_reuse_choice(generator, (const cv_node *const *)nodes, count, 0,
-                           chain.geometry.batch * chain.geometry.out[CV_HEIGHT] * chain.geometry.out[CV_WIDTH], &t, sizeof t));
+                           chain.geometry.batch * chain.geometry.out[CV_HEIGHT] *
+                               chain.geometry.out[CV_WIDTH],
+                           &t, sizeof t));
     band_weights weights = {0};
     CV_TRY(cv_pack_product(generator, &chain.conv, &weights.conv));
     if (chain.window)

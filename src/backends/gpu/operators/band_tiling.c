@@ -34,7 +34,7 @@ static void lay_out_shared_memory(const cv_band_chain *chain, cv_band_tiling *t)
     int64_t source = (int64_t)t->patch_tiles * 64 * conv->lines * conv->slabs * 64;
     if (conv->pairs_pixels)
         source = 8 * (int64_t)span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
-                 span(&conv->geometry.window, CV_WIDTH, t->patch_width);
+                 ((span(&conv->geometry.window, CV_WIDTH, t->patch_width) + 2) / 2 * 2);
     int64_t filtered = chain->projects
                            ? (t->height * t->width | 1) * t->chunk * 2
                            : chain->sums_channels * 512 * t->warpgroups * t->tile.channels;

@@ -1,37 +1,15 @@
 /* Products that take their input from the registers of the layer before. */
+#include "backends/gpu/operators/cascade.h"
+
 #include <math.h>
 
-#include "backends/gpu/operators/product_tiling.h"
 #include "backends/gpu/operators/choices.h"
+#include "backends/gpu/operators/product_tiling.h"
 #include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/normalize.h"
 
-enum { CHUNK = 64, MOST_HELD_CHANNELS = 512, WIDEST_SUMS = 256, BARRIER_BYTES = 1024 };
-
-typedef enum { LOADS, STANDARDIZES, CONVOLVES } head_kind;
-
-typedef struct {
-    int warpgroups, blocks_per_sm;
-    int chunks; /* of the middle's, for each block */
-    int ahead;
-
-    /* These follow from the above. */
-    int steps, stages, slot_bytes;
-    int staged_bytes; /* 0 if the head loads its input itself */
-    bool fetches_ahead, prefetches;
-    int64_t chunk_groups, row_tiles, row_blocks;
-    double cycles;
-} cascade_tiling;
-
-typedef struct {
-    head_kind head;
-    const cv_node *first;
-    cv_product conv, middle, tail; /* `conv` is the head, if that convolves */
-    bool has_tail;
-    int length;
-    cascade_tiling tiling;
-} cascade;
+enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_CHANNELS = 512, WIDEST_SUMS = 256 };
 
 static bool is_plain_product(const cv_gpu_traits *traits, const cv_node *node,
                              cv_product *product) {
@@ -46,115 +24,16 @@ static bool is_pointwise(const cv_gpu_traits *traits, const cv_node *node, int a
            (axis < 0 || product->axis == axis);
 }
 
-static bool stores_middle(const cascade *c) {
+static bool stores_middle(const cv_cascade *c) {
     return !c->has_tail || c->middle.node->outputs[0]->user_count > 1;
 }
 
-static int count_registers(const cascade *c, int ahead) {
-    int64_t held = cv_round_up(c->middle.geometry.in_channels, 32) / 4;
-    int64_t head = c->head == CONVOLVES ? 2 * held + 16 * (int64_t)(1 + ahead) + 12 : held + 32;
-    bool has_operands = !cv_has_only_channel_operands(c->middle.node, c->middle.axis);
-    int64_t body =
-        held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
-    return (int)cv_max(head, body) + 16;
-}
-
-/* Of the head's, the middle's and the tail's epilogues. */
-static int constant_bytes(const cascade *c, const cascade_tiling *t, int stage) {
-    if (stage == 0)
-        return cv_constant_bytes(c->first, c->middle.geometry.in_channels);
-    if (stage == 1)
-        return cv_constant_bytes(c->middle.node, (int64_t)t->chunks * CHUNK);
-    return c->has_tail ? cv_constant_bytes(c->tail.node, c->tail.packed_columns) : 0;
-}
-
-/* In clock cycles, as for a product by itself. */
-static double estimate(const cv_gpu_info *gpu, const cascade *c, const cascade_tiling *t) {
-    double head_lines = c->head == CONVOLVES ? (double)c->conv.lines : 0;
-    double head = head_lines * fmax(2.0 * (double)c->conv.packed_columns, 180);
-    double held = (double)c->middle.geometry.in_channels;
-    double tensor = 2 * (held + (c->has_tail ? (double)c->tail.packed_columns : 0));
-    double finish = 32.0 * (3 + c->middle.node->epilogue.count);
-    double from_l2 = t->stages < t->steps ? (double)t->steps * t->slot_bytes / 36 : 0;
-    double busy =
-        fmax(t->warpgroups * (head + 2 * held + t->chunks * fmax(tensor, finish)), from_l2);
-    double alone = 1500 + (c->head == STANDARDIZES ? 25 : 4) * held + head + 110 * t->steps +
-                   t->chunks * (tensor + 1.5 * finish + 200);
-    int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
-    int64_t blocks = cv_ceil_div(t->row_blocks * t->chunk_groups, gpu->multiprocessors);
-    return (double)rounds *
-           hypot((double)blocks * busy, (double)cv_ceil_div(blocks, t->blocks_per_sm) * alone);
-}
-
-static void count_row_blocks(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t) {
-    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
-    t->row_tiles = cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
-    t->row_blocks = cv_min(t->row_tiles, cv_max(resident, 1));
-}
-
-static void complete(const cv_gpu_info *gpu, const cascade *c, cascade_tiling *t) {
-    int64_t all_chunks = cv_ceil_div(c->middle.packed_columns, CHUNK);
-    int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.lines * CHUNK),
-                                  c->has_tail ? c->tail.packed_columns : 0);
-    int registers = (int)cv_min(248, 512 / (t->warpgroups * t->blocks_per_sm) / 8 * 8);
-    if (c->has_tail || c->head == CONVOLVES || t->chunks < 1 || t->chunks > all_chunks)
-        t->chunks = (int)all_chunks;
-    t->cycles = INFINITY;
-    t->slot_bytes = (int)slot_columns * CV_LINE_BYTES;
-    t->steps = (int)c->conv.lines + t->chunks * (1 + c->has_tail);
-    int room = (gpu->shared_bytes + 1024) / t->blocks_per_sm - 1024 - BARRIER_BYTES;
-    for (int stage = 0; stage < 3; stage++)
-        room -= constant_bytes(c, t, stage);
-    t->chunk_groups = all_chunks / t->chunks;
-    count_row_blocks(gpu, c, t);
-int deepest = 1;
-    cv_tuning_override("staging", (int *[]){&deepest}, 1);
-    int staged = c->head == CONVOLVES && deepest ? cv_staged_bytes(gpu, &c->conv) : 0;
-    if (staged > 0 && t->row_blocks < t->row_tiles &&
-        (staged + 128) * t->warpgroups + 4 * t->slot_bytes <= room)
-        t->staged_bytes = (staged + 128) * t->warpgroups;
-    room -= t->staged_bytes;
-    t->prefetches = t->row_tiles * t->warpgroups >= gpu->multiprocessors;
-    t->fetches_ahead = count_registers(c, 1) + 16 <= registers;
-    t->stages = (int)cv_min(t->steps, room / t->slot_bytes);
-    if (t->stages < t->steps)
-        t->stages = (int)cv_min(t->stages, 6);
-    if (all_chunks % t->chunks != 0 || t->stages < cv_min(t->steps, 3) ||
-        count_registers(c, 1) > registers)
-        return;
-    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), t->prefetches ? 1 : 3);
-         t->ahead > 1; t->ahead--)
-        if (count_registers(c, t->ahead) <= registers)
-            break;
-t->cycles = estimate(gpu, c, t);
-}
-
-static cascade_tiling choose_tiling(const cv_gpu_info *gpu, const cascade *c) {
-    cascade_tiling best = {0};
-    if (cv_tuning_override("cascade",
-                           (int *[]){&best.warpgroups, &best.blocks_per_sm, &best.chunks}, 3)) {
-        complete(gpu, c, &best);
-        if (isfinite(best.cycles))
-            return best;
-    }
-    best.cycles = INFINITY;
-    for (int chunks = 0; chunks <= (c->has_tail || c->head == CONVOLVES ? 0 : 12); chunks++) {
-        for (int shape = 0; shape < 4 * 4; shape++) {
-            cascade_tiling t = {1 + shape % 4, 4 - shape / 4, .chunks = chunks};
-            complete(gpu, c, &t);
-            if (t.cycles < best.cycles)
-                best = t;
-        }
-    }
-    return best;
-}
-
-static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cascade *c) {
+static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cv_cascade *c) {
     const cv_node *first = c->first = nodes[0];
     const cv_value *input = first->inputs[0];
     if (first->op == &cv_normalize_op) {
         const cv_normalize_attrs *normalize = first->attrs;
-        c->head = STANDARDIZES;
+        c->head = CV_HEAD_STANDARDIZES;
         return is_pointwise(traits, nodes[1], -1, &c->middle) &&
                normalize->kind == CV_STANDARDIZE && normalize->axes == 1U << c->middle.axis &&
                input->layout.buffer->storage == CV_FLOAT16 &&
@@ -164,18 +43,18 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cascad
     /* A pointwise layer is worth holding the input of only if it widens it. */
     if (is_pointwise(traits, first, -1, &c->middle))
         return c->middle.geometry.out_channels >= 2 * c->middle.geometry.in_channels;
-    c->head = CONVOLVES;
+    c->head = CV_HEAD_CONVOLVES;
     return is_plain_product(traits, first, &c->conv) && c->conv.packed_columns <= WIDEST_SUMS &&
            is_pointwise(traits, nodes[1], c->conv.axis, &c->middle);
 }
 
 /* The cycles that fusing saves. The traffic that it removes is counted in `separate`. */
-static double saving(const cv_gpu_info *gpu, const cascade *c) {
+static double saving(const cv_gpu_info *gpu, const cv_cascade *c) {
     double separate = cv_separate_product_cycles(gpu, &c->middle);
     double bytes = cv_value_bytes(c->first->inputs[0]) + cv_operand_bytes(c->middle.node);
-    if (c->head == CONVOLVES)
+    if (c->head == CV_HEAD_CONVOLVES)
         separate += cv_separate_product_cycles(gpu, &c->conv);
-    if (c->head == STANDARDIZES)
+    if (c->head == CV_HEAD_STANDARDIZES)
         separate += cv_kernel_cycles(gpu, 2000, 2 * cv_value_bytes(c->first->inputs[0]));
     if (stores_middle(c))
         bytes += cv_value_bytes(c->middle.node->outputs[0]);
@@ -187,23 +66,23 @@ static double saving(const cv_gpu_info *gpu, const cascade *c) {
 }
 
 /* The result's length is 1 if no cascade is worth running. */
-static cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    cascade c = {.length = 1}, best = c;
+static cv_cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+    cv_cascade c = {.length = 1}, best = c;
     int longest = 3, always = 0;
     cv_tuning_override("cascade_nodes", (int *[]){&longest, &always}, 2);
     if (!traits->half_precision || !find_head(traits, nodes, &c) ||
         c.middle.geometry.in_channels > MOST_HELD_CHANNELS ||
-        (c.head != CONVOLVES && c.middle.geometry.in_channels % 8 != 0) ||
-        (c.head != LOADS && nodes[0]->outputs[0]->user_count != 1))
+        (c.head != CV_HEAD_CONVOLVES && c.middle.geometry.in_channels % 8 != 0) ||
+        (c.head != CV_HEAD_LOADS && nodes[0]->outputs[0]->user_count != 1))
         return best;
     double most = 0;
-    int tail_at = c.head == LOADS ? 1 : 2;
+    int tail_at = c.head == CV_HEAD_LOADS ? 1 : 2;
     for (c.length = 2; c.length <= cv_min(cv_min(count, longest), tail_at + 1); c.length++) {
         c.has_tail = c.length > tail_at;
         if (c.has_tail && !(is_pointwise(traits, nodes[tail_at], c.middle.axis, &c.tail) &&
                             c.tail.packed_columns <= cv_min(WIDEST_SUMS, c.middle.packed_columns)))
             break;
-        c.tiling = choose_tiling(traits->gpu, &c);
+        c.tiling = cv_choose_cascade_tiling(traits->gpu, &c);
         if (isfinite(c.tiling.cycles) && (always || saving(traits->gpu, &c) > most)) {
             most = saving(traits->gpu, &c);
             best = c;
@@ -212,13 +91,15 @@ static cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int cou
     return best;
 }
 
-static void define_head(cv_kernel *kernel, const cascade *c, cv_address weights) {
+static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_address weights) {
     cv_kernel_print(kernel, "#define LOADS %d\n#define STANDARDIZES %d\n#define CONVOLVES %d\n",
-                    LOADS, STANDARDIZES, CONVOLVES);
+                    CV_HEAD_LOADS, CV_HEAD_STANDARDIZES, CV_HEAD_CONVOLVES);
     cv_define(kernel, "HEAD", c->head);
     cv_define(kernel, "HELD_CHANNELS", c->middle.geometry.in_channels);
-    if (c->head == CONVOLVES) {
-        cv_define_gather(kernel, &c->conv, c->conv.lines, &(cv_staging_slots){c->tiling.staged_bytes > 0, (int)kernel->shared_bytes - c->tiling.staged_bytes});
+    if (c->head == CV_HEAD_CONVOLVES) {
+        cv_define_gather(kernel, &c->conv, c->conv.lines,
+                         &(cv_staging_slots){c->tiling.staged_bytes > 0,
+                                             (int)kernel->shared_bytes - c->tiling.staged_bytes});
         cv_define_product_weights(kernel, "CONV_", &c->conv, weights);
         cv_define_product_epilogue(kernel, "HeadEpilogue", &c->conv);
         return;
@@ -226,8 +107,8 @@ static void define_head(cv_kernel *kernel, const cascade *c, cv_address weights)
     cv_space space = cv_space_of(c->first->inputs[0], c->middle.axis, 8);
     cv_kernel_print(kernel, "typedef half Stored;\n");
     cv_define(kernel, "STAGED_DEPTH", 0);
-cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
-    if (c->head == STANDARDIZES) {
+    cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
+    if (c->head == CV_HEAD_STANDARDIZES) {
         const cv_normalize_attrs *normalize = c->first->attrs;
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
         cv_define_steps(kernel, "HeadEpilogue", &space, c->first,
@@ -235,10 +116,10 @@ cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
     }
 }
 
-static void define_tiling(cv_kernel *kernel, const cascade *c) {
+static void define_tiling(cv_kernel *kernel, const cv_cascade *c) {
     static const char *const constants[] = {"HEAD_CONSTANTS_AT", "MIDDLE_CONSTANTS_AT",
                                             "TAIL_CONSTANTS_AT"};
-    const cascade_tiling *t = &c->tiling;
+    const cv_cascade_tiling *t = &c->tiling;
     int overlaps = t->warpgroups * t->blocks_per_sm <= 3;
     cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
     int prefetches = 1;
@@ -255,17 +136,22 @@ static void define_tiling(cv_kernel *kernel, const cascade *c) {
     cv_define(kernel, "KEEPS_WEIGHTS", t->stages == t->steps);
     cv_define_size(kernel, "ROW_TILES", t->row_tiles);
     cv_define_size(kernel, "TILE_STRIDE", t->row_blocks);
-    kernel->shared_bytes = (unsigned)(t->stages * t->slot_bytes + BARRIER_BYTES);
+    kernel->shared_bytes = (unsigned)(t->stages * t->slot_bytes + CV_CASCADE_BARRIER_BYTES);
     for (int stage = 0; stage < CV_COUNT(constants); stage++) {
         cv_define(kernel, constants[stage], kernel->shared_bytes);
-        kernel->shared_bytes += (unsigned)constant_bytes(c, t, stage);
+        kernel->shared_bytes += (unsigned)cv_cascade_constant_bytes(c, t, stage);
     }
     kernel->shared_bytes += (unsigned)t->staged_bytes;
 }
 
-static cv_status generate_cascade(cv_generator *generator, cascade c) {
+static cv_status generate_cascade(cv_generator *generator, const cv_node *const *nodes, cv_cascade c) {
+    const cv_gpu_info *gpu = generator->traits.gpu;
+    CV_TRY(cv_reuse_choice(generator, nodes, c.length,
+                           c.head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c.conv) : 0, c.middle.rows,
+                           &c.tiling, sizeof c.tiling));
+    cv_fit_cascade_rows(gpu, &c, &c.tiling);
     cv_address head = {0}, middle, tail = {0};
-    if (c.head == CONVOLVES)
+    if (c.head == CV_HEAD_CONVOLVES)
         CV_TRY(cv_pack_product(generator, &c.conv, &head));
     CV_TRY(cv_pack_product(generator, &c.middle, &middle));
     if (c.has_tail)
@@ -273,9 +159,11 @@ static cv_status generate_cascade(cv_generator *generator, cascade c) {
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    const cascade_tiling *t = &c.tiling;
+    const cv_cascade_tiling *t = &c.tiling;
     cv_kernel_name(kernel, "cascade %d,%d,%d%s", t->warpgroups, t->blocks_per_sm, t->chunks,
-                   t->staged_bytes ? " staged" : t->stages == t->steps ? " resident" : "");
+                   t->staged_bytes         ? " staged"
+                   : t->stages == t->steps ? " resident"
+                                           : "");
     define_tiling(kernel, &c);
     define_head(kernel, &c, head);
     cv_define_size(kernel, "ROWS", c.middle.rows);
@@ -295,28 +183,34 @@ static cv_status generate_cascade(cv_generator *generator, cascade c) {
 }
 
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
-    const cv_gpu_info *gpu = generator->traits.gpu;
-    cascade c = match(&generator->traits, nodes, count);
-    CV_TRY(cv_reuse_choice(generator, (const cv_node *const *)nodes, count,
-                           c.head == CONVOLVES ? cv_staged_bytes(gpu, &c.conv) : 0, c.middle.rows, &c.tiling, sizeof c.tiling));
-    count_row_blocks(gpu, &c, &c.tiling);
-    return generate_cascade(generator, c);
+    return generate_cascade(generator, (const cv_node *const *)nodes,
+                            match(&generator->traits, nodes, count));
 }
 
-bool cv_try_holding_input(cv_generator *generator, const cv_node *node, cv_status *status) {
-    cascade c = {.first = node, .length = 1};
-    int hold = 0;
-    cv_tuning_override("hold", (int *[]){&hold}, 1);
-    if (!hold || !generator->traits.half_precision || !is_pointwise(&generator->traits, node, -1, &c.middle))
+/* A large 1x1 layer that widens is quicker with its input held than with its weights. */
+static bool holds_input(const cv_gpu_traits *traits, const cv_node *node, cv_cascade *c) {
+    *c = (cv_cascade){.first = node, .length = 1};
+    if (!traits->half_precision || !is_pointwise(traits, node, -1, &c->middle))
         return false;
-    int64_t channels = c.middle.geometry.in_channels;
-    if (channels > MOST_HELD_CHANNELS || channels < 128 || channels % 8 != 0 || c.middle.geometry.out_channels < 2 * channels || c.middle.rows < 2048)
+    const cv_geometry *sizes = &c->middle.geometry;
+    if (sizes->in_channels < 128 || sizes->in_channels > MOST_HELD_CHANNELS ||
+        sizes->in_channels % 8 != 0 || sizes->out_channels < 2 * sizes->in_channels ||
+        c->middle.rows * sizes->out_channels <
+            HELD_OUTPUTS_PER_SM * (int64_t)traits->gpu->multiprocessors)
         return false;
-    c.tiling = choose_tiling(generator->traits.gpu, &c);
-    if (!isfinite(c.tiling.cycles))
-        return false;
-    *status = generate_cascade(generator, c);
-    return true;
+    c->tiling = cv_choose_cascade_tiling(traits->gpu, c);
+    return isfinite(c->tiling.cycles);
+}
+
+bool cv_suits_held_product(const cv_gpu_traits *traits, const cv_node *node) {
+    cv_cascade c;
+    return holds_input(traits, node, &c);
+}
+
+cv_status cv_generate_held_product(cv_generator *generator, const cv_node *node) {
+    cv_cascade c;
+    holds_input(&generator->traits, node, &c);
+    return generate_cascade(generator, &node, c);
 }
 
 static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {

@@ -1,4 +1,5 @@
-/* Remembers tilings, so that a model whose sizes vary compiles a small, fixed set for each layer. */
+/* Remembers tilings, so that a model whose sizes vary compiles a small, fixed set for each layer.
+ */
 #pragma once
 
 #include "backends/gpu/source/kernel.h"

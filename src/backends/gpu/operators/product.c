@@ -179,13 +179,15 @@ int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product) {
     const cv_geometry *geometry = &product->geometry;
     /* Whole pixels are copied, so most of each should be wanted. */
     bool suits = gpu->tier == CV_TIER_SM90 && product->groups == 1 && !product->transposed &&
-                 geometry->window.kernel[CV_DEPTH] == 1 && geometry->window.kernel[CV_HEIGHT] <= 8 &&
+                 geometry->window.kernel[CV_DEPTH] == 1 &&
+                 geometry->window.kernel[CV_HEIGHT] <= 8 &&
                  geometry->window.pad_begin[CV_DEPTH] == 0 &&
                  3 * input_pitch(product) <= 4 * cv_round_up(geometry->in_channels, 8);
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
         suits &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
-    double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] * (double)strip_pixels(product) *
-                   (double)input_pitch(product) * (double)cv_type_size(product->storage);
+    double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] *
+                   (double)strip_pixels(product) * (double)input_pitch(product) *
+                   (double)cv_type_size(product->storage);
     return suits && bytes < gpu->shared_bytes ? (int)bytes : 0;
 }
 
@@ -251,7 +253,7 @@ void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_p
                    {"PACKED_COLUMNS", product->packed_columns},
                    {"LINES", product->lines},
                    {"SLABS", product->slabs},
-{"ALL_SLABS", product->all_slabs},
+                   {"ALL_SLABS", product->all_slabs},
                    {"OUTPUTS", product->geometry.out_channels}};
     char name[48];
     for (int i = 0; i < CV_COUNT(numbers); i++) {
@@ -289,7 +291,8 @@ static void define_staging(cv_kernel *kernel, const cv_product *product,
     bool rows_share_banks = input_pitch(product) % (8 * vector_lanes(product)) == 0;
     cv_define(kernel, "STAGED_DEPTH", staging->depth);
     cv_define(kernel, "SWAPS_SLABS",
-              staging->depth > 0 && rows_share_banks && product->run_vectors == 8 && product->slabs == 2);
+              staging->depth > 0 && rows_share_banks && product->run_vectors == 8 &&
+                  product->slabs == 2);
     if (staging->depth == 0)
         return;
     cv_define(kernel, "STAGED_AT", staging->at);
@@ -297,7 +300,8 @@ static void define_staging(cv_kernel *kernel, const cv_product *product,
     cv_define(kernel, "STRIP_PIXELS", strip_pixels(product));
 }
 
-void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines, const cv_staging_slots *staging) {
+void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines,
+                      const cv_staging_slots *staging) {
     const cv_node *node = product->node;
     int64_t depth = lines * product->slabs * 4 * vector_lanes(product);
     if (product->pairs_pixels)

@@ -44,7 +44,8 @@ typedef struct {
     int at;    /* in shared memory */
 } cv_staging_slots;
 
-/* The shared memory that a warpgroup needs for each tile of depth. 0 if the input cannot be staged. */
+/* The shared memory that a warpgroup needs for each tile of depth. 0 if the input cannot be staged.
+ */
 int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product);
 
 cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed);
@@ -53,7 +54,8 @@ void cv_define_product_weights(cv_kernel *kernel, const char *prefix, const cv_p
                                cv_address packed);
 /* Defines what kernels/tensor/gather.cuh needs (for a stem, image_patch.cuh), when it reads
  * `lines` of depth. `staging` may be NULL. */
-void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines, const cv_staging_slots *staging);
+void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t lines,
+                      const cv_staging_slots *staging);
 /* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. */
 void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product);
 /* Defines tensor `name` for the node's result, on vectors of 8 channels. */

@@ -12,6 +12,7 @@ enum {
     RESERVED_SHARED_BYTES = 1024, /* the driver's, in each block */
     MOST_STAGES = 48,
     STREAMING_STAGES = 5,
+    ROOMY_SHARED_BYTES = 128 << 10,
     STAGED_BYTES_IN_FLIGHT = 48 << 10, /* on each multiprocessor, to keep memory busy */
 };
 
@@ -52,7 +53,8 @@ static void add_staging(const cv_gpu_info *gpu, const cv_product *product, cv_pr
     int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
                RESERVED_SHARED_BYTES - t->shared_bytes - barriers;
     int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * t->blocks_per_sm) + 1;
-    t->staging = (cv_staging_slots){(int)cv_max(0, cv_min(cv_min(deepest, wanted), room / bytes)), t->shared_bytes};
+    t->staging = (cv_staging_slots){(int)cv_max(0, cv_min(cv_min(deepest, wanted), room / bytes)),
+                                    t->shared_bytes};
     if (t->staging.depth > 0) {
         t->shared_bytes += barriers + t->staging.depth * bytes;
         t->ahead = 1;
@@ -73,7 +75,8 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     bool is_light = wanted * t->warpgroups <= 2;
     t->fetches_early = is_light && t->columns * t->tiles <= 64;
     int most_ahead = t->ahead                              ? t->ahead
-                     : is_light ? (t->steps <= 9 ? 9 : 3) : t->steps <= 4 && product->pointwise ? 4
+                     : is_light                            ? (t->steps <= 9 ? 9 : 3)
+                     : t->steps <= 4 && product->pointwise ? 4
                                                            : 1;
     int most_blocks =
         (int)cv_min(t->blocks_per_sm ? t->blocks_per_sm : 8 / t->warpgroups, wanted + is_light);
@@ -94,8 +97,9 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
             break;
 
     int slot = t->columns * cv_product_line_bytes(product);
-    int fixed = BARRIER_BYTES + cv_prologue_bytes(product) + cv_constant_bytes(product->node, t->columns) +
-                (t->split > 1 ? (int)block_rows(t) * t->columns * 4 : 0);
+    int fixed = BARRIER_BYTES + cv_prologue_bytes(product) +
+                cv_constant_bytes(product->node, t->columns) +
+                (t->split > 1 ? (int)block_rows(t) * t->columns * 4 / t->split * (t->split - 1) : 0);
     for (;; t->blocks_per_sm--) {
         if (t->blocks_per_sm == 0)
             return false;
@@ -106,7 +110,10 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
             break;
     }
     /* What shared memory leaves is L1 cache, which holds the taps' common pixels. */
-    if (t->stages < t->steps && !is_light)
+    bool crowds_l1 = t->streams && (fixed + t->stages * slot) * t->blocks_per_sm > ROOMY_SHARED_BYTES;
+    if (t->streams && (t->stages < t->steps || !crowds_l1 || t->steps <= STREAMING_STAGES))
+        return false;
+    if ((t->stages < t->steps && !is_light) || t->streams)
         t->stages = (int)cv_min(
             t->stages, cv_max(3, cv_min(STREAMING_STAGES, 128 * 1024 / t->blocks_per_sm / slot)));
     t->shared_bytes = fixed + t->stages * slot;
@@ -114,33 +121,64 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     t->keeps_weights = t->stages == t->steps && t->split == 1;
     t->most_row_blocks = cv_max(1, (int64_t)gpu->multiprocessors * t->blocks_per_sm / others);
     cv_fit_product_rows(product, t);
-add_staging(gpu, product, t);
+    add_staging(gpu, product, t);
     return true;
 }
 
-/* In clock cycles. A multiprocessor is bound by its tensor cores, by the bandwidth of its L1 and
- * shared memory, or by L2's; and a block that has it alone is bound by latency. */
+/* The costs below are in clock cycles. They were fitted to 800 measured tilings on an H100,
+ * whose times they give within about 20%. */
+
+static double tensor_cycles(const cv_product *product, const cv_product_tiling *t) {
+    int passes = product->storage == CV_FLOAT32 ? 3 : 1;
+    return t->tiles * fmax(t->columns, 48) * passes * product->slabs;
+}
+
+/* Of the instructions that apply a prologue to a line, or split its floats. */
+static double preparing_cycles(const cv_product *product, const cv_product_tiling *t) {
+    int steps = product->node->prologue.count;
+    return t->tiles * product->slabs *
+           ((steps > 0 ? 19 * (steps + 2) : 0) + (product->storage == CV_FLOAT32 ? 50 : 0));
+}
+
+/* What one block takes of a busy multiprocessor, whose limit may be its tensor cores, its L1 and
+ * shared memory, L2, or its instructions. */
+static double busy_cycles(const cv_product *product, const cv_product_tiling *t) {
+    double slabs = t->tiles * product->slabs, passes = product->storage == CV_FLOAT32 ? 3 : 1;
+    double weights = (double)t->columns * cv_product_line_bytes(product);
+    double l1 = slabs * ((t->staging.depth ? 46 : 74) + t->columns * passes / 2);
+    double l2 = (slabs * 4096 / fmin((double)product->taps, 2) +
+                 (t->keeps_weights ? 0 : weights / t->warpgroups)) / 44;
+    double line = fmax(fmax(tensor_cycles(product, t), preparing_cycles(product, t)), fmax(l1, l2));
+    double column = 4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
+    return t->warpgroups * (t->steps * line + t->tiles * t->columns * column + 30);
+}
+
+/* What one block takes on an idle multiprocessor, where nothing hides its latencies. */
+static double alone_cycles(const cv_product *product, const cv_product_tiling *t) {
+    bool is_staged = t->staging.depth > 0;
+    bool crowds_l1 = t->shared_bytes * t->blocks_per_sm > 160000;
+    double load = t->ahead >= t->steps || is_staged ? 0 : (crowds_l1 ? 780.0 : 440.0) / t->ahead;
+    double line = tensor_cycles(product, t) + preparing_cycles(product, t) +
+                  (t->stages < t->steps ? 590 : 510);
+    double exchange = t->split > 1 ? 860 + 10.0 * t->warpgroups * t->columns : 0;
+    return t->steps * fmax(line, load) + (is_staged ? 0 : 130) + 11.5 * t->tiles * t->columns +
+           exchange;
+}
+
 static double estimate(const cv_gpu_info *gpu, const cv_product *product,
                        const cv_product_tiling *t) {
-    double passes = product->storage == CV_FLOAT32 ? 3 : 1, depth = product->slabs / 2.0;
-    double tensor = t->tiles * fmax(t->columns, 48) * 2 * passes * depth;
-    double weights = (double)t->columns * cv_product_line_bytes(product);
-    double l1 = t->tiles * depth * ((t->staging.depth ? 64 : 140) + t->columns * passes);
-    double l2 = (t->tiles * depth * 8192 / fmin((double)product->taps, 4) +
-                 (t->keeps_weights ? 0 : weights / t->warpgroups)) /
-                36;
-    double epilogue = t->tiles * t->columns * (t->split > 1 ? 6 : 2.5) + 60;
-    double busy = t->warpgroups * (t->steps * fmax(fmax(tensor, l1), l2) + epilogue);
-    double alone = t->steps * fmax(tensor + 200, t->ahead >= t->steps || t->staging.depth ? 0 : (product->pointwise ? 800.0 : 450.0) / t->ahead) +
-                   700 + 3 * epilogue +
-                   (t->split > 1 ? 1000 + 150 * t->split * (t->warpgroups - 1) : 0);
-
-    int64_t others = t->column_tiles * product->groups * t->split;
-    int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
-    int64_t blocks = cv_ceil_div(t->row_blocks * others, gpu->multiprocessors);
-    double throughput = (double)(rounds * blocks) * busy;
-    double latency = (double)(rounds * cv_ceil_div(blocks, t->blocks_per_sm)) * alone;
-    return hypot(throughput, latency) + (double)blocks * t->stages * weights / 100;
+    /* A cluster stays within one group of multiprocessors, so large ones leave some idle. */
+    int64_t usable = t->split > 2 ? cv_max(1, gpu->multiprocessors * 10 / 11) : gpu->multiprocessors;
+    int64_t blocks =
+        cv_ceil_div(t->row_blocks * t->column_tiles * product->groups * t->split, usable);
+    double rounds = (double)cv_ceil_div(t->row_tiles, t->row_blocks);
+    double waves = (double)cv_ceil_div(blocks, t->blocks_per_sm);
+    double throughput = rounds * (double)blocks * busy_cycles(product, t);
+    double latency = rounds * waves * alone_cycles(product, t) + 100 * (waves - 1);
+    /* Where no block can start early, the first weights are waited for. */
+    double weights = blocks < t->blocks_per_sm ? 0
+                     : (double)blocks * t->stages * t->columns * cv_product_line_bytes(product) / 600;
+    return cbrt(pow(throughput, 3) + pow(latency, 3)) + weights;
 }
 
 cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_product *product) {
@@ -158,9 +196,9 @@ cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_prod
     double least = INFINITY;
     for (int columns = CV_GROUP_COLUMNS; columns <= cv_min(256, product->packed_columns);
          columns += CV_GROUP_COLUMNS) {
-        for (int shape = 0; shape < 4 * 2 * 4; shape++) {
+        for (int shape = 0; shape < 4 * 2 * 4 * 2; shape++) {
             cv_product_tiling tiling = {1 + shape % 4, 1 + shape / 4 % 2, columns,
-                                        .split = 1 << shape / 8};
+                                        .split = 1 << shape / 8 % 4, .streams = shape / 32};
             /* Warp-level products need two tiles to reuse their weights; warpgroup ones do not. */
             if (tiling.tiles > 1 && gpu->tier == CV_TIER_SM90)
                 continue;
@@ -189,7 +227,7 @@ double cv_operand_bytes(const cv_node *node) {
 }
 
 double cv_kernel_cycles(const cv_gpu_info *gpu, double cycles, double bytes) {
-    const double launch = 1500, bytes_per_sm_cycle = bytes < (double)gpu->l2_bytes / 2 ? 24 : 12;
+    const double launch = 1200, bytes_per_sm_cycle = bytes < (double)gpu->l2_bytes / 2 ? 24 : 12;
     return launch + fmax(cycles, bytes / bytes_per_sm_cycle / gpu->multiprocessors);
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     int split; /* blocks that share the depth */
     int ahead; /* lines of input in flight */
     int blocks_per_sm;
+    bool streams; /* its weights, though they would fit, to leave more of L1 */
     cv_staging_slots staging;
 
     /* These follow from the above. */
@@ -28,7 +29,6 @@ cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_prod
 /* Sets `row_tiles` and `row_blocks`: the rest of a tiling holds for any number of rows. */
 void cv_fit_product_rows(const cv_product *product, cv_product_tiling *tiling);
 
-bool cv_try_holding_input(cv_generator *generator, const cv_node *node, cv_status *status);
 double cv_value_bytes(const cv_value *value);
 /* Of the operands of the node's expressions. */
 double cv_operand_bytes(const cv_node *node);

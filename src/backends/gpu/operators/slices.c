@@ -30,25 +30,30 @@ static void share_out(slicing *s, const cv_generator *generator) {
     /* Enough neighbouring threads to read whole cache lines. */
     int fewest = s->along_channels ? 4 : 1;
     int most = s->along_channels || vectors == 1 ? THREADS : THREADS / 4;
+    /* Blocks that share the cache lines of a large input would each fetch them from memory. */
+    if (!s->along_channels && s->slices * s->items > 4 * enough_threads)
+        while (most > THREADS / 32 && THREADS / most < vectors)
+            most /= 2;
     int growth = generator->plan->shapes_vary ? 4 : 2;
     s->parts = 1;
     while (s->parts < most && s->parts < s->items &&
            (s->parts < fewest || s->slices * s->parts < enough_threads ||
             (s->along_channels && s->parts < 32 && s->items > 4 * (int64_t)s->parts)))
-        s->parts *= growth;
+        s->parts = (int)cv_min(most, s->parts * (int64_t)growth);
     s->splits = 1;
     if (s->items > LONGEST_SHARE * (int64_t)s->parts && 4 * s->slices * s->parts < enough_threads)
         s->splits = cv_min(cv_min(MOST_SPLITS, s->items / s->parts / 4),
                            enough_threads / (s->slices * s->parts));
 }
 
-static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigned axes, int state_bytes) {
+static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigned axes,
+                           int state_bytes) {
     const cv_value *input = node->inputs[0];
     slicing s = {.space = cv_natural_space(input), .axes = axes, .slice_size = 1, .kept_rows = 1};
     /* The partial results of a block must fit in the portable tier's shared memory. */
     s.state_bytes = state_bytes;
     s.space.width = (int)cv_min(s.space.width, 64 / state_bytes);
-s.along_channels = axes >> s.space.axis & 1;
+    s.along_channels = axes >> s.space.axis & 1;
     int64_t vectors = cv_ceil_div(cv_space_channels(&s.space), s.space.width), reduced_rows = 1;
     for (int axis = 0; axis < s.space.shape.rank; axis++) {
         bool reduced = axes >> axis & 1;
@@ -61,7 +66,8 @@ s.along_channels = axes >> s.space.axis & 1;
     share_out(&s, generator);
     if (s.splits > 1)
         s.partials = cv_generator_scratch(
-            generator, (size_t)(2 * (s.slices + THREADS) * s.splits * s.space.width) * (size_t)state_bytes);
+            generator,
+            (size_t)(2 * (s.slices + THREADS) * s.splits * s.space.width) * (size_t)state_bytes);
     return s;
 }
 
@@ -80,6 +86,7 @@ static cv_status end_pass(cv_kernel *kernel, const cv_node *node, const slicing 
     cv_define_tensor(kernel, "Input", &s->space, input);
     define_row_parts(kernel, s, "kept_offset", "reduced_offset", input->layout.strides);
     cv_define(kernel, "ALONG_CHANNELS", s->along_channels);
+    cv_define(kernel, "BATCH", s->along_channels ? 4 : 8); /* loads in flight */
     cv_define(kernel, "PARTS", s->parts);
     cv_define(kernel, "IS_SPLIT", s->splits > 1);
     cv_define(kernel, "PASS", pass);
@@ -93,7 +100,7 @@ static cv_status end_pass(cv_kernel *kernel, const cv_node *node, const slicing 
     cv_define(kernel, "STATE_BYTES", s->state_bytes);
     kernel->shared_bytes =
         (unsigned)(THREADS * s->state_bytes * (s->along_channels ? 1 : s->space.width));
-return cv_kernel_end(kernel, file, cv_ceil_div(s->slices, THREADS / s->parts) * launched_splits,
+    return cv_kernel_end(kernel, file, cv_ceil_div(s->slices, THREADS / s->parts) * launched_splits,
                          THREADS);
 }
 
@@ -113,7 +120,8 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
     };
     const cv_reduce_attrs *reduce = node->attrs;
     bool finds_position = reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN;
-    slicing s = plan_slices(generator, node, reduce->axes, finds_position ? CANDIDATE_BYTES : element_bytes(node));
+    slicing s = plan_slices(generator, node, reduce->axes,
+                            finds_position ? CANDIDATE_BYTES : element_bytes(node));
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
     for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {

@@ -1,6 +1,7 @@
 /* Convolution and matrix products on the tensor cores. */
-#include "backends/gpu/operators/product_tiling.h"
+#include "backends/gpu/operators/cascade.h"
 #include "backends/gpu/operators/choices.h"
+#include "backends/gpu/operators/product_tiling.h"
 #include "backends/gpu/operators/tuning.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -21,17 +22,18 @@ static bool takes_prologue(const cv_node *node) {
     const cv_gpu_traits any_card = {&(cv_gpu_info){.tier = CV_TIER_SM80}, true};
     cv_product product;
     return cv_product_of(&any_card, node, &product) && product.pointwise &&
-           product.model_groups == 1 && node->prologue.count <= 8 && cv_prologue_bytes(&product) <= 32768;
+           product.model_groups == 1 && node->prologue.count <= 8 &&
+           cv_prologue_bytes(&product) <= 32768;
 }
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
-    cv_status status = CONVOLT_OK;
-    if (cv_try_holding_input(generator, node, &status))
-        return status;
+    if (cv_suits_held_product(&generator->traits, node))
+        return cv_generate_held_product(generator, node);
     cv_product product;
     cv_product_of(&generator->traits, node, &product);
     cv_product_tiling tiling = cv_choose_product_tiling(generator->traits.gpu, &product);
-    int64_t variant = cv_staged_bytes(generator->traits.gpu, &product) + (product.packed_columns << 32) + product.pointwise;
+    int64_t variant = cv_staged_bytes(generator->traits.gpu, &product) +
+                      (product.packed_columns << 32) + product.pointwise;
     CV_TRY(cv_reuse_choice(generator, &node, 1, variant, product.rows, &tiling, sizeof tiling));
     cv_fit_product_rows(&product, &tiling);
     cv_address weights;
@@ -42,7 +44,9 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_kernel_name(kernel, "%s %d,%d,%d,%d,%d,%d%s",
                    generator->traits.gpu->tier == CV_TIER_SM90 ? "wgmma" : "mma", tiling.warpgroups,
                    tiling.tiles, tiling.columns, tiling.split, tiling.ahead, tiling.blocks_per_sm,
-                   tiling.staging.depth ? " staged" : tiling.keeps_weights ? " resident" : "");
+                   tiling.staging.depth   ? " staged"
+                   : tiling.keeps_weights ? " resident"
+                                          : "");
     cv_define_gather(kernel, &product, (int64_t)tiling.steps * tiling.split, &tiling.staging);
     cv_define_product_weights(kernel, "CONV_", &product, weights);
     cv_define_product_epilogue(kernel, "Epilogue", &product);
@@ -50,7 +54,10 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define(kernel, "CONSTANT_WEIGHTS", node->inputs[1]->constant != NULL);
     int prefetches = 1;
     cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
+    int lines = 6;
+    cv_tuning_override("lines", (int *[]){&lines}, 1);
     cv_define(kernel, "PREFETCHES", prefetches);
+    cv_define(kernel, "PREFETCHED_LINES", product.pointwise && !tiling.staging.depth && tiling.ahead < 3 && tiling.steps > 3 ? lines : 0);
     cv_define(kernel, "PROLOGUE_AT", tiling.prologue_at);
     cv_define(kernel, "OVERLAPS", tiling.overlaps);
     cv_define(kernel, "TILES", tiling.tiles);

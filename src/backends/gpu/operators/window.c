@@ -171,7 +171,13 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
                          THREADS);
 }
 
-const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, cv_is_depthwise, cv_channels_last_rule,
+static cv_layout_rule window_rule(const cv_node *node) {
+    cv_layout_rule rule = cv_channels_last_rule(node);
+    rule.reads_any_storage = true;
+    return rule;
+}
+
+const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, cv_is_depthwise, window_rule,
                                           .takes_epilogue = true, .generate = generate};
-const cv_gpu_operator cv_gpu_pool = {&cv_pool_op, is_plain_pool, cv_channels_last_rule,
+const cv_gpu_operator cv_gpu_pool = {&cv_pool_op, is_plain_pool, window_rule,
                                      .takes_epilogue = true, .generate = generate};

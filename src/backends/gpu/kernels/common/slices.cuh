@@ -31,13 +31,20 @@ struct Slice {
     template <class Visit>
     DEVICE void for_each_vector(const Arguments &args, Visit visit) const {
         Index kept = kept_offset(args, kept_row);
-#pragma unroll 4
-        for (Index first = split * PARTS; first < ITEMS; first += LAUNCHED_SPLITS * PARTS) {
-            Index row = first + part;
-            if (!exists || row >= ITEMS)
-                break;
-            Index at = ALONG_CHANNELS ? take_coordinate(row, VECTORS) * WIDTH : channel;
-            visit(Input::load_at(args, kept + reduced_offset(args, row), at), row, at);
+        const Index step = LAUNCHED_SPLITS * PARTS;
+        for (Index first = split * PARTS + part; exists && first < ITEMS; first += BATCH * step) {
+            Input::Loaded vectors[BATCH];
+#pragma unroll
+            for (int i = 0; i < 2 * BATCH; i++) {
+                Index row = first + i % BATCH * step;
+                if (row >= ITEMS)
+                    continue;
+                Index at = ALONG_CHANNELS ? take_coordinate(row, VECTORS) * WIDTH : channel;
+                if (i < BATCH)
+                    vectors[i] = Input::load_at(args, kept + reduced_offset(args, row), at);
+                else
+                    visit(vectors[i - BATCH], row, at);
+            }
         }
     }
 };
@@ -88,7 +95,8 @@ DEVICE bool fold_slice(const Arguments &args, const Slice &slice, State (&totals
     for (int lane = 0; lane < LANES; lane++)
         totals[lane] = Fold::neutral();
 #if IS_SPLIT
-    State *partials = (State *)(PARTIALS + (slice.number * 2 + FOLD_PASS) * SPLITS * LANES * STATE_BYTES);
+    State *partials =
+        (State *)(PARTIALS + (slice.number * 2 + FOLD_PASS) * SPLITS * LANES * STATE_BYTES);
     if (FOLD_PASS < PASS) {
         for (Index split = slice.part; slice.exists && split < SPLITS; split += PARTS)
 #pragma unroll

@@ -22,7 +22,7 @@ constexpr int BLOCK_ROWS = THREADS / 2;
 constexpr int PATCH_ROUNDS = (PATCH_PIXELS + BLOCK_ROWS - 1) / BLOCK_ROWS;
 constexpr int BAND_ROUNDS = (BAND_PIXELS + BLOCK_ROWS - 1) / BLOCK_ROWS;
 constexpr int LINE_PART_BYTES = CHUNK * LINE_BYTES, LINES_AT_ONCE = 2;
-constexpr int UNROLLED_ROUNDS = IS_STEM ? 1 : PATCH_ROUNDS;
+constexpr int UNROLLED_ROUNDS = IS_STEM && HAS_WINDOW ? 1 : PATCH_ROUNDS;
 
 // A chunk in shared memory is planes of 32 channels. They lie an odd number of pixels apart, so
 // that a warp that reads both meets no bank twice.
@@ -93,9 +93,8 @@ struct Patch {
     }
 
     DEVICE Fragments fragments(int round, int line) const {
-        const int pixels[2] = {fn_min(pixel_in_round(round, 0), PATCH_PIXELS - 1),
-                               fn_min(pixel_in_round(round, 1), PATCH_PIXELS - 1)};
-        return ImagePatch<PATCH_HEIGHT, PATCH_WIDTH>{(half *)source}.load(pixels, line);
+        return ImagePatch<PATCH_HEIGHT, PATCH_WIDTH>{(half *)source}.load(
+            pixel_in_round(round, 0) - row_in_warp(), line);
     }
 #else
     // Each thread has its own, so they need no barrier.

@@ -50,7 +50,8 @@ constexpr int HEAD_STEPS = CONV_LINES;
 
 template <class Weights, class Staged>
 DEVICE void run_head(const Arguments &args, const Rows &rows, Index first_row, Staged &staged,
-                     const Weights &weights, const Constants &constants, Line (&held)[MIDDLE_LINES]) {
+                     const Weights &weights, const Constants &constants,
+                     Line (&held)[MIDDLE_LINES]) {
     const Group group(0);
     Pixel pixels[1][2];
     pixels[0][0].move_to(args, group, first_row);

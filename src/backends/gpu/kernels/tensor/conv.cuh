@@ -14,7 +14,20 @@
 constexpr int BLOCK_ROWS = THREADS / 2 * TILES;
 constexpr int PART_BYTES = COLUMNS * LINE_BYTES, SLOT_BYTES = WEIGHT_PARTS * PART_BYTES;
 constexpr int BARRIERS_AT = STAGES * SLOT_BYTES, INBOX_AT = BARRIERS_AT + 1024;
-constexpr int CONSTANTS_AT = INBOX_AT + (SPLIT > 1 ? BLOCK_ROWS * COLUMNS * 4 : 0);
+constexpr int CONSTANTS_AT = INBOX_AT + BLOCK_ROWS * COLUMNS * 4 / SPLIT * (SPLIT - 1);
+
+// A 1x1 layer reads each line once, most likely from device memory, and registers can wait for only
+// one or two. L2 is sent ahead: by PREFETCHED_LINES at first, and then by one more at each step.
+DEVICE void prefetch_lines(const Pixel (&pixels)[TILES][2], int first_line, int step) {
+#pragma unroll
+    for (int i = 0; i < TILES * PREFETCHED_LINES; i++) {
+        int line = step + PREFETCHED_LINES - i / TILES;
+        const Pixel(&rows)[2] = pixels[i % TILES];
+        const Stored *row = (quad_lane() < 2 ? rows[0].corner : rows[1].corner) - Pixel::lane_offset();
+        if ((i < TILES || (step == 0 && line > AHEAD)) && line < STEPS && first_line + line < CONV_LINES)
+            prefetch_to_l2((const char *)row + (first_line + line) * LINE_BYTES + quad_lane() % 2 * 64);
+    }
+}
 
 #if SPLIT > 1
 CLUSTER_KERNEL(THREADS, BLOCKS_PER_SM, SPLIT)(const Arguments args) {
@@ -50,6 +63,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     auto weights =
         stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, STEPS, copy_line);
 
+    if (STAGES < STEPS && PREFETCHES)
+        prefetch_weights(CONV_WEIGHTS, (long long)CONV_GROUPS * CONV_LINES * CONV_PACKED_COLUMNS * WEIGHT_PARTS * LINE_BYTES);
     const int first_output = group.first_column + first_column;
     const int end_output =
         fn_min(group.first_column + fn_min(first_column + COLUMNS, GROUP_OUTPUTS), CONV_OUTPUTS);
@@ -89,6 +104,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                 // Any earlier, and the first line would queue behind these.
                 if (PREFETCHES && !FETCHES_EARLY && step == 0)
                     prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output);
+                if (PREFETCHED_LINES > 0)
+                    prefetch_lines(pixels, first_line, step);
             });
 #if STAGED_DEPTH > 0
         staged.release(args);
@@ -104,10 +121,9 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             epilogue.take_constants(constants, i);
             epilogue.for_each_vector(pixels, wanted, i, [&](int tile, int row, Index out_row) {
                 float values[8];
-#if SPLIT > 1
-                split.read(i, row, values);
-#else
                 sums[tile].read(i, row, values);
+#if SPLIT > 1
+                split.add_others(i, row, values);
 #endif
                 epilogue.apply(tile, i, row, values);
                 Output::store(args, out_row, epilogue.channel(i), values);

@@ -15,7 +15,7 @@ typedef SharedConstants<Prologue, VECTOR_LANES> PrologueConstants;
 // A line on its way from memory.
 struct PendingLine {
     Line line;
-    int channel[2];    // by slab
+    int channel[2];      // by slab
     unsigned kept[2][2]; // all ones for a part that was loaded, and zero for padding
 #if HAS_PROLOGUE
     Prologue::Operands operands[2][2];
@@ -56,9 +56,13 @@ struct PendingLine {
                 pixel.address(args, tap) + at.vector * VECTOR_LANES);
 
         // Made by arithmetic, since the assembler would turn a condition back into moves.
-        unsigned bits = CONV_POINTWISE ? (STAGED_DEPTH > 0 ? ~0u : ~(unsigned)(pixel.out_row >> (8 * sizeof(Index) - 32)))
-                        : pixel.HAS_MASK ? pixel.mask << (31 - at.tap) : ~0u;
-        kept[slab][row] = exists || (CONV_WHOLE_LINES && pixel.HAS_MASK) ? (unsigned)((int)bits >> 31) : 0;
+        unsigned bits =
+            CONV_POINTWISE
+                ? (STAGED_DEPTH > 0 ? ~0u : ~(unsigned)(pixel.out_row >> (8 * sizeof(Index) - 32)))
+            : pixel.HAS_MASK ? pixel.mask << (31 - at.tap)
+                             : ~0u;
+        kept[slab][row] =
+            exists || (CONV_WHOLE_LINES && pixel.HAS_MASK) ? (unsigned)((int)bits >> 31) : 0;
 #if HAS_PROLOGUE
         if (exists)
             operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
@@ -157,9 +161,11 @@ DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel 
 
 // sums += the windows times `weights`, a stream whose first Lines steps are theirs. With Overlap a
 // line's products run while the next one's operands are made ready, at the cost of their registers.
-template <int Lines, int Ahead, bool Overlap, int Tiles, int Columns, class Weights, class BeforeLine>
+template <int Lines, int Ahead, bool Overlap, int Tiles, int Columns, class Weights,
+          class BeforeLine>
 DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
-                     int share, const Weights &weights, Sums<Columns> (&sums)[Tiles], BeforeLine before_line) {
+                     int share, const Weights &weights, Sums<Columns> (&sums)[Tiles],
+                     BeforeLine before_line) {
 #pragma unroll
     for (int tile = 0; tile < Tiles; tile++)
         sums[tile].clear();

@@ -7,7 +7,7 @@
 template <int Height, int Columns>
 struct ImagePatch {
     static constexpr int ROWS = (Height - 1) * CONV_STRIDE_HEIGHT + CONV_KERNEL_HEIGHT;
-    static constexpr int PITCH = (Columns - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH;
+    static constexpr int PITCH = ((Columns - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH + 2) / 2 * 2;
     static constexpr int PAIRS = (CONV_KERNEL_WIDTH + 1) / 2;
     half *pixels;
 
@@ -38,26 +38,38 @@ struct ImagePatch {
         }
     }
 
-    // `outputs` number the thread's two rows within the Height x Columns. A tap that does not exist
-    // has a zero weight, and reads one that does.
-    DEVICE Fragments load(const int (&outputs)[2], int line_number) const {
+    // A tap past the last has zero weights, and reads the first.
+    static DEVICE int tap_offset(int tap) {
+        return tap < CONV_TAPS ? tap / PAIRS * PITCH + tap % PAIRS * 2 : 0;
+    }
+
+    DEVICE const half *window(unsigned output) const {
+        output = output < Height * Columns ? output : 0;
+        return pixels + (output / Columns * CONV_STRIDE_HEIGHT * PITCH +
+                         output % Columns * CONV_STRIDE_WIDTH) * 4;
+    }
+
+    // For the 16 outputs from `first`, counted within the Height x Columns.
+    DEVICE Fragments load(int first, int line_number) const {
         Fragments fragments;
 #pragma unroll
-        for (int i = 0; i < 2 * CONV_SLABS; i++) {
-            unsigned slab = line_number * 2 + i / 2, output = outputs[i % 2], quad = quad_lane();
-            // Spelled so that, for most kernels, the slab adds just a constant to the address.
-            unsigned tap_y = 4 % PAIRS ? (slab * 4 + quad) / PAIRS : quad / PAIRS + slab * (4 / PAIRS);
-            unsigned tap_x = (4 % PAIRS ? slab * 4 + quad : quad) % PAIRS * 2;
-            if (slab * 4 + 3 >= CONV_TAPS && tap_y >= CONV_KERNEL_HEIGHT)
-                tap_y = 0;
-            // One word at a time goes straight to the register that the product wants it in.
-            const volatile unsigned *left = (const unsigned *)pixels + tap_x * 2 +
-                (output / Columns * CONV_STRIDE_HEIGHT * PITCH + output % Columns * CONV_STRIDE_WIDTH) * 2;
-            const volatile unsigned *right = left + (tap_x + 1 < CONV_KERNEL_WIDTH ? 2 : 0);
+        for (int step = 0; step < 2 * CONV_SLABS; step++) {
+            int tap = line_number * 8 + step * 2, lane = threadIdx.x % 32;
+            unsigned(&words)[4] = fragments.words[step];
+            if (tap / 4 >= CONV_ALL_SLABS)
+                break;
+            // With an even stride every vector is aligned.
+            if (CONV_STRIDE_WIDTH % 2 == 0)
+                load_matrices(words, window(first + lane % 16) +
+                                         (tap_offset(tap) + lane / 16 * (tap_offset(tap + 1) - tap_offset(tap))) * 4);
 #pragma unroll
-            for (int word = 0; word < 4; word++)
-                fragments.words[i / 2 * 2 + word / 2][word % 2 * 2 + i % 2] =
-                    (word < 2 ? left : right)[(int)tap_y * PITCH * 2 + word % 2];
+            for (int i = 0; i < 4; i++) {
+                if (CONV_STRIDE_WIDTH % 2 != 0)
+                    words[i] = ((const unsigned *)window(first + i % 2 * 8 + row_in_warp()))[tap_offset(tap + i / 2) * 2 + quad_lane()];
+                // The pixel beside an odd kernel is outside the window, and might not be finite.
+                if (CONV_KERNEL_WIDTH % 2 != 0 && (tap + i / 2) % PAIRS == PAIRS - 1)
+                    words[i] &= quad_lane() < 2 ? ~0u : 0;
+            }
         }
         return fragments;
     }

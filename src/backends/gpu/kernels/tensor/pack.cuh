@@ -43,8 +43,10 @@ KERNEL(THREADS, 1)(const Arguments args) {
 
     int chunk = word / 4 ^ (int)column % 8, quad_lane = word % 4;
     Index out_channel = column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
-    DepthPosition at = locate_vector(line * 8 + chunk / 4 * 4 + quad_lane, RUN_VECTORS, TAPS);
-    Index channel = (at.vector * 4 + chunk % 4) * WORD_LANES;
+    // A stem's operand comes from shared memory, in the hardware's own order.
+    int vector = PAIRS_PIXELS ? chunk : chunk / 4 * 4 + quad_lane;
+    DepthPosition at = locate_vector(line * 8 + vector, RUN_VECTORS, TAPS);
+    Index channel = (at.vector * 4 + (PAIRS_PIXELS ? quad_lane : chunk % 4)) * WORD_LANES;
     float weight = weight_at(args, group, out_channel, at.tap, channel);
 
     Index offset = (line_number * (3 - WORD_LANES) * PACKED_COLUMNS + column) * 32 + word;

@@ -1,12 +1,12 @@
 // Adds up the sums of a cluster's blocks, each of which took a share of the depth. Every vector has
-// an owner; the others send it their sums, and it adds them in the order of their ranks.
+// an owner; the others send it their sums, and it adds them in a fixed order.
 #pragma once
 #include "tensor/product.cuh"
 
 template <int Blocks, int Columns>
 struct SplitSums {
     static constexpr int VECTORS = Columns / GROUP_COLUMNS * 2; // in a thread
-    static constexpr int INBOX_BYTES = THREADS * VECTORS * 8 * sizeof(float);
+    static constexpr int INBOX_BYTES = THREADS * VECTORS * 32 / Blocks * (Blocks - 1);
     static constexpr int SLOTS = THREADS / 32 * VECTORS / Blocks;
 
     Vector<float, 4> *inbox;
@@ -30,6 +30,7 @@ struct SplitSums {
         return number(group, row) % Blocks == blockIdx.z;
     }
 
+    // `sender` counts the other blocks, from the one after the owner.
     DEVICE Vector<float, 4> *place(int sender, int group, int row, int half) const {
         return inbox + ((sender * SLOTS + number(group, row) / Blocks) * 2 + half) * 32 +
                threadIdx.x % 32;
@@ -39,23 +40,24 @@ struct SplitSums {
     DEVICE void exchange(const Sums<Columns> &sums) const {
 #pragma unroll
         for (int i = 0; i < VECTORS; i++) {
+            unsigned owner = number(i / 2, i % 2) % Blocks, sender = (blockIdx.z - owner - 1) % Blocks;
             float values[8];
             sums.read(i / 2, i % 2, values);
 #pragma unroll
             for (int half = 0; half < 2; half++)
-                send_to_block(number(i / 2, i % 2) % Blocks, place(blockIdx.z, i / 2, i % 2, half),
-                              values + half * 4, received);
+                if (owner != blockIdx.z)
+                    send_to_block(owner, place(sender, i / 2, i % 2, half), values + half * 4, received);
         }
         wait_for_phase(received, 0);
     }
 
-    DEVICE void read(int group, int row, float (&values)[8]) const {
+    DEVICE void add_others(int group, int row, float (&values)[8]) const {
 #pragma unroll
-        for (int i = 0; i < 2 * Blocks; i++) {
+        for (int i = 0; i < 2 * (Blocks - 1); i++) {
             auto part = load_whole<4, 4>((const float *)place(i / 2, group, row, i % 2));
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
-                values[i % 2 * 4 + lane] = part[lane] + (i < 2 ? 0 : values[i % 2 * 4 + lane]);
+                values[i % 2 * 4 + lane] += part[lane];
         }
     }
 };

@@ -1,5 +1,6 @@
-// Has the copy engine (TMA) bring a warp's input to shared memory, STAGED_DEPTH tiles ahead. This is
-// for layers that do little with each byte, which registers cannot keep enough loads in flight for.
+// Has the copy engine (TMA) bring a warp's input to shared memory, STAGED_DEPTH tiles ahead. This
+// is for layers that do little with each byte, which registers cannot keep enough loads in flight
+// for.
 //
 // The convolution keeps the image's size, so 16 consecutive outputs read one strip of consecutive
 // pixels for each row of taps. Each warp has its own slots and barriers, and waits for no other.
@@ -35,7 +36,8 @@ struct StagedInput {
     DEVICE void fill(const Arguments &args, int slot) {
         __syncwarp();
         if (int strip = threadIdx.x % 32; strip < CONV_KERNEL_HEIGHT) {
-            Index start = next_row + (strip * CONV_DILATION_HEIGHT - CONV_PAD_HEIGHT) * CONV_IN_WIDTH -
+            Index start = next_row +
+                          (strip * CONV_DILATION_HEIGHT - CONV_PAD_HEIGHT) * CONV_IN_WIDTH -
                           CONV_PAD_WIDTH;
             Index first = fn_max(start, (Index)0), end = fn_min(start + STRIP_PIXELS, CONV_ROWS);
             bool exists = next_row < CONV_ROWS && first < end;
@@ -54,8 +56,9 @@ struct StagedInput {
         const char *slot = slots + used % STAGED_DEPTH * CONV_KERNEL_HEIGHT * STRIP_BYTES;
 #pragma unroll
         for (int row = 0; row < 2; row++)
-            pixels[0][row].corner = (const Stored *)(slot + (row * 8 + row_in_warp()) * PITCH_BYTES) +
-                                    Pixel::lane_offset();
+            pixels[0][row].corner =
+                (const Stored *)(slot + (row * 8 + row_in_warp()) * PITCH_BYTES) +
+                Pixel::lane_offset();
         wait_for_phase(filled + used % STAGED_DEPTH, used / STAGED_DEPTH % 2);
     }
 

@@ -97,3 +97,13 @@ DEVICE auto stream_weights(char *slots, void *barriers, unsigned steps, CopyStep
     stream.start(barriers);
     return stream;
 }
+
+// The grid starts bringing all the weights into the L2 cache. Blocks stream them in step with each
+// other, so otherwise every slot would wait for device memory.
+DEVICE void prefetch_weights(const unsigned char *weights, long long bytes) {
+    const long long threads = (long long)gridDim.x * gridDim.z * THREADS, largest = 16 << 20;
+    long long thread = ((long long)blockIdx.x * gridDim.z + blockIdx.z) * THREADS + threadIdx.x;
+#pragma unroll 1
+    for (long long at = thread * 64; at < fn_min(bytes, largest); at += threads * 64)
+        prefetch_to_l2(weights + at);
+}
