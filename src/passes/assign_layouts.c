@@ -71,7 +71,8 @@ static void gather_facts(placer *pass) {
 static cv_type storage_for(const placer *pass, const cv_value *value) {
     if (pass->target->literal || (value->type != CV_FLOAT32 && value->type != CV_FLOAT16))
         return value->type;
-    bool is_narrow = pass->facts[value->index].feeds_product || value->type == pass->target->narrow_storage;
+    bool is_narrow =
+        pass->facts[value->index].feeds_product || value->type == pass->target->narrow_storage;
     return is_narrow ? pass->target->narrow_storage : CV_FLOAT32;
 }
 

@@ -22,11 +22,11 @@ typedef struct cv_target cv_target;
 /* Every target must run a copy: an elementwise node of one INPUT step, between any two layouts and
  * float storages. The layout pass leaves no reshape, view or concat nodes. */
 struct cv_target {
-    bool literal;        /* run the graph as read: no rewrites, and values stored in their types */
-    bool overlaps_steps; /* independent steps may run at once */
+    bool literal;         /* run the graph as read: no rewrites, and values stored in their types */
+    bool overlaps_steps;  /* independent steps may run at once */
     bool merges_siblings; /* 1x1 convolutions of one input are faster as one */
     bool chains_shared_values;
-    int alignment;        /* of rows, in bytes */
+    int alignment; /* of rows, in bytes */
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32, unless this is their own type. */
     cv_type narrow_storage;

@@ -101,7 +101,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     }
     bool half_precision = options->precision == CONVOLT_FP16;
     backend->base = (cv_backend){
-        .target = {.overlaps_steps = cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
+        .target = {.overlaps_steps =
+                       cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
                    .merges_siblings = true,
                    .chains_shared_values = true,
                    .alignment = 16,

@@ -144,11 +144,12 @@ static void define_tiling(cv_kernel *kernel, const cv_cascade *c) {
     kernel->shared_bytes += (unsigned)t->staged_bytes;
 }
 
-static cv_status generate_cascade(cv_generator *generator, const cv_node *const *nodes, cv_cascade c) {
+static cv_status generate_cascade(cv_generator *generator, const cv_node *const *nodes,
+                                  cv_cascade c) {
     const cv_gpu_info *gpu = generator->traits.gpu;
     CV_TRY(cv_reuse_choice(generator, nodes, c.length,
-                           c.head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c.conv) : 0, c.middle.rows,
-                           &c.tiling, sizeof c.tiling));
+                           c.head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c.conv) : 0,
+                           c.middle.rows, &c.tiling, sizeof c.tiling));
     cv_fit_cascade_rows(gpu, &c, &c.tiling);
     cv_address head = {0}, middle, tail = {0};
     if (c.head == CV_HEAD_CONVOLVES)

@@ -8,7 +8,8 @@ enum { CHUNK = 64, L1_BYTES = 64 << 10 /* left for loads in flight */ };
 
 static int count_registers(const cv_cascade *c, int ahead) {
     int64_t held = cv_round_up(c->middle.geometry.in_channels, 32) / 4;
-    int64_t head = c->head == CV_HEAD_CONVOLVES ? 2 * held + 16 * (int64_t)(1 + ahead) + 12 : held + 32;
+    int64_t head =
+        c->head == CV_HEAD_CONVOLVES ? 2 * held + 16 * (int64_t)(1 + ahead) + 12 : held + 32;
     bool has_operands = !cv_has_only_channel_operands(c->middle.node, c->middle.axis);
     int64_t body =
         held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
@@ -33,8 +34,8 @@ static double estimate(const cv_gpu_info *gpu, const cv_cascade *c, const cv_cas
     double from_l2 = t->stages < t->steps ? (double)t->steps * t->slot_bytes / 36 : 0;
     double busy =
         fmax(t->warpgroups * (head + 2 * held + t->chunks * fmax(tensor, finish)), from_l2);
-    double alone = 1500 + (c->head == CV_HEAD_STANDARDIZES ? 25 : 4) * held + head + 110 * t->steps +
-                   t->chunks * (tensor + 1.5 * finish + 200);
+    double alone = 1500 + (c->head == CV_HEAD_STANDARDIZES ? 25 : 4) * held + head +
+                   110 * t->steps + t->chunks * (tensor + 1.5 * finish + 200);
     int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
     int64_t blocks = cv_ceil_div(t->row_blocks * t->chunk_groups, gpu->multiprocessors);
     return (double)rounds *
@@ -94,7 +95,8 @@ cv_cascade_tiling cv_choose_cascade_tiling(const cv_gpu_info *gpu, const cv_casc
             return best;
     }
     best.cycles = INFINITY;
-    for (int chunks = 0; chunks <= (c->has_tail || c->head == CV_HEAD_CONVOLVES ? 0 : 12); chunks++) {
+    for (int chunks = 0; chunks <= (c->has_tail || c->head == CV_HEAD_CONVOLVES ? 0 : 12);
+         chunks++) {
         for (int shape = 0; shape < 4 * 4; shape++) {
             cv_cascade_tiling t = {1 + shape % 4, 4 - shape / 4, .chunks = chunks};
             complete(gpu, c, &t);
@@ -104,4 +106,3 @@ cv_cascade_tiling cv_choose_cascade_tiling(const cv_gpu_info *gpu, const cv_casc
     }
     return best;
 }
-

@@ -97,9 +97,9 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
             break;
 
     int slot = t->columns * cv_product_line_bytes(product);
-    int fixed = BARRIER_BYTES + cv_prologue_bytes(product) +
-                cv_constant_bytes(product->node, t->columns) +
-                (t->split > 1 ? (int)block_rows(t) * t->columns * 4 / t->split * (t->split - 1) : 0);
+    int fixed =
+        BARRIER_BYTES + cv_prologue_bytes(product) + cv_constant_bytes(product->node, t->columns) +
+        (t->split > 1 ? (int)block_rows(t) * t->columns * 4 / t->split * (t->split - 1) : 0);
     for (;; t->blocks_per_sm--) {
         if (t->blocks_per_sm == 0)
             return false;
@@ -110,7 +110,8 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
             break;
     }
     /* What shared memory leaves is L1 cache, which holds the taps' common pixels. */
-    bool crowds_l1 = t->streams && (fixed + t->stages * slot) * t->blocks_per_sm > ROOMY_SHARED_BYTES;
+    bool crowds_l1 =
+        t->streams && (fixed + t->stages * slot) * t->blocks_per_sm > ROOMY_SHARED_BYTES;
     if (t->streams && (t->stages < t->steps || !crowds_l1 || t->steps <= STREAMING_STAGES))
         return false;
     if ((t->stages < t->steps && !is_light) || t->streams)
@@ -147,9 +148,11 @@ static double busy_cycles(const cv_product *product, const cv_product_tiling *t)
     double weights = (double)t->columns * cv_product_line_bytes(product);
     double l1 = slabs * ((t->staging.depth ? 46 : 74) + t->columns * passes / 2);
     double l2 = (slabs * 4096 / fmin((double)product->taps, 2) +
-                 (t->keeps_weights ? 0 : weights / t->warpgroups)) / 44;
+                 (t->keeps_weights ? 0 : weights / t->warpgroups)) /
+                44;
     double line = fmax(fmax(tensor_cycles(product, t), preparing_cycles(product, t)), fmax(l1, l2));
-    double column = 4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
+    double column =
+        4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
     return t->warpgroups * (t->steps * line + t->tiles * t->columns * column + 30);
 }
 
@@ -168,7 +171,8 @@ static double alone_cycles(const cv_product *product, const cv_product_tiling *t
 static double estimate(const cv_gpu_info *gpu, const cv_product *product,
                        const cv_product_tiling *t) {
     /* A cluster stays within one group of multiprocessors, so large ones leave some idle. */
-    int64_t usable = t->split > 2 ? cv_max(1, gpu->multiprocessors * 10 / 11) : gpu->multiprocessors;
+    int64_t usable =
+        t->split > 2 ? cv_max(1, gpu->multiprocessors * 10 / 11) : gpu->multiprocessors;
     int64_t blocks =
         cv_ceil_div(t->row_blocks * t->column_tiles * product->groups * t->split, usable);
     double rounds = (double)cv_ceil_div(t->row_tiles, t->row_blocks);
@@ -177,7 +181,8 @@ static double estimate(const cv_gpu_info *gpu, const cv_product *product,
     double latency = rounds * waves * alone_cycles(product, t) + 100 * (waves - 1);
     /* Where no block can start early, the first weights are waited for. */
     double weights = blocks < t->blocks_per_sm ? 0
-                     : (double)blocks * t->stages * t->columns * cv_product_line_bytes(product) / 600;
+                                               : (double)blocks * t->stages * t->columns *
+                                                     cv_product_line_bytes(product) / 600;
     return cbrt(pow(throughput, 3) + pow(latency, 3)) + weights;
 }
 

@@ -139,7 +139,8 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
 
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    slicing s = plan_slices(generator, node, normalize->axes, (normalize->kind == CV_LOG_SOFTMAX ? 2 : 1) * element_bytes(node));
+    slicing s = plan_slices(generator, node, normalize->axes,
+                            (normalize->kind == CV_LOG_SOFTMAX ? 2 : 1) * element_bytes(node));
     cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];
     rows.dims[s.space.axis] = 1;

@@ -57,7 +57,10 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int lines = 6;
     cv_tuning_override("lines", (int *[]){&lines}, 1);
     cv_define(kernel, "PREFETCHES", prefetches);
-    cv_define(kernel, "PREFETCHED_LINES", product.pointwise && !tiling.staging.depth && tiling.ahead < 3 && tiling.steps > 3 ? lines : 0);
+    cv_define(kernel, "PREFETCHED_LINES",
+              product.pointwise && !tiling.staging.depth && tiling.ahead < 3 && tiling.steps > 3
+                  ? lines
+                  : 0);
     cv_define(kernel, "PROLOGUE_AT", tiling.prologue_at);
     cv_define(kernel, "OVERLAPS", tiling.overlaps);
     cv_define(kernel, "TILES", tiling.tiles);

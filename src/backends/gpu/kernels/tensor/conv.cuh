@@ -23,9 +23,12 @@ DEVICE void prefetch_lines(const Pixel (&pixels)[TILES][2], int first_line, int 
     for (int i = 0; i < TILES * PREFETCHED_LINES; i++) {
         int line = step + PREFETCHED_LINES - i / TILES;
         const Pixel(&rows)[2] = pixels[i % TILES];
-        const Stored *row = (quad_lane() < 2 ? rows[0].corner : rows[1].corner) - Pixel::lane_offset();
-        if ((i < TILES || (step == 0 && line > AHEAD)) && line < STEPS && first_line + line < CONV_LINES)
-            prefetch_to_l2((const char *)row + (first_line + line) * LINE_BYTES + quad_lane() % 2 * 64);
+        const Stored *row =
+            (quad_lane() < 2 ? rows[0].corner : rows[1].corner) - Pixel::lane_offset();
+        if ((i < TILES || (step == 0 && line > AHEAD)) && line < STEPS &&
+            first_line + line < CONV_LINES)
+            prefetch_to_l2((const char *)row + (first_line + line) * LINE_BYTES +
+                           quad_lane() % 2 * 64);
     }
 }
 
@@ -64,7 +67,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, STEPS, copy_line);
 
     if (STAGES < STEPS && PREFETCHES)
-        prefetch_weights(CONV_WEIGHTS, (long long)CONV_GROUPS * CONV_LINES * CONV_PACKED_COLUMNS * WEIGHT_PARTS * LINE_BYTES);
+        prefetch_weights(CONV_WEIGHTS, (long long)CONV_GROUPS * CONV_LINES * CONV_PACKED_COLUMNS *
+                                           WEIGHT_PARTS * LINE_BYTES);
     const int first_output = group.first_column + first_column;
     const int end_output =
         fn_min(group.first_column + fn_min(first_column + COLUMNS, GROUP_OUTPUTS), CONV_OUTPUTS);

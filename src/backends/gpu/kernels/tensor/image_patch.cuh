@@ -7,7 +7,8 @@
 template <int Height, int Columns>
 struct ImagePatch {
     static constexpr int ROWS = (Height - 1) * CONV_STRIDE_HEIGHT + CONV_KERNEL_HEIGHT;
-    static constexpr int PITCH = ((Columns - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH + 2) / 2 * 2;
+    static constexpr int PITCH =
+        ((Columns - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH + 2) / 2 * 2;
     static constexpr int PAIRS = (CONV_KERNEL_WIDTH + 1) / 2;
     half *pixels;
 
@@ -46,7 +47,8 @@ struct ImagePatch {
     DEVICE const half *window(unsigned output) const {
         output = output < Height * Columns ? output : 0;
         return pixels + (output / Columns * CONV_STRIDE_HEIGHT * PITCH +
-                         output % Columns * CONV_STRIDE_WIDTH) * 4;
+                         output % Columns * CONV_STRIDE_WIDTH) *
+                            4;
     }
 
     // For the 16 outputs from `first`, counted within the Height x Columns.
@@ -61,11 +63,15 @@ struct ImagePatch {
             // With an even stride every vector is aligned.
             if (CONV_STRIDE_WIDTH % 2 == 0)
                 load_matrices(words, window(first + lane % 16) +
-                                         (tap_offset(tap) + lane / 16 * (tap_offset(tap + 1) - tap_offset(tap))) * 4);
+                                         (tap_offset(tap) +
+                                          lane / 16 * (tap_offset(tap + 1) - tap_offset(tap))) *
+                                             4);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 if (CONV_STRIDE_WIDTH % 2 != 0)
-                    words[i] = ((const unsigned *)window(first + i % 2 * 8 + row_in_warp()))[tap_offset(tap + i / 2) * 2 + quad_lane()];
+                    words[i] = ((const unsigned *)window(
+                        first + i % 2 * 8 +
+                        row_in_warp()))[tap_offset(tap + i / 2) * 2 + quad_lane()];
                 // The pixel beside an odd kernel is outside the window, and might not be finite.
                 if (CONV_KERNEL_WIDTH % 2 != 0 && (tap + i / 2) % PAIRS == PAIRS - 1)
                     words[i] &= quad_lane() < 2 ? ~0u : 0;

@@ -40,13 +40,15 @@ struct SplitSums {
     DEVICE void exchange(const Sums<Columns> &sums) const {
 #pragma unroll
         for (int i = 0; i < VECTORS; i++) {
-            unsigned owner = number(i / 2, i % 2) % Blocks, sender = (blockIdx.z - owner - 1) % Blocks;
+            unsigned owner = number(i / 2, i % 2) % Blocks,
+                     sender = (blockIdx.z - owner - 1) % Blocks;
             float values[8];
             sums.read(i / 2, i % 2, values);
 #pragma unroll
             for (int half = 0; half < 2; half++)
                 if (owner != blockIdx.z)
-                    send_to_block(owner, place(sender, i / 2, i % 2, half), values + half * 4, received);
+                    send_to_block(owner, place(sender, i / 2, i % 2, half), values + half * 4,
+                                  received);
         }
         wait_for_phase(received, 0);
     }
