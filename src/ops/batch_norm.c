@@ -1,5 +1,7 @@
 #include "ops/batch_norm.h"
 
+#include <math.h>
+
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
@@ -21,14 +23,28 @@ static cv_status align_inputs(cv_builder *builder, const cv_node *node, cv_value
     return builder->status;
 }
 
+/* Whether x * factor - offset cancels too little to lose accuracy. */
+static bool is_small_constant(const cv_value *offset) {
+    enum { LARGEST_OFFSET = 32 };
+    for (int64_t i = 0; offset->constant && i < cv_shape_count(&offset->shape); i++)
+        if (!(fabs(cv_tensor_real(offset->constant, i)) <= LARGEST_OFFSET))
+            return false;
+    return offset->constant != NULL;
+}
+
 static cv_value *normalise(cv_builder *builder, const cv_node *node, cv_value *const *inputs) {
     const cv_batch_norm_attrs *attrs = node->attrs;
     cv_value *variance = cv_build_with_scalar(builder, CV_FN_ADD, inputs[VARIANCE], attrs->epsilon);
     cv_value *deviation = cv_build_unary(builder, CV_FN_SQRT, variance);
     cv_value *factor = cv_build_binary(builder, CV_FN_DIV, inputs[SCALE], deviation);
-    cv_value *y = cv_build_binary(builder, CV_FN_SUB, inputs[X], inputs[MEAN]);
+    cv_value *offset = cv_build_binary(builder, CV_FN_MUL, inputs[MEAN], factor);
+    cv_value *y = inputs[X], *bias = inputs[BIAS];
+    if (is_small_constant(offset))
+        bias = cv_build_binary(builder, CV_FN_SUB, bias, offset);
+    else
+        y = cv_build_binary(builder, CV_FN_SUB, y, inputs[MEAN]);
     y = cv_build_binary(builder, CV_FN_MUL, y, factor);
-    y = cv_build_binary(builder, CV_FN_ADD, y, inputs[BIAS]);
+    y = cv_build_binary(builder, CV_FN_ADD, y, bias);
     return cv_build_cast(builder, y, node->inputs[X]->type);
 }
 

@@ -41,7 +41,7 @@ cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_g
 
 /* Takes `graph`, which is simplified. The caller frees the program, also after a failure. */
 cv_status cv_program_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
-                            cv_program **program);
+                            cv_program **result);
 void cv_program_free(cv_program *program);
 
 cv_status cv_program_run(const cv_program *program, const cv_call *call);

@@ -27,7 +27,7 @@ typedef struct cv_segment cv_segment;
 /* `graph` is tidy, and must outlive the segment. `fixed_shapes`: its inputs' shapes never change.
  */
 cv_status cv_segment_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
-                            cv_segment **segment);
+                            cv_segment **result);
 void cv_segment_free(cv_segment *segment);
 
 /* Whether the elements of this input decide a shape. */

@@ -12,7 +12,7 @@ struct convolt_session {
 
 /* Takes `graph`: the model's own, or one with the same inputs. Plans nothing yet. */
 cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
-                            const convolt_options *options, convolt_session **session);
+                            const convolt_options *options, convolt_session **result);
 /* Checks the inputs against the model's ports. Without `need_data`, shapes alone may be given. */
 cv_status cv_session_check_inputs(const convolt_session *session, const convolt_tensor *inputs,
                                   size_t count, bool need_data);

@@ -97,3 +97,15 @@ def test_constants_that_are_not_finite_stay(device, rng, kind, factor):
 def test_weights_stay_within_float16(device, rng, factor):
     net = Net(rng)
     device.check(net.output(net.op("Mul", net.conv(net.input([1, 8, 4, 4]), 8), factor)))
+
+
+@pytest.mark.parametrize(("mean", "steps"), [(2, ["mul", "add"]), (1e5, ["sub", "mul", "add"])])
+def test_batch_norm_by_itself_subtracts_only_a_large_mean(device, rng, mean, steps):
+    net = Net(rng)
+    x = net.random([1, 4, 5, 5]) + np.float32(mean)
+    scale, bias, means, variance = (np.full(4, k, np.float32) for k in (0.3, 1, mean, 1))
+    net.output(
+        net.op("BatchNormalization", net.input(x), scale, bias, means, variance, epsilon=0.0)
+    )
+    device.check(net, expected=[(x - np.float32(mean)) * scale[0] + 1])
+    assert steps_of(net) == steps

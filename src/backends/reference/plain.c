@@ -60,6 +60,8 @@ static void transfer(const evaluation *work, const cv_value *value, cv_tensor *d
     const cv_shape *shape = &value->shape;
     cv_tensor stored = {.type = layout->buffer->storage,
                         .data = cv_buffer_address(layout->buffer, work->run, work->arena)};
+    if (!stored.data) /* it has no elements */
+        return;
     int last = shape->rank - 1;
     int64_t length = last < 0 ? 1 : shape->dims[last];
     int64_t count = cv_shape_count(shape);
@@ -118,7 +120,7 @@ static cv_status bind_values(evaluation *work) {
         if (!input)
             continue;
         CV_TRY(make_dense(work, i, input, dense_address(work, input)));
-        if (work->values[i].copy && cv_shape_count(&input->shape) > 0)
+        if (work->values[i].copy)
             transfer(work, input, work->tensors[i], GATHER);
     }
     for (int i = 0; i < node->output_count; i++) {
