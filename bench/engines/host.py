@@ -60,7 +60,11 @@ def _mnn(case: Case, inputs: list[Array], _: str, threads: int) -> Run:
     settings = {"backend": "CPU", "precision": "high", "numThread": threads}
     runtime = MNN.nn.create_runtime_manager((settings,))
     network = MNN.nn.load_module_from_file(
-        str(mnn_path(case)), input_names, output_names, runtime_manager=runtime, shape_mutable=False
+        str(mnn_path(case)),
+        input_names,
+        output_names,
+        runtime_manager=runtime,
+        shape_mutable=case.model.source == "file",  # one of them has a loop, which needs it
     )
     plain = MNN.expr.NCHW
     values = [MNN.expr.const(array, list(array.shape), plain) for array in inputs]

@@ -6,6 +6,7 @@ import pytest
 import convolt
 from devices.test_fusion import PATTERNS
 from devices.test_reuse import small_network
+from operators.test_models import EXPORTED, _exported
 from support import REFERENCE, Net, assert_close
 from support.devices import CPU
 
@@ -214,6 +215,13 @@ def test_unsupported_operators_are_all_named(tmp_path):
     net.output(net.op("CumSum", x, 1), net.op("NonZero", x))
     with pytest.raises(convolt.Unsupported, match=r"(?=.*CumSum)(?=.*Where)"):
         CPU.session(convert_net(net, tmp_path))
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_exported_models_match_mnn(tmp_path, name):
+    model, feeds, _ = _exported(name, "torchscript")
+    (tmp_path / "model.onnx").write_bytes(model)
+    check_against_mnn(convert(tmp_path / "model.onnx", tmp_path), feeds, devices=[CPU])
 
 
 TRAINED = {
