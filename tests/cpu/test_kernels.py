@@ -53,6 +53,32 @@ def test_winograd_keeps_special_values_in_their_window(rng, special, kernel):
     CPU.check(net)
 
 
+@pytest.mark.seeds(6)
+def test_wide_dilation_skips_padding(rng):
+    net = Net(rng)
+    x = net.op("Relu", net.input([between(rng, 1, 2), 80, between(rng, 9, 30), 33]))
+    options = {"group": pick(rng, 1, 2), "bias": chance(rng), "dilations": between(rng, 14, 40)}
+    net.output(net.op("Relu", net.conv(x, pick(rng, 20, 70), 3, pick(rng, 1, 1, 2), **options)))
+    assert "dilated" in kernels_used(net)
+    CPU.check(net)
+
+
+@pytest.mark.seeds(8)
+def test_transposed_convolution_to_few_channels(rng):
+    net = Net(rng)
+    x = net.op("Relu", net.input([2, 10, between(rng, 40, 70), between(rng, 40, 70)]))
+    filters, kernel = between(rng, 1, 4), [between(rng, 2, 5), between(rng, 2, 5)]
+    window = {
+        "strides": [between(rng, 1, 4), between(rng, 1, 4)],
+        "dilations": [between(rng, 1, 2)] * 2,
+        "pads": [between(rng, 0, 2) for _ in range(4)],
+    }
+    weights = net.random([10, filters, *kernel], 0.2)
+    net.output(net.op("Tanh", net.op("ConvTranspose", x, weights, net.random([filters]), **window)))
+    assert "spread" in kernels_used(net)
+    CPU.check(net)
+
+
 @pytest.mark.seeds(8)
 def test_bands(rng):
     net = inverted_residuals(rng)

@@ -68,6 +68,9 @@ typedef struct {
     const float *input;   /* the image's first pixel */
     const float *weights; /* [channel vector][tap][lane] */
     int64_t first_line, lines, width;
+    int64_t planes, plane_stride; /* of a 3D window: those within the image, from `input` */
+    int64_t depth;                /* and all of them; `weights` starts at the first within */
+    float plane_scale;
     cv_area result;
     cv_finish finish;
 } cv_slide;

@@ -39,7 +39,7 @@ INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape
             vec weights[PANEL_VECTORS];
             UNROLL
             for (int j = 0; j < shape.vectors; j++, line += LANES)
-                weights[j] = load(line);
+                weights[j] = load_once(line);
             if (shape.vectors > 1) { /* the narrowest tiles have no load to spare */
                 __builtin_prefetch((const void *)prefetch, 0, 2);
                 prefetch += prefetch_step;

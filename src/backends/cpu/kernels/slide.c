@@ -100,7 +100,7 @@ INLINE void finish_tile(const strip *at, pattern shape, int64_t line, int64_t ch
     const cv_finish *finish = &slide->finish;
     int64_t row = line * slide->width + at->x, pixels = at->pixels;
     if (shape.kind == CV_SLIDE_MEAN) {
-        float scale = slide->y.scales[slide->first_line + line];
+        float scale = slide->plane_scale * slide->y.scales[slide->first_line + line];
         UNROLL
         for (int i = 0; i < shape.tile; i++)
             if (i < pixels)
@@ -214,11 +214,12 @@ INLINE void march_strip(const strip *at, pattern shape) {
 INLINE void slide_strip(const strip *at, pattern shape) {
     static const float no_weights[1];
     const cv_slide *slide = at->slide;
+    int64_t plane_taps = slide->y.kernel * slide->x.kernel;
     for (int64_t channel = 0; channel < slide->result.columns; channel += LANES) {
         part lanes = part_of(slide->result.columns - channel);
         const float *input = slide->input + at->left * slide->x.input_stride + channel;
         const float *weights = shape.kind == CV_SLIDE_WEIGHTED
-                                   ? slide->weights + channel * slide->y.kernel * slide->x.kernel
+                                   ? slide->weights + channel * slide->depth * plane_taps
                                    : no_weights;
         vec start = shape.kind == CV_SLIDE_MAX ? splat(-INFINITY)
                                                : load_bias(&slide->finish, channel, lanes);
@@ -227,7 +228,9 @@ INLINE void slide_strip(const strip *at, pattern shape) {
             UNROLL
             for (int j = 0; j < shape.tile; j++)
                 sums[j] = start;
-            add_rows(at, shape, &at->sources[i], input, weights, lanes, sums);
+            for (int64_t z = 0; z < slide->planes; z++)
+                add_rows(at, shape, &at->sources[i], input + z * slide->plane_stride,
+                         weights + z * plane_taps * LANES, lanes, sums);
             finish_tile(at, shape, at->first_line + i, channel, lanes, sums);
         }
     }
@@ -290,7 +293,8 @@ static bool fits(pattern shape, const cv_slide *slide) {
     bool exact = shape.taps == x->kernel && shape.stride == x->stride &&
                  (x->dilation == 1 || x->stride == 1);
     const cv_slide_axis *y = &slide->y;
-    if (shape.marches && (y->kernel != 3 || y->stride != shape.stride || y->dilation != 1))
+    if (shape.marches && (y->kernel != 3 || y->stride != shape.stride || y->dilation != 1 ||
+                          slide->depth != 1 || slide->planes != 1))
         return false;
     return shape.kind == slide->kind && (exact || shape.taps == 1);
 }

@@ -36,6 +36,15 @@ INLINE vec load(const float *from) {
     return x;
 }
 
+/* For a vector with several uses, which the compiler might otherwise load again for each. */
+INLINE vec load_once(const float *from) {
+    vec x = load(from);
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 INLINE void store(float *to, vec x) {
     memcpy(to, &x, sizeof x);
 }

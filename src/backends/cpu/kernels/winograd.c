@@ -163,7 +163,7 @@ INLINE void add_channel(const float *weights, const float *inputs, int tiles, in
         vec line[CV_LEAN_VECTORS];
         UNROLL
         for (int j = 0; j < vectors; j++)
-            line[j] = load(weights + point * MADE_STRIDE + j * LANES);
+            line[j] = load_once(weights + point * MADE_STRIDE + j * LANES);
         UNROLL
         for (int i = 0; i < tiles; i++) {
             vec input = splat(inputs[(point * WINOGRAD_TILES + i) * LANES]);

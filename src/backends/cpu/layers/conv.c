@@ -23,7 +23,7 @@ static cv_grid input_grid(const cv_node *node, cv_grid grid) {
 }
 
 cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
-                          cv_direct *direct, cv_weight_layout *layout) {
+                          cv_finishing finishing, cv_direct *direct, cv_weight_layout *layout) {
     const cv_conv_attrs *attrs = node->attrs;
     const cv_value *weights = node->inputs[1];
     cv_grid over_input = input_grid(node, *grid);
@@ -31,8 +31,8 @@ cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid 
         (cv_direct){.groups = attrs->groups, .channels = over_input.shape.dims[1] / attrs->groups};
     cv_describe_axes(node, direct->axes);
     bool evenly_spaced = cv_view_bind(&over_input, node->inputs[0], &direct->layer.input);
-    CV_TRY(cv_image_layer_start(plan, node, grid, cv_node_input(node, 2), CV_FINISH_WITH_BIAS,
-                                &direct->layer));
+    CV_TRY(
+        cv_image_layer_start(plan, node, grid, cv_node_input(node, 2), finishing, &direct->layer));
     CV_TRY(cv_formula_create(plan, node, &node->prologue, &over_input, CV_NO_FINISH,
                              &direct->prologue));
 
@@ -57,7 +57,7 @@ static cv_status create_direct(cv_cpu_plan *plan, const cv_node *node, const cv_
     cv_direct *direct = cv_region_alloc(&plan->region, 1, sizeof *direct);
     CV_TRY_ALLOC(direct);
     cv_weight_layout layout;
-    CV_TRY(cv_direct_start(plan, node, grid, direct, &layout));
+    CV_TRY(cv_direct_start(plan, node, grid, CV_FINISH_WITH_BIAS, direct, &layout));
     CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
     cv_direct_complete(plan->cpu, direct);
     *layer = &direct->layer;
@@ -74,9 +74,9 @@ bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
         !fits_image_grid(node))
         return false;
     if (cv_can_slide(node))
-        return node->inputs[0]->layout.buffer->storage == CV_FLOAT32 &&
-               (node->inputs[0]->shape.dims[1] == 1 || node->inputs[0]->layout.strides[1] == 1);
-    return node->op == &cv_conv_op && !is_transposed(node) && !cv_winograd_pays(cpu, node);
+        return cv_has_adjacent_channels(node->inputs[0]);
+    return node->op == &cv_conv_op && !is_transposed(node) && !cv_winograd_pays(cpu, node) &&
+           !cv_skipping_padding_pays(cpu, node);
 }
 
 cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
@@ -106,6 +106,8 @@ static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
         return cv_can_spread(node) ? cv_prepare_spread(plan, node) : cv_prepare_phases(plan, node);
     if (cv_winograd_pays(plan->cpu, node))
         return cv_prepare_winograd(plan, node);
+    if (cv_skipping_padding_pays(plan->cpu, node))
+        return cv_prepare_dilated(plan, node);
     cv_image_layer *layer = NULL;
     cv_grid grid = widest_grid(node);
     bool slides = cv_can_slide(node) && cv_has_image_layer(plan->cpu, node);
@@ -148,8 +150,13 @@ static bool prologue_ignores_pixels(const cv_node *node) {
     return true;
 }
 
+static bool is_dilated(const cv_node *node) {
+    return ((const cv_conv_attrs *)node->attrs)->window.dilation[node->inputs[0]->shape.rank - 3] >
+           1;
+}
+
 static bool accepts_fusion(const cv_node *node) {
-    bool stages = runs_directly(node) && !is_transposed(node);
+    bool stages = runs_directly(node) && !is_transposed(node) && !is_dilated(node);
     return (node->op == &cv_conv_op || cv_can_slide(node)) && cv_operands_follow_pixels(node) &&
            (cv_has_no_prologue(node) || (stages && prologue_ignores_pixels(node)));
 }

@@ -31,11 +31,14 @@ bool cv_direct_wants_pairs(const cv_cpu *cpu, const cv_direct *direct, int64_t c
 /* Everything of a convolution but its weights, which `layout` then describes as if it were not
  * transposed, and cv_direct_complete. */
 cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
-                          cv_direct *direct, cv_weight_layout *layout);
+                          cv_finishing finishing, cv_direct *direct, cv_weight_layout *layout);
 
 bool cv_is_winograd_window(const cv_node *node);
 bool cv_winograd_pays(const cv_cpu *cpu, const cv_node *node);
 cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node);
+
+bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node);
+cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node);
 
 /* Transposed convolution, in phases or, if it has few filters, by spreading products. */
 cv_status cv_prepare_phases(cv_cpu_plan *plan, const cv_node *node);

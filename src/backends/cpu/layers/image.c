@@ -27,6 +27,11 @@ void cv_describe_axes(const cv_node *node, cv_axis *axes) {
     }
 }
 
+bool cv_has_adjacent_channels(const cv_value *image) {
+    return image->layout.buffer->storage == CV_FLOAT32 &&
+           (image->shape.dims[1] == 1 || image->layout.strides[1] == 1);
+}
+
 bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid) {
     cv_view output;
     return cv_view_bind(grid, node->outputs[0], &output) && cv_view_is_adjacent_floats(&output) &&

@@ -9,11 +9,12 @@ static const cv_layer_kind *const kinds[] = {
 };
 
 bool cv_layer_is_usual(const cv_node *node) {
+    if (node->op != &cv_elementwise_op && !cv_is_single(node->inputs[0]->type))
+        return false;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && cv_shape_count(&node->inputs[i]->shape) == 0)
             return false;
-    return cv_is_single(node->outputs[0]->type) && cv_shape_count(&node->outputs[0]->shape) > 0 &&
-           (node->op == &cv_elementwise_op || cv_is_single(node->inputs[0]->type));
+    return cv_is_single(node->outputs[0]->type) && cv_shape_count(&node->outputs[0]->shape) > 0;
 }
 
 static const cv_layer_kind *kind_of(const cv_node *node) {

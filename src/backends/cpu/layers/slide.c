@@ -1,62 +1,94 @@
-/* Depthwise convolution and pooling, in one or two dimensions. */
+/* Depthwise convolution and pooling. */
 #include "backends/cpu/layers/image.h"
 #include "ops/conv.h"
 #include "ops/pool.h"
 
-enum { EPILOGUE_LINES = 4, EPILOGUE_FLOATS = 8192, PART_VECTORS = 2 };
+enum { BAND_FLOATS = 8192, MIN_BAND_LINES = 8, PART_VECTORS = 2, MIN_SEPARABLE_SAVING = 12 };
 
 typedef struct {
     cv_image_layer layer;
-    cv_slide slide; /* for the whole image, without addresses */
+    cv_slide slide; /* for a whole plane, without addresses */
+    cv_axis z;
+    const float *plane_scales, *ones;
     cv_panels weights;
-    int64_t channels, part_channels;
+    int64_t channels, part_channels, plane_lines, band_lines;
+    bool separable; /* pools down the columns into scratch memory, and then along the lines */
 } slide_layer;
 
 bool cv_can_slide(const cv_node *node) {
-    const cv_shape *input = &node->inputs[0]->shape;
-    if (input->rank > 4 || node->output_count > 1)
-        return false;
     const cv_conv_attrs *conv = node->attrs;
-    return node->op == &cv_pool_op || (!conv->transposed && conv->groups == input->dims[1] &&
-                                       conv->groups == node->outputs[0]->shape.dims[1]);
+    if (node->op == &cv_pool_op)
+        return node->output_count == 1;
+    return !conv->transposed && conv->groups == node->inputs[0]->shape.dims[1] &&
+           conv->groups == node->outputs[0]->shape.dims[1];
 }
 
-static void compute_area(const slide_layer *self, const cv_frame *frame, const cv_image_work *work,
+/* The taps of output `cell` that lie from `first` up to `end`. */
+static cv_range taps_within(const cv_axis *axis, int64_t cell, int64_t first, int64_t end) {
+    int64_t start = cell * axis->stride - axis->pad;
+    int64_t high = cv_min(cv_ceil_div(cv_max(0, end - start), axis->dilation), axis->kernel);
+    return (cv_range){cv_min(cv_ceil_div(cv_max(0, first - start), axis->dilation), high), high};
+}
+
+static void slide_separately(const slide_layer *self, const cv_kernels *kernels, cv_slide across,
+                             float *scratch) {
+    int64_t pitch = cv_round_up(across.result.columns, kernels->lanes);
+    cv_slide down = across;
+    down.x = (cv_slide_axis){across.x.size, 1, 1, 1, 0, across.x.input_stride, self->ones};
+    down.width = across.x.size;
+    down.result = (cv_area){scratch, pitch, down.lines * down.width, across.result.columns};
+    down.finish = (cv_finish){0};
+    kernels->slide(&down);
+
+    across.input = scratch;
+    across.x.input_stride = pitch;
+    across.y = (cv_slide_axis){across.lines, 1, 1, 1, 0, down.width * pitch, self->ones};
+    across.first_line = 0;
+    across.planes = across.depth = 1;
+    across.plane_scale = 1;
+    kernels->slide(&across);
+}
+
+/* The lines lie in one plane. */
+static void compute_band(const slide_layer *self, const cv_frame *frame, const cv_image_work *work,
                          cv_range lines, cv_range channels) {
     const cv_image_layer *layer = &self->layer;
+    const cv_axis *z = &self->z;
+    int64_t plane = lines.first / self->plane_lines;
+    cv_range taps = taps_within(z, plane, 0, z->inputs);
     cv_slide slide = self->slide;
     cv_point at = {work->image, lines.first * slide.width, channels.first};
-    slide.input = (const float *)work->input + at.column;
+    slide.input = (const float *)work->input + at.column +
+                  (plane * z->stride - z->pad + taps.first * z->dilation) * z->input_stride;
+    slide.planes = cv_range_size(taps);
+    slide.plane_scale = self->plane_scales ? self->plane_scales[plane] : 1;
     if (slide.kind == CV_SLIDE_WEIGHTED)
-        slide.weights = cv_panels_data(&self->weights, frame) + at.column * self->weights.depth;
-    slide.first_line = lines.first;
+        slide.weights = cv_panels_data(&self->weights, frame) + at.column * self->weights.depth +
+                        taps.first * slide.y.kernel * slide.x.kernel * self->weights.lanes;
+    slide.first_line = lines.first - plane * self->plane_lines;
     slide.lines = cv_range_size(lines);
     slide.result =
         (cv_area){work->output + at.row * layer->output.row_stride + at.column,
                   layer->output.row_stride, slide.lines * slide.width, cv_range_size(channels)};
     slide.finish = cv_image_finish(layer, frame, at, 1);
-    frame->kernels->slide(&slide);
+    if (self->separable)
+        slide_separately(self, frame->kernels, slide, work->scratch);
+    else
+        frame->kernels->slide(&slide);
     cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &slide.result);
 }
 
 static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work) {
     const slide_layer *self = (const slide_layer *)layer;
-    cv_range lines = {work->pixels.first / layer->granule, work->pixels.end / layer->granule};
     cv_range channels = {work->parts.first * self->part_channels,
                          cv_min(work->parts.end * self->part_channels, self->channels)};
-    int64_t step = cv_range_size(lines);
-    if (layer->epilogue.rest.count)
-        step = cv_max(EPILOGUE_LINES, EPILOGUE_FLOATS / (layer->granule * cv_range_size(channels)));
-    for (int64_t line = lines.first; line < lines.end; line += step)
-        compute_area(self, frame, work, (cv_range){line, cv_min(line + step, lines.end)}, channels);
-}
-
-/* How many of the window's cells, for output `cell`, lie from `first` up to `end`. */
-static int64_t cells_within(const cv_axis *axis, int64_t cell, int64_t first, int64_t end) {
-    int64_t start = cell * axis->stride - axis->pad;
-    int64_t low = cv_ceil_div(cv_max(0, first - start), axis->dilation);
-    int64_t high = cv_ceil_div(cv_max(0, end - start), axis->dilation);
-    return cv_max(0, cv_min(high, axis->kernel) - low);
+    int64_t end = work->pixels.end / layer->granule;
+    for (cv_range band = {work->pixels.first / layer->granule, 0}; band.first < end;
+         band.first = band.end) {
+        band.end = cv_min(cv_min(band.first + self->band_lines, end),
+                          cv_round_up(band.first + 1, self->plane_lines));
+        compute_band(self, frame, work, band, channels);
+    }
 }
 
 static cv_status list_scales(cv_cpu_plan *plan, const cv_node *node, const cv_axis *axes, int index,
@@ -69,18 +101,37 @@ static cv_status list_scales(cv_cpu_plan *plan, const cv_node *node, const cv_ax
     float *scales = cv_region_alloc(&plan->region, (size_t)axis->outputs, sizeof *scales);
     CV_TRY_ALLOC(*result = scales);
     for (int64_t cell = 0; cell < axis->outputs; cell++)
-        scales[cell] = 1 / (float)cv_max(1, cells_within(axis, cell, first, end));
+        scales[cell] = 1 / (float)cv_max(1, cv_range_size(taps_within(axis, cell, first, end)));
+    return CONVOLT_OK;
+}
+
+static cv_status separate(cv_cpu_plan *plan, slide_layer *self) {
+    int64_t line_floats =
+        self->slide.x.size * cv_round_up(self->channels, plan->cpu->kernels->lanes);
+    self->separable = true;
+    self->band_lines = cv_min(cv_ceil_div(BAND_FLOATS, line_floats), self->plane_lines);
+    self->layer.scratch_bytes = self->band_lines * line_floats * (int64_t)sizeof(float);
+    int64_t count = cv_max(self->slide.x.size, self->band_lines);
+    float *ones = cv_region_alloc(&plan->region, (size_t)count, sizeof *ones);
+    CV_TRY_ALLOC(self->ones = ones);
+    for (int64_t i = 0; i < count; i++)
+        ones[i] = 1;
     return CONVOLT_OK;
 }
 
 static cv_status start_pooling(cv_cpu_plan *plan, const cv_node *node, const cv_axis *axes,
                                slide_layer *self) {
+    const cv_slide_axis *y = &self->slide.y, *x = &self->slide.x;
     self->layer.kernel = "pool";
+    if ((double)y->kernel * (double)(x->kernel - x->stride) - (double)x->kernel >=
+        MIN_SEPARABLE_SAVING)
+        CV_TRY(separate(plan, self));
     if (((const cv_pool_attrs *)node->attrs)->kind == CV_POOL_MAX) {
         self->slide.kind = CV_SLIDE_MAX;
         return CONVOLT_OK;
     }
     self->slide.kind = CV_SLIDE_MEAN;
+    CV_TRY(list_scales(plan, node, axes, CV_DEPTH, &self->plane_scales));
     CV_TRY(list_scales(plan, node, axes, CV_HEIGHT, &self->slide.y.scales));
     return list_scales(plan, node, axes, CV_WIDTH, &self->slide.x.scales);
 }
@@ -91,7 +142,8 @@ static cv_status start_depthwise(cv_cpu_plan *plan, const cv_value *weights, sli
     cv_weight_layout layout = {.columns = self->channels,
                                .column_stride = weights->layout.strides[0],
                                .channels = 1,
-                               .channel_stride = self->slide.y.kernel * self->slide.x.kernel,
+                               .channel_stride =
+                                   self->z.kernel * self->slide.y.kernel * self->slide.x.kernel,
                                .panel_vectors = 1};
     for (int axis = 2; axis < weights->shape.rank; axis++)
         cv_loops_add(&layout.taps, weights->shape.dims[axis], weights->layout.strides[axis]);
@@ -114,7 +166,11 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
     cv_view_bind(&input, node->inputs[0], &self->layer.input);
     self->slide = (cv_slide){.y = slide_axis(&axes[CV_HEIGHT]),
                              .x = slide_axis(&axes[CV_WIDTH]),
-                             .width = axes[CV_WIDTH].outputs};
+                             .width = axes[CV_WIDTH].outputs,
+                             .depth = axes[CV_DEPTH].kernel,
+                             .plane_stride = axes[CV_DEPTH].dilation * axes[CV_DEPTH].input_stride};
+    self->z = axes[CV_DEPTH];
+    self->band_lines = self->plane_lines = axes[CV_HEIGHT].outputs;
     self->channels = grid.shape.dims[1];
     self->part_channels = PART_VECTORS * plan->cpu->kernels->lanes;
     self->layer.granule = self->slide.width;
@@ -123,13 +179,17 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
     /* Cutting by channels costs the traffic of lines that other threads made or will use. */
     double vectors = (double)(self->slide.width * PART_VECTORS);
     int64_t parts = cv_ceil_div(self->channels, self->part_channels);
-    double taps = (double)self->slide.y.kernel * (double)self->slide.x.kernel;
-    self->layer.work = (cv_work){axes[CV_HEIGHT].outputs, parts, vectors * (taps / 2 + 3),
-                                 vectors * (double)parts * 2, 0};
+    double taps =
+        (double)self->z.kernel * (double)self->slide.y.kernel * (double)self->slide.x.kernel;
+    self->layer.work = (cv_work){self->z.outputs * self->plane_lines, parts,
+                                 vectors * (taps / 2 + 3), vectors * (double)parts * 2, 0};
 
     bool pools = node->op == &cv_pool_op;
     CV_TRY(cv_image_layer_start(plan, node, &grid, pools ? NULL : cv_node_input(node, 2),
                                 pools ? CV_FINISH : CV_FINISH_WITH_BIAS, &self->layer));
+    if (self->layer.epilogue.rest.count)
+        self->band_lines =
+            cv_max(MIN_BAND_LINES, BAND_FLOATS / (self->slide.width * self->channels));
     return pools ? start_pooling(plan, node, axes, self)
                  : start_depthwise(plan, node->inputs[1], self);
 }

@@ -119,7 +119,7 @@ cv_status cv_prepare_phases(cv_cpu_plan *plan, const cv_node *node) {
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
     cv_direct whole;
     cv_weight_layout layout;
-    CV_TRY(cv_direct_start(plan, node, &grid, &whole, &layout));
+    CV_TRY(cv_direct_start(plan, node, &grid, CV_FINISH_WITH_BIAS, &whole, &layout));
     layout.column_stride = weights->layout.strides[1];
     layout.channel_stride = weights->layout.strides[0];
     layout.groups = layout.taps = (cv_loops){0};

@@ -301,7 +301,7 @@ cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node) {
     cv_direct *direct = &self.direct;
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
     cv_weight_layout layout;
-    CV_TRY(cv_direct_start(plan, node, &grid, direct, &layout));
+    CV_TRY(cv_direct_start(plan, node, &grid, CV_FINISH_WITH_BIAS, direct, &layout));
     bool keeps = keeps_transformed(plan->cpu, node, cv_thread_pool_size(plan->cpu->pool));
     layout.pairs = direct->pairs = false;
     layout.panel_vectors = keeps ? layout.panel_vectors : CV_LEAN_VECTORS;
@@ -330,16 +330,14 @@ bool cv_is_winograd_window(const cv_node *node) {
 
 /* Compares rough counts of cycles for one group. */
 bool cv_winograd_pays(const cv_cpu *cpu, const cv_node *node) {
-    const cv_value *input = node->inputs[0];
-    if (!cv_is_winograd_window(node) || input->layout.strides[1] != 1 ||
-        input->layout.buffer->storage != CV_FLOAT32)
+    if (!cv_is_winograd_window(node) || !cv_has_adjacent_channels(node->inputs[0]))
         return false;
     const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
     bool keeps = keeps_transformed(cpu, node, 1);
     double vectors = (double)group_vectors(cpu, node), lines = (double)weights[1] * vectors;
     double transforms = 80 * (vectors + (double)cv_ceil_div(weights[1], cpu->kernels->lanes));
     double tiles = (double)(tiles_along(node, 2) * tiles_along(node, 3));
-    double winograd = tiles * (lines * (keeps ? 20 : 22) + transforms) + lines * (keeps ? 72 : 50);
+    double winograd = tiles * (lines * (keeps ? 20 : 26) + transforms) + lines * (keeps ? 72 : 50);
     double taps = (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]);
-    return (keeps || weights[3] == 3) && winograd < taps * lines * (cpu->bf16 ? 0.27 : 0.5);
+    return (keeps || weights[3] == 3) && winograd < taps * lines * (cpu->bf16 ? 0.26 : 0.5);
 }

@@ -29,7 +29,7 @@ INLINE vec at_most(vec x, vec high) {
 }
 
 INLINE vec larger(vec a, vec b) {
-    return replace_where((a < b) | (b != b), a, b);
+    return replace_where(~(a >= b) & (a >= -INFINITY), a, b);
 }
 
 INLINE vec square_root(vec x) {

@@ -1,0 +1,112 @@
+/* Convolution whose dilation is so wide that many taps fall on padding. Each tap is a pointwise
+ * product over only the pixels where it falls on the image, added into the output. */
+#include "backends/cpu/layers/direct.h"
+
+enum { BAND_PIXELS = 512, MIN_CHANNELS = 32, MIN_WIDTH = 16 };
+
+#define MAX_USEFUL_SHARE 0.8
+
+/* The outputs, of those in `cells`, for which the tap lies within the image. */
+static cv_range outputs_for(const cv_axis *axis, int64_t tap, cv_range cells) {
+    int64_t shift = axis->pad - tap * axis->dilation;
+    int64_t first = cv_max(cells.first, cv_ceil_div(cv_max(0, shift), axis->stride));
+    int64_t end = cv_min(cells.end, cv_ceil_div(cv_max(0, axis->inputs + shift), axis->stride));
+    return (cv_range){first, cv_max(first, end)};
+}
+
+static int64_t input_offset(const cv_axis *axis, int64_t tap, int64_t cell) {
+    return (cell * axis->stride - axis->pad + tap * axis->dilation) * axis->input_stride;
+}
+
+/* `band` is the output of `lines`, for the columns of the panel that starts at `weights`. */
+static void add_tap(const cv_direct *direct, const cv_kernels *kernels, const float *input,
+                    const float *weights, int64_t tap, cv_range lines, cv_area band) {
+    static const int64_t no_offset = 0;
+    const cv_axis *y = &direct->axes[CV_HEIGHT], *x = &direct->axes[CV_WIDTH];
+    cv_range down = outputs_for(y, tap / x->kernel, lines);
+    cv_range across = outputs_for(x, tap % x->kernel, (cv_range){0, x->outputs});
+    int64_t floats = direct->channels * cv_round_up(band.columns, kernels->lanes);
+    for (int64_t line = down.first; line < down.end && across.first < across.end; line++) {
+        float *sums = band.data + ((line - lines.first) * x->outputs + across.first) * band.pitch;
+        int64_t share = floats / cv_range_size(down);
+        kernels->multiply(
+            &(cv_product){.a = input + input_offset(y, tap / x->kernel, line) +
+                               input_offset(x, tap % x->kernel, across.first),
+                          .a_pitch = x->stride * x->input_stride,
+                          .run_offsets = &no_offset,
+                          .run_count = 1,
+                          .run_length = direct->channels,
+                          .panel = weights + tap * floats,
+                          .result = {sums, band.pitch, cv_range_size(across), band.columns},
+                          .finish = {.residual = sums, .residual_pitch = band.pitch},
+                          .upcoming = {weights + (tap + 1) * floats + (line - down.first) * share,
+                                       share * (int64_t)sizeof(float)}});
+    }
+}
+
+static void compute_band(const cv_direct *direct, const cv_frame *frame, const cv_image_work *work,
+                         cv_range lines, cv_panel panel) {
+    static const float zero = 0;
+    const cv_image_layer *layer = &direct->layer;
+    cv_point at = {work->image, lines.first * layer->granule,
+                   panel.group * direct->weights.columns + panel.columns.first};
+    cv_area band = {work->output + at.row * layer->output.row_stride + at.column,
+                    layer->output.row_stride, cv_range_size(lines) * layer->granule,
+                    cv_range_size(panel.columns)};
+    const float *bias = cv_panels_data(&layer->bias, frame);
+    frame->kernels->copy(&(cv_block){bias ? bias + at.column : &zero, 0, bias != NULL, CV_FLOAT32},
+                         &band);
+    for (int64_t tap = 0; tap < direct->weights.depth / direct->channels; tap++)
+        add_tap(direct, frame->kernels, (const float *)work->input + panel.group * direct->channels,
+                cv_panels_data(&direct->weights, frame) + panel.offset, tap, lines, band);
+    cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &band);
+}
+
+static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work) {
+    const cv_direct *direct = (const cv_direct *)layer;
+    cv_range lines = {work->pixels.first / layer->granule, work->pixels.end / layer->granule};
+    int64_t bands =
+        cv_min(cv_ceil_div(cv_range_size(work->pixels), BAND_PIXELS), cv_range_size(lines));
+    for (int64_t band = 0; band < bands; band++)
+        for (int64_t part = work->parts.first; part < work->parts.end; part++)
+            compute_band(direct, frame, work, cv_range_share(lines, bands, band),
+                         cv_panel_at(&direct->weights, part));
+}
+
+static double useful_share(const cv_axis *axis) {
+    int64_t cells = 0;
+    for (int64_t tap = 0; tap < axis->kernel; tap++)
+        cells += cv_range_size(outputs_for(axis, tap, (cv_range){0, axis->outputs}));
+    return (double)cells / (double)(axis->kernel * axis->outputs);
+}
+
+bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    cv_axis axes[CV_MAX_SPATIAL];
+    cv_describe_axes(node, axes);
+    if (input->shape.rank > 4 || axes[CV_WIDTH].dilation == 1 ||
+        axes[CV_WIDTH].outputs < MIN_WIDTH || node->inputs[1]->shape.dims[1] < MIN_CHANNELS ||
+        !cv_has_no_prologue(node) || !cv_has_adjacent_channels(input))
+        return false;
+    double share = useful_share(&axes[CV_HEIGHT]) * useful_share(&axes[CV_WIDTH]);
+    return share * (cpu->bf16 ? 2 : 1) < MAX_USEFUL_SHARE;
+}
+
+cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node) {
+    cv_direct *direct = cv_region_alloc(&plan->region, 1, sizeof *direct);
+    CV_TRY_ALLOC(direct);
+    cv_image_layer *layer = &direct->layer;
+    cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
+    cv_weight_layout layout;
+    CV_TRY(cv_direct_start(plan, node, &grid, CV_NO_FINISH, direct, &layout));
+    layout.pairs = false;
+    CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
+
+    int64_t lines = direct->weights.depth * direct->weights.vectors / direct->weights.count;
+    layer->kernel = "dilated";
+    layer->granule = direct->axes[CV_WIDTH].outputs;
+    layer->work = (cv_work){direct->axes[CV_HEIGHT].outputs, direct->groups * direct->weights.count,
+                            (double)(layer->granule * lines) / 4, 0, 2 * (double)lines};
+    layer->compute = compute;
+    return cv_add_image_stage(plan, layer);
+}
