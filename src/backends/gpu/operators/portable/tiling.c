@@ -96,7 +96,9 @@ static cv_tiling search(const cv_gpu_info *gpu, const cv_tiled_shape *shape) {
             for (t.splits = 1; t.splits <= MOST_SPLITS && fits(&t, shape);
                  t.splits += 1 + t.splits / 4) {
                 double cycles = estimate(gpu, &t, shape);
-                if (cycles < least) {
+                int64_t steps = cv_tiling_steps(&t, shape);
+                bool every_split_has_work = (t.splits - 1) * steps * t.depth < shape->depth;
+                if (every_split_has_work && cycles < least) {
                     least = cycles;
                     best = t;
                 }
