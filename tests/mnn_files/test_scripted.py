@@ -120,7 +120,7 @@ def strided_slices(script, packed, last):
         )
 
     take([0, 1, -5], [2, 9, -1], [1, 2, 3])
-    take([0, 0, 0, 0], [0, 0, 0, 0], [1, -1, 2, 1], beginMask=15, endMask=15)
+    take([0, 0, 0, 0], [0, 0, 0, 0], [1, 3, 2, 1], beginMask=15, endMask=15)
     take([-1, 1], [0, 3], [1, 1], shrinkAxisMask=1)
     take([0, 2], [0, 5], [1, 1], ellipsisMask=1)
     take([0, 0, 1], [2, 0, 3], [1, 1, 1], newAxisMask=2)
@@ -184,13 +184,15 @@ def test_operators_match_mnn(rng, tmp_path, build):
 
 
 def test_operators_that_mnn_fails_on(rng, tmp_path):
-    """NumPy judges these, since MNN 3.6 gives errors or stray values."""
+    """NumPy judges these, since MNN 3.6 gives errors or stray values, or writes out of bounds."""
     script = Script(rng)
     x = script.input([2, 4, 6, 3], "NHWC")
     spread = script.op("SpaceToBatchND", [x, [2, 3], [[1, 1], [0, 3]]])
     script.op("Identity", [spread])
     script.op("BatchToSpaceND", [spread, [2, 3], [[1, 1], [0, 3]]])
     script.op("Flatten", [x], "Flatten", axis=1, endAxis=2)
+    masks = {"beginMask": 3, "endMask": 3}
+    script.op("StridedSlice", [x, [0, 0], [0, 0], [1, -1]], "StridedSliceParam", **masks)
     script.op("ScatterNd", [[[2], [0]], x, [3, 4, 6, 3]])
     script.op("ScatterNd", [[[1], [0]], x, [2, 4, 6, 3], x])
 
@@ -200,6 +202,7 @@ def test_operators_that_mnn_fails_on(rng, tmp_path):
         np.concatenate([padded[:, row::2, column::3] for row in range(2) for column in range(3)]),
         image,
         image.reshape(2, 24, 3),
+        image[:, ::-1],
         np.stack([image[1], 0 * image[0], image[0]]),
         image[::-1],
     ]
