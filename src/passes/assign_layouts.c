@@ -190,6 +190,31 @@ static bool undo_view(const cv_node *node, cv_layout *layout) {
     return true;
 }
 
+/* Whether the node is the reshape back to an image, after a concat and a transpose. */
+static bool ends_shuffle(const cv_node *node) {
+    const cv_node *transpose = node->inputs[0]->producer;
+    const cv_node *concat = transpose->op == &cv_view_op ? transpose->inputs[0]->producer : NULL;
+    return node->op == &cv_reshape_op && node->outputs[0]->shape.rank == 4 && concat &&
+           concat->op == &cv_concat_op;
+}
+
+/* Its writers scatter anyway, so its pixels may start wherever aligns the slice that is read. */
+static cv_status place_shuffled(placer *pass, cv_value *value) {
+    cv_value widened = *value;
+    int64_t alignment = alignment_for(pass, storage_for(pass, value)), lead = 0;
+    for (int u = 0; needed_by_users(pass, value) == CV_ANY_LAYOUT && u < value->user_count; u++) {
+        const cv_node *user = value->users[u];
+        if (user->op == &cv_view_op && needed_by_users(pass, user->outputs[0]) == CV_CHANNELS_LAST) {
+            int64_t start = ((const cv_view_attrs *)user->attrs)->start[1];
+            lead = cv_round_up(start, alignment) - start;
+        }
+    }
+    widened.shape.dims[1] += lead;
+    CV_TRY(add_arena_buffer(pass, &widened, CV_CHANNELS_LAST, &value->layout));
+    value->layout.offset = lead;
+    return CONVOLT_OK;
+}
+
 /* Where the value's elements would otherwise be copied to: the caller's output or a slice of a
  * concat, perhaps by way of reshapes and transposes. Leaves no buffer if there is no such place. */
 static cv_status find_destination(placer *pass, const cv_value *value, cv_arrangement arrangement,
@@ -209,6 +234,10 @@ static cv_status find_destination(placer *pass, const cv_value *value, cv_arrang
         *layout = advanced(whole->layout, concat_axis(facts->concat), facts->start);
     } else if (user && (user->op == &cv_reshape_op || cv_find_inverse_permutation(user, inverse))) {
         CV_TRY(find_destination(pass, user->outputs[0], CV_DENSE, nesting + 1, layout));
+        if (!layout->buffer && pass->target->scatters_cheaply && ends_shuffle(user)) {
+            CV_TRY(place_shuffled(pass, user->outputs[0]));
+            *layout = user->outputs[0]->layout;
+        }
         if (layout->buffer && !undo_view(user, layout))
             layout->buffer = NULL;
     }

@@ -14,6 +14,8 @@ cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_targe
 cv_status cv_recognise(cv_graph *graph);
 /* Moves transposes and reshapes below the elementwise nodes that use them. */
 cv_status cv_sink_views(cv_graph *graph);
+/* Prepares a channel shuffle for being written in place. */
+cv_status cv_interleave_concats(cv_graph *graph);
 /* Merges elementwise nodes with each other, and into epilogues and prologues. */
 cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target);
 /* Gives every value a layout. Sets `buffer_count`; the buffers live in the graph's region. */

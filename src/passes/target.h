@@ -25,6 +25,7 @@ struct cv_target {
     bool literal;         /* run the graph as read: no rewrites, and values stored in their types */
     bool overlaps_steps;  /* independent steps may run at once */
     bool merges_siblings; /* 1x1 convolutions of one input are faster as one */
+    bool scatters_cheaply; /* a kernel that writes with odd strides costs less than a copy */
     bool chains_shared_values;
     int alignment; /* of rows, in bytes */
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.

@@ -118,6 +118,8 @@ static cv_status build(cv_plan *plan, const cv_graph *source, const cv_tensor *i
         CV_TRY(cv_sink_views(plan->graph));
         CV_TRY(cv_fuse_elementwise(plan->graph, target));
     }
+    if (target->scatters_cheaply)
+        CV_TRY(cv_interleave_concats(plan->graph));
     CV_TRY(cv_assign_layouts(plan->graph, target, &plan->buffer_count));
     CV_TRY(form_tasks(plan, target));
     return cv_schedule(plan, target->overlaps_steps);

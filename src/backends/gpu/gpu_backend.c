@@ -104,7 +104,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         .target = {.overlaps_steps =
                        cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
                    .merges_siblings = true,
-                   .chains_shared_values = true,
+                   .scatters_cheaply = true,
+.chains_shared_values = true,
                    .alignment = 16,
                    .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
                    .layout_rule = layout_rule,

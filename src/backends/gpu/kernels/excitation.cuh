@@ -105,7 +105,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
         [&](int first, float(&sums)[4]) {
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
-                sums[lane] /= PIXELS;
+                sums[lane] /= TERMS;
             mean.apply(sums);
             store_lanes<4, 4>(memory.means + first, 1, 4, sums);
         });

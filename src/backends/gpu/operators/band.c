@@ -69,10 +69,10 @@ static int match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     if (!isfinite(cycles))
         return chain->conv.pairs_pixels;
     *chain = windowed;
-    chain->sums_channels = cv_is_excitation(traits, nodes + 2, count - 2);
+    chain->sums_channels = count > 2 && cv_is_pixel_mean(nodes[2]);
     if (chain->sums_channels && isfinite(cv_choose_band_tiling(traits->gpu, chain).cycles))
-        return 2 + CV_EXCITATION_NODES;
-    chain->sums_channels = false;
+        return cv_is_excitation(traits, nodes + 2, count - 2) ? 2 + CV_EXCITATION_NODES : 3;
+chain->sums_channels = false;
     if (count < 3 || !add_projection(traits, nodes[2], &windowed))
         return 2;
     cycles += cv_separate_product_cycles(traits->gpu, &windowed.projection);
@@ -147,6 +147,18 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, const c
     cv_define_product_output(kernel, "Output", &chain->projection);
 }
 
+/* The mean, and any layers after it, from the bands' totals in place of the pixels. */
+static cv_status generate_mean(cv_generator *generator, cv_node *const *nodes, int count,
+                               cv_value *totals) {
+    if (count == CV_EXCITATION_NODES)
+        return cv_generate_excitation(generator, nodes, totals);
+    cv_value *pixels = nodes[0]->inputs[0];
+    nodes[0]->inputs[0] = totals;
+    cv_status status = cv_gpu_reduce.generate(generator, nodes[0]);
+    nodes[0]->inputs[0] = pixels;
+    return status;
+}
+
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
     cv_band_chain chain;
     match(&generator->traits, nodes, count, &chain);
@@ -174,17 +186,18 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
                     cv_ceil_div(chain.geometry.out[CV_WIDTH], t.width);
     cv_buffer scratch = {.home = CV_IN_ARENA, .storage = CV_FLOAT32};
     cv_value totals = {.type = CV_FLOAT32,
-                       .shape = {3, {images, channels, bands}},
+                       .shape = {4, {images, channels, bands, 1}},
                        .layout = {&scratch, 0, {bands * channels, 1, channels}}};
     if (chain.sums_channels) {
         size_t bytes = (size_t)cv_shape_count(&totals.shape) * sizeof(float);
         scratch.arena_offset = (size_t)cv_generator_scratch(generator, bytes).offset;
         cv_define_pointer(kernel, "BAND_TOTALS", cv_address_of(&totals), CV_FLOAT32);
+        cv_define_real(kernel, "TOTAL_SCALE", (double)bands / (double)(chain.geometry.out[CV_HEIGHT] * chain.geometry.out[CV_WIDTH]), true);
     }
     CV_TRY(cv_kernel_end(kernel, "tensor/band.cuh",
                          images * bands * cv_ceil_div(channels, (int64_t)t.chunk * t.chunks),
                          128 * t.warpgroups));
-    return chain.sums_channels ? cv_generate_excitation(generator, nodes + 2, &totals) : CONVOLT_OK;
+    return chain.sums_channels ? generate_mean(generator, nodes + 2, count - 2, &totals) : CONVOLT_OK;
 }
 
 static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {

@@ -10,7 +10,7 @@ typedef struct {
     cv_geometry geometry;  /* of the window; without one, of a window of one pixel */
     bool projects;
     cv_product projection;
-    bool sums_channels; /* for a squeeze-and-excite */
+    bool sums_channels; /* for a mean over the pixels, as in squeeze-and-excite */
 } cv_band_chain;
 
 typedef struct {

@@ -120,13 +120,9 @@ static void define_tiling(cv_kernel *kernel, const cv_cascade *c) {
     static const char *const constants[] = {"HEAD_CONSTANTS_AT", "MIDDLE_CONSTANTS_AT",
                                             "TAIL_CONSTANTS_AT"};
     const cv_cascade_tiling *t = &c->tiling;
-    int overlaps = t->warpgroups * t->blocks_per_sm <= 3;
-    cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
-    int prefetches = 1;
-    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
-    cv_define(kernel, "PREFETCHES", prefetches && t->prefetches);
-    cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
-    cv_define(kernel, "OVERLAPS", overlaps);
+    cv_define(kernel, "PREFETCHES", t->prefetches);
+cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
+    cv_define(kernel, "OVERLAPS", t->warpgroups * t->blocks_per_sm <= 3);
     cv_define(kernel, "BLOCKS_PER_SM", t->blocks_per_sm);
     cv_define(kernel, "AHEAD", t->ahead);
     cv_define(kernel, "CHUNKS", t->chunks);

@@ -63,9 +63,7 @@ static void complete(const cv_gpu_info *gpu, const cv_cascade *c, cv_cascade_til
         room -= cv_cascade_constant_bytes(c, t, stage);
     t->chunk_groups = all_chunks / t->chunks;
     cv_fit_cascade_rows(gpu, c, t);
-    int deepest = 1;
-    cv_tuning_override("staging", (int *[]){&deepest}, 1);
-    int staged = c->head == CV_HEAD_CONVOLVES && deepest ? cv_staged_bytes(gpu, &c->conv) : 0;
+int staged = c->head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c->conv) : 0;
     if (staged > 0 && t->row_blocks < t->row_tiles &&
         (staged + 128) * t->warpgroups + 4 * t->slot_bytes <= room)
         t->staged_bytes = (staged + 128) * t->warpgroups;

@@ -8,6 +8,7 @@
 enum {
     THREADS = 256,
     LARGEST_CLUSTER = 8,
+    MOST_WEIGHTS_PER_SM = 8000,
     SMALL_WEIGHTS = 4096,   /* in each layer, for one block */
     MOST_OWN_TERMS = 32768, /* for one block to add up by itself */
 };
@@ -38,18 +39,23 @@ static bool is_dense_layer(const cv_gpu_traits *traits, const cv_node *node) {
            cv_has_only_channel_operands(node, 1) && node->inputs[0]->user_count == 1;
 }
 
+bool cv_is_pixel_mean(const cv_node *node) {
+    const cv_reduce_attrs *reduce = node->attrs;
+    int rank = node->inputs[0]->shape.rank;
+    return node->op == &cv_reduce_op && reduce->kind == CV_REDUCE_MEAN && rank >= 3 &&
+           reduce->axes == (1U << rank) - 4 && cv_is_single_variable(node->inputs[0]);
+}
+
 bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    if (count < CV_EXCITATION_NODES || nodes[0]->op != &cv_reduce_op)
+    const cv_shape *shape = count >= CV_EXCITATION_NODES ? &nodes[0]->inputs[0]->shape : NULL;
+    if (!shape || !cv_is_pixel_mean(nodes[0]) || !cv_has_only_channel_operands(nodes[0], 1) ||
+        !is_dense_layer(traits, nodes[1]) || !is_dense_layer(traits, nodes[2]) ||
+        nodes[2]->outputs[0]->shape.dims[1] != shape->dims[1])
         return false;
-    const cv_reduce_attrs *reduce = nodes[0]->attrs;
-    const cv_shape *shape = &nodes[0]->inputs[0]->shape;
-    if (reduce->kind != CV_REDUCE_MEAN || shape->rank < 3 ||
-        reduce->axes != (1U << shape->rank) - 4 || !cv_is_single_variable(nodes[0]->inputs[0]) ||
-        !cv_has_only_channel_operands(nodes[0], 1) || !is_dense_layer(traits, nodes[1]) ||
-        !is_dense_layer(traits, nodes[2]) || nodes[2]->outputs[0]->shape.dims[1] != shape->dims[1])
-        return false;
-    excitation e = measure(traits, nodes);
-    return e.shared_bytes <= traits->gpu->shared_bytes &&
+excitation e = measure(traits, nodes);
+    /* Each image fetches the weights again, so a large batch is better off as matrix products. */
+    return shape->dims[0] * e.channels * e.hidden <= MOST_WEIGHTS_PER_SM * (int64_t)traits->gpu->multiprocessors &&
+           e.shared_bytes <= traits->gpu->shared_bytes &&
            cv_max(e.slice, e.hidden_pitch) <= 4 * (int64_t)THREADS;
 }
 
@@ -73,8 +79,7 @@ cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
     cv_define(kernel, "CLUSTER", e.cluster);
     cv_define(kernel, "SLICE", e.slice);
     cv_define_size(kernel, "TERMS", cv_shape_count(&terms->shape) / images / e.channels);
-    cv_define_size(kernel, "PIXELS",
-                   cv_shape_count(&nodes[0]->inputs[0]->shape) / images / e.channels);
+    
     cv_define_pointer(kernel, "SQUEEZE", squeeze, CV_FLOAT32);
     cv_define_pointer(kernel, "EXCITE", excite, CV_FLOAT32);
     cv_space term_space = cv_space_of(terms, 1, 4), space = cv_space_of(nodes[2]->outputs[0], 1, 4);

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"

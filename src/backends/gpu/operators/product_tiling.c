@@ -12,6 +12,7 @@ enum {
     RESERVED_SHARED_BYTES = 1024, /* the driver's, in each block */
     MOST_STAGES = 48,
     STREAMING_STAGES = 5,
+    DEEPEST_STAGING = 4,
     ROOMY_SHARED_BYTES = 128 << 10,
     STAGED_BYTES_IN_FLIGHT = 48 << 10, /* on each multiprocessor, to keep memory busy */
 };
@@ -45,15 +46,14 @@ void cv_fit_product_rows(const cv_product *product, cv_product_tiling *t) {
 
 /* Pays only for blocks that go on to further tiles. */
 static void add_staging(const cv_gpu_info *gpu, const cv_product *product, cv_product_tiling *t) {
-    int bytes = cv_staged_bytes(gpu, product) * t->warpgroups, deepest = 4;
-    cv_tuning_override("staging", (int *[]){&deepest}, 1);
+    int bytes = cv_staged_bytes(gpu, product) * t->warpgroups;
     if (bytes == 0 || t->tiles > 1 || t->row_tiles <= t->row_blocks)
         return;
     int barriers = 128 * t->warpgroups;
     int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
                RESERVED_SHARED_BYTES - t->shared_bytes - barriers;
     int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * t->blocks_per_sm) + 1;
-    t->staging = (cv_staging_slots){(int)cv_max(0, cv_min(cv_min(deepest, wanted), room / bytes)),
+    t->staging = (cv_staging_slots){(int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes)),
                                     t->shared_bytes};
     if (t->staging.depth > 0) {
         t->shared_bytes += barriers + t->staging.depth * bytes;
@@ -86,10 +86,7 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
         return false;
     t->overlaps = product->storage == CV_FLOAT16 && t->steps > 1;
     t->overlaps &= blocks_that_fit(count_registers(product, t), t) >= t->blocks_per_sm;
-    int overlaps = t->overlaps;
-    cv_tuning_override("overlap", (int *[]){&overlaps}, 1);
-    t->overlaps &= overlaps;
-    /* Other depths would unroll the loop over taps several times. */
+/* Other depths would unroll the loop over taps several times. */
     if (product->taps > 1 && t->steps > 2 * product->taps)
         most_ahead = (int)cv_min(most_ahead, 3);
     for (t->ahead = (int)cv_min(most_ahead, t->steps); t->ahead > 1; t->ahead--)
@@ -138,7 +135,7 @@ static double tensor_cycles(const cv_product *product, const cv_product_tiling *
 static double preparing_cycles(const cv_product *product, const cv_product_tiling *t) {
     int steps = product->node->prologue.count;
     return t->tiles * product->slabs *
-           ((steps > 0 ? 19 * (steps + 2) : 0) + (product->storage == CV_FLOAT32 ? 50 : 0));
+           ((steps > 0 ? 24 * (steps + 2) : 0) + (product->storage == CV_FLOAT32 ? 50 : 0));
 }
 
 /* What one block takes of a busy multiprocessor, whose limit may be its tensor cores, its L1 and
@@ -146,13 +143,11 @@ static double preparing_cycles(const cv_product *product, const cv_product_tilin
 static double busy_cycles(const cv_product *product, const cv_product_tiling *t) {
     double slabs = t->tiles * product->slabs, passes = product->storage == CV_FLOAT32 ? 3 : 1;
     double weights = (double)t->columns * cv_product_line_bytes(product);
-    double l1 = slabs * ((t->staging.depth ? 46 : 74) + t->columns * passes / 2);
-    double l2 = (slabs * 4096 / fmin((double)product->taps, 2) +
-                 (t->keeps_weights ? 0 : weights / t->warpgroups)) /
-                44;
+    double l1 = slabs * ((t->staging.depth ? 43 : 71) + t->columns * passes / 2);
+    double l2 = (slabs * 4096 / fmin((double)product->taps, 2.5) +
+                 (t->keeps_weights ? 0 : weights / t->warpgroups)) / 42;
     double line = fmax(fmax(tensor_cycles(product, t), preparing_cycles(product, t)), fmax(l1, l2));
-    double column =
-        4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
+    double column = 3.4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
     return t->warpgroups * (t->steps * line + t->tiles * t->columns * column + 30);
 }
 
@@ -161,10 +156,10 @@ static double alone_cycles(const cv_product *product, const cv_product_tiling *t
     bool is_staged = t->staging.depth > 0;
     bool crowds_l1 = t->shared_bytes * t->blocks_per_sm > 160000;
     double load = t->ahead >= t->steps || is_staged ? 0 : (crowds_l1 ? 780.0 : 440.0) / t->ahead;
-    double line = tensor_cycles(product, t) + preparing_cycles(product, t) +
-                  (t->stages < t->steps ? 590 : 510);
-    double exchange = t->split > 1 ? 860 + 10.0 * t->warpgroups * t->columns : 0;
-    return t->steps * fmax(line, load) + (is_staged ? 0 : 130) + 11.5 * t->tiles * t->columns +
+    double line = hypot(tensor_cycles(product, t) + preparing_cycles(product, t),
+                        t->stages < t->steps ? 710 : 610) + (t->overlaps ? 0 : 225);
+double exchange = t->split > 1 ? 950 + 10.0 * t->warpgroups * t->columns : 0;
+    return t->steps * fmax(line, load) + (is_staged ? 0 : 100) + 15.0 * t->tiles * t->columns +
            exchange;
 }
 
@@ -182,7 +177,7 @@ static double estimate(const cv_gpu_info *gpu, const cv_product *product,
     /* Where no block can start early, the first weights are waited for. */
     double weights = blocks < t->blocks_per_sm ? 0
                                                : (double)blocks * t->stages * t->columns *
-                                                     cv_product_line_bytes(product) / 600;
+                                                     cv_product_line_bytes(product) / 400;
     return cbrt(pow(throughput, 3) + pow(latency, 3)) + weights;
 }
 

@@ -2,7 +2,6 @@
 #include "backends/gpu/operators/cascade.h"
 #include "backends/gpu/operators/choices.h"
 #include "backends/gpu/operators/product_tiling.h"
-#include "backends/gpu/operators/tuning.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
 
@@ -52,16 +51,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_product_epilogue(kernel, "Epilogue", &product);
     cv_define_product_output(kernel, "Output", &product);
     cv_define(kernel, "CONSTANT_WEIGHTS", node->inputs[1]->constant != NULL);
-    int prefetches = 1;
-    cv_tuning_override("prefetch", (int *[]){&prefetches}, 1);
-    int lines = 6;
-    cv_tuning_override("lines", (int *[]){&lines}, 1);
-    cv_define(kernel, "PREFETCHES", prefetches);
-    cv_define(kernel, "PREFETCHED_LINES",
-              product.pointwise && !tiling.staging.depth && tiling.ahead < 3 && tiling.steps > 3
-                  ? lines
-                  : 0);
-    cv_define(kernel, "PROLOGUE_AT", tiling.prologue_at);
+cv_define(kernel, "PROLOGUE_AT", tiling.prologue_at);
     cv_define(kernel, "OVERLAPS", tiling.overlaps);
     cv_define(kernel, "TILES", tiling.tiles);
     cv_define(kernel, "COLUMNS", tiling.columns);

@@ -150,10 +150,9 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int64_t tiles = total_tiles(&geometry, tile);
     int64_t vectors = cv_ceil_div(geometry.in_channels, tile.channels);
     const int64_t *kernel_size = geometry.window.kernel;
-    int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4, waves = 1;
-    cv_tuning_override("window_grid", (int *[]){&blocks_per_sm, &waves}, 2);
-    int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
-    int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, waves * resident) : 1;
+    int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4;
+int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
+    int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, resident) : 1;
     int64_t tile_stride = cv_ceil_div(tiles, repeats);
 
     cv_define_window_tile(kernel, node, tile, filters);

@@ -268,7 +268,7 @@ struct Slider {
 #endif
 
 #if SUMS_CHANNELS
-// For the squeeze-and-excite that follows: each channel's sum over the band.
+// Each channel's sum over the band, scaled so that the mean of these is the mean of the pixels.
 DEVICE void store_band_totals(const Arguments &args, const Band &band, int chunk_number,
                               const float *by_slider) {
     int channel = chunk_number * CHUNK + threadIdx.x;
@@ -278,7 +278,7 @@ DEVICE void store_band_totals(const Arguments &args, const Band &band, int chunk
 #pragma unroll
     for (int slider = 0; slider < Slider::SLIDERS; slider++)
         total += by_slider[slider * CHUNK + threadIdx.x];
-    BAND_TOTALS[band.number * CONV_OUTPUTS + channel] = total;
+    BAND_TOTALS[band.number * CONV_OUTPUTS + channel] = total * (float)TOTAL_SCALE;
 }
 #endif
 

@@ -16,22 +16,6 @@ constexpr int PART_BYTES = COLUMNS * LINE_BYTES, SLOT_BYTES = WEIGHT_PARTS * PAR
 constexpr int BARRIERS_AT = STAGES * SLOT_BYTES, INBOX_AT = BARRIERS_AT + 1024;
 constexpr int CONSTANTS_AT = INBOX_AT + BLOCK_ROWS * COLUMNS * 4 / SPLIT * (SPLIT - 1);
 
-// A 1x1 layer reads each line once, most likely from device memory, and registers can wait for only
-// one or two. L2 is sent ahead: by PREFETCHED_LINES at first, and then by one more at each step.
-DEVICE void prefetch_lines(const Pixel (&pixels)[TILES][2], int first_line, int step) {
-#pragma unroll
-    for (int i = 0; i < TILES * PREFETCHED_LINES; i++) {
-        int line = step + PREFETCHED_LINES - i / TILES;
-        const Pixel(&rows)[2] = pixels[i % TILES];
-        const Stored *row =
-            (quad_lane() < 2 ? rows[0].corner : rows[1].corner) - Pixel::lane_offset();
-        if ((i < TILES || (step == 0 && line > AHEAD)) && line < STEPS &&
-            first_line + line < CONV_LINES)
-            prefetch_to_l2((const char *)row + (first_line + line) * LINE_BYTES +
-                           quad_lane() % 2 * 64);
-    }
-}
-
 #if SPLIT > 1
 CLUSTER_KERNEL(THREADS, BLOCKS_PER_SM, SPLIT)(const Arguments args) {
 #else
@@ -66,7 +50,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     auto weights =
         stream_weights<STAGES, SLOT_BYTES>(shared, shared + BARRIERS_AT, STEPS, copy_line);
 
-    if (STAGES < STEPS && PREFETCHES)
+    if (STAGES < STEPS)
         prefetch_weights(CONV_WEIGHTS, (long long)CONV_GROUPS * CONV_LINES * CONV_PACKED_COLUMNS *
                                            WEIGHT_PARTS * LINE_BYTES);
     const int first_output = group.first_column + first_column;
@@ -106,10 +90,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         convolve<STEPS, AHEAD, OVERLAPS>(
             args, group, pixels, SPLIT > 1 ? blockIdx.z : 0, weights, sums, [&](int step) {
                 // Any earlier, and the first line would queue behind these.
-                if (PREFETCHES && !FETCHES_EARLY && step == 0)
+                if (!FETCHES_EARLY && step == 0)
                     prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output);
-                if (PREFETCHED_LINES > 0)
-                    prefetch_lines(pixels, first_line, step);
             });
 #if STAGED_DEPTH > 0
         staged.release(args);
