@@ -129,7 +129,7 @@ class Session:
         return [self._download(tensor) for tensor in self._outputs]
 
     def share_outputs(self) -> None:
-        """Sends like outputs to one buffer, as PyTorch's allocator does with results that it drops."""
+        """Sends like outputs to one buffer, as PyTorch does with results that it drops."""
         for tensor in self._outputs:
             tensor.data = self._outputs[0].data
 

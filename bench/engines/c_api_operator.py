@@ -1,4 +1,4 @@
-"""One operator in Convolt, timed as its peer is: channels-last halves in and out, eight inputs in turn.
+"""One operator, timed as its peer is: channels-last halves in and out, eight inputs in turn.
 
 The model is eight copies of the operator between transposes, which are only changes of strides.
 """
@@ -7,7 +7,6 @@ import math
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx

@@ -92,7 +92,7 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     if (node->op->evaluate_dynamic)
         return node->op->evaluate_dynamic(node, inputs, outputs);
     /* Sharing the data lets every plan find the same packed weights. */
-    if (node->op == &cv_reshape_op && node->inputs[0]->constant)
+    if (node->op == &cv_reshape_op && inputs[0])
         return cv_tensor_reshape(node->inputs[0]->constant, &node->outputs[0]->shape, outputs);
     for (int i = 0; i < node->output_count; i++)
         CV_TRY(cv_tensor_create(node->outputs[i]->type, &node->outputs[i]->shape, &outputs[i]));

@@ -204,7 +204,8 @@ static cv_status place_shuffled(placer *pass, cv_value *value) {
     int64_t alignment = alignment_for(pass, storage_for(pass, value)), lead = 0;
     for (int u = 0; needed_by_users(pass, value) == CV_ANY_LAYOUT && u < value->user_count; u++) {
         const cv_node *user = value->users[u];
-        if (user->op == &cv_view_op && needed_by_users(pass, user->outputs[0]) == CV_CHANNELS_LAST) {
+        if (user->op == &cv_view_op &&
+            needed_by_users(pass, user->outputs[0]) == CV_CHANNELS_LAST) {
             int64_t start = ((const cv_view_attrs *)user->attrs)->start[1];
             lead = cv_round_up(start, alignment) - start;
         }

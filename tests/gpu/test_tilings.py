@@ -1,7 +1,9 @@
-"""Each way of dividing a layer, and each fused kernel, whether or not a cost model would pick it."""
+"""Each way of dividing a layer, and each fused kernel, whatever the cost models would pick."""
+
+import numpy as np
+import pytest
 
 import convolt
-import pytest
 from support import Net
 from support.draw import between, pick
 
@@ -77,6 +79,29 @@ def test_blocks_that_go_on_to_further_tiles(device, rng, forced, channels, kerne
         assert ("staged" if _is_hopper(device) else "resident") in kernels
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(32, 8), (12, 3), (3, 1)])
+def test_an_infinity_reaches_only_the_outputs_that_read_it(device, rng, forced, channels, groups):
+    """Merged groups and a stem's spare taps both multiply it by zero weights."""
+    net = Net(rng)
+    image = net.random([1, channels, 9, 12])
+    image[0, 1, 4, 5] = np.inf
+    net.output(net.conv(net.input(image), 2 * channels, 3, 1, groups))
+    assert forced(net, "")
+
+
+def test_64_bit_indices(device, rng, forced):
+    """As for a tensor of 2^31 elements."""
+    net = Net(rng)
+    y = net.depthwise(net.op("Relu", net.conv(_image(net, device, 3), 32, 3)))
+    y = net.op("AveragePool", net.conv(y, 16), kernel_shape=[2, 2])
+    y = net.conv(net.conv(net.conv(y, 16, 3), 64), 16)
+    y = net.op("Softmax", net.depthwise(net.conv(y, 40, 1, 2)), axis=1)
+    y = net.depthwise(net.conv(y, 64))
+    gate = net.conv(net.conv(net.op("GlobalAveragePool", y), 8), 64)
+    net.output(net.conv(net.op("Mul", y, gate), 8))
+    assert forced(net, "wide_indices=1 cascade_nodes=3,1")
+
+
 @pytest.mark.seeds(6)
 def test_band(device, rng, fused):
     net = Net(rng)
@@ -122,3 +147,40 @@ def test_normalised_mlp_in_registers(device, rng, fused, nodes, width):
     y = dense(net.activation(dense(y, width, 3 * width), "SiLU"), 3 * width, width)
     net.output(dense(net.op("Add", y, image), width, 8))
     assert "cascade" in fused(net, f"cascade_nodes={nodes},1")
+
+
+@pytest.mark.parametrize("factors", [(2, 2), (1, 3), (1.5, 2)])
+def test_nearest_resize_becomes_addressing(device, rng, forced, factors):
+    net = Net(rng)
+    small = net.conv(_image(net, device, 8), pick(rng, 20, 64))
+    scales = net.constant(np.array([1, 1, *factors], np.float32))
+    large = net.op("Resize", small, None, scales, mode="nearest")
+    net.output(net.conv(large, 24, pick(rng, 1, 3), pick(rng, 1, 2)))
+    assert ("resize" in forced(net, "")) == (factors[0] == 1.5)
+
+
+@pytest.mark.parametrize("dense", ["Conv", "Gemm"])
+def test_mean_from_the_totals_of_bands(device, rng, fused, dense):
+    net = Net(rng)
+    y = net.depthwise(net.op("Relu", net.conv(_image(net, device, 16), 44)), 3, pick(rng, 1, 2))
+    mean = net.op("GlobalAveragePool", y)
+    if dense == "Conv":
+        gate = net.conv(net.op("Relu", net.conv(mean, 10)), 44)
+    else:
+        flat = net.op("Gemm", net.op("Flatten", mean), net.constant(net.random([44, 44], 0.2)))
+        gate = net.op("Reshape", flat, net.constant(np.array([-1, 44, 1, 1])))
+    net.output(net.conv(net.op("Mul", y, net.op("Sigmoid", gate)), 16))
+    assert ("+ excitation" if dense == "Conv" else "+ reduce") in fused(net, "")
+
+
+def test_channel_shuffle_is_written_in_place(device, rng, forced):
+    net = Net(rng)
+    x = _image(net, device, 8)
+    batch, _, height, width = net.shape(x)
+    joined = net.op("Concat", net.conv(x, 22), net.conv(x, 22, 3), axis=1)
+    pairs = net.op("Reshape", joined, net.constant(np.array([batch, 2, 22, height, width])))
+    swapped = net.op("Transpose", pairs, perm=[0, 2, 1, 3, 4])
+    shuffled = net.op("Reshape", swapped, net.constant(np.array([batch, 44, height, width])))
+    half = net.op("Slice", shuffled, *(net.constant(np.array([n])) for n in (22, 44, 1)))
+    net.output(net.conv(half, 16))
+    assert forced(net, "").count("elementwise") == 1  # the input's change of layout

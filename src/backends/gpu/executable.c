@@ -1,22 +1,41 @@
 /* Turns a plan into launches: generates and compiles its kernels, and lays out their arguments. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "backends/gpu/gpu_backend.h"
-#include "backends/gpu/operators/operators.h"
+#include "backends/gpu/operators/tuning.h"
+#include "backends/gpu/operators/window.h"
 #include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/pool.h"
 
 /* Leaves room for tiles that hang over the end of a tensor. */
 #define LARGEST_NARROW_COUNT (INT64_C(1) << 30)
 
+/* Windows index their input as if its padding were there. */
+static double padded_count(const cv_node *node) {
+    cv_geometry geometry = cv_window_node_geometry(node);
+    const cv_window *window = &geometry.window;
+    double count = (double)geometry.batch * (double)cv_round_up(geometry.in_channels, 8);
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
+        count *= (double)geometry.in[axis] + fabs((double)window->pad_begin[axis]) +
+                 fabs((double)window->pad_end[axis]);
+    return count;
+}
+
 static bool needs_wide_indices(const cv_graph *graph) {
+    for (const cv_node *node = graph->first; node; node = node->next)
+        if ((node->op == &cv_conv_op || node->op == &cv_pool_op) &&
+            padded_count(node) > (double)LARGEST_NARROW_COUNT)
+            return true;
     for (const cv_value *value = graph->newest_value; value; value = value->older) {
         const cv_buffer *buffer = value->layout.buffer;
         if (buffer && (cv_shape_count(&value->shape) > LARGEST_NARROW_COUNT ||
                        buffer->bytes / cv_type_size(buffer->storage) > LARGEST_NARROW_COUNT))
             return true;
     }
-    return false;
+    return cv_tuning_override("wide_indices", NULL, 0);
 }
 
 static cv_status generate(cv_generator *generator) {
@@ -122,7 +141,10 @@ static cv_status build(cv_gpu_backend *backend, cv_generator *generator,
         else
             CV_TRY(add_launch(backend, executable, kernel, *compiled));
     }
-    return cv_gpu_stream_finish(backend->gpu, backend->packing_stream);
+    CV_TRY(cv_gpu_stream_finish(backend->gpu, backend->packing_stream));
+    for (int task = 0; task < executable->plan->task_count; task++)
+        cv_plan_release_weights(executable->plan, &executable->plan->tasks[task]);
+    return CONVOLT_OK;
 }
 
 cv_status cv_gpu_prepare(cv_backend *base, const cv_plan *plan, cv_executable **result) {

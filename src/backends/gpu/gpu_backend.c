@@ -105,7 +105,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                        cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
                    .merges_siblings = true,
                    .scatters_cheaply = true,
-.chains_shared_values = true,
+                   .chains_shared_values = true,
                    .alignment = 16,
                    .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
                    .layout_rule = layout_rule,

@@ -72,7 +72,7 @@ static int match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     chain->sums_channels = count > 2 && cv_is_pixel_mean(nodes[2]);
     if (chain->sums_channels && isfinite(cv_choose_band_tiling(traits->gpu, chain).cycles))
         return cv_is_excitation(traits, nodes + 2, count - 2) ? 2 + CV_EXCITATION_NODES : 3;
-chain->sums_channels = false;
+    chain->sums_channels = false;
     if (count < 3 || !add_projection(traits, nodes[2], &windowed))
         return 2;
     cycles += cv_separate_product_cycles(traits->gpu, &windowed.projection);
@@ -92,7 +92,8 @@ static void define_tiling(cv_kernel *kernel, const cv_band_chain *chain, const c
     cv_define(kernel, "PATCH_HEIGHT", t->patch_height);
     cv_define(kernel, "PATCH_WIDTH", t->patch_width);
     cv_define(kernel, "PATCH_THREADS", (int64_t)t->patch_tiles * 128);
-    cv_define(kernel, "AHEAD", cv_min(chain->conv.lines, cv_max(1, 64 / line_registers)));
+    cv_define(kernel, "AHEAD",
+              cv_min(chain->conv.lines, cv_max(1, 64 / cv_max(line_registers, 1))));
     cv_define(kernel, "CHUNK", t->chunk);
     cv_define(kernel, "CHUNKS", t->chunks);
     cv_define(kernel, "ALL_CHUNKS", all_chunks);
@@ -192,12 +193,16 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
         size_t bytes = (size_t)cv_shape_count(&totals.shape) * sizeof(float);
         scratch.arena_offset = (size_t)cv_generator_scratch(generator, bytes).offset;
         cv_define_pointer(kernel, "BAND_TOTALS", cv_address_of(&totals), CV_FLOAT32);
-        cv_define_real(kernel, "TOTAL_SCALE", (double)bands / (double)(chain.geometry.out[CV_HEIGHT] * chain.geometry.out[CV_WIDTH]), true);
+        cv_define_real(kernel, "TOTAL_SCALE",
+                       (double)bands /
+                           (double)(chain.geometry.out[CV_HEIGHT] * chain.geometry.out[CV_WIDTH]),
+                       true);
     }
     CV_TRY(cv_kernel_end(kernel, "tensor/band.cuh",
                          images * bands * cv_ceil_div(channels, (int64_t)t.chunk * t.chunks),
                          128 * t.warpgroups));
-    return chain.sums_channels ? generate_mean(generator, nodes + 2, count - 2, &totals) : CONVOLT_OK;
+    return chain.sums_channels ? generate_mean(generator, nodes + 2, count - 2, &totals)
+                               : CONVOLT_OK;
 }
 
 static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {

@@ -121,7 +121,7 @@ static void define_tiling(cv_kernel *kernel, const cv_cascade *c) {
                                             "TAIL_CONSTANTS_AT"};
     const cv_cascade_tiling *t = &c->tiling;
     cv_define(kernel, "PREFETCHES", t->prefetches);
-cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
+    cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
     cv_define(kernel, "OVERLAPS", t->warpgroups * t->blocks_per_sm <= 3);
     cv_define(kernel, "BLOCKS_PER_SM", t->blocks_per_sm);
     cv_define(kernel, "AHEAD", t->ahead);

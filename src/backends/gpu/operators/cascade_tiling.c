@@ -49,21 +49,21 @@ void cv_fit_cascade_rows(const cv_gpu_info *gpu, const cv_cascade *c, cv_cascade
 }
 
 static void complete(const cv_gpu_info *gpu, const cv_cascade *c, cv_cascade_tiling *t) {
-    int64_t all_chunks = cv_ceil_div(c->middle.packed_columns, CHUNK);
+    int64_t all_chunks = cv_max(1, cv_ceil_div(c->middle.packed_columns, CHUNK));
     int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.lines * CHUNK),
                                   c->has_tail ? c->tail.packed_columns : 0);
     int registers = (int)cv_min(248, 512 / (t->warpgroups * t->blocks_per_sm) / 8 * 8);
     if (c->has_tail || c->head == CV_HEAD_CONVOLVES || t->chunks < 1 || t->chunks > all_chunks)
         t->chunks = (int)all_chunks;
     t->cycles = INFINITY;
-    t->slot_bytes = (int)slot_columns * CV_LINE_BYTES;
+    t->slot_bytes = (int)cv_max(slot_columns, CHUNK) * CV_LINE_BYTES;
     t->steps = (int)c->conv.lines + t->chunks * (1 + c->has_tail);
     int room = (gpu->shared_bytes + 1024) / t->blocks_per_sm - 1024 - CV_CASCADE_BARRIER_BYTES;
     for (int stage = 0; stage < 3; stage++)
         room -= cv_cascade_constant_bytes(c, t, stage);
     t->chunk_groups = all_chunks / t->chunks;
     cv_fit_cascade_rows(gpu, c, t);
-int staged = c->head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c->conv) : 0;
+    int staged = c->head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c->conv) : 0;
     if (staged > 0 && t->row_blocks < t->row_tiles &&
         (staged + 128) * t->warpgroups + 4 * t->slot_bytes <= room)
         t->staged_bytes = (staged + 128) * t->warpgroups;

@@ -52,9 +52,10 @@ bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes, int co
         !is_dense_layer(traits, nodes[1]) || !is_dense_layer(traits, nodes[2]) ||
         nodes[2]->outputs[0]->shape.dims[1] != shape->dims[1])
         return false;
-excitation e = measure(traits, nodes);
+    excitation e = measure(traits, nodes);
     /* Each image fetches the weights again, so a large batch is better off as matrix products. */
-    return shape->dims[0] * e.channels * e.hidden <= MOST_WEIGHTS_PER_SM * (int64_t)traits->gpu->multiprocessors &&
+    return shape->dims[0] * e.channels * e.hidden <=
+               MOST_WEIGHTS_PER_SM * (int64_t)traits->gpu->multiprocessors &&
            e.shared_bytes <= traits->gpu->shared_bytes &&
            cv_max(e.slice, e.hidden_pitch) <= 4 * (int64_t)THREADS;
 }
@@ -79,7 +80,7 @@ cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
     cv_define(kernel, "CLUSTER", e.cluster);
     cv_define(kernel, "SLICE", e.slice);
     cv_define_size(kernel, "TERMS", cv_shape_count(&terms->shape) / images / e.channels);
-    
+
     cv_define_pointer(kernel, "SQUEEZE", squeeze, CV_FLOAT32);
     cv_define_pointer(kernel, "EXCITE", excite, CV_FLOAT32);
     cv_space term_space = cv_space_of(terms, 1, 4), space = cv_space_of(nodes[2]->outputs[0], 1, 4);

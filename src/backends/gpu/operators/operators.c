@@ -35,7 +35,8 @@ const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const c
 
 static const cv_gpu_chain *find_chain(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
                                       int *length) {
-    static const cv_gpu_chain *const chains[] = {&cv_gpu_band, &cv_gpu_cascade, &cv_gpu_excitation};
+    static const cv_gpu_chain *const chains[] = {&cv_gpu_band, &cv_gpu_cascade, &cv_gpu_excitation,
+                                                 &cv_gpu_upsampled_conv};
     for (int i = 0; count > 1 && i < CV_COUNT(chains); i++) {
         int offered = chains[i]->length(traits, nodes, count);
         if (offered > 1) {

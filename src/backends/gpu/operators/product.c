@@ -84,10 +84,11 @@ static bool merge_groups(cv_product *product) {
     while (merged < product->model_groups &&
            (merged * channels % vector_lanes(product) != 0 || merged * outputs % 8 != 0))
         merged++;
-    /* A zero weight times an infinity is NaN: true fp32 must not let one group reach another. */
-    if (product->storage == CV_FLOAT32 && merged > 1)
+    /* kernels/tensor/merged_groups.cuh, which keeps a NaN within its group, is for these only. */
+    bool may_merge = product->storage == CV_FLOAT16 && !product->transposed;
+    if (merged > 1 && !may_merge)
         return false;
-    if (product->storage == CV_FLOAT16)
+    if (may_merge)
         merged *= cv_max(1, CV_GROUP_COLUMNS / (merged * outputs));
     product->merged_groups = merged = cv_min(merged, product->model_groups);
     product->groups = cv_ceil_div(product->model_groups, merged) * product->phases[CV_HEIGHT] *
@@ -125,6 +126,8 @@ static bool measure(cv_product *product) {
 
 bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product) {
     *product = (cv_product){.node = node,
+                            .input = node->inputs[0],
+                            .upsampling = {1, 1},
                             .storage = traits->half_precision ? CV_FLOAT16 : CV_FLOAT32,
                             .phases = {1, 1, 1},
                             .model_groups = 1};
@@ -165,8 +168,7 @@ int cv_prologue_bytes(const cv_product *product) {
 }
 
 static int64_t input_pitch(const cv_product *product) {
-    const cv_value *input = product->node->inputs[0];
-    return cv_layout_pitch(&input->layout, &input->shape, product->axis);
+    return cv_layout_pitch(&product->input->layout, &product->input->shape, product->axis);
 }
 
 static int64_t strip_pixels(const cv_product *product) {
@@ -177,11 +179,11 @@ static int64_t strip_pixels(const cv_product *product) {
 int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product) {
     const cv_geometry *geometry = &product->geometry;
     /* Whole pixels are copied, so most of each should be wanted. */
-    bool suits = gpu->tier == CV_TIER_SM90 && product->groups == 1 && !product->transposed &&
-                 geometry->window.kernel[CV_DEPTH] == 1 &&
-                 geometry->window.kernel[CV_HEIGHT] <= 8 &&
-                 geometry->window.pad_begin[CV_DEPTH] == 0 &&
-                 3 * input_pitch(product) <= 4 * cv_round_up(geometry->in_channels, 8);
+    bool suits =
+        gpu->tier == CV_TIER_SM90 && product->input == product->node->inputs[0] &&
+        product->groups == 1 && !product->transposed && geometry->window.kernel[CV_DEPTH] == 1 &&
+        geometry->window.kernel[CV_HEIGHT] <= 8 && geometry->window.pad_begin[CV_DEPTH] == 0 &&
+        3 * input_pitch(product) <= 4 * cv_round_up(geometry->in_channels, 8);
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
         suits &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
     double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] *
@@ -306,19 +308,24 @@ void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t line
     if (product->pairs_pixels)
         define_image(kernel, node->inputs[0]);
     else
-        cv_define_rows_input(kernel, node->inputs[0], product->axis);
+        cv_define_rows_input(kernel, product->input, product->axis);
     cv_define_window(kernel, "CONV_", &product->geometry);
     cv_define_size(kernel, "CONV_ROWS", product->rows);
     cv_define(kernel, "CONV_CHANNELS", product->geometry.in_channels);
     cv_define(kernel, "CONV_GROUPS", product->groups);
     cv_define(kernel, "GROUP_CHANNELS", product->group_channels);
     cv_define(kernel, "GROUP_OUTPUTS", product->group_outputs);
+    cv_define(kernel, "MERGED_GROUPS", product->merged_groups);
+    if (product->merged_groups > 1)
+        define_weight_layout(kernel, product);
     cv_define(kernel, "CONV_TAPS", product->taps);
     cv_define(kernel, "CONV_RUN_VECTORS", product->run_vectors);
     cv_define(kernel, "CONV_WHOLE_LINES",
               depth == product->taps * product->group_channels &&
                   product->group_channels % vector_lanes(product) == 0 &&
                   product->model_groups % product->merged_groups == 0);
+    cv_define(kernel, "UPSAMPLING_Y", product->upsampling[0]);
+    cv_define(kernel, "UPSAMPLING_X", product->upsampling[1]);
     cv_define(kernel, "CONV_POINTWISE", product->pointwise);
     cv_define(kernel, "CONV_IS_FLAT", product->axis != 1 || node->inputs[0]->shape.rank <= 4);
     cv_define(kernel, "CONV_TRANSPOSED", product->transposed);

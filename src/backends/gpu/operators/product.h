@@ -8,7 +8,10 @@
 
 typedef struct {
     const cv_node *node;
-    int axis; /* of the channels, in the input and the output */
+    const cv_value *input;
+    int64_t
+        upsampling[2]; /* how often each of its rows and columns is repeated, for a folded Resize */
+    int axis;          /* of the channels, in the input and the output */
     cv_type storage;
     /* A transposed convolution shows as the ordinary one that each phase of its output is. */
     cv_geometry geometry;

@@ -53,8 +53,8 @@ static void add_staging(const cv_gpu_info *gpu, const cv_product *product, cv_pr
     int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
                RESERVED_SHARED_BYTES - t->shared_bytes - barriers;
     int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * t->blocks_per_sm) + 1;
-    t->staging = (cv_staging_slots){(int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes)),
-                                    t->shared_bytes};
+    t->staging = (cv_staging_slots){
+        (int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes)), t->shared_bytes};
     if (t->staging.depth > 0) {
         t->shared_bytes += barriers + t->staging.depth * bytes;
         t->ahead = 1;
@@ -66,7 +66,8 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     t->steps = (int)cv_ceil_div(product->lines, t->split);
     t->column_tiles = cv_ceil_div(product->packed_columns, t->columns);
     t->row_tiles = cv_ceil_div(product->rows, block_rows(t));
-    if (t->split > 1 && (gpu->tier < CV_TIER_SM90 || t->tiles > 1 || t->split > product->lines))
+    if (t->split > 1 && (gpu->tier < CV_TIER_SM90 || t->tiles > 1 || t->split > product->lines ||
+                         product->merged_groups > 1))
         return false;
     int64_t others = t->column_tiles * product->groups * t->split;
     int64_t wanted = cv_ceil_div(t->row_tiles * others, gpu->multiprocessors);
@@ -86,7 +87,7 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
         return false;
     t->overlaps = product->storage == CV_FLOAT16 && t->steps > 1;
     t->overlaps &= blocks_that_fit(count_registers(product, t), t) >= t->blocks_per_sm;
-/* Other depths would unroll the loop over taps several times. */
+    /* Other depths would unroll the loop over taps several times. */
     if (product->taps > 1 && t->steps > 2 * product->taps)
         most_ahead = (int)cv_min(most_ahead, 3);
     for (t->ahead = (int)cv_min(most_ahead, t->steps); t->ahead > 1; t->ahead--)
@@ -145,9 +146,11 @@ static double busy_cycles(const cv_product *product, const cv_product_tiling *t)
     double weights = (double)t->columns * cv_product_line_bytes(product);
     double l1 = slabs * ((t->staging.depth ? 43 : 71) + t->columns * passes / 2);
     double l2 = (slabs * 4096 / fmin((double)product->taps, 2.5) +
-                 (t->keeps_weights ? 0 : weights / t->warpgroups)) / 42;
+                 (t->keeps_weights ? 0 : weights / t->warpgroups)) /
+                42;
     double line = fmax(fmax(tensor_cycles(product, t), preparing_cycles(product, t)), fmax(l1, l2));
-    double column = 3.4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
+    double column =
+        3.4 + 0.6 * product->node->epilogue.count + (t->split > 1 ? 12 - 10.0 / t->split : 0);
     return t->warpgroups * (t->steps * line + t->tiles * t->columns * column + 30);
 }
 
@@ -157,8 +160,9 @@ static double alone_cycles(const cv_product *product, const cv_product_tiling *t
     bool crowds_l1 = t->shared_bytes * t->blocks_per_sm > 160000;
     double load = t->ahead >= t->steps || is_staged ? 0 : (crowds_l1 ? 780.0 : 440.0) / t->ahead;
     double line = hypot(tensor_cycles(product, t) + preparing_cycles(product, t),
-                        t->stages < t->steps ? 710 : 610) + (t->overlaps ? 0 : 225);
-double exchange = t->split > 1 ? 950 + 10.0 * t->warpgroups * t->columns : 0;
+                        t->stages < t->steps ? 710 : 610) +
+                  (t->overlaps ? 0 : 225);
+    double exchange = t->split > 1 ? 950 + 10.0 * t->warpgroups * t->columns : 0;
     return t->steps * fmax(line, load) + (is_staged ? 0 : 100) + 15.0 * t->tiles * t->columns +
            exchange;
 }

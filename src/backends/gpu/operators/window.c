@@ -151,7 +151,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int64_t vectors = cv_ceil_div(geometry.in_channels, tile.channels);
     const int64_t *kernel_size = geometry.window.kernel;
     int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4;
-int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
+    int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
     int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, resident) : 1;
     int64_t tile_stride = cv_ceil_div(tiles, repeats);
 

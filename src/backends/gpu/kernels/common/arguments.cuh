@@ -3,8 +3,10 @@
 
 #if WIDE_INDICES
 typedef long long Index;
+typedef unsigned long long UnsignedIndex;
 #else
 typedef int Index;
+typedef unsigned UnsignedIndex;
 #endif
 
 // The host's printed definitions say what each entry means.
@@ -26,11 +28,11 @@ struct FixedDivisor {
     DEVICE operator int() const {
         return VALUE;
     }
-    friend DEVICE int operator/(int index, FixedDivisor) {
-        return (unsigned)index / VALUE;
+    friend DEVICE Index operator/(Index index, FixedDivisor) {
+        return (UnsignedIndex)index / VALUE;
     }
-    friend DEVICE int operator%(int index, FixedDivisor) {
-        return (unsigned)index % VALUE;
+    friend DEVICE Index operator%(Index index, FixedDivisor) {
+        return (UnsignedIndex)index % VALUE;
     }
 };
 
@@ -60,11 +62,7 @@ DEVICE Index take_coordinate(Index &index, Size size) {
 }
 
 DEVICE bool is_within(Index coordinate, Index size) {
-#if WIDE_INDICES
-    return (unsigned long long)coordinate < (unsigned long long)size;
-#else
-    return (unsigned)coordinate < (unsigned)size;
-#endif
+    return (UnsignedIndex)coordinate < (UnsignedIndex)size;
 }
 
 DEVICE Index thread_in_grid() {

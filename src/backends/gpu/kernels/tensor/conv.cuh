@@ -7,6 +7,9 @@
 #include "tensor/gather.cuh"
 #include "tensor/results.cuh"
 #include "tensor/weight_stream.cuh"
+#if MERGED_GROUPS > 1
+#include "tensor/merged_groups.cuh"
+#endif
 #if SPLIT > 1
 #include "tensor/split_sums.cuh"
 #endif
@@ -93,6 +96,11 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                 if (!FETCHES_EARLY && step == 0)
                     prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output);
             });
+#if MERGED_GROUPS > 1
+#pragma unroll
+        for (int i = 0; i < TILES; i++)
+            keep_groups_apart(args, group, pixels[i], first_column, sums[i]);
+#endif
 #if STAGED_DEPTH > 0
         staged.release(args);
 #endif

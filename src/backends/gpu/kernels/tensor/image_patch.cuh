@@ -39,7 +39,7 @@ struct ImagePatch {
         }
     }
 
-    // A tap past the last has zero weights, and reads the first.
+    // A tap past the last reads the first, and is then zeroed.
     static DEVICE int tap_offset(int tap) {
         return tap < CONV_TAPS ? tap / PAIRS * PITCH + tap % PAIRS * 2 : 0;
     }
@@ -72,6 +72,8 @@ struct ImagePatch {
                     words[i] = ((const unsigned *)window(
                         first + i % 2 * 8 +
                         row_in_warp()))[tap_offset(tap + i / 2) * 2 + quad_lane()];
+                if (tap + i / 2 >= CONV_TAPS)
+                    words[i] = 0;
                 // The pixel beside an odd kernel is outside the window, and might not be finite.
                 if (CONV_KERNEL_WIDTH % 2 != 0 && (tap + i / 2) % PAIRS == PAIRS - 1)
                     words[i] &= quad_lane() < 2 ? ~0u : 0;

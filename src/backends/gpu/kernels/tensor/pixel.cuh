@@ -64,6 +64,10 @@ struct Pixel {
     DEVICE const Stored *address(const Arguments &args, const Tap &tap) const {
 #if STAGED_DEPTH > 0
         return corner + (tap.y / CONV_DILATION_HEIGHT * STRIP_PIXELS + tap.x) * STAGED_PITCH;
+#elif UPSAMPLING_Y * UPSAMPLING_X > 1
+        return corner + ((y + tap.y) / UPSAMPLING_Y * (CONV_IN_WIDTH / UPSAMPLING_X) +
+                         (x + tap.x) / UPSAMPLING_X) *
+                            IN_PITCH;
 #else
         return corner + ((tap.z * CONV_IN_HEIGHT + tap.y) * CONV_IN_WIDTH + tap.x) * IN_PITCH;
 #endif
@@ -74,8 +78,11 @@ struct Pixel {
         z = out_z * CONV_STRIDE_DEPTH - CONV_PAD_DEPTH;
         y = out_y * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
         x = out_x * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
+        // The taps of an upsampled image are found from its first pixel.
         point_at(args, group,
-                 ((image * CONV_IN_DEPTH + z) * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x);
+                 UPSAMPLING_Y * UPSAMPLING_X > 1
+                     ? image * (CONV_IN_HEIGHT / UPSAMPLING_Y) * (CONV_IN_WIDTH / UPSAMPLING_X)
+                     : ((image * CONV_IN_DEPTH + z) * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x);
         mask = 0;
 #pragma unroll
         for (int tap = 0; HAS_MASK && tap < CONV_TAPS; tap++)

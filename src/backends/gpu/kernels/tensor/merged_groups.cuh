@@ -1,0 +1,53 @@
+// Narrow groups run merged, with zero weights between them. Zero times an infinity or a NaN is NaN,
+// so such an input would spoil its neighbours' outputs: any sum that is NaN is taken again,
+// plainly, over its own group alone.
+#pragma once
+#include "tensor/pixel.cuh"
+
+// `column` counts within the merged group.
+DEVICE float sum_within_group(const Arguments &args, const Group &group, const Pixel &pixel,
+                              int column) {
+    constexpr int CHANNELS = GROUP_CHANNELS / MERGED_GROUPS,
+                  OUTPUTS = GROUP_OUTPUTS / MERGED_GROUPS;
+    if (column >= GROUP_OUTPUTS || group.first_column + column >= CONV_OUTPUTS)
+        return 0;
+    float sum = 0;
+#pragma unroll 1
+    for (int i = 0; i < CONV_TAPS * CHANNELS; i++) {
+        Index number = i / CHANNELS, channel = i % CHANNELS;
+        const Tap tap(group, number);
+        if (!CONV_POINTWISE && !pixel.covers(args, tap))
+            continue;
+        Index weight = (group.first_column + column) * COLUMN_STRIDE + channel * CHANNEL_STRIDE;
+        weight += take_coordinate(number, CONV_KERNEL_WIDTH) * STRIDE_X;
+        weight += take_coordinate(number, CONV_KERNEL_HEIGHT) * STRIDE_Y;
+        sum += load_element(WEIGHTS + weight + number * STRIDE_Z) *
+               load_element(pixel.address(args, tap) - Pixel::lane_offset() +
+                            column / OUTPUTS * CHANNELS + channel);
+    }
+    return sum;
+}
+
+template <int Columns>
+DEVICE void keep_groups_apart(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
+                              int first_column, Sums<Columns> &sums) {
+    float total = 0;
+#pragma unroll
+    for (int i = 0; i < Columns / 2; i++)
+        total += sums.values[i];
+    if (total == total)
+        return;
+#pragma unroll 1
+    for (int i = 0; i < Columns / 2; i++) {
+        int column =
+            first_column + i / 16 * GROUP_COLUMNS + quad_lane() * 8 + i % 16 / 4 * 2 + i % 2;
+        Pixel pixel = pixels[0];
+        if (i / 2 % 2)
+            pixel = pixels[1];
+        float sum = pixel.out_row < 0 ? 0 : sum_within_group(args, group, pixel, column);
+#pragma unroll
+        for (int j = 0; j < Columns / 2; j++)
+            if (j == i && sums.values[j] != sums.values[j])
+                sums.values[j] = sum;
+    }
+}
