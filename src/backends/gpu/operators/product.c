@@ -21,15 +21,22 @@ static int64_t vector_lanes(const cv_product *product) {
 static bool describe_matmul(cv_product *product) {
     const cv_shape *a = &product->node->inputs[0]->shape, *b = &product->node->inputs[1]->shape;
     const cv_shape *out = &product->node->outputs[0]->shape;
-    if (out->rank != a->rank || cv_shape_count(b) != b->dims[b->rank - 2] * b->dims[b->rank - 1])
+    if (out->rank != a->rank ||
+        cv_shape_count(out) / out->dims[out->rank - 1] != cv_shape_count(a) / a->dims[a->rank - 1])
+        return false;
+    if (cv_shape_count(b) != b->dims[b->rank - 2] * b->dims[b->rank - 1])
+        product->matrices = cv_shape_count(a) / a->dims[a->rank - 1] / a->dims[a->rank - 2];
+    /* Tiny matrices would be mostly padding. */
+    if (product->matrices > 1 && cv_min(out->dims[out->rank - 2], out->dims[out->rank - 1]) < 16)
         return false;
     product->axis = a->rank - 1;
-    product->geometry = (cv_geometry){.batch = cv_shape_count(a) / a->dims[product->axis],
-                                      .in_channels = a->dims[product->axis],
-                                      .out_channels = out->dims[product->axis],
-                                      .in = {1, 1, 1},
-                                      .out = {1, 1, 1},
-                                      .window = cv_window_default()};
+    product->geometry =
+        (cv_geometry){.batch = cv_shape_count(a) / a->dims[product->axis] / product->matrices,
+                      .in_channels = a->dims[product->axis],
+                      .out_channels = out->dims[product->axis],
+                      .in = {1, 1, 1},
+                      .out = {1, 1, 1},
+                      .window = cv_window_default()};
     return true;
 }
 
@@ -91,8 +98,8 @@ static bool merge_groups(cv_product *product) {
     if (may_merge)
         merged *= cv_max(1, CV_GROUP_COLUMNS / (merged * outputs));
     product->merged_groups = merged = cv_min(merged, product->model_groups);
-    product->groups = cv_ceil_div(product->model_groups, merged) * product->phases[CV_HEIGHT] *
-                      product->phases[CV_WIDTH];
+    product->groups = product->matrices * cv_ceil_div(product->model_groups, merged) *
+                      product->phases[CV_HEIGHT] * product->phases[CV_WIDTH];
     product->group_channels = merged * channels;
     product->group_outputs = merged * outputs;
     return true;
@@ -118,7 +125,8 @@ static bool measure(cv_product *product) {
     product->all_slabs = cv_ceil_div(vectors * product->taps, 4);
     product->slabs = vectors * product->taps <= 4 ? 1 : 2;
     /* Any split of the depth then finds zeros past its end. */
-    product->packed_lines = product->lines + cv_min(product->lines, LARGEST_SPLIT) - 1;
+    product->packed_lines =
+        product->lines + (product->matrices > 1 ? 0 : cv_min(product->lines, LARGEST_SPLIT) - 1);
     product->packed_columns = cv_round_up(product->group_outputs, CV_GROUP_COLUMNS);
     return product->taps * geometry->in_channels < LARGEST_DEPTH &&
            geometry->out_channels < LARGEST_DEPTH && product->groups < LARGEST_DEPTH;
@@ -130,6 +138,7 @@ bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product 
                             .upsampling = {1, 1},
                             .storage = traits->half_precision ? CV_FLOAT16 : CV_FLOAT32,
                             .phases = {1, 1, 1},
+                            .matrices = 1,
                             .model_groups = 1};
     if (traits->gpu->tier == CV_TIER_PORTABLE ||
         (node->op != &cv_conv_op && node->op != &cv_matmul_op) ||
@@ -204,8 +213,6 @@ static void define_weight_layout(cv_kernel *kernel, const cv_product *product) {
                              ? !product->transposed
                              : ((const cv_matmul_attrs *)node->attrs)->transpose_b;
     cv_define_pointer(kernel, "WEIGHTS", cv_address_of(weights), weights->layout.buffer->storage);
-    cv_define_size(kernel, "GROUP_STRIDE",
-                   weights->shape.dims[first] / product->model_groups * strides[first]);
     cv_define_size(kernel, "COLUMN_STRIDE", strides[first + !outputs_first]);
     cv_define_size(kernel, "CHANNEL_STRIDE", strides[first + outputs_first]);
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
@@ -213,6 +220,20 @@ static void define_weight_layout(cv_kernel *kernel, const cv_product *product) {
         cv_define_size(kernel, sizes[axis], source >= first + 2 ? weights->shape.dims[source] : 1);
         cv_define_size(kernel, steps[axis], source >= first + 2 ? strides[source] : 0);
     }
+}
+
+/* Where the weights of each of the model's groups, or each of its matrices, begin. */
+static void define_group_offset(cv_kernel *kernel, const cv_product *product) {
+    const cv_value *weights = product->node->inputs[1];
+    cv_shape groups = {1, {product->model_groups}};
+    cv_layout layout = {
+        .strides = {weights->shape.dims[0] / product->model_groups * weights->layout.strides[0]}};
+    if (product->matrices > 1) {
+        groups = product->node->outputs[0]->shape;
+        layout = cv_layout_broadcast(&weights->layout, &weights->shape, &groups);
+        groups.rank -= 2;
+    }
+    cv_define_offset(kernel, "group_offset", &groups, ~0U, layout.strides);
 }
 
 cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv_address *packed) {
@@ -224,10 +245,11 @@ cv_status cv_pack_product(cv_generator *generator, const cv_product *product, cv
     cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(product->storage));
     cv_define_pointer(kernel, "PACKED", *packed, CV_UINT8);
     define_weight_layout(kernel, product);
+    define_group_offset(kernel, product);
     cv_define(kernel, "TRANSPOSED", product->transposed);
     cv_define(kernel, "PAIRS_PIXELS", product->pairs_pixels);
     cv_define_size(kernel, "GROUPS", product->groups);
-    cv_define_size(kernel, "MODEL_GROUPS", product->model_groups);
+    cv_define_size(kernel, "MODEL_GROUPS", product->model_groups * product->matrices);
     cv_define_size(kernel, "MERGED_GROUPS", product->merged_groups);
     cv_define_size(kernel, "MERGED_CHANNELS", product->group_channels);
     cv_define_size(kernel, "MERGED_COLUMNS", product->group_outputs);
@@ -312,7 +334,11 @@ void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t line
     cv_define_window(kernel, "CONV_", &product->geometry);
     cv_define_size(kernel, "CONV_ROWS", product->rows);
     cv_define(kernel, "CONV_CHANNELS", product->geometry.in_channels);
-    cv_define(kernel, "CONV_GROUPS", product->groups);
+    cv_define(kernel, "CONV_IS_BATCHED", product->matrices > 1);
+    if (product->matrices > 1)
+        cv_define_divisor(kernel, "CONV_GROUPS", product->groups);
+    else
+        cv_kernel_print(kernel, "#define CONV_GROUPS FixedDivisor<%d>()\n", (int)product->groups);
     cv_define(kernel, "GROUP_CHANNELS", product->group_channels);
     cv_define(kernel, "GROUP_OUTPUTS", product->group_outputs);
     cv_define(kernel, "MERGED_GROUPS", product->merged_groups);

@@ -1,4 +1,4 @@
-/* A convolution, or a matrix product with one right operand, as the tensor-core kernels see it. */
+/* A convolution, or a matrix product, as the tensor-core kernels see it. */
 #pragma once
 
 #include "backends/gpu/operators/operators.h"
@@ -22,7 +22,8 @@ typedef struct {
 
     /* Narrow groups are merged, with zeros for the weights between them. */
     int64_t model_groups, merged_groups;
-    int64_t groups; /* after merging, times the phases */
+    int64_t matrices; /* of a batched product: each is a group, with `rows` of its own */
+    int64_t groups;   /* after merging, times the phases */
     int64_t group_channels, group_outputs;
 
     int64_t rows, taps, run_vectors;

@@ -67,7 +67,7 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     t->column_tiles = cv_ceil_div(product->packed_columns, t->columns);
     t->row_tiles = cv_ceil_div(product->rows, block_rows(t));
     if (t->split > 1 && (gpu->tier < CV_TIER_SM90 || t->tiles > 1 || t->split > product->lines ||
-                         product->merged_groups > 1))
+                         product->merged_groups > 1 || product->matrices > 1))
         return false;
     int64_t others = t->column_tiles * product->groups * t->split;
     int64_t wanted = cv_ceil_div(t->row_tiles * others, gpu->multiprocessors);

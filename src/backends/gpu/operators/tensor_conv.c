@@ -31,7 +31,8 @@ static cv_status generate_product(cv_generator *generator, cv_product product) {
     const cv_node *node = product.node;
     cv_product_tiling tiling = cv_choose_product_tiling(generator->traits.gpu, &product);
     int64_t variant = cv_staged_bytes(generator->traits.gpu, &product) +
-                      (product.packed_columns << 32) + product.pointwise;
+                      (product.packed_columns << 32) + product.pointwise +
+                      2 * (int64_t)(product.matrices > 1);
     CV_TRY(cv_reuse_choice(generator, &node, 1, variant, product.rows, &tiling, sizeof tiling));
     cv_fit_product_rows(&product, &tiling);
     cv_address weights;

@@ -29,7 +29,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     Index first_tile = (int)blockIdx.x;
     const int first_column =
         (int)take_coordinate(first_tile, FixedDivisor<COLUMN_TILES>()) * COLUMNS;
-    const int group_index = (int)take_coordinate(first_tile, FixedDivisor<CONV_GROUPS>());
+    const int group_index = (int)take_coordinate(first_tile, CONV_GROUPS);
     const int first_line = SPLIT > 1 ? blockIdx.z * STEPS : 0;
     Group group(group_index);
     char *shared = shared_memory();

@@ -7,7 +7,8 @@
 
 constexpr int WORD_LANES = 4 / sizeof(Stored);
 
-// `group` is a run of the model's groups, or for a transposed convolution a phase of the output.
+// `group` is a run of the model's groups, a matrix of a batch, or for a transposed convolution a
+// phase of the output.
 DEVICE float weight_at(const Arguments &args, Index group, Index column, Index tap, Index channel) {
     Index tap_x = take_coordinate(tap, TAPS_X), tap_y = take_coordinate(tap, TAPS_Y), tap_z = tap;
     if (TRANSPOSED) {
@@ -26,7 +27,7 @@ DEVICE float weight_at(const Arguments &args, Index group, Index column, Index t
     if (in_group != out_group || model_group >= MODEL_GROUPS || tap_x >= MODEL_TAPS_X ||
         tap_y >= MODEL_TAPS_Y || tap_z >= MODEL_TAPS_Z)
         return 0;
-    return load_element(WEIGHTS + model_group * GROUP_STRIDE + out_channel * COLUMN_STRIDE +
+    return load_element(WEIGHTS + group_offset(args, model_group) + out_channel * COLUMN_STRIDE +
                         in_channel * CHANNEL_STRIDE + tap_z * STRIDE_Z + tap_y * STRIDE_Y +
                         tap_x * STRIDE_X);
 }

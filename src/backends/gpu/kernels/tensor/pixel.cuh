@@ -6,12 +6,13 @@
 // backwards.
 constexpr int TAP_DIRECTION = CONV_TRANSPOSED ? -1 : 1;
 
-// The channels and, if transposed, the phase that a block works on.
+// What a block works on: channels, a phase if transposed, or a matrix of a batch.
 struct Group {
-    int first_channel, first_column, phase_y, phase_x;
+    int first_channel, first_column, phase_y, phase_x, matrix;
     char *prologue_constants = nullptr; // in shared memory
 
-    DEVICE explicit Group(int index) {
+    DEVICE explicit Group(int index) : matrix(CONV_IS_BATCHED ? index : 0) {
+        index -= matrix;
         phase_x = index % CONV_PHASES_X;
         phase_y = index / CONV_PHASES_X % CONV_PHASES_Y;
         first_channel = index / (CONV_PHASES_X * CONV_PHASES_Y) * GROUP_CHANNELS;
@@ -101,8 +102,8 @@ struct Pixel {
 
     // Rows past the end read the last one, which saves a test in every load.
     DEVICE void move_to(const Arguments &args, const Group &group, Index row) {
-        out_row = row < CONV_ROWS ? row : -1;
-        row = row < CONV_ROWS ? row : CONV_ROWS - 1;
+        out_row = row < CONV_ROWS ? group.matrix * CONV_ROWS + row : -1;
+        row = group.matrix * CONV_ROWS + (row < CONV_ROWS ? row : CONV_ROWS - 1);
         if (CONV_POINTWISE)
             return point_at(args, group, row);
         Index out_x = take_coordinate(row, CONV_OUT_WIDTH);
