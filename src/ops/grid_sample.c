@@ -25,16 +25,15 @@ static cv_status infer(cv_node *node) {
     return cv_set_output(node, 0, x->type, &shape);
 }
 
-enum { MOST_TAPS = 4 };
+enum { MOST_TAPS = CV_MAX_SAMPLE_TAPS };
 
 static double reflect(double p, double low, double high) {
     double span = high - low, folded = span > 0 ? fmod(fabs(p - low), 2 * span) : 0;
     return low + (folded > span ? 2 * span - folded : folded);
 }
 
-/* Lists the cells of one axis that coordinate `g` reads, and returns their number. */
-static int64_t find_taps(const cv_grid_sample_attrs *attrs, double g, int64_t size,
-                         cv_resize_tap *taps) {
+int64_t cv_grid_sample_taps(const cv_grid_sample_attrs *attrs, double g, int64_t size,
+                            cv_resize_tap *taps) {
     if (!isfinite(g))
         return 0;
     double cells = (double)size, margin = attrs->align_corners ? 0 : 0.5;
@@ -88,7 +87,7 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
         for (int axis = 0; axis < spatial; axis++) {
             double g = cv_tensor_real(grid, (point + 1) * spatial - 1 - axis);
             choices.shape.dims[axis] =
-                find_taps(node->attrs, g, x->shape.dims[2 + axis], taps[axis]);
+                cv_grid_sample_taps(node->attrs, g, x->shape.dims[2 + axis], taps[axis]);
         }
         for (int64_t c = 0; c < channels; c++) {
             int64_t plane = point / points * channels + c;

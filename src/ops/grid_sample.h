@@ -9,6 +9,7 @@
 #pragma once
 
 #include "ops/interpolate.h"
+#include "ops/resize.h"
 
 typedef enum {
     CV_BORDER_ZEROS,
@@ -28,3 +29,9 @@ extern const cv_op cv_grid_sample_op;
 
 /* The composite takes x in any type, and casts the samples back to it. */
 extern const cv_op cv_any_grid_sample_op;
+
+#define CV_MAX_SAMPLE_TAPS 4
+
+/* Lists the cells of one axis that coordinate `g` reads, and returns their number. */
+int64_t cv_grid_sample_taps(const cv_grid_sample_attrs *attrs, double g, int64_t size,
+                            cv_resize_tap *taps);
