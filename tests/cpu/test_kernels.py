@@ -91,6 +91,32 @@ def test_no_layer_is_plain(rng, build):
     assert "plain" not in kernels_used(build(rng))
 
 
+@pytest.mark.parametrize("zero", [np.uint8(120), np.int8(-5)])
+def test_quantisation_is_exact_and_fused(rng, zero):
+    net = Net(rng)
+    x = np.append(net.random([3000], 6), [np.nan, np.inf, -np.inf, 0.125, 0.375]).astype(np.float32)
+    x, scale, zero = net.input(x), np.float32(0.25), np.array(zero)
+    restored = net.op("DequantizeLinear", net.op("QuantizeLinear", x, scale, zero), scale, zero)
+    net.output(restored, net.op("QuantizeLinear", x, np.float32(0.03), zero))
+    assert kernels_used(net) == ["elementwise"] * 2
+    for result, expected in zip(CPU.run(net), REFERENCE.run(net), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.seeds(8)
+def test_argmax_and_sampling(rng):
+    net = Net(rng)
+    image = np.round(net.random([2, 21, 30, 40], 2))
+    image[0, 3:5, 7, 9] = np.nan
+    x = net.op("MaxPool", net.input(image), kernel_shape=[1, 1])
+    options = {"axis": between(rng, 0, 3), "select_last_index": between(rng, 0, 1)}
+    positions = net.op(pick(rng, "ArgMax", "ArgMin"), x, **options)
+    mode, border = pick(rng, "nearest", "linear", "cubic"), pick(rng, "zeros", "reflection")
+    samples = net.op("GridSample", x, net.input([2, 9, 50, 2]), mode=mode, padding_mode=border)
+    assert "plain" not in kernels_used(net.output(positions, samples))
+    CPU.check(net)
+
+
 @pytest.mark.parametrize(
     "function", ["Exp", "Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "SiLU", "HardSwish"]
 )
@@ -110,12 +136,27 @@ def test_long_sums_stay_accurate(rng):
     assert error_of(CPU, net) < 3e-6
 
 
-@pytest.mark.parametrize(("depth", "kernel"), [(3, 7), (33, 1), (64, 3)])
-def test_bf16_rounds_the_factors_and_nothing_else(rng, depth, kernel):
-    bf16 = next((device for device in select_devices("cpu") if device.precision == "bf16"), None)
-    if bf16 is None:
-        pytest.skip("this CPU has no bf16")
+@pytest.fixture
+def bf16():
+    for device in select_devices("cpu"):
+        if device.precision == "bf16":
+            return device
+    pytest.skip("this CPU has no bf16")
 
+
+@pytest.mark.parametrize(("depth", "group"), [(64, 1), (75, 1), (49, 2)])
+def test_winograd_in_bf16(bf16, rng, depth, group):
+    net = Net(rng)
+    x = net.op("Relu", net.input([2, depth * group, 15, 14]))
+    net.output(net.op("Relu", net.conv(x, 100 * group, 3, group=group)))
+    assert "winograd bf16" in kernels_used(net, bf16)
+    assert error_of(bf16, net) < 5e-3  # direct convolution's is about 2e-3
+    net.feeds["input0"][1, 3, 6, 7] = np.inf
+    bf16.check(net)
+
+
+@pytest.mark.parametrize(("depth", "kernel"), [(3, 7), (33, 1), (64, 3)])
+def test_bf16_rounds_the_factors_and_nothing_else(bf16, rng, depth, kernel):
     def convolution(x, weights):
         net = Net()
         return net.output(net.op("Conv", net.input(x), weights, strides=[2, 2], pads=[1] * 4))

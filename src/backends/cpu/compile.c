@@ -15,12 +15,19 @@ static bool is_computable(cv_type type) {
     return cv_is_single(type) || type == CV_BOOL;
 }
 
-/* Other types can be read, but only to be converted, or as a constant exponent. */
+/* Whether it is the cast that ends a saturating conversion to bytes. */
+static bool casts_into_range(const cv_step *cast, const cv_step *arg) {
+    double least = cast->type == CV_INT8 ? INT8_MIN : 0;
+    return (cast->type == CV_INT8 || cast->type == CV_UINT8) && arg->function == CV_FN_CLAMP &&
+           arg->alpha >= least && arg->alpha <= arg->beta && arg->beta <= least + UINT8_MAX;
+}
+
+/* Other types can be read, but only to be converted, or as an exponent. */
 static bool is_supported(const cv_step *steps, const cv_step *step) {
     if (cv_function_arity(step->function) == 0)
         return true;
     if (step->function == CV_FN_CAST)
-        return step->type == CV_FLOAT32 ||
+        return step->type == CV_FLOAT32 || casts_into_range(step, &steps[step->args[0]]) ||
                (step->type == CV_FLOAT16 && steps[step->args[0]].type == CV_BOOL);
     for (int i = 0; i < cv_function_arity(step->function); i++) {
         const cv_step *arg = &steps[step->args[i]];
@@ -111,7 +118,7 @@ static int emit_function(compiler *c, const cv_step *step) {
         c->readers[args[i]] -= i < arity;
     }
     switch (step->function) {
-    case CV_FN_CAST: return args[0];
+    case CV_FN_CAST: return cv_is_single(step->type) ? args[0] : emit(c, CV_FN_CAST, args, 0, 0);
     case CV_FN_ADD: return emit_sum(c, args[0], args[1]);
     case CV_FN_RELU: return emit_clamp(c, args[0], 0, INFINITY);
     case CV_FN_CLAMP: return emit_clamp(c, args[0], step->alpha, step->beta);
@@ -165,5 +172,6 @@ bool cv_compile(const cv_expression *expression, int subject, unsigned adjacent_
     bool written = compiled->count && compiled->instructions[compiled->count - 1].result == result;
     if (!written && result != 0)
         emit_copy(&c, result);
-    return !c.overflowed && cv_is_single(c.steps[last].type);
+    return !c.overflowed &&
+           (cv_is_single(c.steps[last].type) || cv_type_size(c.steps[last].type) == 1);
 }

@@ -16,6 +16,8 @@ void KERNEL(multiply_pairs)(const cv_product *product);
 void KERNEL(slide)(const cv_slide *slide);
 void KERNEL(transform_input)(const cv_winograd_input *tile);
 void KERNEL(transform_weights)(const cv_winograd_weights *weights);
+void KERNEL(transform_input_pairs)(const cv_winograd_input *tile);
+void KERNEL(transform_weight_pairs)(const cv_winograd_weights *weights);
 void KERNEL(multiply_tiles)(const cv_winograd_product *product);
 uint64_t KERNEL(transform_output)(const cv_winograd_output *tiles);
 void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result);

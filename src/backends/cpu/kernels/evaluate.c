@@ -36,6 +36,7 @@ INLINE vec round_down(vec x) {
 #define VECTOR_FUNCTIONS(X)                                                                        \
     X(NEG, -a) X(ABS, magnitude(a)) X(RECIPROCAL, 1 / a) X(SQRT, square_root(a))                   \
     X(SIGN, choose(a == a, truth(a > 0) - truth(a < 0), a))                                        \
+    X(CAST, choose(a == a, with_sign_of(round_down(magnitude(a)), a) + 0, splat(0)))               \
     X(FLOOR, round_down(a)) X(CEIL, -round_down(-a)) X(ROUND, round_to_even(a))                    \
     X(EXP, exponential(a)) X(ERF, error_function(a)) X(TANH, hyperbolic_tangent(a))                \
     X(CLAMP, clamp(multiply_add(a, b, c), alpha, beta))                                            \

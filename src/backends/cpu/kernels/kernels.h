@@ -78,6 +78,8 @@ typedef struct {
 /* Winograd's F(7 - k, k) for k x k kernels: a tile of 6 x 6 inputs, whatever k is. */
 #define CV_WINOGRAD_SIDE 6
 #define CV_WINOGRAD_POINTS 36
+/* F(2, 3), for bf16. */
+#define CV_WINOGRAD_SMALL_SIDE 4
 
 /* One tile's inputs, in chunks of `chunk_channels`, of which the last may be short. `rows` and
  * `columns` have a bit for each that lies within the image. */
@@ -90,11 +92,11 @@ typedef struct {
     int64_t chunk_stride, point_stride;
 } cv_winograd_input;
 
-/* From `count` floats for each tap, a whole number of vectors, to as many for each point. */
+/* From a panel's line for each tap and channel, to one for each point and word. */
 typedef struct {
     int kernel;
     const float *taps;
-    int64_t count;
+    int64_t channels, width;
     float *result;
 } cv_winograd_weights;
 
@@ -113,7 +115,7 @@ typedef struct {
 /* The sums of neighbouring tiles, 64 at most. `result` is their first line, and the finish's
  * residual likewise. */
 typedef struct {
-    int kernel;
+    int side, outputs;
     const float *sums;
     int64_t tile_stride, point_stride;
     int64_t lines, image_width;
@@ -133,7 +135,8 @@ enum {
 };
 
 /* CV_FN_INPUT copies a place of any strides and storage; other functions read adjacent floats.
- * CV_FN_CLAMP takes three arguments, and clamps a * b + c. */
+ * CV_FN_CLAMP takes three arguments, and clamps a * b + c. CV_FN_CAST truncates, and turns NaN to
+ * 0. */
 typedef struct {
     cv_function function;
     uint8_t args[3], result;
@@ -222,6 +225,8 @@ typedef struct {
 
     /* NULL without bf16. */
     void (*multiply_pairs)(const cv_product *product);
+    void (*transform_input_pairs)(const cv_winograd_input *tile); /* in one chunk */
+    void (*transform_weight_pairs)(const cv_winograd_weights *weights);
     /* Packs `columns` adjacent floats of each row into words; an odd one is paired with zero. */
     void (*narrow)(const cv_block *source, int64_t columns, const cv_area *result);
 } cv_kernels;

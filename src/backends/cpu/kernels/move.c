@@ -84,8 +84,9 @@ static void convert(cv_block source, cv_area to) {
     for (int64_t row = 0; row < to.rows; row++) {
         for (int64_t column = 0; column < to.columns; column++) {
             int64_t index = row * source.row_stride + column * source.column_stride;
-            to.data[row * to.pitch + column] = source.storage == CV_UINT8
-                                                   ? (float)bytes[index]
+            to.data[row * to.pitch + column] = source.storage == CV_UINT8 ? (float)bytes[index]
+                                               : source.storage == CV_INT8
+                                                   ? (float)(int8_t)bytes[index]
                                                    : (float)cv_tensor_real(&elements, index);
         }
     }
@@ -168,11 +169,33 @@ void KERNEL(blend)(const cv_blend *blend) {
 }
 
 #ifdef HAS_BF16
+#define PADDED_LANE(lane, n) ((lane) % 4 < 3 ? (lane) / 4 * 3 + (lane) % 4 : LANES)
+
+/* Pixels of three colours, eight at a time. Returns how many it wrote. */
+static int64_t narrow_triples(const float *from, cv_area to) {
+    int64_t row = 0;
+    for (; row + LANES / 2 <= to.rows; row += LANES / 2) {
+        vec halves[2];
+        UNROLL
+        for (int i = 0; i < 2; i++, from += LANES / 4 * 3)
+            halves[i] = __builtin_shufflevector(load_part(from, part_of(LANES / 4 * 3)), splat(0),
+                                                EACH_LANE(PADDED_LANE, 0));
+        store(to.data + 2 * row, narrow_to_pairs(halves[0], halves[1]));
+    }
+    return row;
+}
+
 void KERNEL(narrow)(const cv_block *source, int64_t columns, const cv_area *result) {
     cv_area to = *result;
+    bool gapless = source->row_stride == columns && to.pitch == to.columns;
+    int64_t done = gapless && columns == 3 ? narrow_triples(source->data, to) : 0;
+    if (gapless && columns % 2 == 0) {
+        columns *= to.rows;
+        to.rows = 1;
+    }
     int64_t whole = columns / (2 * LANES) * (2 * LANES), rest = columns - whole;
     part first = part_of(rest), second = part_of(cv_max(0, rest - LANES));
-    for (int64_t row = 0; row < to.rows; row++) {
+    for (int64_t row = done; row < to.rows; row++) {
         const float *from = (const float *)source->data + row * source->row_stride;
         float *line = to.data + row * to.pitch;
         for (int64_t i = 0; i < whole; i += 2 * LANES, from += 2 * LANES, line += LANES)

@@ -26,6 +26,8 @@ const cv_kernels KERNEL(kernels) = {
     .resample = KERNEL(resample),
 #ifdef HAS_BF16
     .multiply_pairs = KERNEL(multiply_pairs),
+    .transform_input_pairs = KERNEL(transform_input_pairs),
+    .transform_weight_pairs = KERNEL(transform_weight_pairs),
     .narrow = KERNEL(narrow),
 #endif
 };

@@ -45,7 +45,12 @@ INLINE void spread_weights(const vec *g, int kernel, vec *to, int step) {
     to[5 * step] = g[kernel - 1];
 }
 
-INLINE void collect_sums(const vec *m, int outputs, vec *to, int step) {
+INLINE void collect_sums(const vec *m, int side, int outputs, vec *to, int step) {
+    if (side == CV_WINOGRAD_SMALL_SIDE) {
+        to[0] = m[0] + m[1] + m[2];
+        to[step] = m[1] - m[2] + m[3];
+        return;
+    }
     vec at_a[2] = {m[1] + m[2], m[1] - m[2]}, at_b[2] = {m[3] + m[4], m[3] - m[4]};
     double scale_a = 1 / (2 * A * A * (A * A - B * B)), scale_b = 1 / (2 * B * B * (B * B - A * A));
     UNROLL
@@ -131,7 +136,7 @@ INLINE void transform_weight_line(int kernel, int x, const float *taps, int64_t 
 }
 
 void KERNEL(transform_weights)(const cv_winograd_weights *weights) {
-    int64_t count = weights->count;
+    int64_t count = weights->channels * weights->width;
     for (int x = 0; x < SIDE; x++) {
         float *to = weights->result + x * SIDE * count;
         if (weights->kernel == 3)
@@ -288,21 +293,22 @@ INLINE void finish_line(const cv_winograd_output *all, const output_tile *tile, 
 }
 
 /* Returns zeros if every result is finite. */
-INLINE vec transform_tile(const cv_winograd_output *all, const output_tile *tile, int outputs) {
+INLINE vec transform_tile(const cv_winograd_output *all, const output_tile *tile, int side,
+                          int outputs) {
     vec half[SIDE * SIDE], line[SIDE], corners = splat(0);
     const float *from = tile->sums;
     UNROLL
-    for (int x = 0; x < SIDE; x++) {
+    for (int x = 0; x < side; x++) {
         UNROLL
-        for (int y = 0; y < SIDE; y++) {
+        for (int y = 0; y < side; y++) {
             line[y] = load(from);
             ADVANCE(from, all->point_stride);
         }
-        collect_sums(line, outputs, half + x, SIDE);
+        collect_sums(line, side, outputs, half + x, SIDE);
     }
     UNROLL
     for (int y = 0; y < outputs; y++) {
-        collect_sums(half + y * SIDE, outputs, line, 1);
+        collect_sums(half + y * SIDE, side, outputs, line, 1);
         if (y == 0 || y == outputs - 1) /* between them, the corners depend on every sum */
             corners += line[0] + line[outputs - 1];
         UNROLL
@@ -314,7 +320,7 @@ INLINE vec transform_tile(const cv_winograd_output *all, const output_tile *tile
     return corners * 0;
 }
 
-INLINE uint64_t transform_output(const cv_winograd_output *all, int outputs) {
+INLINE uint64_t transform_output(const cv_winograd_output *all, int side, int outputs) {
     const cv_finish *finish = &all->finish;
     uint64_t spoilt = 0;
     for (int64_t i = 0, x = 0; x < all->result.rows; i++, x += outputs) {
@@ -328,7 +334,7 @@ INLINE uint64_t transform_output(const cv_winograd_output *all, int outputs) {
                 all->result.rows - x,
                 lanes,
                 load_bias(finish, column, lanes)};
-            poison += transform_tile(all, &tile, outputs);
+            poison += transform_tile(all, &tile, side, outputs);
         }
         spoilt |= (uint64_t)(sum_of_lanes(poison) != 0) << i;
     }
@@ -336,5 +342,8 @@ INLINE uint64_t transform_output(const cv_winograd_output *all, int outputs) {
 }
 
 uint64_t KERNEL(transform_output)(const cv_winograd_output *tiles) {
-    return tiles->kernel == 3 ? transform_output(tiles, 4) : transform_output(tiles, 2);
+    if (tiles->side == CV_WINOGRAD_SMALL_SIDE)
+        return transform_output(tiles, CV_WINOGRAD_SMALL_SIDE, 2);
+    return tiles->outputs == 4 ? transform_output(tiles, SIDE, 4)
+                               : transform_output(tiles, SIDE, 2);
 }

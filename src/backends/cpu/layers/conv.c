@@ -1,7 +1,7 @@
 /* Chooses how each convolution and pooling runs. */
 #include "ops/conv.h"
 
-#include "backends/cpu/layers/direct.h"
+#include "backends/cpu/layers/winograd.h"
 #include "ops/pool.h"
 
 static bool is_transposed(const cv_node *node) {
@@ -75,7 +75,7 @@ bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
         return false;
     if (cv_can_slide(node))
         return cv_has_adjacent_channels(node->inputs[0]);
-    return node->op == &cv_conv_op && !is_transposed(node) && !cv_winograd_pays(cpu, node) &&
+    return node->op == &cv_conv_op && !is_transposed(node) && !cv_choose_winograd(cpu, node).form &&
            !cv_skipping_padding_pays(cpu, node);
 }
 
@@ -104,7 +104,7 @@ static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
         return CONVOLT_OK;
     if (is_transposed(node))
         return cv_can_spread(node) ? cv_prepare_spread(plan, node) : cv_prepare_phases(plan, node);
-    if (cv_winograd_pays(plan->cpu, node))
+    if (cv_choose_winograd(plan->cpu, node).form)
         return cv_prepare_winograd(plan, node);
     if (cv_skipping_padding_pays(plan->cpu, node))
         return cv_prepare_dilated(plan, node);

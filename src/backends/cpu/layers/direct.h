@@ -33,10 +33,6 @@ bool cv_direct_wants_pairs(const cv_cpu *cpu, const cv_direct *direct, int64_t c
 cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
                           cv_finishing finishing, cv_direct *direct, cv_weight_layout *layout);
 
-bool cv_is_winograd_window(const cv_node *node);
-bool cv_winograd_pays(const cv_cpu *cpu, const cv_node *node);
-cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node);
-
 bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node);
 cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node);
 

@@ -14,9 +14,33 @@ typedef struct {
     cv_split split;
 } elementwise_stage;
 
+static void store_row(const float *row, int64_t count, cv_type storage, void *to) {
+    for (int64_t i = 0; i < count; i++) {
+        if (storage == CV_FLOAT16)
+            ((uint16_t *)to)[i] = cv_half_from_double(row[i]);
+        else
+            ((uint8_t *)to)[i] = (uint8_t)(int)row[i];
+    }
+}
+
+/* For a result that is not stored as float32. */
+static void compute_and_convert(const elementwise_stage *self, const cv_frame *frame,
+                                cv_point first, const cv_area *result, float *scratch) {
+    for (int64_t row = 0; row < result->rows; row += ROWS_TOGETHER) {
+        for (int64_t column = 0; column < result->columns; column += PART_COLUMNS) {
+            cv_point at = {first.matrix, first.row + row, first.column + column};
+            int64_t columns = cv_min(PART_COLUMNS, result->columns - column);
+            cv_area floats = {scratch, columns, cv_min(ROWS_TOGETHER, result->rows - row), columns};
+            cv_formula_apply(&self->formula, frame, at, 1, NULL, &floats);
+            for (int64_t i = 0; i < floats.rows; i++, at.row++)
+                store_row(scratch + i * columns, columns, self->output.buffer->storage,
+                          cv_view_address(&self->output, frame, at));
+        }
+    }
+}
+
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
                           void *scratch) {
-    (void)scratch;
     const elementwise_stage *self = (const elementwise_stage *)stage;
     cv_piece piece = cv_split_piece(&self->split, index);
     int64_t column = piece.parts.first * PART_COLUMNS;
@@ -33,6 +57,8 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
             odd.data = (const float *)even.data + self->odd_offset;
             result.columns *= 2;
             frame->kernels->interleave(&even, &odd, &result);
+        } else if (self->output.buffer->storage != CV_FLOAT32) {
+            compute_and_convert(self, frame, at, &result, scratch);
         } else {
             cv_formula_apply(&self->formula, frame, at, 1, NULL, &result);
         }
@@ -92,8 +118,8 @@ static int64_t narrow_to_even_outputs(const cv_node *node, cv_grid *grid) {
         return 0;
     cv_view_bind(grid, node->inputs[0], &from);
     cv_view_bind(grid, node->outputs[0], &to);
-    if (from.buffer->storage != CV_FLOAT32 || from.row_stride != 1 || to.row_stride != 2 ||
-        from.column_stride == 0)
+    if (from.buffer->storage != CV_FLOAT32 || to.buffer->storage != CV_FLOAT32 ||
+        from.row_stride != 1 || to.row_stride != 2 || from.column_stride == 0)
         return 0;
     for (int i = grid->first_column; i < grid->shape.rank; i++)
         grid->shape.dims[grid->order[i]] = 1;
@@ -103,8 +129,7 @@ static int64_t narrow_to_even_outputs(const cv_node *node, cv_grid *grid) {
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
-    if (node->outputs[0]->layout.buffer->storage != CV_FLOAT32 ||
-        !cv_formula_compiles(&node->epilogue))
+    if (!cv_formula_compiles(&node->epilogue))
         return CONVOLT_OK;
     cv_grid grid = choose_grid(node);
     elementwise_stage self = {.odd_offset = narrow_to_even_outputs(node, &grid)};
@@ -120,13 +145,15 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
                              cv_ceil_div(self.size.column, PART_COLUMNS),
                              (double)vectors * (2 + 2 * self.formula.rest.count), 100, 0});
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
+    if (self.output.buffer->storage != CV_FLOAT32)
+        self.stage.scratch_bytes = sizeof(float[ROWS_TOGETHER][PART_COLUMNS]);
     return cv_add_stage(plan, &self.stage, sizeof self,
                         self.odd_offset ? "interleave" : "elementwise");
 }
 
-/* A float16 result is computed into float32 storage, and rounded by a copy. */
 static cv_layout_rule layout_rule(const cv_node *node) {
-    return (cv_layout_rule){.writes_any_layout = node->outputs[0]->type == CV_FLOAT32};
+    (void)node;
+    return (cv_layout_rule){.writes_any_layout = true};
 }
 
 const cv_layer_kind cv_elementwise_layer = {&cv_elementwise_op, layout_rule, cv_has_no_prologue,

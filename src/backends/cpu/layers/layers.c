@@ -1,11 +1,12 @@
 #include "backends/cpu/layers/layers.h"
 
 #include "ops/elementwise.h"
+#include "ops/reduce.h"
 
 static const cv_layer_kind *const kinds[] = {
-    &cv_conv_layer,        &cv_pool_layer,   &cv_matmul_layer,
-    &cv_elementwise_layer, &cv_reduce_layer, &cv_normalize_layer,
-    &cv_resize_layer,      &cv_pad_layer,    &cv_recurrent_layer,
+    &cv_conv_layer,   &cv_pool_layer,      &cv_matmul_layer, &cv_elementwise_layer,
+    &cv_reduce_layer, &cv_normalize_layer, &cv_resize_layer, &cv_sample_layer,
+    &cv_pad_layer,    &cv_recurrent_layer,
 };
 
 bool cv_layer_is_usual(const cv_node *node) {
@@ -14,7 +15,10 @@ bool cv_layer_is_usual(const cv_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && cv_shape_count(&node->inputs[i]->shape) == 0)
             return false;
-    return cv_is_single(node->outputs[0]->type) && cv_shape_count(&node->outputs[0]->shape) > 0;
+    cv_type type = node->outputs[0]->type;
+    bool writable = cv_is_single(type) || node->op == &cv_reduce_op ||
+                    (node->op == &cv_elementwise_op && cv_type_size(type) == 1);
+    return writable && cv_shape_count(&node->outputs[0]->shape) > 0;
 }
 
 static const cv_layer_kind *kind_of(const cv_node *node) {

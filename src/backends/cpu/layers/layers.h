@@ -14,7 +14,8 @@ typedef struct {
 } cv_layer_kind;
 
 extern const cv_layer_kind cv_conv_layer, cv_pool_layer, cv_matmul_layer, cv_elementwise_layer,
-    cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_pad_layer, cv_recurrent_layer;
+    cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_sample_layer, cv_pad_layer,
+    cv_recurrent_layer;
 
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);

@@ -52,6 +52,27 @@ static void reduce(const statistics_stage *self, const cv_frame *frame, cv_point
         to[i * stride] = results[i];
 }
 
+/* Finds each slice's extreme, and then where it lies. A NaN counts as the extreme. */
+static void find_extremes(const statistics_stage *self, const cv_frame *frame, cv_point at,
+                          int64_t count) {
+    const cv_reduce_attrs *attrs = self->node->attrs;
+    cv_slices from = slices_at(self, &self->input, frame, at, count);
+    float extremes[MAX_SLICES];
+    frame->kernels->fold(attrs->kind == CV_REDUCE_ARGMAX ? CV_FOLD_MAX : CV_FOLD_MIN, &from, NULL,
+                         extremes);
+    int64_t *to = cv_view_address(&self->output, frame, at);
+    int64_t stride = self->reduces_rows ? self->output.column_stride : self->output.row_stride;
+    for (int64_t i = 0; i < count; i++) {
+        const float *slice = from.data + i * from.stride;
+        int64_t position = attrs->last_index ? from.length - 1 : 0,
+                direction = attrs->last_index ? -1 : 1;
+        for (int64_t left = from.length; left > 1; left--, position += direction)
+            if (slice[position * from.step] == extremes[i] || isnan(slice[position * from.step]))
+                break;
+        to[i * stride] = position;
+    }
+}
+
 static void standardize(const cv_kernels *kernels, const cv_slices *slices, float epsilon,
                         float *centres, float *scales) {
     float length = (float)slices->length;
@@ -181,8 +202,8 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node, unsigned axes,
     bool fits = cv_view_bind(&grid, node->inputs[0], &self.input) &&
                 cv_view_bind(&over_output, node->outputs[0], &self.output) &&
                 cv_view_is_adjacent_floats(&self.input) &&
-                self.output.buffer->storage == CV_FLOAT32 &&
-                (self.compute == reduce || self.output.column_stride == 1) &&
+                (self.compute == find_extremes || self.output.buffer->storage == CV_FLOAT32) &&
+                (self.compute != normalize || self.output.column_stride == 1) &&
                 !(self.reduces_rows && self.input.row_stride == 1) &&
                 cv_formula_fits(node, &node->epilogue, &over_output);
     if (!fits)
@@ -207,7 +228,9 @@ static cv_status prepare_reduce(cv_cpu_plan *plan, const cv_node *node) {
     const cv_reduce_attrs *attrs = node->attrs;
     if (attrs->kind == CV_REDUCE_PRODUCT)
         return CONVOLT_OK;
-    return prepare(plan, node, attrs->axes, (statistics_stage){.compute = reduce});
+    return prepare(
+        plan, node, attrs->axes,
+        (statistics_stage){.compute = node->outputs[0]->type == CV_INT64 ? find_extremes : reduce});
 }
 
 static cv_status prepare_normalize(cv_cpu_plan *plan, const cv_node *node) {
@@ -219,6 +242,10 @@ static cv_layout_rule reduce_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {cv_any_single_layout(node->inputs[0], CV_CHANNELS_LAST)}};
 }
 
+static bool accepts_fusion(const cv_node *node) {
+    return cv_has_no_prologue(node) && cv_is_single(node->outputs[0]->type);
+}
+
 /* Images keep their channels last when they are normalised over channels or over pixels. */
 static cv_layout_rule normalize_rule(const cv_node *node) {
     unsigned axes = ((const cv_normalize_attrs *)node->attrs)->axes;
@@ -228,7 +255,6 @@ static cv_layout_rule normalize_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {arrangement}, .output = arrangement};
 }
 
-const cv_layer_kind cv_reduce_layer = {&cv_reduce_op, reduce_rule, cv_has_no_prologue,
-                                       prepare_reduce};
+const cv_layer_kind cv_reduce_layer = {&cv_reduce_op, reduce_rule, accepts_fusion, prepare_reduce};
 const cv_layer_kind cv_normalize_layer = {&cv_normalize_op, normalize_rule, cv_has_no_prologue,
                                           prepare_normalize};

@@ -1,21 +1,10 @@
-/* 3x3 and 5x5 convolution by Winograd's method. A block of tiles is transformed, multiplied and
- * transformed back while it lies in the second cache.
- *
- * Transformed weights are four times as large. Where few tiles share them, reading them from
- * memory would take longer than making them, so they are made as they are needed, from the panels
- * that direct convolution uses. */
-#include "backends/cpu/layers/direct.h"
-#include "ops/conv.h"
+/* A block of tiles is transformed, multiplied and transformed back while it lies in the second
+ * cache. */
+#include "backends/cpu/layers/winograd.h"
 
 enum {
-    POINTS = CV_WINOGRAD_POINTS,
-    SIDE = CV_WINOGRAD_SIDE,
-    MIN_CHANNELS = 8,
-    MAX_KEPT_BYTES = 5 * 1024 * 1024,
-    MIN_TILES_TO_KEEP = 20,
-    MIN_LINES_TO_KEEP = 32, /* of a group; shorter products are mostly overhead */
     BLOCK_BYTES = 400 * 1024,
-    MAX_BLOCK_TILES = 24,
+    MAX_BLOCK_TILES = 64,
     MIN_BLOCK_SETS = 4,
     SKEW = 16, /* floats between streams, which would otherwise share cache sets */
 };
@@ -24,7 +13,6 @@ enum {
 typedef struct {
     int64_t set_tiles, set_stride, tile_stride; /* tiles come in sets */
     int64_t chunk_channels, chunk_stride, point_stride;
-    int64_t sum_point_stride;
     int64_t sums, end;
 } block_layout;
 
@@ -32,7 +20,7 @@ typedef struct {
     cv_cpu_stage stage;
     cv_direct direct;
     const float *kept; /* transformed weights, or NULL */
-    int64_t tile_side, tiles_across, image_tiles;
+    cv_winograd_method method;
     int64_t granule, block_tiles; /* blocks start on multiples of `granule` tiles */
     block_layout layout;
     cv_split split;
@@ -53,39 +41,48 @@ static int64_t widest_panel(const winograd_stage *self) {
     return cv_panel_at(&self->direct.weights, 0).width;
 }
 
+static int64_t point_count(const winograd_stage *self) {
+    return self->method.side * self->method.side;
+}
+
+/* With kept weights, each point's sums are a matrix. */
+static int64_t sum_matrix_floats(const winograd_stage *self) {
+    return self->block_tiles * widest_panel(self) + SKEW;
+}
+
 static block_layout lay_out_block(const winograd_stage *self, const cv_kernels *kernels) {
-    int64_t lanes = kernels->lanes, pitch = cv_round_up(self->direct.channels, lanes);
-    int64_t tiles = self->block_tiles, set = kernels->winograd_tiles;
-    block_layout layout = {
-        set, POINTS * set * pitch, lanes, lanes, POINTS * set * lanes, set * lanes, 0, 0, 0};
+    int64_t lanes = kernels->lanes, pitch = cv_round_up(self->method.words, lanes);
+    int64_t tiles = self->block_tiles, points = point_count(self);
+    block_layout layout = {0};
     if (self->kept) {
-        int64_t point_stride = tiles * pitch + SKEW;
-        layout = (block_layout){tiles,
-                                POINTS * point_stride,
-                                pitch,
-                                pitch,
-                                0,
-                                point_stride,
-                                tiles * widest_panel(self) + SKEW,
-                                0,
-                                0};
+        layout.set_tiles = tiles;
+        layout.tile_stride = layout.chunk_channels = pitch;
+        layout.point_stride = tiles * pitch + SKEW;
+        layout.set_stride = points * layout.point_stride;
+    } else {
+        layout.set_tiles = kernels->winograd_tiles;
+        layout.tile_stride = layout.chunk_channels = lanes;
+        layout.point_stride = layout.set_tiles * lanes;
+        layout.chunk_stride = points * layout.point_stride;
+        layout.set_stride = pitch / lanes * layout.chunk_stride;
     }
     layout.sums = cv_round_up(tiles / layout.set_tiles * layout.set_stride, SKEW);
-    layout.end = cv_round_up(layout.sums + POINTS * (tiles * widest_panel(self) + SKEW), SKEW);
+    layout.end = cv_round_up(layout.sums + points * sum_matrix_floats(self), SKEW);
     return layout;
 }
 
 static tile_place place_tile(const winograd_stage *self, int64_t tile) {
-    int64_t within = tile % self->image_tiles;
-    return (tile_place){tile / self->image_tiles, within / self->tiles_across * self->tile_side,
-                        within % self->tiles_across * self->tile_side};
+    int64_t within = tile % self->method.image_tiles;
+    return (tile_place){tile / self->method.image_tiles,
+                        within / self->method.tiles_across * self->method.outputs,
+                        within % self->method.tiles_across * self->method.outputs};
 }
 
 /* A bit for each of a tile's input cells along `axis` that lies within the image. */
 static unsigned cells_inside(const cv_axis *axis, int64_t output) {
     int64_t start = output - axis->pad;
-    int64_t first = cv_min(cv_max(0, -start), SIDE),
-            end = cv_min(cv_max(first, axis->inputs - start), SIDE);
+    int64_t first = cv_min(cv_max(0, -start), CV_WINOGRAD_SIDE);
+    int64_t end = cv_min(cv_max(first, axis->inputs - start), CV_WINOGRAD_SIDE);
     return (1U << end) - (1U << first);
 }
 
@@ -99,6 +96,8 @@ static void transform_inputs(const block *work, int64_t group) {
                               .chunk_channels = layout->chunk_channels,
                               .chunk_stride = layout->chunk_stride,
                               .point_stride = layout->point_stride};
+    const cv_kernels *kernels = work->frame->kernels;
+    bool pairs = self->method.form == CV_WINOGRAD_BF16;
     float *set = work->scratch;
     for (int64_t index = work->tiles.first, in_set = 0; index < work->tiles.end;) {
         tile_place place = place_tile(self, index);
@@ -106,12 +105,12 @@ static void transform_inputs(const block *work, int64_t group) {
                                              (cv_point){place.image, 0, group * tile.channels});
         tile.rows = cells_inside(y, place.y);
         for (; place.x < x->outputs && index < work->tiles.end;
-             index++, place.x += self->tile_side) {
+             index++, place.x += self->method.outputs) {
             tile.corner =
                 image + (place.y - y->pad) * y->input_stride + (place.x - x->pad) * x->input_stride;
             tile.columns = cells_inside(x, place.x);
             tile.result = set + in_set * layout->tile_stride;
-            work->frame->kernels->transform_input(&tile);
+            (pairs ? kernels->transform_input_pairs : kernels->transform_input)(&tile);
             if (++in_set == layout->set_tiles)
                 in_set = 0, set += layout->set_stride;
         }
@@ -119,29 +118,32 @@ static void transform_inputs(const block *work, int64_t group) {
 }
 
 static int64_t kept_offset(const winograd_stage *self, cv_panel panel) {
-    return panel.offset / self->direct.weights.depth * POINTS * self->direct.channels;
+    return panel.offset / self->direct.weights.depth * point_count(self) * self->method.words;
 }
 
 static void multiply_kept(const block *work, cv_panel panel) {
     static const int64_t no_offset = 0;
     const winograd_stage *self = work->self;
     const block_layout *layout = &self->layout;
-    int64_t point_floats = self->direct.channels * panel.width;
+    int64_t point_floats = self->method.words * panel.width;
     cv_product product = {.a = work->scratch,
                           .a_pitch = layout->tile_stride,
                           .run_offsets = &no_offset,
                           .run_count = 1,
-                          .run_length = self->direct.channels,
+                          .run_length = self->method.words,
                           .panel = self->kept + kept_offset(self, panel),
                           .result = {work->scratch + layout->sums, panel.width,
                                      cv_range_size(work->tiles), panel.width}};
-    for (int64_t point = 0; point < POINTS; point++) {
+    const cv_kernels *kernels = work->frame->kernels;
+    int64_t sum_stride = sum_matrix_floats(self);
+    for (int64_t point = 0; point < point_count(self); point++) {
         product.upcoming =
             (cv_upcoming){product.panel + point_floats, point_floats * (int64_t)sizeof(float)};
-        work->frame->kernels->multiply(&product);
+        (self->method.form == CV_WINOGRAD_BF16 ? kernels->multiply_pairs
+                                               : kernels->multiply)(&product);
         product.a += layout->point_stride;
         product.panel += point_floats;
-        product.result.data += layout->sum_point_stride;
+        product.result.data += sum_stride;
     }
 }
 
@@ -170,19 +172,20 @@ static void redo_line(const block *work, int64_t part, cv_point at, int64_t pixe
 static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel, int64_t first) {
     const winograd_stage *self = work->self;
     const cv_image_layer *layer = &self->direct.layer;
-    int64_t side = self->tile_side, width = self->direct.axes[CV_WIDTH].outputs;
+    int64_t side = self->method.outputs, width = self->direct.axes[CV_WIDTH].outputs;
     tile_place place = place_tile(self, first);
     int64_t pixels = cv_min((work->tiles.end - first) * side, width - place.x);
     cv_point at = {place.image, place.y * width + place.x,
                    panel.group * self->direct.weights.columns + panel.columns.first};
     cv_area line = {cv_view_address(&layer->output, work->frame, at), layer->output.row_stride,
                     pixels, cv_range_size(panel.columns)};
-    int64_t tile_floats = panel.width * (self->kept ? 1 : POINTS);
-    cv_winograd_output tile = {(int)self->direct.axes[CV_WIDTH].kernel,
+    int64_t tile_floats = panel.width * (self->kept ? 1 : point_count(self));
+    cv_winograd_output tile = {(int)self->method.side,
+                               (int)side,
                                work->scratch + self->layout.sums +
                                    (first - work->tiles.first) * tile_floats,
                                tile_floats,
-                               self->kept ? self->layout.sum_point_stride : panel.width,
+                               self->kept ? sum_matrix_floats(self) : panel.width,
                                cv_min(side, self->direct.axes[CV_HEIGHT].outputs - place.y),
                                width,
                                line,
@@ -218,7 +221,7 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
                           void *scratch) {
     const winograd_stage *self = (const winograd_stage *)stage;
     cv_piece piece = cv_split_piece(&self->split, index);
-    int64_t granule = self->granule, tiles = self->direct.layer.images * self->image_tiles;
+    int64_t granule = self->granule, tiles = self->direct.layer.images * self->method.image_tiles;
     int64_t blocks = cv_ceil_div(cv_range_size(piece.rows), self->block_tiles / granule);
     for (int64_t i = 0; i < blocks; i++) {
         cv_range share = cv_range_share(piece.rows, blocks, i);
@@ -228,47 +231,21 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     }
 }
 
-static int64_t tiles_along(const cv_node *node, int axis) {
-    return cv_ceil_div(node->outputs[0]->shape.dims[axis],
-                       SIDE + 1 - node->inputs[1]->shape.dims[axis]);
-}
-
-static int64_t group_vectors(const cv_cpu *cpu, const cv_node *node) {
-    int64_t groups = ((const cv_conv_attrs *)node->attrs)->groups;
-    return cv_ceil_div(node->inputs[1]->shape.dims[0] / groups, cpu->kernels->lanes);
-}
-
-static int64_t transformed_bytes(const cv_cpu *cpu, const cv_node *node) {
-    int64_t groups = ((const cv_conv_attrs *)node->attrs)->groups;
-    return groups * group_vectors(cpu, node) * cpu->kernels->lanes *
-           node->inputs[1]->shape.dims[1] * POINTS * (int64_t)sizeof(float);
-}
-
-/* Both forms give the same bits, so this may depend on the threads. Those beyond the number of
- * panels share out the tiles, and each reads the weights for fewer of them. */
-static bool keeps_transformed(const cv_cpu *cpu, const cv_node *node, int threads) {
-    const cv_value *weights = node->inputs[1];
-    if (!weights->constant || transformed_bytes(cpu, node) > MAX_KEPT_BYTES)
-        return false;
-    int64_t vectors = group_vectors(cpu, node),
-            panels = cv_ceil_div(vectors, cpu->kernels->panel_vectors);
-    int64_t tiles = node->outputs[0]->shape.dims[0] * tiles_along(node, 2) * tiles_along(node, 3);
-    bool reused = tiles * cv_min(panels, threads) >= MIN_TILES_TO_KEEP * threads;
-    return weights->shape.dims[3] != 3 ||
-           (reused && vectors * weights->shape.dims[1] >= MIN_LINES_TO_KEEP);
-}
-
-static cv_status keep_transformed(cv_cpu_plan *plan, const cv_node *node, winograd_stage *self) {
+static cv_status keep_transformed(cv_cpu_plan *plan, winograd_stage *self) {
     const cv_direct *direct = &self->direct;
+    const cv_kernels *kernels = plan->cpu->kernels;
     void **data = NULL;
-    CV_TRY(cv_hold_weights(plan, cv_hash(direct->weights.key, "winograd", 8), &data));
+    CV_TRY(cv_hold_weights(
+        plan, cv_hash(direct->weights.key, &self->method.side, sizeof self->method.side), &data));
     if (!*data) {
-        CV_TRY_ALLOC(*data = cv_alloc_data((size_t)transformed_bytes(plan->cpu, node)));
+        CV_TRY_ALLOC(*data = cv_alloc_data((size_t)self->method.kept_bytes));
+        bool pairs = self->method.form == CV_WINOGRAD_BF16;
         for (int64_t part = 0; part < direct->layer.work.parts; part++) {
             cv_panel panel = cv_panel_at(&direct->weights, part);
-            plan->cpu->kernels->transform_weights(&(cv_winograd_weights){
-                (int)direct->axes[CV_WIDTH].kernel, direct->weights.constant + panel.offset,
-                direct->channels * panel.width, (float *)*data + kept_offset(self, panel)});
+            (pairs ? kernels->transform_weight_pairs : kernels->transform_weights)(
+                &(cv_winograd_weights){(int)direct->axes[CV_WIDTH].kernel,
+                                       direct->weights.constant + panel.offset, direct->channels,
+                                       panel.width, (float *)*data + kept_offset(self, panel)});
         }
     }
     self->kept = *data;
@@ -277,67 +254,45 @@ static cv_status keep_transformed(cv_cpu_plan *plan, const cv_node *node, winogr
 
 static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
     const cv_direct *direct = &self->direct;
-    int64_t granule = self->kept ? direct->layer.granule : cpu->kernels->winograd_tiles;
-    int64_t tile_bytes = POINTS * (direct->channels + widest_panel(self)) * (int64_t)sizeof(float);
-    int64_t fitting = cv_min(BLOCK_BYTES / tile_bytes, MAX_BLOCK_TILES) / granule;
-    self->granule = self->kept ? 1 : granule;
-    self->block_tiles = cv_max(fitting, MIN_BLOCK_SETS) * granule;
+    const cv_winograd_method *method = &self->method;
+    int64_t set = self->kept ? direct->layer.granule : cpu->kernels->winograd_tiles;
+    int64_t tile_bytes =
+        point_count(self) * (method->words + widest_panel(self)) * (int64_t)sizeof(float);
+    int64_t sets = cv_min(BLOCK_BYTES / tile_bytes, MAX_BLOCK_TILES) / set;
+    self->granule = self->kept ? 1 : set;
+    self->block_tiles = cv_min(cv_max(sets, MIN_BLOCK_SETS), MAX_BLOCK_TILES / set) * set;
     self->layout = lay_out_block(self, cpu->kernels);
 
     double lanes = cpu->kernels->lanes, vectors = (double)widest_panel(self) / lanes;
-    double tiles = (double)self->granule, inputs = tiles * 80 * (double)direct->channels / lanes;
-    double lines = (double)direct->channels * vectors;
+    double tiles = (double)self->granule, lines = (double)direct->channels * vectors;
+    double inputs = tiles * method->transform_cost * (double)direct->channels / lanes;
+    double products = tiles * (method->product_cost * lines + method->transform_cost * vectors);
     self->split = cv_split_work(
-        cpu, (cv_work){cv_ceil_div(direct->layer.images * self->image_tiles, self->granule),
-                       direct->layer.work.parts,
-                       tiles * (22 * lines + 70 * vectors) + (direct->groups > 1 ? inputs : 0),
-                       direct->groups > 1 ? 0 : inputs, lines * (self->kept ? 72 : 18)});
+        cpu, (cv_work){cv_ceil_div(direct->layer.images * method->image_tiles, self->granule),
+                       direct->layer.work.parts, products + (direct->groups > 1 ? inputs : 0),
+                       direct->groups > 1 ? 0 : inputs, lines * method->line_cost});
 }
 
 cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node) {
-    winograd_stage self = {.tiles_across = tiles_along(node, 3),
-                           .image_tiles = tiles_along(node, 2) * tiles_along(node, 3),
-                           .tile_side = SIDE + 1 - node->inputs[1]->shape.dims[3]};
+    static const char *const names[] = {[CV_WINOGRAD_KEPT] = "winograd",
+                                        [CV_WINOGRAD_LEAN] = "winograd lean",
+                                        [CV_WINOGRAD_BF16] = "winograd bf16"};
+    winograd_stage self = {.method = cv_choose_winograd(plan->cpu, node)};
+    bool keeps = self.method.form != CV_WINOGRAD_LEAN;
     cv_direct *direct = &self.direct;
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
     cv_weight_layout layout;
     CV_TRY(cv_direct_start(plan, node, &grid, CV_FINISH_WITH_BIAS, direct, &layout));
-    bool keeps = keeps_transformed(plan->cpu, node, cv_thread_pool_size(plan->cpu->pool));
     layout.pairs = direct->pairs = false;
     layout.panel_vectors = keeps ? layout.panel_vectors : CV_LEAN_VECTORS;
     CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
     cv_direct_complete(plan->cpu, direct);
     if (keeps)
-        CV_TRY(keep_transformed(plan, node, &self));
+        CV_TRY(keep_transformed(plan, &self));
 
     choose_blocks(plan->cpu, &self);
     int64_t own_bytes = self.layout.end * (int64_t)sizeof(float);
     self.stage = (cv_cpu_stage){cv_split_count(&self.split),
                                 own_bytes + direct->layer.scratch_bytes, compute_piece, NULL};
-    return cv_add_stage(plan, &self.stage, sizeof self, keeps ? "winograd" : "winograd lean");
-}
-
-bool cv_is_winograd_window(const cv_node *node) {
-    const cv_conv_attrs *attrs = node->attrs;
-    const cv_window *window = &attrs->window;
-    const cv_shape *weights = &node->inputs[1]->shape;
-    if (weights->rank != 4 || attrs->transposed || weights->dims[1] < MIN_CHANNELS)
-        return false;
-    return window->kernel[0] == window->kernel[1] &&
-           (window->kernel[0] == 3 || window->kernel[0] == 5) && window->stride[0] == 1 &&
-           window->stride[1] == 1 && window->dilation[0] == 1 && window->dilation[1] == 1;
-}
-
-/* Compares rough counts of cycles for one group. */
-bool cv_winograd_pays(const cv_cpu *cpu, const cv_node *node) {
-    if (!cv_is_winograd_window(node) || !cv_has_adjacent_channels(node->inputs[0]))
-        return false;
-    const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
-    bool keeps = keeps_transformed(cpu, node, 1);
-    double vectors = (double)group_vectors(cpu, node), lines = (double)weights[1] * vectors;
-    double transforms = 80 * (vectors + (double)cv_ceil_div(weights[1], cpu->kernels->lanes));
-    double tiles = (double)(tiles_along(node, 2) * tiles_along(node, 3));
-    double winograd = tiles * (lines * (keeps ? 20 : 26) + transforms) + lines * (keeps ? 72 : 50);
-    double taps = (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]);
-    return (keeps || weights[3] == 3) && winograd < taps * lines * (cpu->bf16 ? 0.26 : 0.5);
+    return cv_add_stage(plan, &self.stage, sizeof self, names[self.method.form]);
 }

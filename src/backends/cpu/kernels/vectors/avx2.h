@@ -45,7 +45,7 @@ INLINE vec at_most(vec x, vec high) {
 }
 
 INLINE vec larger(vec a, vec b) {
-    return _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps(a, a, _CMP_UNORD_Q));
+    return _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps(b, b, _CMP_UNORD_Q));
 }
 
 INLINE vec square_root(vec x) {

@@ -38,7 +38,7 @@ INLINE vec at_most(vec x, vec high) {
 }
 
 INLINE vec larger(vec a, vec b) {
-    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+    return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a);
 }
 
 INLINE vec square_root(vec x) {

@@ -1,0 +1,99 @@
+/* Where Winograd's method pays, and in which form. */
+#include "backends/cpu/layers/winograd.h"
+#include "ops/conv.h"
+
+enum {
+    MIN_CHANNELS = 8,
+    MAX_KEPT_BYTES = 5 * 1024 * 1024,
+    MIN_TILES_TO_KEEP = 20,
+    MIN_LINES_TO_KEEP = 32, /* of a group; shorter products are mostly overhead */
+};
+
+static const cv_winograd_method forms[] = {
+    [CV_WINOGRAD_KEPT] = {CV_WINOGRAD_KEPT, CV_WINOGRAD_SIDE, .product_cost = 20, .line_cost = 72,
+                          .transform_cost = 80},
+    [CV_WINOGRAD_LEAN] = {CV_WINOGRAD_LEAN, CV_WINOGRAD_SIDE, .product_cost = 26, .line_cost = 50,
+                          .transform_cost = 80},
+    [CV_WINOGRAD_BF16] = {CV_WINOGRAD_BF16, CV_WINOGRAD_SMALL_SIDE, .product_cost = 4.5,
+                          .line_cost = 30, .transform_cost = 28},
+};
+
+bool cv_is_winograd_window(const cv_node *node) {
+    const cv_conv_attrs *attrs = node->attrs;
+    const cv_window *window = &attrs->window;
+    const cv_shape *weights = &node->inputs[1]->shape;
+    if (weights->rank != 4 || attrs->transposed || weights->dims[1] < MIN_CHANNELS)
+        return false;
+    return window->kernel[0] == window->kernel[1] &&
+           (window->kernel[0] == 3 || window->kernel[0] == 5) && window->stride[0] == 1 &&
+           window->stride[1] == 1 && window->dilation[0] == 1 && window->dilation[1] == 1;
+}
+
+static int64_t group_count(const cv_node *node) {
+    return ((const cv_conv_attrs *)node->attrs)->groups;
+}
+
+static int64_t group_vectors(const cv_cpu *cpu, const cv_node *node) {
+    return cv_ceil_div(node->inputs[1]->shape.dims[0] / group_count(node), cpu->kernels->lanes);
+}
+
+/* Of one tap of one group. */
+static int64_t weight_lines(const cv_cpu *cpu, const cv_node *node) {
+    return group_vectors(cpu, node) * node->inputs[1]->shape.dims[1];
+}
+
+static cv_winograd_method describe(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
+    const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
+    cv_winograd_method method = forms[form];
+    method.outputs = method.side + 1 - weights[3];
+    method.tiles_across = cv_ceil_div(output[3], method.outputs);
+    method.image_tiles = cv_ceil_div(output[2], method.outputs) * method.tiles_across;
+    method.words = cv_ceil_div(weights[1], form == CV_WINOGRAD_BF16 ? 2 : 1);
+    method.kept_bytes = group_count(node) * group_vectors(cpu, node) * cpu->kernels->lanes *
+                        method.words * method.side * method.side * (int64_t)sizeof(float);
+    return method;
+}
+
+/* Threads beyond the number of panels share out the tiles, and each reads the weights for fewer. */
+static cv_winograd_method in_fp32(const cv_cpu *cpu, const cv_node *node, int threads) {
+    cv_winograd_method kept = describe(cpu, node, CV_WINOGRAD_KEPT);
+    bool can_keep = node->inputs[1]->constant && kept.kept_bytes <= MAX_KEPT_BYTES;
+    if (node->inputs[1]->shape.dims[3] != 3)
+        return can_keep ? kept : forms[CV_NO_WINOGRAD];
+    int64_t panels = cv_ceil_div(group_vectors(cpu, node), cpu->kernels->panel_vectors);
+    int64_t tiles = node->outputs[0]->shape.dims[0] * kept.image_tiles;
+    bool reused = tiles * cv_min(panels, threads) >= (int64_t)MIN_TILES_TO_KEEP * threads;
+    return can_keep && reused && weight_lines(cpu, node) >= MIN_LINES_TO_KEEP
+               ? kept
+               : describe(cpu, node, CV_WINOGRAD_LEAN);
+}
+
+/* For one group of one image. */
+static double cost(const cv_cpu *cpu, const cv_node *node, const cv_winograd_method *method) {
+    const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
+    double lines = (double)weight_lines(cpu, node);
+    if (method->form == CV_NO_WINOGRAD)
+        return (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]) * lines *
+               (cpu->bf16 ? 0.26 : 0.5);
+    double vectors =
+        (double)(group_vectors(cpu, node) + cv_ceil_div(weights[1], cpu->kernels->lanes));
+    double tile = lines * method->product_cost + vectors * method->transform_cost;
+    return (double)method->image_tiles * tile + lines * method->line_cost;
+}
+
+cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
+    cv_winograd_method best = forms[CV_NO_WINOGRAD];
+    if (!cv_is_winograd_window(node) || !cv_has_adjacent_channels(node->inputs[0]))
+        return best;
+    cv_winograd_method method = in_fp32(cpu, node, 1);
+    if (cost(cpu, node, &method) < cost(cpu, node, &best))
+        best = method;
+    if (cpu->bf16 && node->inputs[1]->constant && node->inputs[1]->shape.dims[3] == 3 &&
+        weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
+        method = describe(cpu, node, CV_WINOGRAD_BF16);
+        if (cost(cpu, node, &method) * 100 / 100 < cost(cpu, node, &best))
+            return method;
+    }
+    /* The two fp32 forms give the same bits, so only the choice between them heeds the threads. */
+    return best.form ? in_fp32(cpu, node, cv_thread_pool_size(cpu->pool)) : best;
+}
