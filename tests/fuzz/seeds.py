@@ -8,31 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from devices.test_fusion import PATTERNS
-from operators.node_cases import as_array, cases
+from operators.node_cases import cases
 from reliability import models
 from support import Net
 
 LARGEST_SEED = 12_000
 
 
-def operator_models():
-    """ONNX's own cases, with all but the first input stored, so that fuzzing changes them too."""
-    for group, members in cases().items():
-        for case in members:
-            graph = case.model.graph
-            if group:  # the rest are refused at load
-                for port, value in zip(graph.input[1:], case.data_sets[0][0][1:], strict=False):
-                    graph.initializer.append(numpy_helper.from_array(as_array(value), port.name))
-                del graph.input[1:]
-            yield case.model
-
-
 def onnx_seeds():
     yield from (models.tiny(), models.classifier(), models.detector())
-    yield from operator_models()
+    for group, members in cases().items():  # those of no group are refused at load
+        yield from (models.with_stored_operands(case) if group else case.model for case in members)
     for seed in range(20):
         for build in PATTERNS:
             net = Net(np.random.default_rng(seed))

@@ -1,5 +1,8 @@
 """Small models that between them reach every stage of the library."""
 
+import onnx
+
+from operators.node_cases import as_array
 from support import Net
 from support.plans import parse
 
@@ -46,3 +49,12 @@ def heavy():
     for _ in range(32):
         x = net.batch_norm(net.conv(x, 256))
     return net.output(x).model()
+
+
+def with_stored_operands(case):
+    """One of ONNX's own cases, with all but its first input made constant."""
+    model = onnx.load_from_string(case.model.SerializeToString())
+    for port, value in zip(model.graph.input[1:], case.data_sets[0][0][1:], strict=False):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(as_array(value), port.name))
+    del model.graph.input[1:]
+    return model

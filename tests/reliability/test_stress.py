@@ -6,11 +6,13 @@ CONVOLT_STRESS names another build of it, such as one with a sanitizer. --scale 
 import json
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import convolt
+from operators.node_cases import OPERATORS, cases
 
 from . import models
 
@@ -44,6 +46,13 @@ def scale(request):
 @on_models
 def test_each_allocation_may_fail(stress, model, host):
     assert int(stress("allocations", model, host, 1).split()[0]) > 50
+
+
+def test_allocations_may_fail_in_each_operator(stress):
+    for operator in OPERATORS:
+        for case in cases()[operator][:1]:
+            print(case.name)
+            stress("allocations", partial(models.with_stored_operands, case), "cpu", 1)
 
 
 @pytest.fixture
