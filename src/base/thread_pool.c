@@ -6,17 +6,25 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 
-enum { MAX_THREADS = 1024, CACHE_LINE = 64, SPIN_NANOSECONDS = 300 * 1000, SPINS_PER_CHECK = 64 };
+enum {
+    MAX_THREADS = 1024,
+    CACHE_LINE = 64,
+    SPIN_MICROSECONDS = 400,
+    YIELD_AFTER_MICROSECONDS = 40,
+    SPINS_PER_CHECK = 64
+};
 
 /* Each worker starts on its own stretch of the indices, so that successive calls find their data
  * in its cache, and then takes what others have left. */
 typedef struct {
+    /* The stretch's next index, counted from the job's `origin`. Each job's origin lies past all
+     * earlier ones' indices, so starting a job writes to no worker's cache line. */
     alignas(CACHE_LINE) atomic_int_fast64_t next;
-    int64_t end;
     alignas(CACHE_LINE) atomic_bool inside; /* may be reading the job */
     cv_thread_pool *pool;
     pthread_t thread;
@@ -28,8 +36,9 @@ struct cv_thread_pool {
     alignas(CACHE_LINE) atomic_uint job;
     cv_task task;
     void *context;
+    int64_t origin, share, larger_shares; /* the first few workers have one index more */
     int size;
-    atomic_bool stopping;
+    atomic_bool stopping, caller_sleeps;
 
     alignas(CACHE_LINE) atomic_uint busy_in; /* a `process` value, or 0 */
     unsigned started_in;
@@ -59,40 +68,65 @@ static void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-static void run_tasks(cv_thread_pool *pool, int self) {
-    for (int i = 0; i < pool->size; i++) {
-        worker *owner = &pool->workers[(self + i) % pool->size];
-        while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
-            int64_t index = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
-            if (index < owner->end)
-                pool->task(pool->context, index, self);
+static void run_stretch(cv_thread_pool *pool, int owner, int self) {
+    int64_t first = owner * pool->share + cv_min(owner, pool->larger_shares);
+    int64_t size = pool->share + (owner < pool->larger_shares);
+    atomic_int_fast64_t *next = &pool->workers[owner].next;
+    for (int_fast64_t seen = atomic_load(next);;) {
+        int64_t taken = cv_max(0, seen - pool->origin);
+        if (taken >= size)
+            return;
+        if (atomic_compare_exchange_strong(next, &seen, pool->origin + taken + 1)) {
+            pool->task(pool->context, first + taken, self);
+            seen = atomic_load(next);
         }
     }
 }
+
+static void run_tasks(cv_thread_pool *pool, int self) {
+    for (int i = self; i < self + pool->size; i++)
+        run_stretch(pool, i < pool->size ? i : i - pool->size, self);
+}
+
+typedef bool (*condition)(cv_thread_pool *pool, unsigned argument);
 
 static bool has_news(cv_thread_pool *pool, unsigned seen) {
     return atomic_load(&pool->job) != seen || atomic_load(&pool->stopping);
 }
 
-static void await_news(cv_thread_pool *pool, unsigned seen) {
-    for (int64_t deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;) {
+static bool has_left(cv_thread_pool *pool, unsigned index) {
+    return !atomic_load(&pool->workers[index].inside);
+}
+
+/* A worker soon offers its CPU, in case it shares that with the thread that it waits for. */
+static bool spin_until(condition holds, cv_thread_pool *pool, unsigned argument, bool yields) {
+    for (double start = 0, waited = 0; waited < SPIN_MICROSECONDS;) {
         for (int i = 0; i < SPINS_PER_CHECK; i++) {
-            if (has_news(pool, seen))
-                return;
+            if (holds(pool, argument))
+                return true;
             relax();
         }
+        double now = cv_microseconds();
+        start = start > 0 ? start : now;
+        waited = now - start;
+        if (yields && waited > YIELD_AFTER_MICROSECONDS)
+            sched_yield();
     }
+    return false;
+}
+
+static void sleep_until(condition holds, cv_thread_pool *pool, unsigned argument) {
     pthread_mutex_lock(&pool->lock);
     atomic_fetch_add(&pool->sleepers, 1);
-    while (!has_news(pool, seen))
+    while (!holds(pool, argument))
         pthread_cond_wait(&pool->wake, &pool->lock);
     atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake_all(cv_thread_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(&pool->wake);
     pthread_mutex_unlock(&pool->lock);
 }
 
@@ -105,17 +139,14 @@ static void *work(void *argument) {
             atomic_store(&self->inside, true);
             if (atomic_load(&pool->job) == job)
                 run_tasks(pool, (int)(self - pool->workers));
-            atomic_store_explicit(&self->inside, false, memory_order_release);
+            atomic_store(&self->inside, false);
+            if (atomic_load(&pool->caller_sleeps))
+                wake_all(pool);
         }
-        await_news(pool, job);
+        if (!spin_until(has_news, pool, job, true))
+            sleep_until(has_news, pool, job);
     }
     return NULL;
-}
-
-static void wake_all(cv_thread_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    pthread_cond_broadcast(&pool->wake);
-    pthread_mutex_unlock(&pool->lock);
 }
 
 /* If the system refuses a thread, the others take its share. */
@@ -125,6 +156,7 @@ static void start_threads(cv_thread_pool *pool, unsigned in_process) {
     pool->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     atomic_store(&pool->sleepers, 0);
     atomic_store(&pool->job, 0);
+    atomic_store(&pool->caller_sleeps, false);
     for (int i = 0; i < pool->size; i++) {
         pool->workers[i].pool = pool;
         atomic_store(&pool->workers[i].inside, false);
@@ -169,13 +201,14 @@ int cv_thread_pool_size(const cv_thread_pool *pool) {
     return pool->size;
 }
 
+/* Sleeping, unlike spinning, frees this CPU for a worker that lost its own. */
 static void await_workers(cv_thread_pool *pool) {
-    for (int i = 1; i < pool->size; i++) {
-        for (unsigned spins = 1; atomic_load(&pool->workers[i].inside); spins++) {
-            relax();
-            if (spins % (64 * SPINS_PER_CHECK) == 0)
-                sched_yield();
-        }
+    for (unsigned i = 1; i < (unsigned)pool->size; i++) {
+        if (spin_until(has_left, pool, i, false))
+            continue;
+        atomic_store(&pool->caller_sleeps, true);
+        sleep_until(has_left, pool, i);
+        atomic_store(&pool->caller_sleeps, false);
     }
 }
 
@@ -191,11 +224,9 @@ void cv_parallel_for(cv_thread_pool *pool, int64_t count, cv_task task, void *co
 
     pool->task = task;
     pool->context = context;
-    for (int64_t i = 0, begin = 0; i < pool->size; i++) {
-        atomic_store_explicit(&pool->workers[i].next, begin, memory_order_relaxed);
-        begin += count / pool->size + (i < count % pool->size);
-        pool->workers[i].end = begin;
-    }
+    pool->origin += pool->share + 1;
+    pool->share = count / pool->size;
+    pool->larger_shares = count % pool->size;
     atomic_fetch_add(&pool->job, 1);
     if (atomic_load(&pool->sleepers) > 0)
         wake_all(pool);

@@ -10,6 +10,9 @@ typedef void (*cv_task)(void *context, int64_t index, int worker);
 
 /* The CPUs that affinity and cgroup limits leave to this process. */
 int cv_usable_cpus(void);
+/* The cgroups' limit, rounded up, or INT_MAX. `memberships` is a file like /proc/self/cgroup, and
+ * `root` the absolute path where they are mounted. */
+int cv_cgroup_cpus(const char *memberships, const char *root);
 
 /* `threads` counts the caller; 0 means cv_usable_cpus(). */
 cv_status cv_thread_pool_create(int threads, cv_thread_pool **pool);

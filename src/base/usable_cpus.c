@@ -31,36 +31,46 @@ static int64_t group_limit(const char *directory, bool unified) {
     return period > 0 ? cv_ceil_div(quota, period) : INT_MAX;
 }
 
+static bool names_cpu(const char *controllers) {
+    char list[256];
+    snprintf(list, sizeof list, ",%s,", controllers);
+    return strstr(list, ",cpu,");
+}
+
 /* The tightest limit on a group and its ancestors. `line` is "id:controllers:path". */
-static int64_t hierarchy_limit(char *line) {
+static int64_t hierarchy_limit(char *line, const char *root) {
     strsep(&line, ":");
     const char *controllers = strsep(&line, ":");
     const char *group = strsep(&line, "\n");
-    if (!group || (*controllers && !strstr(controllers, "cpu")))
+    if (!group || (*controllers && !names_cpu(controllers)))
         return INT_MAX;
 
     bool unified = !*controllers;
-    const char *mount = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
     char directory[PATH_MAX];
-    snprintf(directory, sizeof directory, "%s%s", mount, group);
+    const char *mount = unified ? "" : "/cpu";
+    snprintf(directory, sizeof directory, "%s%s%s", root, mount, group);
     int64_t limit = INT_MAX;
-    for (; strlen(directory) >= strlen(mount); *strrchr(directory, '/') = '\0')
+    for (; strlen(directory) >= strlen(root) + strlen(mount); *strrchr(directory, '/') = '\0')
         limit = cv_min(limit, group_limit(directory, unified));
     return limit;
 }
 
-int cv_usable_cpus(void) {
-    cpu_set_t sets[8]; /* room for 8192 CPUs */
-    int64_t cpus = 1;
-    if (sched_getaffinity(0, sizeof sets, sets) == 0)
-        cpus = CPU_COUNT_S(sizeof sets, sets);
-
-    FILE *groups = fopen("/proc/self/cgroup", "re");
+int cv_cgroup_cpus(const char *memberships, const char *root) {
+    int64_t cpus = INT_MAX;
+    FILE *groups = fopen(memberships, "re");
     if (groups) {
         char line[PATH_MAX];
         while (fgets(line, sizeof line, groups))
-            cpus = cv_min(cpus, hierarchy_limit(line));
+            cpus = cv_min(cpus, hierarchy_limit(line, root));
         fclose(groups);
     }
-    return (int)cv_max(cpus, 1);
+    return (int)cpus;
+}
+
+int cv_usable_cpus(void) {
+    cpu_set_t sets[8]; /* room for 8192 CPUs */
+    if (sched_getaffinity(0, sizeof sets, sets) != 0)
+        return 1;
+    return (int)cv_min(CPU_COUNT_S(sizeof sets, sets),
+                       cv_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
 }

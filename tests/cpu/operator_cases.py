@@ -7,7 +7,7 @@ import itertools
 
 import pytest
 
-_MODULES = ["test_convolution", "test_movement", "test_fusion"]
+_MODULES = ["test_convolution", "test_movement", "test_fusion", "test_random_graphs"]
 
 
 def _label(value):

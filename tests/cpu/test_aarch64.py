@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import REFERENCE, Device
+from support import REFERENCE, Device, Net
 
 from .operator_cases import each_operator_case
 
@@ -86,3 +86,13 @@ def runner(tmp_path_factory):
 @each_operator_case
 def test_operator(runner, tmp_path, case, rng):
     case(device=EmulatedCpu("aarch64", "cpu", runner=runner, folder=tmp_path), rng=rng)
+
+
+def test_winograd_and_bands(runner, tmp_path, rng):
+    net = Net(rng)
+    x = net.op("Relu", net.conv(net.input([1, 3, 96, 90]), 10, 3))
+    x = net.conv(net.op("Relu", net.depthwise(x, 3, 2)), 18, 1)
+    x = net.op("MaxPool", net.conv(x, 14, 3), kernel_shape=[4, 4], strides=[4, 4])
+    EmulatedCpu("aarch64", "cpu", runner=runner, folder=tmp_path).check(
+        net.output(net.conv(x, 22, 3))
+    )

@@ -1,11 +1,11 @@
-"""The operator tests, on each lower instruction set that this CPU has."""
+"""Forcing a lower instruction set."""
 
 import pytest
 
 import convolt
 from support import Device, Net
 
-from .operator_cases import each_operator_case
+from .networks import encoder_decoder, inverted_residuals
 
 
 def cpu_info():
@@ -25,10 +25,10 @@ def relu():
     return net.output(net.op("Relu", net.input([4])))
 
 
-@each_operator_case
+@pytest.mark.parametrize("build", [inverted_residuals, encoder_decoder])
 @pytest.mark.seeds(2)
-def test_operator(instruction_set, case, rng):
-    case(device=Device(instruction_set, "cpu"), rng=rng)
+def test_network(instruction_set, build, rng):
+    Device(instruction_set, "cpu").check(build(rng))
 
 
 def test_the_device_names_its_set(instruction_set):

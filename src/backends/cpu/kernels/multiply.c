@@ -56,12 +56,13 @@ INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape
     at->prefetch = prefetch;
 }
 
-INLINE void fetch_tile(const float *row, int64_t pitch, tile_shape shape) {
+/* Stores to lines that another core holds would otherwise wait for them one at a time. */
+INLINE void fetch_tile(const float *row, int64_t pitch, tile_shape shape, bool to_write) {
     UNROLL
     for (int i = 0; i < shape.rows; i++) {
         UNROLL
         for (int j = 0; j < shape.vectors * LANES; j += CACHE_LINE / sizeof(float))
-            __builtin_prefetch(row + j);
+            to_write ? __builtin_prefetch(row + j, 1) : __builtin_prefetch(row + j);
         ADVANCE(row, pitch);
     }
 }
@@ -81,10 +82,10 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
 
     if (finish->residual)
         fetch_tile(finish->residual + at->row * finish->residual_pitch, finish->residual_pitch,
-                   shape);
+                   shape, false);
 
-    fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch,
-               shape);
+    fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch, shape,
+               true);
     accumulate(product, at, shape, sums);
 
     if (finish->residual) {

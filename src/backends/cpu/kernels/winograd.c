@@ -287,7 +287,7 @@ INLINE void finish_line(const cv_winograd_output *all, const output_tile *tile, 
             break;
         store_part(to, line[x], tile->lanes);
 
-        __builtin_prefetch(to + 8 * all->result.pitch);
+        __builtin_prefetch(to + 8 * all->result.pitch, 1);
         ADVANCE(to, all->result.pitch);
     }
 }
