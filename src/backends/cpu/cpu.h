@@ -24,7 +24,8 @@ typedef struct {
     const cv_kernels *kernels;
     const cv_run *run;
     char *arena;
-    char *shared; /* passes between the stages of one task */
+    char *shared;         /* passes between the stages of one task */
+    cv_upcoming upcoming; /* weights that this thread will want in a later stage */
 } cv_frame;
 
 /* Each kind of stage is a struct that starts with this one. Pieces are independent, and how they
@@ -35,6 +36,9 @@ typedef struct cv_cpu_stage {
     void (*compute)(const struct cv_cpu_stage *stage, const cv_frame *frame, int64_t piece,
                     void *scratch);
     struct cv_cpu_stage *next;
+    /* For each thread: the first weights that it reads here, and in the next stage that lists any.
+     * A piece cannot hide the wait for its own first weights, but an earlier one can. Optional. */
+    const cv_upcoming *first_weights, *later_weights;
 } cv_cpu_stage;
 
 /* A task with no stages runs on the plain implementation. */
@@ -56,6 +60,7 @@ typedef struct {
     cv_region region;
     cv_cpu_task *tasks;
     cv_cpu_task *current; /* while preparing */
+    cv_cpu_stage *last_with_weights;
     cv_held_weights *held;
     int64_t scratch_bytes, shared_bytes;
 } cv_cpu_plan;

@@ -44,8 +44,10 @@ void cv_cpu_free_workspaces(cv_cpu *cpu) {
 
 static void compute_piece(void *context, int64_t piece, int worker) {
     const job *work = context;
-    work->stage->compute(work->stage, &work->frame, piece,
-                         work->scratch + worker * work->scratch_bytes);
+    cv_frame frame = work->frame;
+    if (work->stage->later_weights)
+        frame.upcoming = work->stage->later_weights[worker];
+    work->stage->compute(work->stage, &frame, piece, work->scratch + worker * work->scratch_bytes);
 }
 
 static cv_status run_tasks(const cv_cpu_plan *plan, job *work) {
@@ -72,7 +74,7 @@ cv_status cv_cpu_run(cv_backend *backend, cv_executable *executable, const cv_ru
     CV_TRY_ALLOC(workspace);
 
     char *shared = workspace->bytes + arena_bytes;
-    job work = {.frame = {cpu->kernels, run, workspace->bytes, shared},
+    job work = {.frame = {cpu->kernels, run, workspace->bytes, shared, {shared, 0}},
                 .scratch = shared + plan->shared_bytes,
                 .scratch_bytes = plan->scratch_bytes};
     cv_status status = run_tasks(plan, &work);

@@ -18,9 +18,10 @@ typedef struct {
     const cv_image_work *work;
     cv_range pixels;
     int64_t first_group;
-    bool fetches_weights;   /* each panel fetches the next, or else a share of `next_input` */
-    cv_upcoming next_input; /* what the next block reads that this one does not */
-    cv_product product;     /* for the whole block and its first group */
+    bool fetches_weights; /* each panel fetches the next, or else a share of `afterwards` */
+    cv_upcoming
+        afterwards;     /* the next block's new input, or after the last, a later stage's weights */
+    cv_product product; /* for the whole block and its first group */
 } block;
 
 static int64_t tap_count(const cv_direct *direct) {
@@ -66,9 +67,9 @@ static cv_upcoming upcoming_for(const block *self, const float *lines, cv_panel 
     if (self->fetches_weights && part + 1 < parts.end)
         return (cv_upcoming){lines + floats, floats * (int64_t)sizeof(float)};
     if (self->fetches_weights)
-        return self->next_input;
-    int64_t share = self->next_input.bytes / cv_range_size(parts);
-    return (cv_upcoming){(const char *)self->next_input.data + (part - parts.first) * share, share};
+        return self->afterwards;
+    int64_t share = self->afterwards.bytes / cv_range_size(parts);
+    return (cv_upcoming){(const char *)self->afterwards.data + (part - parts.first) * share, share};
 }
 
 static void multiply_panel(const block *self, const float *weights, int64_t part) {
@@ -191,14 +192,13 @@ static int64_t weight_bytes(const cv_direct *direct) {
 }
 
 /* Blocks are of about one size, and end with their plane, or with their line if lines are long. */
-static int64_t block_end(const cv_direct *direct, const cv_kernels *kernels, cv_range left) {
+static int64_t block_end(const cv_direct *direct, cv_range left) {
     int64_t width = direct->axes[CV_WIDTH].outputs;
     int64_t unit = width >= direct->block_pixels ? width : width * direct->axes[CV_HEIGHT].outputs;
     int64_t count = cv_min(left.end, (left.first / unit + 1) * unit) - left.first;
     int64_t even = cv_ceil_div(count, cv_ceil_div(count, direct->block_pixels));
-    int64_t tile =
-        kernels->tile_rows[cv_ceil_div(direct->weights.vectors, direct->weights.count) - 1];
-    return left.first + cv_min(count, cv_min(cv_round_up(even, tile), direct->block_pixels));
+    return left.first +
+           cv_min(count, cv_min(cv_round_up(even, direct->tile_rows), direct->block_pixels));
 }
 
 /* The last input cell, as an offset, that an output pixel reads. */
@@ -215,7 +215,7 @@ static int64_t furthest_input(const cv_direct *direct, int64_t pixel) {
 
 static cv_upcoming next_input(const cv_direct *direct, const cv_image_work *work, cv_range pixels) {
     int64_t end = cv_min(work->pixels.end, pixels.end + cv_range_size(pixels));
-    if (end == pixels.end || !cv_view_is_adjacent_floats(&direct->layer.input))
+    if (!cv_view_is_adjacent_floats(&direct->layer.input))
         return (cv_upcoming){work->input, 0};
     int64_t first = furthest_input(direct, pixels.end - 1), last = furthest_input(direct, end - 1);
     return (cv_upcoming){(const float *)work->input + first,
@@ -226,8 +226,9 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
     const cv_direct *direct = (const cv_direct *)layer;
     block self = {.direct = direct, .frame = frame, .work = work, .fetches_weights = true};
     for (cv_range left = work->pixels; left.first < left.end; left.first = self.pixels.end) {
-        self.pixels = (cv_range){left.first, block_end(direct, frame->kernels, left)};
-        self.next_input = next_input(direct, work, self.pixels);
+        self.pixels = (cv_range){left.first, block_end(direct, left)};
+        self.afterwards =
+            self.pixels.end < left.end ? next_input(direct, work, self.pixels) : frame->upcoming;
         compute_block(self);
         self.fetches_weights = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES;
     }
@@ -244,7 +245,7 @@ static bool needs_staging(const cv_direct *direct) {
                                      !cv_view_is_adjacent_floats(&direct->layer.input));
 }
 
-static int64_t choose_block_pixels(const cv_direct *direct, int64_t tile) {
+static int64_t choose_block_pixels(const cv_direct *direct) {
     int64_t pixel_bytes = direct->groups * group_words(direct) * (int64_t)sizeof(float);
     for (int i = 0; i < CV_MAX_SPATIAL; i++)
         pixel_bytes *= cv_max(1, cv_min(direct->axes[i].stride, direct->axes[i].kernel));
@@ -252,7 +253,7 @@ static int64_t choose_block_pixels(const cv_direct *direct, int64_t tile) {
                     : tap_count(direct) > 1                      ? WINDOWED_BLOCK_BYTES
                                                                  : SMALL_BLOCK_BYTES;
     int64_t pixels = cv_max(MIN_BLOCK_PIXELS, cv_min(bytes / pixel_bytes, MAX_BLOCK_PIXELS));
-    return cv_round_up(pixels, tile);
+    return cv_round_up(pixels, direct->tile_rows);
 }
 
 static cv_box largest_box(const cv_direct *direct) {
@@ -266,9 +267,11 @@ void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct) {
     cv_image_layer *layer = &direct->layer;
     const cv_panels *panels = &direct->weights;
     int64_t vectors = cv_ceil_div(panels->vectors, panels->count);
-    layer->granule = cpu->kernels->tile_rows[vectors - 1];
+    direct->tile_rows = cpu->kernels->tile_rows[vectors - 1];
+    layer->granule = 1;
+    layer->weights = panels;
     direct->staged = needs_staging(direct);
-    direct->block_pixels = choose_block_pixels(direct, layer->granule);
+    direct->block_pixels = choose_block_pixels(direct);
 
     cv_box box = largest_box(direct);
     layer->scratch_bytes =
@@ -277,12 +280,11 @@ void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct) {
     layer->kernel = direct->pairs ? "direct bf16" : "direct";
 
     /* Two multiply-adds go in a cycle, and a cache line comes from another core's cache in four. */
-    double lines = (double)(vectors * panels->depth), granule = (double)layer->granule;
+    double lines = (double)(vectors * panels->depth);
     double input_lines = direct->groups > 1 ? 0 : (double)direct->channels / 16;
     layer->work =
-        (cv_work){cv_ceil_div(layer->pixels, layer->granule), direct->groups * panels->count,
-                  granule * (lines / 2 + 3 * (double)vectors),
-                  granule * input_lines * (direct->staged ? 6 : 4), 2 * lines};
+        (cv_work){layer->pixels, direct->groups * panels->count, lines / 2 + 3 * (double)vectors,
+                  input_lines * (direct->staged ? 6 : 4), 3 * lines};
 }
 
 void cv_direct_make_line(cv_direct *direct) {

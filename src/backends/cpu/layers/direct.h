@@ -17,7 +17,7 @@ typedef struct {
 
     /* Set by cv_direct_complete. */
     bool staged;
-    int64_t block_pixels;
+    int64_t tile_rows, block_pixels;
 } cv_direct;
 
 /* Sets the axes of a pointwise product whose input's rows are evenly spaced: one long line. */

@@ -3,6 +3,8 @@
 #include "ops/conv.h"
 #include "ops/pool.h"
 
+enum { MAX_FETCHED_BYTES = 384 * 1024 };
+
 typedef struct {
     cv_cpu_stage stage;
     const cv_image_layer *layer;
@@ -79,11 +81,33 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     }
 }
 
+static cv_status list_first_weights(cv_cpu_plan *plan, image_stage *self) {
+    const cv_panels *weights = self->layer->weights;
+    int threads = cv_thread_pool_size(plan->cpu->pool);
+    cv_upcoming *first = cv_region_alloc(&plan->region, (size_t)threads, sizeof *first);
+    CV_TRY_ALLOC(self->stage.first_weights = first);
+    for (int i = 0; i < threads; i++) {
+        cv_range pieces = cv_range_share((cv_range){0, self->stage.pieces}, threads, i);
+        first[i].data = weights->constant;
+        if (pieces.first == pieces.end)
+            continue;
+        cv_panel panel =
+            cv_panel_at(weights, cv_split_piece(&self->split, pieces.first).parts.first);
+        int64_t bytes = panel.width * weights->depth * (int64_t)sizeof(float);
+        first[i] =
+            (cv_upcoming){weights->constant + panel.offset, cv_min(bytes, MAX_FETCHED_BYTES)};
+    }
+    return CONVOLT_OK;
+}
+
 cv_status cv_add_image_stage(cv_cpu_plan *plan, const cv_image_layer *layer) {
     cv_work work = layer->work;
     work.rows *= layer->images;
     image_stage self = {.layer = layer, .split = cv_split_work(plan->cpu, work)};
-    self.stage =
-        (cv_cpu_stage){cv_split_count(&self.split), layer->scratch_bytes, compute_piece, NULL};
+    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
+                                .scratch_bytes = layer->scratch_bytes,
+                                .compute = compute_piece};
+    if (layer->weights && layer->weights->constant)
+        CV_TRY(list_first_weights(plan, &self));
     return cv_add_stage(plan, &self.stage, sizeof self, layer->kernel);
 }

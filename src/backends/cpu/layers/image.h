@@ -19,6 +19,7 @@ typedef struct cv_image_layer {
     cv_view input, output; /* of the input's rows, only the matrices' places are used */
     cv_formula epilogue;
     cv_panels bias;
+    const cv_panels *weights; /* if they are worth fetching ahead; each part is a panel */
     int64_t images, pixels;
     int64_t granule; /* work starts and ends on multiples of this many pixels */
     cv_work work;    /* for one image; rows are granules, and parts are sets of channels */

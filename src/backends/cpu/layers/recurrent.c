@@ -170,8 +170,9 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
                                .panel_vectors = plan->cpu->kernels->panel_vectors};
     CV_TRY(cv_pack_weights(plan, weights, &layout, &self.weights));
     CV_TRY(cv_pack_vector(plan, extra, &self.extra));
-    self.stage =
-        (cv_cpu_stage){dims[1], 10 * self.hidden * (int64_t)sizeof(float), compute_sequence, NULL};
+    self.stage = (cv_cpu_stage){.pieces = dims[1],
+                                .scratch_bytes = 10 * self.hidden * (int64_t)sizeof(float),
+                                .compute = compute_sequence};
     return cv_add_stage(plan, &self.stage, sizeof self, "recurrent");
 }
 

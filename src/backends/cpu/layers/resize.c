@@ -144,8 +144,9 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
         plan->cpu, (cv_work){cv_grid_size(&grid).matrix * self.height, 1, line_cost, 0, line_cost});
     int64_t place_bytes = line_floats(&self) * (int64_t)sizeof(float) +
                           (int64_t)(sizeof(cv_blend_tap) + sizeof(int64_t));
-    self.stage = (cv_cpu_stage){cv_split_count(&self.split), self.ring_lines * place_bytes,
-                                compute_piece, NULL};
+    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
+                                .scratch_bytes = self.ring_lines * place_bytes,
+                                .compute = compute_piece};
     return cv_add_stage(plan, &self.stage, sizeof self, "blend");
 }
 

@@ -10,7 +10,7 @@ typedef struct {
     cv_split split;
 } transposed_stage;
 
-enum { MAX_PHASES = 4096, BAND_BYTES = 256 * 1024 };
+enum { MAX_PHASES = 4096, MIN_BAND_PIXELS = 48, BAND_BYTES = 256 * 1024 };
 
 /* The phase's own axis. Its taps run backwards through the kernel, from `*last_tap`. */
 static cv_axis phase_axis(const cv_axis *axis, int64_t phase, int64_t *last_tap,
@@ -91,13 +91,13 @@ static cv_status add_stage(cv_cpu_plan *plan, const cv_direct *phases, int64_t c
     transposed_stage self = {
         .stage.compute = compute_piece, .phases = phases, .phase_count = count};
     self.bands = cv_min(cv_round_up(cv_ceil_div(image_bytes, BAND_BYTES), threads),
-                        cv_ceil_div(first->work.rows, 8));
+                        cv_ceil_div(first->pixels, MIN_BAND_PIXELS));
     cv_work work = {.rows = first->images * self.bands, .parts = first->work.parts};
     for (int64_t i = 0; i < count; i++) {
         const cv_image_layer *layer = &phases[i].layer;
-        double granules = (double)layer->work.rows / (double)self.bands;
-        work.cell_cost += granules * layer->work.cell_cost + layer->work.part_cost;
-        work.row_cost += granules * layer->work.row_cost;
+        double pixels = (double)layer->work.rows / (double)self.bands;
+        work.cell_cost += pixels * layer->work.cell_cost + layer->work.part_cost;
+        work.row_cost += pixels * layer->work.row_cost;
         self.stage.scratch_bytes = cv_max(self.stage.scratch_bytes, layer->scratch_bytes);
     }
     self.split = cv_split_work(plan->cpu, work);

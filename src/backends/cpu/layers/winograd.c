@@ -21,7 +21,7 @@ typedef struct {
     cv_direct direct;
     const float *kept; /* transformed weights, or NULL */
     cv_winograd_method method;
-    int64_t granule, block_tiles; /* blocks start on multiples of `granule` tiles */
+    int64_t set_tiles, block_tiles; /* the product is quickest on whole sets */
     block_layout layout;
     cv_split split;
 } winograd_stage;
@@ -221,13 +221,13 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
                           void *scratch) {
     const winograd_stage *self = (const winograd_stage *)stage;
     cv_piece piece = cv_split_piece(&self->split, index);
-    int64_t granule = self->granule, tiles = self->direct.layer.images * self->method.image_tiles;
-    int64_t blocks = cv_ceil_div(cv_range_size(piece.rows), self->block_tiles / granule);
+    int64_t set = self->set_tiles, sets = cv_ceil_div(cv_range_size(piece.rows), set);
+    int64_t blocks = cv_ceil_div(sets, self->block_tiles / set);
     for (int64_t i = 0; i < blocks; i++) {
-        cv_range share = cv_range_share(piece.rows, blocks, i);
-        block work = {
-            self, frame, scratch, {share.first * granule, cv_min(share.end * granule, tiles)}};
-        compute_block(&work, piece.parts);
+        cv_range share = cv_range_share((cv_range){0, sets}, blocks, i);
+        cv_range tiles = {piece.rows.first + share.first * set,
+                          cv_min(piece.rows.first + share.end * set, piece.rows.end)};
+        compute_block(&(block){self, frame, scratch, tiles}, piece.parts);
     }
 }
 
@@ -255,21 +255,21 @@ static cv_status keep_transformed(cv_cpu_plan *plan, winograd_stage *self) {
 static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
     const cv_direct *direct = &self->direct;
     const cv_winograd_method *method = &self->method;
-    int64_t set = self->kept ? direct->layer.granule : cpu->kernels->winograd_tiles;
+    int64_t set = self->kept ? direct->tile_rows : cpu->kernels->winograd_tiles;
     int64_t tile_bytes =
         point_count(self) * (method->words + widest_panel(self)) * (int64_t)sizeof(float);
     int64_t sets = cv_min(BLOCK_BYTES / tile_bytes, MAX_BLOCK_TILES) / set;
-    self->granule = self->kept ? 1 : set;
+    self->set_tiles = set;
     self->block_tiles = cv_min(cv_max(sets, MIN_BLOCK_SETS), MAX_BLOCK_TILES / set) * set;
     self->layout = lay_out_block(self, cpu->kernels);
 
     double lanes = cpu->kernels->lanes, vectors = (double)widest_panel(self) / lanes;
-    double tiles = (double)self->granule, lines = (double)direct->channels * vectors;
-    double inputs = tiles * method->transform_cost * (double)direct->channels / lanes;
-    double products = tiles * (method->product_cost * lines + method->transform_cost * vectors);
+    double lines = (double)direct->channels * vectors;
+    double inputs = method->transform_cost * (double)direct->channels / lanes;
+    double products = method->product_cost * lines + method->transform_cost * vectors;
     self->split = cv_split_work(
-        cpu, (cv_work){cv_ceil_div(direct->layer.images * method->image_tiles, self->granule),
-                       direct->layer.work.parts, products + (direct->groups > 1 ? inputs : 0),
+        cpu, (cv_work){direct->layer.images * method->image_tiles, direct->layer.work.parts,
+                       products + (direct->groups > 1 ? inputs : 0),
                        direct->groups > 1 ? 0 : inputs, lines * method->line_cost});
 }
 
@@ -292,7 +292,8 @@ cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node) {
 
     choose_blocks(plan->cpu, &self);
     int64_t own_bytes = self.layout.end * (int64_t)sizeof(float);
-    self.stage = (cv_cpu_stage){cv_split_count(&self.split),
-                                own_bytes + direct->layer.scratch_bytes, compute_piece, NULL};
+    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
+                                .scratch_bytes = own_bytes + direct->layer.scratch_bytes,
+                                .compute = compute_piece};
     return cv_add_stage(plan, &self.stage, sizeof self, names[self.method.form]);
 }
