@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.devices import select_devices
+from support.devices import keep_open, select_devices
 
 EMULATED_SHARE = 0.06
 
@@ -89,6 +89,8 @@ def pytest_collection_modifyitems(config, items):
 def device(request, monkeypatch):
     for name, value in request.param.environment:
         monkeypatch.setenv(name, value)
+    if request.param.is_gpu and not request.param.emulated:
+        keep_open(request.param)
     return request.param
 
 

@@ -187,9 +187,12 @@ def test_profile_describes_each_layer(device):
     net = Net()
     net.output(net.conv(net.input([1, 8, 6, 6]), 4, 3, bias=False))
     session = device.session(net)
-    (conv,) = [layer for layer in session.profile(net.feeds) if "conv" in layer.operators]
+    layers = session.profile(net.feeds)
+    (conv,) = [layer for layer in layers if "conv" in layer.operators]
     assert (conv.shape, conv.arithmetic) == ((1, 4, 6, 6), 2 * 8 * 9 * 4 * 36)
-    assert conv.microseconds > 0 or device.emulated
+    # On a GPU a small layer can hide wholly behind the launch of the one before it.
+    assert conv.microseconds > 0 or device.is_gpu
+    assert sum(layer.microseconds for layer in layers) > 0 or device.emulated
     assert all(layer.microseconds == 0 for layer in session.profile(net.feeds, timed=False))
 
 

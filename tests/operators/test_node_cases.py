@@ -13,6 +13,8 @@ from support import assert_close, run_onnxruntime
 
 from .node_cases import OPERATORS, SPELLED_OUT, as_array, cases
 
+_ONNX = tuple(map(int, onnx.__version__.split(".")[:2]))
+
 # Cases whose recorded outputs are not what their graphs compute. ONNX Runtime judges these.
 MISRECORDED = re.compile(
     # Counts cells beyond the padding, which PyTorch, ONNX Runtime and the other cases do not.
@@ -20,6 +22,8 @@ MISRECORDED = re.compile(
     # Recorded from the whole operator. Spelled out, it rounds at each node.
     "|logsoftmax_small_log_probability.*_expanded(_ver18)?$"
     "|attention_4d_causal_fp16_expanded"
+    # Before onnx 1.24 these divided by a fractional output size, against the specification.
+    + ("|resize_downsample_scales_(linear|cubic)_align_corners" if _ONNX < (1, 24) else "")
 )
 
 

@@ -98,6 +98,13 @@ _EMULATED_FORMS = {
 }
 
 
+@functools.cache
+def keep_open(device):
+    """A card's context closes with its last session, and takes longer to open than a test does."""
+    net = Net()
+    return device.session(net.output(net.op("Relu", net.input([1]))))
+
+
 def _opens(device):
     net = Net()
     try:

@@ -4,7 +4,7 @@
 // ready. The CLUSTER blocks of an image exchange their shares of the hidden layer.
 #pragma once
 #if CLUSTER > 1
-#include "intrinsics/sm90.cuh"
+#include "common/cluster.cuh"
 #endif
 
 constexpr int HIDDEN_PITCH = (HIDDEN + 3) / 4 * 4;
@@ -73,12 +73,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     const int channels = fn_max(0, fn_min(SLICE, CHANNELS - first_channel));
     const Index image = (int)blockIdx.x;
 #if CLUSTER > 1
-    if (threadIdx.x == 0) {
-        init_barrier(&memory.barrier, 1);
-        publish_barriers();
-        arrive_expecting(&memory.barrier, sizeof memory.shares);
-    }
-    cluster_arrive();
+    open_inbox(&memory.barrier, sizeof memory.shares);
 #endif
     fetch_weights(args, memory, first_channel, channels);
     MeanEpilogue mean;

@@ -1,6 +1,7 @@
 // Adds up the sums of a cluster's blocks, each of which took a share of the depth. Every vector has
 // an owner; the others send it their sums, and it adds them in a fixed order.
 #pragma once
+#include "common/cluster.cuh"
 #include "tensor/product.cuh"
 
 template <int Blocks, int Columns>
@@ -14,12 +15,7 @@ struct SplitSums {
 
     DEVICE SplitSums(char *shared, Barrier *barrier)
         : inbox((Vector<float, 4> *)shared), received(barrier) {
-        if (threadIdx.x == 0) {
-            init_barrier(received, 1);
-            publish_barriers();
-            arrive_expecting(received, INBOX_BYTES);
-        }
-        cluster_arrive();
+        open_inbox(received, INBOX_BYTES);
     }
 
     static DEVICE int number(int group, int row) {

@@ -35,9 +35,10 @@ struct WeightStream {
             init_barrier(filled + threadIdx.x, 1);
             init_barrier(emptied + threadIdx.x, THREADS / 32);
             publish_barriers();
-            if (threadIdx.x < steps)
-                fill(threadIdx.x);
         }
+        __syncwarp();
+        if (threadIdx.x < Stages && threadIdx.x < steps)
+            fill(threadIdx.x);
     }
 
     DEVICE const char *acquire(unsigned step) const {
