@@ -2,7 +2,7 @@
  * each row times one line of the panel. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { MAX_ROWS = 10, CACHE_LINE = 64 };
+enum { MAX_ROWS = 10, CACHE_LINE = 64, MAX_DOT_COLUMNS = 2, MAX_DOT_LENGTH = 2048 };
 
 static const int tile_rows[] = TILE_ROWS;
 
@@ -25,12 +25,15 @@ INLINE vec add_product(vec a, vec b, vec sum, bool pairs) {
     return multiply_add(a, b, sum);
 }
 
+INLINE const float *row_start(const cv_product *product, int64_t row) {
+    return product->a + (product->row_offsets ? product->row_offsets[row] : row * product->a_pitch);
+}
+
 INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape, vec *sums) {
     const float *rows[MAX_ROWS];
     UNROLL
     for (int i = 0; i < shape.rows; i++)
-        rows[i] = product->a + (product->row_offsets ? product->row_offsets[at->row + i]
-                                                     : (at->row + i) * product->a_pitch);
+        rows[i] = row_start(product, at->row + i);
     const float *line = product->panel;
     uintptr_t prefetch = at->prefetch, prefetch_step = at->prefetch_step;
     for (int64_t run = 0; run < product->run_count; run++) {
@@ -156,11 +159,49 @@ static void multiply(const cv_product *product, const tile_table functions) {
     functions[height - 1][width](product, &at, tiles - taller);
 }
 
+/* Lanes run along the rows, since there are too few columns to fill them. */
+INLINE void multiply_by_dots(const cv_product *product, int columns) {
+    float weights[MAX_DOT_COLUMNS][MAX_DOT_LENGTH];
+    int64_t length = product->run_length, whole = length / LANES * LANES;
+    for (int64_t k = 0; k < length; k++)
+        for (int j = 0; j < columns; j++)
+            weights[j][k] = product->panel[k * LANES + j];
+
+    cv_finish finish = product->finish;
+    part lanes = part_of(columns), tail = part_of(length - whole);
+    vec bias = load_bias(&finish, 0, lanes);
+    for (int64_t i = 0; i < product->result.rows; i++) {
+        const float *row = row_start(product, i) + product->run_offsets[0];
+        vec result = bias;
+        UNROLL
+        for (int j = 0; j < columns; j++) {
+            vec sum = whole < length
+                          ? load_part(row + whole, tail) * load_part(weights[j] + whole, tail)
+                          : splat(0);
+            for (int64_t k = 0; k < whole; k += LANES)
+                sum = multiply_add(load(row + k), load(weights[j] + k), sum);
+            result = choose(lane_numbers() == j, result + sum_of_lanes(sum), result);
+        }
+        if (finish.residual)
+            result += load_part(finish.residual + i * finish.residual_pitch, lanes);
+        activate(&finish, &result, 1);
+        store_part(product->result.data + i * product->result.pitch, result, lanes);
+    }
+}
+
 EACH_SHAPE(DEFINE_TILE, 0)
 
 void KERNEL(multiply)(const cv_product *product) {
     static const tile_table functions = {EACH_SHAPE(LIST_TILE, 0)};
-    multiply(product, functions);
+    int64_t columns = product->result.columns, length = product->run_length;
+    bool dots = 4 * columns <= LANES && product->is_pointwise && length >= LANES * (columns + 1) &&
+                length <= MAX_DOT_LENGTH;
+    if (dots && columns == 1)
+        multiply_by_dots(product, 1);
+    else if (dots && columns == 2)
+        multiply_by_dots(product, 2);
+    else
+        multiply(product, functions);
 }
 
 #ifdef HAS_BF16

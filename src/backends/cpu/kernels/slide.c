@@ -263,7 +263,8 @@ static void slide_lines(strip *at, const variant *chosen) {
 // clang-format off
 #define EACH_PATTERN(X)                                                                            \
     X(WEIGHTED, 3, 1) X(WEIGHTED, 3, 2) X(WEIGHTED, 5, 1) X(WEIGHTED, 5, 2) X(WEIGHTED, 7, 1)      \
-    X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1) X(WEIGHTED, 1, 1) X(MAX, 1, 1) X(MEAN, 1, 1)
+    X(MAX, 2, 2) X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1)                                           \
+    X(WEIGHTED, 1, 1) X(MAX, 1, 1) X(MEAN, 1, 1)
 // clang-format on
 #define SLIDING(kind, taps, stride)                                                                \
     { CV_SLIDE_##kind, taps, stride, MAX_TILE, false }

@@ -8,8 +8,8 @@
 enum {
     MIN_VALUE_BYTES = 256 * 1024, /* for each thread; smaller values stay in cache anyway */
     MAX_WEIGHT_BYTES = 256 * 1024,
-    WINDOW_BYTES = 400 * 1024, /* all of a chain's together */
-    MIN_BAND_LINES = 2,
+    WINDOW_BYTES = 512 * 1024, /* all of a chain's together */
+    MIN_BAND_LINES = 4,
     MAX_BAND_LINES = 16,
 };
 
@@ -118,7 +118,7 @@ static bool describe_chain(cv_node *const *nodes, int count, chain *self) {
     self->count = count;
     for (int i = 0; i < count; i++)
         self->members[i] = describe_member(nodes[i]);
-    for (int64_t lines = MAX_BAND_LINES; lines >= MIN_BAND_LINES; lines -= lines > 4 ? 4 : 1) {
+    for (int64_t lines = MAX_BAND_LINES; lines >= MIN_BAND_LINES; lines -= 2) {
         place_windows(self, lines);
         if (self->window_floats * (int64_t)sizeof(float) <= WINDOW_BYTES)
             return true;
