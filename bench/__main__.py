@@ -21,9 +21,10 @@ Options = argparse.Namespace
 Output = Iterator[Table | str]
 
 _GPU_TABLES = {
-    "fp16": ("gpu", "fp16", (1, 64)),
-    "fp32": ("gpu-fp32", "fp32", (1, 64)),
-    "held-out": ("held-out", "fp16", (1, 8)),
+    "fp16": ("GPU", "gpu", "fp16", (1, 64)),
+    "fp32": ("GPU", "gpu-fp32", "fp32", (1, 64)),
+    "held-out": ("Held-out models", "held-out", "fp16", (1, 8)),
+    "portable": ("Portable kernels", "gpu-fp32", "fp32", (1, 64)),
 }
 
 
@@ -59,11 +60,11 @@ def _gpu(options: Options) -> Output:
     """time Convolt beside torch.compile and cuDNN"""
     suites = []
     for table in options.tables:
-        group, precision, batches = _GPU_TABLES[table]
+        name, group, precision, batches = _GPU_TABLES[table]
         for batch in options.batch or batches:
-            title = f"{'Held-out models' if table == 'held-out' else 'GPU'}, {precision}"
+            title = f"{name}, {precision}, batch {batch}"
             cases = _cases(options.models or [group], [batch])
-            suites.append(gpu.Suite(f"{title}, batch {batch}", cases, precision))
+            suites.append(gpu.Suite(title, cases, precision, portable=table == "portable"))
     peers = "usual-layout" if options.one_layout else "all"
     yield from gpu.time_models(suites, options.device, peers, options.profile, options.patience)
 
@@ -178,7 +179,7 @@ _OPTIONS = dict(
         ),
         _option(
             "--tables",
-            "of fp16,fp32,held-out",
+            "of fp16,fp32,held-out,portable",
             type=_list_of(_one_of(*_GPU_TABLES)),
             default="fp16",
         ),
@@ -197,7 +198,7 @@ _OPTIONS = dict(
         _option("--json", "the file to save results in", type=Path),
         _option("--patience", "seconds until an engine counts as hung", type=float, default=90),
         _flag("--profile", "print each layer's time too"),
-        _flag("--one-layout", "compile the peers only for NHWC in fp16 and NCHW in fp32"),
+        _flag("--one-layout", "run torch.compile only on NHWC in fp16 and NCHW in fp32"),
         _flag("--alone", "leave out the peers"),
         _flag("--startup", "measure start-up time and peak memory instead"),
         _flag("--cpu-time", "count processor time, which other programs disturb less"),

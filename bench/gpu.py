@@ -21,15 +21,22 @@ class Suite:
     title: str
     cases: list[Case]
     precision: str
+    portable: bool = False  # Convolt uses only the kernels that every GPU has
+
+    def own_job(self, case: Case, device: str) -> Job:
+        if self.portable:
+            return Job("c_api.Portable", (case, device, self.precision))
+        return own_job(case, "C", device, self.precision)
 
 
 def _peer_jobs(case: Case, precision: str, peers: str) -> dict[str, Job]:
     layouts = ["NHWC", "NCHW"] if precision == "fp16" else ["NCHW", "NHWC"]
-    layouts = {"none": [], "usual-layout": layouts[:1], "all": layouts}[peers]
+    compiled = {"none": [], "usual-layout": layouts[:1], "all": layouts}[peers]
+    paths = {"torch.compile": compiled, "cuDNN": layouts if compiled else []}
     return {
         f"{path} {layout}": Job("pytorch.Network", (case, precision, path, layout))
-        for path in ("torch.compile", "cuDNN")
-        for layout in layouts
+        for path, tried in paths.items()
+        for layout in tried
     }
 
 
@@ -54,16 +61,16 @@ def time_models(
     """`peers` is "none", "usual-layout" or "all"."""
     runs = [(case, suite.precision) for suite in suites for case in suite.cases]
     export([case for case, _ in runs])
-    own_jobs = [own_job(case, "C", device, precision) for case, precision in dict.fromkeys(runs)]
+    own_jobs = {suite.own_job(case, device): None for suite in suites for case in suite.cases}
     peer_jobs = {job for run in runs for job in _peer_jobs(*run, peers).values()}
     with (
-        Workers(own_jobs, patience) as own,
+        Workers(list(own_jobs), patience) as own,
         Workers(sorted(peer_jobs, key=_slowest_first), _PEER_PATIENCE, share=True) as others,
     ):
         for suite in suites:
             table = Table(suite.title, "ms", [])
             for case in suite.cases:
-                convolt = (own, own_job(case, "C", device, suite.precision))
+                convolt = (own, suite.own_job(case, device))
                 contestants: dict[str, Contestant] = {CONVOLT: convolt}
                 for name, job in _peer_jobs(case, suite.precision, peers).items():
                     contestants[name] = (others, job)

@@ -6,6 +6,7 @@ A call from Python then costs about a microsecond, far less than the shortest ru
 import ctypes as c
 import functools
 import importlib.util
+import os
 from pathlib import Path
 from typing import Any
 
@@ -166,3 +167,9 @@ class Resident(Session):
         layers = self.profile(timed=False)
         slow = [x for x in layers if any(word in x["kernel"] for word in ("plain", "host"))]
         return sorted({layer["operators"] for layer in slow})
+
+
+class Portable(Resident):
+    def __init__(self, case: Case, device: str, precision: str) -> None:
+        os.environ["CONVOLT_GPU_TIER"] = "portable"
+        super().__init__(case, device, precision)

@@ -9,13 +9,14 @@ import pytest
 
 import convolt
 from convolt import backend
-from support import assert_close, run_onnxruntime
+from support import assert_close
 
 from .node_cases import OPERATORS, SPELLED_OUT, as_array, cases
 
 _ONNX = tuple(map(int, onnx.__version__.split(".")[:2]))
 
-# Cases whose recorded outputs are not what their graphs compute. ONNX Runtime judges these.
+# Cases whose recorded outputs are not what their graphs compute. For these ONNX Runtime judges
+# `reference`, which judges the other devices.
 MISRECORDED = re.compile(
     # Counts cells beyond the padding, which PyTorch, ONNX Runtime and the other cases do not.
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -46,7 +47,7 @@ def _check(device, case):
             continue
         results = prepared.run(feeds)
         if MISRECORDED.search(case.name):
-            (expected,) = run_onnxruntime(_at_settled_opset(case.model), feeds)
+            (expected,) = device.expect(_at_settled_opset(case.model), feeds)
             assert_close(results[0], expected, max(device.tolerance, np.finfo(expected.dtype).eps))
             continue
         for result, expected in zip(results, map(as_array, outputs), strict=True):
