@@ -168,3 +168,23 @@ def test_bf16_rounds_the_factors_and_nothing_else(bf16, rng, depth, kernel):
     x, weights = Net(rng).random([2, depth, 19, 20]), Net(rng).random([70, depth, kernel, kernel])
     (expected,) = REFERENCE.run(convolution(rounded(x), rounded(weights)))
     assert relative_error(bf16.run(convolution(x, weights))[0], expected) < 1e-6
+
+
+HUGE = 2**24
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"strides": [HUGE, HUGE], "pads": [1] * 4},
+        {"dilations": [HUGE, HUGE], "pads": [HUGE] * 4},
+        {"strides": [HUGE, HUGE], "pads": [HUGE] * 4},
+        {"strides": [1, HUGE], "dilations": [HUGE, 1], "pads": [HUGE, HUGE, HUGE, 0]},
+    ],
+    ids=["stride", "dilation", "padding", "mixed"],
+)
+@pytest.mark.parametrize("group", [1, 40])
+def test_a_huge_window_costs_nothing(rng, window, group):
+    net = Net(rng)
+    x, weights = net.input([1, 40, 18, 20]), net.random([40, 40 // group, 3, 3])
+    CPU.check(net.output(net.op("Conv", x, weights, group=group, **window)))

@@ -9,9 +9,11 @@ import time
 import numpy as np
 import pytest
 
+from support import Device
 from support.devices import CPU, select_devices
 
 from .networks import encoder_decoder, inverted_residuals
+from .operator_cases import each_operator_case
 
 
 @pytest.mark.parametrize("cpu", select_devices("cpu"), ids=lambda device: device.label)
@@ -23,6 +25,25 @@ def test_the_thread_count_changes_no_bit(cpu, build, rng):
     for threads in (2, 3, 7, 16):
         (shared,) = cpu.session(net, threads=threads).run(None, net.feeds)
         np.testing.assert_array_equal(shared, alone, f"{threads} threads")
+
+
+class ManyThreads(Device):
+    """Judges a case by running it on other numbers of threads."""
+
+    def check(self, model, feeds=None, **_options):
+        feeds = model.feeds if feeds is None else feeds
+        alone = self.session(model, threads=1).run(None, feeds)
+        for threads in (3, 16):
+            shared = self.session(model, threads=threads).run(None, feeds)
+            for result, expected in zip(shared, alone, strict=True):
+                np.testing.assert_array_equal(result, expected, f"{threads} threads\n{model}")
+        return alone
+
+
+@each_operator_case
+@pytest.mark.seeds(2)
+def test_no_operator_depends_on_the_thread_count(case, rng):
+    case(device=ManyThreads("cpu", "cpu"), rng=rng)
 
 
 def thread_count():

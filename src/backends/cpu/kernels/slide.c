@@ -13,6 +13,10 @@ typedef struct {
     bool marches; /* see `march` */
 } pattern;
 
+typedef struct {
+    int64_t first, end;
+} tap_range;
+
 /* What one output line reads: `rows` kernel rows, whose offsets are of the first. */
 typedef struct {
     int64_t rows, input_offset, weight_offset;
@@ -26,18 +30,26 @@ typedef struct {
     int64_t x, pixels, spacing; /* the first output, their number, and their distance */
     int64_t left, cell_step;    /* the first input cell, and the cells between loads */
     int64_t load_step, row_step, store_step;
-    unsigned inside; /* a bit for each load of a pass that lies within the image */
+    unsigned inside;  /* a bit for each load of a pass that lies within the image */
+    tap_range passes; /* of a pattern of one tap */
 } strip;
+
+/* The taps that reach the image from some window that starts from cell `first` to `last`. */
+static tap_range taps_inside(const cv_slide_axis *axis, int64_t first, int64_t last) {
+    tap_range taps = {0, axis->kernel};
+    if (last < 0)
+        taps.first = cv_ceil_div(-last, axis->dilation);
+    if (first + (axis->kernel - 1) * axis->dilation >= axis->size)
+        taps.end = first < axis->size ? cv_ceil_div(axis->size - first, axis->dilation) : 0;
+    return taps;
+}
 
 static line_source find_source(const cv_slide *slide, int64_t line) {
     const cv_slide_axis *y = &slide->y;
-    int64_t top = (slide->first_line + line) * y->stride - y->pad, first = 0, end = y->kernel;
-    if (top < 0)
-        first = cv_ceil_div(-top, y->dilation);
-    if (top + (y->kernel - 1) * y->dilation >= y->size)
-        end = top < y->size ? cv_ceil_div(y->size - top, y->dilation) : 0;
-    return (line_source){end - first, (top + first * y->dilation) * y->input_stride,
-                         first * slide->x.kernel * LANES};
+    int64_t top = (slide->first_line + line) * y->stride - y->pad;
+    tap_range rows = taps_inside(y, top, top);
+    return (line_source){rows.end - rows.first, (top + rows.first * y->dilation) * y->input_stride,
+                         rows.first * slide->x.kernel * LANES};
 }
 
 INLINE unsigned loads_inside(const strip *at, pattern shape, int64_t left) {
@@ -82,15 +94,16 @@ INLINE void add_rows(const strip *at, pattern shape, const line_source *source, 
     const cv_slide_axis *x = &at->slide->x;
     input += source->input_offset;
     weights += source->weight_offset;
+    tap_range passes = shape.taps > 1 ? (tap_range){0, 1} : at->passes;
     for (int64_t rows = source->rows; rows > 0; rows--, input += at->row_step) {
-        for (int64_t tap = 0; tap < (shape.taps > 1 ? 1 : x->kernel); tap++) {
+        for (int64_t tap = passes.first; tap < passes.end; tap++) {
             int64_t cell = tap * x->dilation;
             unsigned inside =
                 shape.taps > 1 ? at->inside : loads_inside(at, shape, at->left + cell);
-            add_pass(shape, input + cell * x->input_stride, at->load_step, inside, lanes, weights,
-                     sums);
-            weights += shape.taps * LANES;
+            add_pass(shape, input + cell * x->input_stride, at->load_step, inside, lanes,
+                     weights + tap * LANES, sums);
         }
+        weights += (shape.taps > 1 ? shape.taps : x->kernel) * LANES;
     }
 }
 
@@ -254,6 +267,9 @@ static void slide_lines(strip *at, const variant *chosen) {
                 at->pixels--;
             at->left = at->x * slide->x.stride - slide->x.pad;
             at->inside = loads_inside(at, chosen->shape, at->left);
+            if (chosen->shape.taps == 1)
+                at->passes =
+                    taps_inside(&slide->x, at->left, at->left + (at->pixels - 1) * at->cell_step);
             chosen->slide_strip(at);
         }
     }
