@@ -65,7 +65,10 @@ INLINE void fetch_tile(const float *row, int64_t pitch, tile_shape shape, bool t
     for (int i = 0; i < shape.rows; i++) {
         UNROLL
         for (int j = 0; j < shape.vectors * LANES; j += CACHE_LINE / sizeof(float))
-            to_write ? __builtin_prefetch(row + j, 1) : __builtin_prefetch(row + j);
+            if (to_write)
+                __builtin_prefetch(row + j, 1);
+            else
+                __builtin_prefetch(row + j);
         ADVANCE(row, pitch);
     }
 }
