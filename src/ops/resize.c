@@ -113,10 +113,20 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static double arithmetic(const cv_node *node) {
+    const cv_resize_attrs *attrs = node->attrs;
+    double outputs = (double)cv_shape_count(&node->outputs[0]->shape);
+    if (is_nearest(attrs))
+        return outputs;
+    return 2 * outputs * (double)cv_resize_tap_limit(attrs, 0) *
+           (double)cv_resize_tap_limit(attrs, 1);
+}
+
 const cv_op cv_resize_op = {
     .name = "resize",
     .attrs_size = sizeof(cv_resize_attrs),
     .required_inputs = 1,
     .infer = infer,
     .evaluate = evaluate,
+    .arithmetic = arithmetic,
 };

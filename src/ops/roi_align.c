@@ -60,13 +60,30 @@ static sample locate(const box_axis *axis, int64_t bin, int64_t part) {
     return (sample){{low, cv_min(low + 1, axis->size - 1)}, {1 - fraction, fraction}, true};
 }
 
+typedef struct {
+    int64_t first, count;
+} part_range;
+
+/* The parts of a bin that can touch the image, and two more at each end to stand for the zeros of
+ * the rest. A box far larger than the image then costs no more than one that covers it. */
+static part_range parts_near_image(const box_axis *axis, int64_t bin) {
+    double samples = (double)axis->samples, spacing = axis->bin / samples;
+    double start = axis->start + axis->bin * (double)bin;
+    if (axis->samples == 0 || spacing <= 0)
+        return (part_range){0, axis->samples};
+    double first = fmin(fmax(floor((-1 - start) / spacing) - 2, 0), samples - 1);
+    double end = fmin(fmax(ceil(((double)axis->size - start) / spacing) + 2, first + 1), samples);
+    return (part_range){(int64_t)first, (int64_t)(end - first)};
+}
+
 static double pool_bin(const cv_tensor *x, int64_t plane, const box_axis *axes, int64_t row,
                        int64_t column, bool maximum) {
     int64_t count = axes[0].samples * axes[1].samples;
+    part_range rows = parts_near_image(&axes[0], row), columns = parts_near_image(&axes[1], column);
     double sum = 0, largest = -INFINITY;
-    for (int64_t i = 0; i < count; i++) {
-        sample down = locate(&axes[0], row, i / axes[1].samples);
-        sample across = locate(&axes[1], column, i % axes[1].samples);
+    for (int64_t i = 0; i < rows.count * columns.count; i++) {
+        sample down = locate(&axes[0], row, rows.first + i / columns.count);
+        sample across = locate(&axes[1], column, columns.first + i % columns.count);
         for (int corner = 0; corner < 4; corner++) {
             int64_t cell = down.cells[corner / 2] * axes[1].size + across.cells[corner % 2];
             double weight = down.weights[corner / 2] * across.weights[corner % 2];
@@ -108,10 +125,20 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+/* Where the boxes decide the samples, as if each covered the image. */
+static double arithmetic(const cv_node *node) {
+    const cv_roi_align_attrs *attrs = node->attrs;
+    const int64_t *dims = node->inputs[0]->shape.dims;
+    int64_t down = attrs->samples ? attrs->samples : cv_ceil_div(dims[2], attrs->height);
+    int64_t across = attrs->samples ? attrs->samples : cv_ceil_div(dims[3], attrs->width);
+    return 8.0 * (double)cv_shape_count(&node->outputs[0]->shape) * (double)down * (double)across;
+}
+
 const cv_op cv_roi_align_op = {
     .name = "roi_align",
     .attrs_size = sizeof(cv_roi_align_attrs),
     .required_inputs = 3,
     .infer = infer,
     .evaluate = evaluate,
+    .arithmetic = arithmetic,
 };

@@ -64,12 +64,17 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static double arithmetic(const cv_node *node) {
+    return (double)cv_shape_count(&node->inputs[0]->shape);
+}
+
 const cv_op cv_topk_op = {
     .name = "topk",
     .attrs_size = sizeof(cv_topk_attrs),
     .required_inputs = 1,
     .infer = infer,
     .evaluate = evaluate,
+    .arithmetic = arithmetic,
 };
 
 static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **results) {

@@ -118,6 +118,29 @@ def test_branches_may_nest_within_the_limit(device):
     device.check(nested_branches(32), feeds, [feeds["x"]])
 
 
+def test_a_profile_counts_the_work_of_wide_filters():
+    net = Net()
+    x = net.input([1, 1, 4096, 4096])
+    net.output(net.op("Resize", x, None, None, [1, 1, 2, 2], mode="cubic", antialias=1))
+    net.output(net.op("RoiAlign", x, np.float32([[0, 0, 9, 9]]), [0], sampling_ratio=4096))
+    layers = CPU.session(net).profile(net.feeds, timed=False)
+    heavy = {layer.operators for layer in layers if layer.arithmetic >= 4096**2}
+    assert heavy == {"resize", "roi_align"}
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_boxes_far_larger_than_the_image(device, rng, mode):
+    """Sampling every part of the second output's boxes would take 10^12 steps."""
+    net = Net(rng, opset=16)
+    x = net.input(net.random([1, 8, 9, 12]) - 1)
+    options = {"mode": mode, "output_height": 2, "output_width": 3}
+    large = np.float32([[-90, -70, 80, 100], [2, 3, 300, 7], [-200, -200, -50, 5]])
+    device.check(net.output(net.op("RoiAlign", x, net.input(large), [0] * 3, **options)))
+    vast = np.tile(np.float32([[1, 1, 1e30, 1e30], [-np.inf, 0, np.inf, 1e9]]), [600, 1])
+    net.output(net.op("RoiAlign", x, net.input(vast), [0] * len(vast), **options))
+    assert not device.run(net)[1].any()
+
+
 def test_ten_thousand_nodes(rng):
     net = Net(rng)
     x = net.input([1, 4, 2, 2])

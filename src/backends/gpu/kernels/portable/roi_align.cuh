@@ -12,13 +12,20 @@ struct Sample {
 struct Bin {
     double start, spacing;
     int samples;
+    int first, end; // those that can touch the image, and two at each end for the zeros of the rest
 
-    DEVICE Bin(double from, double to, Index bin, Index bins) {
+    DEVICE Bin(double from, double to, Index bin, Index bins, Index size) {
         double extent = (to - from) * SCALE;
         extent = (HALF_PIXEL ? extent : fmax(extent, 1.0)) / bins;
         start = from * SCALE - (HALF_PIXEL ? 0.5 : 0) + extent * bin;
         samples = SAMPLES ? SAMPLES : (int)fmin(fmax(ceil(extent), 0.0), (double)MOST_SAMPLES);
         spacing = extent / samples;
+        first = 0;
+        end = samples;
+        if (!SAMPLES && samples > 0) {
+            first = (int)fmin(fmax(floor((-1 - start) / spacing) - 2, 0.0), samples - 1.0);
+            end = (int)fmin(fmax(ceil((size - start) / spacing) + 2, first + 1.0), (double)samples);
+        }
     }
 
     DEVICE Sample locate(int sample, Index size, Index step) const {
@@ -56,7 +63,8 @@ KERNEL(THREADS, 1)(const Arguments args) {
         return;
     Index box = row, x = take_coordinate(box, OUT_WIDTH), y = take_coordinate(box, OUT_HEIGHT);
     auto edge = [&](int i) { return load_element(BOXES + box * BOXES_STEP_0 + i * BOXES_STEP_1); };
-    Bin down(edge(1), edge(3), y, OUT_HEIGHT), across(edge(0), edge(2), x, OUT_WIDTH);
+    Bin down(edge(1), edge(3), y, OUT_HEIGHT, IN_HEIGHT);
+    Bin across(edge(0), edge(2), x, OUT_WIDTH, IN_WIDTH);
     long long image = IMAGE_NUMBERS[box * IMAGE_NUMBERS_STEP_0];
     int count = image >= 0 && image < IMAGES ? down.samples * across.samples : 0;
 
@@ -64,9 +72,9 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++)
         values[lane] = TAKES_MAXIMUM && count > 0 ? __uint_as_float(0xff800000u) : 0;
-    for (int i = 0; count > 0 && i < down.samples; i++) {
+    for (int i = down.first; count > 0 && i < down.end; i++) {
         Sample along_y = down.locate(i, IN_HEIGHT, STEP_HEIGHT);
-        for (int j = 0; j < across.samples; j++)
+        for (int j = across.first; j < across.end; j++)
             take_sample(args, image, channel, along_y, across.locate(j, IN_WIDTH, STEP_WIDTH),
                         values);
     }
