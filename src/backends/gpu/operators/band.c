@@ -54,33 +54,17 @@ static bool add_projection(const cv_gpu_traits *traits, const cv_node *node, cv_
     return chain->projects;
 }
 
-/* Finds the longest chain that is worth running, and returns its length. 0 if there is none. */
+/* Describes the longest chain that the kernel could run, and returns its length. */
 static int match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
                  cv_band_chain *chain) {
-    int longest = CV_MAX_CHAIN, always_project = 0;
-    cv_tuning_override("band_nodes", (int *[]){&longest, &always_project}, 2);
-    count = (int)cv_min(count, longest);
     if (!starts_band(traits, nodes[0], chain))
         return 0;
-    cv_band_chain windowed = *chain;
-    if (count < 2 || !add_window(traits, nodes[1], &windowed))
-        return chain->conv.pairs_pixels;
-    double cycles = cv_choose_band_tiling(traits->gpu, &windowed).cycles;
-    if (!isfinite(cycles))
-        return chain->conv.pairs_pixels;
-    *chain = windowed;
+    if (count < 2 || !add_window(traits, nodes[1], chain))
+        return 1;
     chain->sums_channels = count > 2 && cv_is_pixel_mean(nodes[2]);
-    if (chain->sums_channels && isfinite(cv_choose_band_tiling(traits->gpu, chain).cycles))
+    if (chain->sums_channels)
         return cv_is_excitation(traits, nodes + 2, count - 2) ? 2 + CV_EXCITATION_NODES : 3;
-    chain->sums_channels = false;
-    if (count < 3 || !add_projection(traits, nodes[2], &windowed))
-        return 2;
-    cycles += cv_separate_product_cycles(traits->gpu, &windowed.projection);
-    if (!(cv_choose_band_tiling(traits->gpu, &windowed).cycles <
-          (always_project ? INFINITY : cycles)))
-        return 2;
-    *chain = windowed;
-    return 3;
+    return count > 2 && add_projection(traits, nodes[2], chain) ? 3 : 2;
 }
 
 static void define_tiling(cv_kernel *kernel, const cv_band_chain *chain, const cv_band_tiling *t) {
@@ -205,12 +189,32 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
                                : CONVOLT_OK;
 }
 
-static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+static int longest_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
     cv_band_chain chain;
     return match(traits, nodes, count, &chain);
 }
 
-const cv_gpu_chain cv_gpu_band = {chain_length, generate};
+static int best_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+    int longest = CV_MAX_CHAIN, always_project = 0;
+    cv_tuning_override("band_nodes", (int *[]){&longest, &always_project}, 2);
+    cv_band_chain whole, pair;
+    int length = match(traits, nodes, (int)cv_min(count, longest), &whole);
+    if (length < 2)
+        return 1;
+    double cycles = cv_choose_band_tiling(traits->gpu, &whole).cycles;
+    if (isfinite(cycles) && (!whole.projects || always_project))
+        return length;
+    match(traits, nodes, 2, &pair);
+    double apart = cv_choose_band_tiling(traits->gpu, &pair).cycles;
+    if (!isfinite(apart))
+        return 1;
+    return whole.projects &&
+                   cycles < apart + cv_separate_product_cycles(traits->gpu, &whole.projection)
+               ? length
+               : 2;
+}
+
+const cv_gpu_chain cv_gpu_band = {longest_length, best_length, generate};
 
 static bool is_stem(const cv_gpu_traits *traits, const cv_node *node) {
     cv_product product;

@@ -89,7 +89,9 @@ static double estimate(const cv_gpu_info *gpu, const cv_band_chain *chain, const
                                 ceil(sliders / 128 / t->warpgroups) * slide * 1.6 + 2 * project +
                                 (t->chunks > 1 ? 400 : 100));
     int64_t per_sm = cv_ceil_div(blocks, gpu->multiprocessors);
-    return hypot((double)per_sm * busy, (double)cv_ceil_div(per_sm, t->blocks_per_sm) * alone);
+    double throughput = (double)per_sm * busy,
+           latency = (double)cv_ceil_div(per_sm, t->blocks_per_sm) * alone;
+    return sqrt(throughput * throughput + latency * latency);
 }
 
 static void complete(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_band_tiling *t) {

@@ -214,4 +214,4 @@ static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int 
     return match(traits, nodes, count).length;
 }
 
-const cv_gpu_chain cv_gpu_cascade = {chain_length, generate};
+const cv_gpu_chain cv_gpu_cascade = {chain_length, NULL, generate};

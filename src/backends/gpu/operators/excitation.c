@@ -109,4 +109,4 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
     return cv_generate_excitation(generator, nodes, nodes[0]->inputs[0]);
 }
 
-const cv_gpu_chain cv_gpu_excitation = {chain_length, generate};
+const cv_gpu_chain cv_gpu_excitation = {chain_length, NULL, generate};

@@ -38,7 +38,7 @@ static const cv_gpu_chain *find_chain(const cv_gpu_traits *traits, cv_node *cons
     static const cv_gpu_chain *const chains[] = {&cv_gpu_band, &cv_gpu_cascade, &cv_gpu_excitation,
                                                  &cv_gpu_upsampled_conv};
     for (int i = 0; count > 1 && i < CV_COUNT(chains); i++) {
-        int offered = chains[i]->length(traits, nodes, count);
+        int offered = chains[i]->longest(traits, nodes, count);
         if (offered > 1) {
             *length = offered;
             return chains[i];
@@ -49,8 +49,8 @@ static const cv_gpu_chain *find_chain(const cv_gpu_traits *traits, cv_node *cons
 
 int cv_gpu_chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
     int length = 1;
-    find_chain(traits, nodes, count, &length);
-    return length;
+    const cv_gpu_chain *chain = find_chain(traits, nodes, count, &length);
+    return chain && chain->best ? chain->best(traits, nodes, length) : length;
 }
 
 cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task) {

@@ -21,8 +21,10 @@ const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const c
 
 /* Kernels that run several nodes in a row. */
 typedef struct {
-    /* As cv_target.chain_length. Asked again about just the nodes that it took, it takes them. */
-    int (*length)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
+    /* How many of the nodes it could run. Only one kernel offers more than 1 for given nodes. */
+    int (*longest)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
+    /* Optional: how many of those are worth running together. */
+    int (*best)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
     cv_status (*generate)(cv_generator *generator, cv_node *const *nodes, int count);
 } cv_gpu_chain;
 

@@ -126,7 +126,7 @@ static cv_status generate_upsampled(cv_generator *generator, cv_node *const *nod
     return generate_product(generator, product);
 }
 
-const cv_gpu_chain cv_gpu_upsampled_conv = {upsampled_length, generate_upsampled};
+const cv_gpu_chain cv_gpu_upsampled_conv = {upsampled_length, NULL, generate_upsampled};
 const cv_gpu_operator cv_gpu_tensor_conv = {&cv_conv_op, suits,          cv_channels_last_rule,
                                             true,        takes_prologue, generate};
 const cv_gpu_operator cv_gpu_tensor_matmul = {&cv_matmul_op, suits,          rows_rule,
