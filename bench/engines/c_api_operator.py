@@ -7,6 +7,7 @@ import math
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,7 +23,7 @@ _INPUTS = 8
 def _subject(op: Operator, source: str, result: str) -> onnx.NodeProto:
     window = {"kernel_shape": [op.kernel] * 2, "strides": [op.stride] * 2, "pads": [op.padding] * 4}
     conv = ("Conv", ["weights"], window | {"group": op.group_count, "dilations": [op.dilation] * 2})
-    kind, operands, attributes = {
+    nodes: dict[str, tuple[str, list[str], dict[str, Any]]] = {
         "conv": conv,
         "depthwise": conv,
         "max pool": ("MaxPool", [], window),
@@ -31,7 +32,8 @@ def _subject(op: Operator, source: str, result: str) -> onnx.NodeProto:
         "constant pad": ("Pad", ["pads"], {}),
         "reflect pad": ("Pad", ["pads"], {"mode": "reflect"}),
         "concat": ("Concat", [source], {"axis": 1}),
-    }[op.kind]
+    }
+    kind, operands, attributes = nodes[op.kind]
     return helper.make_node(kind, [source, *operands], [result], **attributes)
 
 
