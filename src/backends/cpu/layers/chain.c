@@ -6,14 +6,15 @@
 #include "ops/conv.h"
 
 enum {
-    MIN_VALUE_BYTES = 256 * 1024, /* for each thread; smaller values stay in cache anyway */
+    MIN_VALUE_BYTES = 256 * 1024, /* on one thread, smaller values stay in cache anyway */
+    HANDOVER_COST = 1250,         /* cycles for each thread, to pass a value between their caches */
     MAX_WEIGHT_BYTES = 256 * 1024,
     WINDOW_BYTES = 512 * 1024, /* all of a chain's together */
     MIN_BAND_LINES = 4,
     MAX_BAND_LINES = 16,
 };
 
-/* The most work that threads may repeat where their strips meet, as a share of all of it. */
+/* The share of the work that threads may repeat where their strips meet, besides what is saved. */
 #define MAX_REPEATED_WORK 0.05
 
 typedef struct {
@@ -157,7 +158,8 @@ static bool is_worth_running(const cv_cpu *cpu, cv_node *const *nodes, int count
     int threads = cv_thread_pool_size(cpu->pool);
     double share = (double)work.rows / threads * work.cell_cost;
     double piece = (double)cv_ceil_div(work.rows, threads) * work.cell_cost + work.part_cost;
-    return threads == 1 || piece <= share * (1 + MAX_REPEATED_WORK);
+    double saved = (double)HANDOVER_COST * threads * (count - 1);
+    return threads == 1 || piece <= share * (1 + MAX_REPEATED_WORK) + saved;
 }
 
 static int64_t float_bytes(const cv_value *value) {
@@ -166,7 +168,8 @@ static int64_t float_bytes(const cv_value *value) {
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
     const cv_cpu *cpu = (const cv_cpu *)target;
-    int64_t least_bytes = MIN_VALUE_BYTES * cv_thread_pool_size(cpu->pool), weight_bytes = 0;
+    int64_t least_bytes = cv_thread_pool_size(cpu->pool) == 1 ? MIN_VALUE_BYTES : 0;
+    int64_t weight_bytes = 0;
     int usable = 0;
     for (; usable < count; usable++) {
         const cv_node *node = nodes[usable];

@@ -18,10 +18,9 @@ typedef struct {
     const cv_image_work *work;
     cv_range pixels;
     int64_t first_group;
-    bool fetches_weights; /* each panel fetches the next, or else a share of `afterwards` */
-    cv_upcoming
-        afterwards;     /* the next block's new input, or after the last, a later stage's weights */
-    cv_product product; /* for the whole block and its first group */
+    bool fetches_weights;   /* each panel fetches the next, or else a share of `afterwards` */
+    cv_upcoming afterwards; /* the next block's new input, or a later stage's weights */
+    cv_product product;     /* for the whole block and its first group */
 } block;
 
 static int64_t tap_count(const cv_direct *direct) {
@@ -285,7 +284,7 @@ void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct) {
     double input_lines = direct->groups > 1 ? 0 : (double)direct->channels / 16;
     layer->work =
         (cv_work){layer->pixels, direct->groups * panels->count, lines / 2 + 3 * (double)vectors,
-                  input_lines * (direct->staged ? 6 : 4), 3 * lines};
+                  input_lines * (4 + (direct->staged ? 2 : 0)), 3 * lines};
 }
 
 void cv_direct_make_line(cv_direct *direct) {
