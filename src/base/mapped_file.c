@@ -45,11 +45,20 @@ void cv_mapped_file_close(cv_mapped_file *file) {
     *file = (cv_mapped_file){0};
 }
 
+/* One call for many new pages is quicker than a fault for each. */
+static void populate(uint8_t *memory, size_t size, size_t page) {
+    enum { POPULATE_WRITE = 23 }; /* MADV_POPULATE_WRITE, which older headers lack */
+    size_t lead = (uintptr_t)memory % page;
+    if (size >= 4 * page)
+        madvise(memory - lead, lead + size, POPULATE_WRITE);
+}
+
 void cv_mapped_copy(void *target, const uint8_t *source, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     for (size_t done = 0; done < size; done += COPY_CHUNK_BYTES) {
         size_t chunk = size - done < COPY_CHUNK_BYTES ? size - done : COPY_CHUNK_BYTES;
         const uint8_t *from = source + done;
+        populate((uint8_t *)target + done, chunk, page);
         memcpy((uint8_t *)target + done, from, chunk);
         size_t lead = (uintptr_t)from % page;
         if (chunk >= page)
