@@ -7,6 +7,7 @@
 
 enum {
     MIN_VALUE_BYTES = 256 * 1024, /* on one thread, smaller values stay in cache anyway */
+    MIN_SHARED_BYTES = 16 * 1024, /* smaller values are seldom shared among threads */
     HANDOVER_COST = 1250,         /* cycles for each thread, to pass a value between their caches */
     MAX_WEIGHT_BYTES = 256 * 1024,
     WINDOW_BYTES = 512 * 1024, /* all of a chain's together */
@@ -168,7 +169,7 @@ static int64_t float_bytes(const cv_value *value) {
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
     const cv_cpu *cpu = (const cv_cpu *)target;
-    int64_t least_bytes = cv_thread_pool_size(cpu->pool) == 1 ? MIN_VALUE_BYTES : 0;
+    int64_t least_bytes = cv_thread_pool_size(cpu->pool) == 1 ? MIN_VALUE_BYTES : MIN_SHARED_BYTES;
     int64_t weight_bytes = 0;
     int usable = 0;
     for (; usable < count; usable++) {
