@@ -46,10 +46,8 @@ static bool add_window(const cv_gpu_traits *traits, const cv_node *node, cv_band
 
 static bool add_projection(const cv_gpu_traits *traits, const cv_node *node, cv_band_chain *chain) {
     cv_product *projection = &chain->projection;
-    chain->projects = node->op == &cv_conv_op && cv_product_of(traits, node, projection) &&
-                      projection->pointwise && projection->model_groups == 1 &&
-                      projection->packed_columns <= WIDEST_PROJECTION &&
-                      node->prologue.count == 0 && node->inputs[1]->constant &&
+    chain->projects = node->op == &cv_conv_op && cv_plain_product_of(traits, node, projection) &&
+                      projection->pointwise && projection->packed_columns <= WIDEST_PROJECTION &&
                       node->inputs[0]->user_count == 1;
     return chain->projects;
 }
@@ -120,9 +118,7 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, const c
     }
     cv_space space = cv_space_of(window->outputs[0], 1, t->tile.channels);
     cv_define_window_tile(kernel, window, t->tile, weights->filters);
-    cv_define_steps(
-        kernel, "WindowEpilogue", &space, window,
-        &(cv_fused_steps){&window->epilogue, cv_node_input(window, 2), window->outputs[0]});
+    cv_define_epilogue(kernel, "WindowEpilogue", &space, window, cv_node_input(window, 2));
     if (!chain->projects) {
         cv_define_tensor(kernel, "Output", &space, window->outputs[0]);
         return;

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "ops/conv.h"
 
-enum { MOST_PATCH_ROUNDS = 8, RESERVED_SHARED_BYTES = 1024 };
+enum { MOST_PATCH_ROUNDS = 8 };
 
 static int span(const cv_window *window, int axis, int outputs) {
     return (int)((outputs - 1) * window->stride[axis] + window->kernel[axis]);
@@ -112,8 +112,8 @@ static void complete(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_band
     int64_t blocks = geometry->batch * cv_ceil_div(geometry->out[CV_HEIGHT], t->height) *
                      cv_ceil_div(geometry->out[CV_WIDTH], t->width) *
                      cv_ceil_div(all_chunks, t->chunks);
-    int64_t by_memory =
-        (gpu->shared_bytes + RESERVED_SHARED_BYTES) / (t->shared_bytes + RESERVED_SHARED_BYTES);
+    int64_t by_memory = (gpu->shared_bytes + CV_RESERVED_SHARED_BYTES) /
+                        (t->shared_bytes + CV_RESERVED_SHARED_BYTES);
     t->blocks_per_sm = (int)cv_min(cv_min(by_memory, 512 / (cv_max(registers, 80) * t->warpgroups)),
                                    cv_ceil_div(blocks, gpu->multiprocessors) + 1);
     if (t->blocks_per_sm > 0 && registers <= 248)

@@ -11,16 +11,9 @@
 
 enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_CHANNELS = 512, WIDEST_SUMS = 256 };
 
-static bool is_plain_product(const cv_gpu_traits *traits, const cv_node *node,
-                             cv_product *product) {
-    return cv_product_of(traits, node, product) && product->groups == 1 && !product->transposed &&
-           product->model_groups == 1 && !product->pairs_pixels && node->prologue.count == 0 &&
-           node->inputs[1]->constant;
-}
-
 static bool is_pointwise(const cv_gpu_traits *traits, const cv_node *node, int axis,
                          cv_product *product) {
-    return is_plain_product(traits, node, product) && product->pointwise &&
+    return cv_plain_product_of(traits, node, product) && product->pointwise &&
            (axis < 0 || product->axis == axis);
 }
 
@@ -44,7 +37,7 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cv_cas
     if (is_pointwise(traits, first, -1, &c->middle))
         return c->middle.geometry.out_channels >= 2 * c->middle.geometry.in_channels;
     c->head = CV_HEAD_CONVOLVES;
-    return is_plain_product(traits, first, &c->conv) && c->conv.packed_columns <= WIDEST_SUMS &&
+    return cv_plain_product_of(traits, first, &c->conv) && c->conv.packed_columns <= WIDEST_SUMS &&
            is_pointwise(traits, nodes[1], c->conv.axis, &c->middle);
 }
 
@@ -83,8 +76,11 @@ static cv_cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int 
                             c.tail.packed_columns <= cv_min(WIDEST_SUMS, c.middle.packed_columns)))
             break;
         c.tiling = cv_choose_cascade_tiling(traits->gpu, &c);
-        if (isfinite(c.tiling.cycles) && (always || saving(traits->gpu, &c) > most)) {
-            most = saving(traits->gpu, &c);
+        if (!isfinite(c.tiling.cycles))
+            continue;
+        double saved = saving(traits->gpu, &c);
+        if (always || saved > most) {
+            most = saved;
             best = c;
         }
     }
@@ -111,8 +107,7 @@ static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_address weigh
     if (c->head == CV_HEAD_STANDARDIZES) {
         const cv_normalize_attrs *normalize = c->first->attrs;
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
-        cv_define_steps(kernel, "HeadEpilogue", &space, c->first,
-                        &(cv_fused_steps){&c->first->epilogue, NULL, c->first->outputs[0]});
+        cv_define_epilogue(kernel, "HeadEpilogue", &space, c->first, NULL);
     }
 }
 

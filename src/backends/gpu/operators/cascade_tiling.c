@@ -58,7 +58,7 @@ static void complete(const cv_gpu_info *gpu, const cv_cascade *c, cv_cascade_til
     t->cycles = INFINITY;
     t->slot_bytes = (int)cv_max(slot_columns, CHUNK) * CV_LINE_BYTES;
     t->steps = (int)c->conv.lines + t->chunks * (1 + c->has_tail);
-    int room = (gpu->shared_bytes + 1024) / t->blocks_per_sm - 1024 - CV_CASCADE_BARRIER_BYTES;
+    int room = cv_shared_bytes_each(gpu, t->blocks_per_sm) - CV_CASCADE_BARRIER_BYTES;
     for (int stage = 0; stage < 3; stage++)
         room -= cv_cascade_constant_bytes(c, t, stage);
     t->chunk_groups = all_chunks / t->chunks;

@@ -34,9 +34,9 @@ static excitation measure(const cv_gpu_traits *traits, cv_node *const *nodes) {
 
 static bool is_dense_layer(const cv_gpu_traits *traits, const cv_node *node) {
     cv_product product;
-    return node->op == &cv_conv_op && cv_product_of(traits, node, &product) && product.pointwise &&
-           product.model_groups == 1 && node->prologue.count == 0 &&
-           cv_has_only_channel_operands(node, 1) && node->inputs[0]->user_count == 1;
+    return node->op == &cv_conv_op && cv_plain_product_of(traits, node, &product) &&
+           product.pointwise && cv_has_only_channel_operands(node, 1) &&
+           node->inputs[0]->user_count == 1;
 }
 
 bool cv_is_pixel_mean(const cv_node *node) {
@@ -62,8 +62,7 @@ bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes, int co
 
 static void define_epilogue(cv_kernel *kernel, const char *name, const cv_node *node) {
     cv_space space = cv_space_of(node->outputs[0], 1, 4);
-    cv_define_steps(kernel, name, &space, node,
-                    &(cv_fused_steps){&node->epilogue, cv_node_input(node, 2), node->outputs[0]});
+    cv_define_epilogue(kernel, name, &space, node, cv_node_input(node, 2));
 }
 
 cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,

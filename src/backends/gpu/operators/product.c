@@ -148,6 +148,12 @@ bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product 
            merge_groups(product) && measure(product);
 }
 
+bool cv_plain_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product) {
+    return cv_product_of(traits, node, product) && product->groups == 1 && !product->transposed &&
+           product->model_groups == 1 && !product->pairs_pixels && node->prologue.count == 0 &&
+           node->inputs[1]->constant;
+}
+
 int cv_product_line_bytes(const cv_product *product) {
     return CV_LINE_BYTES * (product->storage == CV_FLOAT32 ? 2 : 1);
 }
@@ -370,8 +376,7 @@ void cv_define_gather(cv_kernel *kernel, const cv_product *product, int64_t line
 void cv_define_product_epilogue(cv_kernel *kernel, const char *name, const cv_product *product) {
     const cv_node *node = product->node;
     cv_space space = cv_space_of(node->outputs[0], product->axis, 8);
-    cv_define_steps(kernel, name, &space, node,
-                    &(cv_fused_steps){&node->epilogue, cv_node_input(node, 2), node->outputs[0]});
+    cv_define_epilogue(kernel, name, &space, node, cv_node_input(node, 2));
 }
 
 void cv_define_product_output(cv_kernel *kernel, const char *name, const cv_product *product) {

@@ -5,6 +5,13 @@
 
 #define CV_LINE_BYTES 128
 #define CV_GROUP_COLUMNS 32
+#define CV_RESERVED_SHARED_BYTES 1024 /* the driver's, in each block */
+
+/* The shared memory that each block can have, with this many on a multiprocessor. */
+static inline int cv_shared_bytes_each(const cv_gpu_info *gpu, int blocks_per_sm) {
+    return (gpu->shared_bytes + CV_RESERVED_SHARED_BYTES) / blocks_per_sm -
+           CV_RESERVED_SHARED_BYTES;
+}
 
 typedef struct {
     const cv_node *node;
@@ -35,6 +42,8 @@ typedef struct {
 
 /* False if the tensor cores cannot run the node. Needs no layouts. */
 bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product);
+/* The same, for the products that fused kernels take: one group, constant weights, no prologue. */
+bool cv_plain_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product);
 /* Bytes of packed weights in one line of one column. */
 int cv_product_line_bytes(const cv_product *product);
 

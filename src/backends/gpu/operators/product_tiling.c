@@ -9,7 +9,6 @@ enum {
     REGISTERS_PER_SM = 65536,
     MOST_REGISTERS = 255,
     BARRIER_BYTES = 1024,
-    RESERVED_SHARED_BYTES = 1024, /* the driver's, in each block */
     MOST_STAGES = 48,
     STREAMING_STAGES = 5,
     DEEPEST_STAGING = 4,
@@ -50,8 +49,7 @@ static void add_staging(const cv_gpu_info *gpu, const cv_product *product, cv_pr
     if (bytes == 0 || t->tiles > 1 || t->row_tiles <= t->row_blocks)
         return;
     int barriers = 128 * t->warpgroups;
-    int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
-               RESERVED_SHARED_BYTES - t->shared_bytes - barriers;
+    int room = cv_shared_bytes_each(gpu, t->blocks_per_sm) - t->shared_bytes - barriers;
     int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * t->blocks_per_sm) + 1;
     t->staging = (cv_staging_slots){
         (int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes)), t->shared_bytes};
@@ -101,8 +99,7 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     for (;; t->blocks_per_sm--) {
         if (t->blocks_per_sm == 0)
             return false;
-        int room = (gpu->shared_bytes + RESERVED_SHARED_BYTES) / t->blocks_per_sm -
-                   RESERVED_SHARED_BYTES - fixed;
+        int room = cv_shared_bytes_each(gpu, t->blocks_per_sm) - fixed;
         t->stages = (int)cv_min(cv_min(t->steps, MOST_STAGES), room / slot);
         if (t->stages >= cv_min(t->steps, 3))
             break;
@@ -114,7 +111,8 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
         return false;
     if ((t->stages < t->steps && !is_light) || t->streams)
         t->stages = (int)cv_min(
-            t->stages, cv_max(3, cv_min(STREAMING_STAGES, 128 * 1024 / t->blocks_per_sm / slot)));
+            t->stages,
+            cv_max(3, cv_min(STREAMING_STAGES, ROOMY_SHARED_BYTES / t->blocks_per_sm / slot)));
     t->shared_bytes = fixed + t->stages * slot;
     t->prologue_at = t->shared_bytes - cv_prologue_bytes(product);
     t->keeps_weights = t->stages == t->steps && t->split == 1;

@@ -65,6 +65,10 @@ typedef struct {
 void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
                      const cv_node *node, const cv_fused_steps *steps);
 
+/* As cv_define_steps, for the node's epilogue. `bias` may be NULL. */
+void cv_define_epilogue(cv_kernel *kernel, const char *name, const cv_space *space,
+                        const cv_node *node, const cv_value *bias);
+
 /* Defines Epilogue and Output for the node's first output, and on top of them
  * `finish(args, row, channel, values)`, which fetches, applies and stores. */
 void cv_define_finish(cv_kernel *kernel, const cv_space *space, const cv_node *node,

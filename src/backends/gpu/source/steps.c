@@ -142,11 +142,16 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
     cv_kernel_print(kernel, "    }\n}\n};\n");
 }
 
+void cv_define_epilogue(cv_kernel *kernel, const char *name, const cv_space *space,
+                        const cv_node *node, const cv_value *bias) {
+    cv_define_steps(kernel, name, space, node,
+                    &(cv_fused_steps){&node->epilogue, bias, node->outputs[0]});
+}
+
 void cv_define_finish(cv_kernel *kernel, const cv_space *space, const cv_node *node,
                       const cv_value *bias) {
     const cv_value *result = node->outputs[0];
-    cv_define_steps(kernel, "Epilogue", space, node,
-                    &(cv_fused_steps){&node->epilogue, bias, result});
+    cv_define_epilogue(kernel, "Epilogue", space, node, bias);
     cv_define_tensor(kernel, "Output", space, result);
     cv_kernel_print(kernel,
                     "typedef %s Result;\n"
