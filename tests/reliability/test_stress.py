@@ -5,7 +5,9 @@ CONVOLT_STRESS names another build of it, such as one with a sanitizer. --scale 
 
 import json
 import os
+import resource
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from operators.node_cases import OPERATORS, cases
 
 from . import models
 
-STRESS = os.environ.get("CONVOLT_STRESS") or Path(convolt.__file__).parents[2] / "stress"
+BUILD = Path(convolt.__file__).parents[2]
+STRESS = os.environ.get("CONVOLT_STRESS") or BUILD / "stress"
 RESIDENT_SLACK = 1 << 20
 
 on_hosts = pytest.mark.parametrize("host", ["cpu", "reference"])
@@ -127,3 +130,19 @@ def test_a_gpu_session_may_be_shared(stress, gpu, scale):
 
 def test_weights_are_never_in_memory_twice(stress):
     assert int(stress("peak", models.heavy, "cpu", 1)) < 1.25 * models.heavy().ByteSize()
+
+
+def test_compiling_kernels_leaves_the_stack_limit_alone(monkeypatch, tmp_path):
+    """NVRTC would lift it, and a child process started meanwhile would inherit that."""
+    monkeypatch.setenv("CONVOLT_CUDA_DRIVER", str(BUILD / "double" / "libcuda.so"))
+    monkeypatch.setenv("CONVOLT_MUSA_DRIVER", str(tmp_path / "absent"))
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path))
+    if any("no usable NVRTC" in device.description for device in convolt.devices()):
+        pytest.skip("NVRTC is not installed")
+    limits = {resource.getrlimit(resource.RLIMIT_STACK)}
+    with ThreadPoolExecutor() as pool:
+        opening = pool.submit(convolt.InferenceSession, models.tiny().SerializeToString(), "cuda")
+        while wait([opening], timeout=0.001).not_done:
+            limits.add(resource.getrlimit(resource.RLIMIT_STACK))
+    opening.result()
+    assert len(limits) == 1

@@ -87,6 +87,8 @@ static void choose_options(cv_gpu *gpu) {
     cv_compiler_add_option(compiler, compiler->target);
     cv_compiler_add_option(compiler, "--std=c++17");
     cv_compiler_add_option(compiler, "--device-as-default-execution-space");
+    /* Otherwise NVRTC lifts the whole process's stack limit while it compiles. */
+    cv_compiler_add_option(compiler, "--modify-stack-limit=false");
     if (cv_setting("CONVOLT_DUMP_KERNELS"))
         cv_compiler_add_option(compiler, "--ptxas-options=-v");
 }

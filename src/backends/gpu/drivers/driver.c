@@ -21,9 +21,16 @@ cv_status cv_driver_refuse_forked(void) {
 }
 
 static bool poisons_context(int result) {
-    return result == CV_DRIVER_ILLEGAL_ADDRESS || result == CV_DRIVER_LAUNCH_TIMEOUT ||
-           result == CV_DRIVER_ASSERTION ||
-           (result >= CV_DRIVER_FIRST_KERNEL_FAULT && result <= CV_DRIVER_LAST_KERNEL_FAULT);
+    switch (result) {
+    case CV_DRIVER_CONTAINED_FAULT:
+    case CV_DRIVER_ILLEGAL_ADDRESS:
+    case CV_DRIVER_LAUNCH_TIMEOUT:
+    case CV_DRIVER_ASSERTION:
+    case CV_DRIVER_TENSOR_MEMORY_LEAK:
+    case CV_DRIVER_MPS_CLIENT_TERMINATED:
+    case CV_DRIVER_EXTERNAL_DEVICE_FAULT: return true;
+    default: return result >= CV_DRIVER_FIRST_KERNEL_FAULT && result <= CV_DRIVER_LAST_KERNEL_FAULT;
+    }
 }
 
 cv_status cv_driver_check(const cv_driver *driver, const char *name, int result) {
