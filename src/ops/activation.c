@@ -63,11 +63,10 @@ static cv_status lower_mean(cv_builder *builder, const cv_node *node, cv_value *
 
 const cv_op cv_mean_op = {.name = "mean", .required_inputs = 1, .lower = lower_mean};
 
-/* `value` where `measure` is above the threshold, and 0 elsewhere. */
-static cv_value *keep_above(cv_builder *builder, cv_value *measure, double threshold,
-                            cv_value *value) {
-    cv_value *bound = cv_build_scalar(builder, measure->type, threshold);
-    cv_value *above = cv_build_binary(builder, CV_FN_LESS, bound, measure);
+/* `value` where x is above the threshold, and 0 elsewhere. */
+static cv_value *keep_above(cv_builder *builder, cv_value *x, double threshold, cv_value *value) {
+    cv_value *bound = cv_build_scalar(builder, x->type, threshold);
+    cv_value *above = cv_build_binary(builder, CV_FN_LESS, bound, x);
     return cv_build_where(builder, above, value, cv_build_scalar(builder, value->type, 0));
 }
 
@@ -93,6 +92,16 @@ static cv_value *build_log1p(cv_builder *builder, cv_value *x) {
                           plain);
 }
 
+/* A positive alpha keeps the sign of x / alpha, which is what ELU tests. */
+static cv_value *build_celu(cv_builder *builder, cv_value *x, double alpha) {
+    cv_value *y = cv_build_with_scalar(builder, CV_FN_DIV, x, alpha);
+    y = alpha > 0 ? apply(builder, CV_FN_ELU, y, 1, 0) : build_expm1(builder, y);
+    y = cv_build_with_scalar(builder, CV_FN_MUL, y, alpha);
+    return alpha > 0
+               ? y
+               : cv_build_where(builder, cv_build_with_scalar(builder, CV_FN_LESS, x, 0), y, x);
+}
+
 static cv_value *build_activation(cv_builder *builder, const cv_activation_attrs *attrs,
                                   cv_value *x) {
     double alpha = attrs->alpha, beta = attrs->beta;
@@ -101,14 +110,12 @@ static cv_value *build_activation(cv_builder *builder, const cv_activation_attrs
     case CV_SELU:
         return cv_build_with_scalar(builder, CV_FN_MUL, apply(builder, CV_FN_ELU, x, alpha, 0),
                                     beta);
-    case CV_CELU:
-        y = apply(builder, CV_FN_ELU, cv_build_with_scalar(builder, CV_FN_DIV, x, alpha), 1, 0);
-        return cv_build_with_scalar(builder, CV_FN_MUL, y, alpha);
+    case CV_CELU: return build_celu(builder, x, alpha);
     case CV_THRESHOLDED_RELU: return keep_above(builder, x, alpha, x);
     case CV_SHRINK:
-        y = cv_build_with_scalar(builder, CV_FN_MUL, cv_build_unary(builder, CV_FN_SIGN, x), beta);
-        y = cv_build_binary(builder, CV_FN_SUB, x, y);
-        return keep_above(builder, cv_build_unary(builder, CV_FN_ABS, x), alpha, y);
+        y = keep_above(builder, x, alpha, cv_build_with_scalar(builder, CV_FN_SUB, x, beta));
+        return cv_build_where(builder, cv_build_with_scalar(builder, CV_FN_LESS, x, -alpha),
+                              cv_build_with_scalar(builder, CV_FN_ADD, x, beta), y);
     case CV_SWISH:
         if (alpha == 1)
             return cv_build_unary(builder, CV_FN_SILU, x);

@@ -12,9 +12,9 @@ extern const cv_op cv_mean_op;
 
 typedef enum {
     CV_SELU,             /* beta * elu(x, alpha) */
-    CV_CELU,             /* alpha * elu(x / alpha, 1) */
+    CV_CELU,             /* x < 0 ? alpha * expm1(x / alpha) : x */
     CV_THRESHOLDED_RELU, /* x > alpha ? x : 0 */
-    CV_SHRINK,           /* |x| > alpha ? x - sign(x) * beta : 0 */
+    CV_SHRINK,           /* x < -alpha ? x + beta : x > alpha ? x - beta : 0 */
     CV_SWISH,            /* x * sigmoid(alpha * x) */
     CV_MISH,             /* x * tanh(softplus(x)) */
     CV_EXPM1,            /* exp(x) - 1 */

@@ -10,7 +10,8 @@
 typedef struct {
     cv_window window;
     int64_t groups;
-    bool transposed; /* input i and tap t add to output i * stride - pad_begin + t * dilation */
+    bool states_kernel; /* the weights must then match the window's kernel */
+    bool transposed;    /* input i and tap t add to output i * stride - pad_begin + t * dilation */
     int64_t output_padding[CV_MAX_SPATIAL]; /* transposed only */
     int64_t output_size[CV_MAX_SPATIAL];    /* transposed only; decides the padding unless 0 */
 } cv_conv_attrs;

@@ -43,7 +43,8 @@ static cv_value *build_form(cv_builder *builder, cv_reduction_form form, cv_valu
     if (form == CV_SUM_OF_MAGNITUDES)
         return sum(builder, cv_build_unary(builder, CV_FN_ABS, x), axes);
     if (form == CV_SUM_OF_SQUARES)
-        return sum_of_squares(builder, x, axes);
+        return sum_of_squares(builder, cv_type_is_float(x->type) ? cv_build_widened(builder, x) : x,
+                              axes);
     x = cv_build_widened(builder, x);
     if (form == CV_ROOT_SUM_OF_SQUARES)
         return cv_build_unary(builder, CV_FN_SQRT, sum_of_squares(builder, x, axes));

@@ -65,7 +65,7 @@ static cv_status lower_squeeze(cv_builder *builder, const cv_node *node, cv_valu
     cv_shape shape = {0};
     for (int axis = 0; axis < x->shape.rank; axis++) {
         int64_t size = x->shape.dims[axis];
-        bool dropped = listed ? listed >> axis & 1 : size == 1;
+        bool dropped = cv_node_input(node, 1) ? listed >> axis & 1 : size == 1;
         CV_REQUIRE(!dropped || size == 1, "cannot squeeze axis %d of %s", axis,
                    cv_shape_print(&x->shape).chars);
         if (!dropped)

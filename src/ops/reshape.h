@@ -17,5 +17,5 @@ typedef struct {
 
 extern const cv_op cv_flatten_op;
 
-/* Inputs: x and axes. Without axes, squeeze drops every size of 1. No attributes. */
+/* Inputs: x and axes. Without that input, squeeze drops every size of 1. No attributes. */
 extern const cv_op cv_squeeze_op, cv_unsqueeze_op;

@@ -41,6 +41,8 @@ static cv_status build_inputs(cv_builder *builder, const cv_node *node, cv_value
     CV_TRY(cv_require_rank(node->inputs[CV_RNN_RECURRENT], 3, 3, "the recurrent weights"));
     int64_t batch = x->shape.dims[!attrs->batch_first], features = x->shape.dims[2];
     int64_t size = node->inputs[CV_RNN_RECURRENT]->shape.dims[2];
+    CV_REQUIRE(!attrs->size || attrs->size == size,
+               "the hidden size is %" PRId64 ", but the weights have %" PRId64, attrs->size, size);
     int64_t width = cv_cell_gates(attrs->recurrent.cell) * size;
     CV_TRY(
         take_input(builder, node->inputs[CV_RNN_WEIGHTS], CV_SHAPE(width, features), 0, &weights));

@@ -23,6 +23,7 @@ enum {
 typedef struct {
     cv_recurrent_attrs recurrent;
     bool batch_first;
+    int64_t size; /* H, or 0 to take it from the recurrent weights */
 } cv_rnn_attrs;
 
 extern const cv_op cv_rnn_op;

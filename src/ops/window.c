@@ -51,11 +51,9 @@ cv_status cv_window_check(const cv_window *window, const cv_shape *input) {
         CV_TRY(check_range("padding", window->pad_begin[axis], -CV_MAX_WINDOW));
         CV_TRY(check_range("padding", window->pad_end[axis], -CV_MAX_WINDOW));
     }
-    for (int axis = input->rank - 2; axis < CV_MAX_SPATIAL; axis++)
-        CV_REQUIRE(window->kernel[axis] <= 1 && window->stride[axis] <= 1 &&
-                       window->pad_begin[axis] == 0 && window->pad_end[axis] == 0,
-                   "the window has more dimensions than an input of shape %s",
-                   cv_shape_print(input).chars);
+    CV_REQUIRE(window->rank == 0 || window->rank == input->rank - 2,
+               "a %d-D window does not suit an input of shape %s", window->rank,
+               cv_shape_print(input).chars);
     return CONVOLT_OK;
 }
 

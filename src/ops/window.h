@@ -17,6 +17,7 @@ typedef struct {
     int64_t pad_begin[CV_MAX_SPATIAL];
     int64_t pad_end[CV_MAX_SPATIAL];
     cv_auto_pad auto_pad;
+    int rank; /* how many entries the model lists; 0 if it does not say */
 } cv_window;
 
 /* Kernel, stride and dilation of 1, and no padding. */

@@ -133,7 +133,10 @@ cv_value *cv_mnn_flatten(cv_mnn_op *op) {
 cv_value *cv_mnn_squeeze(cv_mnn_op *op) {
     cv_value *axes = cv_mnn_integers(op, 0);
     const cv_op *kind = op->variant ? &cv_unsqueeze_op : &cv_squeeze_op;
-    return CV_BUILD(op->builder, kind, NULL, op->inputs[0], axes ? axes : op->inputs[1]);
+    axes = axes ? axes : op->inputs[1];
+    if (!op->variant && axes && axes->constant && cv_shape_count(&axes->shape) == 0)
+        axes = NULL; /* to MNN an empty list is no list */
+    return CV_BUILD(op->builder, kind, NULL, op->inputs[0], axes);
 }
 
 cv_value *cv_mnn_expand_dims(cv_mnn_op *op) {

@@ -48,12 +48,11 @@ static cv_status read_spatial(cv_onnx_node *node, const char *name, int *rank, i
     return CONVOLT_OK;
 }
 
-static cv_status read_window(cv_onnx_node *node, bool needs_kernel, cv_window *window, int *rank) {
+static cv_status read_window(cv_onnx_node *node, cv_window *window, bool *states_kernel) {
     *window = cv_window_default();
-    *rank = 0;
+    int *rank = &window->rank;
     CV_TRY(read_spatial(node, "kernel_shape", rank, window->kernel, NULL));
-    if (needs_kernel && *rank == 0)
-        return cv_fail(CONVOLT_INVALID_MODEL, "attribute kernel_shape is missing");
+    *states_kernel = *rank > 0;
     CV_TRY(read_spatial(node, "strides", rank, window->stride, NULL));
     CV_TRY(read_spatial(node, "dilations", rank, window->dilation, NULL));
     CV_TRY(read_spatial(node, "pads", rank, window->pad_begin, window->pad_end));
@@ -71,19 +70,21 @@ static cv_status read_window(cv_onnx_node *node, bool needs_kernel, cv_window *w
 
 cv_status cv_onnx_build_conv(cv_onnx_node *node) {
     cv_conv_attrs *attrs = node->attrs;
-    int rank;
-    CV_TRY(read_window(node, false, &attrs->window, &rank));
+    int *rank = &attrs->window.rank;
+    CV_TRY(read_window(node, &attrs->window, &attrs->states_kernel));
     if (attrs->transposed) {
-        CV_TRY(read_spatial(node, "output_padding", &rank, attrs->output_padding, NULL));
-        CV_TRY(read_spatial(node, "output_shape", &rank, attrs->output_size, NULL));
+        CV_TRY(read_spatial(node, "output_padding", rank, attrs->output_padding, NULL));
+        CV_TRY(read_spatial(node, "output_shape", rank, attrs->output_size, NULL));
     }
     return cv_onnx_build(node);
 }
 
 cv_status cv_onnx_build_pool(cv_onnx_node *node) {
     cv_pool_attrs *attrs = node->attrs;
-    int rank;
-    CV_TRY(read_window(node, true, &attrs->window, &rank));
+    bool states_kernel;
+    CV_TRY(read_window(node, &attrs->window, &states_kernel));
+    if (!states_kernel)
+        return cv_fail(CONVOLT_INVALID_MODEL, "attribute kernel_shape is missing");
     return cv_onnx_build(node);
 }
 
@@ -182,6 +183,13 @@ cv_status cv_onnx_build_if(cv_onnx_node *node) {
         CV_TRY(widen_inputs(branches[i], first, total));
     }
     *(cv_branch_attrs *)node->attrs = (cv_branch_attrs){branches[0], branches[1]};
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_split(cv_onnx_node *node) {
+    if (cv_onnx_int(node, "num_outputs", node->output_count) != node->output_count)
+        return cv_fail(CONVOLT_INVALID_MODEL, "attribute num_outputs does not match its %d outputs",
+                       node->output_count);
     return cv_onnx_build(node);
 }
 

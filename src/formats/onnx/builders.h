@@ -7,6 +7,7 @@ cv_status cv_onnx_build_conv(cv_onnx_node *node);
 cv_status cv_onnx_build_pool(cv_onnx_node *node);
 cv_status cv_onnx_build_rnn(cv_onnx_node *node);
 cv_status cv_onnx_build_if(cv_onnx_node *node);
+cv_status cv_onnx_build_split(cv_onnx_node *node);
 cv_status cv_onnx_build_constant(cv_onnx_node *node);
 cv_status cv_onnx_build_fill(cv_onnx_node *node);
 cv_status cv_onnx_build_identity(cv_onnx_node *node);

@@ -99,7 +99,7 @@
 #define RNN(name, since, cell_, inputs, outputs, own_rule)                                         \
     OP(name, since, &cv_rnn_op, inputs, .most_outputs = (outputs), .build = cv_onnx_build_rnn,     \
        RULES(FIXED(rnn, recurrent.cell, cell_), NUMBER(rnn, recurrent.clip, "clip", 0),            \
-             NUMBER(rnn, batch_first, "layout", 0), IGNORED("hidden_size"),                        \
+             NUMBER(rnn, batch_first, "layout", 0), NUMBER(rnn, size, "hidden_size", 0),           \
              IGNORED("activation_alpha"), IGNORED("activation_beta"), own_rule))
 #define QUANTIZATION(name, since, op)                                                              \
     OP(name, since, op, 3,                                                                         \
@@ -202,8 +202,8 @@ static const cv_onnx_operator operators[] = {
              INPUT(1, "pads", KIND_INTS), INPUT(2, "value", KIND_FLOAT))),
     OP("Concat", 7, &cv_concat_op, ANY, .build = cv_onnx_build_variadic,
        RULES(NUMBER(concat, axis, "axis", REQUIRED))),
-    OP("Split", 7, &cv_split_op, 2, .most_outputs = ANY,
-       RULES(NUMBER(split, axis, "axis", 0), INPUT(1, "split", KIND_INTS), IGNORED("num_outputs"))),
+    OP("Split", 7, &cv_split_op, 2, .most_outputs = ANY, .build = cv_onnx_build_split,
+       RULES(NUMBER(split, axis, "axis", 0), INPUT(1, "split", KIND_INTS))),
     OP("Slice", 7, &cv_slice_op, 5,
        RULES(INPUT(1, "starts", KIND_INTS), INPUT(2, "ends", KIND_INTS), INPUT(3, "axes", KIND_INTS))),
     OP("Reshape", 7, &cv_reshape_to_op, 2, RULES(NUMBER(reshape_to, allow_zero, "allowzero", 0))),

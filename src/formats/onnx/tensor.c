@@ -9,11 +9,12 @@
 
 cv_status cv_onnx_type(int64_t code, cv_type *type) {
     static const char *const names[] = {
-        "undefined",      "float32",    "uint8",          "int8",       "uint16",   "int16",
-        "int32",          "int64",      "string",         "bool",       "float16",  "float64",
-        "uint32",         "uint64",     "complex64",      "complex128", "bfloat16", "float8e4m3fn",
-        "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",     "float4e2m1",
-        "float8e8m0",     "uint2",      "int2",
+        "undefined",      "float32",  "uint8",        "int8",           "uint16",
+        "int16",          "int32",    "int64",        "string",         "bool",
+        "float16",        "float64",  "uint32",       "uint64",         "complex64",
+        "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+        "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+        "uint2",          "int2",     "float6e2m3",   "float6e3m2",
     };
     if (code < 0 || code >= CV_COUNT(names))
         return cv_fail(CONVOLT_UNSUPPORTED, "type number %" PRId64, code);

@@ -1,0 +1,77 @@
+"""Corners of the specification, and the choices that docs/operators.md lists."""
+
+import numpy as np
+import pytest
+
+import convolt
+from support import Net
+from support.plans import parse
+
+
+def _floats(*values):
+    return np.array(values, np.float32)
+
+
+X = _floats(-2, -0.5, 0, 0.5, 2)
+ROW = _floats([[1, 2, 3, 4, 5]])
+HALVES = {"kernel_shape": [2], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}
+CROP = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize", "axes": [2]}
+SAME = {"strides": [2], "auto_pad": "SAME_UPPER"}
+
+# The opset, the operator, its operands and attributes, and its result.
+CORNERS = {
+    "celu_of_negative_alpha": (
+        *(12, "Celu", [X], {"alpha": -2.0}),
+        np.where(X < 0, -2 * np.expm1(X / -2), X),
+    ),
+    "shrink_of_negative_threshold": (
+        *(9, "Shrink", [X], {"lambd": -1.0, "bias": 0.25}),
+        _floats(-1.75, -0.25, 0.25, 0.75, 1.75),
+    ),
+    "squeeze_of_no_axes": (13, "Squeeze", [ROW, []], {}, ROW),
+    "squares_below_float16": (
+        *(18, "ReduceSumSquare", [np.full([32, 4096], 2.0**-13, np.float16), [1]], {}),
+        np.full([32, 1], 2.0**-14, np.float16),
+    ),
+    "clip_without_a_bound": (13, "Clip", [_floats(np.inf, -1), 0.0], {}, _floats(np.inf, 0)),
+    "valid_pool_in_ceil_mode": (12, "MaxPool", [ROW], HALVES, _floats([[2, 4, 5]])),
+    "scales_ignore_the_region": (
+        *(18, "Resize", [ROW, [0.0, 0.5], [1.0]], CROP),
+        _floats([[1, 1.5, 2, 2.5, 3]]),
+    ),
+    "same_upper_cuts_the_end_at_any_opset": (
+        *(10, "ConvTranspose", [_floats([[1, 2]]), _floats([[1, 2, 3]])], SAME),
+        _floats([[1, 2, 5, 4]]),
+    ),
+    "output_beyond_the_kernel_grows_at_the_end": (
+        *(11, "ConvTranspose", [_floats([[1, 2]]), _floats([[1]])]),
+        {"strides": [2], "output_shape": [5]},
+        _floats([[1, 0, 2, 0, 0]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CORNERS)
+def test_corner(device, case):
+    opset, operator, (x, *constants), attributes, expected = CORNERS[case]
+    net = Net(opset=opset)
+    net.output(net.op(operator, net.input(x), *constants, **attributes))
+    device.check(net, expected=[expected])
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("y = MaxPool<kernel_shape = [2]>(x)", "1-D window does not suit"),
+        ("y = MaxPool<kernel_shape = [1, 1, 1]>(x)", "3-D window does not suit"),
+        ("y = Conv<pads = [1, 1]>(x, x)", "1-D window does not suit"),
+        ("y = Conv<kernel_shape = [2, 2]>(x, x)", "do not have the stated kernel"),
+        ("y, z = Split<axis = 2, num_outputs = 4>(x)", "num_outputs does not match"),
+        ("y = LSTM<hidden_size = 2>(w, w, w)", "the hidden size is 2"),
+    ],
+)
+def test_attributes_that_contradict_the_tensors_are_refused(device, node, cause):
+    model = parse(f"g (float[1, 1, 4, 4] x, float[1, 4, 1] w) => (y) {{ {node} }}")
+    feeds = {"x": np.ones([1, 1, 4, 4], np.float32), "w": np.ones([1, 4, 1], np.float32)}
+    with pytest.raises(convolt.Error, match=cause):
+        device.run(model, feeds)
