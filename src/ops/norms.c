@@ -33,6 +33,9 @@ static cv_status lower_hardmax(cv_builder *builder, const cv_node *node, cv_valu
     CV_TRY(cv_resolve_axis(attrs->axis, shape->rank, &axis));
     int end = attrs->through_last_axis ? shape->rank : axis + 1;
     int64_t size = cv_shape_span(shape, axis, end);
+    results[0] = x;
+    if (size == 0)
+        return CONVOLT_OK;
     cv_value *rows = cv_build_reshape(
         builder, x,
         CV_SHAPE(cv_shape_span(shape, 0, axis), size, cv_shape_span(shape, end, shape->rank)));

@@ -28,6 +28,7 @@ CORNERS = {
         *(9, "Shrink", [X], {"lambd": -1.0, "bias": 0.25}),
         _floats(-1.75, -0.25, 0.25, 0.75, 1.75),
     ),
+    "hardmax_of_nothing": (13, "Hardmax", [ROW[..., :0]], {}, ROW[..., :0]),
     "squeeze_of_no_axes": (13, "Squeeze", [ROW, []], {}, ROW),
     "squares_below_float16": (
         *(18, "ReduceSumSquare", [np.full([32, 4096], 2.0**-13, np.float16), [1]], {}),
