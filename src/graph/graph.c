@@ -14,12 +14,15 @@ void cv_graph_free(cv_graph *graph) {
         return;
     for (cv_value *value = graph->newest_value; value; value = value->older)
         cv_tensor_release(value->constant);
+    cv_region_free(&graph->nodes);
+    cv_region_free(&graph->values);
     cv_region_free(&graph->region);
+    cv_free((void *)graph->uses);
     cv_free(graph);
 }
 
 cv_value *cv_graph_add_value(cv_graph *graph, const char *name) {
-    cv_value *value = cv_region_alloc(&graph->region, 1, sizeof *value);
+    cv_value *value = cv_region_alloc(&graph->values, 1, sizeof *value);
     if (!value)
         return NULL;
     value->name = name ? name : "";
@@ -38,13 +41,13 @@ static void link_node(cv_graph *graph, cv_node *node, cv_node *before) {
 
 cv_node *cv_graph_add_node(cv_graph *graph, cv_node *before, const cv_op *op, const void *attrs,
                            cv_value *const *inputs, int input_count, int output_count) {
-    cv_region *region = &graph->region;
+    cv_region *region = &graph->nodes;
     cv_node *node = cv_region_alloc(region, 1, sizeof *node);
     if (!node)
         return NULL;
     node->op = op;
     node->name = "";
-    node->attrs = cv_region_alloc(region, 1, op->attrs_size);
+    node->attrs = cv_region_alloc(&graph->region, 1, op->attrs_size);
     node->inputs = cv_region_copy(region, inputs, (size_t)input_count * sizeof(cv_value *));
     node->outputs = cv_region_alloc(region, (size_t)output_count, sizeof(cv_value *));
     if (!node->attrs || !node->inputs || !node->outputs)
@@ -100,7 +103,9 @@ static bool is_needed(const cv_value *value) {
     return value->user_count > 0 || value->is_output;
 }
 
-static void count_uses_and_drop_dead_nodes(cv_graph *graph) {
+/* Returns a bound on the number of uses. */
+static size_t count_uses_and_drop_dead_nodes(cv_graph *graph) {
+    size_t uses = 0;
     for (cv_value *value = graph->newest_value; value; value = value->older) {
         value->user_count = 0;
         value->is_output = false;
@@ -123,7 +128,9 @@ static void count_uses_and_drop_dead_nodes(cv_graph *graph) {
             if (node->inputs[i])
                 node->inputs[i]->user_count++;
         }
+        uses += (size_t)node->input_count;
     }
+    return uses;
 }
 
 static cv_status check_is_made(const cv_value *value, int before) {
@@ -133,15 +140,18 @@ static cv_status check_is_made(const cv_value *value, int before) {
 }
 
 cv_status cv_graph_tidy(cv_graph *graph) {
-    count_uses_and_drop_dead_nodes(graph);
+    size_t uses = count_uses_and_drop_dead_nodes(graph);
+    cv_node **unused = (cv_node **)cv_resize((void *)graph->uses, uses * sizeof(cv_node *));
+    CV_TRY_ALLOC(unused);
+    graph->uses = unused;
     for (cv_value *value = graph->newest_value; value; value = value->older) {
         if (!is_needed(value)) {
             cv_tensor_release(value->constant);
             value->constant = NULL;
             continue;
         }
-        CV_TRY_ALLOC(value->users = cv_region_alloc(&graph->region, (size_t)value->user_count,
-                                                    sizeof(cv_node *)));
+        value->users = unused;
+        unused += value->user_count;
         value->user_count = 0;
     }
     graph->node_count = 0;

@@ -50,7 +50,10 @@ struct cv_node {
 };
 
 typedef struct cv_graph {
-    cv_region region; /* holds the nodes and values */
+    /* Passes walk the nodes and the values, which is quicker when each kind lies together. */
+    cv_region nodes, values;
+    cv_region region; /* holds all else */
+    cv_node **uses;   /* every value's `users` */
     cv_node *first, *last;
     int node_count; /* as of the last cv_graph_tidy */
     cv_value *newest_value;

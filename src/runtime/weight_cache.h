@@ -10,11 +10,10 @@ typedef struct cv_packed {
     struct cv_packed *next;
 } cv_packed;
 
-#define CV_WEIGHT_BUCKETS 1024
-
-/* All zeros is an empty cache. */
+/* All zeros is an empty cache, and an empty one holds no memory. */
 typedef struct {
-    cv_packed *buckets[CV_WEIGHT_BUCKETS];
+    cv_packed **buckets;
+    size_t bucket_count, entry_count;
 } cv_weight_cache;
 
 /* `key` is a hash of the source tensors' ids and of everything that decides the packed form. */

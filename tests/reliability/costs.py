@@ -4,6 +4,7 @@ python -m reliability.costs                 graphs of 1,000 and 10,000 nodes
 python -m reliability.costs MODEL [DEVICE]  1,000 image sizes for a model with one image input
 """
 
+import multiprocessing
 import os
 import sys
 import time
@@ -51,21 +52,36 @@ def segments(net, x, nodes):
     return [x]
 
 
-def seconds_to_first_result(build, nodes):
+def seconds_for(call, *arguments):
+    start = time.process_time()
+    call(*arguments)
+    return time.process_time() - start
+
+
+def case(build, nodes):
     net = Net()
-    model = net.output(*build(net, net.input([1, 8, 2, 2]), nodes)).serialize()
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        convolt.InferenceSession(model, device="cpu", threads=1).run(None, net.feeds)
-        times.append(time.process_time() - start)
-    return min(times)
+    return net.output(*build(net, net.input([1, 8, 2, 2]), nodes)).serialize(), net.feeds
+
+
+def load_and_run(model, feeds):
+    convolt.InferenceSession(model, device="cpu", threads=1).run(None, feeds)
+
+
+def time_loads(small, measured):
+    """The first load, and the best of three more, which find some of their memory mapped."""
+    load_and_run(*small)
+    first, *later = (seconds_for(load_and_run, *measured) for _ in range(4))
+    return first, min(later)
 
 
 def measure_growth():
-    for build in (chain, arithmetic, fan, long_lives, outputs, segments):
-        small, large = (seconds_to_first_result(build, nodes) for nodes in (1000, 10_000))
-        print(f"{build.__name__:12}{small * 1e3:7.1f} ms{large * 1e3:8.1f} ms{large / small:7.1f}x")
+    print(f"{'':12}{'first load':>28}{'later loads':>28}")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
+        for build in (chain, arithmetic, fan, long_lives, outputs, segments):
+            cases = [(case(build, 8), case(build, nodes)) for nodes in (1000, 10_000)]
+            times = 1e3 * np.min([processes.starmap(time_loads, cases, 1) for _ in range(3)], 0)
+            cells = (f"{few:8.1f} ms{many:7.1f} ms{many / few:6.1f}x" for few, many in times.T)
+            print(f"{build.__name__:12}", *cells, sep="")
 
 
 def resident_megabytes():
@@ -78,12 +94,6 @@ def random_feeds(port):
         sizes = [1, 3, *(32 * rng.integers(1, 17, 2))]
         shape = [d if isinstance(d, int) else n for d, n in zip(port.shape, sizes, strict=True)]
         yield {port.name: np.full(shape, 0.5, port.dtype)}
-
-
-def seconds_for(call, *arguments):
-    start = time.process_time()
-    call(*arguments)
-    return time.process_time() - start
 
 
 def measure_sizes(path, device="cpu"):

@@ -4,13 +4,17 @@
 
 #include "base/numbers.h"
 
-static cv_name *probe(const cv_names *names, cv_bytes name) {
+static uint32_t hash_name(const cv_names *names, cv_bytes name) {
     /* The table's address varies from run to run, so a file cannot choose names that collide. */
-    uint64_t hash = cv_hash(CV_HASH_SEED ^ (uintptr_t)names->entries, name.at, name.size);
-    for (size_t slot = hash ^ hash >> 32;; slot++) {
+    uint64_t hash = cv_hash(CV_HASH_SEED ^ (uintptr_t)names, name.at, name.size);
+    return (uint32_t)(hash ^ hash >> 32);
+}
+
+static cv_name *probe(const cv_names *names, cv_bytes name, uint32_t hash) {
+    for (size_t slot = hash;; slot++) {
         cv_name *entry = &names->entries[slot & (names->capacity - 1)];
-        if (!entry->name.at ||
-            (entry->name.size == name.size && memcmp(entry->name.at, name.at, name.size) == 0))
+        if (!entry->name.at || (entry->hash == hash && entry->name.size == name.size &&
+                                memcmp(entry->name.at, name.at, name.size) == 0))
             return entry;
     }
 }
@@ -23,7 +27,7 @@ static bool grow(cv_names *names) {
         return false;
     for (size_t i = 0; i < names->capacity; i++)
         if (names->entries[i].name.at)
-            *probe(&larger, names->entries[i].name) = names->entries[i];
+            *probe(&larger, names->entries[i].name, names->entries[i].hash) = names->entries[i];
     cv_free(names->entries);
     *names = larger;
     return true;
@@ -32,9 +36,10 @@ static bool grow(cv_names *names) {
 cv_name *cv_names_entry(cv_names *names, cv_bytes name) {
     if (2 * names->count >= names->capacity && !grow(names))
         return NULL;
-    cv_name *entry = probe(names, name);
+    uint32_t hash = hash_name(names, name);
+    cv_name *entry = probe(names, name, hash);
     if (!entry->name.at) {
-        entry->name = name;
+        *entry = (cv_name){name, .hash = hash};
         names->count++;
     }
     return entry;

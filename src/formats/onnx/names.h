@@ -1,4 +1,4 @@
-/* A hash table from names to values. All zeros is an empty one. */
+/* A hash table from names to values. All zeros is an empty one. It must not be moved. */
 #pragma once
 
 #include "formats/onnx/proto.h"
@@ -7,6 +7,7 @@
 typedef struct {
     cv_bytes name; /* borrowed */
     cv_value *value;
+    uint32_t hash;
     bool defined; /* false while the name has only been used */
 } cv_name;
 
