@@ -12,6 +12,7 @@ import pytest
 
 from support import REFERENCE, Device, Net
 
+from .corners import CORNERS
 from .operator_cases import each_operator_case
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -86,6 +87,11 @@ def runner(tmp_path_factory):
 @each_operator_case
 def test_operator(runner, tmp_path, case, rng):
     case(device=EmulatedCpu("aarch64", "cpu", runner=runner, folder=tmp_path), rng=rng)
+
+
+@pytest.mark.parametrize("build", CORNERS, ids=lambda build: build.__name__)
+def test_corner(runner, tmp_path, build, rng):
+    EmulatedCpu("aarch64", "cpu", runner=runner, folder=tmp_path).check(build(rng))
 
 
 def test_winograd_and_bands(runner, tmp_path, rng):

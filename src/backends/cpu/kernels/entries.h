@@ -28,6 +28,8 @@ void KERNEL(resample)(const cv_resampling *row);
 void KERNEL(blend)(const cv_blend *blend);
 void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
 void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
+void KERNEL(pool)(const cv_pooling *pooling);
+void KERNEL(locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
 
 INLINE void activate(const cv_finish *finish, vec *sums, int count) {
     if (finish->activation == CV_CLAMP) {

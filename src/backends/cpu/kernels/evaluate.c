@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/entries.h"
 
-enum { SLOT_FLOATS = 1024 };
+enum { SLOT_FLOATS = 1024, MIN_JOINED_ROWS = 4 * LANES };
 
 /* A constant is one vector, which `column_mask` keeps every column on. */
 typedef struct {
@@ -132,16 +132,19 @@ typedef struct {
     alignas(vec) float slots[CV_MAX_SLOTS][SLOT_FLOATS];
 } machine;
 
+INLINE cv_block block_from(cv_block block, int64_t row, int64_t column) {
+    int64_t size = block.storage == CV_FLOAT32 ? 4 : (int64_t)cv_type_size(block.storage);
+    block.data =
+        (const char *)block.data + (row * block.row_stride + column * block.column_stride) * size;
+    return block;
+}
+
 static cv_block block_at(const machine *m, int place) {
     if (place >= CV_FIRST_SLOT)
         return (cv_block){m->slots[place - CV_FIRST_SLOT], m->piece.columns, 1, CV_FLOAT32};
     if (place >= CV_FIRST_CONSTANT)
         return (cv_block){&m->constants[place - CV_FIRST_CONSTANT], 0, 0, CV_FLOAT32};
-    cv_block block = m->places[place];
-    int64_t size = block.storage == CV_FLOAT32 ? 4 : (int64_t)cv_type_size(block.storage);
-    block.data = (const char *)block.data +
-                 (m->row * block.row_stride + m->column * block.column_stride) * size;
-    return block;
+    return block_from(m->places[place], m->row, m->column);
 }
 
 static void evaluate_piece(machine *m) {
@@ -166,7 +169,8 @@ static void evaluate_piece(machine *m) {
     }
 }
 
-void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result) {
+static void evaluate_rows(const cv_routine *program, const cv_block *places,
+                          const cv_area *result) {
     machine m;
     m.program = program;
     m.places = places;
@@ -189,4 +193,47 @@ void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const c
             evaluate_piece(&m);
         }
     }
+}
+
+static bool is_gapless(const cv_block *block, int64_t columns) {
+    return block->row_stride == columns * block->column_stride;
+}
+
+static bool has_narrow_rows(const cv_routine *program, const cv_block *places,
+                            const cv_area *result) {
+    if (!cv_is_narrow(result->columns, LANES) || result->pitch != result->columns ||
+        result->rows < MIN_JOINED_ROWS)
+        return false;
+    for (int i = 0; i <= program->operand_count; i++)
+        if (places[i].row_stride != 0 && !is_gapless(&places[i], result->columns))
+            return false;
+    return true;
+}
+
+/* Narrow rows would leave lanes empty, so LANES of them are taken as one. */
+static void evaluate_narrow_rows(const cv_routine *program, const cv_block *places,
+                                 cv_area result) {
+    alignas(vec) float repeated[CV_FIRST_CONSTANT][LANES * CV_MAX_NARROW];
+    cv_block joined[CV_FIRST_CONSTANT], rest[CV_FIRST_CONSTANT];
+    int64_t columns = result.columns, whole = result.rows / LANES * LANES;
+    for (int i = 0; i <= program->operand_count; i++) {
+        rest[i] = block_from(places[i], whole, 0);
+        joined[i] = places[i];
+        joined[i].row_stride *= LANES;
+        if (!is_gapless(&places[i], columns)) {
+            KERNEL(copy)(&places[i], &(cv_area){repeated[i], columns, LANES, columns});
+            joined[i] = (cv_block){repeated[i], 0, 1, CV_FLOAT32};
+        }
+    }
+    evaluate_rows(program, joined,
+                  &(cv_area){result.data, LANES * columns, whole / LANES, LANES * columns});
+    evaluate_rows(program, rest,
+                  &(cv_area){result.data + whole * columns, columns, result.rows - whole, columns});
+}
+
+void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result) {
+    if (has_narrow_rows(program, places, result))
+        evaluate_narrow_rows(program, places, *result);
+    else
+        evaluate_rows(program, places, result);
 }

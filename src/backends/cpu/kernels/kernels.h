@@ -8,6 +8,13 @@
 #define CV_MAX_PANEL_VECTORS 4
 #define CV_MAX_PANEL_COLUMNS 64
 
+#define CV_MAX_NARROW 64
+
+/* Whether rows of this length, if they have no gaps between them, are quicker several at a time. */
+static inline bool cv_is_narrow(int64_t columns, int64_t lanes) {
+    return columns <= CV_MAX_NARROW && columns % lanes != 0;
+}
+
 /* A matrix to read. */
 typedef struct {
     const void *data;
@@ -73,9 +80,20 @@ typedef struct {
     int64_t planes, plane_stride; /* of a 3D window: those within the image, from `input` */
     int64_t depth;                /* and all of them; `weights` starts at the first within */
     float plane_scale;
+    bool fetches; /* the images are too large to be in cache */
     cv_area result;
     cv_finish finish;
 } cv_slide;
+
+/* Pooling along one axis. Each row of the result is the largest, or `scale` times the sum, of
+ * `taps` rows that start at its own row of the input. */
+typedef struct {
+    cv_slide_kind kind;
+    const float *input;
+    int64_t pitch, taps, tap_step;
+    float scale;
+    cv_area result;
+} cv_pooling;
 
 /* Winograd's F(7 - k, k) for k x k kernels: a tile of 6 x 6 inputs, whatever k is. */
 #define CV_WINOGRAD_SIDE 6
@@ -164,12 +182,11 @@ typedef enum {
     CV_FOLD_MAX,
     CV_FOLD_MIN,
     CV_FOLD_SQUARES,            /* of x - centre */
-    CV_FOLD_EXPONENTIALS,       /* of x - centre */
     CV_FOLD_TIES,               /* counts x - centre == 0 */
-    CV_FOLD_OTHER_EXPONENTIALS, /* of the rest */
+    CV_FOLD_OTHER_EXPONENTIALS, /* of x - centre, where that is not 0 */
 } cv_fold;
 
-/* For each slice: (x - centre) * scale + shift, or exp(x - centre) * scale + shift. */
+/* For each slice: (x - centre) * scale + shift, or just exp(x - centre). */
 typedef struct {
     bool exponentiate;
     const float *centres, *scales, *shifts;
@@ -210,6 +227,7 @@ typedef struct {
 
     void (*multiply)(const cv_product *product);
     void (*slide)(const cv_slide *slide);
+    void (*pool)(const cv_pooling *pooling);
     void (*transform_input)(const cv_winograd_input *tile);
     void (*transform_weights)(const cv_winograd_weights *weights);
     void (*multiply_tiles)(const cv_winograd_product *product);
@@ -221,6 +239,9 @@ typedef struct {
     /* Each row of the result alternates between the floats of two rows. */
     void (*interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
     void (*fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
+    /* Where each slice first, or last, has its extreme. A NaN counts as the extreme. Slices of
+     * adjacent floats are a vector long at least, and `positions` has room for whole vectors. */
+    void (*locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
     void (*rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
     void (*blend)(const cv_blend *blend);
     void (*resample)(const cv_resampling *row);

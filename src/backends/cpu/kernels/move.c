@@ -49,6 +49,8 @@ static void copy_transposed(const float *from, int64_t stride, cv_area to) {
 }
 
 static void copy_floats(cv_block source, cv_area to) {
+    if (to.pitch == to.columns && source.row_stride == to.columns * source.column_stride)
+        to = (cv_area){to.data, 0, 1, to.rows * to.columns};
     int64_t whole = to.columns / LANES * LANES;
     part tail = part_of(to.columns - whole);
     for (int64_t row = 0; row < to.rows; row++) {
@@ -63,6 +65,7 @@ static void copy_floats(cv_block source, cv_area to) {
             for (int64_t i = 0; i < to.columns; i += LANES)
                 store_part(line + i, splat(*from), part_of(to.columns - i));
         } else {
+#pragma GCC unroll 4
             for (int64_t i = 0; i < to.columns; i++)
                 line[i] = from[i * source.column_stride];
         }
@@ -161,7 +164,9 @@ void KERNEL(blend)(const cv_blend *blend) {
     for (int64_t row = 0; row < to.rows; row++, to.data += to.pitch) {
         const cv_blend_tap *taps = blend->taps + blend->first_taps[row];
         int64_t count = blend->first_taps[row + 1] - blend->first_taps[row];
-        if (count == 2)
+        if (count == 1)
+            blend_row(blend->source, (cv_blend_tap[]){taps[0]}, 1, to.data, to.columns);
+        else if (count == 2)
             blend_row(blend->source, (cv_blend_tap[]){taps[0], taps[1]}, 2, to.data, to.columns);
         else
             blend_row(blend->source, taps, count, to.data, to.columns);

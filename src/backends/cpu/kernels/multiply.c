@@ -2,7 +2,13 @@
  * each row times one line of the panel. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { MAX_ROWS = 10, CACHE_LINE = 64, MAX_DOT_COLUMNS = 2, MAX_DOT_LENGTH = 2048 };
+enum {
+    MAX_ROWS = 10,
+    CACHE_LINE = 64,
+    MAX_DOT_COLUMNS = 3,
+    MIN_DOT_LENGTH = 4,
+    MAX_DOT_LENGTH = 2048
+};
 
 static const int tile_rows[] = TILE_ROWS;
 
@@ -162,49 +168,78 @@ static void multiply(const cv_product *product, const tile_table functions) {
     functions[height - 1][width](product, &at, tiles - taller);
 }
 
+/* Lane i is the sum of the lanes of `terms[i]`. */
+INLINE vec sum_each(vec *terms) {
+    UNROLL
+    for (int round = 1; round <= __builtin_ctz(LANES); round++) {
+        UNROLL
+        for (int i = 0; i < LANES >> round; i++) {
+            vec zipped[2];
+            zip(terms[i], terms[i + (LANES >> round)], zipped);
+            terms[i] = zipped[0] + zipped[1];
+        }
+    }
+    return terms[0];
+}
+
+/* As many whole rows of the result as fit a vector, from `first`. */
+INLINE vec dot_rows(const cv_product *product, const float *weights, int columns, int64_t first) {
+    const float *rows[LANES] = {0};
+    vec sums[LANES] = {0};
+    UNROLL
+    for (int i = 0; i < LANES / columns; i++)
+        rows[i] = row_start(product, cv_min(first + i, product->result.rows - 1)) +
+                  product->run_offsets[0];
+    for (int64_t k = 0; k < product->run_length; k += LANES) {
+        part lanes = part_of(product->run_length - k);
+        UNROLL
+        for (int i = 0; i < LANES / columns * columns; i++)
+            sums[i] =
+                multiply_add(load_part(rows[i / columns] + k, lanes),
+                             load_part(weights + i % columns * MAX_DOT_LENGTH + k, lanes), sums[i]);
+    }
+    return sum_each(sums);
+}
+
 /* Lanes run along the rows, since there are too few columns to fill them. */
 INLINE void multiply_by_dots(const cv_product *product, int columns) {
-    float weights[MAX_DOT_COLUMNS][MAX_DOT_LENGTH];
-    int64_t length = product->run_length, whole = length / LANES * LANES;
-    for (int64_t k = 0; k < length; k++)
+    float weights[MAX_DOT_COLUMNS * MAX_DOT_LENGTH];
+    for (int64_t k = 0; k < product->run_length; k++)
         for (int j = 0; j < columns; j++)
-            weights[j][k] = product->panel[k * LANES + j];
-
+            weights[j * MAX_DOT_LENGTH + k] = product->panel[k * LANES + j];
     cv_finish finish = product->finish;
-    part lanes = part_of(columns), tail = part_of(length - whole);
-    vec bias = load_bias(&finish, 0, lanes);
-    for (int64_t i = 0; i < product->result.rows; i++) {
-        const float *row = row_start(product, i) + product->run_offsets[0];
-        vec result = bias;
-        UNROLL
-        for (int j = 0; j < columns; j++) {
-            vec sum = whole < length
-                          ? load_part(row + whole, tail) * load_part(weights[j] + whole, tail)
-                          : splat(0);
-            for (int64_t k = 0; k < whole; k += LANES)
-                sum = multiply_add(load(row + k), load(weights[j] + k), sum);
-            result = choose(lane_numbers() == j, result + sum_of_lanes(sum), result);
-        }
+    vec bias = splat(0);
+    for (int i = 0; finish.bias && i < LANES; i++)
+        bias[i] = finish.bias[i % columns];
+
+    for (int64_t row = 0; row < product->result.rows; row += LANES / columns) {
+        part lanes = part_of(cv_min(LANES / columns, product->result.rows - row) * columns);
+        vec result = bias + dot_rows(product, weights, columns, row);
         if (finish.residual)
-            result += load_part(finish.residual + i * finish.residual_pitch, lanes);
+            result += load_part(finish.residual + row * columns, lanes);
         activate(&finish, &result, 1);
-        store_part(product->result.data + i * product->result.pitch, result, lanes);
+        store_part(product->result.data + row * columns, result, lanes);
     }
+}
+
+static bool suits_dots(const cv_product *product) {
+    int64_t columns = product->result.columns, length = product->run_length;
+    bool gapless = product->result.pitch == columns &&
+                   (!product->finish.residual || product->finish.residual_pitch == columns);
+    return 4 * columns <= LANES && product->is_pointwise && gapless &&
+           length >= MIN_DOT_LENGTH * columns && length <= MAX_DOT_LENGTH;
 }
 
 EACH_SHAPE(DEFINE_TILE, 0)
 
 void KERNEL(multiply)(const cv_product *product) {
     static const tile_table functions = {EACH_SHAPE(LIST_TILE, 0)};
-    int64_t columns = product->result.columns, length = product->run_length;
-    bool dots = 4 * columns <= LANES && product->is_pointwise && length >= LANES * (columns + 1) &&
-                length <= MAX_DOT_LENGTH;
-    if (dots && columns == 1)
-        multiply_by_dots(product, 1);
-    else if (dots && columns == 2)
-        multiply_by_dots(product, 2);
-    else
-        multiply(product, functions);
+    switch (suits_dots(product) ? product->result.columns : 0) {
+    case 1: multiply_by_dots(product, 1); break;
+    case 2: multiply_by_dots(product, 2); break;
+    case 3: multiply_by_dots(product, 3); break;
+    default: multiply(product, functions);
+    }
 }
 
 #ifdef HAS_BF16

@@ -3,7 +3,7 @@
  * image are skipped, so borders need no code of their own. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { MAX_TILE = 8, MAX_TAPS = 7, LINES_TOGETHER = 16 };
+enum { MAX_TILE = 8, MAX_TAPS = 7, RUN_TAPS = 4, LINES_TOGETHER = 16, CACHE_LINE_FLOATS = 16 };
 
 /* Each pass takes `taps` of a kernel row, and neighbours in the tile start `stride` loads apart. */
 typedef struct {
@@ -11,6 +11,7 @@ typedef struct {
     int taps, stride;
     int tile;     /* pixels */
     bool marches; /* see `march` */
+    bool repeats; /* takes a kernel row of any length, in as many passes as that needs */
 } pattern;
 
 typedef struct {
@@ -30,8 +31,9 @@ typedef struct {
     int64_t x, pixels, spacing; /* the first output, their number, and their distance */
     int64_t left, cell_step;    /* the first input cell, and the cells between loads */
     int64_t load_step, row_step, store_step;
-    unsigned inside;  /* a bit for each load of a pass that lies within the image */
-    tap_range passes; /* of a pattern of one tap */
+    tap_range loads; /* those of a kernel row that lie within the image */
+    unsigned inside; /* a bit for each of those in the first pass */
+    tap_range taps;  /* those that reach the image */
 } strip;
 
 /* The taps that reach the image from some window that starts from cell `first` to `last`. */
@@ -59,6 +61,13 @@ INLINE unsigned loads_inside(const strip *at, pattern shape, int64_t left) {
     while (first < end && left + (end - 1) * at->cell_step >= at->slide->x.size)
         end--;
     return (1U << end) - (1U << first);
+}
+
+/* The loads of the pass that starts at `tap`, for a pattern that repeats. */
+INLINE unsigned pass_inside(const strip *at, int64_t tap) {
+    int64_t most = MAX_TILE + RUN_TAPS;
+    return (1U << cv_max(0, cv_min(at->loads.end - tap, most))) -
+           (1U << cv_max(0, cv_min(at->loads.first - tap, most)));
 }
 
 INLINE vec combine(cv_slide_kind kind, vec sum, vec x, vec weight) {
@@ -89,21 +98,59 @@ INLINE void add_pass(pattern shape, const float *from, int64_t step, unsigned in
     }
 }
 
+INLINE void add_row(const strip *at, pattern shape, const float *input, const float *weights,
+                    part lanes, vec *sums) {
+    if (shape.taps > 1 && !shape.repeats) {
+        add_pass(shape, input, at->load_step, at->inside, lanes, weights, sums);
+        return;
+    }
+    const cv_slide_axis *x = &at->slide->x;
+    int64_t tap = at->taps.first, tap_step = x->dilation * x->input_stride;
+    for (; shape.repeats && tap + shape.taps <= at->taps.end; tap += shape.taps)
+        add_pass(shape, input + tap * tap_step, at->load_step, pass_inside(at, tap), lanes,
+                 weights + tap * LANES, sums);
+    shape.taps = 1;
+    for (; tap < at->taps.end; tap++) {
+        unsigned inside = shape.repeats ? pass_inside(at, tap)
+                                        : loads_inside(at, shape, at->left + tap * x->dilation);
+        add_pass(shape, input + tap * tap_step, at->load_step, inside, lanes, weights + tap * LANES,
+                 sums);
+    }
+}
+
 INLINE void add_rows(const strip *at, pattern shape, const line_source *source, const float *input,
                      const float *weights, part lanes, vec *sums) {
-    const cv_slide_axis *x = &at->slide->x;
+    int64_t row_taps = shape.taps > 1 && !shape.repeats ? shape.taps : at->slide->x.kernel;
     input += source->input_offset;
     weights += source->weight_offset;
-    tap_range passes = shape.taps > 1 ? (tap_range){0, 1} : at->passes;
-    for (int64_t rows = source->rows; rows > 0; rows--, input += at->row_step) {
-        for (int64_t tap = passes.first; tap < passes.end; tap++) {
-            int64_t cell = tap * x->dilation;
-            unsigned inside =
-                shape.taps > 1 ? at->inside : loads_inside(at, shape, at->left + cell);
-            add_pass(shape, input + cell * x->input_stride, at->load_step, inside, lanes,
-                     weights + tap * LANES, sums);
-        }
-        weights += (shape.taps > 1 ? shape.taps : x->kernel) * LANES;
+    for (int64_t rows = source->rows; rows > 0; rows--) {
+        add_row(at, shape, input, weights, lanes, sums);
+        input += at->row_step, weights += row_taps * LANES;
+    }
+}
+
+/* Tiles jump about too much for the processor to foresee them. While one is finished, its share of
+ * what the next strip will newly read and write on that line is fetched, in order of address. */
+INLINE void fetch_next_strip(const strip *at, pattern shape, int64_t line, int64_t channel) {
+    const cv_slide *slide = at->slide;
+    const cv_slide_axis *x = &slide->x, *y = &slide->y;
+    int64_t next = at->x + shape.tile;
+    const float *to = slide->result.data + (line * slide->width + next) * slide->result.pitch +
+                      channel * shape.tile;
+    int64_t bottom =
+        (slide->first_line + line) * y->stride - y->pad + (y->kernel - 1) * y->dilation;
+    const float *from = slide->input + (slide->planes - 1) * slide->plane_stride +
+                        bottom * y->input_stride +
+                        (next * x->stride - x->pad + x->kernel - x->stride) * x->input_stride +
+                        channel * shape.tile * shape.stride;
+    UNROLL
+    for (int i = 0; i < shape.tile * LANES; i += CACHE_LINE_FLOATS) {
+        __builtin_prefetch(to + i, 1);
+        UNROLL
+        for (int j = 0; j < shape.stride * shape.stride; j++)
+            __builtin_prefetch(from - j / shape.stride * y->input_stride + i * shape.stride +
+                                   j % shape.stride * CACHE_LINE_FLOATS,
+                               0, 2);
     }
 }
 
@@ -112,6 +159,8 @@ INLINE void finish_tile(const strip *at, pattern shape, int64_t line, int64_t ch
     const cv_slide *slide = at->slide;
     const cv_finish *finish = &slide->finish;
     int64_t row = line * slide->width + at->x, pixels = at->pixels;
+    if (slide->fetches)
+        fetch_next_strip(at, shape, line, channel);
     if (shape.kind == CV_SLIDE_MEAN) {
         float scale = slide->plane_scale * slide->y.scales[slide->first_line + line];
         UNROLL
@@ -254,6 +303,14 @@ typedef struct {
     void (*slide_strip)(const strip *at);
 } variant;
 
+static void find_taps(strip *at) {
+    cv_slide_axis x = at->slide->x;
+    at->taps = taps_inside(&x, at->left, at->left + (at->pixels - 1) * at->cell_step);
+    x.kernel += at->pixels - 1;
+    at->loads = taps_inside(&x, at->left, at->left);
+    at->loads.first = cv_min(at->loads.first, at->loads.end);
+}
+
 /* A few lines at a time, so that the inputs which they share are still in the first cache. */
 static void slide_lines(strip *at, const variant *chosen) {
     const cv_slide *slide = at->slide;
@@ -267,9 +324,8 @@ static void slide_lines(strip *at, const variant *chosen) {
                 at->pixels--;
             at->left = at->x * slide->x.stride - slide->x.pad;
             at->inside = loads_inside(at, chosen->shape, at->left);
-            if (chosen->shape.taps == 1)
-                at->passes =
-                    taps_inside(&slide->x, at->left, at->left + (at->pixels - 1) * at->cell_step);
+            if (chosen->shape.taps == 1 || chosen->shape.repeats)
+                find_taps(at);
             chosen->slide_strip(at);
         }
     }
@@ -279,13 +335,13 @@ static void slide_lines(strip *at, const variant *chosen) {
 // clang-format off
 #define EACH_PATTERN(X)                                                                            \
     X(WEIGHTED, 3, 1) X(WEIGHTED, 3, 2) X(WEIGHTED, 5, 1) X(WEIGHTED, 5, 2) X(WEIGHTED, 7, 1)      \
-    X(MAX, 2, 2) X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1)                                           \
+    X(MAX, 2, 2) X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1) X(WEIGHTED, RUN_TAPS, 1)                  \
     X(WEIGHTED, 1, 1) X(MAX, 1, 1) X(MEAN, 1, 1)
 // clang-format on
 #define SLIDING(kind, taps, stride)                                                                \
-    { CV_SLIDE_##kind, taps, stride, MAX_TILE, false }
+    { CV_SLIDE_##kind, taps, stride, MAX_TILE, false, (taps) == RUN_TAPS }
 #define MARCHING(stride)                                                                           \
-    { CV_SLIDE_WEIGHTED, 3, stride, 7, true }
+    { CV_SLIDE_WEIGHTED, 3, stride, 7, true, false }
 #define DEFINE_PATTERN(kind, taps, stride)                                                         \
     static void slide_##kind##_##taps##_##stride(const strip *at) {                                \
         slide_strip(at, (pattern)SLIDING(kind, taps, stride));                                     \
@@ -307,8 +363,8 @@ static void march_2(const strip *at) {
 
 static bool fits(pattern shape, const cv_slide *slide) {
     const cv_slide_axis *x = &slide->x;
-    bool exact = shape.taps == x->kernel && shape.stride == x->stride &&
-                 (x->dilation == 1 || x->stride == 1);
+    bool exact = (shape.repeats ? shape.taps <= x->kernel : shape.taps == x->kernel) &&
+                 shape.stride == x->stride && (x->dilation == 1 || x->stride == 1);
     const cv_slide_axis *y = &slide->y;
     if (shape.marches && (y->kernel != 3 || y->stride != shape.stride || y->dilation != 1 ||
                           slide->depth != 1 || slide->planes != 1))

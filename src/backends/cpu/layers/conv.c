@@ -4,6 +4,8 @@
 #include "backends/cpu/layers/winograd.h"
 #include "ops/pool.h"
 
+enum { RESIDUAL_STEPS = 3 }; /* the subject, an operand and their sum */
+
 static bool is_transposed(const cv_node *node) {
     return node->op == &cv_conv_op && ((const cv_conv_attrs *)node->attrs)->transposed;
 }
@@ -155,7 +157,23 @@ static bool is_dilated(const cv_node *node) {
            1;
 }
 
+/* Whether the epilogue ends, after other steps, by adding a convolution that has none. That one
+ * could add the rest to itself instead, while its sums are in registers. */
+static bool adds_idle_convolution(const cv_node *node) {
+    const cv_expression *epilogue = &node->epilogue;
+    if (epilogue->count <= RESIDUAL_STEPS ||
+        epilogue->steps[epilogue->count - 1].function != CV_FN_ADD)
+        return false;
+    const cv_step *step = &epilogue->steps[epilogue->count - 2];
+    const cv_value *addend = step->function == CV_FN_INPUT ? node->inputs[step->input] : NULL;
+    return addend && addend->producer && addend->producer->op == &cv_conv_op &&
+           addend->producer->epilogue.count == 0 && addend->user_count == 1 && !addend->is_output &&
+           cv_shape_equal(&addend->shape, &node->outputs[0]->shape);
+}
+
 static bool accepts_fusion(const cv_node *node) {
+    if (adds_idle_convolution(node))
+        return false;
     bool stages = runs_directly(node) && !is_transposed(node) && !is_dilated(node);
     return (node->op == &cv_conv_op || cv_can_slide(node)) && cv_operands_follow_pixels(node) &&
            (cv_has_no_prologue(node) || (stages && prologue_ignores_pixels(node)));

@@ -1,10 +1,13 @@
 /* Convolution whose dilation is so wide that many taps fall on padding. Each tap is a pointwise
  * product over only the pixels where it falls on the image, added into the output. */
+#include <math.h>
+
 #include "backends/cpu/layers/direct.h"
+#include "ops/conv.h"
 
-enum { BAND_PIXELS = 512, MIN_CHANNELS = 32, MIN_WIDTH = 16 };
+enum { BAND_PIXELS = 512, CALL_COST = 60, LATENCY = 4 };
 
-#define MAX_USEFUL_SHARE 0.8
+#define MAX_SHARE_OF_DIRECT 0.9
 
 /* The outputs, of those in `cells`, for which the tap lies within the image. */
 static cv_range outputs_for(const cv_axis *axis, int64_t tap, cv_range cells) {
@@ -26,22 +29,28 @@ static void add_tap(const cv_direct *direct, const cv_kernels *kernels, const fl
     cv_range down = outputs_for(y, tap / x->kernel, lines);
     cv_range across = outputs_for(x, tap % x->kernel, (cv_range){0, x->outputs});
     int64_t floats = direct->channels * cv_round_up(band.columns, kernels->lanes);
-    for (int64_t line = down.first; line < down.end && across.first < across.end; line++) {
-        float *sums = band.data + ((line - lines.first) * x->outputs + across.first) * band.pitch;
-        int64_t share = floats / cv_range_size(down);
-        kernels->multiply(
-            &(cv_product){.a = input + input_offset(y, tap / x->kernel, line) +
-                               input_offset(x, tap % x->kernel, across.first),
-                          .a_pitch = x->stride * x->input_stride,
-                          .run_offsets = &no_offset,
-                          .run_count = 1,
-                          .run_length = direct->channels,
-                          .panel = weights + tap * floats,
-                          .result = {sums, band.pitch, cv_range_size(across), band.columns},
-                          .finish = {.residual = sums, .residual_pitch = band.pitch},
-                          .upcoming = {weights + (tap + 1) * floats + (line - down.first) * share,
-                                       share * (int64_t)sizeof(float)}});
-    }
+    /* A product covers a line or a column, whichever is longer. */
+    bool by_lines = cv_range_size(across) >= cv_range_size(down);
+    int64_t counts[] = {cv_range_size(across), cv_range_size(down)};
+    int64_t input_steps[] = {x->stride * x->input_stride, y->stride * y->input_stride};
+    int64_t output_steps[] = {band.pitch, x->outputs * band.pitch};
+    if (counts[by_lines] == 0)
+        return;
+    input += input_offset(y, tap / x->kernel, down.first) +
+             input_offset(x, tap % x->kernel, across.first);
+    float *sums = band.data + ((down.first - lines.first) * x->outputs + across.first) * band.pitch;
+    int64_t share = floats / counts[by_lines], pitch = output_steps[!by_lines];
+    for (int64_t i = 0; i < counts[by_lines]; i++, sums += output_steps[by_lines])
+        kernels->multiply(&(cv_product){.a = input + i * input_steps[by_lines],
+                                        .a_pitch = input_steps[!by_lines],
+                                        .run_offsets = &no_offset,
+                                        .run_count = 1,
+                                        .run_length = direct->channels,
+                                        .panel = weights + tap * floats,
+                                        .result = {sums, pitch, counts[!by_lines], band.columns},
+                                        .finish = {.residual = sums, .residual_pitch = pitch},
+                                        .upcoming = {weights + (tap + 1) * floats + i * share,
+                                                     share * (int64_t)sizeof(float)}});
 }
 
 static void compute_band(const cv_direct *direct, const cv_frame *frame, const cv_image_work *work,
@@ -73,23 +82,33 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
                          cv_panel_at(&direct->weights, part));
 }
 
-static double useful_share(const cv_axis *axis) {
-    int64_t cells = 0;
-    for (int64_t tap = 0; tap < axis->kernel; tap++)
-        cells += cv_range_size(outputs_for(axis, tap, (cv_range){0, axis->outputs}));
-    return (double)cells / (double)(axis->kernel * axis->outputs);
+/* Rough cycles for a product with one panel. Few rows wait on the latency of their sums. */
+static double product_cost(int64_t rows, int64_t vectors, int64_t channels) {
+    double sums = (double)(rows * vectors);
+    return CALL_COST + fmax(sums / 2, LATENCY) * (double)channels + 3 * sums;
 }
 
 bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node) {
     const cv_value *input = node->inputs[0];
     cv_axis axes[CV_MAX_SPATIAL];
     cv_describe_axes(node, axes);
-    if (input->shape.rank > 4 || axes[CV_WIDTH].dilation == 1 ||
-        axes[CV_WIDTH].outputs < MIN_WIDTH || node->inputs[1]->shape.dims[1] < MIN_CHANNELS ||
+    const cv_axis *y = &axes[CV_HEIGHT], *x = &axes[CV_WIDTH];
+    if (input->shape.rank > 4 || x->dilation == 1 || cv_can_slide(node) ||
         !cv_has_no_prologue(node) || !cv_has_adjacent_channels(input))
         return false;
-    double share = useful_share(&axes[CV_HEIGHT]) * useful_share(&axes[CV_WIDTH]);
-    return share * (cpu->bf16 ? 2 : 1) < MAX_USEFUL_SHARE;
+    const int64_t *weights = node->inputs[1]->shape.dims;
+    int64_t filters = weights[0] / ((const cv_conv_attrs *)node->attrs)->groups;
+    int64_t vectors =
+        cv_min(cv_ceil_div(filters, cpu->kernels->lanes), cpu->kernels->panel_vectors);
+    double skipping = 0, direct = 0;
+    for (int64_t tap = 0; tap < y->kernel * x->kernel; tap++) {
+        int64_t down = cv_range_size(outputs_for(y, tap / x->kernel, (cv_range){0, y->outputs}));
+        int64_t across = cv_range_size(outputs_for(x, tap % x->kernel, (cv_range){0, x->outputs}));
+        skipping +=
+            (double)cv_min(down, across) * product_cost(cv_max(down, across), vectors, weights[1]);
+        direct += (double)(y->outputs * x->outputs) * (double)(vectors * weights[1]) / 2;
+    }
+    return skipping * (cpu->bf16 ? 2 : 1) < MAX_SHARE_OF_DIRECT * direct;
 }
 
 cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node) {

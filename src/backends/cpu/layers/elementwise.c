@@ -3,7 +3,7 @@
 
 #include "backends/cpu/layers/layers.h"
 
-enum { ROWS_TOGETHER = 16, PART_COLUMNS = 1024, FEW_ROWS = 8 };
+enum { ROWS_TOGETHER = 16, PART_COLUMNS = 1024, FEW_ROWS = 8, FEW_ELEMENTS = 256 };
 
 typedef struct {
     cv_cpu_stage stage;
@@ -86,14 +86,16 @@ static bool transposes(const cv_node *node, const cv_grid *grid, int first, int 
     return false;
 }
 
-/* The rows are a run that the kernel can transpose, or else the innermost that is long enough. */
+/* The rows are a run that is worth transposing, or else the innermost that is long enough. */
 static void choose_rows(const cv_node *node, cv_grid *grid) {
     int best_first = grid->first_column, best_end = best_first;
     for (int end = grid->first_column, first = 0; end > 0; end = first) {
         first = run_start(node, grid, end);
         int64_t best_rows = cv_grid_span(grid, best_first, best_end);
-        bool turns = transposes(node, grid, first, end);
-        if (turns || (best_rows < FEW_ROWS && cv_grid_span(grid, first, end) > best_rows))
+        int64_t rows = cv_grid_span(grid, first, end);
+        bool turns =
+            rows * cv_grid_size(grid).column >= FEW_ELEMENTS && transposes(node, grid, first, end);
+        if (turns || (best_rows < FEW_ROWS && rows > best_rows))
             best_first = first, best_end = end;
         if (turns)
             break;

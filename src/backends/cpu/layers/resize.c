@@ -4,7 +4,7 @@
 
 #include "backends/cpu/layers/layers.h"
 
-enum { FEW_CHANNELS = 4 };
+enum { FEW_CHANNELS = 4, WIDE_PIXEL = 48 };
 
 typedef struct {
     cv_blend_tap *taps;
@@ -46,7 +46,9 @@ static void resize_line(const resize_stage *self, const cv_frame *frame, const f
     const cv_blend_tap *taps = self->vertical.taps + self->vertical.first_taps[y];
     int64_t count = self->vertical.first_taps[y + 1] - self->vertical.first_taps[y];
     int64_t pitch = self->planar ? 1 : self->output.row_stride;
-    if (count == 1 && !self->planar) {
+    /* Narrow pixels are slow to place, so a line of them is made once even if it is only repeated.
+     */
+    if (count == 1 && !self->planar && (self->channels >= WIDE_PIXEL || pitch != self->channels)) {
         resize_width(self, frame, image + taps->offset * self->line_stride, to, pitch);
         return;
     }

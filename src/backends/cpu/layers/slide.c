@@ -3,16 +3,24 @@
 #include "ops/conv.h"
 #include "ops/pool.h"
 
-enum { BAND_FLOATS = 8192, MIN_BAND_LINES = 8, PART_VECTORS = 2, MIN_SEPARABLE_SAVING = 12 };
+enum {
+    BAND_FLOATS = 8192,
+    MIN_BAND_LINES = 8,
+    PART_VECTORS = 2,
+    MIN_SEPARABLE_SAVING = 12,
+    SEGMENT_FLOATS = 6144,
+    MIN_SEGMENT_WINDOWS = 4,
+    CACHED_FLOATS = 2 * 1024 * 1024,
+};
 
 typedef struct {
     cv_image_layer layer;
     cv_slide slide; /* for a whole plane, without addresses */
-    cv_axis z;
-    const float *plane_scales, *ones;
+    cv_axis axes[CV_MAX_SPATIAL];
+    const float *plane_scales;
     cv_panels weights;
     int64_t channels, part_channels, plane_lines, band_lines;
-    bool separable; /* pools down the columns into scratch memory, and then along the lines */
+    int64_t segment_cells; /* if set, pooling takes one axis at a time */
 } slide_layer;
 
 bool cv_can_slide(const cv_node *node) {
@@ -30,30 +38,61 @@ static cv_range taps_within(const cv_axis *axis, int64_t cell, int64_t first, in
     return (cv_range){cv_min(cv_ceil_div(cv_max(0, first - start), axis->dilation), high), high};
 }
 
-static void slide_separately(const slide_layer *self, const cv_kernels *kernels, cv_slide across,
-                             float *scratch) {
-    int64_t pitch = cv_round_up(across.result.columns, kernels->lanes);
-    cv_slide down = across;
-    down.x = (cv_slide_axis){across.x.size, 1, 1, 1, 0, across.x.input_stride, self->ones};
-    down.width = across.x.size;
-    down.result = (cv_area){scratch, pitch, down.lines * down.width, across.result.columns};
-    down.finish = (cv_finish){0};
-    kernels->slide(&down);
+/* The outputs whose windows lie wholly within the image. */
+static cv_range inner_outputs(const cv_axis *axis) {
+    int64_t room = axis->inputs + axis->pad - (axis->kernel - 1) * axis->dilation;
+    return (cv_range){cv_ceil_div(cv_max(0, axis->pad), axis->stride),
+                      cv_ceil_div(cv_max(0, room), axis->stride)};
+}
 
-    across.input = scratch;
-    across.x.input_stride = pitch;
-    across.y = (cv_slide_axis){across.lines, 1, 1, 1, 0, down.width * pitch, self->ones};
-    across.first_line = 0;
-    across.planes = across.depth = 1;
-    across.plane_scale = 1;
-    kernels->slide(&across);
+static int64_t input_cell(const cv_axis *axis, int64_t cell, int64_t tap) {
+    return cell * axis->stride - axis->pad + tap * axis->dilation;
+}
+
+/* Pools the columns that `cells` of a line read into scratch memory, and then along the line. */
+static void pool_separately(const slide_layer *self, const cv_kernels *kernels,
+                            const cv_slide *slide, int64_t line, cv_range cells, float *scratch) {
+    const cv_axis *y = &self->axes[CV_HEIGHT], *x = &self->axes[CV_WIDTH];
+    int64_t channels = slide->result.columns, row = slide->first_line + line;
+    int64_t left = cv_max(0, input_cell(x, cells.first, 0));
+    int64_t right = cv_min(x->inputs, input_cell(x, cells.end - 1, x->kernel - 1) + 1);
+    cv_range taps = taps_within(y, row, 0, y->inputs), inner = inner_outputs(x);
+    kernels->pool(&(cv_pooling){slide->kind,
+                                slide->input + input_cell(y, row, taps.first) * y->input_stride +
+                                    left * x->input_stride,
+                                x->input_stride,
+                                cv_range_size(taps),
+                                y->dilation * y->input_stride,
+                                slide->y.scales ? slide->y.scales[row] : 1,
+                                {scratch, channels, cv_max(0, right - left), channels}});
+
+    for (int64_t cell = cells.first, count = 0; cell < cells.end; cell += count) {
+        count = cell >= inner.first ? cv_max(1, cv_min(inner.end, cells.end) - cell) : 1;
+        taps = taps_within(x, cell, 0, x->inputs);
+        cv_area to = {slide->result.data + (line * slide->width + cell) * slide->result.pitch,
+                      slide->result.pitch, count, channels};
+        kernels->pool(&(cv_pooling){
+            slide->kind, scratch + (input_cell(x, cell, taps.first) - left) * channels,
+            x->stride * channels, cv_range_size(taps), x->dilation * channels,
+            slide->x.scales ? slide->x.scales[cell] : 1, to});
+    }
+}
+
+/* Long lines go in segments, so that the lines that a window covers stay in cache. */
+static void pool_segments(const slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                          float *scratch) {
+    for (int64_t cell = 0; cell < slide->width; cell += self->segment_cells) {
+        cv_range cells = {cell, cv_min(cell + self->segment_cells, slide->width)};
+        for (int64_t line = 0; line < slide->lines; line++)
+            pool_separately(self, kernels, slide, line, cells, scratch);
+    }
 }
 
 /* The lines lie in one plane. */
 static void compute_band(const slide_layer *self, const cv_frame *frame, const cv_image_work *work,
                          cv_range lines, cv_range channels) {
     const cv_image_layer *layer = &self->layer;
-    const cv_axis *z = &self->z;
+    const cv_axis *z = &self->axes[CV_DEPTH];
     int64_t plane = lines.first / self->plane_lines;
     cv_range taps = taps_within(z, plane, 0, z->inputs);
     cv_slide slide = self->slide;
@@ -71,8 +110,8 @@ static void compute_band(const slide_layer *self, const cv_frame *frame, const c
         (cv_area){work->output + at.row * layer->output.row_stride + at.column,
                   layer->output.row_stride, slide.lines * slide.width, cv_range_size(channels)};
     slide.finish = cv_image_finish(layer, frame, at, 1);
-    if (self->separable)
-        slide_separately(self, frame->kernels, slide, work->scratch);
+    if (self->segment_cells)
+        pool_segments(self, frame->kernels, &slide, work->scratch);
     else
         frame->kernels->slide(&slide);
     cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &slide.result);
@@ -105,27 +144,30 @@ static cv_status list_scales(cv_cpu_plan *plan, const cv_node *node, const cv_ax
     return CONVOLT_OK;
 }
 
-static cv_status separate(cv_cpu_plan *plan, slide_layer *self) {
-    int64_t line_floats =
-        self->slide.x.size * cv_round_up(self->channels, plan->cpu->kernels->lanes);
-    self->separable = true;
-    self->band_lines = cv_min(cv_ceil_div(BAND_FLOATS, line_floats), self->plane_lines);
-    self->layer.scratch_bytes = self->band_lines * line_floats * (int64_t)sizeof(float);
-    int64_t count = cv_max(self->slide.x.size, self->band_lines);
-    float *ones = cv_region_alloc(&plan->region, (size_t)count, sizeof *ones);
-    CV_TRY_ALLOC(self->ones = ones);
-    for (int64_t i = 0; i < count; i++)
-        ones[i] = 1;
-    return CONVOLT_OK;
+static bool separating_pays(const cv_kernels *kernels, const slide_layer *self) {
+    const cv_axis *z = &self->axes[CV_DEPTH], *y = &self->axes[CV_HEIGHT],
+                  *x = &self->axes[CV_WIDTH];
+    double saving = (double)y->kernel * (double)(x->kernel - x->stride) - (double)x->kernel;
+    bool fills_lanes = x->stride == 1 && self->channels < kernels->lanes;
+    return z->inputs == 1 && z->kernel == 1 && z->outputs == 1 && z->pad == 0 &&
+           (saving >= MIN_SEPARABLE_SAVING || fills_lanes);
 }
 
-static cv_status start_pooling(cv_cpu_plan *plan, const cv_node *node, const cv_axis *axes,
-                               slide_layer *self) {
-    const cv_slide_axis *y = &self->slide.y, *x = &self->slide.x;
-    self->layer.kernel = "pool";
-    if ((double)y->kernel * (double)(x->kernel - x->stride) - (double)x->kernel >=
-        MIN_SEPARABLE_SAVING)
-        CV_TRY(separate(plan, self));
+static void separate(slide_layer *self) {
+    const cv_axis *x = &self->axes[CV_WIDTH];
+    int64_t reach = (x->kernel - 1) * x->dilation + 1;
+    int64_t cells = cv_max(SEGMENT_FLOATS / self->channels, MIN_SEGMENT_WINDOWS * reach);
+    self->segment_cells = cv_ceil_div(cells, x->stride);
+    self->layer.scratch_bytes =
+        cv_min(cells + reach, x->inputs) * self->channels * (int64_t)sizeof(float);
+    self->part_channels = self->channels;
+    self->layer.work.cell_cost *= (double)self->layer.work.parts;
+    self->layer.work.parts = 1;
+}
+
+static cv_status start_pooling(cv_cpu_plan *plan, const cv_node *node, slide_layer *self) {
+    const cv_axis *axes = self->axes;
+    self->layer.kernel = self->segment_cells ? "pool by axes" : "pool";
     if (((const cv_pool_attrs *)node->attrs)->kind == CV_POOL_MAX) {
         self->slide.kind = CV_SLIDE_MAX;
         return CONVOLT_OK;
@@ -142,8 +184,8 @@ static cv_status start_depthwise(cv_cpu_plan *plan, const cv_value *weights, sli
     cv_weight_layout layout = {.columns = self->channels,
                                .column_stride = weights->layout.strides[0],
                                .channels = 1,
-                               .channel_stride =
-                                   self->z.kernel * self->slide.y.kernel * self->slide.x.kernel,
+                               .channel_stride = self->axes[CV_DEPTH].kernel *
+                                                 self->slide.y.kernel * self->slide.x.kernel,
                                .panel_vectors = 1};
     for (int axis = 2; axis < weights->shape.rank; axis++)
         cv_loops_add(&layout.taps, weights->shape.dims[axis], weights->layout.strides[axis]);
@@ -159,7 +201,7 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
     slide_layer *self = cv_region_alloc(&plan->region, 1, sizeof *self);
     CV_TRY_ALLOC(self);
     *layer = &self->layer;
-    cv_axis axes[CV_MAX_SPATIAL];
+    cv_axis *axes = self->axes;
     cv_describe_axes(node, axes);
     cv_grid input = cv_image_grid(&node->inputs[0]->shape),
             grid = cv_image_grid(&node->outputs[0]->shape);
@@ -169,7 +211,8 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
                              .width = axes[CV_WIDTH].outputs,
                              .depth = axes[CV_DEPTH].kernel,
                              .plane_stride = axes[CV_DEPTH].dilation * axes[CV_DEPTH].input_stride};
-    self->z = axes[CV_DEPTH];
+    self->slide.fetches = cv_shape_count(&input.shape) > CACHED_FLOATS &&
+                          node->inputs[0]->layout.buffer->home != CV_ON_CHIP;
     self->band_lines = self->plane_lines = axes[CV_HEIGHT].outputs;
     self->channels = grid.shape.dims[1];
     self->part_channels = PART_VECTORS * plan->cpu->kernels->lanes;
@@ -180,16 +223,20 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
     double vectors = (double)(self->slide.width * PART_VECTORS);
     int64_t parts = cv_ceil_div(self->channels, self->part_channels);
     double taps =
-        (double)self->z.kernel * (double)self->slide.y.kernel * (double)self->slide.x.kernel;
-    self->layer.work = (cv_work){self->z.outputs * self->plane_lines, parts,
+        (double)axes[CV_DEPTH].kernel * (double)self->slide.y.kernel * (double)self->slide.x.kernel;
+    self->layer.work = (cv_work){axes[CV_DEPTH].outputs * self->plane_lines, parts,
                                  vectors * (taps / 2 + 3), vectors * (double)parts * 2, 0};
 
     bool pools = node->op == &cv_pool_op;
-    CV_TRY(cv_image_layer_start(plan, node, &grid, pools ? NULL : cv_node_input(node, 2),
-                                pools ? CV_FINISH : CV_FINISH_WITH_BIAS, &self->layer));
+    if (pools && separating_pays(plan->cpu->kernels, self))
+        separate(self);
+    cv_finishing finishing = self->segment_cells ? CV_NO_FINISH
+                             : pools             ? CV_FINISH
+                                                 : CV_FINISH_WITH_BIAS;
+    CV_TRY(cv_image_layer_start(plan, node, &grid, pools ? NULL : cv_node_input(node, 2), finishing,
+                                &self->layer));
     if (self->layer.epilogue.rest.count)
         self->band_lines =
             cv_max(MIN_BAND_LINES, BAND_FLOATS / (self->slide.width * self->channels));
-    return pools ? start_pooling(plan, node, axes, self)
-                 : start_depthwise(plan, node->inputs[1], self);
+    return pools ? start_pooling(plan, node, self) : start_depthwise(plan, node->inputs[1], self);
 }

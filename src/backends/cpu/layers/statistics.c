@@ -1,100 +1,107 @@
-/* Reductions and normalisation. The reduced axes are either a grid's rows or its columns, and the
- * other of the two numbers the slices. */
-#include <math.h>
-#include <string.h>
+/* Reductions and normalisation, a few whole slices at a time. */
+#include "backends/cpu/layers/statistics.h"
 
-#include "backends/cpu/layers/layers.h"
+#include <math.h>
+
 #include "ops/axes.h"
 #include "ops/normalize.h"
 #include "ops/reduce.h"
 
-enum { MAX_SLICES = 256, BATCH_FLOATS = 4096, SLICES_TOGETHER = 16, SHORT_SLICE = 16 };
+enum { BATCH_FLOATS = 4096, SLICES_TOGETHER = 16, SHORT_SLICE = 16 };
 
-typedef struct statistics_stage statistics_stage;
+typedef void (*slice_function)(const cv_statistics *self, const cv_frame *frame, cv_point at,
+                               int64_t count);
 
-struct statistics_stage {
+typedef struct {
     cv_cpu_stage stage;
-    const cv_node *node;
-    bool reduces_rows;
-    int64_t slices, length;
-    cv_view input, output;
-    cv_formula epilogue;
+    cv_statistics layer;
+    int64_t together; /* slices, which threads do not part */
     cv_split split;
-    void (*compute)(const statistics_stage *self, const cv_frame *frame, cv_point at,
-                    int64_t count);
-};
+    slice_function compute;
+} statistics_stage;
 
-static cv_slices slices_at(const statistics_stage *self, const cv_view *view, const cv_frame *frame,
-                           cv_point at, int64_t count) {
-    float *data = cv_view_address(view, frame, at);
-    return self->reduces_rows ? (cv_slices){data, count, 1, self->length, view->row_stride}
-                              : (cv_slices){data, count, view->row_stride, self->length, 1};
-}
-
-static void reduce(const statistics_stage *self, const cv_frame *frame, cv_point at,
-                   int64_t count) {
-    cv_reduce_kind kind = ((const cv_reduce_attrs *)self->node->attrs)->kind;
-    cv_fold fold = kind == CV_REDUCE_MAX   ? CV_FOLD_MAX
-                   : kind == CV_REDUCE_MIN ? CV_FOLD_MIN
-                                           : CV_FOLD_SUM;
-    cv_slices from = slices_at(self, &self->input, frame, at, count);
-    float results[MAX_SLICES];
-    frame->kernels->fold(fold, &from, NULL, results);
-    for (int64_t i = 0; kind == CV_REDUCE_MEAN && i < count; i++)
-        results[i] /= (float)self->length;
-
-    cv_area area =
-        self->reduces_rows ? (cv_area){results, count, 1, count} : (cv_area){results, 1, count, 1};
-    cv_formula_apply(&self->epilogue, frame, at, 1, NULL, &area);
-    float *to = cv_view_address(&self->output, frame, at);
-    int64_t stride = self->reduces_rows ? self->output.column_stride : self->output.row_stride;
-    for (int64_t i = 0; i < count; i++)
-        to[i * stride] = results[i];
-}
-
-/* Finds each slice's extreme, and then where it lies. A NaN counts as the extreme. */
-static void find_extremes(const statistics_stage *self, const cv_frame *frame, cv_point at,
-                          int64_t count) {
-    const cv_reduce_attrs *attrs = self->node->attrs;
-    cv_slices from = slices_at(self, &self->input, frame, at, count);
-    float extremes[MAX_SLICES];
-    frame->kernels->fold(attrs->kind == CV_REDUCE_ARGMAX ? CV_FOLD_MAX : CV_FOLD_MIN, &from, NULL,
-                         extremes);
-    int64_t *to = cv_view_address(&self->output, frame, at);
-    int64_t stride = self->reduces_rows ? self->output.column_stride : self->output.row_stride;
-    for (int64_t i = 0; i < count; i++) {
-        const float *slice = from.data + i * from.stride;
-        int64_t position = attrs->last_index ? from.length - 1 : 0,
-                direction = attrs->last_index ? -1 : 1;
-        for (int64_t left = from.length; left > 1; left--, position += direction)
-            if (slice[position * from.step] == extremes[i] || isnan(slice[position * from.step]))
-                break;
-        to[i * stride] = position;
+cv_fold cv_reduction_fold(const cv_node *node) {
+    switch (((const cv_reduce_attrs *)node->attrs)->kind) {
+    case CV_REDUCE_MAX:
+    case CV_REDUCE_ARGMAX: return CV_FOLD_MAX;
+    case CV_REDUCE_MIN:
+    case CV_REDUCE_ARGMIN: return CV_FOLD_MIN;
+    default: return CV_FOLD_SUM;
     }
 }
 
-static void standardize(const cv_kernels *kernels, const cv_slices *slices, float epsilon,
-                        float *centres, float *scales) {
-    float length = (float)slices->length;
-    kernels->fold(CV_FOLD_SUM, slices, NULL, centres);
+static int64_t result_stride(const cv_statistics *self) {
+    return self->reduces_rows ? self->output.column_stride : self->output.row_stride;
+}
+
+void cv_finish_reduction(const cv_statistics *layer, const cv_frame *frame, cv_point at,
+                         int64_t count, float *folds) {
+    cv_reduce_kind kind = ((const cv_reduce_attrs *)layer->node->attrs)->kind;
+    for (int64_t i = 0; kind == CV_REDUCE_MEAN && i < count; i++)
+        folds[i] /= (float)layer->length;
+    cv_area area =
+        layer->reduces_rows ? (cv_area){folds, count, 1, count} : (cv_area){folds, 1, count, 1};
+    cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &area);
+    float *to = cv_view_address(&layer->output, frame, at);
+    for (int64_t i = 0, stride = result_stride(layer); i < count; i++)
+        to[i * stride] = folds[i];
+}
+
+/* Short slices that lie along the rows are quicker as a transposed copy, with lanes across them. */
+static cv_slices turn_if_short(const cv_kernels *kernels, cv_slices from, float *turned) {
+    if (from.step != 1 || from.length > SHORT_SLICE)
+        return from;
+    kernels->copy(&(cv_block){from.data, 1, from.stride, CV_FLOAT32},
+                  &(cv_area){turned, CV_MAX_SLICES, from.length, from.count});
+    return (cv_slices){turned, from.count, 1, from.length, CV_MAX_SLICES};
+}
+
+static void reduce(const cv_statistics *self, const cv_frame *frame, cv_point at, int64_t count) {
+    float folds[CV_MAX_SLICES], turned[SHORT_SLICE * CV_MAX_SLICES];
+    cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
+    from = turn_if_short(frame->kernels, from, turned);
+    frame->kernels->fold(cv_reduction_fold(self->node), &from, NULL, folds);
+    cv_finish_reduction(self, frame, at, count, folds);
+}
+
+static void find_extremes(const cv_statistics *self, const cv_frame *frame, cv_point at,
+                          int64_t count) {
+    float extremes[CV_MAX_SLICES], turned[SHORT_SLICE * CV_MAX_SLICES];
+    int32_t positions[CV_MAX_SLICES];
+    cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
+    from = turn_if_short(frame->kernels, from, turned);
+    frame->kernels->fold(cv_reduction_fold(self->node), &from, NULL, extremes);
+    frame->kernels->locate(&from, extremes,
+                           ((const cv_reduce_attrs *)self->node->attrs)->last_index, positions);
+    int64_t *to = cv_view_address(&self->output, frame, at);
+    for (int64_t i = 0, stride = result_stride(self); i < count; i++)
+        to[i * stride] = positions[i];
+}
+
+void cv_take_moments(const cv_kernels *kernels, const cv_slices *slices, float *means,
+                     float *squares) {
+    kernels->fold(CV_FOLD_SUM, slices, NULL, means);
     for (int64_t i = 0; i < slices->count; i++)
-        centres[i] /= length;
-    kernels->fold(CV_FOLD_SQUARES, slices, centres, scales);
-    for (int64_t i = 0; i < slices->count; i++)
-        scales[i] = 1 / sqrtf(scales[i] / length + epsilon);
+        means[i] /= (float)slices->length;
+    kernels->fold(CV_FOLD_SQUARES, slices, means, squares);
 }
 
 static void normalize_slices(const cv_kernels *kernels, const cv_normalize_attrs *attrs,
                              const cv_slices *from, const cv_slices *to) {
-    float centres[MAX_SLICES], scales[MAX_SLICES], shifts[MAX_SLICES];
-    memset(shifts, 0, (size_t)from->count * sizeof(float));
+    static const float zeros[CV_MAX_SLICES];
+    float centres[CV_MAX_SLICES], scales[CV_MAX_SLICES], shifts[CV_MAX_SLICES];
     if (attrs->kind == CV_STANDARDIZE) {
-        standardize(kernels, from, (float)attrs->epsilon, centres, scales);
+        cv_take_moments(kernels, from, centres, scales);
+        for (int64_t i = 0; i < from->count; i++)
+            scales[i] = 1 / sqrtf(scales[i] / (float)from->length + (float)attrs->epsilon);
+        kernels->rescale(&(cv_rescaling){false, centres, scales, zeros}, from, to);
     } else if (attrs->kind == CV_SOFTMAX) {
         kernels->fold(CV_FOLD_MAX, from, NULL, centres);
-        kernels->fold(CV_FOLD_EXPONENTIALS, from, centres, scales);
+        kernels->rescale(&(cv_rescaling){true, centres, zeros, zeros}, from, to);
+        kernels->fold(CV_FOLD_SUM, to, NULL, scales);
         for (int64_t i = 0; i < from->count; i++)
             scales[i] = 1 / scales[i];
+        kernels->rescale(&(cv_rescaling){false, zeros, scales, zeros}, to, to);
     } else { /* the largest element's 1 is kept out of the sum, where it would swamp small terms */
         kernels->fold(CV_FOLD_MAX, from, NULL, centres);
         kernels->fold(CV_FOLD_TIES, from, centres, scales);
@@ -103,51 +110,47 @@ static void normalize_slices(const cv_kernels *kernels, const cv_normalize_attrs
             shifts[i] = -log1pf(shifts[i] + (scales[i] - 1));
             scales[i] = 1;
         }
+        kernels->rescale(&(cv_rescaling){false, centres, scales, shifts}, from, to);
     }
-    kernels->rescale(&(cv_rescaling){attrs->kind == CV_SOFTMAX, centres, scales, shifts}, from, to);
 }
 
-/* Lanes run across the slices of a transposed copy. */
-static void normalize_short_slices(const cv_kernels *kernels, const cv_normalize_attrs *attrs,
-                                   const cv_slices *from, const cv_slices *to) {
-    float turned[SHORT_SLICE * MAX_SLICES];
-    kernels->copy(&(cv_block){from->data, 1, from->stride, CV_FLOAT32},
-                  &(cv_area){turned, MAX_SLICES, from->length, from->count});
-    cv_slices slices = {turned, from->count, 1, from->length, MAX_SLICES};
-    normalize_slices(kernels, attrs, &slices, &slices);
-    kernels->copy(&(cv_block){turned, 1, MAX_SLICES, CV_FLOAT32},
-                  &(cv_area){to->data, to->stride, to->count, to->length});
+void cv_finish_normalized(const cv_statistics *layer, const cv_frame *frame, cv_point at,
+                          const cv_slices *slices) {
+    cv_area area = {slices->data, layer->output.row_stride,
+                    layer->reduces_rows ? slices->length : slices->count,
+                    layer->reduces_rows ? slices->count : slices->length};
+    cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &area);
 }
 
-static void normalize(const statistics_stage *self, const cv_frame *frame, cv_point at,
+static void normalize(const cv_statistics *self, const cv_frame *frame, cv_point at,
                       int64_t count) {
-    cv_slices from = slices_at(self, &self->input, frame, at, count);
-    cv_slices to = slices_at(self, &self->output, frame, at, count);
-    if (!self->reduces_rows && self->length <= SHORT_SLICE)
-        normalize_short_slices(frame->kernels, self->node->attrs, &from, &to);
-    else
-        normalize_slices(frame->kernels, self->node->attrs, &from, &to);
-
-    cv_area area = {to.data, self->output.row_stride, self->reduces_rows ? self->length : count,
-                    self->reduces_rows ? count : self->length};
-    cv_formula_apply(&self->epilogue, frame, at, 1, NULL, &area);
+    float turned[SHORT_SLICE * CV_MAX_SLICES];
+    cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
+    cv_slices to = cv_slices_at(self, &self->output, frame, at, count, self->length);
+    from = turn_if_short(frame->kernels, from, turned);
+    normalize_slices(frame->kernels, self->node->attrs, &from, from.data == turned ? &from : &to);
+    if (from.data == turned)
+        frame->kernels->copy(&(cv_block){turned, 1, CV_MAX_SLICES, CV_FLOAT32},
+                             &(cv_area){to.data, to.stride, to.count, to.length});
+    cv_finish_normalized(self, frame, at, &to);
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
                           void *scratch) {
     (void)scratch;
     const statistics_stage *self = (const statistics_stage *)stage;
-    int64_t together = self->reduces_rows ? SLICES_TOGETHER : 1;
-    int64_t most = self->reduces_rows ? MAX_SLICES
-                                      : cv_min(MAX_SLICES, cv_ceil_div(BATCH_FLOATS, self->length));
+    const cv_statistics *layer = &self->layer;
+    int64_t most = layer->reduces_rows
+                       ? CV_MAX_SLICES
+                       : cv_min(CV_MAX_SLICES, cv_ceil_div(BATCH_FLOATS, layer->length));
     cv_range all = cv_split_piece(&self->split, index).rows, sets;
     while (all.first < all.end) {
-        int64_t matrix = cv_take_matrix(&all, cv_ceil_div(self->slices, together), &sets);
-        int64_t end = cv_min(sets.end * together, self->slices);
-        for (int64_t slice = sets.first * together; slice < end; slice += most) {
+        int64_t matrix = cv_take_matrix(&all, cv_ceil_div(layer->slices, self->together), &sets);
+        int64_t end = cv_min(sets.end * self->together, layer->slices);
+        for (int64_t slice = sets.first * self->together; slice < end; slice += most) {
             cv_point at =
-                self->reduces_rows ? (cv_point){matrix, 0, slice} : (cv_point){matrix, slice, 0};
-            self->compute(self, frame, at, cv_min(most, end - slice));
+                layer->reduces_rows ? (cv_point){matrix, 0, slice} : (cv_point){matrix, slice, 0};
+            self->compute(layer, frame, at, cv_min(most, end - slice));
         }
     }
 }
@@ -195,47 +198,57 @@ static cv_grid choose_grid(const cv_node *node, unsigned axes, bool *reduces_row
     return grid;
 }
 
+static cv_status add_stage(cv_cpu_plan *plan, const cv_statistics *layer, slice_function compute) {
+    statistics_stage self = {.layer = *layer, .together = 1, .compute = compute};
+    int lanes = plan->cpu->kernels->lanes;
+    /* The kernels sum narrow rows in another order if they are given the whole of them. */
+    if (layer->reduces_rows)
+        self.together = cv_is_narrow(layer->slices, lanes) ? layer->slices : SLICES_TOGETHER;
+    double vectors = (double)(layer->length * self.together) / lanes + 4;
+    self.split = cv_split_work(
+        plan->cpu, (cv_work){layer->matrices * cv_ceil_div(layer->slices, self.together), 1,
+                             vectors * (compute == reduce ? 2 : 8), 0, 0});
+    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
+    return cv_add_stage(plan, &self.stage, sizeof self,
+                        layer->reduces_rows ? "fold across" : "fold along");
+}
+
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node, unsigned axes,
-                         statistics_stage self) {
-    cv_grid grid = choose_grid(node, axes, &self.reduces_rows), over_output = grid;
+                         slice_function compute, bool may_cut_slices) {
+    cv_statistics layer = {.node = node};
+    cv_grid grid = choose_grid(node, axes, &layer.reduces_rows), over_output = grid;
     over_output.shape = node->outputs[0]->shape;
-    bool fits = cv_view_bind(&grid, node->inputs[0], &self.input) &&
-                cv_view_bind(&over_output, node->outputs[0], &self.output) &&
-                cv_view_is_adjacent_floats(&self.input) &&
-                (self.compute == find_extremes || self.output.buffer->storage == CV_FLOAT32) &&
-                (self.compute != normalize || self.output.column_stride == 1) &&
-                !(self.reduces_rows && self.input.row_stride == 1) &&
+    cv_point size = cv_grid_size(&grid);
+    layer.matrices = size.matrix;
+    layer.slices = layer.reduces_rows ? size.column : size.row;
+    layer.length = layer.reduces_rows ? size.row : size.column;
+    bool fits = cv_view_bind(&grid, node->inputs[0], &layer.input) &&
+                cv_view_bind(&over_output, node->outputs[0], &layer.output) &&
+                cv_view_is_adjacent_floats(&layer.input) &&
+                (compute == find_extremes ? layer.length <= INT32_MAX
+                                          : layer.output.buffer->storage == CV_FLOAT32) &&
+                (compute != normalize || layer.output.column_stride == 1) &&
+                !(layer.reduces_rows && layer.input.row_stride == 1) &&
                 cv_formula_fits(node, &node->epilogue, &over_output);
     if (!fits)
         return CONVOLT_OK;
-    CV_TRY(
-        cv_formula_create(plan, node, &node->epilogue, &over_output, CV_NO_FINISH, &self.epilogue));
-
-    cv_point size = cv_grid_size(&grid);
-    self.node = node;
-    self.slices = self.reduces_rows ? size.column : size.row;
-    self.length = self.reduces_rows ? size.row : size.column;
-    int64_t sets = size.matrix * cv_ceil_div(self.slices, self.reduces_rows ? SLICES_TOGETHER : 1);
-    double vectors = (double)(self.reduces_rows ? self.length : self.length / 16 + 4);
-    self.split = cv_split_work(
-        plan->cpu, (cv_work){sets, 1, vectors * (self.compute == reduce ? 2 : 8), 0, 0});
-    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
-    return cv_add_stage(plan, &self.stage, sizeof self,
-                        self.reduces_rows ? "fold across" : "fold along");
+    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &over_output, CV_NO_FINISH,
+                             &layer.epilogue));
+    return may_cut_slices && cv_has_long_slices(&layer) ? cv_prepare_long_slices(plan, &layer)
+                                                        : add_stage(plan, &layer, compute);
 }
 
 static cv_status prepare_reduce(cv_cpu_plan *plan, const cv_node *node) {
     const cv_reduce_attrs *attrs = node->attrs;
+    bool locates = node->outputs[0]->type == CV_INT64;
     if (attrs->kind == CV_REDUCE_PRODUCT)
         return CONVOLT_OK;
-    return prepare(
-        plan, node, attrs->axes,
-        (statistics_stage){.compute = node->outputs[0]->type == CV_INT64 ? find_extremes : reduce});
+    return prepare(plan, node, attrs->axes, locates ? find_extremes : reduce, !locates);
 }
 
 static cv_status prepare_normalize(cv_cpu_plan *plan, const cv_node *node) {
-    unsigned axes = ((const cv_normalize_attrs *)node->attrs)->axes;
-    return prepare(plan, node, axes, (statistics_stage){.compute = normalize});
+    const cv_normalize_attrs *attrs = node->attrs;
+    return prepare(plan, node, attrs->axes, normalize, attrs->kind == CV_STANDARDIZE);
 }
 
 static cv_layout_rule reduce_rule(const cv_node *node) {
@@ -246,12 +259,16 @@ static bool accepts_fusion(const cv_node *node) {
     return cv_has_no_prologue(node) && cv_is_single(node->outputs[0]->type);
 }
 
-/* Images keep their channels last when they are normalised over channels or over pixels. */
+/* An image that is normalised over its channels or its pixels may have either arrangement. */
 static cv_layout_rule normalize_rule(const cv_node *node) {
+    const cv_value *input = node->inputs[0];
     unsigned axes = ((const cv_normalize_attrs *)node->attrs)->axes;
-    int rank = node->inputs[0]->shape.rank;
+    int rank = input->shape.rank;
     bool image = rank > 3 && (axes == cv_axis_range(1, 2) || axes == cv_axis_range(2, rank));
-    cv_arrangement arrangement = image ? CV_CHANNELS_LAST : CV_DENSE;
+    if (image && !input->layout.buffer) /* its producer is asking, and may please itself */
+        return (cv_layout_rule){0};
+    bool dense = !image || cv_layout_matches(&input->layout, &input->shape, CV_DENSE, 1);
+    cv_arrangement arrangement = dense ? CV_DENSE : CV_CHANNELS_LAST;
     return (cv_layout_rule){.inputs = {arrangement}, .output = arrangement};
 }
 

@@ -1,0 +1,43 @@
+/* Pooling along one axis. Lanes run along a row, or through several if no gaps part them. */
+#include "backends/cpu/kernels/entries.h"
+
+enum { VECTORS_TOGETHER = 4 };
+
+INLINE void pool_vectors(bool maximum, const cv_pooling *work, const float *from, float *to,
+                         int vectors, part lanes) {
+    vec sums[VECTORS_TOGETHER];
+    UNROLL
+    for (int i = 0; i < vectors; i++)
+        sums[i] = splat(maximum ? -INFINITY : 0);
+    for (int64_t tap = 0; tap < work->taps; tap++, from += work->tap_step) {
+        UNROLL
+        for (int i = 0; i < vectors; i++) {
+            vec x = load_part(from + i * LANES, lanes);
+            sums[i] = maximum ? larger(x, sums[i]) : sums[i] + x;
+        }
+    }
+    UNROLL
+    for (int i = 0; i < vectors; i++)
+        store_part(to + i * LANES, maximum ? sums[i] : sums[i] * work->scale, lanes);
+}
+
+INLINE void pool_rows(bool maximum, cv_pooling work) {
+    cv_area to = work.result;
+    if (work.pitch == to.columns && to.pitch == to.columns)
+        to = (cv_area){to.data, 0, 1, to.rows * to.columns};
+    for (int64_t row = 0; row < to.rows; row++, work.input += work.pitch, to.data += to.pitch) {
+        int64_t i = 0;
+        for (; i + VECTORS_TOGETHER * LANES <= to.columns; i += VECTORS_TOGETHER * LANES)
+            pool_vectors(maximum, &work, work.input + i, to.data + i, VECTORS_TOGETHER,
+                         part_of(LANES));
+        for (; i < to.columns; i += LANES)
+            pool_vectors(maximum, &work, work.input + i, to.data + i, 1, part_of(to.columns - i));
+    }
+}
+
+void KERNEL(pool)(const cv_pooling *pooling) {
+    if (pooling->kind == CV_SLIDE_MAX)
+        pool_rows(true, *pooling);
+    else
+        pool_rows(false, *pooling);
+}
