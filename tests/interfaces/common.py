@@ -56,13 +56,10 @@ def identity(shape, dtype=np.float32):
     )
 
 
-def difference(shape=("n", 4)):
+def difference(shape=("n", 4), names=("a", "b")):
     """A model with outputs a - b and a + b."""
-    nodes = [
-        helper.make_node("Sub", ["a", "b"], ["less"]),
-        helper.make_node("Add", ["a", "b"], ["more"]),
-    ]
-    return small_model(nodes, {"a": shape, "b": shape}, {"less": shape, "more": shape})
+    nodes = [helper.make_node("Sub", names, ["less"]), helper.make_node("Add", names, ["more"])]
+    return small_model(nodes, dict.fromkeys(names, shape), {"less": shape, "more": shape})
 
 
 def noise(rng, *shape):

@@ -13,6 +13,7 @@ import pytest
 import convolt
 
 from .common import DEMO, ROOT, SHAPES, difference, execute, identity, json_lines
+from .samples import lay_out_files, samples
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -101,3 +102,13 @@ def test_the_example_labels_a_folder(cluster, tmp_path):
     rows = [row for path in tmp_path.iterdir() for row in json_lines(path.read_text())]
     answers = sorted((os.path.basename(row["path"]), row["label"]) for row in rows)
     assert answers == [(f"{shape}.png", shape) for shape in SHAPES]
+
+
+def test_the_sample_in_the_docs_builds_its_dataset(cluster, tmp_path, monkeypatch):
+    """It asks for eight GPUs, so it is planned and not run."""
+    lay_out_files(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    names = {"model_bytes": (tmp_path / "resnet50.onnx").read_bytes()}
+    (sample,) = (sample for sample in samples("python") if sample.uses_ray)
+    sample.run(names)
+    assert "Predictor" in repr(names["scores"])
