@@ -24,6 +24,8 @@ size_t cv_type_size(cv_type type);
 const char *cv_type_name(cv_type type);
 bool cv_type_is_float(cv_type type);
 
+#define CV_LARGEST_HALF 65504.0
+
 float cv_half_to_float(uint16_t half);
 /* Rounds once, to nearest even. */
 uint16_t cv_half_from_double(double value);

@@ -9,55 +9,24 @@
 
 enum { LANES = 8 };
 
-/* A channel's result is its sum of products, times `scale`, plus `shift`. */
-typedef struct {
-    double scale, shift;
-} affine;
-
 typedef struct {
     cv_node *conv;
     cv_value *result; /* the last value folded in so far */
     int64_t channels;
-    affine *folded, *trial;
+    cv_affine *folded, *trial;          /* of each channel's sum of products */
     double least_scale, greatest_scale; /* bounds on the largest, to keep the weights in range */
     double greatest_shift;
 } chain;
 
-static bool is_channel_vector(const cv_value *value, int64_t channels) {
-    return value && value->constant && cv_type_is_float(value->type) && value->shape.rank == 1 &&
-           value->shape.dims[0] == channels;
-}
-
-int64_t cv_rewritable_channels(const cv_node *node) {
-    if (node->op != &cv_conv_op || node->output_count != 1 || node->input_count > 3)
-        return 0;
-    const cv_conv_attrs *conv = node->attrs;
-    const cv_value *weights = node->inputs[1], *bias = cv_node_input(node, 2);
-    const cv_shape *shape = &weights->shape;
-    if (!weights->constant || !cv_value_only_user(weights) || !cv_type_is_float(weights->type) ||
-        shape->rank < 3 || cv_shape_count(shape) == 0 || conv->groups < 1 ||
-        shape->dims[0] % conv->groups != 0)
-        return 0;
-    int64_t channels = conv->transposed ? shape->dims[1] * conv->groups : shape->dims[0];
-    bool plain_bias = !bias || (is_channel_vector(bias, channels) && bias->type == weights->type);
-    return plain_bias ? channels : 0;
+static cv_affine followed_by(cv_affine first, cv_affine second) {
+    return (cv_affine){first.scale * second.scale, first.shift * second.scale + second.shift};
 }
 
 static bool try_batch_norm(chain *fold, const cv_node *node) {
-    if (node->input_count != 5 || node->output_count != 1)
+    if (!cv_is_constant_batch_norm(node, fold->channels))
         return false;
-    for (int i = 1; i < node->input_count; i++)
-        if (!is_channel_vector(node->inputs[i], fold->channels))
-            return false;
-    double epsilon = ((const cv_batch_norm_attrs *)node->attrs)->epsilon;
-    const cv_tensor *scale = node->inputs[1]->constant, *bias = node->inputs[2]->constant;
-    const cv_tensor *mean = node->inputs[3]->constant, *variance = node->inputs[4]->constant;
-    for (int64_t c = 0; c < fold->channels; c++) {
-        double factor = cv_tensor_real(scale, c) / sqrt(cv_tensor_real(variance, c) + epsilon);
-        double centred = fold->folded[c].shift - cv_tensor_real(mean, c);
-        fold->trial[c] =
-            (affine){fold->folded[c].scale * factor, centred * factor + cv_tensor_real(bias, c)};
-    }
+    for (int64_t c = 0; c < fold->channels; c++)
+        fold->trial[c] = followed_by(fold->folded[c], cv_batch_norm_channel(node, c));
     return true;
 }
 
@@ -86,13 +55,12 @@ static bool try_arithmetic(chain *fold, const cv_node *node) {
     int64_t count = cv_shape_count(&operand->shape);
     for (int64_t c = 0; c < fold->channels; c++) {
         double k = cv_tensor_real(operand->constant, c % count);
-        affine step = {1, k};
+        cv_affine step = {1, k};
         if (function == CV_FN_SUB)
-            step = reversed ? (affine){-1, k} : (affine){1, -k};
+            step = reversed ? (cv_affine){-1, k} : (cv_affine){1, -k};
         else if (function != CV_FN_ADD)
-            step = (affine){function == CV_FN_MUL ? k : 1 / k, 0};
-        fold->trial[c] = (affine){fold->folded[c].scale * step.scale,
-                                  fold->folded[c].shift * step.scale + step.shift};
+            step = (cv_affine){function == CV_FN_MUL ? k : 1 / k, 0};
+        fold->trial[c] = followed_by(fold->folded[c], step);
     }
     return true;
 }
@@ -122,14 +90,14 @@ static double largest_magnitude(const cv_tensor *tensor) {
 /* Weights that are stored as float16 must neither overflow nor fade into its subnormals. */
 static void set_range(chain *fold, const cv_target *target) {
     const cv_tensor *weights = fold->conv->inputs[1]->constant;
-    const double half_max = 65504, half_comfortable = 0x1p-8;
+    const double half_comfortable = 0x1p-8;
     fold->least_scale = 0x1p-32;
     fold->greatest_scale = 0x1p32;
-    fold->greatest_shift = weights->type == CV_FLOAT16 ? half_max : FLT_MAX;
+    fold->greatest_shift = weights->type == CV_FLOAT16 ? CV_LARGEST_HALF : FLT_MAX;
     if (weights->type == CV_FLOAT16 || target->narrow_storage == CV_FLOAT16) {
         double largest = largest_magnitude(weights);
         fold->least_scale = fmin(1, half_comfortable / largest);
-        fold->greatest_scale = fmin(fmax(1, half_max / largest), fold->greatest_scale);
+        fold->greatest_scale = fmin(fmax(1, CV_LARGEST_HALF / largest), fold->greatest_scale);
     }
 }
 
@@ -141,7 +109,7 @@ static void follow_chain(chain *fold, const cv_target *target) {
             set_range(fold, target);
         if (!trial_is_in_range(fold))
             return;
-        memcpy(fold->folded, fold->trial, (size_t)fold->channels * sizeof(affine));
+        memcpy(fold->folded, fold->trial, (size_t)fold->channels * sizeof(cv_affine));
         fold->result = node->outputs[0];
     }
 }
@@ -211,12 +179,12 @@ static cv_status replace_chain(cv_graph *graph, const chain *fold) {
 
 static cv_status fold_after(cv_graph *graph, cv_node *conv, int64_t channels,
                             const cv_target *target) {
-    affine *tables = cv_alloc(2 * (size_t)channels, sizeof *tables);
+    cv_affine *tables = cv_alloc(2 * (size_t)channels, sizeof *tables);
     CV_TRY_ALLOC(tables);
     chain fold = {conv, conv->outputs[0], channels, .folded = tables, .trial = tables + channels};
     const cv_value *bias = cv_node_input(conv, 2);
     for (int64_t c = 0; c < channels; c++)
-        fold.folded[c] = (affine){1, bias ? cv_tensor_real(bias->constant, c) : 0};
+        fold.folded[c] = (cv_affine){1, bias ? cv_tensor_real(bias->constant, c) : 0};
     follow_chain(&fold, target);
     cv_status status = fold.result == conv->outputs[0] ? CONVOLT_OK : replace_chain(graph, &fold);
     cv_free(tables);

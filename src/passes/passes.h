@@ -4,8 +4,8 @@
 #include "passes/target.h"
 
 /* Once for each session, on a graph as read. Whatever computes new weights happens here, so that
- * plans share them: folding constants, BatchNorm, scales and shifts, and merging siblings.
- * `ports` (may be NULL) declare the graph's inputs. */
+ * plans share them: folding constants, BatchNorm, scales and shifts, summing branches, and merging
+ * siblings. `ports` (may be NULL) declare the graph's inputs. */
 cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_target *target);
 
 /* The rest run once for each plan, on a specialised graph. */

@@ -14,12 +14,23 @@ bool cv_port_is_fixed(const convolt_port *port);
 cv_status cv_fold_constants(cv_graph *graph, const convolt_port *ports);
 /* Moves BatchNorm, and scales and shifts by channel, into the convolution before them. */
 cv_status cv_fold_affine(cv_graph *graph, const cv_target *target);
+/* Makes one convolution of two that read one input and are added, or of one and a BatchNorm. */
+cv_status cv_sum_branches(cv_graph *graph);
 /* Joins 1x1 convolutions of one input into one, whose channels are then split. */
 cv_status cv_merge_siblings(cv_graph *graph);
 
 /* The output channels of a convolution whose weights and bias are well-formed constants that may
  * be replaced without storing the weights twice; otherwise 0. */
 int64_t cv_rewritable_channels(const cv_node *node);
+
+/* x * scale + shift */
+typedef struct {
+    double scale, shift;
+} cv_affine;
+
+bool cv_is_constant_batch_norm(const cv_node *node, int64_t channels);
+/* For a node that passed that test. */
+cv_affine cv_batch_norm_channel(const cv_node *node, int64_t channel);
 
 /* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
  * output, or NULL. It may instead change the node in place. */

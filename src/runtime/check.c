@@ -9,8 +9,6 @@
 #include "runtime/array.h"
 #include "runtime/session.h"
 
-#define HALF_MAX 65504.0
-
 /* A named value of the model. A name's address stands for it in every graph made from the model. */
 typedef struct {
     const char *name;
@@ -58,7 +56,7 @@ static bool is_beyond_half(const cv_tensor *tensor) {
     int64_t count = cv_type_is_float(tensor->type) ? cv_shape_count(&tensor->shape) : 0;
     for (int64_t i = 0; i < count; i++) {
         double value = cv_tensor_real(tensor, i);
-        if (isfinite(value) && fabs(value) > HALF_MAX)
+        if (isfinite(value) && fabs(value) > CV_LARGEST_HALF)
             return true;
     }
     return false;
