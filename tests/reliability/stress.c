@@ -272,7 +272,10 @@ static void load_once(void *context, long i) {
 }
 
 static void load_often(void) {
+    /* A GPU's context closes with its last session, which would hide what leaked into it. */
+    convolt_session *standing = open_session();
     repeat(load_once, NULL);
+    convolt_session_free(standing);
 }
 
 static void print_peak(void) {

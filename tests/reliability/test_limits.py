@@ -178,17 +178,39 @@ def test_no_name_in_a_model_reaches_kernel_source(device, rng, tmp_path, monkeyp
 
 
 @large
-@pytest.mark.parametrize("host", ["cpu", "reference"])
-def test_a_tensor_of_over_two_billion_elements(host):
+def test_a_tensor_of_over_two_billion_elements(device):
+    if device.emulated:
+        pytest.skip("too slow in emulation")
     x = np.zeros([2**15 + 1, 2**16], np.int8)
     x[-1, -3], x[0, 5] = -7, 3
     net = Net()
     magnitude = net.op("Abs", net.input(x))
     net.output(net.op("ArgMax", net.op("Reshape", magnitude, [-1])))
     net.output(net.op("Slice", magnitude, [-1, -4], [2**16, 2**16]))
-    position, corner = convolt.InferenceSession(net.serialize(), device=host).run(None, net.feeds)
+    position, corner = device.run(net)
     assert position.item() == x.size - 3
     assert corner.tolist() == [[0, 7, 0, 0]]
+
+
+def wide_layers(image):
+    net = Net(np.random.default_rng(0))
+    x = net.op("Relu", net.conv(net.input(image), 64, 3))
+    pooled = net.op("MaxPool", net.depthwise(x), kernel_shape=[3, 3], pads=[1] * 4)
+    return net.output(
+        net.conv(net.op("Softmax", net.op("Add", x, net.conv(pooled, 64)), axis=1), 1)
+    )
+
+
+@large
+def test_images_of_over_two_billion_elements(device, rng):
+    """The last rows, where a 32-bit index would wrap, are judged by a crop."""
+    if device.emulated or not device.is_gpu:
+        pytest.skip("needs a card with 40 GB")
+    image = rng.standard_normal([1, 3, 5900, 5900], np.float32)
+    (result,) = device.run(wide_layers(image))
+    crop = wide_layers(image[..., -40:, -40:].copy())
+    (expected,) = device.expect(crop, crop.feeds)
+    assert_close(result[..., -32:, -32:], expected[..., -32:, -32:], device.tolerance)
 
 
 @large
