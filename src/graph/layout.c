@@ -26,6 +26,24 @@ int64_t cv_layout_arrange(cv_layout *layout, const cv_shape *shape, cv_arrangeme
     return arrange_rows(layout->strides, shape, axis, pitch);
 }
 
+void cv_buffer_note_rows(cv_buffer *buffer, const cv_shape *shape, cv_arrangement arrangement,
+                         int64_t alignment) {
+    int axis = row_axis(shape, arrangement);
+    buffer->row_size = axis < 0 ? 0 : shape->dims[axis];
+    buffer->row_pitch = cv_round_up(buffer->row_size, alignment);
+}
+
+int64_t cv_layout_spare(const cv_layout *layout, const cv_shape *shape, int axis) {
+    int64_t size = layout->buffer->row_size, pitch = layout->buffer->row_pitch;
+    if (size == pitch || layout->strides[axis] != 1 ||
+        layout->offset % pitch + shape->dims[axis] != size)
+        return 0;
+    for (int other = 0; other < shape->rank; other++)
+        if (other != axis && shape->dims[other] > 1 && layout->strides[other] % pitch != 0)
+            return 0;
+    return pitch - size;
+}
+
 int64_t cv_layout_pitch(const cv_layout *layout, const cv_shape *shape, int axis) {
     for (int other = shape->rank - 1; other >= 0; other--)
         if (other != axis && shape->dims[other] > 1)

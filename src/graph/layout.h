@@ -19,6 +19,7 @@ typedef struct {
     int port;
     cv_tensor *constant;
     size_t bytes;
+    int64_t row_size, row_pitch; /* if it is made of rows: what lies between them is nobody's */
     size_t arena_offset;
 } cv_buffer;
 
@@ -32,7 +33,7 @@ typedef struct {
 /* The layouts that a kernel can ask for. In the last two, one axis has stride 1 and makes rows;
  * the other axes, in order, number rows that lie a constant pitch apart. Offset and pitch are
  * multiples of the back end's alignment. The gap after a row may hold anything, or another
- * value's elements: mask it when reading, and never write it. */
+ * value's elements: mask it when reading, and write only what cv_layout_spare allows. */
 typedef enum {
     CV_ANY_LAYOUT,
     CV_DENSE,         /* row-major with no gaps */
@@ -46,8 +47,12 @@ bool cv_layout_matches(const cv_layout *layout, const cv_shape *shape, cv_arrang
 /* Sets the strides, and returns the elements that they span. */
 int64_t cv_layout_arrange(cv_layout *layout, const cv_shape *shape, cv_arrangement arrangement,
                           int64_t alignment);
+void cv_buffer_note_rows(cv_buffer *buffer, const cv_shape *shape, cv_arrangement arrangement,
+                         int64_t alignment);
 /* The distance between rows that run along `axis`; 0 if there is only one. */
 int64_t cv_layout_pitch(const cv_layout *layout, const cv_shape *shape, int axis);
+/* The elements after each row along `axis` that are the buffer's padding. */
+int64_t cv_layout_spare(const cv_layout *layout, const cv_shape *shape, int axis);
 /* The same elements under another shape. False if strides cannot express that. */
 bool cv_layout_reshape(const cv_layout *layout, const cv_shape *from, const cv_shape *to,
                        cv_layout *result);

@@ -3,6 +3,7 @@
  * Views and most reshapes become strides over their input's buffer, and a concat's producers write
  * straight into its buffer. A copy is added only where a kernel cannot use what it is given. */
 #include "base/numbers.h"
+#include "ops/axes.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
@@ -90,8 +91,9 @@ static bool suits(const placer *pass, const cv_value *value, const cv_layout *la
 static cv_status add_buffer(placer *pass, cv_buffer buffer, const cv_shape *shape,
                             cv_arrangement arrangement, cv_layout *layout) {
     *layout = (cv_layout){0};
-    int64_t span =
-        cv_layout_arrange(layout, shape, arrangement, alignment_for(pass, buffer.storage));
+    int64_t alignment = alignment_for(pass, buffer.storage);
+    int64_t span = cv_layout_arrange(layout, shape, arrangement, alignment);
+    cv_buffer_note_rows(&buffer, shape, arrangement, alignment);
     buffer.bytes = (size_t)span * cv_type_size(buffer.storage);
     buffer.index = pass->buffer_count++;
     CV_TRY_ALLOC(layout->buffer = cv_region_copy(&pass->graph->region, &buffer, sizeof buffer));
@@ -146,8 +148,17 @@ static cv_arrangement needed_by_users(const placer *pass, const cv_value *value)
     return CV_ANY_LAYOUT;
 }
 
-static bool has_channels_last(const cv_value *value) {
-    return value->shape.rank > 2 && value->shape.dims[1] > 1 && value->layout.strides[1] == 1;
+/* The last of the axes, from axis 1, that are channels and lie innermost; 0 if there are none.
+ * There are several where a channels-last image has been split into groups. */
+static int last_channel_axis(const cv_value *value) {
+    const cv_shape *shape = &value->shape;
+    for (int axis = 1; axis < shape->rank - 1; axis++)
+        if (shape->dims[axis] > 1 && value->layout.strides[axis] == 1)
+            return axis == 1 || value->layout.strides[1] < value->layout.strides[shape->rank - 1] ||
+                           shape->dims[1] == 1
+                       ? axis
+                       : 0;
+    return 0;
 }
 
 /* For a value that could have any arrangement. */
@@ -157,7 +168,7 @@ static cv_arrangement natural_arrangement(const placer *pass, const cv_value *va
     return needed != CV_ANY_LAYOUT ? needed : otherwise;
 }
 
-static cv_arrangement like_largest_input(const cv_node *node) {
+static int channel_axis_of_largest_input(const cv_node *node) {
     const cv_value *largest = NULL;
     for (int i = 0; i < node->input_count; i++) {
         const cv_value *input = node->inputs[i];
@@ -166,7 +177,11 @@ static cv_arrangement like_largest_input(const cv_node *node) {
             largest = input;
     }
     bool alike = largest && largest->shape.rank == node->outputs[0]->shape.rank;
-    return alike && has_channels_last(largest) ? CV_CHANNELS_LAST : CV_DENSE;
+    return alike ? last_channel_axis(largest) : 0;
+}
+
+static cv_arrangement like_largest_input(const cv_node *node) {
+    return channel_axis_of_largest_input(node) == 1 ? CV_CHANNELS_LAST : CV_DENSE;
 }
 
 static cv_layout advanced(cv_layout layout, int axis, int64_t steps) {
@@ -245,6 +260,22 @@ static cv_status find_destination(placer *pass, const cv_value *value, cv_arrang
     return CONVOLT_OK;
 }
 
+/* Attention's heads are transposed and then joined into rows, which would take a copy. */
+static cv_status find_joined_rows(placer *pass, const cv_value *value, cv_layout *layout) {
+    const cv_node *transpose = cv_value_only_user(value);
+    int inverse[CV_MAX_RANK], last = value->shape.rank - 1;
+    if (!transpose || !cv_find_inverse_permutation(transpose, inverse) || inverse[last] != last)
+        return CONVOLT_OK;
+    const cv_node *reshape = cv_value_only_user(transpose->outputs[0]);
+    if (!reshape || reshape->op != &cv_reshape_op ||
+        needed_by_users(pass, reshape->outputs[0]) != CV_ROWS)
+        return CONVOLT_OK;
+    CV_TRY(add_arena_buffer(pass, reshape->outputs[0], CV_ROWS, layout));
+    if (!undo_view(reshape, layout) || !undo_view(transpose, layout))
+        layout->buffer = NULL;
+    return CONVOLT_OK;
+}
+
 /* Finds a place for a value that a kernel will write: its destination, or else a buffer of its own.
  * A `flexible` writer treats `arrangement` as a preference. */
 static cv_status place(placer *pass, cv_value *value, cv_arrangement arrangement, bool flexible,
@@ -252,6 +283,8 @@ static cv_status place(placer *pass, cv_value *value, cv_arrangement arrangement
     bool anywhere = flexible && needed_by_users(pass, value) == CV_ANY_LAYOUT;
     cv_layout offered = {0};
     CV_TRY(find_destination(pass, value, arrangement, nesting, &offered));
+    if (!offered.buffer && anywhere && arrangement == CV_ROWS && pass->target->scatters_cheaply)
+        CV_TRY(find_joined_rows(pass, value, &offered));
     if (!offered.buffer || !(anywhere || suits(pass, value, &offered, arrangement)))
         return add_arena_buffer(pass, value, arrangement, &value->layout);
     value->layout = offered;
@@ -346,6 +379,22 @@ static cv_status provide_input(placer *pass, cv_node *node, int index, const cv_
     return CONVOLT_OK;
 }
 
+/* As the channels-last image that it would be with axes 1 to `axis` joined again. */
+static cv_status place_grouped(placer *pass, cv_value *value, int axis) {
+    const cv_shape *shape = &value->shape;
+    cv_value image = *value;
+    image.shape = *CV_SHAPE(shape->dims[0], cv_shape_span(shape, 1, axis + 1),
+                            cv_shape_span(shape, axis + 1, shape->rank));
+    CV_TRY(add_arena_buffer(pass, &image, CV_CHANNELS_LAST, &value->layout));
+    cv_layout_reshape(&value->layout, &image.shape, shape, &value->layout);
+    return CONVOLT_OK;
+}
+
+static bool is_free_to_place(const placer *pass, const cv_value *value) {
+    return needed_by_users(pass, value) == CV_ANY_LAYOUT && !value->is_output &&
+           !pass->facts[value->index].concat && !is_empty(value);
+}
+
 static cv_status lay_out_kernel(placer *pass, cv_node *node) {
     cv_layout_rule rule = pass->target->layout_rule(pass->target, node);
     for (int i = 0; i < node->input_count; i++)
@@ -353,8 +402,14 @@ static cv_status lay_out_kernel(placer *pass, cv_node *node) {
     for (int i = 0; i < node->output_count; i++) {
         cv_value *output = node->outputs[i];
         cv_arrangement arrangement = rule.output;
-        if (arrangement == CV_ANY_LAYOUT)
+        if (arrangement == CV_ANY_LAYOUT) {
+            int axis = channel_axis_of_largest_input(node);
+            if (axis > 1 && pass->target->scatters_cheaply && is_free_to_place(pass, output)) {
+                CV_TRY(place_grouped(pass, output, axis));
+                continue;
+            }
             arrangement = natural_arrangement(pass, output, like_largest_input(node));
+        }
         CV_TRY(place(pass, output, arrangement, rule.writes_any_layout, 0));
     }
     return CONVOLT_OK;

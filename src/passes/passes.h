@@ -11,7 +11,7 @@ cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_targe
 /* The rest run once for each plan, on a specialised graph. */
 
 /* Finds operators that exporters spell in pieces, and folds padding into its users. */
-cv_status cv_recognise(cv_graph *graph);
+cv_status cv_recognise(cv_graph *graph, const cv_target *target);
 /* Moves transposes and reshapes below the elementwise nodes that use them. */
 cv_status cv_sink_views(cv_graph *graph);
 /* Prepares a channel shuffle for being written in place. */

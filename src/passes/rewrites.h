@@ -32,10 +32,6 @@ bool cv_is_constant_batch_norm(const cv_node *node, int64_t channels);
 /* For a node that passed that test. */
 cv_affine cv_batch_norm_channel(const cv_node *node, int64_t channel);
 
-/* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
- * output, or NULL. It may instead change the node in place. */
-typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
-
 /* Offers each node, in order, to each rule until one returns a value. Leaves the graph tidy. */
 cv_status cv_apply_rules(cv_graph *graph, bool specialised, const cv_rule *rules, int rule_count);
 
@@ -43,6 +39,7 @@ cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node);
 cv_value *cv_fold_padding(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_global_pool(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_layer_norm(cv_builder *builder, cv_node *node);
+cv_value *cv_split_norm_groups(cv_builder *builder, cv_node *node);
 /* The only rule that needs no shapes. */
 cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 

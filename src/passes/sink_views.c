@@ -20,15 +20,28 @@ bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
     return seen == (1U << from->rank) - 1;
 }
 
-static int64_t last_size(const cv_shape *shape) {
-    return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
+/* The shape in which `operand` broadcasts to the reshape's input as it did to its output. False if
+ * it would vary along only a part of some axis. */
+static bool shape_before_reshape(const cv_value *operand, const cv_node *reshape, cv_shape *shape) {
+    const cv_shape *after = &reshape->outputs[0]->shape;
+    cv_layout layout = {0};
+    cv_shape_strides(&operand->shape, layout.strides);
+    layout = cv_layout_broadcast(&layout, &operand->shape, after);
+    *shape = reshape->inputs[0]->shape;
+    if (cv_shape_count(after) == 0 || !cv_layout_reshape(&layout, after, shape, &layout))
+        return false;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (layout.strides[axis] == 0)
+            shape->dims[axis] = 1;
+    return true;
 }
 
-/* Scalars pass any reshape, and vectors pass one that keeps the last axis. */
+/* Reshaping anything else might take a copy. */
 static bool passes_reshape(const cv_value *operand, const cv_node *reshape) {
+    cv_shape shape;
     int64_t count = cv_shape_count(&operand->shape);
-    return count == 1 ||
-           (count == last_size(&operand->shape) && count == last_size(&reshape->inputs[0]->shape));
+    bool is_vector = count == 1 || count == operand->shape.dims[operand->shape.rank - 1];
+    return (operand->constant || is_vector) && shape_before_reshape(operand, reshape, &shape);
 }
 
 static bool can_sink(const cv_node *view, const cv_node *user, int *inverse) {
@@ -47,8 +60,9 @@ static bool can_sink(const cv_node *view, const cv_node *user, int *inverse) {
 static cv_value *undo_view(cv_builder *builder, cv_value *operand, const cv_node *view,
                            const int *inverse) {
     if (view->op == &cv_reshape_op) {
-        int64_t count = cv_shape_count(&operand->shape);
-        return cv_build_reshape(builder, operand, &(cv_shape){count > 1, {count}});
+        cv_shape shape;
+        shape_before_reshape(operand, view, &shape);
+        return cv_build_reshape(builder, operand, &shape);
     }
     cv_shape full = {.rank = view->outputs[0]->shape.rank};
     int added = full.rank - operand->shape.rank;
@@ -80,8 +94,17 @@ static cv_status sink(cv_graph *graph, cv_node *view, cv_node *user, const int *
     return builder.status;
 }
 
+static void skip_inner_reshape(cv_node *reshape) {
+    const cv_value *middle = reshape->inputs[0];
+    if (middle->producer && middle->producer->op == &cv_reshape_op && middle->user_count == 1 &&
+        !middle->is_output)
+        reshape->inputs[0] = middle->producer->inputs[0];
+}
+
 cv_status cv_sink_views(cv_graph *graph) {
     for (cv_node *node = graph->first; node; node = node->next) {
+        if (node->op == &cv_reshape_op)
+            skip_inner_reshape(node);
         for (int i = 0; node->op == &cv_elementwise_op && i < node->input_count; i++) {
             cv_node *view = node->inputs[i]->producer;
             int inverse[CV_MAX_RANK];

@@ -1,7 +1,7 @@
 /* What the passes need to know about the kernels that will run a graph. */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 #define CV_RULED_INPUTS 8
 #define CV_MAX_CHAIN 8
@@ -17,6 +17,10 @@ typedef struct {
     bool reads_any_storage;
 } cv_layout_rule;
 
+/* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
+ * output, or NULL. It may instead change the node in place. */
+typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
+
 typedef struct cv_target cv_target;
 
 /* Every target must run a copy: an elementwise node of one INPUT step, between any two layouts and
@@ -31,6 +35,10 @@ struct cv_target {
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32, unless this is their own type. */
     cv_type narrow_storage;
+
+    /* Its own, for each plan. They may make nodes of operators that only its kernels know. */
+    const cv_rule *rules;
+    int rule_count;
 
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);
 

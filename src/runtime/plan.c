@@ -114,7 +114,7 @@ static cv_status build(cv_plan *plan, const cv_graph *source, const cv_tensor *i
     CV_TRY(cv_graph_create(&plan->graph));
     CV_TRY(specialise(source, inputs, plan->graph));
     if (!target->literal) {
-        CV_TRY(cv_recognise(plan->graph));
+        CV_TRY(cv_recognise(plan->graph, target));
         CV_TRY(cv_sink_views(plan->graph));
         CV_TRY(cv_fuse_elementwise(plan->graph, target));
     }

@@ -1,5 +1,6 @@
 """The patterns that devices fuse. Each is also tried with an inner value that must survive."""
 
+import numpy as np
 import pytest
 
 from support import Net, draw
@@ -129,6 +130,59 @@ def layer_norm_and_mlp(net, budget):
     y = net.op("Transpose", net.linear(hidden, width), perm=[0, 3, 1, 2])
     y = net.op("Add", net.op("Mul", net.random([width, 1, 1], 0.3), y), x)
     return y, [filtered, normal, hidden]
+
+
+def _heads(net, x, heads, order):
+    batch, tokens, width = net.shape(x)
+    split = net.op("Reshape", net.linear(x, width), [batch, tokens, heads, width // heads])
+    return net.op("Transpose", split, perm=order)
+
+
+def _add_biases(net, scores):
+    """A learnt bias, and a mask that is added to the scores of several windows at once."""
+    batch, heads, queries, keys = shape = net.shape(scores)
+    if chance(net.rng):
+        scores = net.op("Add", net.random([heads, queries, keys]), scores)
+    if chance(net.rng):
+        mask = np.where(net.random([batch, 1, queries, keys]) > 0, pick(net.rng, -100, -np.inf), 0)
+        mask[..., -1] = 0
+        mask = pick(net.rng, net.constant, net.input)(mask.astype(np.float32))
+        windows = net.op("Add", net.op("Reshape", scores, [1, *shape]), mask)
+        scores = net.op("Reshape", windows, shape)
+    return scores
+
+
+@pattern
+def attention(net, budget):
+    rng = net.rng
+    batch, heads, depth = between(rng, 1, 2), between(rng, 1, 3), pick(rng, 5, 20, 32, 64, 72)
+    width = heads * depth
+    most = min(max(budget // (batch * width * (4 * width + 200)), 2), 150)
+    x = net.input([batch, between(rng, 1, most), width])
+    memory = pick(rng, x, net.input([batch, between(rng, 1, most), width]))
+    queries, values = (_heads(net, source, heads, [0, 2, 1, 3]) for source in (x, memory))
+    keys = _heads(net, memory, heads, [0, 2, 3, 1])
+    if chance(rng):
+        scores = net.op("MatMul", *(net.op("Mul", y, depth**-0.25) for y in (queries, keys)))
+    else:
+        scores = net.op("Div", net.op("MatMul", queries, keys), depth**0.5)
+    weights = net.op("Softmax", _add_biases(net, scores), axis=-1)
+    mixed = net.op("MatMul", weights, values)
+    joined = net.op("Reshape", net.op("Transpose", mixed, perm=[0, 2, 1, 3]), net.shape(x))
+    return net.linear(joined, width), [scores, weights, mixed]
+
+
+@pattern
+def group_norm(net, budget):
+    """As PyTorch exports it."""
+    rng, groups = net.rng, pick(net.rng, 1, 2, 8)
+    width = groups * pick(rng, 1, 3, 4, 10)
+    x = net.conv(draw.image(net, 8, budget // (20 * width), least=3), width)
+    flat = net.op("Reshape", x, [0, groups, -1])
+    normal = net.op("InstanceNormalization", flat, *net.random([2, groups]))
+    scale, shift = net.random([2, width, 1, 1])
+    y = net.op("Add", net.op("Mul", net.op("Reshape", normal, net.shape(x)), scale), shift)
+    return net.conv(activation(net, y), 8), [x, flat, normal]
 
 
 @pattern

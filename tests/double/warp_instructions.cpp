@@ -63,16 +63,18 @@ unsigned shuffle(unsigned value, int source_lane) {
     return result;
 }
 
-void load_matrices(unsigned *words, const void *shared_row, int count) {
+void load_matrices(unsigned *words, const void *shared_row, bool transposed) {
     check_shared(shared_row, 16, 16, "ldmatrix");
-    converge("ldmatrix", {words, shared_row, {}}, [count](Warp &warp) {
-        for (int lane = 0; lane < WARP; lane++) {
-            for (int matrix = 0; matrix < count; matrix++) {
-                const void *row = warp.lanes[8 * matrix + lane / 4].address;
+    converge("ldmatrix", {words, shared_row, {}}, [transposed](Warp &warp) {
+        auto element = [&](int matrix, int row, int column) -> unsigned {
+            const void *start = warp.lanes[8 * matrix + (transposed ? column : row)].address;
+            return static_cast<const unsigned short *>(start)[transposed ? row : column];
+        };
+        for (int lane = 0; lane < WARP; lane++)
+            for (int matrix = 0; matrix < 4; matrix++)
                 static_cast<unsigned *>(warp.lanes[lane].result)[matrix] =
-                    static_cast<const unsigned *>(row)[lane % 4];
-            }
-        }
+                    element(matrix, lane / 4, lane % 4 * 2) |
+                    element(matrix, lane / 4, lane % 4 * 2 + 1) << 16;
     });
 }
 

@@ -3,8 +3,10 @@
 
 #include <stdio.h>
 
+#include "backends/gpu/operators/attention.h"
 #include "backends/gpu/operators/operators.h"
 #include "backends/gpu/operators/tuning.h"
+#include "passes/rewrites.h"
 
 static const cv_gpu_traits *traits_of(const cv_target *target) {
     return &((const cv_gpu_backend *)target)->traits;
@@ -100,6 +102,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         return CONVOLT_OUT_OF_MEMORY;
     }
     bool half_precision = options->precision == CONVOLT_FP16;
+    static const cv_rule rules[] = {cv_split_norm_groups, cv_recognise_attention};
+    bool fuses_attention = half_precision && cv_gpu_describe(gpu)->tier != CV_TIER_PORTABLE;
     backend->base = (cv_backend){
         .target = {.overlaps_steps =
                        cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
@@ -108,6 +112,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .chains_shared_values = true,
                    .alignment = 16,
                    .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
+                   .rules = rules,
+                   .rule_count = CV_COUNT(rules) - !fuses_attention,
                    .layout_rule = layout_rule,
                    .accepts_fusion = accepts_fusion,
                    .chain_length = chain_length},

@@ -22,7 +22,7 @@ struct Machine {
     void (*copy_async)(void *shared, const void *global, int bytes, int bytes_read);
     void (*end_copy_group)();
     void (*wait_for_copies)(int pending);
-    void (*load_matrices)(unsigned *words, const void *shared_row, int count);
+    void (*load_matrices)(unsigned *words, const void *shared_row, bool transposed);
     void (*mma)(Operand type, float *sums, const unsigned *a, unsigned b0, unsigned b1);
 
     void (*init_barrier)(void *barrier, int arrivals);

@@ -26,7 +26,11 @@ DEVICE void wait_for_copies() {
 }
 
 DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
-    machine->load_matrices(words, shared_row, 4);
+    machine->load_matrices(words, shared_row, false);
+}
+
+DEVICE void load_transposed_matrices(unsigned (&words)[4], const void *shared_row) {
+    machine->load_matrices(words, shared_row, true);
 }
 
 DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {

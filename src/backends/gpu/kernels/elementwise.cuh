@@ -1,17 +1,10 @@
-// Elementwise arithmetic, and copies between layouts. A thread makes one vector.
+// Elementwise arithmetic, and copies between layouts.
 #pragma once
+#include "common/item.cuh"
 
 KERNEL(THREADS, 1)(const Arguments args) {
-    start_dependents();
-    Index item = thread_in_grid();
-#if ROWS_FIRST
-    // A transposing copy: neighbouring threads read neighbouring elements.
-    Index row = take_coordinate(item, ROW_COUNT), vector = item;
-#else
-    Index vector = take_coordinate(item, VECTORS), row = item;
-#endif
-    wait_for_inputs();
+    Index row, channel;
     Result values[WIDTH];
-    if (row < ROWS && vector < VECTORS)
-        finish(args, row, vector * WIDTH, values);
+    if (begin_item(args, row, channel))
+        finish(args, row, channel, values);
 }

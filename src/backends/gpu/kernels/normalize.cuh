@@ -1,5 +1,5 @@
 // Standardisation and softmax: one pass finds each slice's centre, a second its spread about that
-// centre, and a third rescales. The later passes mostly read from the cache.
+// centre, and a third rescales. The later passes read registers, or mostly the cache.
 #pragma once
 #include "common/slices.cuh"
 
@@ -18,8 +18,14 @@ struct SplitSum {
 
 KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
-    const Slice slice(args);
-    wait_for_inputs();
+    Slice slice(args);
+    constexpr bool FETCHES_EARLY = HOLDS && BATCH <= 3;
+    Epilogue epilogues[BATCH];
+    if (FETCHES_EARLY)
+        slice.for_each_place(args, slice.part, [&](int i, Index, Index channel) {
+            epilogues[i].fetch_constants(args, channel);
+        });
+    slice.wait_for_input(args);
 
     Element centre[LANES], spread[LANES];
     auto itself = [](Element x, Index, int) { return x; };
@@ -33,7 +39,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #else
     if (!fold_slice<0, Maximum>(args, slice, centre, itself))
         return;
-    auto term = [&](Element x, Index, int lane) { return fn_exp(x - centre[lane]); };
+    auto term = [&](Element x, Index, int lane) { return EXP(x - centre[lane]); };
 #endif
 #if LOGARITHM
     SplitSum sums[LANES];
@@ -56,15 +62,21 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #endif
 
     Index kept = kept_rows_before(args, slice.kept_row);
-    slice.for_each_vector(args, [&](const Input::Loaded &vector, Index row, Index channel) {
+    slice.for_each_vector(args, [&](int i, Index row, Index channel) {
+        const Input::Loaded &vector = slice.batch[i];
         Result values[WIDTH];
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++) {
             Element centred = vector[lane] - centre[lane % LANES], scale = spread[lane % LANES];
             values[lane] = STANDARDIZES ? centred * scale
                            : LOGARITHM  ? centred - scale
-                                        : fn_exp(centred) * scale;
+                                        : EXP(centred) * scale;
         }
-        finish(args, kept + reduced_rows_before(args, row), channel, values);
+        row = kept + reduced_rows_before(args, row);
+        if (!FETCHES_EARLY)
+            return finish(args, row, channel, values);
+        epilogues[i].fetch(args, row, channel);
+        epilogues[i].apply(values);
+        Output::store(args, row, channel, values);
     });
 }

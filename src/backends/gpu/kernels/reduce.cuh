@@ -27,8 +27,8 @@ struct ExtremePosition {
 
 KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
-    const Slice slice(args);
-    wait_for_inputs();
+    Slice slice(args);
+    slice.wait_for_input(args);
 #if FINDS_POSITION
     Candidate totals[LANES];
     auto term = [](Element x, Index position, int) { return Candidate{x, position}; };

@@ -11,7 +11,7 @@
 #include "ops/conv.h"
 #include "ops/pool.h"
 
-enum { MOST_LINES = 10, LARGEST_WINDOW = 7, WIDEST_PROJECTION = 128 };
+enum { MOST_LINES = 10, LARGEST_WINDOW = 7, WIDEST_PROJECTION = 128, FEWEST_CHANNELS = 16 };
 
 static bool starts_band(const cv_gpu_traits *traits, const cv_node *node, cv_band_chain *chain) {
     *chain = (cv_band_chain){0};
@@ -195,7 +195,7 @@ static int best_length(const cv_gpu_traits *traits, cv_node *const *nodes, int c
     cv_tuning_override("band_nodes", (int *[]){&longest, &always_project}, 2);
     cv_band_chain whole, pair;
     int length = match(traits, nodes, (int)cv_min(count, longest), &whole);
-    if (length < 2)
+    if (length < 2 || (whole.geometry.out_channels < FEWEST_CHANNELS && !always_project))
         return 1;
     double cycles = cv_choose_band_tiling(traits->gpu, &whole).cycles;
     if (isfinite(cycles) && (!whole.projects || always_project))

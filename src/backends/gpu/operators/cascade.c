@@ -11,8 +11,8 @@
 
 enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_CHANNELS = 512, WIDEST_SUMS = 256 };
 
-static bool is_pointwise(const cv_gpu_traits *traits, const cv_node *node, int axis,
-                         cv_product *product) {
+static bool is_plain_pointwise(const cv_gpu_traits *traits, const cv_node *node, int axis,
+                               cv_product *product) {
     return cv_plain_product_of(traits, node, product) && product->pointwise &&
            (axis < 0 || product->axis == axis);
 }
@@ -27,18 +27,18 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cv_cas
     if (first->op == &cv_normalize_op) {
         const cv_normalize_attrs *normalize = first->attrs;
         c->head = CV_HEAD_STANDARDIZES;
-        return is_pointwise(traits, nodes[1], -1, &c->middle) &&
+        return is_plain_pointwise(traits, nodes[1], -1, &c->middle) &&
                normalize->kind == CV_STANDARDIZE && normalize->axes == 1U << c->middle.axis &&
                input->layout.buffer->storage == CV_FLOAT16 &&
                input->layout.strides[c->middle.axis] == 1 &&
                cv_has_only_channel_operands(first, c->middle.axis);
     }
     /* A pointwise layer is worth holding the input of only if it widens it. */
-    if (is_pointwise(traits, first, -1, &c->middle))
+    if (is_plain_pointwise(traits, first, -1, &c->middle))
         return c->middle.geometry.out_channels >= 2 * c->middle.geometry.in_channels;
     c->head = CV_HEAD_CONVOLVES;
     return cv_plain_product_of(traits, first, &c->conv) && c->conv.packed_columns <= WIDEST_SUMS &&
-           is_pointwise(traits, nodes[1], c->conv.axis, &c->middle);
+           is_plain_pointwise(traits, nodes[1], c->conv.axis, &c->middle);
 }
 
 /* The cycles that fusing saves. The traffic that it removes is counted in `separate`. */
@@ -72,7 +72,7 @@ static cv_cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int 
     int tail_at = c.head == CV_HEAD_LOADS ? 1 : 2;
     for (c.length = 2; c.length <= cv_min(cv_min(count, longest), tail_at + 1); c.length++) {
         c.has_tail = c.length > tail_at;
-        if (c.has_tail && !(is_pointwise(traits, nodes[tail_at], c.middle.axis, &c.tail) &&
+        if (c.has_tail && !(is_plain_pointwise(traits, nodes[tail_at], c.middle.axis, &c.tail) &&
                             c.tail.packed_columns <= cv_min(WIDEST_SUMS, c.middle.packed_columns)))
             break;
         c.tiling = cv_choose_cascade_tiling(traits->gpu, &c);
@@ -182,7 +182,7 @@ static cv_status generate(cv_generator *generator, cv_node *const *nodes, int co
 /* A large 1x1 layer that widens is quicker with its input held than with its weights. */
 static bool holds_input(const cv_gpu_traits *traits, const cv_node *node, cv_cascade *c) {
     *c = (cv_cascade){.first = node, .length = 1};
-    if (!traits->half_precision || !is_pointwise(traits, node, -1, &c->middle))
+    if (!traits->half_precision || !is_plain_pointwise(traits, node, -1, &c->middle))
         return false;
     const cv_geometry *sizes = &c->middle.geometry;
     if (sizes->in_channels < 128 || sizes->in_channels > MOST_HELD_CHANNELS ||

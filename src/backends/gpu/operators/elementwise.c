@@ -1,9 +1,6 @@
 #include "ops/elementwise.h"
 
 #include "backends/gpu/operators/operators.h"
-#include "base/numbers.h"
-
-enum { THREADS = 256 };
 
 static bool suits_every_value(const cv_space *space, const cv_node *node) {
     cv_layout layout;
@@ -26,28 +23,27 @@ static cv_space merge_last_axes(cv_space space, const cv_node *node) {
     return space;
 }
 
-static bool transposes(const cv_space *space, const cv_node *node) {
-    for (int i = 0; i < node->input_count; i++) {
-        cv_layout layout;
-        cv_space_layout(space, node->inputs[i], &layout);
-        bool is_whole = cv_shape_count(&node->inputs[i]->shape) == cv_shape_count(&space->shape);
-        int64_t pitch = cv_layout_pitch(&layout, &space->shape, space->axis);
-        if (is_whole && pitch > 0 && pitch < layout.strides[space->axis])
-            return true;
+/* Where a plain output has a channels-last input, vectors follow the input's channels. The rows
+ * then run along the output's lines, so that both sides are read and written in order. */
+static cv_space choose_space(const cv_node *node) {
+    cv_space space = cv_natural_space(node->outputs[0]);
+    for (int i = 0; space.axis == space.shape.rank - 1 && i < node->input_count; i++) {
+        const cv_value *input = node->inputs[i];
+        if (!cv_shape_equal(&input->shape, &space.shape))
+            continue;
+        cv_space other = cv_natural_space(input);
+        if (other.axis == space.axis || space.shape.dims[space.axis] < 8)
+            break;
+        return other;
     }
-    return false;
+    return merge_last_axes(space, node);
 }
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
-    cv_space space = merge_last_axes(cv_natural_space(node->outputs[0]), node);
+    cv_space space = choose_space(node);
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_define_space(kernel, &space);
-    cv_define(kernel, "ROWS_FIRST", transposes(&space, node));
-    cv_define_divisor(kernel, "ROW_COUNT", cv_space_rows(&space));
-    cv_define_finish(kernel, &space, node, NULL);
-    int64_t items = cv_space_rows(&space) * cv_ceil_div(cv_space_channels(&space), space.width);
-    return cv_kernel_end(kernel, "elementwise.cuh", cv_ceil_div(items, THREADS), THREADS);
+    return cv_end_item_kernel(kernel, &space, node, NULL, 1, "elementwise.cuh");
 }
 
 const cv_gpu_operator cv_gpu_elementwise = {

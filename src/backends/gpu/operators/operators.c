@@ -6,6 +6,8 @@ static const cv_gpu_operator *const operators[] = {
     &cv_gpu_normalize,
     &cv_gpu_pool,
     &cv_gpu_depthwise,
+    &cv_gpu_thin_conv,
+    &cv_gpu_attention,
     &cv_gpu_stem,
     &cv_gpu_tensor_conv,
     &cv_gpu_tensor_matmul,
@@ -70,6 +72,15 @@ cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task) {
 bool cv_is_single_variable(const cv_value *value) {
     return (value->type == CV_FLOAT32 || value->type == CV_FLOAT16) && !value->constant &&
            cv_shape_count(&value->shape) > 0;
+}
+
+bool cv_is_pointwise(const cv_geometry *geometry) {
+    const cv_window *window = &geometry->window;
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
+        if (window->kernel[axis] != 1 || window->stride[axis] != 1 ||
+            window->pad_begin[axis] != 0 || geometry->in[axis] != geometry->out[axis])
+            return false;
+    return true;
 }
 
 cv_layout_rule cv_channels_last_rule(const cv_node *node) {

@@ -39,12 +39,21 @@ bool cv_has_only_channel_operands(const cv_node *node, int axis);
 /* Input 0 has its channels last; the output would like to, but can be anything. */
 cv_layout_rule cv_channels_last_rule(const cv_node *node);
 
+/* Ends a kernel whose threads each make `rows_each` vectors of the node's output. They begin with
+ * kernels/common/item.cuh, and end with finish(). */
+cv_status cv_end_item_kernel(cv_kernel *kernel, const cv_space *space, const cv_node *node,
+                             const cv_value *bias, int rows_each, const char *file);
+
+/* A 1x1 convolution that reads a model's narrow input as it lies, and so joins no other kernel. */
+bool cv_is_thin_stem(const cv_gpu_traits *traits, const cv_node *node);
+bool cv_is_pointwise(const cv_geometry *geometry);
+
 /* Packs weights as floats, in rows that run along `axis` and are padded with zeros to `pitch`. */
 cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axis, int64_t pitch,
                        cv_address *packed);
 
 extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_reduce, cv_gpu_normalize;
-extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool;
+extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool, cv_gpu_thin_conv, cv_gpu_attention;
 extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matmul;
 extern const cv_gpu_operator cv_gpu_tiled_conv, cv_gpu_tiled_matmul, cv_gpu_direct_conv;
 extern const cv_gpu_operator cv_gpu_direct_pool, cv_gpu_pad, cv_gpu_resize, cv_gpu_grid_sample;

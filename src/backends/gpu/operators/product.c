@@ -109,13 +109,10 @@ static bool measure(cv_product *product) {
     const cv_geometry *geometry = &product->geometry;
     product->rows = geometry->batch;
     product->taps = 1;
-    product->pointwise = !product->transposed;
+    product->pointwise = !product->transposed && cv_is_pointwise(geometry);
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
         product->rows *= geometry->out[axis];
         product->taps *= depth_taps(product, axis);
-        product->pointwise &=
-            geometry->window.kernel[axis] == 1 && geometry->window.stride[axis] == 1 &&
-            geometry->window.pad_begin[axis] == 0 && geometry->in[axis] == geometry->out[axis];
     }
     int64_t vectors = cv_ceil_div(product->group_channels, vector_lanes(product));
     product->run_vectors = vectors % 8 == 0 ? 8 : vectors % 4 == 0 ? 4 : vectors;
@@ -142,7 +139,7 @@ bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product 
                             .model_groups = 1};
     if (traits->gpu->tier == CV_TIER_PORTABLE ||
         (node->op != &cv_conv_op && node->op != &cv_matmul_op) ||
-        !cv_is_single_variable(node->inputs[0]))
+        !cv_is_single_variable(node->inputs[0]) || cv_is_thin_stem(traits, node))
         return false;
     return (node->op == &cv_conv_op ? describe_conv(product) : describe_matmul(product)) &&
            merge_groups(product) && measure(product);
@@ -194,11 +191,12 @@ static int64_t strip_pixels(const cv_product *product) {
 int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product) {
     const cv_geometry *geometry = &product->geometry;
     /* Whole pixels are copied, so most of each should be wanted. */
-    bool suits =
-        gpu->tier == CV_TIER_SM90 && product->input == product->node->inputs[0] &&
-        product->groups == 1 && !product->transposed && geometry->window.kernel[CV_DEPTH] == 1 &&
-        geometry->window.kernel[CV_HEIGHT] <= 8 && geometry->window.pad_begin[CV_DEPTH] == 0 &&
-        3 * input_pitch(product) <= 4 * cv_round_up(geometry->in_channels, 8);
+    bool suits = gpu->tier == CV_TIER_SM90 && product->input == product->node->inputs[0] &&
+                 product->groups == 1 && product->merged_groups == 1 && !product->transposed &&
+                 geometry->window.kernel[CV_DEPTH] == 1 &&
+                 geometry->window.kernel[CV_HEIGHT] <= 8 &&
+                 geometry->window.pad_begin[CV_DEPTH] == 0 &&
+                 3 * input_pitch(product) <= 4 * cv_round_up(geometry->in_channels, 8);
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
         suits &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
     double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] *

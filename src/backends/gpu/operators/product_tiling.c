@@ -8,6 +8,7 @@
 enum {
     REGISTERS_PER_SM = 65536,
     MOST_REGISTERS = 255,
+    MOST_COUNTED_OPERANDS = 8, /* so that the smallest tile always fits */
     BARRIER_BYTES = 1024,
     MOST_STAGES = 48,
     STREAMING_STAGES = 5,
@@ -20,6 +21,15 @@ static int64_t block_rows(const cv_product_tiling *tiling) {
     return 64 * (int64_t)tiling->warpgroups * tiling->tiles;
 }
 
+static int count_whole_operands(const cv_node *node) {
+    int count = 0;
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const cv_step *step = &node->epilogue.steps[i];
+        count += step->function == CV_FN_INPUT && !node->inputs[step->input]->constant;
+    }
+    return (int)cv_min(count, MOST_COUNTED_OPERANDS);
+}
+
 static int count_registers(const cv_product *product, const cv_product_tiling *tiling) {
     int line = 8 * product->slabs, sums = tiling->columns / 2;
     int pending = product->node->prologue.count > 0 ? 2 * line : line;
@@ -30,6 +40,11 @@ static int count_registers(const cv_product *product, const cv_product_tiling *t
         per_tile += line + 8;
     if (tiling->fetches_early && product->node->input_count > product->node->own_input_count)
         per_tile += sums / 2;
+    /* One operand of the epilogue fits where the lines were. */
+    int operands = count_whole_operands(product->node);
+    if (operands > 1)
+        per_tile = (int)cv_max(
+            per_tile, sums + 24 + operands * sums / (product->storage == CV_FLOAT32 ? 1 : 2));
     return (int)cv_round_up(tiling->tiles * per_tile + 20, 8);
 }
 

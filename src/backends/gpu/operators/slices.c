@@ -8,6 +8,7 @@ enum {
     THREADS = 256,
     CANDIDATE_BYTES = 16, /* a value and its position */
     LONGEST_SHARE = 32,
+    MOST_HELD = 8,
     MOST_SPLITS = 256,
 };
 
@@ -86,7 +87,15 @@ static cv_status end_pass(cv_kernel *kernel, const cv_node *node, const slicing 
     cv_define_tensor(kernel, "Input", &s->space, input);
     define_row_parts(kernel, s, "kept_offset", "reduced_offset", input->layout.strides);
     cv_define(kernel, "ALONG_CHANNELS", s->along_channels);
-    cv_define(kernel, "BATCH", s->along_channels ? 4 : 8); /* loads in flight */
+    int64_t share = cv_ceil_div(s->items, s->parts);
+    bool holds = s->splits == 1 && share <= MOST_HELD;
+    if (kernel->sizes_are_arguments)
+        share = share > 2 ? MOST_HELD : 2;
+    cv_define(kernel, "HOLDS", holds);
+    cv_define(kernel, "BATCH",
+              holds               ? cv_max(share, 1)
+              : s->along_channels ? 4
+                                  : 8); /* loads in flight */
     cv_define(kernel, "PARTS", s->parts);
     cv_define(kernel, "IS_SPLIT", s->splits > 1);
     cv_define(kernel, "PASS", pass);
@@ -150,6 +159,8 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
         CV_TRY_ALLOC(kernel);
         cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
         cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
+        cv_kernel_print(kernel, "#define EXP %s_exp\n",
+                        cv_may_be_rough(kernel, node->outputs[0]) ? "rough" : "fn");
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
         define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
         cv_define_finish(kernel, &s.space, node, NULL);

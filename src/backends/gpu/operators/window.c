@@ -76,6 +76,8 @@ static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *
     if (taps > 9 && node->op == &cv_conv_op && geometry->out[CV_WIDTH] % 4 != 0 &&
         geometry->out[CV_WIDTH] % 7 == 0)
         tile = (cv_window_tile){2, 7, 2};
+    if (node->op == &cv_conv_op && unrolled_axes(window) == 1)
+        tile = (cv_window_tile){1, 8, 4};
     if (window->stride[CV_WIDTH] > 1)
         tile.width = 2;
 

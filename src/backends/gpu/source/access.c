@@ -21,7 +21,8 @@ cv_space cv_natural_space(const cv_value *value) {
     cv_space space = cv_space_of(value, axis, 1);
     int widest =
         (int)cv_min(8, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
-    while (space.width < widest && space.width < cv_space_channels(&space))
+    int64_t room = cv_space_channels(&space) + cv_layout_spare(&value->layout, &space.shape, axis);
+    while (space.width < widest && space.width < room)
         space.width *= 2;
     return space;
 }
@@ -127,11 +128,11 @@ static int aligned_run(const cv_space *space, const cv_layout *layout) {
 }
 
 static void print_access(cv_kernel *kernel, const cv_space *space, const cv_layout *layout,
-                         const char *function, const char *last_argument) {
+                         const char *function, const char *last_arguments) {
     cv_kernel_print(kernel,
                     "    return %s<%d, %d>(data(args) + offset + channel * stride(args), "
-                    "stride(args), lanes(args, channel)%s);\n}\n",
-                    function, space->width, aligned_run(space, layout), last_argument);
+                    "stride(args), %s);\n}\n",
+                    function, space->width, aligned_run(space, layout), last_arguments);
 }
 
 void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space,
@@ -167,13 +168,19 @@ void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space
     cv_kernel_print(kernel, "static DEVICE Loaded load_at(const Arguments &args, Index offset, "
                             "Index channel) {\n");
     print_access(kernel, space, &layout,
-                 stride == 0 || (may_overrun && stride == 1) ? "load_whole" : "load_lanes", "");
+                 stride == 0 || (may_overrun && stride == 1) ? "load_whole" : "load_lanes",
+                 "lanes(args, channel)");
     cv_kernel_print(kernel,
                     "static DEVICE Loaded load(const Arguments &args, Index row, Index channel) {\n"
                     "    return load_at(args, row_offset(args, row), channel);\n}\n"
                     "static DEVICE void store(const Arguments &args, Index row, Index channel, "
                     "const %s (&values)[%d]) {\n    Index offset = row_offset(args, row);\n",
                     cv_computed_type(value->type), space->width);
-    print_access(kernel, space, &layout, "store_lanes", ", values");
+    /* Part of a vector is slower to write than all of it. */
+    if (cv_round_up(channels, space->width) <=
+        channels + cv_layout_spare(&layout, &space->shape, space->axis))
+        print_access(kernel, space, &layout, "store_whole", "values");
+    else
+        print_access(kernel, space, &layout, "store_lanes", "lanes(args, channel), values");
     cv_kernel_print(kernel, "};\n");
 }

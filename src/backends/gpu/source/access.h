@@ -44,9 +44,12 @@ void cv_define_offset(cv_kernel *kernel, const char *name, const cv_shape *shape
  *   Vector<stored type, width> load(args, row, channel)
  *   void store(args, row, channel, const computed_type (&values)[width])
  *
- * Channels past the last are not stored, and are loaded with any contents. */
+ * Channels past the last are stored only into padding, and are loaded with any contents. */
 void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space,
                       const cv_value *value);
+
+/* Whether the value is stored as halves, and so may come from the rough_ functions. */
+bool cv_may_be_rough(const cv_kernel *kernel, const cv_value *result);
 
 typedef struct {
     const cv_expression *expression; /* may have no steps */

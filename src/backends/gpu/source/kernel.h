@@ -43,7 +43,7 @@ typedef struct {
     cv_gpu_traits traits;
     cv_gpu_choices *choices;
     const cv_plan *plan;
-    bool wide_indices;  /* some tensor has 2^31 elements or more */
+    bool wide_indices;  /* some tensor has over 2^30 elements */
     size_t arena_bytes; /* the plan's, and the scratch memory after it */
     int task;           /* the one being written */
     cv_kernel *first, *last;

@@ -32,7 +32,8 @@ static cv_value along_channels(const cv_space *space, const cv_value *vector) {
 
 /* These have forms that are quicker, and still finer than the half that will hold the result. */
 static bool has_rough_form(cv_function function) {
-    return function == CV_FN_SILU || function == CV_FN_GELU || function == CV_FN_GELU_TANH;
+    return function == CV_FN_SILU || function == CV_FN_GELU || function == CV_FN_GELU_TANH ||
+           function == CV_FN_EXP || function == CV_FN_TANH;
 }
 
 static bool takes_parameters(cv_function function) {
@@ -57,9 +58,12 @@ static void print_call(cv_kernel *kernel, const cv_step *step, bool rough) {
     cv_kernel_print(kernel, ")");
 }
 
+bool cv_may_be_rough(const cv_kernel *kernel, const cv_value *result) {
+    return kernel->generator->traits.half_precision && result->layout.buffer->storage == CV_FLOAT16;
+}
+
 static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
-    bool rough = kernel->generator->traits.half_precision &&
-                 steps->result->layout.buffer->storage == CV_FLOAT16;
+    bool rough = cv_may_be_rough(kernel, steps->result);
     if (steps->bias)
         cv_kernel_print(kernel, "        values[lane] += x%d[lane];\n", BIAS);
     for (int i = 0; i < steps->expression->count; i++) {

@@ -7,6 +7,10 @@
 template <class T>
 constexpr bool is_real = T(0.5) != T(0) && T(0.5) != T(1);
 
+DEVICE float negative_infinity() {
+    return __uint_as_float(0xff800000u);
+}
+
 #define UNARY(name, result)                                                                        \
     template <class T>                                                                             \
     DEVICE auto fn_##name(T x) {                                                                   \
@@ -176,7 +180,15 @@ DEVICE float times_logistic(float x, float half_logit) {
 DEVICE float times_logistic(float x, float half_logit) {
     return x * fn_sigmoid(2 * half_logit);
 }
+
+DEVICE float rough_tanh(float x) {
+    return fn_tanh(x);
+}
 #endif
+
+DEVICE float rough_exp(float x) {
+    return quick_exp2(1.44269504f * x);
+}
 
 DEVICE float rough_silu(float x) {
     return times_logistic(x, 0.5f * x);

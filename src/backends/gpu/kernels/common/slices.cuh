@@ -14,6 +14,7 @@ struct Slice {
     Index number, kept_row, channel, split;
     int part;
     bool exists;
+    Input::Loaded batch[BATCH]; // with HOLDS, the whole share: it is loaded once
 
     DEVICE explicit Slice(const Arguments &args) {
         Index block = (int)blockIdx.x;
@@ -27,24 +28,41 @@ struct Slice {
         exists = kept_row < KEPT_ROWS;
     }
 
-    // Calls visit(vector, reduced_row, channel) for this thread's share of the input.
+    // Calls visit(number in the batch, reduced_row, channel) for the vectors of one batch.
     template <class Visit>
-    DEVICE void for_each_vector(const Arguments &args, Visit visit) const {
-        Index kept = kept_offset(args, kept_row);
-        const Index step = LAUNCHED_SPLITS * PARTS;
-        for (Index first = split * PARTS + part; exists && first < ITEMS; first += BATCH * step) {
-            Input::Loaded vectors[BATCH];
+    DEVICE void for_each_place(const Arguments &args, Index first, Visit visit) const {
 #pragma unroll
-            for (int i = 0; i < 2 * BATCH; i++) {
-                Index row = first + i % BATCH * step;
-                if (row >= ITEMS)
-                    continue;
+        for (int i = 0; i < BATCH; i++) {
+            Index row = first + i * LAUNCHED_SPLITS * PARTS;
+            if (exists && row < ITEMS) {
                 Index at = ALONG_CHANNELS ? take_coordinate(row, VECTORS) * WIDTH : channel;
-                if (i < BATCH)
-                    vectors[i] = Input::load_at(args, kept + reduced_offset(args, row), at);
-                else
-                    visit(vectors[i - BATCH], row, at);
+                visit(i, row, at);
             }
+        }
+    }
+
+    DEVICE void load_batch(const Arguments &args, Index first) {
+        Index kept = kept_offset(args, kept_row);
+        for_each_place(args, first, [&](int i, Index row, Index at) {
+            batch[i] = Input::load_at(args, kept + reduced_offset(args, row), at);
+        });
+    }
+
+    DEVICE void wait_for_input(const Arguments &args) {
+        wait_for_inputs();
+        if (HOLDS)
+            load_batch(args, part);
+    }
+
+    // The same visits for all of this thread's share, with each vector in `batch`.
+    template <class Visit>
+    DEVICE void for_each_vector(const Arguments &args, Visit visit) {
+        if (HOLDS)
+            return for_each_place(args, part, visit);
+        for (Index first = split * PARTS + part; exists && first < ITEMS;
+             first += BATCH * LAUNCHED_SPLITS * PARTS) {
+            load_batch(args, first);
+            for_each_place(args, first, visit);
         }
     }
 };
@@ -89,8 +107,7 @@ DEVICE void merge_parts(const Slice &slice, State (&totals)[LANES]) {
 // Folds term(element, position, lane) over the slice, as pass number FOLD_PASS. Returns false if
 // the totals are partial, and this launch has nothing more to do.
 template <int FOLD_PASS, class Fold, class State, class Term>
-DEVICE bool fold_slice(const Arguments &args, const Slice &slice, State (&totals)[LANES],
-                       Term term) {
+DEVICE bool fold_slice(const Arguments &args, Slice &slice, State (&totals)[LANES], Term term) {
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
         totals[lane] = Fold::neutral();
@@ -106,7 +123,8 @@ DEVICE bool fold_slice(const Arguments &args, const Slice &slice, State (&totals
         return true;
     }
 #endif
-    slice.for_each_vector(args, [&](const Input::Loaded &vector, Index row, Index channel) {
+    slice.for_each_vector(args, [&](int i, Index row, Index channel) {
+        const Input::Loaded &vector = slice.batch[i];
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++) {
             int own = lane % LANES;

@@ -123,6 +123,11 @@ DEVICE void store_lanes(Stored *address, Index stride, Index count,
     }
 }
 
+template <int LANES, int RUN, class Stored, class Computed>
+DEVICE void store_whole(Stored *address, Index stride, const Computed (&values)[LANES]) {
+    store_lanes<LANES, RUN>(address, stride, LANES, values);
+}
+
 // One element, as the type that is computed with.
 template <class Stored>
 DEVICE auto load_element(const Stored *address) {

@@ -69,10 +69,6 @@ DEVICE void convolve_tile(Tile &sums, LoadCell load_cell, LoadWeights load_weigh
     }
 }
 
-DEVICE float negative_infinity() {
-    return __uint_as_float(0xff800000u);
-}
-
 // What padding counts as: minus infinity for a maximum, and otherwise zero.
 template <class Stored, int LANES>
 DEVICE Vector<Stored, LANES> padding_vector() {

@@ -44,6 +44,14 @@ DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
                  : "memory");
 }
 
+// The same, with each matrix transposed: lane l receives element l / 4 of rows l % 4 * 2 and next.
+DEVICE void load_transposed_matrices(unsigned (&words)[4], const void *shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
 // sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of depth: 16 halves or 8 TF32s.
 #define DEFINE_MMA(name, shape_and_types)                                                          \
     DEVICE void name(float *sums, const unsigned(&a)[4], unsigned b0, unsigned b1) {               \

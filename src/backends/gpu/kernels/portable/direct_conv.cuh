@@ -1,7 +1,7 @@
 // A convolution whose groups are too narrow for tiles. A thread makes four output channels of a few
 // pixels. COLUMN_RUN of those channels at a time belong to one group, and so share their inputs.
 #pragma once
-#include "portable/item.cuh"
+#include "common/item.cuh"
 #include "portable/sums.cuh"
 #include "portable/taps.cuh"
 
@@ -21,6 +21,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     Index first_row, channel;
     if (!begin_item(args, first_row, channel))
         return;
+    first_row *= ROWS_EACH;
     Index first_inputs[RUNS];
 #pragma unroll
     for (int run = 0; run < RUNS; run++)

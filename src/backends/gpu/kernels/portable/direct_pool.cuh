@@ -1,6 +1,6 @@
 // Pooling of any type, and with the positions of the maxima. A thread walks one window.
 #pragma once
-#include "portable/item.cuh"
+#include "common/item.cuh"
 #include "portable/ordering.cuh"
 
 // The cells of the input that a window covers along one axis.

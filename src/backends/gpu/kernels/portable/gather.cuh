@@ -1,6 +1,6 @@
 // Reads by index. An index out of range gives 0.
 #pragma once
-#include "portable/item.cuh"
+#include "common/item.cuh"
 
 KERNEL(THREADS, 1)(const Arguments args) {
     Index row, channel;

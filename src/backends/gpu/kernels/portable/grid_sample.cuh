@@ -1,8 +1,8 @@
 // Samples an image at the points of a grid. See ops/grid_sample.h. Coordinates are doubles, since a
 // float cannot place a point finely enough in a large image.
 #pragma once
+#include "common/item.cuh"
 #include "portable/border.cuh"
-#include "portable/item.cuh"
 
 DEVICE Result tap_weight(Result distance) {
     if (TAPS < 4)

@@ -1,7 +1,7 @@
 // Padding. Whole vectors are copied unless the channels themselves are padded.
 #pragma once
+#include "common/item.cuh"
 #include "portable/border.cuh"
-#include "portable/item.cuh"
 
 KERNEL(THREADS, 1)(const Arguments args) {
     Index row, channel;

@@ -1,6 +1,6 @@
 // Adds up, in a fixed order, what the blocks that shared a tile's depth have summed.
 #pragma once
-#include "portable/item.cuh"
+#include "common/item.cuh"
 #include "portable/sums.cuh"
 
 KERNEL(THREADS, 1)(const Arguments args) {

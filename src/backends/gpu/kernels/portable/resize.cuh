@@ -1,6 +1,6 @@
 // Resizing, by tables of the cells that each output row and column reads, and their weights.
 #pragma once
-#include "portable/item.cuh"
+#include "common/item.cuh"
 
 KERNEL(THREADS, 1)(const Arguments args) {
     Index row, channel;

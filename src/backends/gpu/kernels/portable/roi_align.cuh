@@ -1,6 +1,6 @@
 // Pools boxes of an image to a fixed size. See ops/roi_align.h. A thread makes a vector of one bin.
 #pragma once
-#include "portable/item.cuh"
+#include "common/item.cuh"
 
 struct Sample {
     Index offsets[2];

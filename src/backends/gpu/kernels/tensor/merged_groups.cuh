@@ -5,12 +5,16 @@
 #include "tensor/pixel.cuh"
 
 // `column` counts within the merged group.
-DEVICE float sum_within_group(const Arguments &args, const Group &group, const Pixel &pixel,
-                              int column) {
+DEVICE float sum_within_group(const Arguments &args, const Group &group, Index row, int column) {
     constexpr int CHANNELS = GROUP_CHANNELS / MERGED_GROUPS,
                   OUTPUTS = GROUP_OUTPUTS / MERGED_GROUPS;
     if (column >= GROUP_OUTPUTS || group.first_column + column >= CONV_OUTPUTS)
         return 0;
+    // Found again, and opaquely, so that the main loop need not keep it in registers.
+    unsigned hidden = ~0u;
+    asm volatile("" : "+r"(hidden));
+    Pixel pixel;
+    pixel.move_to(args, group, hidden ? row : 0);
     float sum = 0;
 #pragma unroll 1
     for (int i = 0; i < CONV_TAPS * CHANNELS; i++) {
@@ -41,10 +45,8 @@ DEVICE void keep_groups_apart(const Arguments &args, const Group &group, const P
     for (int i = 0; i < Columns / 2; i++) {
         int column =
             first_column + i / 16 * GROUP_COLUMNS + quad_lane() * 8 + i % 16 / 4 * 2 + i % 2;
-        Pixel pixel = pixels[0];
-        if (i / 2 % 2)
-            pixel = pixels[1];
-        float sum = pixel.out_row < 0 ? 0 : sum_within_group(args, group, pixel, column);
+        Index row = i / 2 % 2 ? pixels[1].out_row : pixels[0].out_row;
+        float sum = row < 0 ? 0 : sum_within_group(args, group, row, column);
 #pragma unroll
         for (int j = 0; j < Columns / 2; j++)
             if (j == i && sums.values[j] != sums.values[j])

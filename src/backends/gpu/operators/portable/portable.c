@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-enum { THREADS = 256, VECTOR_BYTES = 16, WIDEST_VECTOR = 8, NAME_BYTES = 48 };
+enum { VECTOR_BYTES = 16, WIDEST_VECTOR = 8, NAME_BYTES = 48 };
 
 cv_space cv_channel_space(const cv_value *value) {
     int64_t widest =
@@ -49,16 +49,4 @@ void cv_define_lines(cv_kernel *kernel, const char *name, const cv_value *value,
     cv_define_size(kernel, member, value->layout.strides[axis]);
     snprintf(member, sizeof member, "%s_line", name);
     cv_define_offset(kernel, member, &value->shape, ~(1U << axis), value->layout.strides);
-}
-
-cv_status cv_end_item_kernel(cv_kernel *kernel, const cv_space *space, const cv_node *node,
-                             const cv_value *bias, int rows_each, const char *file) {
-    int64_t row_items = cv_ceil_div(cv_space_rows(space), rows_each);
-    int64_t vectors = cv_ceil_div(cv_space_channels(space), space->width);
-    cv_define_space(kernel, space);
-    cv_define(kernel, "ROWS_EACH", rows_each);
-    cv_define(kernel, "ROWS_FIRST", node->outputs[0]->layout.strides[space->axis] != 1);
-    cv_define_divisor(kernel, "ROW_ITEMS", row_items);
-    cv_define_finish(kernel, space, node, bias);
-    return cv_kernel_end(kernel, file, cv_ceil_div(row_items * vectors, THREADS), THREADS);
 }

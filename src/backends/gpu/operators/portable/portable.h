@@ -16,11 +16,6 @@ void cv_define_strided(cv_kernel *kernel, const char *name, const cv_value *valu
  * the offset of each line that runs along that axis. */
 void cv_define_lines(cv_kernel *kernel, const char *name, const cv_value *value, int axis);
 
-/* Ends a kernel whose threads each make `rows_each` vectors of the node's output. They begin with
- * begin_item() of kernels/portable/item.cuh, and end with finish(). */
-cv_status cv_end_item_kernel(cv_kernel *kernel, const cv_space *space, const cv_node *node,
-                             const cv_value *bias, int rows_each, const char *file);
-
 /* Weights as matrices, one for each group, with a row for each tap and channel. */
 typedef struct {
     const cv_value *weights;
