@@ -48,6 +48,8 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_space results = space_of_matrices(&attrs->result, queries, width, 2);
     cv_define_finish(kernel, &results, node, NULL);
     cv_define(kernel, "BIASES", bias_count);
+    int64_t load = depth + width + (bias_count > 0 ? 64 : 0); /* on a thread's registers */
+    cv_define(kernel, "BLOCKS_PER_SM", load <= 64 ? 4 : load <= 128 ? 3 : 2);
     cv_define(kernel, "DEPTH", depth);
     cv_define(kernel, "VALUE_CHANNELS", width);
     cv_define(kernel, "TILE_KEYS", tile_keys);

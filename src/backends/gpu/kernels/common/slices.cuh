@@ -57,13 +57,15 @@ struct Slice {
     // The same visits for all of this thread's share, with each vector in `batch`.
     template <class Visit>
     DEVICE void for_each_vector(const Arguments &args, Visit visit) {
-        if (HOLDS)
-            return for_each_place(args, part, visit);
+#if HOLDS
+        for_each_place(args, part, visit);
+#else
         for (Index first = split * PARTS + part; exists && first < ITEMS;
              first += BATCH * LAUNCHED_SPLITS * PARTS) {
             load_batch(args, first);
             for_each_place(args, first, visit);
         }
+#endif
     }
 };
 

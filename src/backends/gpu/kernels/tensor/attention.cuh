@@ -64,11 +64,12 @@ struct PendingTile {
 // By group of 8 keys, then row and key.
 typedef float Scores[TILE_KEYS / 8][4];
 
+// Calls visit(score, row, key), where `key` counts from the thread's first.
 template <class Visit>
 DEVICE void for_each_score(Scores &scores, Visit visit) {
 #pragma unroll
     for (int i = 0; i < TILE_KEYS / 2; i++)
-        visit(scores[i / 4][i % 4], i % 4 / 2, i / 4 * 8 + quad_lane() * 2 + i % 2);
+        visit(scores[i / 4][i % 4], i % 4 / 2, i / 4 * 8 + i % 2);
 }
 
 // Queries and keys give a thread the same 8 channels of each slab, so both are plain vectors.
@@ -110,20 +111,17 @@ DEVICE void multiply_values(float (&sums)[2 * VALUE_STEPS][4], const Scores &wei
     }
 }
 
-// Keys past the last get minus infinity.
 DEVICE void fetch_biases(const Arguments &args, Scores &biases, const Index (&rows)[2],
                          Index first_key) {
-    for_each_score(biases, [&](float &bias, [[maybe_unused]] int row, int key) {
-        bias = first_key + key < KEY_COUNT ? 0 : negative_infinity();
 #if BIASES > 0
-        if (first_key + key < KEY_COUNT)
-            bias = FirstBias::load(args, rows[row], first_key + key)[0];
-#endif
+    for_each_score(biases, [&](float &bias, int row, int key) {
+        Index column = fn_min(first_key + key, KEY_COUNT - 1);
+        bias = FirstBias::load(args, rows[row], column)[0];
 #if BIASES > 1
-        if (first_key + key < KEY_COUNT)
-            bias += SecondBias::load(args, rows[row], first_key + key)[0];
+        bias += SecondBias::load(args, rows[row], column)[0];
 #endif
     });
+#endif
 }
 
 // A row's softmax so far.
@@ -142,8 +140,7 @@ struct Running {
     }
 };
 
-KERNEL(THREADS, (DEPTH + VALUE_CHANNELS <= 64 ? 4 : DEPTH + VALUE_CHANNELS <= 128 ? 3 : 2))
-(const Arguments args) {
+KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     start_dependents();
     char *shared = shared_memory();
     Index matrix = (int)blockIdx.x;
@@ -169,8 +166,9 @@ KERNEL(THREADS, (DEPTH + VALUE_CHANNELS <= 64 ? 4 : DEPTH + VALUE_CHANNELS <= 12
     float sums[2 * VALUE_STEPS][4] = {};
 #pragma unroll 1
     for (Index first_key = 0; first_key < KEY_COUNT; first_key += TILE_KEYS) {
-        Scores scores = {}, biases;
-        fetch_biases(args, biases, rows, first_key);
+        Scores scores = {}, biases = {};
+        const Index own_key = first_key + quad_lane() * 2;
+        fetch_biases(args, biases, rows, own_key);
         if (first_key > 0)
             __syncthreads();
         keys.put(shared);
@@ -185,12 +183,12 @@ KERNEL(THREADS, (DEPTH + VALUE_CHANNELS <= 64 ? 4 : DEPTH + VALUE_CHANNELS <= 12
 
         multiply_keys(scores, queries, shared);
         const float earlier[2] = {running[0].largest, running[1].largest};
-#pragma unroll
-        for (int i = 0; i < TILE_KEYS / 2; i++) {
-            float &score = scores[i / 4][i % 4];
-            score = score * (float)SCALE + biases[i / 4][i % 4];
-            running[i % 4 / 2].largest = fmaxf(running[i % 4 / 2].largest, score);
-        }
+        for_each_score(scores, [&](float &score, int row, int key) {
+            score = score * (float)SCALE + biases[key / 8][2 * row + key % 2];
+            if (own_key + key >= KEY_COUNT)
+                score = negative_infinity();
+            running[row].largest = fmaxf(running[row].largest, score);
+        });
         const float factors[2] = {running[0].recentre(earlier[0]), running[1].recentre(earlier[1])};
 #pragma unroll
         for (int i = 0; i < 8 * VALUE_STEPS; i++)
