@@ -40,6 +40,8 @@ static int count_registers(const cv_product *product, const cv_product_tiling *t
         per_tile += line + 8;
     if (tiling->fetches_early && product->node->input_count > product->node->own_input_count)
         per_tile += sums / 2;
+    if (product->merged_groups > 1)
+        per_tile += 8;
     /* One operand of the epilogue fits where the lines were. */
     int operands = count_whole_operands(product->node);
     if (operands > 1)
