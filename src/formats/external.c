@@ -6,11 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The length of a path up to and with its last slash. */
-static int folder_length(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash + 1 - path) : 0;
-}
+#include "base/paths.h"
 
 static bool climbs(const char *location) {
     for (const char *part = location; *part; part += strspn(part, "/")) {
@@ -24,7 +20,8 @@ static bool climbs(const char *location) {
 
 static cv_status resolve_beside(const char *model, const char *location, char resolved[PATH_MAX]) {
     char joined[PATH_MAX];
-    int length = snprintf(joined, sizeof joined, "%.*s%s", folder_length(model), model, location);
+    int length =
+        snprintf(joined, sizeof joined, "%.*s%s", cv_folder_length(model), model, location);
     errno = ENAMETOOLONG;
     if (length >= PATH_MAX || !realpath(joined, resolved))
         return cv_fail(CONVOLT_IO_ERROR, "cannot open external data '%s': %m", location);
@@ -51,9 +48,9 @@ cv_status cv_external_open(const cv_model_source *source, const char *location,
     char data[PATH_MAX], folder[PATH_MAX], model[PATH_MAX];
     CV_TRY(resolve_beside(source->path, location, data));
     CV_TRY(resolve_beside(source->path, ".", folder));
-    CV_TRY(resolve_beside(source->path, source->path + folder_length(source->path), model));
+    CV_TRY(resolve_beside(source->path, source->path + cv_folder_length(source->path), model));
     if (!is_within(data, folder, strlen(folder)) &&
-        !is_within(data, model, (size_t)folder_length(model) - 1))
+        !is_within(data, model, (size_t)cv_folder_length(model) - 1))
         return refuse(location);
     return cv_mapped_file_open(data, file);
 }

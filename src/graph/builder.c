@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/view.h"
-
 /* A constant that grows past both of these is cheaper to compute in each run than to store. */
 enum { LARGEST_FREE_GROWTH = 1 << 20, LARGEST_GROWTH_FACTOR = 8 };
 /* Once the allowance is spent, all but the smallest constants are computed in each run too. */
@@ -75,7 +73,7 @@ static bool is_worth_folding(const cv_node *node) {
 
 static bool pay_for_folding(cv_builder *builder, const cv_node *node) {
     int64_t made = count_elements(node->outputs, node->output_count);
-    if (made == 0 || node->op == &cv_reshape_op)
+    if (made == 0 || node->op->only_reshapes)
         return true;
     double operations = node->op->arithmetic ? node->op->arithmetic(node) : 0;
     double cost = (double)made + operations / OPERATIONS_PER_ELEMENT;
@@ -91,8 +89,7 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
                           cv_tensor **outputs) {
     if (node->op->evaluate_dynamic)
         return node->op->evaluate_dynamic(node, inputs, outputs);
-    /* Sharing the data lets every plan find the same packed weights. */
-    if (node->op == &cv_reshape_op && inputs[0])
+    if (node->op->only_reshapes && inputs[0])
         return cv_tensor_reshape(node->inputs[0]->constant, &node->outputs[0]->shape, outputs);
     for (int i = 0; i < node->output_count; i++)
         CV_TRY(cv_tensor_create(node->outputs[i]->type, &node->outputs[i]->shape, &outputs[i]));
@@ -176,12 +173,11 @@ cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor) {
     return value;
 }
 
-/* The result has no `constant` after a failure. */
-static cv_value *build_unset_constant(cv_builder *builder, cv_type type, cv_shape shape) {
+cv_value *cv_build_blank(cv_builder *builder, cv_type type, const cv_shape *shape) {
     cv_tensor *tensor = NULL;
     cv_status status = builder->status;
     if (status == CONVOLT_OK)
-        status = cv_tensor_create(type, &shape, &tensor);
+        status = cv_tensor_create(type, shape, &tensor);
     if (status != CONVOLT_OK)
         return cv_build_failure(builder, status);
     cv_value *value = cv_build_constant(builder, tensor);
@@ -190,14 +186,14 @@ static cv_value *build_unset_constant(cv_builder *builder, cv_type type, cv_shap
 }
 
 cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value) {
-    cv_value *scalar = build_unset_constant(builder, type, (cv_shape){0});
+    cv_value *scalar = cv_build_blank(builder, type, &(cv_shape){0});
     if (scalar->constant)
         cv_tensor_set_real(scalar->constant, 0, value);
     return scalar;
 }
 
 cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count) {
-    cv_value *vector = build_unset_constant(builder, CV_INT64, (cv_shape){1, {count}});
+    cv_value *vector = cv_build_blank(builder, CV_INT64, &(cv_shape){1, {count}});
     if (vector->constant && count > 0)
         memcpy(vector->constant->data, values, (size_t)count * sizeof *values);
     return vector;
@@ -258,4 +254,27 @@ cv_status cv_build_graph(cv_builder *builder, const cv_graph *graph, cv_value *c
     if (status != CONVOLT_OK)
         cv_build_failure(builder, status);
     return builder->status;
+}
+
+cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_graph **copy) {
+    CV_TRY(cv_graph_create(copy));
+    cv_graph *graph = *copy;
+    size_t input_count = (size_t)source->input_count;
+    cv_value **arguments = cv_region_alloc(&graph->region, input_count, sizeof(cv_value *));
+    graph->inputs = cv_region_alloc(&graph->region, input_count, sizeof(cv_value *));
+    graph->outputs =
+        cv_region_alloc(&graph->region, (size_t)source->output_count, sizeof(cv_value *));
+    CV_TRY_ALLOC(arguments && graph->inputs && graph->outputs);
+    cv_builder builder = {.graph = graph};
+    for (int i = 0; i < source->input_count; i++) {
+        arguments[i] = graph->inputs[i] = cv_graph_add_value(graph, source->inputs[i]->name);
+        CV_TRY_ALLOC(arguments[i]);
+        if (constants && constants[i]->constant)
+            arguments[i] = cv_build_constant(&builder, constants[i]->constant);
+    }
+    CV_TRY(builder.status);
+    CV_TRY(cv_build_graph(&builder, source, arguments, graph->outputs));
+    graph->input_count = source->input_count;
+    graph->output_count = source->output_count;
+    return cv_graph_tidy(graph);
 }

@@ -37,6 +37,8 @@ cv_value *cv_build_list(cv_builder *builder, const cv_op *op, const void *attrs,
 
 /* Takes a reference of its own. */
 cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor);
+/* Its elements are for the caller to set. After a failure it has no `constant`. */
+cv_value *cv_build_blank(cv_builder *builder, cv_type type, const cv_shape *shape);
 cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value);
 /* An int64 vector. */
 cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count);
@@ -47,3 +49,8 @@ cv_value *cv_build_failure(cv_builder *builder, cv_status status);
  * one, or with a specialising builder specialises it. */
 cv_status cv_build_graph(cv_builder *builder, const cv_graph *graph, cv_value *const *inputs,
                          cv_value **outputs);
+
+/* A tidy copy that shares the tensors of `source`. `constants` may be NULL; otherwise each input
+ * that is a constant there is one in the copy too, and its place among the inputs goes unused. The
+ * caller frees the copy, also after a failure. */
+cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_graph **copy);

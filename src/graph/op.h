@@ -25,6 +25,9 @@ struct cv_op {
     unsigned deciding_inputs;
     /* Inputs of which only the type and shape are read. */
     unsigned shape_only_inputs;
+    /* The result is input 0 in another shape. A constant then shares its data, which lets every
+     * plan find the same packed weights. */
+    bool only_reshapes;
 
     /* Checks the inputs and sets each output's type and shape. It may put the attributes in the
      * normal form that back ends rely on. */

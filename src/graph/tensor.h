@@ -35,6 +35,9 @@ typedef struct {
     int64_t dims[CV_MAX_RANK];
 } cv_shape;
 
+#define cv_too_many_axes()                                                                         \
+    cv_fail(CONVOLT_UNSUPPORTED, "a tensor of more than %d axes", CV_MAX_RANK)
+
 /* For a shape that passed cv_shape_check. */
 int64_t cv_shape_count(const cv_shape *shape);
 /* Refuses a negative size, and more than CV_MAX_ELEMENTS. */

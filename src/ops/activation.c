@@ -6,12 +6,6 @@
 #include "ops/elementwise.h"
 #include "ops/view.h"
 
-static cv_value *apply(cv_builder *builder, cv_function function, cv_value *x, double alpha,
-                       double beta) {
-    cv_elementwise_attrs attrs = {.function = function, .alpha = alpha, .beta = beta};
-    return CV_BUILD(builder, &cv_elementwise_op, &attrs, x);
-}
-
 static cv_status lower_clip(cv_builder *builder, const cv_node *node, cv_value **results) {
     cv_value *x = node->inputs[0], *bounds[2];
     double limits[] = {-INFINITY, INFINITY};
@@ -27,7 +21,7 @@ static cv_status lower_clip(cv_builder *builder, const cv_node *node, cv_value *
         one_step &= bounds[i]->constant && !isnan(limits[i]);
     }
     if (one_step)
-        x = apply(builder, CV_FN_CLAMP, x, limits[0], limits[1]);
+        x = cv_build_with_parameters(builder, CV_FN_CLAMP, x, limits[0], limits[1]);
     for (int i = 0; i < 2 && !one_step; i++)
         if (bounds[i])
             x = cv_build_binary(builder, i ? CV_FN_MIN : CV_FN_MAX, x,
@@ -95,7 +89,7 @@ static cv_value *build_log1p(cv_builder *builder, cv_value *x) {
 /* A positive alpha keeps the sign of x / alpha, which is what ELU tests. */
 static cv_value *build_celu(cv_builder *builder, cv_value *x, double alpha) {
     cv_value *y = cv_build_with_scalar(builder, CV_FN_DIV, x, alpha);
-    y = alpha > 0 ? apply(builder, CV_FN_ELU, y, 1, 0) : build_expm1(builder, y);
+    y = alpha > 0 ? cv_build_with_parameters(builder, CV_FN_ELU, y, 1, 0) : build_expm1(builder, y);
     y = cv_build_with_scalar(builder, CV_FN_MUL, y, alpha);
     return alpha > 0
                ? y
@@ -108,8 +102,8 @@ static cv_value *build_activation(cv_builder *builder, const cv_activation_attrs
     cv_value *y;
     switch (attrs->kind) {
     case CV_SELU:
-        return cv_build_with_scalar(builder, CV_FN_MUL, apply(builder, CV_FN_ELU, x, alpha, 0),
-                                    beta);
+        return cv_build_with_scalar(
+            builder, CV_FN_MUL, cv_build_with_parameters(builder, CV_FN_ELU, x, alpha, 0), beta);
     case CV_CELU: return build_celu(builder, x, alpha);
     case CV_THRESHOLDED_RELU: return keep_above(builder, x, alpha, x);
     case CV_SHRINK:

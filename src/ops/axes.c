@@ -3,10 +3,6 @@
 #include "base/numbers.h"
 #include "ops/checks.h"
 
-static cv_status too_many_axes(void) {
-    return cv_fail(CONVOLT_UNSUPPORTED, "tensors may have %d axes at most", CV_MAX_RANK);
-}
-
 cv_status cv_read_integers(const cv_value *value, cv_integers *list) {
     *list = (cv_integers){0};
     if (!value)
@@ -14,7 +10,7 @@ cv_status cv_read_integers(const cv_value *value, cv_integers *list) {
     CV_TRY(cv_require_index(value, "a list of axes or sizes"));
     int64_t count = cv_shape_count(&value->shape);
     if (count > CV_COUNT(list->values))
-        return too_many_axes();
+        return cv_too_many_axes();
     for (; list->count < count; list->count++)
         list->values[list->count] = cv_tensor_integer(value->constant, list->count);
     return CONVOLT_OK;
@@ -24,7 +20,7 @@ cv_status cv_read_dims(const cv_value *value, cv_shape *shape) {
     cv_integers list;
     CV_TRY(cv_read_integers(value, &list));
     if (list.count > CV_MAX_RANK)
-        return too_many_axes();
+        return cv_too_many_axes();
     *shape = (cv_shape){.rank = list.count};
     for (int i = 0; i < list.count; i++)
         shape->dims[i] = list.values[i];
@@ -47,7 +43,7 @@ cv_status cv_resolve_axis(int64_t axis, int rank, int *resolved) {
 
 cv_status cv_resolve_axes(cv_integers *axes, int rank, unsigned *mask) {
     if (rank > CV_MAX_RANK)
-        return too_many_axes();
+        return cv_too_many_axes();
     unsigned seen = 0;
     for (int i = 0; i < axes->count; i++) {
         int axis;
@@ -98,7 +94,7 @@ cv_status cv_shape_broadcast(cv_shape *shape, const cv_shape *other) {
 
 cv_status cv_shape_append(cv_shape *shape, const cv_shape *source, int first, int end) {
     if (shape->rank + end - first > CV_MAX_RANK)
-        return too_many_axes();
+        return cv_too_many_axes();
     for (int axis = first; axis < end; axis++)
         shape->dims[shape->rank++] = source->dims[axis];
     return CONVOLT_OK;

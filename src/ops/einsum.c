@@ -124,7 +124,7 @@ typedef struct {
 
 static cv_status reshape_to_labels(const equation *context, operand *x) {
     if (x->axes.count > CV_MAX_RANK)
-        return cv_fail(CONVOLT_UNSUPPORTED, "a result would have more than %d axes", CV_MAX_RANK);
+        return cv_too_many_axes();
     cv_shape shape = {.rank = x->axes.count};
     for (int i = 0; i < shape.rank; i++)
         shape.dims[i] = context->sizes[x->axes.labels[i]];

@@ -79,7 +79,13 @@ const cv_op cv_elementwise_op = {
 };
 
 cv_value *cv_build_unary(cv_builder *builder, cv_function function, cv_value *x) {
-    return CV_BUILD(builder, &cv_elementwise_op, &(cv_elementwise_attrs){.function = function}, x);
+    return cv_build_with_parameters(builder, function, x, 0, 0);
+}
+
+cv_value *cv_build_with_parameters(cv_builder *builder, cv_function function, cv_value *x,
+                                   double alpha, double beta) {
+    cv_elementwise_attrs attrs = {.function = function, .alpha = alpha, .beta = beta};
+    return CV_BUILD(builder, &cv_elementwise_op, &attrs, x);
 }
 
 cv_value *cv_build_binary(cv_builder *builder, cv_function function, cv_value *a, cv_value *b) {
@@ -113,10 +119,7 @@ cv_value *cv_build_saturated(cv_builder *builder, cv_value *x, cv_type type) {
     cv_tensor range = {.type = type, .shape = *CV_SHAPE(2), .data = storage};
     cv_set_extreme(&range, 0, false);
     cv_set_extreme(&range, 1, true);
-    cv_elementwise_attrs clamp = {
-        .function = CV_FN_CLAMP,
-        .alpha = cv_tensor_real(&range, 0),
-        .beta = cv_tensor_real(&range, 1),
-    };
-    return cv_build_cast(builder, CV_BUILD(builder, &cv_elementwise_op, &clamp, x), type);
+    x = cv_build_with_parameters(builder, CV_FN_CLAMP, x, cv_tensor_real(&range, 0),
+                                 cv_tensor_real(&range, 1));
+    return cv_build_cast(builder, x, type);
 }

@@ -14,6 +14,8 @@ typedef struct {
 extern const cv_op cv_elementwise_op;
 
 cv_value *cv_build_unary(cv_builder *builder, cv_function function, cv_value *x);
+cv_value *cv_build_with_parameters(cv_builder *builder, cv_function function, cv_value *x,
+                                   double alpha, double beta);
 cv_value *cv_build_binary(cv_builder *builder, cv_function function, cv_value *a, cv_value *b);
 cv_value *cv_build_cast(cv_builder *builder, cv_value *x, cv_type type);
 cv_value *cv_build_where(cv_builder *builder, cv_value *condition, cv_value *a, cv_value *b);

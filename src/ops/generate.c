@@ -91,12 +91,10 @@ static cv_status lower_range(cv_builder *builder, const cv_node *node, cv_value 
     double length = range_length(start, node->inputs[1]->constant, step);
     CV_REQUIRE(length <= (double)CV_MAX_ELEMENTS, "the range would have %g elements", length);
     CV_TRY(cv_builder_spend(builder, (int64_t)fmax(length, 0)));
-    cv_tensor *range;
-    CV_TRY(cv_tensor_create(start->type, CV_SHAPE((int64_t)fmax(length, 0)), &range));
-    count_out(start, step, range);
-    results[0] = cv_build_constant(builder, range);
-    cv_tensor_release(range);
-    return builder->status;
+    results[0] = cv_build_blank(builder, start->type, CV_SHAPE((int64_t)fmax(length, 0)));
+    CV_TRY(builder->status);
+    count_out(start, step, results[0]->constant);
+    return CONVOLT_OK;
 }
 
 const cv_op cv_range_op = {

@@ -24,6 +24,7 @@ const cv_op cv_reshape_op = {
     .name = "reshape",
     .attrs_size = sizeof(cv_reshape_attrs),
     .required_inputs = 1,
+    .only_reshapes = true,
     .infer = infer_reshape,
     .evaluate = evaluate_reshape,
 };

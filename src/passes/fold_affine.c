@@ -162,15 +162,14 @@ static cv_status rewrite_weights(const chain *fold) {
 
 static cv_status replace_chain(cv_graph *graph, const chain *fold) {
     cv_node *conv = fold->conv;
-    cv_tensor *bias = NULL;
     CV_TRY(rewrite_weights(fold));
-    CV_TRY(cv_tensor_create(conv->inputs[1]->type, &(cv_shape){1, {fold->channels}}, &bias));
-    for (int64_t c = 0; c < fold->channels; c++)
-        cv_tensor_set_real(bias, c, fold->folded[c].shift);
     cv_builder builder = {.graph = graph, .before = conv, .name = conv->name};
-    cv_value *result = CV_BUILD(&builder, &cv_conv_op, conv->attrs, conv->inputs[0],
-                                conv->inputs[1], cv_build_constant(&builder, bias));
-    cv_tensor_release(bias);
+    cv_value *bias =
+        cv_build_blank(&builder, conv->inputs[1]->type, &(cv_shape){1, {fold->channels}});
+    for (int64_t c = 0; bias->constant && c < fold->channels; c++)
+        cv_tensor_set_real(bias->constant, c, fold->folded[c].shift);
+    cv_value *result =
+        CV_BUILD(&builder, &cv_conv_op, conv->attrs, conv->inputs[0], conv->inputs[1], bias);
     CV_TRY(builder.status);
     result->name = fold->result->name;
     fold->result->replacement = result;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/branch.h"
+#include "passes/passes.h"
 #include "passes/rewrites.h"
 
 typedef struct {

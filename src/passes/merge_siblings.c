@@ -92,11 +92,10 @@ static cv_value *join_constants(cv_builder *builder, const family *group, int in
     shape.dims[0] = 0;
     for (int i = 0; i < group->count; i++)
         shape.dims[0] += group->members[i].channels;
-    cv_tensor *joined = NULL;
-    cv_status status = cv_tensor_create(group->members[0].conv->inputs[1]->type, &shape, &joined);
-    if (status != CONVOLT_OK)
-        return cv_build_failure(builder, status);
-    char *next = joined->data;
+    cv_value *joined = cv_build_blank(builder, group->members[0].conv->inputs[1]->type, &shape);
+    if (!joined->constant)
+        return joined;
+    char *next = joined->constant->data;
     for (int i = 0; i < group->count; i++) {
         const cv_value *part = cv_node_input(group->members[i].conv, input);
         size_t bytes = (size_t)(group->members[i].channels * elements_per_channel) *
@@ -107,9 +106,7 @@ static cv_value *join_constants(cv_builder *builder, const family *group, int in
             memset(next, 0, bytes);
         next += bytes;
     }
-    cv_value *value = cv_build_constant(builder, joined);
-    cv_tensor_release(joined);
-    return value;
+    return joined;
 }
 
 static cv_status merge(cv_graph *graph, const family *group, cv_node *earliest) {

@@ -8,6 +8,9 @@
  * siblings. `ports` (may be NULL) declare the graph's inputs. */
 cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_target *target);
 
+/* Whether the model fixes every size of this input. */
+bool cv_port_is_fixed(const convolt_port *port);
+
 /* The rest run once for each plan, on a specialised graph. */
 
 /* Finds operators that exporters spell in pieces, and folds padding into its users. */

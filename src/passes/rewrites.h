@@ -4,9 +4,6 @@
 #include "graph/builder.h"
 #include "passes/target.h"
 
-/* Whether the model fixes every size of this input. */
-bool cv_port_is_fixed(const convolt_port *port);
-
 /* Passes over a graph as read. Each takes a tidy graph and leaves one. */
 
 /* Computes what depends only on constants and on fixed shapes, and inlines each If that they

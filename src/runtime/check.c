@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "graph/op.h"
+#include "graph/builder.h"
 #include "runtime/array.h"
 #include "runtime/session.h"
 

@@ -44,8 +44,7 @@ void convolt_model_free(convolt_model *model) {
     cv_imported *imported = &model->imported;
     cv_graph_free(imported->graph);
     imported->graph = NULL;
-    while (imported->branch_count > 0)
-        cv_graph_free(imported->branches[--imported->branch_count]);
+    cv_graph_list_free(&imported->subgraphs);
     cv_model_release(model);
 }
 

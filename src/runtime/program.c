@@ -264,26 +264,3 @@ void cv_program_free(cv_program *program) {
     cv_graph_free(program->graph);
     cv_free(program);
 }
-
-cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_graph **copy) {
-    CV_TRY(cv_graph_create(copy));
-    cv_graph *graph = *copy;
-    size_t input_count = (size_t)source->input_count;
-    cv_value **arguments = cv_region_alloc(&graph->region, input_count, sizeof(cv_value *));
-    graph->inputs = cv_region_alloc(&graph->region, input_count, sizeof(cv_value *));
-    graph->outputs =
-        cv_region_alloc(&graph->region, (size_t)source->output_count, sizeof(cv_value *));
-    CV_TRY_ALLOC(arguments && graph->inputs && graph->outputs);
-    cv_builder builder = {.graph = graph};
-    for (int i = 0; i < source->input_count; i++) {
-        arguments[i] = graph->inputs[i] = cv_graph_add_value(graph, source->inputs[i]->name);
-        CV_TRY_ALLOC(arguments[i]);
-        if (constants && constants[i]->constant)
-            arguments[i] = cv_build_constant(&builder, constants[i]->constant);
-    }
-    CV_TRY(builder.status);
-    CV_TRY(cv_build_graph(&builder, source, arguments, graph->outputs));
-    graph->input_count = source->input_count;
-    graph->output_count = source->output_count;
-    return cv_graph_tidy(graph);
-}

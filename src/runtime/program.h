@@ -34,11 +34,6 @@ struct cv_program {
     int stage_count, slot_count;
 };
 
-/* A tidy copy that shares the tensors of `source`. `constants` may be NULL; otherwise each input
- * that is a constant there is one in the copy too, and its place among the inputs goes unused. The
- * caller frees the copy, also after a failure. */
-cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_graph **copy);
-
 /* Takes `graph`, which is simplified. The caller frees the program, also after a failure. */
 cv_status cv_program_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
                             cv_program **result);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "graph/builder.h"
 #include "passes/passes.h"
-#include "passes/rewrites.h"
 #include "runtime/array.h"
 
 static bool has_fixed_shapes(const convolt_model_info *info) {

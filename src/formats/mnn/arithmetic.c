@@ -30,14 +30,8 @@ static const cv_function eltwise_functions[] = {CV_FN_MUL, CV_FN_ADD, CV_FN_MAX,
 
 #define LOOK_UP(table, code) ((code) >= 0 && (code) < CV_COUNT(table) ? (table)[code] : CV_FN_INPUT)
 
-static cv_value *apply(cv_builder *builder, cv_function function, cv_value *x, double alpha,
-                       double beta) {
-    cv_elementwise_attrs attrs = {.function = function, .alpha = alpha, .beta = beta};
-    return CV_BUILD(builder, &cv_elementwise_op, &attrs, x);
-}
-
 cv_value *cv_mnn_clamp(cv_builder *builder, cv_value *x, double low, double high) {
-    return apply(builder, CV_FN_CLAMP, x, low, high);
+    return cv_build_with_parameters(builder, CV_FN_CLAMP, x, low, high);
 }
 
 static cv_value *with_number(cv_builder *builder, cv_function function, cv_value *x,
@@ -63,8 +57,10 @@ cv_value *cv_mnn_unary(cv_mnn_op *op) {
     case SQUARE: return cv_build_binary(builder, CV_FN_MUL, x, x);
     case RSQRT:
         return cv_build_unary(builder, CV_FN_RECIPROCAL, cv_build_unary(builder, CV_FN_SQRT, x));
-    case LOG1P: return cv_build_unary(builder, CV_FN_LOG, with_number(builder, CV_FN_ADD, x, 1));
-    case EXPM1: return with_number(builder, CV_FN_SUB, cv_build_unary(builder, CV_FN_EXP, x), 1);
+    case LOG1P:
+        return CV_BUILD(builder, &cv_activation_op, &(cv_activation_attrs){.kind = CV_LOG1P}, x);
+    case EXPM1:
+        return CV_BUILD(builder, &cv_activation_op, &(cv_activation_attrs){.kind = CV_EXPM1}, x);
     case ROUND: return round_halves_outward(builder, x);
     default: break;
     }
@@ -161,7 +157,8 @@ cv_value *cv_mnn_eltwise(cv_mnn_op *op) {
 
 cv_value *cv_mnn_relu(cv_mnn_op *op) {
     float slope = cv_flat_float(op->params, 0, 0);
-    return apply(op->builder, slope == 0 ? CV_FN_RELU : CV_FN_LEAKY_RELU, op->inputs[0], slope, 0);
+    return cv_build_with_parameters(op->builder, slope == 0 ? CV_FN_RELU : CV_FN_LEAKY_RELU,
+                                    op->inputs[0], slope, 0);
 }
 
 cv_value *cv_mnn_relu6(cv_mnn_op *op) {
@@ -170,7 +167,8 @@ cv_value *cv_mnn_relu6(cv_mnn_op *op) {
 }
 
 cv_value *cv_mnn_elu(cv_mnn_op *op) {
-    return apply(op->builder, CV_FN_ELU, op->inputs[0], cv_flat_float(op->params, 0, 0), 0);
+    return cv_build_with_parameters(op->builder, CV_FN_ELU, op->inputs[0],
+                                    cv_flat_float(op->params, 0, 0), 0);
 }
 
 cv_value *cv_mnn_selu(cv_mnn_op *op) {
@@ -229,9 +227,7 @@ cv_value *cv_mnn_cast(cv_mnn_op *op) {
 cv_value *cv_mnn_select(cv_mnn_op *op) {
     op->output_tags[0] = op->input_tags[1];
     cv_value *condition = cv_build_cast(op->builder, op->inputs[0], CV_BOOL);
-    cv_elementwise_attrs attrs = {.function = CV_FN_WHERE};
-    return CV_BUILD(op->builder, &cv_elementwise_op, &attrs, condition, op->inputs[1],
-                    op->inputs[2]);
+    return cv_build_where(op->builder, condition, op->inputs[1], op->inputs[2]);
 }
 
 /* The old int8 operators run in float, in the int8 range but without rounding. */

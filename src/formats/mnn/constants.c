@@ -1,6 +1,7 @@
 /* Enumerations, short lists and constant tensors, from the model or its side file. */
 #include <string.h>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "formats/mnn/importer.h"
 
@@ -37,7 +38,7 @@ cv_status cv_mnn_read_layout(int code, cv_mnn_layout *layout) {
 cv_status cv_mnn_read_integers(cv_flat_table table, int slot, cv_integers *list) {
     cv_flat_vector vector = cv_flat_list(table, slot, 4);
     if (vector.count > CV_MAX_RANK)
-        return cv_fail(CONVOLT_UNSUPPORTED, "tensors may have %d axes at most", CV_MAX_RANK);
+        return cv_too_many_axes();
     *list = (cv_integers){.count = (int)vector.count};
     for (size_t i = 0; i < vector.count; i++)
         list->values[i] = cv_flat_int_at(vector, i);
@@ -54,18 +55,12 @@ cv_value *cv_mnn_axis(cv_mnn_op *op, int slot) {
     return cv_build_integers(op->builder, &(int64_t){cv_flat_int(op->params, slot, 0)}, 1);
 }
 
-cv_value *cv_mnn_adopt(cv_builder *builder, cv_tensor *tensor) {
-    cv_value *value = cv_build_constant(builder, tensor);
-    cv_tensor_release(tensor);
-    return value;
-}
-
 static cv_value *copy_constant(cv_mnn_op *op, cv_type type, const cv_shape *shape,
                                const uint8_t *bytes) {
-    cv_tensor *tensor;
-    CV_MNN_TRY(op, cv_tensor_create(type, shape, &tensor));
-    memcpy(tensor->data, bytes, cv_tensor_bytes(tensor));
-    return cv_mnn_adopt(op->builder, tensor);
+    cv_value *value = cv_build_blank(op->builder, type, shape);
+    if (value->constant)
+        memcpy(value->constant->data, bytes, cv_tensor_bytes(value->constant));
+    return value;
 }
 
 cv_value *cv_mnn_vector(cv_mnn_op *op, cv_type type, cv_flat_vector vector) {
@@ -81,9 +76,9 @@ cv_value *cv_mnn_integers(cv_mnn_op *op, int slot) {
 static cv_status open_side_file(cv_mnn_file *file) {
     if (file->weights.bytes)
         return CONVOLT_OK;
-    const char *path = file->source->path ? file->source->path : "", *slash = strrchr(path, '/');
+    const char *path = file->source->path ? file->source->path : "";
     cv_text name = {0};
-    cv_text_add(&name, "%s.weight", slash ? slash + 1 : path);
+    cv_text_add(&name, "%s.weight", path + cv_folder_length(path));
     cv_status status = name.status;
     if (status == CONVOLT_OK)
         status = cv_external_open(file->source, name.chars, &file->weights);
@@ -160,10 +155,10 @@ cv_value *cv_mnn_blob(cv_mnn_op *op, cv_flat_table blob) {
                               cv_shape_print(&shape).chars);
     if (!is_half)
         return copy_constant(op, type, &shape, data.bytes);
-    cv_tensor *tensor;
-    CV_MNN_TRY(op, cv_tensor_create(type, &shape, &tensor));
-    cv_mnn_widen(data.bytes, code == BFLOAT16, tensor);
-    return cv_mnn_adopt(op->builder, tensor);
+    cv_value *value = cv_build_blank(op->builder, type, &shape);
+    if (value->constant)
+        cv_mnn_widen(data.bytes, code == BFLOAT16, value->constant);
+    return value;
 }
 
 cv_value *cv_mnn_constant(cv_mnn_op *op) {

@@ -81,8 +81,6 @@ cv_status cv_mnn_read_layout(int code, cv_mnn_layout *layout);
 cv_status cv_mnn_read_integers(cv_flat_table table, int slot, cv_integers *list);
 /* Sets `axis` from a constant input, unless that is NULL. */
 cv_status cv_mnn_read_axis(const cv_value *input, int64_t *axis);
-/* Takes over the caller's reference. */
-cv_value *cv_mnn_adopt(cv_builder *builder, cv_tensor *tensor);
 /* Fills `floats` from values of two bytes each. */
 void cv_mnn_widen(const uint8_t *halves, bool bfloat16, cv_tensor *floats);
 /* An integer parameter, as a vector of one element. */

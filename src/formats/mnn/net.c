@@ -193,16 +193,6 @@ static cv_status find_subgraph(cv_mnn_file *file, cv_flat_vector name, cv_flat_t
     return cv_fail(CONVOLT_INVALID_MODEL, "its subgraph is missing");
 }
 
-static cv_status add_loop_body(cv_imported *model, cv_graph **graph) {
-    size_t bytes = ((size_t)model->loop_count + 1) * sizeof(cv_graph *);
-    cv_graph **bodies = cv_resize((void *)model->loop_bodies, bytes);
-    CV_TRY_ALLOC(bodies);
-    model->loop_bodies = bodies;
-    CV_TRY(cv_graph_create(graph));
-    bodies[model->loop_count++] = *graph;
-    return CONVOLT_OK;
-}
-
 static cv_status list_subgraph_outputs(scope *scope, cv_flat_vector indexes, cv_mnn_tag **tags) {
     cv_graph *graph = scope->builder.graph;
     CV_TRY_ALLOC(graph->outputs = allocate(scope, indexes.count, sizeof(cv_value *)));
@@ -221,7 +211,7 @@ cv_status cv_mnn_import_subgraph(cv_mnn_file *file, cv_flat_vector name, cv_grap
                                  cv_mnn_tag **output_tags) {
     cv_flat_table table;
     CV_TRY(find_subgraph(file, name, &table));
-    CV_TRY(add_loop_body(file->model, graph));
+    CV_TRY(cv_graph_list_add(&file->model->unrolled, graph));
     scope scope = {.file = file, .builder.graph = *graph};
     CV_TRY(open_scope(&scope, cv_flat_list(table, SUBGRAPH_TENSORS, 4)));
     cv_flat_vector inputs = cv_flat_list(table, SUBGRAPH_INPUTS, 4);

@@ -56,18 +56,15 @@ static cv_value *drop_overhang(cv_builder *builder, cv_value *means, const cv_wi
     int64_t overhang = window->pad_end[axis] - window->pad_begin[axis];
     if (overhang <= 0)
         return means;
-    cv_tensor *factors;
-    cv_status status =
-        cv_tensor_create(CV_FLOAT32, CV_SHAPE(axis ? 1 : count, axis ? count : 1), &factors);
-    if (status != CONVOLT_OK)
-        return cv_build_failure(builder, status);
-    for (int64_t i = 0; i < count; i++) {
+    cv_value *factors =
+        cv_build_blank(builder, CV_FLOAT32, CV_SHAPE(axis ? 1 : count, axis ? count : 1));
+    for (int64_t i = 0; factors->constant && i < count; i++) {
         int64_t beyond = cv_max(overhang - (count - 1 - i) * window->stride[axis], 0);
         int64_t counted = window->kernel[axis] - beyond;
-        cv_tensor_set_real(factors, i,
+        cv_tensor_set_real(factors->constant, i,
                            counted > 0 ? (double)window->kernel[axis] / (double)counted : 0);
     }
-    return cv_build_binary(builder, CV_FN_MUL, means, cv_mnn_adopt(builder, factors));
+    return cv_build_binary(builder, CV_FN_MUL, means, factors);
 }
 
 static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **results) {

@@ -29,7 +29,7 @@ int64_t cv_onnx_int(cv_onnx_node *node, const char *name, int64_t fallback) {
     return message ? (int64_t)cv_proto_find(*message, KIND_INT + 1).value : fallback;
 }
 
-double cv_onnx_float(cv_onnx_node *node, const char *name, double fallback) {
+static double read_float(cv_onnx_node *node, const char *name, double fallback) {
     const cv_bytes *message = cv_onnx_attribute_of(node, name, KIND_FLOAT);
     return message ? cv_proto_float(cv_proto_find(*message, KIND_FLOAT + 1).value) : fallback;
 }
@@ -112,7 +112,7 @@ static cv_status fill_member(cv_onnx_node *node, const cv_onnx_rule *rule) {
         return CONVOLT_OK;
     }
     if (rule->member == CV_MEMBER_DOUBLE) {
-        *(double *)member = fixed ? rule->value : cv_onnx_float(node, rule->name, rule->value);
+        *(double *)member = fixed ? rule->value : read_float(node, rule->name, rule->value);
         return CONVOLT_OK;
     }
     int64_t value = isnan(rule->value) ? 0 : (int64_t)rule->value;

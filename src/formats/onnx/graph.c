@@ -174,23 +174,11 @@ static cv_status capture(cv_onnx_scope *scope, cv_onnx_scope *parent, cv_value *
     return CONVOLT_OK;
 }
 
-static cv_status add_branch(cv_imported *model, cv_graph **graph) {
-    size_t count = (size_t)model->branch_count;
-    if ((count & (count - 1)) == 0) {
-        cv_graph **larger = cv_resize(model->branches, (2 * count + 1) * sizeof *larger);
-        CV_TRY_ALLOC(larger);
-        model->branches = larger;
-    }
-    CV_TRY(cv_graph_create(graph));
-    model->branches[model->branch_count++] = *graph;
-    return CONVOLT_OK;
-}
-
 cv_status cv_onnx_branch(cv_onnx_scope *parent, cv_bytes message, cv_graph **graph,
                          cv_value ***outer) {
     if (parent->depth == DEEPEST_NESTING)
         return cv_fail(CONVOLT_UNSUPPORTED, "graphs nested more than %d deep", DEEPEST_NESTING);
-    CV_TRY(add_branch(parent->importer->model, graph));
+    CV_TRY(cv_graph_list_add(&parent->importer->model->subgraphs, graph));
     cv_onnx_scope scope = {parent->importer, .builder.graph = *graph, .depth = parent->depth + 1};
     cv_status status = read_graph(&scope, message);
     if (status == CONVOLT_OK)

@@ -27,7 +27,6 @@ typedef struct {
 
 /* Each of these gives `fallback`, or nothing, if the attribute is absent or after a failure. */
 int64_t cv_onnx_int(cv_onnx_node *node, const char *name, int64_t fallback);
-double cv_onnx_float(cv_onnx_node *node, const char *name, double fallback);
 cv_integers cv_onnx_ints(cv_onnx_node *node, const char *name);
 /* The position of a string among `choices`. Spaces part them, and slashes part synonyms. */
 int cv_onnx_choice(cv_onnx_node *node, const char *name, const char *choices, int fallback);

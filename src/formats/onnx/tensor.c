@@ -25,19 +25,13 @@ cv_status cv_onnx_type(int64_t code, cv_type *type) {
     return cv_fail(CONVOLT_UNSUPPORTED, "type %s", names[code]);
 }
 
-static cv_status too_many_axes(void) {
-    return cv_fail(CONVOLT_UNSUPPORTED, "a tensor of more than %d axes", CV_MAX_RANK);
-}
-
 /* The constant's elements are left unset. */
 static cv_status add_constant(cv_onnx_scope *scope, cv_type type, const cv_shape *shape,
                               cv_value **value) {
-    cv_tensor *tensor;
-    CV_TRY(cv_tensor_create(type, shape, &tensor));
-    scope->importer->model->info.weight_bytes += cv_tensor_bytes(tensor);
-    *value = cv_build_constant(&scope->builder, tensor);
-    cv_tensor_release(tensor);
-    return scope->builder.status;
+    *value = cv_build_blank(&scope->builder, type, shape);
+    CV_TRY(scope->builder.status);
+    scope->importer->model->info.weight_bytes += cv_tensor_bytes((*value)->constant);
+    return CONVOLT_OK;
 }
 
 static cv_status wrong_size(cv_type type, const cv_shape *shape) {
@@ -140,7 +134,7 @@ cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **va
     cv_numbers dims = cv_proto_numbers(message, TENSOR_DIMS, CV_WIRE_VARINT);
     for (uint64_t size; cv_numbers_next(&dims, &size);) {
         if (shape.rank == CV_MAX_RANK)
-            return too_many_axes();
+            return cv_too_many_axes();
         shape.dims[shape.rank++] = (int64_t)size;
     }
     if (cv_shape_check(&shape) != CONVOLT_OK)
@@ -160,7 +154,7 @@ static cv_status read_dims(cv_onnx_importer *importer, cv_bytes shape, convolt_p
     port->rank = 0;
     for (cv_field dim; cv_proto_next(&shape, SHAPE_DIM, &dim); port->rank++) {
         if (port->rank == CV_MAX_RANK)
-            return too_many_axes();
+            return cv_too_many_axes();
         cv_field size = cv_proto_find(dim.bytes, DIM_SIZE);
         cv_bytes name = cv_proto_find(dim.bytes, DIM_NAME).bytes;
         port->dims[port->rank] =

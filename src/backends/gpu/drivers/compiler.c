@@ -5,6 +5,7 @@
 
 #include "backends/gpu/drivers/library.h"
 #include "base/memory.h"
+#include "base/paths.h"
 
 static cv_status checked(int result, const char *step) {
     if (result == 0)

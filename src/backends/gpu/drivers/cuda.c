@@ -3,6 +3,7 @@
 
 #include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/library.h"
+#include "base/paths.h"
 
 enum { OLDEST_ARCHITECTURE = 70, OLDEST_NVRTC = 12, NEWEST_NVRTC = 13, MAX_ARCHITECTURES = 64 };
 

@@ -39,11 +39,6 @@ const char *cv_library_path(const void *address) {
     return dladdr(address, &info) && info.dli_fname ? info.dli_fname : "";
 }
 
-int cv_folder_length(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash - path) + 1 : 0;
-}
-
 const char *cv_setting(const char *name) {
     const char *value = secure_getenv(name);
     return value && *value ? value : NULL;

@@ -12,8 +12,5 @@ cv_status cv_library_bind(void *library, const char *prefix, const char *name, v
 
 /* The file that `address` was loaded from, or "". */
 const char *cv_library_path(const void *address);
-/* The length of the folder at the start of `path`, with its last slash. */
-int cv_folder_length(const char *path);
-
 /* An environment variable; NULL if it is unset or empty, or the process is set-uid. */
 const char *cv_setting(const char *name);
