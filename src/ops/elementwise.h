@@ -13,6 +13,9 @@ typedef struct {
 
 extern const cv_op cv_elementwise_op;
 
+/* What a function of one or two integers gives. Unsigned, so that overflow wraps. */
+uint64_t cv_integer_function(cv_function function, int64_t x, int64_t y);
+
 cv_value *cv_build_unary(cv_builder *builder, cv_function function, cv_value *x);
 cv_value *cv_build_with_parameters(cv_builder *builder, cv_function function, cv_value *x,
                                    double alpha, double beta);

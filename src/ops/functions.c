@@ -92,8 +92,7 @@ static uint64_t integer_power(int64_t base, int64_t exponent) {
     return power;
 }
 
-/* Unsigned, so that overflow wraps. */
-static uint64_t integer_function(cv_function function, int64_t x, int64_t y) {
+uint64_t cv_integer_function(cv_function function, int64_t x, int64_t y) {
     uint64_t a = (uint64_t)x, b = (uint64_t)y;
     switch (function) {
     case CV_FN_NEG: return -a;
@@ -148,8 +147,9 @@ static void apply(const cv_step *step, const step_chunk *chunks, int64_t count, 
     } else {
         for (int64_t i = 0; i < count; i++)
             cv_tensor_set_integer(result, i,
-                                  (int64_t)integer_function(step->function, cv_tensor_integer(x, i),
-                                                            cv_tensor_integer(y, i)));
+                                  (int64_t)cv_integer_function(step->function,
+                                                               cv_tensor_integer(x, i),
+                                                               cv_tensor_integer(y, i)));
     }
 }
 

@@ -76,6 +76,27 @@ static part_range parts_near_image(const box_axis *axis, int64_t bin) {
     return (part_range){(int64_t)first, (int64_t)(end - first)};
 }
 
+int64_t cv_roi_align_taps(const cv_node *node, const float *box, int axis, int64_t bin,
+                          cv_resize_tap *taps) {
+    box_axis along =
+        measure(node->attrs, box[1 - axis], box[3 - axis], node->outputs[0]->shape.dims[2 + axis],
+                node->inputs[0]->shape.dims[2 + axis]);
+    part_range parts = parts_near_image(&along, bin);
+    int64_t count = 0;
+    for (int64_t part = parts.first; part < parts.first + parts.count; part++) {
+        sample point = locate(&along, bin, part);
+        for (int side = 0; point.inside && side < 2; side++) {
+            int64_t i = count - 1;
+            while (i >= 0 && taps[i].index != point.cells[side])
+                i--;
+            if (i < 0)
+                taps[i = count++] = (cv_resize_tap){point.cells[side], 0};
+            taps[i].weight += point.weights[side] / (double)along.samples;
+        }
+    }
+    return count;
+}
+
 static double pool_bin(const cv_tensor *x, int64_t plane, const box_axis *axes, int64_t row,
                        int64_t column, bool maximum) {
     int64_t count = axes[0].samples * axes[1].samples;

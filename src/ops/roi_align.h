@@ -12,7 +12,7 @@
  * kernel that cannot report it gives 0. */
 #pragma once
 
-#include "graph/op.h"
+#include "ops/resize.h"
 
 #define CV_MAX_ROI_SAMPLES 4096
 
@@ -23,3 +23,8 @@ typedef struct {
 } cv_roi_align_attrs;
 
 extern const cv_op cv_roi_align_op;
+
+/* Along `axis` (0 or 1) of a box: lists the cells that the mean of a bin reads, each once, and
+ * returns their number. */
+int64_t cv_roi_align_taps(const cv_node *node, const float *box, int axis, int64_t bin,
+                          cv_resize_tap *taps);

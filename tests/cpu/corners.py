@@ -1,6 +1,7 @@
 """Small models that each reach one special path of a kernel, named in `CORNERS`."""
 
 import numpy as np
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from support import Net
 from support.draw import between, chance, pick
@@ -103,3 +104,113 @@ def summed_branches(rng):
     for activation in ("Relu", "Tanh", None):
         y = net.op("Add", y, net.conv(net.activation(x, activation), 20, pick(rng, 1, 3)))
     return net.output(net.op("Relu", y))
+
+
+_INTEGERS = [np.int64, np.int32, np.int8, np.uint8]
+
+
+def _integers(rng, shape, kind):
+    """Small ones, among which the ends of the type's range are sprinkled."""
+    limits = np.iinfo(kind)
+    values = rng.integers(max(limits.min, -9), 10, shape).astype(kind)
+    values.flat[::11], values.flat[::13] = limits.min, limits.max
+    return values
+
+
+def _cast(net, x, kind):
+    return net.op("Cast", x, to=np_dtype_to_tensor_dtype(np.dtype(kind)))
+
+
+@reaches("integers")
+def integer_arithmetic(rng):
+    net = Net(rng)
+    kind, columns = pick(rng, *_INTEGERS), pick(rng, 2, 9, 700)
+    shapes = [[70, columns], [70, columns], [columns], [70, 1]]
+    a, b, row, column = (net.input(_integers(rng, shape, kind)) for shape in shapes)
+    results = [net.op(name, a, row) for name in ("Add", "Sub", "Div", "Mod", "Min", "Equal")]
+    square = net.op("Add", net.op("Mul", a, a), np.array(3, kind))
+    either = net.op("Xor", net.op("Less", square, b), net.op("LessOrEqual", column, b))
+    chosen = net.op("Where", net.op("Not", either), net.op("Max", a, column), net.op("Abs", b))
+    turned = net.op("Transpose", _cast(net, chosen, pick(rng, bool, *_INTEGERS)))
+    return net.output(*results, turned, net.op("Concat", column, a, column, axis=1))
+
+
+@reaches("elementwise")
+def casts(rng):
+    net = Net(rng)
+    halves = net.random([77], 9).astype(np.float16)
+    edges = [np.nan, np.inf, -np.inf, 65519.9, 65520, -0.0, 2.0**-25, 2.0**63, -(2.0**63), 1e30]
+    reals = net.input(np.append(net.random([500], 300), edges).astype(np.float32))
+    sources = [_integers(rng, [40, 9], kind) for kind in _INTEGERS]
+    sources += [halves, rng.random([77]) < 0.5, rng.standard_normal([77])]
+    widened = [_cast(net, net.op("Transpose", net.input(x)), np.float32) for x in sources]
+    narrowed = [_cast(net, reals, kind) for kind in (bool, np.float16, *_INTEGERS)]
+    return net.output(*widened, *narrowed)
+
+
+@reaches("gather")
+def gathers(rng):
+    net = Net(rng)
+    x = _image(net, pick(rng, 3, 40), 20, 30, batch=2)
+    x = pick(rng, x, x, _cast(net, x, pick(rng, np.int64, np.int8)))
+    axis, kind = between(rng, 0, 3), pick(rng, np.int64, np.int32)
+    size = net.shape(x)[axis]
+    each = rng.integers(-size, size, net.shape(x), kind)
+    listed = net.input(rng.integers(-size, size, [3, 100], kind))
+    return net.output(
+        net.op("Gather", x, listed, axis=axis),
+        net.op("GatherElements", x, net.input(each), axis=axis),
+    )
+
+
+@reaches("scatter")
+def scatters(rng):
+    net = Net(rng)
+    reduction, width = pick(rng, "none", "add"), pick(rng, 1, 70)
+    kind = np.float32 if reduction == "add" else pick(rng, np.float32, np.int64)
+    data, updates = (net.input(net.random([rows, width], 9).astype(kind)) for rows in (900, 600))
+    rows = net.input(rng.integers(-900, 900, [600, 1]))
+    return net.output(net.op("ScatterND", data, rows, updates, reduction=reduction))
+
+
+@reaches("heap")
+def best_elements(rng):
+    net = Net(rng)
+    values, axis = np.round(net.random([3, 500, 20], 5)), between(rng, 0, 2)
+    values.flat[::97], values.flat[::89], values.flat[::83] = np.nan, np.inf, -np.inf
+    size = values.shape[axis]
+    k, largest = pick(rng, 1, between(rng, 1, size), size), between(rng, 0, 1)
+    return net.output(
+        *net.op("TopK", net.input(values), [k], axis=axis, largest=largest, outputs=2)
+    )
+
+
+@reaches("running sums")
+def running_sums(rng):
+    net = Net(rng)
+    x = net.input(net.random([3, 30, 40], 99).astype(pick(rng, np.float32, np.int32, np.int64)))
+    options = {"exclusive": between(rng, 0, 1), "reverse": between(rng, 0, 1)}
+    return net.output(*(net.op("CumSum", x, axis, **options) for axis in range(3)))
+
+
+@reaches("blend")
+def boxes(rng):
+    net = Net(rng)
+    x = _image(net, pick(rng, 3, 40), 20, 30, batch=2)
+    corners = net.input(rng.uniform(-10, 70, [25, 4]).astype(np.float32))
+    options = {
+        "output_height": between(rng, 1, 7),
+        "output_width": between(rng, 1, 7),
+        "sampling_ratio": between(rng, 0, 3),
+        "spatial_scale": 0.5,
+        "coordinate_transformation_mode": pick(rng, "half_pixel", "output_half_pixel"),
+    }
+    return net.output(net.op("RoiAlign", x, corners, net.input(rng.integers(0, 2, 25)), **options))
+
+
+@reaches("elementwise")
+def narrow_rows_times_a_strided_one(rng):
+    net = Net(rng)
+    rows, columns = pick(rng, 64, 67), pick(rng, 2, 7)
+    row = net.op("Slice", net.input([2 * columns]), [0], [2 * columns], [0], [2])
+    return net.output(net.op("Tanh", net.op("Mul", net.input([rows, columns]), row)))

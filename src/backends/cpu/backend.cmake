@@ -11,7 +11,8 @@ function(add_instruction_set name)
   target_compile_definitions(${target} PRIVATE
     CV_INSTRUCTION_SET=${name} CV_VECTOR_HEADER="backends/cpu/kernels/vectors/${name}.h")
   # Kernels say where they fuse a multiply with an add, so every path rounds alike.
-  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno
+    -fno-trapping-math -fopenmp-simd ${ARGN})
   target_sources(convolt_objects INTERFACE $<TARGET_OBJECTS:${target}>)
 endfunction()
 

@@ -28,7 +28,7 @@ static bool is_supported(const cv_step *steps, const cv_step *step) {
         return true;
     if (step->function == CV_FN_CAST)
         return step->type == CV_FLOAT32 || casts_into_range(step, &steps[step->args[0]]) ||
-               (step->type == CV_FLOAT16 && steps[step->args[0]].type == CV_BOOL);
+               (is_computable(step->type) && is_computable(steps[step->args[0]].type));
     for (int i = 0; i < cv_function_arity(step->function); i++) {
         const cv_step *arg = &steps[step->args[i]];
         if (!is_computable(arg->type) && !(step->function == CV_FN_POW && i == 1))
@@ -111,6 +111,22 @@ static int emit_clamp(compiler *c, int x, double low, double high) {
     return emit(c, CV_FN_CLAMP, args, low, high);
 }
 
+static int emit_cast(compiler *c, cv_type type, int x) {
+    if (type == CV_BOOL)
+        return emit(c, CV_FN_XOR, (int[]){x, constant_place(c, 0), x}, 0, 0);
+    return type == CV_FLOAT32 ? x : emit(c, CV_FN_CAST, (int[]){x, x, x}, type == CV_FLOAT16, 0);
+}
+
+static int emit_power(compiler *c, const cv_step *exponent, const int *args) {
+    if (exponent->function != CV_FN_CONSTANT || (exponent->alpha != 2 && exponent->alpha != 3))
+        return emit(c, CV_FN_POW, args, 0, 0);
+    int x = args[0];
+    c->readers[x] += exponent->alpha == 3; /* so that the square does not take its place */
+    int square = emit(c, CV_FN_MUL, (int[]){x, x, x}, 0, 0);
+    c->readers[x] -= exponent->alpha == 3;
+    return exponent->alpha == 2 ? square : emit(c, CV_FN_MUL, (int[]){square, x, x}, 0, 0);
+}
+
 static int emit_function(compiler *c, const cv_step *step) {
     int args[3], arity = cv_function_arity(step->function);
     for (int i = 0; i < 3; i++) {
@@ -118,18 +134,14 @@ static int emit_function(compiler *c, const cv_step *step) {
         c->readers[args[i]] -= i < arity;
     }
     switch (step->function) {
-    case CV_FN_CAST: return cv_is_single(step->type) ? args[0] : emit(c, CV_FN_CAST, args, 0, 0);
+    case CV_FN_CAST: return emit_cast(c, step->type, args[0]);
     case CV_FN_ADD: return emit_sum(c, args[0], args[1]);
     case CV_FN_RELU: return emit_clamp(c, args[0], 0, INFINITY);
     case CV_FN_CLAMP: return emit_clamp(c, args[0], step->alpha, step->beta);
     case CV_FN_LEAKY_RELU:
         args[1] = constant_place(c, (float)step->alpha);
         return emit(c, CV_FN_PRELU, args, 0, 0);
-    case CV_FN_POW:
-        if (c->steps[step->args[1]].function == CV_FN_CONSTANT &&
-            c->steps[step->args[1]].alpha == 2)
-            return emit(c, CV_FN_MUL, (int[]){args[0], args[0], args[0]}, 0, 0);
-        return emit(c, CV_FN_POW, args, 0, 0);
+    case CV_FN_POW: return emit_power(c, &c->steps[step->args[1]], args);
     default: return emit(c, step->function, args, step->alpha, step->beta);
     }
 }

@@ -5,8 +5,8 @@
 
 typedef struct {
     int count, operand_count, constant_count;
-    cv_instruction instructions[CV_MAX_STEPS + 1];
-    int operands[CV_MAX_OPERANDS]; /* among the node's inputs */
+    cv_instruction instructions[2 * CV_MAX_STEPS]; /* a step takes two at most */
+    int operands[CV_MAX_OPERANDS];                 /* among the node's inputs */
     float constants[CV_MAX_CONSTANTS];
 } cv_compiled;
 

@@ -26,6 +26,8 @@ typedef struct {
     char *arena;
     char *shared;         /* passes between the stages of one task */
     cv_upcoming upcoming; /* weights that this thread will want in a later stage */
+    /* A stage sets this if an index is out of range. The plain implementation then says which. */
+    atomic_bool *bad_index;
 } cv_frame;
 
 /* Each kind of stage is a struct that starts with this one. Pieces are independent, and how they

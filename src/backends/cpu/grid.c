@@ -95,6 +95,18 @@ bool cv_grid_merges(const cv_grid *grid, cv_value *const *values, int count, int
     return true;
 }
 
+int cv_grid_run_start(const cv_grid *grid, cv_value *const *values, int count, int end) {
+    int first = end;
+    while (first > 0 && cv_grid_merges(grid, values, count, first - 1, end))
+        first--;
+    return first;
+}
+
+int cv_node_run_start(const cv_node *node, const cv_grid *grid, int end) {
+    return (int)cv_max(cv_grid_run_start(grid, node->inputs, node->input_count, end),
+                       cv_grid_run_start(grid, node->outputs, 1, end));
+}
+
 bool cv_view_bind(const cv_grid *grid, const cv_value *value, cv_view *view) {
     cv_loops rows = cv_grid_loops(grid, value, grid->first_row, grid->first_column);
     cv_loops columns = cv_grid_loops(grid, value, grid->first_column, grid->shape.rank);
@@ -109,6 +121,11 @@ void *cv_view_address(const cv_view *view, const cv_frame *frame, cv_point at) {
                      at.row * view->row_stride + at.column * view->column_stride;
     return (char *)cv_buffer_address(view->buffer, frame->run, frame->arena) +
            offset * (int64_t)cv_type_size(view->buffer->storage);
+}
+
+void *cv_value_address(const cv_value *value, const cv_frame *frame) {
+    cv_view view = {.buffer = value->layout.buffer, .offset = value->layout.offset};
+    return cv_view_address(&view, frame, (cv_point){0});
 }
 
 cv_block cv_view_block(const cv_view *view, const cv_frame *frame, cv_point at) {

@@ -44,6 +44,11 @@ cv_point cv_grid_size(const cv_grid *grid);
 cv_loops cv_grid_loops(const cv_grid *grid, const cv_value *value, int first, int end);
 /* Whether one stride steps through those positions in each of `values`. */
 bool cv_grid_merges(const cv_grid *grid, cv_value *const *values, int count, int first, int end);
+/* Where the longest run of positions starts that ends at `end` and that one stride covers in each.
+ */
+int cv_grid_run_start(const cv_grid *grid, cv_value *const *values, int count, int end);
+/* The same for all of a node's inputs, and its output. */
+int cv_node_run_start(const cv_node *node, const cv_grid *grid, int end);
 /* False if the value's rows or columns are not evenly spaced. */
 bool cv_view_bind(const cv_grid *grid, const cv_value *value, cv_view *view);
 
@@ -53,6 +58,8 @@ int64_t cv_loops_offset(const cv_loops *loops, int64_t index);
 
 void *cv_view_address(const cv_view *view, const cv_frame *frame, cv_point at);
 cv_block cv_view_block(const cv_view *view, const cv_frame *frame, cv_point at);
+/* Of its first element. */
+void *cv_value_address(const cv_value *value, const cv_frame *frame);
 
 static inline bool cv_view_is_adjacent_floats(const cv_view *view) {
     return view->buffer->storage == CV_FLOAT32 && view->column_stride == 1;

@@ -30,6 +30,13 @@ void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, f
 void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
 void KERNEL(pool)(const cv_pooling *pooling);
 void KERNEL(locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
+void KERNEL(widen)(const cv_block *source, const cv_area *result); /* for `copy` */
+void KERNEL(store_as)(cv_type storage, const float *from, int64_t count, void *to);
+void KERNEL(evaluate_integers)(const cv_expression *expression, const cv_block *inputs,
+                               const cv_integer_area *result, int64_t *scratch);
+bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
+                     int64_t *offsets);
+void KERNEL(accumulate)(const cv_running_sums *sums);
 
 INLINE void activate(const cv_finish *finish, vec *sums, int count) {
     if (finish->activation == CV_CLAMP) {
@@ -42,6 +49,33 @@ INLINE void activate(const cv_finish *finish, vec *sums, int count) {
         for (int i = 0; i < count; i++)
             sums[i] = hard_swish(sums[i]);
     }
+}
+
+/* Sets `to[i]` to `value` of each element in a row of another type. Adjacent ones are read as
+ * vectors. */
+#define CONVERT_ROW(type, from, stride, count, to, value)                                          \
+    do {                                                                                           \
+        const type *row_ = (from);                                                                 \
+        if ((stride) == 1) {                                                                       \
+            VECTORIZE                                                                              \
+            for (int64_t i = 0; i < (count); i++)                                                  \
+                (to)[i] = value(row_[i]);                                                          \
+        } else {                                                                                   \
+            for (int64_t i = 0; i < (count); i++)                                                  \
+                (to)[i] = value(row_[i * (stride)]);                                               \
+        }                                                                                          \
+    } while (0)
+
+INLINE cv_block block_from(cv_block block, int64_t row, int64_t column) {
+    int64_t size = block.storage == CV_FLOAT32 ? 4 : (int64_t)cv_type_size(block.storage);
+    block.data =
+        (const char *)block.data + (row * block.row_stride + column * block.column_stride) * size;
+    return block;
+}
+
+/* Whether one stride steps through all of its rows. */
+INLINE bool is_gapless(const cv_block *block, int64_t columns) {
+    return block->row_stride == columns * block->column_stride;
 }
 
 INLINE vec load_bias(const cv_finish *finish, int64_t column, part lanes) {

@@ -32,11 +32,22 @@ INLINE vec round_down(vec x) {
     return nearest - truth(nearest > x);
 }
 
+INLINE vec truncate(vec x) {
+    return choose(x >= -INFINITY, with_sign_of(round_down(magnitude(x)), x) + 0, splat(0));
+}
+
+/* Adding 2^13 times the leading bit leaves only the bits that float16 has. */
+INLINE vec round_to_half(vec x) {
+    vec size = magnitude(x);
+    vec shift = at_least((vec)((bits)size & (bits)splat(INFINITY)), splat(0x1p-14f)) * 0x1p13f;
+    return with_sign_of(choose(size >= 65520, splat(INFINITY), (size + shift) - shift), x);
+}
+
 // clang-format off
 #define VECTOR_FUNCTIONS(X)                                                                        \
     X(NEG, -a) X(ABS, magnitude(a)) X(RECIPROCAL, 1 / a) X(SQRT, square_root(a))                   \
     X(SIGN, choose(a == a, truth(a > 0) - truth(a < 0), a))                                        \
-    X(CAST, choose(a == a, with_sign_of(round_down(magnitude(a)), a) + 0, splat(0)))               \
+    X(CAST, alpha[0] != 0 ? round_to_half(a) : truncate(a)) X(LOG, logarithm(a))                   \
     X(FLOOR, round_down(a)) X(CEIL, -round_down(-a)) X(ROUND, round_to_even(a))                    \
     X(EXP, exponential(a)) X(ERF, error_function(a)) X(TANH, hyperbolic_tangent(a))                \
     X(CLAMP, clamp(multiply_add(a, b, c), alpha, beta))                                            \
@@ -52,7 +63,7 @@ INLINE vec round_down(vec x) {
 
 #define LIBRARY_FUNCTIONS(X)                                                                       \
     X(SIN, sinf) X(COS, cosf) X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)            \
-    X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf) X(LOG, logf)
+    X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
 // clang-format on
 
 static float library_function(cv_function function, float a, float b) {
@@ -132,13 +143,6 @@ typedef struct {
     alignas(vec) float slots[CV_MAX_SLOTS][SLOT_FLOATS];
 } machine;
 
-INLINE cv_block block_from(cv_block block, int64_t row, int64_t column) {
-    int64_t size = block.storage == CV_FLOAT32 ? 4 : (int64_t)cv_type_size(block.storage);
-    block.data =
-        (const char *)block.data + (row * block.row_stride + column * block.column_stride) * size;
-    return block;
-}
-
 static cv_block block_at(const machine *m, int place) {
     if (place >= CV_FIRST_SLOT)
         return (cv_block){m->slots[place - CV_FIRST_SLOT], m->piece.columns, 1, CV_FLOAT32};
@@ -195,10 +199,6 @@ static void evaluate_rows(const cv_routine *program, const cv_block *places,
     }
 }
 
-static bool is_gapless(const cv_block *block, int64_t columns) {
-    return block->row_stride == columns * block->column_stride;
-}
-
 static bool has_narrow_rows(const cv_routine *program, const cv_block *places,
                             const cv_area *result) {
     if (!cv_is_narrow(result->columns, LANES) || result->pitch != result->columns ||
@@ -227,8 +227,10 @@ static void evaluate_narrow_rows(const cv_routine *program, const cv_block *plac
     }
     evaluate_rows(program, joined,
                   &(cv_area){result.data, LANES * columns, whole / LANES, LANES * columns});
-    evaluate_rows(program, rest,
-                  &(cv_area){result.data + whole * columns, columns, result.rows - whole, columns});
+    if (whole < result.rows)
+        evaluate_rows(
+            program, rest,
+            &(cv_area){result.data + whole * columns, columns, result.rows - whole, columns});
 }
 
 void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result) {

@@ -121,6 +121,17 @@ INLINE vec log_of_ratio(vec s) {
     return s * polynomial(s * s, series, 7);
 }
 
+INLINE vec logarithm(vec x) {
+    bits tiny = x < 0x1p-126f;
+    bits word = (bits)magnitude(choose(tiny, x * 0x1p24f, x));
+    bits least = (bits)splat(0.70710678f), power = (word - least) >> 23;
+    vec near_one = (vec)(((word - least) & 0x7fffff) + least);
+    vec result = multiply_add(__builtin_convertvector(power - (tiny & 24), vec), splat(0.69314718f),
+                              log_of_ratio((near_one - 1) / (near_one + 1)));
+    vec special = choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
+    return choose((x > 0) & (x < INFINITY), result, special);
+}
+
 INLINE vec softplus(vec x) {
     vec small = exponential(-magnitude(x));
     return at_least(x, splat(0)) + log_of_ratio(small / (small + 2));

@@ -156,7 +156,7 @@ enum {
 
 /* CV_FN_INPUT copies a place of any strides and storage; other functions read adjacent floats.
  * CV_FN_CLAMP takes three arguments, and clamps a * b + c. CV_FN_CAST truncates, and turns NaN to
- * 0. */
+ * 0; with a non-zero alpha it rounds to float16 instead. */
 typedef struct {
     cv_function function;
     uint8_t args[3], result;
@@ -169,6 +169,24 @@ typedef struct {
     const cv_instruction *instructions;
     const float *constants;
 } cv_routine;
+
+#define CV_INTEGER_PIECE 256
+
+/* A matrix of integers or booleans to write, whose columns are adjacent. */
+typedef struct {
+    void *data;
+    int64_t pitch;
+    int64_t rows, columns;
+} cv_integer_area;
+
+/* Down each column of a matrix of float32, int32 or int64. */
+typedef struct {
+    cv_type storage;
+    const void *input;
+    void *result;
+    int64_t rows, columns, pitch; /* the pitch is of both, and may be negative */
+    bool exclusive;               /* a sum leaves out its own row */
+} cv_running_sums;
 
 /* `count` slices, `stride` apart, each of `length` floats, `step` apart. One of the two is 1. */
 typedef struct {
@@ -235,7 +253,16 @@ typedef struct {
     uint64_t (*transform_output)(const cv_winograd_output *tiles);
     /* `places` holds the subject, which may be the result itself, and then the operands. */
     void (*evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result);
+    /* `inputs` has a block for each step that is one. The scratch holds a piece for each step. */
+    void (*evaluate_integers)(const cv_expression *expression, const cv_block *inputs,
+                              const cv_integer_area *result, int64_t *scratch);
+    /* Turns a row of indices into multiples of `stride`. False if one is out of range. */
+    bool (*resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
+                    int64_t *offsets);
+    void (*accumulate)(const cv_running_sums *sums);
     void (*copy)(const cv_block *source, const cv_area *result);
+    /* As float16, or as bytes, whose range they are in. */
+    void (*store_as)(cv_type storage, const float *from, int64_t count, void *to);
     /* Each row of the result alternates between the floats of two rows. */
     void (*interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
     void (*fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);

@@ -49,7 +49,7 @@ static void copy_transposed(const float *from, int64_t stride, cv_area to) {
 }
 
 static void copy_floats(cv_block source, cv_area to) {
-    if (to.pitch == to.columns && source.row_stride == to.columns * source.column_stride)
+    if (to.pitch == to.columns && is_gapless(&source, to.columns))
         to = (cv_area){to.data, 0, 1, to.rows * to.columns};
     int64_t whole = to.columns / LANES * LANES;
     part tail = part_of(to.columns - whole);
@@ -81,24 +81,10 @@ INLINE void copy_few_columns(cv_block source, cv_area to, int columns) {
     }
 }
 
-static void convert(cv_block source, cv_area to) {
-    const uint8_t *bytes = source.data;
-    cv_tensor elements = {.type = source.storage, .data = (void *)source.data};
-    for (int64_t row = 0; row < to.rows; row++) {
-        for (int64_t column = 0; column < to.columns; column++) {
-            int64_t index = row * source.row_stride + column * source.column_stride;
-            to.data[row * to.pitch + column] = source.storage == CV_UINT8 ? (float)bytes[index]
-                                               : source.storage == CV_INT8
-                                                   ? (float)(int8_t)bytes[index]
-                                                   : (float)cv_tensor_real(&elements, index);
-        }
-    }
-}
-
 void KERNEL(copy)(const cv_block *source, const cv_area *result) {
     bool strided = source->column_stride != 0 && source->column_stride != 1;
     if (source->storage != CV_FLOAT32)
-        convert(*source, *result);
+        KERNEL(widen)(source, result);
     else if (strided && source->row_stride == 1 && result->rows > 1)
         copy_transposed(source->data, source->column_stride, *result);
     else if (result->columns == 1)

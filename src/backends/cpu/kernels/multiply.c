@@ -184,18 +184,18 @@ INLINE vec sum_each(vec *terms) {
 
 /* As many whole rows of the result as fit a vector, from `first`. */
 INLINE vec dot_rows(const cv_product *product, const float *weights, int columns, int64_t first) {
-    const float *rows[LANES] = {0};
+    const float *rows[LANES];
     vec sums[LANES] = {0};
     UNROLL
-    for (int i = 0; i < LANES / columns; i++)
-        rows[i] = row_start(product, cv_min(first + i, product->result.rows - 1)) +
+    for (int i = 0; i < LANES; i++)
+        rows[i] = row_start(product, cv_min(first + i / columns, product->result.rows - 1)) +
                   product->run_offsets[0];
     for (int64_t k = 0; k < product->run_length; k += LANES) {
         part lanes = part_of(product->run_length - k);
         UNROLL
-        for (int i = 0; i < LANES / columns * columns; i++)
+        for (int i = 0; i < LANES; i++)
             sums[i] =
-                multiply_add(load_part(rows[i / columns] + k, lanes),
+                multiply_add(load_part(rows[i] + k, lanes),
                              load_part(weights + i % columns * MAX_DOT_LENGTH + k, lanes), sums[i]);
     }
     return sum_each(sums);

@@ -17,6 +17,9 @@
 /* Arguments that are constant at the call shape the code: loops unroll and arrays are registers. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 36")
+/* For loops over other types than float, whose steps are independent: the compiler makes vectors.
+ */
+#define VECTORIZE _Pragma("omp simd")
 
 /* Keeps a pointer that moves on step by step in one register: the compiler would otherwise work out
  * every position beforehand, and run out of registers. */

@@ -179,5 +179,11 @@ static bool accepts_fusion(const cv_node *node) {
            (cv_has_no_prologue(node) || (stages && prologue_ignores_pixels(node)));
 }
 
-const cv_layer_kind cv_conv_layer = {&cv_conv_op, layout_rule, accepts_fusion, prepare_conv};
-const cv_layer_kind cv_pool_layer = {&cv_pool_op, layout_rule, accepts_fusion, prepare_pool};
+const cv_layer_kind cv_conv_layer = {.op = &cv_conv_op,
+                                     .layout_rule = layout_rule,
+                                     .accepts_fusion = accepts_fusion,
+                                     .prepare = prepare_conv};
+const cv_layer_kind cv_pool_layer = {.op = &cv_pool_op,
+                                     .layout_rule = layout_rule,
+                                     .accepts_fusion = accepts_fusion,
+                                     .prepare = prepare_pool};

@@ -10,18 +10,11 @@ typedef struct {
     cv_point size;
     cv_view output;
     cv_formula formula;
+    const cv_expression *integers; /* if set, replaces the formula */
+    const cv_view *inputs;         /* for each of its steps that is one */
     int64_t odd_offset; /* if set, the stage interleaves its operand with what lies this far on */
     cv_split split;
 } elementwise_stage;
-
-static void store_row(const float *row, int64_t count, cv_type storage, void *to) {
-    for (int64_t i = 0; i < count; i++) {
-        if (storage == CV_FLOAT16)
-            ((uint16_t *)to)[i] = cv_half_from_double(row[i]);
-        else
-            ((uint8_t *)to)[i] = (uint8_t)(int)row[i];
-    }
-}
 
 /* For a result that is not stored as float32. */
 static void compute_and_convert(const elementwise_stage *self, const cv_frame *frame,
@@ -33,10 +26,21 @@ static void compute_and_convert(const elementwise_stage *self, const cv_frame *f
             cv_area floats = {scratch, columns, cv_min(ROWS_TOGETHER, result->rows - row), columns};
             cv_formula_apply(&self->formula, frame, at, 1, NULL, &floats);
             for (int64_t i = 0; i < floats.rows; i++, at.row++)
-                store_row(scratch + i * columns, columns, self->output.buffer->storage,
-                          cv_view_address(&self->output, frame, at));
+                frame->kernels->store_as(self->output.buffer->storage, scratch + i * columns,
+                                         columns, cv_view_address(&self->output, frame, at));
         }
     }
+}
+
+static void compute_integers(const elementwise_stage *self, const cv_frame *frame, cv_point at,
+                             const cv_area *result, int64_t *scratch) {
+    cv_block inputs[CV_MAX_STEPS];
+    for (int i = 0; i < self->integers->count; i++)
+        if (self->inputs[i].buffer)
+            inputs[i] = cv_view_block(&self->inputs[i], frame, at);
+    frame->kernels->evaluate_integers(
+        self->integers, inputs,
+        &(cv_integer_area){result->data, result->pitch, result->rows, result->columns}, scratch);
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
@@ -57,21 +61,14 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
             odd.data = (const float *)even.data + self->odd_offset;
             result.columns *= 2;
             frame->kernels->interleave(&even, &odd, &result);
+        } else if (self->integers) {
+            compute_integers(self, frame, at, &result, scratch);
         } else if (self->output.buffer->storage != CV_FLOAT32) {
             compute_and_convert(self, frame, at, &result, scratch);
         } else {
             cv_formula_apply(&self->formula, frame, at, 1, NULL, &result);
         }
     }
-}
-
-/* Where the longest run of axes starts that ends at position `end` and that one stride covers. */
-static int run_start(const cv_node *node, const cv_grid *grid, int end) {
-    int first = end;
-    while (first > 0 && cv_grid_merges(grid, node->inputs, node->input_count, first - 1, end) &&
-           cv_grid_merges(grid, node->outputs, 1, first - 1, end))
-        first--;
-    return first;
 }
 
 /* Whether some input has adjacent elements along these axes, and not along the columns. */
@@ -90,7 +87,7 @@ static bool transposes(const cv_node *node, const cv_grid *grid, int first, int 
 static void choose_rows(const cv_node *node, cv_grid *grid) {
     int best_first = grid->first_column, best_end = best_first;
     for (int end = grid->first_column, first = 0; end > 0; end = first) {
-        first = run_start(node, grid, end);
+        first = cv_node_run_start(node, grid, end);
         int64_t best_rows = cv_grid_span(grid, best_first, best_end);
         int64_t rows = cv_grid_span(grid, first, end);
         bool turns =
@@ -105,7 +102,7 @@ static void choose_rows(const cv_node *node, cv_grid *grid) {
 
 static cv_grid choose_grid(const cv_node *node) {
     cv_grid grid = cv_memory_order_grid(node->outputs[0]);
-    int rank = grid.shape.rank, first = run_start(node, &grid, rank);
+    int rank = grid.shape.rank, first = cv_node_run_start(node, &grid, rank);
     if (cv_grid_loops(&grid, node->outputs[0], first, rank).strides[0] == 1)
         grid.first_column = first;
     choose_rows(node, &grid);
@@ -126,18 +123,51 @@ static int64_t narrow_to_even_outputs(const cv_node *node, cv_grid *grid) {
     for (int i = grid->first_column; i < grid->shape.rank; i++)
         grid->shape.dims[grid->order[i]] = 1;
     grid->first_column = grid->first_row;
-    grid->first_row = run_start(node, grid, grid->first_column);
+    grid->first_row = cv_node_run_start(node, grid, grid->first_column);
     return from.column_stride;
 }
 
+/* Float32 inputs may be among them, if they are only cast to integers. */
+static bool computes_in_integers(const cv_expression *expression) {
+    const cv_step *steps = expression->steps;
+    for (int i = 0; i < expression->count; i++) {
+        const cv_step *step = &steps[i];
+        if (cv_type_is_float(step->type) &&
+            (step->function != CV_FN_INPUT || step->type != CV_FLOAT32))
+            return false;
+        bool truncates = step->function == CV_FN_CAST && step->type != CV_BOOL;
+        for (int j = 0; j < cv_function_arity(step->function) && !truncates; j++)
+            if (cv_type_is_float(steps[step->args[j]].type))
+                return false;
+    }
+    return !cv_type_is_float(steps[expression->count - 1].type);
+}
+
+static bool has_kernel(const cv_node *node) {
+    return computes_in_integers(&node->epilogue) || cv_formula_compiles(&node->epilogue);
+}
+
+static cv_status bind_integers(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                               elementwise_stage *self) {
+    const cv_expression *expression = self->integers = &node->epilogue;
+    cv_view *inputs = cv_region_alloc(&plan->region, (size_t)expression->count, sizeof *inputs);
+    CV_TRY_ALLOC(self->inputs = inputs);
+    for (int i = 0; i < expression->count; i++)
+        if (expression->steps[i].function == CV_FN_INPUT)
+            cv_view_bind(grid, node->inputs[expression->steps[i].input], &inputs[i]);
+    return CONVOLT_OK;
+}
+
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
-    if (!cv_formula_compiles(&node->epilogue))
+    if (!has_kernel(node))
         return CONVOLT_OK;
     cv_grid grid = choose_grid(node);
     elementwise_stage self = {.odd_offset = narrow_to_even_outputs(node, &grid)};
     self.size = cv_grid_size(&grid);
     cv_view_bind(&grid, node->outputs[0], &self.output);
-    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.formula));
+    CV_TRY(cv_formula_compiles(&node->epilogue)
+               ? cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.formula)
+               : bind_integers(plan, node, &grid, &self));
 
     int64_t vectors =
         cv_min(self.size.row, ROWS_TOGETHER) *
@@ -145,18 +175,21 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     self.split = cv_split_work(
         plan->cpu, (cv_work){self.size.matrix * cv_ceil_div(self.size.row, ROWS_TOGETHER),
                              cv_ceil_div(self.size.column, PART_COLUMNS),
-                             (double)vectors * (2 + 2 * self.formula.rest.count), 100, 0});
+                             (double)vectors * (2 + 2 * (self.integers ? self.integers->count
+                                                                       : self.formula.rest.count)),
+                             100, 0});
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
     if (self.output.buffer->storage != CV_FLOAT32)
-        self.stage.scratch_bytes = sizeof(float[ROWS_TOGETHER][PART_COLUMNS]);
+        self.stage.scratch_bytes = cv_max(sizeof(float[ROWS_TOGETHER][PART_COLUMNS]),
+                                          sizeof(int64_t[CV_MAX_STEPS][CV_INTEGER_PIECE]));
     return cv_add_stage(plan, &self.stage, sizeof self,
-                        self.odd_offset ? "interleave" : "elementwise");
+                        self.odd_offset ? "interleave"
+                        : self.integers ? "integers"
+                                        : "elementwise");
 }
 
-static cv_layout_rule layout_rule(const cv_node *node) {
-    (void)node;
-    return (cv_layout_rule){.writes_any_layout = true};
-}
-
-const cv_layer_kind cv_elementwise_layer = {&cv_elementwise_op, layout_rule, cv_has_no_prologue,
-                                            prepare};
+const cv_layer_kind cv_elementwise_layer = {.op = &cv_elementwise_op,
+                                            .layout_rule = cv_any_layout_rule,
+                                            .accepts_fusion = has_kernel,
+                                            .prepare = prepare,
+                                            .checks_types = true};

@@ -1,29 +1,30 @@
 #include "backends/cpu/layers/layers.h"
 
-#include "ops/elementwise.h"
 #include "ops/reduce.h"
 
 static const cv_layer_kind *const kinds[] = {
-    &cv_conv_layer,   &cv_pool_layer,      &cv_matmul_layer, &cv_elementwise_layer,
-    &cv_reduce_layer, &cv_normalize_layer, &cv_resize_layer, &cv_sample_layer,
-    &cv_pad_layer,    &cv_recurrent_layer,
+    &cv_conv_layer,   &cv_pool_layer,      &cv_matmul_layer,    &cv_elementwise_layer,
+    &cv_reduce_layer, &cv_normalize_layer, &cv_resize_layer,    &cv_sample_layer,
+    &cv_pad_layer,    &cv_recurrent_layer, &cv_gather_layer,    &cv_scatter_layer,
+    &cv_topk_layer,   &cv_cumsum_layer,    &cv_roi_align_layer,
 };
 
-bool cv_layer_is_usual(const cv_node *node) {
-    if (node->op != &cv_elementwise_op && !cv_is_single(node->inputs[0]->type))
-        return false;
+static bool has_elements(const cv_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && cv_shape_count(&node->inputs[i]->shape) == 0)
             return false;
-    cv_type type = node->outputs[0]->type;
-    bool writable = cv_is_single(type) || node->op == &cv_reduce_op ||
-                    (node->op == &cv_elementwise_op && cv_type_size(type) == 1);
-    return writable && cv_shape_count(&node->outputs[0]->shape) > 0;
+    return cv_shape_count(&node->outputs[0]->shape) > 0;
+}
+
+bool cv_layer_is_usual(const cv_node *node) {
+    return has_elements(node) && cv_is_single(node->inputs[0]->type) &&
+           (cv_is_single(node->outputs[0]->type) || node->op == &cv_reduce_op);
 }
 
 static const cv_layer_kind *kind_of(const cv_node *node) {
     for (int i = 0; i < CV_COUNT(kinds); i++)
-        if (kinds[i]->op == node->op && cv_layer_is_usual(node))
+        if (kinds[i]->op == node->op &&
+            (kinds[i]->checks_types ? has_elements(node) : cv_layer_is_usual(node)))
             return kinds[i];
     return NULL;
 }
@@ -31,19 +32,31 @@ static const cv_layer_kind *kind_of(const cv_node *node) {
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node) {
     (void)target;
     const cv_layer_kind *kind = kind_of(node);
-    return kind ? kind->layout_rule(node) : (cv_layout_rule){.writes_any_layout = true};
+    return kind ? kind->layout_rule(node) : cv_any_layout_rule(node);
 }
 
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node) {
     (void)target;
     const cv_layer_kind *kind = kind_of(node);
-    return kind && kind->accepts_fusion && kind->accepts_fusion(node) &&
-           cv_formula_compiles(&node->prologue) && cv_formula_compiles(&node->epilogue);
+    if (!kind || !kind->accepts_fusion || !kind->accepts_fusion(node))
+        return false;
+    return kind->checks_types ||
+           (cv_formula_compiles(&node->prologue) && cv_formula_compiles(&node->epilogue));
 }
 
 cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node) {
     const cv_layer_kind *kind = kind_of(node);
     return kind ? kind->prepare(plan, node) : CONVOLT_OK;
+}
+
+cv_layout_rule cv_dense_rule(const cv_node *node) {
+    (void)node;
+    return (cv_layout_rule){.inputs = {CV_DENSE, CV_DENSE, CV_DENSE}, .output = CV_DENSE};
+}
+
+cv_layout_rule cv_any_layout_rule(const cv_node *node) {
+    (void)node;
+    return (cv_layout_rule){.writes_any_layout = true};
 }
 
 bool cv_has_no_prologue(const cv_node *node) {

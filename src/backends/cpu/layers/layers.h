@@ -11,11 +11,13 @@ typedef struct {
     bool (*accepts_fusion)(const cv_node *node);
     /* Adds stages to the current task, or none to leave the node to its plain implementation. */
     cv_status (*prepare)(cv_cpu_plan *plan, const cv_node *node);
+    bool checks_types; /* for itself; other kinds are given only float32 and float16 */
 } cv_layer_kind;
 
 extern const cv_layer_kind cv_conv_layer, cv_pool_layer, cv_matmul_layer, cv_elementwise_layer,
     cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_sample_layer, cv_pad_layer,
-    cv_recurrent_layer;
+    cv_recurrent_layer, cv_gather_layer, cv_scatter_layer, cv_topk_layer, cv_cumsum_layer,
+    cv_roi_align_layer;
 
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
@@ -23,6 +25,9 @@ cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node);
 /* Whether the node's types and sizes are ones that kernels take. */
 bool cv_layer_is_usual(const cv_node *node);
 
+/* Two usual values of `layout_rule`. */
+cv_layout_rule cv_dense_rule(const cv_node *node);
+cv_layout_rule cv_any_layout_rule(const cv_node *node);
 /* An `accepts_fusion` for kernels with no limits of their own on an epilogue. */
 bool cv_has_no_prologue(const cv_node *node);
 /* Whether each operand of an image's epilogue varies along all of the spatial axes or none. */

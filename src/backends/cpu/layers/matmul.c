@@ -75,4 +75,7 @@ static cv_layout_rule layout_rule(const cv_node *node) {
     return (cv_layout_rule){.output = CV_ROWS};
 }
 
-const cv_layer_kind cv_matmul_layer = {&cv_matmul_op, layout_rule, cv_has_no_prologue, prepare};
+const cv_layer_kind cv_matmul_layer = {.op = &cv_matmul_op,
+                                       .layout_rule = layout_rule,
+                                       .accepts_fusion = cv_has_no_prologue,
+                                       .prepare = prepare};

@@ -121,4 +121,5 @@ static cv_layout_rule layout_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {cv_any_single_layout(node->inputs[0], CV_CHANNELS_LAST)}};
 }
 
-const cv_layer_kind cv_pad_layer = {&cv_pad_op, layout_rule, NULL, prepare};
+const cv_layer_kind cv_pad_layer = {
+    .op = &cv_pad_op, .layout_rule = layout_rule, .prepare = prepare};

@@ -181,4 +181,5 @@ static cv_layout_rule layout_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {CV_ROWS}, .output = CV_ROWS};
 }
 
-const cv_layer_kind cv_recurrent_layer = {&cv_recurrent_op, layout_rule, NULL, prepare};
+const cv_layer_kind cv_recurrent_layer = {
+    .op = &cv_recurrent_op, .layout_rule = layout_rule, .prepare = prepare};

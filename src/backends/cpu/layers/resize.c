@@ -165,4 +165,7 @@ static bool accepts_fusion(const cv_node *node) {
     return cv_has_no_prologue(node) && cv_operands_follow_pixels(node);
 }
 
-const cv_layer_kind cv_resize_layer = {&cv_resize_op, layout_rule, accepts_fusion, prepare};
+const cv_layer_kind cv_resize_layer = {.op = &cv_resize_op,
+                                       .layout_rule = layout_rule,
+                                       .accepts_fusion = accepts_fusion,
+                                       .prepare = prepare};

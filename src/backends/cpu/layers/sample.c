@@ -1,6 +1,7 @@
-/* Grid sampling of images. Each point is a blend of whole pixels. */
+/* Grid sampling and RoiAlign. Each output pixel is a blend of whole pixels of an image. */
 #include "backends/cpu/layers/image.h"
 #include "ops/grid_sample.h"
+#include "ops/roi_align.h"
 
 enum { MAX_TAPS = CV_MAX_SAMPLE_TAPS, POINTS_TOGETHER = 64 };
 
@@ -10,63 +11,122 @@ typedef struct {
     cv_view points;
 } sample_layer;
 
-/* Returns how many taps there are. */
-static int64_t list_taps(const cv_node *node, const float *point, cv_blend_tap *taps) {
-    const cv_value *image = node->inputs[0];
-    cv_resize_tap across[MAX_TAPS], down[MAX_TAPS];
-    int64_t columns = cv_grid_sample_taps(node->attrs, point[0], image->shape.dims[3], across);
-    int64_t rows = cv_grid_sample_taps(node->attrs, point[1], image->shape.dims[2], down);
+typedef struct {
+    cv_resize_tap *taps;
+    int64_t count;
+} axis_taps;
+
+/* `taps` has room for every pair of those of the two axes. */
+static void blend_pixel(const cv_frame *frame, const cv_value *image, const float *source,
+                        axis_taps down, axis_taps across, cv_blend_tap *taps, float *pixel) {
+    static const float zero = 0;
     const int64_t *strides = image->layout.strides;
-    for (int64_t y = 0; y < rows; y++)
-        for (int64_t x = 0; x < columns; x++)
-            *taps++ = (cv_blend_tap){down[y].index * strides[2] + across[x].index * strides[3],
-                                     (float)(down[y].weight * across[x].weight)};
-    return rows * columns;
+    int64_t count = 0;
+    for (const cv_resize_tap *y = down.taps; y < down.taps + down.count; y++)
+        for (const cv_resize_tap *x = across.taps; x < across.taps + across.count; x++)
+            taps[count++] = (cv_blend_tap){y->index * strides[2] + x->index * strides[3],
+                                           (float)(y->weight * x->weight)};
+    cv_area result = {pixel, 0, 1, image->shape.dims[1]};
+    if (count > 0)
+        frame->kernels->blend(&(cv_blend){source, taps, (int64_t[]){0, count}, result});
+    else
+        frame->kernels->copy(&(cv_block){&zero, 0, 0, CV_FLOAT32}, &result);
 }
 
-static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work) {
-    static const float zero = 0;
+static void sample_points(const cv_image_layer *layer, const cv_frame *frame,
+                          const cv_image_work *work) {
     const sample_layer *self = (const sample_layer *)layer;
+    const cv_value *image = self->node->inputs[0];
     const float *points = cv_view_address(&self->points, frame, (cv_point){.matrix = work->image});
     for (int64_t pixel = work->pixels.first; pixel < work->pixels.end; pixel++) {
+        const float *point = points + pixel * self->points.row_stride;
+        cv_resize_tap across[MAX_TAPS], down[MAX_TAPS];
         cv_blend_tap taps[MAX_TAPS * MAX_TAPS];
-        int64_t count = list_taps(self->node, points + pixel * self->points.row_stride, taps);
-        cv_area result = {work->output + pixel * layer->output.row_stride, 0, 1,
-                          self->node->outputs[0]->shape.dims[1]};
-        if (count > 0)
-            frame->kernels->blend(&(cv_blend){work->input, taps, (int64_t[]){0, count}, result});
-        else
-            frame->kernels->copy(&(cv_block){&zero, 0, 0, CV_FLOAT32}, &result);
+        int64_t rows = cv_grid_sample_taps(self->node->attrs, point[1], image->shape.dims[2], down);
+        int64_t columns =
+            cv_grid_sample_taps(self->node->attrs, point[0], image->shape.dims[3], across);
+        blend_pixel(frame, image, work->input, (axis_taps){down, rows},
+                    (axis_taps){across, columns}, taps,
+                    work->output + pixel * layer->output.row_stride);
     }
 }
 
-static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
-    const cv_value *image = node->inputs[0], *points = node->inputs[1];
-    if (image->shape.rank != 4 || !cv_has_adjacent_channels(image))
-        return CONVOLT_OK;
-    sample_layer *self = cv_region_alloc(&plan->region, 1, sizeof *self);
-    CV_TRY_ALLOC(self);
-    cv_grid grid = cv_image_grid(&node->outputs[0]->shape),
-            over_image = cv_image_grid(&image->shape);
-    cv_grid over_points = cv_plain_grid(&points->shape, 1, 3);
-    if (!cv_view_bind(&over_points, points, &self->points) ||
-        !cv_view_is_adjacent_floats(&self->points) || !cv_image_layer_fits(node, &grid))
-        return CONVOLT_OK;
-    self->node = node;
-    cv_image_layer *layer = &self->layer;
-    cv_view_bind(&over_image, image, &layer->input);
-    CV_TRY(cv_image_layer_start(plan, node, &grid, NULL, CV_NO_FINISH, layer));
+/* Each box is an image of the output. */
+static void pool_box(const cv_image_layer *layer, const cv_frame *frame,
+                     const cv_image_work *work) {
+    const cv_node *node = ((const sample_layer *)layer)->node;
+    const cv_value *image = node->inputs[0], *numbers = node->inputs[2];
+    cv_tensor all = {.type = numbers->type, .data = cv_value_address(numbers, frame)};
+    int64_t number = cv_tensor_integer(&all, work->image), width = node->outputs[0]->shape.dims[3];
+    if (number < 0 || number >= image->shape.dims[0]) {
+        atomic_store(frame->bad_index, true);
+        return;
+    }
+    const float *source = (const float *)work->input + number * image->layout.strides[0];
+    const float *box = (const float *)cv_value_address(node->inputs[1], frame) + 4 * work->image;
+    axis_taps down = {work->scratch, 0}, across = {down.taps + image->shape.dims[2], 0};
+    for (int64_t pixel = work->pixels.first; pixel < work->pixels.end; pixel++) {
+        if (pixel % width == 0)
+            down.count = cv_roi_align_taps(node, box, 0, pixel / width, down.taps);
+        across.count = cv_roi_align_taps(node, box, 1, pixel % width, across.taps);
+        blend_pixel(frame, image, source, down, across,
+                    (cv_blend_tap *)(across.taps + image->shape.dims[3]),
+                    work->output + pixel * layer->output.row_stride);
+    }
+}
+
+static bool fits(const cv_node *node) {
+    cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
+    return node->inputs[0]->shape.rank == 4 && cv_has_adjacent_channels(node->inputs[0]) &&
+           node->inputs[1]->layout.buffer->storage == CV_FLOAT32 &&
+           cv_image_layer_fits(node, &grid);
+}
+
+/* The layer has its input, granule, scratch and `compute`. */
+static cv_status add_stage(cv_cpu_plan *plan, sample_layer self) {
+    cv_image_layer *layer = &self.layer;
+    cv_grid grid = cv_image_grid(&self.node->outputs[0]->shape);
+    CV_TRY(cv_image_layer_start(plan, self.node, &grid, NULL, CV_NO_FINISH, layer));
     layer->kernel = "blend";
-    layer->granule = POINTS_TOGETHER;
-    layer->work = (cv_work){cv_ceil_div(layer->pixels, POINTS_TOGETHER), 1,
-                            POINTS_TOGETHER * (200 + (double)image->shape.dims[1]), 0, 0};
-    layer->compute = compute;
+    layer->work = (cv_work){cv_ceil_div(layer->pixels, layer->granule), 1,
+                            (double)layer->granule * (200 + (double)grid.shape.dims[1]), 0, 0};
+    CV_TRY_ALLOC(layer = cv_region_copy(&plan->region, &self, sizeof self));
     return cv_add_image_stage(plan, layer);
+}
+
+static cv_status prepare_sampling(cv_cpu_plan *plan, const cv_node *node) {
+    const cv_value *image = node->inputs[0], *points = node->inputs[1];
+    sample_layer self = {{.granule = POINTS_TOGETHER, .compute = sample_points}, .node = node};
+    cv_grid over_image = cv_image_grid(&image->shape);
+    cv_grid over_points = cv_plain_grid(&points->shape, 1, 3);
+    if (!fits(node) || !cv_view_bind(&over_points, points, &self.points) ||
+        self.points.column_stride != 1)
+        return CONVOLT_OK;
+    cv_view_bind(&over_image, image, &self.layer.input);
+    return add_stage(plan, self);
+}
+
+static cv_status prepare_boxes(cv_cpu_plan *plan, const cv_node *node) {
+    const cv_roi_align_attrs *attrs = node->attrs;
+    const cv_value *image = node->inputs[0];
+    if (attrs->maximum || !fits(node))
+        return CONVOLT_OK;
+    int64_t height = image->shape.dims[2], width = image->shape.dims[3];
+    cv_image_layer layer = {.input = {image->layout.buffer, image->layout.offset},
+                            .granule = attrs->width,
+                            .scratch_bytes = (height + width) * (int64_t)sizeof(cv_resize_tap) +
+                                             height * width * (int64_t)sizeof(cv_blend_tap),
+                            .compute = pool_box};
+    return add_stage(plan, (sample_layer){layer, .node = node});
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {
     (void)node;
-    return (cv_layout_rule){.inputs = {CV_CHANNELS_LAST, CV_DENSE}, .output = CV_CHANNELS_LAST};
+    return (cv_layout_rule){.inputs = {CV_CHANNELS_LAST, CV_DENSE, CV_DENSE},
+                            .output = CV_CHANNELS_LAST};
 }
 
-const cv_layer_kind cv_sample_layer = {&cv_grid_sample_op, layout_rule, NULL, prepare};
+const cv_layer_kind cv_sample_layer = {
+    .op = &cv_grid_sample_op, .layout_rule = layout_rule, .prepare = prepare_sampling};
+const cv_layer_kind cv_roi_align_layer = {
+    .op = &cv_roi_align_op, .layout_rule = layout_rule, .prepare = prepare_boxes};

@@ -161,10 +161,8 @@ static bool is_reduced(const cv_grid *grid, unsigned axes, int position) {
 
 /* Where the longest run of kept axes starts that ends at `end` and that one stride covers. */
 static int kept_run_start(const cv_node *node, const cv_grid *grid, unsigned axes, int end) {
-    int first = end;
-    while (first > 0 && !is_reduced(grid, axes, first - 1) &&
-           cv_grid_merges(grid, node->inputs, node->input_count, first - 1, end) &&
-           cv_grid_merges(grid, node->outputs, 1, first - 1, end))
+    int first = end, limit = cv_node_run_start(node, grid, end);
+    while (first > limit && !is_reduced(grid, axes, first - 1))
         first--;
     return first;
 }
@@ -272,6 +270,11 @@ static cv_layout_rule normalize_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {arrangement}, .output = arrangement};
 }
 
-const cv_layer_kind cv_reduce_layer = {&cv_reduce_op, reduce_rule, accepts_fusion, prepare_reduce};
-const cv_layer_kind cv_normalize_layer = {&cv_normalize_op, normalize_rule, cv_has_no_prologue,
-                                          prepare_normalize};
+const cv_layer_kind cv_reduce_layer = {.op = &cv_reduce_op,
+                                       .layout_rule = reduce_rule,
+                                       .accepts_fusion = accepts_fusion,
+                                       .prepare = prepare_reduce};
+const cv_layer_kind cv_normalize_layer = {.op = &cv_normalize_op,
+                                          .layout_rule = normalize_rule,
+                                          .accepts_fusion = cv_has_no_prologue,
+                                          .prepare = prepare_normalize};

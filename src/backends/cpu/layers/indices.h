@@ -1,0 +1,16 @@
+/* Indices that a run supplies. */
+#pragma once
+
+#include "backends/cpu/layers/layers.h"
+
+#define CV_INDICES_TOGETHER 256
+
+/* Turns the first row of `indices` into multiples of `stride`. If one is out of range for `size`,
+ * tells the frame, and returns false. */
+static inline bool cv_resolve_indices(const cv_frame *frame, const cv_block *indices, int64_t count,
+                                      int64_t size, int64_t stride, int64_t *offsets) {
+    bool valid = frame->kernels->resolve(indices, count, size, stride, offsets);
+    if (!valid)
+        atomic_store(frame->bad_index, true);
+    return valid;
+}
