@@ -214,3 +214,21 @@ def narrow_rows_times_a_strided_one(rng):
     rows, columns = pick(rng, 64, 67), pick(rng, 2, 7)
     row = net.op("Slice", net.input([2 * columns]), [0], [2 * columns], [0], [2])
     return net.output(net.op("Tanh", net.op("Mul", net.input([rows, columns]), row)))
+
+
+@reaches("fold in chunks")
+def group_norm_as_pytorch_spells_it(rng):
+    net = Net(rng)
+    groups, size = pick(rng, (1, 5), (3, 4), (7, 1), (9, 31))
+    x = _image(net, groups * size, between(rng, 1, 9), between(rng, 1, 9), batch=2)
+    scale, shift = net.random([2, groups])
+    y = net.op("InstanceNormalization", net.op("Reshape", x, [2, groups, -1]), scale, shift)
+    y = net.op("Mul", net.op("Reshape", y, net.shape(x)), net.random([groups * size, 1, 1]))
+    return net.output(net.op("Add", y, net.input(pick(rng, net.shape(x), net.shape(x)[-1:]))))
+
+
+@reaches("fold along")
+def scales_for_one_of_the_normalised_axes(rng):
+    net = Net(rng)
+    x = net.op("LayerNormalization", net.input([3, 5, 40]), net.random([5, 40]), axis=1)
+    return net.output(net.op("Mul", x, net.random([5, 1])))

@@ -38,6 +38,7 @@ static void destroy(cv_backend *backend) {
 
 static cv_status create(int ordinal, const convolt_options *options, bool automatic,
                         cv_backend **backend) {
+    static const cv_rule rules[] = {cv_recognise_group_norm};
     (void)ordinal, (void)automatic;
     const cv_kernels *kernels = NULL;
     bool has_bf16 = false;
@@ -54,8 +55,9 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
     cpu->bf16 = options->precision == CONVOLT_BF16;
     cpu->backend = (cv_backend){
         .target = {.alignment = sizeof(float),
-
                    .narrow_storage = CV_FLOAT32,
+                   .rules = rules,
+                   .rule_count = CV_COUNT(rules),
                    .layout_rule = cv_cpu_layout_rule,
                    .accepts_fusion = cv_cpu_accepts_fusion,
                    .chain_length = cv_cpu_chain_length},

@@ -4,7 +4,7 @@
  * during a run. */
 #include <stdalign.h>
 
-#include "backends/cpu/kernels/entries.h"
+#include "backends/cpu/kernels/winograd_tile.h"
 
 #define A 0.625
 #define B 1.5
@@ -75,19 +75,9 @@ INLINE void transform_input_vector(const cv_winograd_input *tile, int64_t channe
                                    float *to) {
     vec half[SIDE * SIDE], line[SIDE];
     const float *row = tile->corner + channel;
-    int64_t step = tile->pixel_stride;
     UNROLL
     for (int y = 0; y < SIDE; y++, row += tile->row_stride) {
-        unsigned inside = tile->rows >> y & 1 ? tile->columns : 0;
-        const float *from = row;
-        ADVANCE(inside, 0);
-        UNROLL
-        for (int x = 0; x < SIDE; x++) {
-            line[x] = __builtin_expect(inside >> x & 1, 1) ? load_part(from, lanes) : splat(0);
-            if (x >= 2 && y >= 2) /* what no earlier tile reads of the one after the next */
-                __builtin_prefetch(from + 8 * step);
-            ADVANCE(from, step);
-        }
+        load_tile_row(tile, row, y, SIDE, lanes, line);
         spread_inputs(line, half + y, SIDE);
     }
     int64_t stride = tile->point_stride;

@@ -1,15 +1,15 @@
 /* Winograd's F(2, 3), on the points 0, +-1 and infinity, with its factors rounded to bf16 after
  * their transforms. Its output transform is in winograd.c. */
-#include "backends/cpu/kernels/entries.h"
+#include "backends/cpu/kernels/winograd_tile.h"
 
 #ifdef HAS_BF16
 enum { SIDE = CV_WINOGRAD_SMALL_SIDE, POINTS = SIDE * SIDE };
 
-INLINE void spread_inputs(const vec *d, vec *to) {
+INLINE void spread_inputs(const vec *d, vec *to, int step) {
     to[0] = d[0] - d[2];
-    to[SIDE] = d[1] + d[2];
-    to[2 * SIDE] = d[2] - d[1];
-    to[3 * SIDE] = d[3] - d[1];
+    to[step] = d[1] + d[2];
+    to[2 * step] = d[2] - d[1];
+    to[3 * step] = d[3] - d[1];
 }
 
 INLINE void spread_weights(const vec *g, vec *to) {
@@ -23,24 +23,15 @@ INLINE void spread_weights(const vec *g, vec *to) {
 INLINE void transform_inputs(const cv_winograd_input *tile, int64_t channel, vec *points) {
     vec half[POINTS], line[SIDE];
     part lanes = part_of(cv_max(0, tile->channels - channel));
-    const float *column = tile->corner + channel;
+    const float *row = tile->corner + channel;
     UNROLL
-    for (int x = 0; x < SIDE; x++, column += tile->pixel_stride) {
-        unsigned inside = tile->columns >> x & 1 ? tile->rows : 0;
-        const float *from = column;
-        ADVANCE(inside, 0);
-        UNROLL
-        for (int y = 0; y < SIDE; y++) {
-            line[y] = __builtin_expect(inside >> y & 1, 1) ? load_part(from, lanes) : splat(0);
-            if (x >= 2 && y >= 2) /* what no earlier tile reads, some tiles ahead */
-                __builtin_prefetch(from + 8 * tile->pixel_stride);
-            ADVANCE(from, tile->row_stride);
-        }
-        spread_inputs(line, half + x);
+    for (int y = 0; y < SIDE; y++, row += tile->row_stride) {
+        load_tile_row(tile, row, y, SIDE, lanes, line);
+        spread_inputs(line, half + y, SIDE);
     }
     UNROLL
-    for (int y = 0; y < SIDE; y++)
-        spread_inputs(half + y * SIDE, points + y);
+    for (int x = 0; x < SIDE; x++)
+        spread_inputs(half + x * SIDE, points + x * SIDE, 1);
 }
 
 void KERNEL(transform_input_pairs)(const cv_winograd_input *tile) {

@@ -1,12 +1,13 @@
 #include "backends/cpu/layers/layers.h"
 
+#include "ops/axes.h"
 #include "ops/reduce.h"
 
 static const cv_layer_kind *const kinds[] = {
     &cv_conv_layer,   &cv_pool_layer,      &cv_matmul_layer,    &cv_elementwise_layer,
     &cv_reduce_layer, &cv_normalize_layer, &cv_resize_layer,    &cv_sample_layer,
     &cv_pad_layer,    &cv_recurrent_layer, &cv_gather_layer,    &cv_scatter_layer,
-    &cv_topk_layer,   &cv_cumsum_layer,    &cv_roi_align_layer,
+    &cv_topk_layer,   &cv_cumsum_layer,    &cv_roi_align_layer, &cv_group_norm_layer,
 };
 
 static bool has_elements(const cv_node *node) {
@@ -49,6 +50,12 @@ cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node) {
     return kind ? kind->prepare(plan, node) : CONVOLT_OK;
 }
 
+cv_layout_rule cv_image_rule(const cv_node *node) {
+    return (cv_layout_rule){.inputs = {CV_CHANNELS_LAST},
+                            .operands = cv_image_operand_arrangement(node),
+                            .output = CV_CHANNELS_LAST};
+}
+
 cv_layout_rule cv_dense_rule(const cv_node *node) {
     (void)node;
     return (cv_layout_rule){.inputs = {CV_DENSE, CV_DENSE, CV_DENSE}, .output = CV_DENSE};
@@ -63,20 +70,29 @@ bool cv_has_no_prologue(const cv_node *node) {
     return node->prologue.count == 0;
 }
 
-bool cv_operands_follow_pixels(const cv_node *node) {
-    const cv_shape *image = &node->outputs[0]->shape;
+bool cv_operands_follow(const cv_node *node, unsigned axes) {
+    const cv_shape *result = &node->outputs[0]->shape;
     for (int i = 0; i < node->epilogue.count; i++) {
         const cv_step *step = &node->epilogue.steps[i];
         if (step->function != CV_FN_INPUT)
             continue;
         const cv_shape *shape = &node->inputs[step->input]->shape;
-        int64_t pixels = 1;
-        for (int back = 1; back <= image->rank - 2 && back <= shape->rank; back++)
-            pixels *= shape->dims[shape->rank - back];
-        if (pixels > 1 && pixels * image->dims[0] * image->dims[1] != cv_shape_count(image))
+        bool varies = false, repeats = false;
+        for (int axis = 0, own = shape->rank - result->rank; axis < result->rank; axis++, own++)
+            if (axes >> axis & 1 && result->dims[axis] > 1)
+                *(own >= 0 && shape->dims[own] > 1 ? &varies : &repeats) = true;
+        if (varies && repeats)
             return false;
     }
     return true;
+}
+
+bool cv_operands_follow_pixels(const cv_node *node) {
+    return cv_operands_follow(node, cv_axis_range(2, node->outputs[0]->shape.rank));
+}
+
+bool cv_has_image_epilogue(const cv_node *node) {
+    return cv_has_no_prologue(node) && cv_operands_follow_pixels(node);
 }
 
 cv_arrangement cv_image_operand_arrangement(const cv_node *node) {

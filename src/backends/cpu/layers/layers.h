@@ -17,7 +17,7 @@ typedef struct {
 extern const cv_layer_kind cv_conv_layer, cv_pool_layer, cv_matmul_layer, cv_elementwise_layer,
     cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_sample_layer, cv_pad_layer,
     cv_recurrent_layer, cv_gather_layer, cv_scatter_layer, cv_topk_layer, cv_cumsum_layer,
-    cv_roi_align_layer;
+    cv_roi_align_layer, cv_group_norm_layer;
 
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
@@ -25,17 +25,25 @@ cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node);
 /* Whether the node's types and sizes are ones that kernels take. */
 bool cv_layer_is_usual(const cv_node *node);
 
-/* Two usual values of `layout_rule`. */
+/* Usual values of `layout_rule`. */
+cv_layout_rule cv_image_rule(const cv_node *node);
 cv_layout_rule cv_dense_rule(const cv_node *node);
 cv_layout_rule cv_any_layout_rule(const cv_node *node);
 /* An `accepts_fusion` for kernels with no limits of their own on an epilogue. */
 bool cv_has_no_prologue(const cv_node *node);
-/* Whether each operand of an image's epilogue varies along all of the spatial axes or none. */
+/* Whether each operand of the epilogue varies along all of `axes`, which has a bit for each, or
+ * along none. */
+bool cv_operands_follow(const cv_node *node, unsigned axes);
 bool cv_operands_follow_pixels(const cv_node *node);
+/* An `accepts_fusion` that asks for that, and for no prologue. */
+bool cv_has_image_epilogue(const cv_node *node);
 /* An arrangement in which such operands have evenly spaced pixels. */
 cv_arrangement cv_image_operand_arrangement(const cv_node *node);
 /* For an input that may have any layout, provided that it is stored as float32. */
 cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise);
+
+/* A rule that makes the nodes of cv_group_norm_layer. */
+cv_value *cv_recognise_group_norm(cv_builder *builder, cv_node *node);
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count);
 cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task);

@@ -5,17 +5,17 @@
 
 #include "backends/cpu/layers/statistics.h"
 #include "ops/normalize.h"
+#include "ops/reduce.h"
 
 enum { CHUNK_FLOATS = 32 * 1024, MIN_CHUNKS = 4 };
 
 typedef struct long_stage long_stage;
 
-/* Some slices, from `at`, and where the figures of their first chunk lie in shared memory. */
+/* Some slices of one chunk, from `at`. */
 typedef struct {
     cv_point at;
-    int64_t count;
-    int64_t chunk;
-    float *folds, *squares; /* [chunk][slice]; the first chunk's give way to the merged ones */
+    int64_t first, count, chunk;
+    float *folds, *squares; /* the matrix's, as [chunk][slice], and then the merged ones */
 } slice_set;
 
 struct long_stage {
@@ -28,7 +28,7 @@ struct long_stage {
 };
 
 static bool standardizes(const cv_statistics *layer) {
-    return layer->node->op == &cv_normalize_op;
+    return layer->node->op != &cv_reduce_op;
 }
 
 static int64_t set_slices(const cv_statistics *layer) {
@@ -52,7 +52,7 @@ static cv_slices chunk_of(const long_stage *self, const cv_view *view, const cv_
 
 static void sum_up_chunk(const long_stage *self, const cv_frame *frame, slice_set set) {
     cv_slices from = chunk_of(self, &self->layer.input, frame, set);
-    int64_t own = set.chunk * set.count;
+    int64_t own = set.chunk * self->layer.slices + set.first;
     if (standardizes(&self->layer))
         cv_take_moments(frame->kernels, &from, set.folds + own, set.squares + own);
     else
@@ -61,42 +61,57 @@ static void sum_up_chunk(const long_stage *self, const cv_frame *frame, slice_se
 
 static void merge_folds(const long_stage *self, const cv_frame *frame, slice_set set) {
     float folds[CV_MAX_SLICES];
-    frame->kernels->fold(cv_reduction_fold(self->layer.node),
-                         &(cv_slices){set.folds, set.count, 1, self->chunks, set.count}, NULL,
-                         folds);
+    frame->kernels->fold(
+        cv_reduction_fold(self->layer.node),
+        &(cv_slices){set.folds + set.first, set.count, 1, self->chunks, self->layer.slices}, NULL,
+        folds);
     cv_finish_reduction(&self->layer, frame, set.at, set.count, folds);
 }
 
-/* Leaves each slice's mean, and the reciprocal of its deviation. */
-static void merge_moments(const long_stage *self, const cv_frame *frame, slice_set set) {
-    (void)frame;
-    double length = (double)self->layer.length;
-    double epsilon = ((const cv_normalize_attrs *)self->layer.node->attrs)->epsilon;
-    for (int64_t i = 0; i < set.count; i++) {
-        double mean = 0, squares = 0;
-        for (int64_t chunk = 0; chunk < self->chunks; chunk++)
-            mean += (double)length_of(self, chunk) * set.folds[chunk * set.count + i];
-        mean /= length;
-        for (int64_t chunk = 0; chunk < self->chunks; chunk++) {
-            double distance = set.folds[chunk * set.count + i] - mean;
-            squares += set.squares[chunk * set.count + i] +
+/* Gives each slice of the group that starts at `first` the group's mean, and the reciprocal of its
+ * deviation. */
+static void merge_group(const long_stage *self, slice_set set, int64_t first) {
+    int64_t slices = self->layer.slices, end = first + self->layer.group_slices;
+    double count = (double)self->layer.length * (double)self->layer.group_slices;
+    double mean = 0, squares = 0;
+    for (int64_t chunk = 0; chunk < self->chunks; chunk++)
+        for (int64_t i = first; i < end; i++)
+            mean += (double)length_of(self, chunk) * set.folds[chunk * slices + i];
+    mean /= count;
+    for (int64_t chunk = 0; chunk < self->chunks; chunk++) {
+        for (int64_t i = first; i < end; i++) {
+            double distance = set.folds[chunk * slices + i] - mean;
+            squares += set.squares[chunk * slices + i] +
                        (double)length_of(self, chunk) * distance * distance;
         }
-        set.folds[i] = (float)mean;
-        set.squares[i] = (float)(1 / sqrt(squares / length + epsilon));
     }
+    double epsilon = ((const cv_normalize_attrs *)self->layer.node->attrs)->epsilon;
+    float scale = (float)(1 / sqrt(squares / count + epsilon));
+    for (int64_t i = first; i < end; i++) {
+        set.folds[self->chunks * slices + i] = (float)mean;
+        set.squares[self->chunks * slices + i] = scale;
+    }
+}
+
+static void merge_moments(const long_stage *self, const cv_frame *frame, slice_set set) {
+    (void)frame;
+    int64_t size = self->layer.group_slices;
+    for (int64_t first = cv_round_up(set.first, size); first < set.first + set.count; first += size)
+        merge_group(self, set, first);
 }
 
 static void rescale_chunk(const long_stage *self, const cv_frame *frame, slice_set set) {
     static const float zeros[CV_MAX_SLICES];
     cv_slices from = chunk_of(self, &self->layer.input, frame, set);
     cv_slices to = chunk_of(self, &self->layer.output, frame, set);
-    frame->kernels->rescale(&(cv_rescaling){false, set.folds, set.squares, zeros}, &from, &to);
+    int64_t merged = self->chunks * self->layer.slices + set.first;
+    frame->kernels->rescale(&(cv_rescaling){false, set.folds + merged, set.squares + merged, zeros},
+                            &from, &to);
     cv_finish_normalized(&self->layer, frame, set.at, &to);
 }
 
-static int64_t set_floats(const long_stage *self) {
-    return 2 * self->chunks * self->set_slices;
+static int64_t matrix_floats(const long_stage *self) {
+    return 2 * (self->chunks + 1) * self->layer.slices;
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
@@ -108,12 +123,12 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     for (int64_t i = all.first; i < all.end; i++) {
         int64_t number = i / chunks, slice = number % self->sets * self->set_slices;
         int64_t matrix = number / self->sets, start = i % chunks * self->chunk_length;
-        float *folds = (float *)frame->shared + number * set_floats(self);
+        float *folds = (float *)frame->shared + matrix * matrix_floats(self);
         self->compute(self, frame,
                       (slice_set){self->layer.reduces_rows ? (cv_point){matrix, start, slice}
                                                            : (cv_point){matrix, slice, start},
-                                  cv_min(self->set_slices, self->layer.slices - slice), i % chunks,
-                                  folds, folds + set_floats(self) / 2});
+                                  slice, cv_min(self->set_slices, self->layer.slices - slice),
+                                  i % chunks, folds, folds + matrix_floats(self) / 2});
     }
 }
 
@@ -129,13 +144,13 @@ cv_status cv_prepare_long_slices(cv_cpu_plan *plan, const cv_statistics *layer) 
     self.sets = cv_ceil_div(layer->slices, self.set_slices);
     self.chunk_length = cv_round_up(CHUNK_FLOATS / self.set_slices, plan->cpu->kernels->lanes);
     self.chunks = cv_ceil_div(layer->length, self.chunk_length);
+    double cost = (double)(length_of(&self, 0) * self.set_slices) / 4;
     plan->current->shared_bytes =
-        cv_whole_lines(layer->matrices * self.sets * set_floats(&self) * (int64_t)sizeof(float));
-    CV_TRY(add_stage(plan, self, self.chunks, CHUNK_FLOATS / 4.0));
+        cv_whole_lines(layer->matrices * matrix_floats(&self) * (int64_t)sizeof(float));
+    CV_TRY(add_stage(plan, self, self.chunks, cost));
 
     self.compute = standardizes(layer) ? merge_moments : merge_folds;
-    CV_TRY(add_stage(plan, self, 1, (double)set_floats(&self)));
+    CV_TRY(add_stage(plan, self, 1, 8 * (double)(self.chunks * self.set_slices)));
     self.compute = rescale_chunk;
-    return standardizes(layer) ? add_stage(plan, self, self.chunks, CHUNK_FLOATS / 4.0)
-                               : CONVOLT_OK;
+    return standardizes(layer) ? add_stage(plan, self, self.chunks, cost) : CONVOLT_OK;
 }

@@ -156,16 +156,10 @@ static cv_layout_rule layout_rule(const cv_node *node) {
     if (is_planar(node))
         return (cv_layout_rule){.inputs = {cv_any_single_layout(node->inputs[0], CV_DENSE)},
                                 .output = CV_DENSE};
-    return (cv_layout_rule){.inputs = {CV_CHANNELS_LAST},
-                            .operands = cv_image_operand_arrangement(node),
-                            .output = CV_CHANNELS_LAST};
-}
-
-static bool accepts_fusion(const cv_node *node) {
-    return cv_has_no_prologue(node) && cv_operands_follow_pixels(node);
+    return cv_image_rule(node);
 }
 
 const cv_layer_kind cv_resize_layer = {.op = &cv_resize_op,
                                        .layout_rule = layout_rule,
-                                       .accepts_fusion = accepts_fusion,
+                                       .accepts_fusion = cv_has_image_epilogue,
                                        .prepare = prepare};

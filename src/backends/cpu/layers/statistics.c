@@ -213,7 +213,7 @@ static cv_status add_stage(cv_cpu_plan *plan, const cv_statistics *layer, slice_
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node, unsigned axes,
                          slice_function compute, bool may_cut_slices) {
-    cv_statistics layer = {.node = node};
+    cv_statistics layer = {.node = node, .group_slices = 1};
     cv_grid grid = choose_grid(node, axes, &layer.reduces_rows), over_output = grid;
     over_output.shape = node->outputs[0]->shape;
     cv_point size = cv_grid_size(&grid);
@@ -253,7 +253,7 @@ static cv_layout_rule reduce_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {cv_any_single_layout(node->inputs[0], CV_CHANNELS_LAST)}};
 }
 
-static bool accepts_fusion(const cv_node *node) {
+static bool reduce_accepts_fusion(const cv_node *node) {
     return cv_has_no_prologue(node) && cv_is_single(node->outputs[0]->type);
 }
 
@@ -270,11 +270,16 @@ static cv_layout_rule normalize_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {arrangement}, .output = arrangement};
 }
 
+static bool normalize_accepts_fusion(const cv_node *node) {
+    return cv_has_no_prologue(node) &&
+           cv_operands_follow(node, ((const cv_normalize_attrs *)node->attrs)->axes);
+}
+
 const cv_layer_kind cv_reduce_layer = {.op = &cv_reduce_op,
                                        .layout_rule = reduce_rule,
-                                       .accepts_fusion = accepts_fusion,
+                                       .accepts_fusion = reduce_accepts_fusion,
                                        .prepare = prepare_reduce};
 const cv_layer_kind cv_normalize_layer = {.op = &cv_normalize_op,
                                           .layout_rule = normalize_rule,
-                                          .accepts_fusion = cv_has_no_prologue,
+                                          .accepts_fusion = normalize_accepts_fusion,
                                           .prepare = prepare_normalize};

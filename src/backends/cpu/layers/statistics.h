@@ -10,6 +10,7 @@ typedef struct {
     const cv_node *node;
     bool reduces_rows;
     int64_t matrices, slices, length;
+    int64_t group_slices; /* neighbours that are standardised as one; only as long slices */
     cv_view input, output;
     cv_formula epilogue;
 } cv_statistics;

@@ -91,7 +91,7 @@ cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     if (cpu->bf16 && node->inputs[1]->constant && node->inputs[1]->shape.dims[3] == 3 &&
         weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
         method = describe(cpu, node, CV_WINOGRAD_BF16);
-        if (cost(cpu, node, &method) * 100 / 100 < cost(cpu, node, &best))
+        if (cost(cpu, node, &method) < cost(cpu, node, &best))
             return method;
     }
     /* The two fp32 forms give the same bits, so only the choice between them heeds the threads. */
