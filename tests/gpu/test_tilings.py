@@ -149,6 +149,26 @@ def test_normalised_mlp_in_registers(device, rng, fused, nodes, width):
     assert "cascade" in fused(net, f"cascade_nodes={nodes},1")
 
 
+@pytest.mark.parametrize("head", ["load", "LayerNorm", "Conv"])
+@pytest.mark.parametrize("nodes", [2, 3])
+@pytest.mark.parametrize("width", [24, 32, 48, 56, 64, 80, 96, 128, 160, 192, 256])
+def test_held_operands_last_through_every_chunk(device, rng, fused, head, nodes, width):
+    """Only a card can show this: at some widths the assembler has lost them after the first."""
+    if device.emulated:
+        pytest.skip("the double has no assembler")
+    net = Net(rng)
+    x = net.op("Relu", net.depthwise(_image(net, device, width), 3, 2))
+    if head == "LayerNorm":
+        x = net.op("Transpose", x, perm=[0, 2, 3, 1])
+        y = net.op("LayerNormalization", x, *net.random([2, width]))
+        y = net.linear(net.op("Gelu", net.linear(y, 4 * width)), width)
+    else:
+        y = net.op("Relu", net.conv(x, width, 3)) if head == "Conv" else x
+        y = net.conv(net.op("Relu", net.conv(y, 4 * width)), width)
+    net.output(net.op("Add", y, x))
+    assert "cascade" in fused(net, f"cascade_nodes={nodes},1") or width > 192
+
+
 @pytest.mark.parametrize("factors", [(2, 2), (1, 3), (1.5, 2)])
 def test_nearest_resize_becomes_addressing(device, rng, forced, factors):
     net = Net(rng)

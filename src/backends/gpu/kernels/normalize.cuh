@@ -1,20 +1,84 @@
-// Standardisation and softmax: one pass finds each slice's centre, a second its spread about that
-// centre, and a third rescales. The later passes read registers, or mostly the cache.
+// Standardisation and softmax. One pass sums up each slice, and a second rescales it from registers
+// or, mostly, the cache. Each batch is summed about its own centre, so nothing cancels or
+// overflows.
 #pragma once
 #include "common/slices.cuh"
 
-// The terms of 1, from the maxima, are counted apart, or they would swallow the small ones.
-struct SplitSum {
-    static constexpr bool SHUFFLES = false;
-    Element ones, rest;
+// Division is slow, and halves do not need its last bits.
+DEVICE Element inverse(Element x) {
+    return IS_ROUGH ? quick_reciprocal((float)x) : 1 / x;
+}
 
-    static DEVICE SplitSum neutral() {
-        return {0, 0};
+DEVICE Element exponential(Element x) {
+    return IS_ROUGH ? rough_exp((float)x) : fn_exp(x);
+}
+
+#if STANDARDIZES
+struct Summary {
+    Element count, centre, squares;
+
+    static DEVICE Summary neutral() {
+        return {0, 0, 0};
     }
-    static DEVICE SplitSum merge(SplitSum a, SplitSum b) {
-        return {a.ones + b.ones, a.rest + b.rest};
+    static DEVICE Summary merge(Summary a, Summary b) {
+        Element count = a.count + b.count, share = b.count * inverse(fn_max(count, (Element)1));
+        Element step = b.centre - a.centre;
+        return {count, a.centre + step * share,
+                a.squares + b.squares + step * share * (step * a.count)};
+    }
+
+    DEVICE void find_centre(Element x) {
+        count += 1;
+        centre += x;
+    }
+    DEVICE void fix_centre() {
+        centre *= inverse(fn_max(count, (Element)1));
+    }
+    DEVICE void find_spread(Element x) {
+        squares += (x - centre) * (x - centre);
+    }
+    DEVICE Element scale() const {
+        return inverse(fn_sqrt(squares * inverse(count) + (Element)EPSILON));
+    }
+    DEVICE Element rescale(Element x, Element scale) const {
+        return (x - centre) * scale;
     }
 };
+#else
+// The terms of 1, from the maxima, are counted apart, or they would swallow the small ones.
+struct Summary {
+    Element centre, ones, rest;
+
+    static DEVICE Summary neutral() {
+        return {extreme<Element>(false), 0, 0};
+    }
+    static DEVICE Summary merge(Summary a, Summary b) {
+        if (a.centre == b.centre)
+            return {a.centre, a.ones + b.ones, a.rest + b.rest};
+        Summary high = a.centre > b.centre ? a : b, low = a.centre > b.centre ? b : a;
+        high.rest += (low.ones + low.rest) * exponential(low.centre - high.centre);
+        return high;
+    }
+
+    DEVICE void find_centre(Element x) {
+        centre = fn_max(centre, x);
+    }
+    DEVICE void fix_centre() {}
+    DEVICE void find_spread(Element x) {
+        Element term = exponential(x - centre);
+        ones += x == centre ? 1 : 0;
+        rest += x == centre ? 0 : term;
+    }
+    // NaN if the largest is infinite.
+    DEVICE Element scale() const {
+        Element others = ones - 1 + rest + (centre - centre);
+        return LOGARITHM ? fn_log1p(others) : inverse(1 + others);
+    }
+    DEVICE Element rescale(Element x, Element scale) const {
+        return LOGARITHM ? x - centre - scale : exponential(x - centre) * scale;
+    }
+};
+#endif
 
 KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
@@ -27,56 +91,43 @@ KERNEL(THREADS, 1)(const Arguments args) {
         });
     slice.wait_for_input(args);
 
-    Element centre[LANES], spread[LANES];
-    auto itself = [](Element x, Index, int) { return x; };
-#if STANDARDIZES
-    if (!fold_slice<0, Sum>(args, slice, centre, itself))
-        return;
+    Summary totals[LANES];
+    auto add_batch = [&](Index first) {
+        Summary own[LANES];
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane++)
-        centre[lane] /= SLICE_SIZE;
-    auto term = [&](Element x, Index, int lane) { return (x - centre[lane]) * (x - centre[lane]); };
-#else
-    if (!fold_slice<0, Maximum>(args, slice, centre, itself))
-        return;
-    auto term = [&](Element x, Index, int lane) { return EXP(x - centre[lane]); };
-#endif
-#if LOGARITHM
-    SplitSum sums[LANES];
-    auto split_term = [&](Element x, Index position, int lane) {
-        Element value = term(x, position, lane);
-        return value == 1 ? SplitSum{1, 0} : SplitSum{0, value};
+        for (Summary &summary : own)
+            summary = Summary::neutral();
+        slice.for_each_element(args, first,
+                               [&](Element x, Index, int i) { own[i].find_centre(x); });
+#pragma unroll
+        for (Summary &summary : own)
+            summary.fix_centre();
+        slice.for_each_element(args, first,
+                               [&](Element x, Index, int i) { own[i].find_spread(x); });
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++)
+            totals[lane] = HOLDS ? own[lane] : Summary::merge(totals[lane], own[lane]);
     };
-    if (!fold_slice<1, SplitSum>(args, slice, sums, split_term))
+    if (!fold_slice<Summary>(args, slice, totals, add_batch))
         return;
+    Element scales[LANES];
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
-        spread[lane] = fn_log1p(sums[lane].ones - 1 + sums[lane].rest);
-#else
-    if (!fold_slice<1, Sum>(args, slice, spread, term))
-        return;
-#pragma unroll
-    for (int lane = 0; lane < LANES; lane++)
-        spread[lane] = STANDARDIZES ? 1 / fn_sqrt(spread[lane] / SLICE_SIZE + (Element)EPSILON)
-                                    : 1 / spread[lane];
-#endif
+        scales[lane] = totals[lane].scale();
 
-    Index kept = kept_rows_before(args, slice.kept_row);
-    slice.for_each_vector(args, [&](int i, Index row, Index channel) {
-        const Input::Loaded &vector = slice.batch[i];
+    const Index kept = kept_rows_before(args, slice.kept_row);
+    auto rescale_vector = [&](int i, Index row, Index channel) {
         Result values[WIDTH];
 #pragma unroll
-        for (int lane = 0; lane < WIDTH; lane++) {
-            Element centred = vector[lane] - centre[lane % LANES], scale = spread[lane % LANES];
-            values[lane] = STANDARDIZES ? centred * scale
-                           : LOGARITHM  ? centred - scale
-                                        : EXP(centred) * scale;
-        }
+        for (int lane = 0; lane < WIDTH; lane++)
+            values[lane] = totals[lane % LANES].rescale(slice.batch[i][lane], scales[lane % LANES]);
         row = kept + reduced_rows_before(args, row);
         if (!FETCHES_EARLY)
             return finish(args, row, channel, values);
         epilogues[i].fetch(args, row, channel);
         epilogues[i].apply(values);
         Output::store(args, row, channel, values);
-    });
+    };
+    slice.for_each_batch(args,
+                         [&](Index first) { slice.for_each_place(args, first, rescale_vector); });
 }

@@ -2,6 +2,20 @@
 #pragma once
 #include "common/slices.cuh"
 
+#define DEFINE_FOLD(Name, neutral_element, function)                                               \
+    struct Name {                                                                                  \
+        static DEVICE Element neutral() {                                                          \
+            return neutral_element;                                                                \
+        }                                                                                          \
+        static DEVICE Element merge(Element a, Element b) {                                        \
+            return function(a, b);                                                                 \
+        }                                                                                          \
+    };
+DEFINE_FOLD(Sum, 0, fn_add)
+DEFINE_FOLD(Product, 1, fn_mul)
+DEFINE_FOLD(Maximum, extreme<Element>(false), fn_max)
+DEFINE_FOLD(Minimum, extreme<Element>(true), fn_min)
+
 struct Candidate {
     Element value;
     Index position; // negative if there is none yet
@@ -9,7 +23,6 @@ struct Candidate {
 
 template <bool HIGHEST>
 struct ExtremePosition {
-    static constexpr bool SHUFFLES = false;
     static DEVICE Candidate neutral() {
         return {0, -1};
     }
@@ -31,12 +44,17 @@ KERNEL(THREADS, 1)(const Arguments args) {
     slice.wait_for_input(args);
 #if FINDS_POSITION
     Candidate totals[LANES];
-    auto term = [](Element x, Index position, int) { return Candidate{x, position}; };
+    auto term = [](Element x, Index position) { return Candidate{x, position}; };
 #else
     Element totals[LANES];
-    auto term = [](Element x, Index, int) { return x; };
+    auto term = [](Element x, Index) { return x; };
 #endif
-    if (!fold_slice<0, FOLD>(args, slice, totals, term) || !slice.exists || slice.part != 0)
+    auto add_batch = [&](Index first) {
+        slice.for_each_element(args, first, [&](Element x, Index position, int lane) {
+            totals[lane] = FOLD::merge(totals[lane], term(x, position));
+        });
+    };
+    if (!fold_slice<FOLD>(args, slice, totals, add_batch) || !slice.exists || slice.part != 0)
         return;
 
     Result values[LANES];

@@ -8,6 +8,7 @@ enum {
     THREADS = 256,
     CANDIDATE_BYTES = 16, /* a value and its position */
     LONGEST_SHARE = 32,
+    SUMMARY_ELEMENTS = 3,
     MOST_HELD = 8,
     MOST_SPLITS = 256,
 };
@@ -53,7 +54,8 @@ static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigne
     slicing s = {.space = cv_natural_space(input), .axes = axes, .slice_size = 1, .kept_rows = 1};
     /* The partial results of a block must fit in the portable tier's shared memory. */
     s.state_bytes = state_bytes;
-    s.space.width = (int)cv_min(s.space.width, 64 / state_bytes);
+    while (s.space.width * state_bytes > 96)
+        s.space.width /= 2;
     s.along_channels = axes >> s.space.axis & 1;
     int64_t vectors = cv_ceil_div(cv_space_channels(&s.space), s.space.width), reduced_rows = 1;
     for (int axis = 0; axis < s.space.shape.rank; axis++) {
@@ -68,7 +70,7 @@ static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigne
     if (s.splits > 1)
         s.partials = cv_generator_scratch(
             generator,
-            (size_t)(2 * (s.slices + THREADS) * s.splits * s.space.width) * (size_t)state_bytes);
+            (size_t)((s.slices + THREADS) * s.splits * s.space.width) * (size_t)state_bytes);
     return s;
 }
 
@@ -148,19 +150,18 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
 
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    slicing s = plan_slices(generator, node, normalize->axes,
-                            (normalize->kind == CV_LOG_SOFTMAX ? 2 : 1) * element_bytes(node));
+    slicing s =
+        plan_slices(generator, node, normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
     cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];
     rows.dims[s.space.axis] = 1;
     cv_shape_strides(&rows, row_strides);
-    for (int pass = 0; pass < (s.splits > 1 ? 3 : 1); pass++) {
+    for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
         cv_kernel *kernel = cv_kernel_begin(generator);
         CV_TRY_ALLOC(kernel);
         cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
         cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
-        cv_kernel_print(kernel, "#define EXP %s_exp\n",
-                        cv_may_be_rough(kernel, node->outputs[0]) ? "rough" : "fn");
+        cv_define(kernel, "IS_ROUGH", cv_may_be_rough(kernel, node->outputs[0]));
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
         define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
         cv_define_finish(kernel, &s.space, node, NULL);

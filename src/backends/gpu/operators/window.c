@@ -139,6 +139,17 @@ void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, cv_window_til
         define_counted_cells(kernel, &geometry, pool->count_padding);
 }
 
+/* They go on through a pixel's padding where that is safe, since memory that is only partly written
+ * must first be read. */
+static int64_t count_vectors(const cv_node *node, int width) {
+    const cv_value *input = node->inputs[0], *output = node->outputs[0];
+    int64_t channels = output->shape.dims[1];
+    int64_t padded = channels + cv_layout_spare(&output->layout, &output->shape, 1);
+    bool fills = padded % width == 0 && cv_has_only_channel_operands(node, 1) &&
+                 padded <= channels + cv_layout_spare(&input->layout, &input->shape, 1);
+    return cv_ceil_div(fills ? padded : channels, width);
+}
+
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_geometry geometry = cv_window_node_geometry(node);
     cv_window_tile tile = choose_tile(generator, node, &geometry);
@@ -150,7 +161,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
 
     /* Threads that hold filters stay for several tiles, if that leaves the GPU full. */
     int64_t tiles = total_tiles(&geometry, tile);
-    int64_t vectors = cv_ceil_div(geometry.in_channels, tile.channels);
+    int64_t vectors = count_vectors(node, tile.channels);
     const int64_t *kernel_size = geometry.window.kernel;
     int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4;
     int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;

@@ -1,8 +1,7 @@
 // Folds the slices of a tensor that a set of axes spans, for reductions and normalisations.
 //
 // PARTS threads share a slice (or, where the channel axis is kept, a vector of slices). Slices too
-// long for that are SPLITS ways across blocks: each pass over them is then a launch of its own,
-// which leaves partial results for the next.
+// long for that are SPLITS ways across blocks, which leave partial results for a second launch.
 #pragma once
 
 constexpr int SLICES_PER_BLOCK = THREADS / PARTS;
@@ -54,95 +53,115 @@ struct Slice {
             load_batch(args, part);
     }
 
-    // The same visits for all of this thread's share, with each vector in `batch`.
+    // Calls visit(element, position in its slice, which of the thread's slices) for one batch.
     template <class Visit>
-    DEVICE void for_each_vector(const Arguments &args, Visit visit) {
+    DEVICE void for_each_element(const Arguments &args, Index first, Visit visit) const {
+        for_each_place(args, first, [&](int i, Index row, Index at) {
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++)
+                if (!ALONG_CHANNELS || lane < Input::lanes(args, at))
+                    visit(batch[i][lane], ALONG_CHANNELS ? at + lane : row, lane % LANES);
+        });
+    }
+
+    // Calls visit(first) with each batch of this thread's share loaded.
+    template <class Visit>
+    DEVICE void for_each_batch(const Arguments &args, Visit visit) {
 #if HOLDS
-        for_each_place(args, part, visit);
+        visit(part);
 #else
         for (Index first = split * PARTS + part; exists && first < ITEMS;
              first += BATCH * LAUNCHED_SPLITS * PARTS) {
             load_batch(args, first);
-            for_each_place(args, first, visit);
+            visit(first);
         }
 #endif
     }
 };
 
-// Leaves the same totals, merged in a fixed order, in every part.
+#if TIER >= 80
+constexpr int WARP_PARTS = PART_STRIDE >= 32          ? 1
+                           : PARTS * PART_STRIDE < 32 ? PARTS
+                                                      : 32 / PART_STRIDE;
+
+template <class State>
+DEVICE State shuffle_state(State state, int lane_mask) {
+    float words[(sizeof(State) + 3) / 4] = {};
+    memcpy(words, &state, sizeof state);
+#pragma unroll
+    for (float &word : words)
+        word = shuffle_xor(word, lane_mask);
+    memcpy(&state, words, sizeof state);
+    return state;
+}
+#else
+constexpr int WARP_PARTS = 1;
+#endif
+
+// Leaves the totals, merged in a fixed order, in every part.
 template <class Fold, class State>
 DEVICE void merge_parts(const Slice &slice, State (&totals)[LANES]) {
 #if TIER >= 80
-    if constexpr (ALONG_CHANNELS && PARTS <= 32 && Fold::SHUFFLES) {
 #pragma unroll
-        for (int distance = PARTS / 2; distance > 0; distance /= 2)
-            totals[0] = Fold::merge(totals[0], shuffle_xor(totals[0], distance));
-        return;
-    }
-#endif
-    State *own = (State *)shared_memory() + threadIdx.x;
-    for (int distance = PARTS / 2; distance > 0; distance /= 2) {
+    for (int distance = WARP_PARTS / 2; distance > 0; distance /= 2)
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++)
-            if (slice.part >= distance && slice.part < 2 * distance)
+            totals[lane] =
+                Fold::merge(totals[lane], shuffle_state(totals[lane], distance * PART_STRIDE));
+#endif
+    if constexpr (PARTS > WARP_PARTS) {
+        State *own = (State *)shared_memory() + threadIdx.x;
+        for (int distance = PARTS / 2; distance >= WARP_PARTS; distance /= 2) {
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++)
+                if (slice.part >= distance && slice.part < 2 * distance)
+                    own[lane * THREADS] = totals[lane];
+            __syncthreads();
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++)
+                if (slice.part < distance)
+                    totals[lane] =
+                        Fold::merge(totals[lane], own[lane * THREADS + distance * PART_STRIDE]);
+        }
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++)
+            if (slice.part == 0)
                 own[lane * THREADS] = totals[lane];
         __syncthreads();
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++)
-            if (slice.part < distance)
-                totals[lane] =
-                    Fold::merge(totals[lane], own[lane * THREADS + distance * PART_STRIDE]);
+            totals[lane] = own[lane * THREADS - slice.part * PART_STRIDE];
     }
-    if (PARTS == 1)
-        return;
-#pragma unroll
-    for (int lane = 0; lane < LANES; lane++)
-        if (slice.part == 0)
-            own[lane * THREADS] = totals[lane];
-    __syncthreads();
-#pragma unroll
-    for (int lane = 0; lane < LANES; lane++)
-        totals[lane] = own[lane * THREADS - slice.part * PART_STRIDE];
-    __syncthreads();
 }
 
-// Folds term(element, position, lane) over the slice, as pass number FOLD_PASS. Returns false if
-// the totals are partial, and this launch has nothing more to do.
-template <int FOLD_PASS, class Fold, class State, class Term>
-DEVICE bool fold_slice(const Arguments &args, Slice &slice, State (&totals)[LANES], Term term) {
+// add_batch(first) folds one batch into `totals`. Returns false if the totals are partial, and this
+// launch has nothing more to do.
+template <class Fold, class State, class AddBatch>
+DEVICE bool fold_slice(const Arguments &args, Slice &slice, State (&totals)[LANES],
+                       [[maybe_unused]] AddBatch add_batch) {
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
         totals[lane] = Fold::neutral();
 #if IS_SPLIT
-    State *partials =
-        (State *)(PARTIALS + (slice.number * 2 + FOLD_PASS) * SPLITS * LANES * STATE_BYTES);
-    if (FOLD_PASS < PASS) {
-        for (Index split = slice.part; slice.exists && split < SPLITS; split += PARTS)
-#pragma unroll
-            for (int lane = 0; lane < LANES; lane++)
-                totals[lane] = Fold::merge(totals[lane], partials[split * LANES + lane]);
-        merge_parts<Fold>(slice, totals);
-        return true;
-    }
+    State *partials = (State *)(PARTIALS + slice.number * SPLITS * LANES * STATE_BYTES);
 #endif
-    slice.for_each_vector(args, [&](int i, Index row, Index channel) {
-        const Input::Loaded &vector = slice.batch[i];
+#if PASS == 0
+    slice.for_each_batch(args, add_batch);
+#else
+#pragma unroll 2
+    for (Index split = slice.part; slice.exists && split < SPLITS; split += PARTS)
 #pragma unroll
-        for (int lane = 0; lane < WIDTH; lane++) {
-            int own = lane % LANES;
-            if (!ALONG_CHANNELS || lane < Input::lanes(args, channel))
-                totals[own] = Fold::merge(
-                    totals[own], term(vector[lane], ALONG_CHANNELS ? channel + lane : row, own));
-        }
-    });
+        for (int lane = 0; lane < LANES; lane++)
+            totals[lane] = Fold::merge(totals[lane], partials[split * LANES + lane]);
+#endif
     merge_parts<Fold>(slice, totals);
-#if IS_SPLIT
+#if IS_SPLIT && PASS == 0
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
         if (slice.exists && slice.part == 0)
             partials[slice.split * LANES + lane] = totals[lane];
 #endif
-    return !IS_SPLIT;
+    return !IS_SPLIT || PASS == 1;
 }
 
 template <class T>
@@ -155,18 +174,3 @@ DEVICE T extreme(bool highest) {
         return highest ? most : is_signed ? T(-most - 1) : T(0);
     }
 }
-
-#define DEFINE_FOLD(Name, neutral_element, function)                                               \
-    struct Name {                                                                                  \
-        static constexpr bool SHUFFLES = is_real<Element> && sizeof(Element) == 4;                 \
-        static DEVICE Element neutral() {                                                          \
-            return neutral_element;                                                                \
-        }                                                                                          \
-        static DEVICE Element merge(Element a, Element b) {                                        \
-            return function(a, b);                                                                 \
-        }                                                                                          \
-    };
-DEFINE_FOLD(Sum, 0, fn_add)
-DEFINE_FOLD(Product, 1, fn_mul)
-DEFINE_FOLD(Maximum, extreme<Element>(false), fn_max)
-DEFINE_FOLD(Minimum, extreme<Element>(true), fn_min)

@@ -146,6 +146,15 @@ DEVICE void start_middle_products(Sums<CHUNK> (&sums)[1], Fragments (&held)[MIDD
                           weights + (MIDDLE_LINES - 1) * CHUNK_LINE_BYTES);
 }
 
+// Makes the operands anew for each chunk. If they are constant in the loop, NVIDIA's assembler
+// (13.0) sometimes gives their registers to other values after the first lap, and results are
+// wrong.
+DEVICE void renew(Fragments (&held)[MIDDLE_LINES][1], const Rows &rows) {
+#pragma unroll
+    for (int i = 0; TIER >= 90 && i < 8 * HELD_SLABS; i++)
+        mask_word(held[i / 16][0].words[i / 4 % 4][i % 4], rows[0][i % 2].out_row < 0 ? 0 : ~0u);
+}
+
 typedef TileEpilogue<MiddleEpilogue, 1, CHUNK> ChunkEpilogue;
 
 // Returns the chunk as the tail's left operand.
@@ -246,10 +255,6 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #pragma unroll
         for (int line = 0; line < MIDDLE_LINES; line++)
             held[line][0] = fragments_of(lines[line]);
-#pragma unroll
-        for (int i = 0; HEAD == LOADS && i < 8 * HELD_SLABS; i++)
-            mask_word(held[i / 16][0].words[i / 4 % 4][i % 4],
-                      rows[0][i % 2].out_row < 0 ? 0 : ~0u);
 #if HAS_TAIL
         Sums<TAIL_PACKED_COLUMNS> sums[1];
         sums[0].clear();
@@ -263,6 +268,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                 epilogue.fetch(args, rows, EveryVector());
             else if (i + 1 < CHUNKS)
                 next.fetch(args, rows, EveryVector());
+            renew(held, rows);
             Sums<CHUNK> middle[1];
             middle[0].clear();
             pin(middle);
