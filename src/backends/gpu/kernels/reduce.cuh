@@ -43,10 +43,10 @@ KERNEL(THREADS, 1)(const Arguments args) {
     Slice slice(args);
     slice.wait_for_input(args);
 #if FINDS_POSITION
-    Candidate totals[LANES];
+    Candidate totals[LANES] = {};
     auto term = [](Element x, Index position) { return Candidate{x, position}; };
 #else
-    Element totals[LANES];
+    Element totals[LANES] = {};
     auto term = [](Element x, Index) { return x; };
 #endif
     auto add_batch = [&](Index first) {

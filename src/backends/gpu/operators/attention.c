@@ -21,6 +21,10 @@ static void define_matrices(cv_kernel *kernel, const char *name, const cv_shape 
     cv_define_tensor(kernel, name, &space, value);
 }
 
+static int64_t row_step(const cv_value *matrices) {
+    return matrices->layout.strides[matrices->shape.rank - 2];
+}
+
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     static const char *const biases[CV_ATTENTION_BIASES] = {"FirstBias", "SecondBias"};
     const cv_attention_attrs *attrs = node->attrs;
@@ -56,6 +60,9 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define(kernel, "KEY_PITCH", key_pitch);
     cv_define(kernel, "VALUE_PITCH", value_pitch);
     cv_define_real(kernel, "SCALE", attrs->scale, false);
+    cv_define(kernel, "SCALE_IS_POSITIVE", attrs->scale > 0);
+    cv_define_size(kernel, "KEY_STEP", row_step(node->inputs[CV_KEYS]));
+    cv_define_size(kernel, "VALUE_STEP", row_step(node->inputs[CV_VALUES]));
     cv_define_size(kernel, "QUERY_COUNT", queries);
     cv_define_size(kernel, "KEY_COUNT", key_count);
     cv_define_divisor(kernel, "QUERY_BLOCKS", cv_ceil_div(queries, BLOCK_QUERIES));

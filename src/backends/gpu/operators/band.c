@@ -133,11 +133,7 @@ static cv_status generate_mean(cv_generator *generator, cv_node *const *nodes, i
                                cv_value *totals) {
     if (count == CV_EXCITATION_NODES)
         return cv_generate_excitation(generator, nodes, totals);
-    cv_value *pixels = nodes[0]->inputs[0];
-    nodes[0]->inputs[0] = totals;
-    cv_status status = cv_gpu_reduce.generate(generator, nodes[0]);
-    nodes[0]->inputs[0] = pixels;
-    return status;
+    return cv_generate_reduce(generator, nodes[0], totals);
 }
 
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {

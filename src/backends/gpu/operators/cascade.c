@@ -58,30 +58,40 @@ static double saving(const cv_gpu_info *gpu, const cv_cascade *c) {
     return separate - cv_kernel_cycles(gpu, c->tiling.cycles, bytes);
 }
 
-/* The result's length is 1 if no cascade is worth running. */
-static cv_cascade match(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    cv_cascade c = {.length = 1}, best = c;
-    int longest = 3, always = 0;
+/* Describes the longest cascade of the nodes that the kernel could run, and returns its length. */
+static int match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, cv_cascade *c) {
+    *c = (cv_cascade){.length = 2};
+    if (!traits->half_precision || !find_head(traits, nodes, c) ||
+        c->middle.geometry.in_channels > MOST_HELD_CHANNELS ||
+        (c->head != CV_HEAD_CONVOLVES && c->middle.geometry.in_channels % 8 != 0) ||
+        (c->head != CV_HEAD_LOADS && nodes[0]->outputs[0]->user_count != 1))
+        return 1;
+    int tail_at = c->head == CV_HEAD_LOADS ? 1 : 2;
+    c->has_tail = count > tail_at &&
+                  is_plain_pointwise(traits, nodes[tail_at], c->middle.axis, &c->tail) &&
+                  c->tail.packed_columns <= cv_min(WIDEST_SUMS, c->middle.packed_columns);
+    return c->length = tail_at + c->has_tail;
+}
+
+static int longest_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+    cv_cascade c;
+    return match(traits, nodes, count, &c);
+}
+
+static int best_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
+    int longest = count, always = 0, best = 1;
     cv_tuning_override("cascade_nodes", (int *[]){&longest, &always}, 2);
-    if (!traits->half_precision || !find_head(traits, nodes, &c) ||
-        c.middle.geometry.in_channels > MOST_HELD_CHANNELS ||
-        (c.head != CV_HEAD_CONVOLVES && c.middle.geometry.in_channels % 8 != 0) ||
-        (c.head != CV_HEAD_LOADS && nodes[0]->outputs[0]->user_count != 1))
-        return best;
     double most = 0;
-    int tail_at = c.head == CV_HEAD_LOADS ? 1 : 2;
-    for (c.length = 2; c.length <= cv_min(cv_min(count, longest), tail_at + 1); c.length++) {
-        c.has_tail = c.length > tail_at;
-        if (c.has_tail && !(is_plain_pointwise(traits, nodes[tail_at], c.middle.axis, &c.tail) &&
-                            c.tail.packed_columns <= cv_min(WIDEST_SUMS, c.middle.packed_columns)))
-            break;
+    for (int length = 2; length <= cv_min(count, longest); length++) {
+        cv_cascade c;
+        match(traits, nodes, length, &c);
         c.tiling = cv_choose_cascade_tiling(traits->gpu, &c);
         if (!isfinite(c.tiling.cycles))
             continue;
         double saved = saving(traits->gpu, &c);
         if (always || saved > most) {
             most = saved;
-            best = c;
+            best = length;
         }
     }
     return best;
@@ -175,8 +185,10 @@ static cv_status generate_cascade(cv_generator *generator, const cv_node *const 
 }
 
 static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
-    return generate_cascade(generator, (const cv_node *const *)nodes,
-                            match(&generator->traits, nodes, count));
+    cv_cascade c;
+    match(&generator->traits, nodes, count, &c);
+    c.tiling = cv_choose_cascade_tiling(generator->traits.gpu, &c);
+    return generate_cascade(generator, (const cv_node *const *)nodes, c);
 }
 
 /* A large 1x1 layer that widens is quicker with its input held than with its weights. */
@@ -205,8 +217,4 @@ cv_status cv_generate_held_product(cv_generator *generator, const cv_node *node)
     return generate_cascade(generator, &node, c);
 }
 
-static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    return match(traits, nodes, count).length;
-}
-
-const cv_gpu_chain cv_gpu_cascade = {chain_length, NULL, generate};
+const cv_gpu_chain cv_gpu_cascade = {longest_length, best_length, generate};

@@ -48,6 +48,9 @@ cv_status cv_end_item_kernel(cv_kernel *kernel, const cv_space *space, const cv_
 bool cv_is_thin_stem(const cv_gpu_traits *traits, const cv_node *node);
 bool cv_is_pointwise(const cv_geometry *geometry);
 
+/* The node's reduction, over `input` in place of its own. */
+cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const cv_value *input);
+
 /* Packs weights as floats, in rows that run along `axis` and are padded with zeros to `pitch`. */
 cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axis, int64_t pitch,
                        cv_address *packed);

@@ -15,6 +15,7 @@ enum {
 
 /* How threads share the input. See kernels/common/slices.cuh. */
 typedef struct {
+    const cv_value *input;
     cv_space space;
     unsigned axes;
     bool along_channels;
@@ -48,10 +49,13 @@ static void share_out(slicing *s, const cv_generator *generator) {
                            enough_threads / (s->slices * s->parts));
 }
 
-static slicing plan_slices(cv_generator *generator, const cv_node *node, unsigned axes,
+static slicing plan_slices(cv_generator *generator, const cv_value *input, unsigned axes,
                            int state_bytes) {
-    const cv_value *input = node->inputs[0];
-    slicing s = {.space = cv_natural_space(input), .axes = axes, .slice_size = 1, .kept_rows = 1};
+    slicing s = {.input = input,
+                 .space = cv_natural_space(input),
+                 .axes = axes,
+                 .slice_size = 1,
+                 .kept_rows = 1};
     /* The partial results of a block must fit in the portable tier's shared memory. */
     s.state_bytes = state_bytes;
     while (s.space.width * state_bytes > 96)
@@ -81,9 +85,9 @@ static void define_row_parts(cv_kernel *kernel, const slicing *s, const char *ke
     cv_define_offset(kernel, reduced, &s->space.shape, rows & s->axes, strides);
 }
 
-static cv_status end_pass(cv_kernel *kernel, const cv_node *node, const slicing *s, int pass,
-                          int64_t launched_splits, const char *file) {
-    const cv_value *input = node->inputs[0];
+static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int64_t launched_splits,
+                          const char *file) {
+    const cv_value *input = s->input;
     cv_kernel_print(kernel, "typedef %s Element;\n", cv_computed_type(input->type));
     cv_define_space(kernel, &s->space);
     cv_define_tensor(kernel, "Input", &s->space, input);
@@ -119,7 +123,7 @@ static int element_bytes(const cv_node *node) {
     return (int)cv_max(sizeof(float), (int64_t)cv_type_size(node->inputs[0]->type));
 }
 
-static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
+cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const cv_value *input) {
     static const char *const folds[] = {
         [CV_REDUCE_SUM] = "Sum",
         [CV_REDUCE_MEAN] = "Sum",
@@ -131,7 +135,7 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
     };
     const cv_reduce_attrs *reduce = node->attrs;
     bool finds_position = reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN;
-    slicing s = plan_slices(generator, node, reduce->axes,
+    slicing s = plan_slices(generator, input, reduce->axes,
                             finds_position ? CANDIDATE_BYTES : element_bytes(node));
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
@@ -143,15 +147,19 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
         cv_define(kernel, "FINDS_POSITION", finds_position);
         cv_define(kernel, "LAST_INDEX", reduce->last_index);
         cv_define_finish(kernel, &results, node, NULL);
-        CV_TRY(end_pass(kernel, node, &s, pass, pass == 0 ? s.splits : 1, "reduce.cuh"));
+        CV_TRY(end_pass(kernel, &s, pass, pass == 0 ? s.splits : 1, "reduce.cuh"));
     }
     return CONVOLT_OK;
 }
 
+static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
+    return cv_generate_reduce(generator, node, node->inputs[0]);
+}
+
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    slicing s =
-        plan_slices(generator, node, normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
+    slicing s = plan_slices(generator, node->inputs[0], normalize->axes,
+                            SUMMARY_ELEMENTS * element_bytes(node));
     cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];
     rows.dims[s.space.axis] = 1;
@@ -165,7 +173,7 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
         define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
         cv_define_finish(kernel, &s.space, node, NULL);
-        CV_TRY(end_pass(kernel, node, &s, pass, s.splits, "normalize.cuh"));
+        CV_TRY(end_pass(kernel, &s, pass, s.splits, "normalize.cuh"));
     }
     return CONVOLT_OK;
 }

@@ -21,7 +21,7 @@ DEVICE int row_in_warp() {
 template <int Channels, class Stored>
 DEVICE Halves to_halves(const Vector<Stored, 8> &loaded, int channel) {
     if constexpr (Channels % 8 == 0 && sizeof(Stored) == 2) {
-        return loaded;
+        return channel < Channels ? loaded : Halves{};
     } else {
         float values[8];
 #pragma unroll
@@ -31,31 +31,39 @@ DEVICE Halves to_halves(const Vector<Stored, 8> &loaded, int channel) {
     }
 }
 
+// Past the last key or channel this reads the last again, so that no load needs a test.
+template <class Tensor, int Channels>
+DEVICE auto load_vector(const Arguments &args, Index offset, int channel) {
+    return Tensor::load_at(args, offset, fn_min(channel, (Channels - 1) / 8 * 8));
+}
+
 // A tile of keys or values on its way to shared memory, padded with zeros to Vectors in each row.
 template <class Tensor, int Channels, int Vectors, int Pitch>
 struct PendingTile {
     static constexpr int COUNT = (TILE_KEYS * Vectors + THREADS - 1) / THREADS;
+    Index start, step; // of the matrix, and between its rows
     typename Tensor::Loaded loaded[COUNT];
 
     template <class Visit>
     static DEVICE void for_each_vector(Visit visit) {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            if (unsigned at = i * THREADS + threadIdx.x; at < TILE_KEYS * Vectors)
+        for (int i = 0; i < COUNT; i++) {
+            unsigned at = i * THREADS + threadIdx.x % THREADS;
+            if (at < TILE_KEYS * Vectors)
                 visit(i, (int)(at / Vectors), (int)(at % Vectors * 8));
+        }
     }
 
-    DEVICE void fetch(const Arguments &args, Index matrix, Index first_key) {
+    DEVICE void fetch(const Arguments &args, Index first_key) {
         for_each_vector([&](int i, int key, int channel) {
-            loaded[i] = {};
-            if (first_key + key < KEY_COUNT && channel < Channels)
-                loaded[i] = Tensor::load(args, matrix * KEY_COUNT + first_key + key, channel);
+            Index offset = start + fn_min(first_key + key, KEY_COUNT - 1) * step;
+            loaded[i] = load_vector<Tensor, Channels>(args, offset, channel);
         });
     }
 
-    DEVICE void put(char *shared) const {
+    DEVICE void put(char *shared, Index keys) const {
         for_each_vector([&](int i, int key, int channel) {
-            store_run<8>(to_halves<Channels>(loaded[i], channel), 0,
+            store_run<8>(key < keys ? to_halves<Channels>(loaded[i], channel) : Halves{}, 0,
                          (half *)(shared + key * Pitch) + channel);
         });
     }
@@ -124,9 +132,18 @@ DEVICE void fetch_biases(const Arguments &args, Scores &biases, const Index (&ro
 #endif
 }
 
+// With no bias, scores are compared before they are scaled, and each then takes one multiply-add.
+constexpr bool SCALES_LATE = BIASES == 0 && SCALE_IS_POSITIVE;
+
 // A row's softmax so far.
 struct Running {
     float largest = negative_infinity(), centre = 0, total = 0;
+
+    DEVICE float weigh(float score) const {
+        const float factor = 1.44269504f * (float)SCALE;
+        return SCALES_LATE ? quick_exp2(score * factor - centre * factor)
+                           : rough_exp(score - centre);
+    }
 
     // Takes in `largest` from the quad, and returns the factor for what was summed before.
     DEVICE float recentre(float earlier) {
@@ -134,7 +151,7 @@ struct Running {
         largest = fmaxf(largest, shuffle_xor(largest, 2));
         // A mask may have hidden every key so far.
         centre = largest == negative_infinity() ? 0 : largest;
-        float factor = rough_exp(earlier - centre);
+        float factor = earlier == largest ? 1 : weigh(earlier);
         total *= factor;
         return factor;
     }
@@ -151,16 +168,20 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                            matrix * QUERY_COUNT + fn_min(query + 8, QUERY_COUNT - 1)};
     wait_for_inputs();
 
-    PendingTile<Keys, DEPTH, DEPTH_SLABS * 4, KEY_PITCH> keys;
-    PendingTile<Values, VALUE_CHANNELS, VALUE_STEPS * 2, VALUE_PITCH> values;
-    keys.fetch(args, matrix, 0);
-    values.fetch(args, matrix, 0);
-    Halves queries[DEPTH_SLABS][2] = {};
+    PendingTile<Keys, DEPTH, DEPTH_SLABS * 4, KEY_PITCH> keys = {
+        Keys::row_offset(args, matrix * KEY_COUNT), KEY_STEP};
+    PendingTile<Values, VALUE_CHANNELS, VALUE_STEPS * 2, VALUE_PITCH> values = {
+        Values::row_offset(args, matrix * KEY_COUNT), VALUE_STEP};
+    keys.fetch(args, 0);
+    values.fetch(args, 0);
+    Halves queries[DEPTH_SLABS][2];
 #pragma unroll
-    for (int i = 0; i < 2 * DEPTH_SLABS; i++)
-        if (int channel = i / 2 * 32 + quad_lane() * 8; channel < DEPTH)
-            queries[i / 2][i % 2] =
-                to_halves<DEPTH>(Queries::load(args, rows[i % 2], channel), channel);
+    for (int i = 0; i < 2 * DEPTH_SLABS; i++) {
+        int channel = i / 2 * 32 + quad_lane() * 8;
+        queries[i / 2][i % 2] = to_halves<DEPTH>(
+            load_vector<Queries, DEPTH>(args, Queries::row_offset(args, rows[i % 2]), channel),
+            channel);
+    }
 
     Running running[2];
     float sums[2 * VALUE_STEPS][4] = {};
@@ -171,22 +192,27 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         fetch_biases(args, biases, rows, own_key);
         if (first_key > 0)
             __syncthreads();
-        keys.put(shared);
-        values.put(shared + VALUES_AT);
+        keys.put(shared, TILE_KEYS);
+        values.put(shared + VALUES_AT, KEY_COUNT - first_key);
         __syncthreads();
         if (first_key + TILE_KEYS < KEY_COUNT) {
-            keys.fetch(args, matrix, first_key + TILE_KEYS);
-            values.fetch(args, matrix, first_key + TILE_KEYS);
+            keys.fetch(args, first_key + TILE_KEYS);
+            values.fetch(args, first_key + TILE_KEYS);
         }
         if (warp_query >= QUERY_COUNT)
             continue;
 
         multiply_keys(scores, queries, shared);
         const float earlier[2] = {running[0].largest, running[1].largest};
-        for_each_score(scores, [&](float &score, int row, int key) {
-            score = score * (float)SCALE + biases[key / 8][2 * row + key % 2];
-            if (own_key + key >= KEY_COUNT)
-                score = negative_infinity();
+        if (!SCALES_LATE)
+            for_each_score(scores, [&](float &score, int row, int key) {
+                score = score * (float)SCALE + biases[key / 8][2 * row + key % 2];
+            });
+        if (first_key + TILE_KEYS > KEY_COUNT)
+            for_each_score(scores, [&](float &score, int, int key) {
+                score = own_key + key < KEY_COUNT ? score : negative_infinity();
+            });
+        for_each_score(scores, [&](float score, int row, int) {
             running[row].largest = fmaxf(running[row].largest, score);
         });
         const float factors[2] = {running[0].recentre(earlier[0]), running[1].recentre(earlier[1])};
@@ -194,7 +220,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         for (int i = 0; i < 8 * VALUE_STEPS; i++)
             sums[i / 4][i % 4] *= factors[i % 4 / 2];
         for_each_score(scores, [&](float &score, int row, int) {
-            score = rough_exp(score - running[row].centre);
+            score = running[row].weigh(score);
             running[row].total += score;
         });
         multiply_values(sums, scores, shared + VALUES_AT);
