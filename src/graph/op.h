@@ -9,6 +9,9 @@
 
 typedef struct cv_builder cv_builder;
 
+/* In an attribute that may hold a cv_type: the operator chooses. */
+#define CV_DEFAULT_TYPE (-1)
+
 #define CV_INPUT_BIT(index) (1u << (index))
 
 static inline bool cv_has_input_bit(unsigned bits, int input) {

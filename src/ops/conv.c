@@ -24,7 +24,7 @@ static cv_status infer_transposed_sizes(cv_conv_attrs *attrs, cv_shape *shape) {
     return cv_window_check(window, shape);
 }
 
-static cv_status infer_kernel(cv_conv_attrs *attrs, const cv_shape *weights) {
+cv_status cv_conv_take_kernel(cv_conv_attrs *attrs, const cv_shape *weights) {
     for (int axis = 0; axis < cv_min(weights->rank - 2, CV_MAX_SPATIAL); axis++) {
         CV_REQUIRE(!attrs->states_kernel || attrs->window.kernel[axis] == weights->dims[2 + axis],
                    "weights of shape %s do not have the stated kernel",
@@ -57,7 +57,7 @@ static cv_status infer(cv_node *node) {
     CV_TRY(cv_require_type(weights, x->type, "the weights"));
     CV_TRY(cv_require_type(bias, x->type, "the bias"));
     CV_TRY(cv_require_rank(x, weights->shape.rank, weights->shape.rank, "the input"));
-    CV_TRY(infer_kernel(attrs, &weights->shape));
+    CV_TRY(cv_conv_take_kernel(attrs, &weights->shape));
     CV_TRY(cv_window_check(&attrs->window, &shape));
     CV_TRY(infer_channels(attrs, &weights->shape, &shape));
     CV_TRY(cv_require_shape(bias, CV_SHAPE(shape.dims[1]), "the bias"));

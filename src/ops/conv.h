@@ -17,3 +17,6 @@ typedef struct {
 } cv_conv_attrs;
 
 extern const cv_op cv_conv_op;
+
+/* Sets the window's kernel to that of the weights. */
+cv_status cv_conv_take_kernel(cv_conv_attrs *attrs, const cv_shape *weights);

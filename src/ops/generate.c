@@ -110,3 +110,7 @@ cv_value *cv_build_multiples(cv_builder *builder, int64_t count, int64_t step) {
     return CV_BUILD(builder, &cv_range_op, NULL, zero, limit,
                     cv_build_scalar(builder, CV_INT64, (double)step));
 }
+
+cv_value *cv_build_counter(cv_builder *builder, int64_t count, int axis, int rank) {
+    return cv_build_along_axis(builder, cv_build_multiples(builder, count, 1), axis, rank);
+}

@@ -18,3 +18,5 @@ extern const cv_op cv_range_op;   /* inputs: start, limit and step */
 
 /* The int64 vector 0, step, 2 * step... of `count` elements. For a specialising builder. */
 cv_value *cv_build_multiples(cv_builder *builder, int64_t count, int64_t step);
+/* 0, 1, 2... along `axis` of a value of rank `rank`, to broadcast along the others. */
+cv_value *cv_build_counter(cv_builder *builder, int64_t count, int axis, int rank);

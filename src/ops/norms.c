@@ -40,7 +40,7 @@ static cv_status lower_hardmax(cv_builder *builder, const cv_node *node, cv_valu
         builder, x,
         CV_SHAPE(cv_shape_span(shape, 0, axis), size, cv_shape_span(shape, end, shape->rank)));
     cv_value *best = cv_build_reduce(builder, CV_REDUCE_ARGMAX, rows, 1U << 1);
-    cv_value *positions = cv_build_along_axis(builder, cv_build_multiples(builder, size, 1), 1, 3);
+    cv_value *positions = cv_build_counter(builder, size, 1, 3);
     cv_value *chosen = cv_build_binary(builder, CV_FN_EQUAL, positions, best);
     results[0] = cv_build_reshape(builder, cv_build_cast(builder, chosen, x->type), shape);
     return builder->status;

@@ -5,8 +5,6 @@
 
 #include "graph/op.h"
 
-#define CV_DEFAULT_TYPE (-1)
-
 typedef struct {
     int64_t axis, block;
     /* Each is a cv_type, or CV_DEFAULT_TYPE. */

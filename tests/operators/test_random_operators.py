@@ -258,6 +258,65 @@ def test_suppression(device, rng):
     device.check(net.output(y))
 
 
+@pytest.mark.seeds(10)
+def test_masks(device, rng):
+    net, shape = Net(rng), _shape(rng, 2, 4)
+    x = net.input(_whole_numbers(rng, shape, pick(rng, np.float32, np.int64)))
+    diagonal = between(rng, -4, 4)
+    net.output(net.op("Trilu", x, _fed(net, np.array(diagonal)), upper=chance(rng)))
+    net.output(net.op("EyeLike", net.input(shape[:2]), k=diagonal, dtype=pick(rng, 1, 7)))
+    indices, axis = net.input(rng.integers(-7, 7, shape)), between(rng, -len(shape) - 1, len(shape))
+    device.check(net.output(net.op("OneHot", indices, 5, _fed(net, net.random([2])), axis=axis)))
+
+
+@pytest.mark.seeds(10)
+def test_division_by_a_magnitude(device, rng):
+    net, shape = Net(rng, opset=23), _shape(rng, 1, 4)
+    x, axis = net.input(shape), between(rng, -len(shape), len(shape) - 1)
+    net.output(net.op("RMSNormalization", x, net.random(shape[axis:]), axis=axis))
+    sparse = net.op("Relu", x)
+    device.check(net.output(net.op("LpNormalization", sparse, axis=axis, p=between(rng, 1, 2))))
+
+
+@pytest.mark.seeds(10)
+def test_affine_grid(device, rng):
+    net, rank = Net(rng), between(rng, 2, 3)
+    size = [2, 3, *(between(rng, 2, 9) for _ in range(rank))]
+    y = net.op("AffineGrid", net.input([2, rank, rank + 1]), size, align_corners=chance(rng))
+    device.check(net.output(y))
+
+
+def _window(rng, rank):
+    """An image's sizes, a kernel, a window's attributes, and the count of windows on each axis."""
+    kernel, strides, dilations = rng.integers(1, 4, [3, rank])
+    pads, extents = rng.integers(0, 3, [2, rank]), (kernel - 1) * dilations + 1
+    sizes = extents + rng.integers(0, 5, rank)
+    window = {"strides": strides, "dilations": dilations, "pads": pads.ravel()}
+    counts = (sizes + pads.sum(0) - extents) // strides + 1
+    return sizes, kernel, {name: value.tolist() for name, value in window.items()}, counts
+
+
+@pytest.mark.seeds(20)
+def test_folding_blocks(device, rng):
+    """ONNX Runtime gives other sums in three dimensions."""
+    net, (sizes, kernel, window, counts) = Net(rng), _window(rng, between(rng, 2, 3))
+    x = net.input([2, between(rng, 1, 3) * kernel.prod(), counts.prod()])
+    net.output(net.op("Col2Im", x, sizes, kernel, **window))
+    device.check(net, expected=ReferenceEvaluator(net.model()).run(None, net.feeds))
+
+
+@pytest.mark.seeds(20)
+def test_deformable_convolution(device, rng):
+    net, (sizes, kernel, window, counts) = Net(rng), _window(rng, 2)
+    group, offset_group, taps = pick(rng, 1, 2), pick(rng, 1, 2, 3), kernel.prod()
+    inputs = [net.input([2, 6, *sizes]), net.random([4, 6 // group, *kernel], 0.3)]
+    inputs += [net.input([2, offset_group * taps * 2, *counts]), pick(rng, None, net.random([4]))]
+    if chance(rng):
+        inputs.append(net.input([2, offset_group * taps, *counts]))
+    y = net.op("DeformConv", *inputs, group=group, offset_group=offset_group, **window)
+    device.check(net.output(y))
+
+
 def test_grid_sample_of_labels(device, rng):
     net, labels = Net(rng), _whole_numbers(rng, [1, 1, 2, 2], np.int32)
     corners = np.array([[[[1, 1], [-1, 1]], [[1, -1], [-1, -1]]]], np.float32)

@@ -11,6 +11,7 @@
 #include "ops/dropout.h"
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
+#include "ops/fold_blocks.h"
 #include "ops/generate.h"
 #include "ops/pool.h"
 #include "ops/rnn.h"
@@ -85,6 +86,13 @@ cv_status cv_onnx_build_pool(cv_onnx_node *node) {
     CV_TRY(read_window(node, &attrs->window, &states_kernel));
     if (!states_kernel)
         return cv_fail(CONVOLT_INVALID_MODEL, "attribute kernel_shape is missing");
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_fold_blocks(cv_onnx_node *node) {
+    cv_fold_blocks_attrs *attrs = node->attrs;
+    bool states_kernel;
+    CV_TRY(read_window(node, &attrs->window, &states_kernel));
     return cv_onnx_build(node);
 }
 

@@ -5,6 +5,7 @@
 
 cv_status cv_onnx_build_conv(cv_onnx_node *node);
 cv_status cv_onnx_build_pool(cv_onnx_node *node);
+cv_status cv_onnx_build_fold_blocks(cv_onnx_node *node);
 cv_status cv_onnx_build_rnn(cv_onnx_node *node);
 cv_status cv_onnx_build_if(cv_onnx_node *node);
 cv_status cv_onnx_build_split(cv_onnx_node *node);

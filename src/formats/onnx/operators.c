@@ -5,19 +5,24 @@
 
 #include "formats/onnx/builders.h"
 #include "ops/activation.h"
+#include "ops/affine_grid.h"
 #include "ops/batch_norm.h"
 #include "ops/branch.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/cumsum.h"
+#include "ops/deform_conv.h"
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
+#include "ops/fold_blocks.h"
 #include "ops/gather.h"
 #include "ops/gemm.h"
 #include "ops/generate.h"
 #include "ops/grid_sample.h"
 #include "ops/lp_pool.h"
 #include "ops/lrn.h"
+#include "ops/magnitudes.h"
+#include "ops/masks.h"
 #include "ops/non_zero.h"
 #include "ops/norms.h"
 #include "ops/pad.h"
@@ -118,6 +123,10 @@ static const cv_onnx_operator operators[] = {
     OP("ConvTranspose", 7, &cv_conv_op, 3, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_conv,
        RULES(NUMBER(conv, groups, "group", 1), FIXED(conv, transposed, true))),
+    OP("DeformConv", 19, &cv_deform_conv_op, 5, /* 1 to 3 spatial axes */
+       .build = cv_onnx_build_conv,
+       RULES(NUMBER(deform_conv, conv.groups, "group", 1),
+             NUMBER(deform_conv, offset_groups, "offset_group", 1))),
     OP("AveragePool", 7, &cv_pool_op, 1, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_pool,
        RULES(FIXED(pool, kind, CV_POOL_AVERAGE), NUMBER(pool, ceil_mode, "ceil_mode", 0),
@@ -160,6 +169,11 @@ static const cv_onnx_operator operators[] = {
        .most_outputs = 3,
        RULES(NUMBER(layer_norm, axis, "axis", -1), NUMBER(layer_norm, epsilon, "epsilon", 1e-5F),
              ONLY("stash_type", 1))),
+    OP("RMSNormalization", 23, &cv_rms_norm_op, 2,
+       RULES(NUMBER(rms_norm, axis, "axis", -1), NUMBER(rms_norm, epsilon, "epsilon", 1e-5F),
+             IGNORED("stash_type"))),
+    OP("LpNormalization", 1, &cv_lp_norm_op, 1,
+       RULES(NUMBER(lp_norm, axis, "axis", -1), NUMBER(lp_norm, power, "p", 2))),
     OP("LRN", 7, &cv_lrn_op, 1,
        RULES(NUMBER(lrn, size, "size", REQUIRED), NUMBER(lrn, alpha, "alpha", 1e-4F),
              NUMBER(lrn, beta, "beta", 0.75), NUMBER(lrn, bias, "bias", 1))),
@@ -191,8 +205,12 @@ static const cv_onnx_operator operators[] = {
                     CV_SAMPLE_LINEAR),
              CHOICE(grid_sample, border, "padding_mode", "zeros border reflection", CV_BORDER_ZEROS),
              NUMBER(grid_sample, align_corners, "align_corners", 0))),
+    OP("AffineGrid", 20, &cv_affine_grid_op, 2,
+       RULES(NUMBER(affine_grid, align_corners, "align_corners", 0))),
     ROI_ALIGN("RoiAlign", 10, false),
     ROI_ALIGN("RoiAlign", 16, true),
+    OP("Col2Im", 18, &cv_fold_blocks_op, 3, /* 1 to 3 spatial axes; no bool */
+       .build = cv_onnx_build_fold_blocks),
     BLOCKS("DepthToSpace", 7, &cv_depth_to_space_op),
     BLOCKS("SpaceToDepth", 7, &cv_space_to_depth_op),
 
@@ -213,10 +231,12 @@ static const cv_onnx_operator operators[] = {
     OP("Unsqueeze", 7, &cv_unsqueeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
     OP("Expand", 8, &cv_expand_op, 2),
     OP("Tile", 7, &cv_tile_op, 2),
+    OP("Trilu", 14, &cv_triangle_op, 2, RULES(NUMBER(triangle, upper, "upper", 1))),
     OP("Gather", 7, &cv_take_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
     OP("GatherElements", 11, &cv_take_along_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
     OP("GatherND", 11, &cv_gather_nd_op, 2, RULES(NUMBER(gather_nd, batch_axes, "batch_dims", 0))),
     OP("ScatterND", 11, &cv_scatter_nd_op, 3, .build = cv_onnx_build_scatter),
+    OP("Scatter", 9, &cv_scatter_elements_op, 3, RULES(NUMBER(scatter, axis, "axis", 0))),
     OP("ScatterElements", 11, &cv_scatter_elements_op, 3, .build = cv_onnx_build_scatter,
        RULES(NUMBER(scatter, axis, "axis", 0))),
 
@@ -228,6 +248,9 @@ static const cv_onnx_operator operators[] = {
        .build = cv_onnx_build_constant),
     OP("ConstantOfShape", 9, &cv_fill_op, 1, .build = cv_onnx_build_fill,
        RULES(INPUT(1, "value", KIND_TENSOR))),
+    OP("EyeLike", 9, &cv_eye_op, 1,
+       RULES(NUMBER(eye, diagonal, "k", 0), TYPE(eye, type, "dtype", CV_DEFAULT_TYPE))),
+    OP("OneHot", 9, &cv_one_hot_op, 3, RULES(NUMBER(one_hot, axis, "axis", -1))),
     OP("Range", 11, &cv_range_op, 3, RULES(IGNORED("stash_type"))),
     FUNCTION("Cast", 7, CAST, 1, TYPE(elementwise, cast_to, "to", REQUIRED), IGNORED("saturate"),
              IGNORED("round_mode")),
