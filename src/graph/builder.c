@@ -269,7 +269,7 @@ cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_g
     for (int i = 0; i < source->input_count; i++) {
         arguments[i] = graph->inputs[i] = cv_graph_add_value(graph, source->inputs[i]->name);
         CV_TRY_ALLOC(arguments[i]);
-        if (constants && constants[i]->constant)
+        if (constants && constants[i] && constants[i]->constant)
             arguments[i] = cv_build_constant(&builder, constants[i]->constant);
     }
     CV_TRY(builder.status);

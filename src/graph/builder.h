@@ -50,7 +50,7 @@ cv_value *cv_build_failure(cv_builder *builder, cv_status status);
 cv_status cv_build_graph(cv_builder *builder, const cv_graph *graph, cv_value *const *inputs,
                          cv_value **outputs);
 
-/* A tidy copy that shares the tensors of `source`. `constants` may be NULL; otherwise each input
- * that is a constant there is one in the copy too, and its place among the inputs goes unused. The
- * caller frees the copy, also after a failure. */
+/* A tidy copy that shares the tensors of `source`. `constants` or its entries may be NULL. Each
+ * input that is a constant there is one in the copy too, and its place among the inputs goes
+ * unused. The caller frees the copy, also after a failure. */
 cv_status cv_graph_copy(const cv_graph *source, cv_value *const *constants, cv_graph **copy);

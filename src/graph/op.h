@@ -2,7 +2,8 @@
  *
  * - A primitive has `infer` and `evaluate`. Back ends see nothing else, so they are few.
  * - A composite has `lower`, which spells it in other operators once shapes are known.
- * - A data-dependent operator has `evaluate_dynamic`, and runs on the host between segments. */
+ * - A data-dependent operator has `evaluate_dynamic` or `runs_graphs`, and runs on the host
+ *   between segments. */
 #pragma once
 
 #include "graph/graph.h"
@@ -31,6 +32,7 @@ struct cv_op {
     /* The result is input 0 in another shape. A constant then shares its data, which lets every
      * plan find the same packed weights. */
     bool only_reshapes;
+    bool runs_graphs; /* it is data-dependent, and the runtime runs it */
 
     /* Checks the inputs and sets each output's type and shape. It may put the attributes in the
      * normal form that back ends rely on. */

@@ -2,7 +2,7 @@
  * comes out constant becomes that constant. */
 #include <string.h>
 
-#include "ops/branch.h"
+#include "ops/control.h"
 #include "passes/passes.h"
 #include "passes/rewrites.h"
 
@@ -98,7 +98,7 @@ static cv_status inline_branch(folder *fold, cv_node *node) {
         return CONVOLT_OK;
     const cv_branch_attrs *attrs = node->attrs;
     const cv_graph *branch =
-        cv_tensor_real(condition, 0) != 0 ? attrs->then_branch : attrs->else_branch;
+        cv_tensor_integer(condition, 0) != 0 ? attrs->then_branch : attrs->else_branch;
     cv_value **results =
         cv_region_alloc(&fold->graph->region, (size_t)node->output_count, sizeof(cv_value *));
     CV_TRY_ALLOC(results);
@@ -121,7 +121,7 @@ static cv_status fold_nodes(folder *fold, const convolt_port *ports) {
             node->inputs[i] = cv_value_current(node->inputs[i]);
         if (node->op == &cv_branch_op)
             CV_TRY(cv_node_context(inline_branch(fold, node), node));
-        else if (can_specialise(fold, node))
+        else if (!node->op->runs_graphs && can_specialise(fold, node))
             CV_TRY(cv_node_context(specialise(fold, node), node));
     }
     return cv_graph_tidy(fold->graph);

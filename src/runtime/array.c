@@ -96,11 +96,25 @@ cv_status cv_array_copy(cv_backend *backend, const convolt_tensor *target,
     return CONVOLT_OK;
 }
 
+cv_status cv_array_deliver(cv_backend *backend, convolt_tensor *output,
+                           const convolt_tensor *result, void *stream) {
+    cv_tensor view = cv_array_view(result);
+    cv_array_describe(output, view.type, &view.shape);
+    CV_TRY(cv_array_provide(backend, output, stream));
+    return cv_array_copy(backend, output, result, stream);
+}
+
 cv_status cv_array_fetch(cv_backend *backend, const convolt_tensor *source, void *stream,
                          convolt_tensor *copy) {
-    *copy = *source;
-    copy->memory = CONVOLT_HOST;
-    copy->data = NULL;
-    CV_TRY(cv_array_allocate(backend, copy, stream));
-    return cv_array_copy(backend, copy, source, stream);
+    *copy = (convolt_tensor){.memory = CONVOLT_HOST};
+    return cv_array_deliver(backend, copy, source, stream);
+}
+
+cv_status cv_array_read_integer(const convolt_tensor *array, const char *role, int64_t *integer) {
+    cv_tensor view = cv_array_view(array);
+    if (cv_shape_count(&view.shape) != 1)
+        return cv_fail(CONVOLT_INVALID_MODEL, "%s must have one element, but is %s", role,
+                       cv_shape_print(&view.shape).chars);
+    *integer = cv_tensor_integer(&view, 0);
+    return CONVOLT_OK;
 }

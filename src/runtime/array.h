@@ -21,6 +21,11 @@ cv_status cv_array_provide(cv_backend *backend, convolt_tensor *tensor, void *st
 void cv_array_free(cv_backend *backend, convolt_tensor *tensor, void *stream);
 cv_status cv_array_copy(cv_backend *backend, const convolt_tensor *target,
                         const convolt_tensor *source, void *stream);
+/* Describes an output as `result`, provides its memory, and copies the elements. */
+cv_status cv_array_deliver(cv_backend *backend, convolt_tensor *output,
+                           const convolt_tensor *result, void *stream);
 /* Creates a host copy. The caller frees it, also after a failure. */
 cv_status cv_array_fetch(cv_backend *backend, const convolt_tensor *source, void *stream,
                          convolt_tensor *copy);
+/* The only element of an array on the host. `role` names it in the message. */
+cv_status cv_array_read_integer(const convolt_tensor *array, const char *role, int64_t *integer);

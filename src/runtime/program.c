@@ -8,7 +8,7 @@
 
 #include "base/numbers.h"
 #include "graph/builder.h"
-#include "ops/branch.h"
+#include "ops/control.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
 } cutter;
 
 static bool runs_on_host(const cv_node *node) {
-    return node->op == &cv_branch_op || node->op->evaluate_dynamic;
+    return node->op->runs_graphs || node->op->evaluate_dynamic;
 }
 
 static int assign_level(const cv_node *node, value_facts *facts) {
@@ -81,16 +81,42 @@ static cv_status add_stage(cv_program *program, size_t most_inputs, size_t most_
     return CONVOLT_OK;
 }
 
-static cv_status create_branch(cv_device *device, const cv_graph *source, const cv_node *node,
-                               cv_program **branch) {
+/* `arguments` are what the graph's inputs will be; NULL where one varies from call to call. */
+static cv_status create_subprogram(cv_device *device, const cv_graph *source,
+                                   cv_value *const *arguments, cv_program **program) {
     cv_graph *graph = NULL;
-    cv_status status = cv_graph_copy(source, node->inputs + 1, &graph);
+    cv_status status = cv_graph_copy(source, arguments, &graph);
     if (status == CONVOLT_OK)
         status = cv_simplify(graph, NULL, &device->backend->target);
     if (status == CONVOLT_OK)
-        return cv_program_create(device, graph, false, branch);
+        return cv_program_create(device, graph, false, program);
     cv_graph_free(graph);
     return status;
+}
+
+static cv_status create_branches(const cv_program *program, cv_stage *stage) {
+    const cv_branch_attrs *attrs = stage->node->attrs;
+    cv_value *const *outer = stage->node->inputs + 1;
+    CV_TRY(
+        create_subprogram(program->device, attrs->else_branch, outer, &stage->subprograms[false]));
+    return create_subprogram(program->device, attrs->then_branch, outer, &stage->subprograms[true]);
+}
+
+static cv_status create_body(const cv_program *program, cv_stage *stage) {
+    const cv_node *node = stage->node;
+    const cv_loop_attrs *attrs = node->attrs;
+    cv_value **arguments =
+        cv_region_alloc(&program->graph->region, (size_t)node->input_count, sizeof(cv_value *));
+    CV_TRY_ALLOC(arguments);
+    for (int i = CV_LOOP_CARRIED + attrs->carried; i < node->input_count; i++)
+        arguments[i] = node->inputs[i];
+    return create_subprogram(program->device, attrs->body, arguments, &stage->subprograms[0]);
+}
+
+int cv_inputs_read_by_host(const cv_node *node) {
+    if (!node->op->runs_graphs)
+        return node->input_count;
+    return node->op == &cv_loop_op ? CV_LOOP_CARRIED : 1;
 }
 
 static cv_status add_host_stage(cutter *cut, const cv_node *node) {
@@ -100,18 +126,16 @@ static cv_status add_host_stage(cutter *cut, const cv_node *node) {
     stage->node = node;
     for (int i = 0; i < node->input_count; i++) {
         int slot = node->inputs[i] ? use_slot(cut, node->inputs[i]) : -1;
-        if (slot >= 0 && (node->op != &cv_branch_op || i == 0))
+        if (slot >= 0 && i < cv_inputs_read_by_host(node))
             program->slots[slot].host_needed = true;
         stage->inputs[stage->input_count++] = slot;
     }
     for (int i = 0; i < node->output_count; i++)
         stage->outputs[stage->output_count++] = use_slot(cut, node->outputs[i]);
     cut->fixed_shapes = false;
-    if (node->op != &cv_branch_op)
+    if (!node->op->runs_graphs)
         return CONVOLT_OK;
-    const cv_branch_attrs *attrs = node->attrs;
-    CV_TRY(create_branch(program->device, attrs->else_branch, node, &stage->branches[false]));
-    return create_branch(program->device, attrs->then_branch, node, &stage->branches[true]);
+    return (node->op == &cv_loop_op ? create_body : create_branches)(program, stage);
 }
 
 /* The value as the stage's graph sees it. One from elsewhere becomes an input of the stage. */
@@ -257,8 +281,8 @@ void cv_program_free(cv_program *program) {
         cv_stage *stage = &program->stages[i];
         cv_segment_free(stage->segment);
         cv_graph_free(stage->graph);
-        cv_program_free(stage->branches[false]);
-        cv_program_free(stage->branches[true]);
+        for (int j = 0; j < CV_COUNT(stage->subprograms); j++)
+            cv_program_free(stage->subprograms[j]);
     }
     cv_segment_free(program->whole);
     cv_graph_free(program->graph);

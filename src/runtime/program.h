@@ -13,8 +13,8 @@ typedef struct {
 
     cv_graph *graph; /* of `segment` */
     cv_segment *segment;
-    const cv_node *node;     /* if there is no segment */
-    cv_program *branches[2]; /* of an If, by its condition */
+    const cv_node *node;        /* if there is no segment */
+    cv_program *subprograms[2]; /* an If's, by its condition; or a Loop's body */
 } cv_stage;
 
 typedef struct {
@@ -40,3 +40,8 @@ cv_status cv_program_create(cv_device *device, cv_graph *graph, bool fixed_shape
 void cv_program_free(cv_program *program);
 
 cv_status cv_program_run(const cv_program *program, const cv_call *call);
+
+/* How many inputs of a stage's node, from the first, the host reads. */
+int cv_inputs_read_by_host(const cv_node *node);
+/* Runs the Loop of `stage`. The call's inputs are the node's, and its outputs have no data yet. */
+cv_status cv_loop_run(const cv_stage *stage, const cv_call *call);

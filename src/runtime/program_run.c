@@ -1,6 +1,6 @@
 /* Runs a program's stages in order. */
 #include "base/clock.h"
-#include "ops/branch.h"
+#include "ops/control.h"
 #include "runtime/array.h"
 #include "runtime/program.h"
 
@@ -41,37 +41,36 @@ static cv_status move_to_host(const execution *run, int slot) {
     return status;
 }
 
-/* Runs `branch`, whose inputs follow the condition, or if that is NULL the stage's segment. */
-static cv_status run_on_device(const execution *run, const cv_stage *stage,
-                               const cv_program *branch) {
+static cv_status run_branch(const cv_stage *stage, cv_call call) {
+    int64_t holds = 0;
+    CV_TRY(cv_array_read_integer(call.inputs++, "the condition", &holds));
+    return cv_program_run(stage->subprograms[holds != 0], &call);
+}
+
+/* For a segment, an If or a Loop. */
+static cv_status run_on_device(const execution *run, const cv_stage *stage) {
     convolt_tensor *inputs =
         cv_alloc((size_t)stage->input_count + (size_t)stage->output_count, sizeof *inputs);
     CV_TRY_ALLOC(inputs);
     convolt_tensor *outputs = inputs + stage->input_count;
     for (int i = 0; i < stage->input_count; i++)
-        inputs[i] = run->held[stage->inputs[i]].array;
+        if (stage->inputs[i] >= 0)
+            inputs[i] = run->held[stage->inputs[i]].array;
     for (int i = 0; i < stage->output_count; i++)
         if (run->backend->device_memory && !run->program->slots[stage->outputs[i]].host_needed)
             outputs[i].memory = CONVOLT_DEVICE;
-    cv_call call = {.inputs = branch ? inputs + 1 : inputs,
+    cv_call call = {.inputs = inputs,
                     .outputs = outputs,
                     .stream = run->call->stream,
-                    .profile = run->call->profile};
-    cv_status status =
-        branch ? cv_program_run(branch, &call) : cv_segment_run(stage->segment, &call);
+                    .profile = run->call->profile,
+                    .loop_steps = run->call->loop_steps};
+    cv_status status = stage->segment                   ? cv_segment_run(stage->segment, &call)
+                       : stage->node->op == &cv_loop_op ? cv_loop_run(stage, &call)
+                                                        : run_branch(stage, call);
     for (int i = 0; i < stage->output_count; i++)
         run->held[stage->outputs[i]] = (held_value){.array = outputs[i], .owns_data = true};
     cv_free(inputs);
     return status;
-}
-
-static cv_status run_branch(const execution *run, const cv_stage *stage) {
-    CV_TRY(move_to_host(run, stage->inputs[0]));
-    cv_tensor condition = cv_array_view(&run->held[stage->inputs[0]].array);
-    if (cv_shape_count(&condition.shape) != 1)
-        return cv_fail(CONVOLT_INVALID_MODEL, "the condition must have one element, but is %s",
-                       cv_shape_print(&condition.shape).chars);
-    return run_on_device(run, stage, stage->branches[cv_tensor_real(&condition, 0) != 0]);
 }
 
 static void visit_host_node(const cv_profile *profile, const cv_node *node, const cv_tensor *result,
@@ -92,7 +91,6 @@ static cv_status evaluate_on_host(const execution *run, const cv_stage *stage, c
     for (int i = 0; i < stage->input_count; i++) {
         if (stage->inputs[i] < 0)
             continue;
-        CV_TRY(move_to_host(run, stage->inputs[i]));
         views[i] = cv_array_view(&run->held[stage->inputs[i]].array);
         tensors[i] = &views[i];
     }
@@ -123,12 +121,17 @@ static cv_status run_on_host(const execution *run, const cv_stage *stage) {
     return status;
 }
 
+static cv_status run_node(const execution *run, const cv_stage *stage) {
+    for (int i = 0; i < cv_inputs_read_by_host(stage->node); i++)
+        if (stage->inputs[i] >= 0)
+            CV_TRY(move_to_host(run, stage->inputs[i]));
+    return (stage->node->op->runs_graphs ? run_on_device : run_on_host)(run, stage);
+}
+
 static cv_status run_stage(const execution *run, const cv_stage *stage) {
     if (stage->segment)
-        return run_on_device(run, stage, NULL);
-    bool branches = stage->node->op == &cv_branch_op;
-    return cv_node_context(branches ? run_branch(run, stage) : run_on_host(run, stage),
-                           stage->node);
+        return run_on_device(run, stage);
+    return cv_node_context(run_node(run, stage), stage->node);
 }
 
 static void drop_finished(const execution *run, const int *slots, int count, int stage) {
@@ -139,11 +142,7 @@ static void drop_finished(const execution *run, const int *slots, int count, int
 
 static cv_status deliver(const execution *run, int port) {
     const convolt_tensor *result = &run->held[run->program->output_slots[port]].array;
-    convolt_tensor *output = &run->call->outputs[port];
-    cv_tensor view = cv_array_view(result);
-    cv_array_describe(output, view.type, &view.shape);
-    CV_TRY(cv_array_provide(run->backend, output, run->call->stream));
-    return cv_array_copy(run->backend, output, result, run->call->stream);
+    return cv_array_deliver(run->backend, &run->call->outputs[port], result, run->call->stream);
 }
 
 static cv_status run_stages(const execution *run) {

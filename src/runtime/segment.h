@@ -20,6 +20,7 @@ typedef struct {
     void *stream;
     cv_profile *profile; /* may be NULL */
     bool plan_only;      /* outputs need only be described, not computed */
+    int *loop_steps;     /* taken so far, within a Loop; otherwise NULL */
 } cv_call;
 
 typedef struct cv_segment cv_segment;

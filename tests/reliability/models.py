@@ -26,9 +26,9 @@ def classifier():
 
 
 def detector():
-    """Has several segments, work on the host, and a branch."""
-    return parse("""g (float[1, 2, h, w] x) => (float[?, 4] places, float[1, ?, ?, ?] chosen)
-    <float[2, 2, 1, 1] weights = {1, -2, 3, 0.5}, float zero = {0}> {
+    """Has several segments, work on the host, a branch and a loop."""
+    return parse("""g (float[1, 2, h, w] x) => (float[?, 4] places, float[1, ?, ?, ?] last)
+    <float[2, 2, 1, 1] weights = {1, -2, 3, 0.5}, float zero = {0}, int64 steps = {2}> {
         scores = Conv(x, weights)
         good = Greater(scores, zero)
         found = NonZero(good)
@@ -39,6 +39,10 @@ def detector():
         chosen = If(positive) <
             then_branch = a () => (float[1, ?, ?, ?] a_out) { a_out = Conv(scores, weights) },
             else_branch = b () => (float[1, ?, ?, ?] b_out) { b_out = Concat<axis = 2>(x, x) }>
+        carried, stacked = Loop(steps, , chosen) <body = c (int64 i, bool on, float[1, ?, ?, ?] v)
+            => (bool on, float[1, ?, ?, ?] twice, float[1, ?, ?, ?] v) { twice = Add(v, v) }>
+        sum = ReduceSum<keepdims = 0>(stacked)
+        last = Add(carried, sum)
     }""")
 
 

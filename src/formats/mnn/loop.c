@@ -1,14 +1,12 @@
 /* Counted loops, which is how the converter spells an LSTM. They are unrolled when planning.
- *
- * Inputs: the count, a condition, and the carried values. The body takes the step's number, the
- * condition and the carried values. It gives the condition, the carried values, and then values
- * that the loop stacks along a new first axis. */
+ * Inputs and outputs are as ops/control.h describes, with no outer values. */
 #include "formats/mnn/importer.h"
 #include "ops/checks.h"
 #include "ops/concat.h"
+#include "ops/control.h"
 #include "ops/reshape.h"
 
-enum { BODY = 1, FIRST_CARRIED = 2, MOST_UNROLLED_VALUES = 1 << 18 };
+enum { BODY = 1, MOST_UNROLLED_VALUES = 1 << 18 };
 
 typedef struct {
     const cv_graph *body;
@@ -25,7 +23,7 @@ static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **resu
     CV_TRY(cv_read_integer(node->inputs[0], &steps));
     if (steps < 1 || steps > MOST_UNROLLED_VALUES / (body->value_count + body->output_count))
         return cv_fail(CONVOLT_UNSUPPORTED, "a loop of %" PRId64 " steps is not supported", steps);
-    int carried = node->input_count - FIRST_CARRIED, stacked = node->output_count - carried;
+    int carried = node->input_count - CV_LOOP_CARRIED, stacked = node->output_count - carried;
     size_t room = (size_t)(body->input_count + body->output_count + stacked * steps);
     cv_value **inputs = cv_region_alloc(&builder->graph->region, room, sizeof(cv_value *));
     CV_TRY_ALLOC(inputs);
@@ -40,7 +38,7 @@ static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **resu
         inputs[0] = cv_build_scalar(builder, CV_INT32, (double)step);
         CV_TRY(cv_build_graph(builder, body, inputs, outputs));
         for (int i = 0; i < carried; i++)
-            results[i] = inputs[FIRST_CARRIED + i] = outputs[1 + i];
+            results[i] = inputs[CV_LOOP_CARRIED + i] = outputs[1 + i];
         for (int i = 0; i < stacked; i++)
             stacks[i * steps + step] =
                 CV_BUILD(builder, &cv_unsqueeze_op, NULL, outputs[1 + carried + i], axis);
@@ -68,7 +66,7 @@ cv_value *cv_mnn_while(cv_mnn_op *op) {
     CV_MNN_TRY(op,
                cv_mnn_import_subgraph(op->file, cv_flat_list(op->params, BODY, 1), &body, &tags));
     if (body->input_count != op->input_count || body->output_count <= op->output_count ||
-        op->output_count < op->input_count - FIRST_CARRIED)
+        op->output_count < op->input_count - CV_LOOP_CARRIED)
         return cv_mnn_invalid(op, "its inputs and outputs do not match its body's");
     for (int i = 0; i < op->output_count; i++)
         op->output_tags[i] = tags[1 + i];

@@ -5,7 +5,6 @@
 
 #include "ops/activation.h"
 #include "ops/batch_norm.h"
-#include "ops/branch.h"
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/dropout.h"
@@ -144,54 +143,6 @@ cv_status cv_onnx_build_rnn(cv_onnx_node *node) {
     CV_TRY(check_default_activations(node, attrs->recurrent.cell));
     attrs->recurrent.reverse = direction == REVERSE;
     return direction == BOTH ? build_both_directions(node) : cv_onnx_build(node);
-}
-
-/* Gives `graph` `total` inputs, of which its own stand from `first` on and the rest are unused. */
-static cv_status widen_inputs(cv_graph *graph, int first, int total) {
-    cv_value **inputs = cv_region_alloc(&graph->region, (size_t)total, sizeof *inputs);
-    CV_TRY_ALLOC(inputs);
-    for (int i = 0; i < total; i++) {
-        bool own = i >= first && i < first + graph->input_count;
-        CV_TRY_ALLOC(inputs[i] = own ? graph->inputs[i - first] : cv_graph_add_value(graph, NULL));
-    }
-    graph->inputs = inputs;
-    graph->input_count = total;
-    return CONVOLT_OK;
-}
-
-static cv_status read_branch(cv_onnx_node *node, const char *name, cv_graph **graph,
-                             cv_value ***outer) {
-    const cv_bytes *attribute = cv_onnx_attribute_of(node, name, KIND_GRAPH);
-    CV_TRY(node->status);
-    if (!attribute)
-        return cv_fail(CONVOLT_INVALID_MODEL, "attribute %s is missing", name);
-    CV_TRY(
-        cv_onnx_branch(node->scope, cv_proto_find(*attribute, KIND_GRAPH + 1).bytes, graph, outer));
-    if ((*graph)->output_count != node->output_count)
-        return cv_fail(CONVOLT_INVALID_MODEL, "%s has %d outputs, not %d", name,
-                       (*graph)->output_count, node->output_count);
-    return CONVOLT_OK;
-}
-
-cv_status cv_onnx_build_if(cv_onnx_node *node) {
-    cv_graph *branches[2];
-    cv_value **outer[2];
-    CV_TRY(read_branch(node, "then_branch", &branches[0], &outer[0]));
-    CV_TRY(read_branch(node, "else_branch", &branches[1], &outer[1]));
-    int total = branches[0]->input_count + branches[1]->input_count;
-    cv_value *condition = node->inputs[0];
-    CV_TRY_ALLOC(node->inputs = cv_region_alloc(&node->scope->importer->scratch, 1 + (size_t)total,
-                                                sizeof *node->inputs));
-    node->inputs[0] = condition;
-    node->input_count = 1;
-    for (int i = 0; i < 2; i++) {
-        int first = node->input_count - 1;
-        for (int j = 0; j < branches[i]->input_count; j++)
-            node->inputs[node->input_count++] = outer[i][j];
-        CV_TRY(widen_inputs(branches[i], first, total));
-    }
-    *(cv_branch_attrs *)node->attrs = (cv_branch_attrs){branches[0], branches[1]};
-    return cv_onnx_build(node);
 }
 
 cv_status cv_onnx_build_split(cv_onnx_node *node) {

@@ -8,6 +8,7 @@ cv_status cv_onnx_build_pool(cv_onnx_node *node);
 cv_status cv_onnx_build_fold_blocks(cv_onnx_node *node);
 cv_status cv_onnx_build_rnn(cv_onnx_node *node);
 cv_status cv_onnx_build_if(cv_onnx_node *node);
+cv_status cv_onnx_build_loop(cv_onnx_node *node);
 cv_status cv_onnx_build_split(cv_onnx_node *node);
 cv_status cv_onnx_build_constant(cv_onnx_node *node);
 cv_status cv_onnx_build_fill(cv_onnx_node *node);

@@ -64,28 +64,37 @@ static cv_status allocate_ports(cv_onnx_scope *scope, size_t count, cv_value ***
     return CONVOLT_OK;
 }
 
+static cv_status describe_input(cv_onnx_importer *importer, cv_bytes input, convolt_port *port) {
+    cv_bytes name = cv_proto_find(input, PORT_NAME).bytes;
+    if (name.size == 0 || cv_proto_find(input, PORT_TYPE).bytes.size == 0)
+        return cv_fail(CONVOLT_INVALID_MODEL, "input '%.*s' lacks a name or a type",
+                       CV_BYTES_TEXT(name));
+    return cv_onnx_defer(importer, cv_onnx_port(importer, input, port));
+}
+
 /* An input that has an initializer is a constant: old exporters list every weight as one. */
 static cv_status read_inputs(cv_onnx_scope *scope, cv_bytes message) {
     cv_graph *graph = scope->builder.graph;
-    convolt_model_info *info = &scope->importer->model->info;
-    convolt_port *ports;
-    CV_TRY(allocate_ports(scope, cv_proto_count(message, GRAPH_INPUT), &graph->inputs, &ports));
-    info->inputs = ports;
+    convolt_port *ports = NULL;
+    CV_TRY(allocate_ports(scope, cv_proto_count(message, GRAPH_INPUT), &graph->inputs,
+                          scope->depth == 0 ? &ports : NULL));
     for (cv_field input; cv_proto_next(&message, GRAPH_INPUT, &input);) {
         cv_bytes name = cv_proto_find(input.bytes, PORT_NAME).bytes;
         const cv_name *entry = cv_names_entry(&scope->names, name);
         CV_TRY_ALLOC(entry);
         if (entry->defined && (!entry->value || entry->value->constant))
             continue;
-        if (name.size == 0 || cv_proto_find(input.bytes, PORT_TYPE).bytes.size == 0)
-            return cv_fail(CONVOLT_INVALID_MODEL, "input '%.*s' lacks a name or a type",
-                           CV_BYTES_TEXT(name));
-        convolt_port *port = &ports[info->input_count++];
-        CV_TRY(cv_onnx_defer(scope->importer, cv_onnx_port(scope->importer, input.bytes, port)));
-        cv_value *value = cv_graph_add_value(graph, port->name);
+        convolt_port *port = ports ? &ports[graph->input_count] : NULL;
+        if (port)
+            CV_TRY(describe_input(scope->importer, input.bytes, port));
+        cv_value *value = cv_graph_add_value(graph, port ? port->name : NULL);
         CV_TRY_ALLOC(value);
         graph->inputs[graph->input_count++] = value;
         CV_TRY(cv_onnx_define(scope, name, value));
+    }
+    if (ports) {
+        scope->importer->model->info.inputs = ports;
+        scope->importer->model->info.input_count = (size_t)graph->input_count;
     }
     return CONVOLT_OK;
 }
@@ -113,8 +122,7 @@ static cv_status read_outputs(cv_onnx_scope *scope, cv_bytes message) {
 
 static cv_status read_graph(cv_onnx_scope *scope, cv_bytes message) {
     CV_TRY(read_initializers(scope, message));
-    if (scope->depth == 0)
-        CV_TRY(read_inputs(scope, message));
+    CV_TRY(read_inputs(scope, message));
     cv_bytes nodes = message;
     for (cv_field node; cv_proto_next(&nodes, GRAPH_NODE, &node);)
         CV_TRY(cv_onnx_read_node(scope, node.bytes));
@@ -148,8 +156,8 @@ cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message) {
     return status;
 }
 
-/* The names that a branch never defines become its inputs, in the order of their first use. */
-static cv_status capture(cv_onnx_scope *scope, cv_onnx_scope *parent, cv_value ***outer) {
+/* The names that a subgraph never defines become inputs, in the order of their first use. */
+static cv_status capture(cv_onnx_scope *scope, cv_onnx_scope *parent, cv_onnx_subgraph *subgraph) {
     cv_graph *graph = scope->builder.graph;
     cv_region *scratch = &scope->importer->scratch;
     const cv_name **by_index =
@@ -163,26 +171,29 @@ static cv_status capture(cv_onnx_scope *scope, cv_onnx_scope *parent, cv_value *
             count++;
         }
     }
-    CV_TRY(allocate_ports(scope, count, &graph->inputs, NULL));
-    CV_TRY_ALLOC(*outer = cv_region_alloc(scratch, count, sizeof **outer));
+    cv_value **own = graph->inputs;
+    CV_TRY(allocate_ports(scope, (size_t)graph->input_count + count, &graph->inputs, NULL));
+    for (int i = 0; i < graph->input_count; i++)
+        graph->inputs[i] = own[i];
+    CV_TRY_ALLOC(subgraph->outer = cv_region_alloc(scratch, count, sizeof(cv_value *)));
     for (int i = 0; i < graph->value_count; i++) {
         if (!by_index[i])
             continue;
-        CV_TRY(cv_onnx_use(parent, by_index[i]->name, &(*outer)[graph->input_count]));
+        CV_TRY(cv_onnx_use(parent, by_index[i]->name, &subgraph->outer[subgraph->outer_count++]));
         graph->inputs[graph->input_count++] = by_index[i]->value;
     }
     return CONVOLT_OK;
 }
 
-cv_status cv_onnx_branch(cv_onnx_scope *parent, cv_bytes message, cv_graph **graph,
-                         cv_value ***outer) {
+cv_status cv_onnx_read_subgraph(cv_onnx_scope *parent, cv_onnx_subgraph *subgraph) {
     if (parent->depth == DEEPEST_NESTING)
         return cv_fail(CONVOLT_UNSUPPORTED, "graphs nested more than %d deep", DEEPEST_NESTING);
-    CV_TRY(cv_graph_list_add(&parent->importer->model->subgraphs, graph));
-    cv_onnx_scope scope = {parent->importer, .builder.graph = *graph, .depth = parent->depth + 1};
-    cv_status status = read_graph(&scope, message);
+    CV_TRY(cv_graph_list_add(&parent->importer->model->subgraphs, &subgraph->graph));
+    cv_onnx_scope scope = {parent->importer, .builder.graph = subgraph->graph,
+                           .depth = parent->depth + 1};
+    cv_status status = read_graph(&scope, subgraph->message);
     if (status == CONVOLT_OK)
-        status = capture(&scope, parent, outer);
+        status = capture(&scope, parent, subgraph);
     cv_names_free(&scope.names);
     return status;
 }

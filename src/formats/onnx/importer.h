@@ -16,8 +16,8 @@ typedef struct {
     bool damaged;
 } cv_onnx_importer;
 
-/* A graph being read: the model's own, or a branch. A name may be used before it is defined, since
- * files do not always keep their nodes in order, and since a branch uses outer values. */
+/* A graph being read: the model's own, or a subgraph. A name may be used before it is defined,
+ * since files do not always keep their nodes in order, and since a subgraph uses outer values. */
 typedef struct {
     cv_onnx_importer *importer;
     cv_builder builder;
@@ -47,10 +47,17 @@ cv_status cv_onnx_define(cv_onnx_scope *scope, cv_bytes name, cv_value *value);
 
 /* Reads the model's graph and its ports. */
 cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message);
-/* Reads a subgraph, which the model then owns. Its inputs are the outer values that it uses, and
- * `outer` receives their counterparts in `parent`. */
-cv_status cv_onnx_branch(cv_onnx_scope *parent, cv_bytes message, cv_graph **graph,
-                         cv_value ***outer);
+
+typedef struct {
+    cv_bytes message;
+    cv_graph *graph;  /* the model owns it. The outer values that it uses follow its own inputs */
+    cv_value **outer; /* their counterparts in the parent */
+    int outer_count;
+} cv_onnx_subgraph;
+
+/* Fills in the rest from the message. */
+cv_status cv_onnx_read_subgraph(cv_onnx_scope *parent, cv_onnx_subgraph *subgraph);
+
 cv_status cv_onnx_read_node(cv_onnx_scope *scope, cv_bytes message);
 
 /* Moves nodes so that each follows those that make its inputs, and refuses a cycle. */

@@ -7,8 +7,8 @@
 #include "ops/activation.h"
 #include "ops/affine_grid.h"
 #include "ops/batch_norm.h"
-#include "ops/branch.h"
 #include "ops/concat.h"
+#include "ops/control.h"
 #include "ops/conv.h"
 #include "ops/cumsum.h"
 #include "ops/deform_conv.h"
@@ -359,6 +359,8 @@ static const cv_onnx_operator operators[] = {
     /* Decided by the data */
     OP("If", 7, &cv_branch_op, 1, /* the host waits for a condition that depends on the data */
        .most_outputs = ANY, .build = cv_onnx_build_if),
+    OP("Loop", 7, &cv_loop_op, ANY, /* the host starts each step */
+       .most_outputs = ANY, .build = cv_onnx_build_loop),
     OP("NonZero", 9, &cv_non_zero_op, 1), /* runs on the host */
     OP("NonMaxSuppression", 10, &cv_suppression_op, 5, /* runs on the host */
        RULES(NUMBER(suppression, centred_boxes, "center_point_box", 0))),
