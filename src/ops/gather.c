@@ -1,5 +1,7 @@
 #include "ops/gather.h"
 
+#include <string.h>
+
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/plain.h"
@@ -100,30 +102,36 @@ const cv_op cv_take_along_op = {
     .lower = lower_take_along,
 };
 
-cv_value *cv_build_offsets(cv_builder *builder, cv_value *indices, cv_value *sizes,
-                           cv_value *strides, int64_t total) {
-    cv_value *least = cv_build_unary(builder, CV_FN_NEG, sizes);
+cv_value *cv_build_offsets(cv_builder *builder, cv_value *indices, int64_t size, int64_t stride,
+                           int64_t total) {
+    cv_value *least = cv_build_scalar(builder, CV_INT64, (double)-size);
     cv_value *above = cv_build_binary(builder, CV_FN_LESS_EQUAL, least, indices);
-    cv_value *below = cv_build_binary(builder, CV_FN_LESS, indices, sizes);
+    cv_value *below = cv_build_with_scalar(builder, CV_FN_LESS, indices, (double)size);
     cv_value *valid = cv_build_binary(builder, CV_FN_AND, above, below);
-    cv_value *resolved = cv_build_binary(builder, CV_FN_MOD, indices, sizes);
-    cv_value *offsets = cv_build_binary(builder, CV_FN_MUL, resolved, strides);
+    cv_value *resolved = cv_build_with_scalar(builder, CV_FN_MOD, indices, (double)size);
+    cv_value *offsets = cv_build_with_scalar(builder, CV_FN_MUL, resolved, (double)stride);
     return cv_build_where(builder, valid, offsets,
                           cv_build_scalar(builder, CV_INT64, (double)total));
 }
 
 cv_value *cv_build_positions(cv_builder *builder, cv_value *coordinates, const int64_t *dims) {
-    int last = coordinates->shape.rank - 1, count = (int)coordinates->shape.dims[last];
+    int last = coordinates->shape.rank - 1;
+    cv_shape addressed = {.rank = (int)coordinates->shape.dims[last]};
     coordinates = cv_build_cast(builder, coordinates, CV_INT64);
-    if (count == 1)
+    if (addressed.rank == 1 || builder->status != CONVOLT_OK)
         return coordinates;
-    int64_t strides[CV_MAX_RANK], total = 1;
-    for (int i = count - 1; i >= 0; total *= dims[i--])
-        strides[i] = total;
-    cv_value *sizes = cv_build_integers(builder, dims, count);
-    cv_value *terms = cv_build_offsets(builder, coordinates, sizes,
-                                       cv_build_integers(builder, strides, count), total);
-    return cv_build_reduce(builder, CV_REDUCE_SUM, terms, 1U << last);
+    if (addressed.rank == 0)
+        return cv_build_reduce(builder, CV_REDUCE_SUM, coordinates, 1U << last);
+    memcpy(addressed.dims, dims, (size_t)addressed.rank * sizeof *dims);
+    int64_t strides[CV_MAX_RANK];
+    cv_shape_strides(&addressed, strides);
+    cv_value *sum = NULL;
+    for (int i = 0; i < addressed.rank; i++) {
+        cv_value *term = cv_build_offsets(builder, cv_build_slice(builder, coordinates, last, i, 1),
+                                          dims[i], strides[i], cv_shape_count(&addressed));
+        sum = sum ? cv_build_binary(builder, CV_FN_ADD, sum, term) : term;
+    }
+    return sum;
 }
 
 static cv_status lower_gather_nd(cv_builder *builder, const cv_node *node, cv_value **results) {

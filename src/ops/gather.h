@@ -28,9 +28,9 @@ typedef struct {
 
 extern const cv_op cv_gather_nd_op;
 
-/* Each int64 index times its stride, or `total` where it is out of range for its size. */
-cv_value *cv_build_offsets(cv_builder *builder, cv_value *indices, cv_value *sizes,
-                           cv_value *strides, int64_t total);
+/* Each int64 index times `stride`, or `total` where it is out of range for `size`. */
+cv_value *cv_build_offsets(cv_builder *builder, cv_value *indices, int64_t size, int64_t stride,
+                           int64_t total);
 /* Turns coordinates [..., count] into row-major positions [..., 1] within `dims`. A coordinate
  * out of range gives a position out of range. */
 cv_value *cv_build_positions(cv_builder *builder, cv_value *coordinates, const int64_t *dims);

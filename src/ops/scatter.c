@@ -1,5 +1,6 @@
 #include "ops/scatter.h"
 
+#include "ops/box.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
@@ -108,7 +109,14 @@ static cv_status lower_nd(cv_builder *builder, const cv_node *node, cv_value **r
     CV_TRY(cv_shape_append(&expected, at, 0, at->rank - 1));
     CV_TRY(cv_shape_append(&expected, shape, addressed, shape->rank));
     CV_TRY(cv_require_shape(updates, &expected, "the updates"));
+    CV_TRY(cv_require_type(updates, data->type, "the updates"));
 
+    cv_box box;
+    if (((const cv_scatter_attrs *)node->attrs)->kind == CV_SCATTER_REPLACE &&
+        cv_find_box(coordinates, shape, &box)) {
+        results[0] = cv_build_paste(builder, data, &box, updates);
+        return builder->status;
+    }
     cv_value *rows = cv_build_positions(builder, coordinates, shape->dims);
     results[0] = build_scatter(builder, node, rows, addressed);
     return builder->status;
@@ -132,10 +140,9 @@ static cv_status lower_elements(cv_builder *builder, const cv_node *node, cv_val
     CV_TRY(cv_require_shape(node->inputs[2], at, "the updates"));
     int64_t strides[CV_MAX_RANK];
     cv_shape_strides(shape, strides);
-    cv_value *size = cv_build_integers(builder, &shape->dims[axis], 1);
-    cv_value *stride = cv_build_integers(builder, &strides[axis], 1);
     indices = cv_build_cast(builder, indices, CV_INT64);
-    cv_value *positions = cv_build_offsets(builder, indices, size, stride, cv_shape_count(shape));
+    cv_value *positions =
+        cv_build_offsets(builder, indices, shape->dims[axis], strides[axis], cv_shape_count(shape));
     for (int other = 0; other < rank; other++) {
         CV_REQUIRE(other == axis || at->dims[other] <= shape->dims[other],
                    "indices of shape %s reach beyond data of shape %s", cv_shape_print(at).chars,

@@ -79,6 +79,20 @@ const cv_op cv_view_op = {
     .evaluate = evaluate_view,
 };
 
+cv_layout cv_view_layout(const cv_node *node, const cv_layout *source) {
+    const cv_view_attrs *view = node->attrs;
+    const cv_value *input = node->inputs[0];
+    cv_layout layout = {source->buffer, source->offset, {0}};
+    for (int axis = 0; axis < input->shape.rank; axis++)
+        layout.offset += view->start[axis] * source->strides[axis];
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        /* Along an axis of one element the step may be of any size. */
+        int64_t step = view->shape.dims[axis] > 1 ? view->step[axis] : view->step[axis] != 0;
+        layout.strides[axis] = step ? step * source->strides[view->source[axis]] : 0;
+    }
+    return layout;
+}
+
 cv_value *cv_build_reshape(cv_builder *builder, cv_value *x, const cv_shape *shape) {
     if (cv_shape_equal(&x->shape, shape))
         return x;

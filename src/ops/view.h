@@ -21,6 +21,9 @@ typedef struct {
 
 extern const cv_op cv_view_op;
 
+/* The layout of a view node's result, from that of its input. */
+cv_layout cv_view_layout(const cv_node *node, const cv_layout *source);
+
 /* For a specialising builder, on checked arguments. Each returns `x` if nothing would change. */
 cv_value *cv_build_reshape(cv_builder *builder, cv_value *x, const cv_shape *shape);
 cv_value *cv_build_transpose(cv_builder *builder, cv_value *x, const int *permutation);

@@ -326,20 +326,6 @@ static cv_status lay_out_concat(placer *pass, cv_node *node) {
     return CONVOLT_OK;
 }
 
-static void lay_out_view(const cv_node *node) {
-    const cv_view_attrs *view = node->attrs;
-    const cv_value *input = node->inputs[0];
-    cv_layout layout = {input->layout.buffer, input->layout.offset, {0}};
-    for (int axis = 0; axis < input->shape.rank; axis++)
-        layout.offset += view->start[axis] * input->layout.strides[axis];
-    for (int axis = 0; axis < view->shape.rank; axis++) {
-        /* Along an axis of one element the step may be of any size. */
-        int64_t step = view->shape.dims[axis] > 1 ? view->step[axis] : view->step[axis] != 0;
-        layout.strides[axis] = step ? step * input->layout.strides[view->source[axis]] : 0;
-    }
-    node->outputs[0]->layout = layout;
-}
-
 /* Where strides will not do, the input is copied to the place that the output would like. */
 static cv_status lay_out_reshape(placer *pass, cv_node *node) {
     cv_value *input = node->inputs[0], *output = node->outputs[0];
@@ -417,7 +403,7 @@ static cv_status lay_out_kernel(placer *pass, cv_node *node) {
 
 static cv_status lay_out_node(placer *pass, cv_node *node) {
     if (node->op == &cv_view_op)
-        lay_out_view(node);
+        node->outputs[0]->layout = cv_view_layout(node, &node->inputs[0]->layout);
     else if (node->op == &cv_reshape_op)
         CV_TRY(lay_out_reshape(pass, node));
     else if (node->op == &cv_concat_op)

@@ -6,7 +6,9 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from support import Net
+from support.devices import CPU
 from support.draw import between, chance, pick
+from support.plans import steps_of
 
 TYPES = [np.float32, np.float32, np.float16, np.float64, np.int64, np.int32, np.int8, np.uint8]
 REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp"]
@@ -211,6 +213,35 @@ def test_scatter(device, rng):
     indices = _fed(net, rng.integers(-data.shape[axis], data.shape[axis], shape, np.int32))
     inputs = inputs[0], indices, _fed(net, rng.integers(-2, 3, shape).astype("f"))
     device.check(net.output(net.op("ScatterElements", *inputs, axis=axis, reduction=reduction)))
+
+
+@pytest.mark.seeds(30)
+def test_scatter_into_a_box(device, rng):
+    """And into near misses: the same box backwards, with gaps, or with its axes swapped."""
+    net, data = Net(rng), _whole_numbers(rng, _shape(rng, 1, 4), pick(rng, np.float32, np.int64))
+    spans = [np.sort(rng.choice(size + 1, 2, replace=False)) for size in data.shape]
+    ranges = [np.arange(*span) for span in spans[: between(rng, 1, data.ndim)]]
+    box = np.stack(np.meshgrid(*ranges, indexing="ij"), -1)
+    points = pick(rng, box, box, box[::-1], box[::2])
+    points = pick(rng, points, points, points.swapaxes(0, -2), points.reshape(-1, len(ranges)))
+    updates = _whole_numbers(rng, points.shape[:-1] + data.shape[len(ranges) :], data.dtype) + 9
+    device.check(net.output(net.op("ScatterND", net.input(data), points, net.input(updates))))
+    assert points is not box or "scatter" not in steps_of(net)
+
+
+def test_assignment_to_a_large_slice_needs_no_coordinates():
+    """As PyTorch spells it, and too large for its coordinates to be folded."""
+    net, sizes = Net(), [2, 1024, 600]
+    coordinates = []
+    for axis, size in enumerate(sizes):
+        counter = np.arange(axis, axis + size).reshape([size] + [1] * (2 - axis))
+        coordinates.append(net.op("Unsqueeze", net.op("Expand", counter, sizes), [-1]))
+    points = net.op("Concat", *coordinates, axis=-1)
+    net.output(net.op("ScatterND", net.input([2, 1026, 602]), points, net.input(sizes)))
+    expected, updates = (array.copy() for array in net.feeds.values())
+    expected[:, 1:-1, 2:] = updates
+    CPU.check(net, expected=[expected])
+    assert steps_of(net) == []
 
 
 @pytest.mark.seeds(40)
