@@ -1,8 +1,10 @@
-/* Drops casts, pads, pools and factors that change nothing. Adding zero stays: it turns -0 into 0.
- */
+/* Drops casts, pads, pools, factors and terms that change nothing. */
+#include "ops/normalize.h"
 #include "ops/pad.h"
 #include "ops/pool.h"
 #include "passes/rewrites.h"
+
+enum { LONGEST_SCAN = 4096 };
 
 static bool pools_single_cells(const cv_node *node) {
     const cv_window *window = &((const cv_pool_attrs *)node->attrs)->window;
@@ -13,9 +15,26 @@ static bool pools_single_cells(const cv_node *node) {
     return true;
 }
 
-static bool is_one_for(const cv_value *factor, const cv_value *other) {
-    double scalar = 0;
-    return cv_is_scalar_for(factor, other, &scalar) && scalar == 1;
+static bool is_filled_with(const cv_value *operand, double number) {
+    int64_t count = cv_shape_count(&operand->shape), same = 0;
+    if (!operand->constant || !cv_type_is_float(operand->type) || count > LONGEST_SCAN)
+        return false;
+    while (same < count && cv_tensor_real(operand->constant, same) == number)
+        same++;
+    return same == count;
+}
+
+/* Adding zero turns -0 into 0, so it goes only from a norm, where PyTorch puts it. */
+static bool passes_operand(const cv_node *node, int kept) {
+    cv_function function = cv_function_of(node->outputs[0]);
+    if (cv_function_arity(function) != 2 ||
+        !cv_shape_equal(&node->inputs[kept]->shape, &node->outputs[0]->shape))
+        return false;
+    const cv_node *source = node->inputs[kept]->producer;
+    if (function == CV_FN_MUL || (function == CV_FN_DIV && kept == 0))
+        return is_filled_with(node->inputs[1 - kept], 1);
+    return function == CV_FN_ADD && source && source->op == &cv_normalize_op &&
+           is_filled_with(node->inputs[1 - kept], 0);
 }
 
 cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node) {
@@ -29,7 +48,5 @@ cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node) {
     cv_function function = cv_function_of(result);
     if (function == CV_FN_CAST && inputs[0]->type == result->type)
         return inputs[0];
-    if ((function == CV_FN_MUL || function == CV_FN_DIV) && is_one_for(inputs[1], inputs[0]))
-        return inputs[0];
-    return function == CV_FN_MUL && is_one_for(inputs[0], inputs[1]) ? inputs[1] : NULL;
+    return passes_operand(node, 0) ? inputs[0] : passes_operand(node, 1) ? inputs[1] : NULL;
 }

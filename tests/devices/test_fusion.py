@@ -176,10 +176,13 @@ def attention(net, budget):
 def group_norm(net, budget):
     """As PyTorch exports it."""
     rng, groups = net.rng, pick(net.rng, 1, 2, 8)
-    width = groups * pick(rng, 1, 3, 4, 10)
+    width = groups * pick(rng, 1, 2, 3, 4, 8, 10)
     x = net.conv(draw.image(net, 8, budget // (20 * width), least=3), width)
     flat = net.op("Reshape", x, [0, groups, -1])
-    normal = net.op("InstanceNormalization", flat, *net.random([2, groups]))
+    identity = np.float32([[1] * groups, [0] * groups])
+    normal = net.op(
+        "InstanceNormalization", flat, *pick(rng, identity, identity, net.random([2, groups]))
+    )
     scale, shift = net.random([2, width, 1, 1])
     y = net.op("Add", net.op("Mul", net.op("Reshape", normal, net.shape(x)), scale), shift)
     return net.conv(activation(net, y), 8), [x, flat, normal]

@@ -169,6 +169,23 @@ def test_held_operands_last_through_every_chunk(device, rng, fused, head, nodes,
     assert "cascade" in fused(net, f"cascade_nodes={nodes},1") or width > 192
 
 
+@pytest.mark.parametrize(
+    ("heads", "keys", "depth", "biased", "shares"),
+    [(1, 197, 64, False, 4), (2, 70, 20, True, 4), (1, 130, 128, True, 2), (150, 70, 8, False, 1)],
+)
+def test_attention(rng, fused, heads, keys, depth, biased, shares):
+    net = Net(rng)
+    scores = net.op("MatMul", net.input([heads, 19, depth]), net.input([heads, depth, keys]))
+    scores = net.op("Mul", scores, depth**-0.5)
+    if biased:
+        mask = net.random([19, keys])
+        mask[:5, :66] = -np.inf  # whole tiles of keys
+        mask[5] = np.finfo(np.float32).min
+        scores = net.op("Add", scores, mask)
+    net.output(net.op("MatMul", net.op("Softmax", scores), net.input([heads, keys, depth])))
+    assert f"attention {shares}," in fused(net, "")
+
+
 @pytest.mark.parametrize("factors", [(2, 2), (1, 3), (1.5, 2)])
 def test_nearest_resize_becomes_addressing(device, rng, forced, factors):
     net = Net(rng)

@@ -86,7 +86,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     constexpr bool FETCHES_EARLY = HOLDS && BATCH <= 3;
     Epilogue epilogues[BATCH];
     if (FETCHES_EARLY)
-        slice.for_each_place(args, slice.part, [&](int i, Index, Index channel) {
+        slice.for_each_place(args, slice.first_item(), [&](int i, Index, Index channel) {
             epilogues[i].fetch_constants(args, channel);
         });
     slice.wait_for_input(args);
@@ -120,7 +120,8 @@ KERNEL(THREADS, 1)(const Arguments args) {
         Result values[WIDTH];
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++)
-            values[lane] = totals[lane % LANES].rescale(slice.batch[i][lane], scales[lane % LANES]);
+            values[lane] = totals[slice_of_lane(lane)].rescale(slice.batch[i][lane],
+                                                               scales[slice_of_lane(lane)]);
         row = kept + reduced_rows_before(args, row);
         if (!FETCHES_EARLY)
             return finish(args, row, channel, values);

@@ -4,7 +4,7 @@
 #include "backends/gpu/operators/operators.h"
 #include "base/numbers.h"
 
-enum { THREADS = 128, BLOCK_QUERIES = THREADS / 2, MOST_TILE_KEYS = 64 };
+enum { SHARE_THREADS = 128, BLOCK_QUERIES = SHARE_THREADS / 2, MOST_TILE_KEYS = 64 };
 
 /* The matrices of `like`, each with these rows and channels. */
 static cv_space space_of_matrices(const cv_shape *like, int64_t rows, int64_t channels, int width) {
@@ -25,6 +25,25 @@ static int64_t row_step(const cv_value *matrices) {
     return matrices->layout.strides[matrices->shape.rank - 2];
 }
 
+typedef struct {
+    int shares, keys; /* in a tile */
+    int blocks_per_sm;
+} tiling;
+
+/* `load` is a measure of a thread's registers. */
+static tiling choose_tiling(const cv_generator *generator, int64_t blocks, int64_t keys,
+                            int64_t load) {
+    tiling t = {1, MOST_TILE_KEYS, load <= 64 ? 4 : load <= 128 ? 3 : 2};
+    int64_t multiprocessors = generator->traits.gpu->multiprocessors;
+    if (keys > MOST_TILE_KEYS && blocks <= multiprocessors)
+        t = load <= 128 ? (tiling){4, MOST_TILE_KEYS / 2, 1} : (tiling){2, MOST_TILE_KEYS, 1};
+    if (!generator->plan->shapes_vary) {
+        int64_t rounds = cv_ceil_div(keys, (int64_t)t.shares * t.keys);
+        t.keys = (int)cv_round_up(cv_ceil_div(keys, rounds * t.shares), 16);
+    }
+    return t;
+}
+
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     static const char *const biases[CV_ATTENTION_BIASES] = {"FirstBias", "SecondBias"};
     const cv_attention_attrs *attrs = node->attrs;
@@ -32,31 +51,33 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int64_t queries = attrs->scores.dims[attrs->scores.rank - 2];
     int64_t key_count = keys->dims[keys->rank - 2], depth = keys->dims[keys->rank - 1];
     int64_t width = attrs->result.dims[attrs->result.rank - 1];
-    int64_t tile_keys = generator->plan->shapes_vary
-                            ? MOST_TILE_KEYS
-                            : cv_min(MOST_TILE_KEYS, cv_round_up(key_count, 16));
+    int bias_count = node->own_input_count - CV_FIRST_BIAS;
+    int64_t blocks =
+        cv_shape_count(&attrs->result) / width / queries * cv_ceil_div(queries, BLOCK_QUERIES);
+    tiling t =
+        choose_tiling(generator, blocks, key_count, depth + width + (bias_count > 0 ? 64 : 0));
     /* Both pitches spread the rows that one instruction reads over all the banks. */
     int64_t key_pitch = (cv_ceil_div(depth, 32) | 1) * 64;
     int64_t value_pitch = cv_ceil_div(width, 16) * 32 + 16;
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
+    cv_kernel_name(kernel, "attention %d,%d", t.shares, t.keys);
     define_matrices(kernel, "Queries", &attrs->scores, node->inputs[CV_QUERIES]);
     define_matrices(kernel, "Keys", &attrs->scores, node->inputs[CV_KEYS]);
     define_matrices(kernel, "Values", &attrs->result, node->inputs[CV_VALUES]);
-    int bias_count = node->own_input_count - CV_FIRST_BIAS;
     for (int i = 0; i < cv_min(bias_count, CV_ATTENTION_BIASES); i++) {
         cv_space space = space_of_matrices(&attrs->biased[i], queries, key_count, 1);
         cv_define_tensor(kernel, biases[i], &space, node->inputs[CV_FIRST_BIAS + i]);
     }
-    cv_space results = space_of_matrices(&attrs->result, queries, width, 2);
+    cv_space results = space_of_matrices(&attrs->result, queries, width, 8);
     cv_define_finish(kernel, &results, node, NULL);
     cv_define(kernel, "BIASES", bias_count);
-    int64_t load = depth + width + (bias_count > 0 ? 64 : 0); /* on a thread's registers */
-    cv_define(kernel, "BLOCKS_PER_SM", load <= 64 ? 4 : load <= 128 ? 3 : 2);
+    cv_define(kernel, "BLOCKS_PER_SM", t.blocks_per_sm);
+    cv_define(kernel, "SHARES", t.shares);
     cv_define(kernel, "DEPTH", depth);
     cv_define(kernel, "VALUE_CHANNELS", width);
-    cv_define(kernel, "TILE_KEYS", tile_keys);
+    cv_define(kernel, "TILE_KEYS", t.keys);
     cv_define(kernel, "KEY_PITCH", key_pitch);
     cv_define(kernel, "VALUE_PITCH", value_pitch);
     cv_define_real(kernel, "SCALE", attrs->scale, false);
@@ -66,10 +87,10 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_size(kernel, "QUERY_COUNT", queries);
     cv_define_size(kernel, "KEY_COUNT", key_count);
     cv_define_divisor(kernel, "QUERY_BLOCKS", cv_ceil_div(queries, BLOCK_QUERIES));
-    kernel->shared_bytes = (unsigned)(tile_keys * (key_pitch + value_pitch));
-    return cv_kernel_end(kernel, "tensor/attention.cuh",
-                         cv_space_rows(&results) / queries * cv_ceil_div(queries, BLOCK_QUERIES),
-                         THREADS);
+    int64_t joined_bytes = (t.shares - 1) * SHARE_THREADS * (16 + 2 * cv_round_up(width, 16));
+    kernel->shared_bytes =
+        (unsigned)cv_max(t.shares * t.keys * (key_pitch + value_pitch), joined_bytes);
+    return cv_kernel_end(kernel, "tensor/attention.cuh", blocks, t.shares * SHARE_THREADS);
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {

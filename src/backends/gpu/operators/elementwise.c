@@ -2,21 +2,13 @@
 
 #include "backends/gpu/operators/operators.h"
 
-static bool suits_every_value(const cv_space *space, const cv_node *node) {
-    cv_layout layout;
-    for (int i = 0; i < node->input_count; i++)
-        if (!cv_space_layout(space, node->inputs[i], &layout))
-            return false;
-    return cv_space_layout(space, node->outputs[0], &layout);
-}
-
 /* Longer rows keep vectors whole and aligned when the last axis is short or odd. */
 static cv_space merge_last_axes(cv_space space, const cv_node *node) {
     while (space.axis > 0 && space.axis == space.shape.rank - 1) {
         cv_space merged = space;
         merged.shape.dims[--merged.axis] *= cv_space_channels(&space);
         merged.shape.rank--;
-        if (!suits_every_value(&merged, node))
+        if (!cv_space_suits(&merged, node))
             break;
         space = merged;
     }

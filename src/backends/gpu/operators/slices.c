@@ -7,8 +7,9 @@
 enum {
     THREADS = 256,
     CANDIDATE_BYTES = 16, /* a value and its position */
-    LONGEST_SHARE = 32,
+    LONGEST_SHARE = 24,
     SUMMARY_ELEMENTS = 3,
+    MOST_STATE_BYTES = 96, /* for each thread */
     MOST_HELD = 8,
     MOST_SPLITS = 256,
 };
@@ -19,6 +20,7 @@ typedef struct {
     cv_space space;
     unsigned axes;
     bool along_channels;
+    int lane_group; /* neighbouring channels that share a slice, where channels are kept */
     int64_t slice_size, kept_rows;
     int64_t slices; /* or vectors of them */
     int64_t items;  /* vectors in each */
@@ -27,7 +29,7 @@ typedef struct {
     cv_address partials;
 } slicing;
 
-static void share_out(slicing *s, const cv_generator *generator) {
+static void share_out(slicing *s, const cv_generator *generator, int longest_share) {
     int64_t enough_threads = 1024 * (int64_t)generator->traits.gpu->multiprocessors;
     int64_t vectors = cv_ceil_div(cv_space_channels(&s->space), s->space.width);
     /* Enough neighbouring threads to read whole cache lines. */
@@ -44,22 +46,36 @@ static void share_out(slicing *s, const cv_generator *generator) {
             (s->along_channels && s->parts < 32 && s->items > 4 * (int64_t)s->parts)))
         s->parts = (int)cv_min(most, s->parts * (int64_t)growth);
     s->splits = 1;
-    if (s->items > LONGEST_SHARE * (int64_t)s->parts && 4 * s->slices * s->parts < enough_threads)
+    if (s->items > longest_share * (int64_t)s->parts && 4 * s->slices * s->parts < enough_threads)
         s->splits = cv_min(cv_min(MOST_SPLITS, s->items / s->parts / 4),
                            enough_threads / (s->slices * s->parts));
 }
 
-static slicing plan_slices(cv_generator *generator, const cv_value *input, unsigned axes,
-                           int state_bytes) {
-    slicing s = {.input = input,
-                 .space = cv_natural_space(input),
-                 .axes = axes,
-                 .slice_size = 1,
-                 .kept_rows = 1};
+static slicing slices_of(const cv_value *input, unsigned axes, int state_bytes) {
+    slicing s = {input,          cv_natural_space(input),   axes, .lane_group = 1, .slice_size = 1,
+                 .kept_rows = 1, .state_bytes = state_bytes};
     /* The partial results of a block must fit in the portable tier's shared memory. */
-    s.state_bytes = state_bytes;
-    while (s.space.width * state_bytes > 96)
+    while (s.space.width * state_bytes > MOST_STATE_BYTES)
         s.space.width /= 2;
+    return s;
+}
+
+/* A GroupNorm's small groups go several to a vector, so that whole pixels are read. */
+static slicing join_small_groups(slicing s, const cv_node *node) {
+    const int64_t *dims = s.space.shape.dims;
+    int width = 16 / (int)cv_type_size(s.input->layout.buffer->storage);
+    if (s.space.shape.rank != 4 || s.space.axis != 2 || s.axes != (1U << 2 | 1U << 3) ||
+        dims[1] == 1 || width % dims[2] != 0)
+        return s;
+    slicing joined = s;
+    joined.space = (cv_space){{3, {dims[0], dims[1] * dims[2], dims[3]}}, 1, width, s.space.shape};
+    joined.axes = 1U << 2;
+    joined.lane_group = (int)dims[2];
+    return cv_space_suits(&joined.space, node) ? joined : s;
+}
+
+static slicing plan_slices(cv_generator *generator, slicing s, int longest_share) {
+    const unsigned axes = s.axes;
     s.along_channels = axes >> s.space.axis & 1;
     int64_t vectors = cv_ceil_div(cv_space_channels(&s.space), s.space.width), reduced_rows = 1;
     for (int axis = 0; axis < s.space.shape.rank; axis++) {
@@ -70,11 +86,11 @@ static slicing plan_slices(cv_generator *generator, const cv_value *input, unsig
     }
     s.slices = s.kept_rows * (s.along_channels ? 1 : vectors);
     s.items = reduced_rows * (s.along_channels ? vectors : 1);
-    share_out(&s, generator);
+    share_out(&s, generator, longest_share);
     if (s.splits > 1)
         s.partials = cv_generator_scratch(
             generator,
-            (size_t)((s.slices + THREADS) * s.splits * s.space.width) * (size_t)state_bytes);
+            (size_t)((s.slices + THREADS) * s.splits * s.space.width) * (size_t)s.state_bytes);
     return s;
 }
 
@@ -91,10 +107,13 @@ static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int64_t
     cv_kernel_print(kernel, "typedef %s Element;\n", cv_computed_type(input->type));
     cv_define_space(kernel, &s->space);
     cv_define_tensor(kernel, "Input", &s->space, input);
-    define_row_parts(kernel, s, "kept_offset", "reduced_offset", input->layout.strides);
+    cv_layout layout;
+    cv_space_layout(&s->space, input, &layout);
+    define_row_parts(kernel, s, "kept_offset", "reduced_offset", layout.strides);
+    cv_define(kernel, "LANE_GROUP", s->lane_group);
     cv_define(kernel, "ALONG_CHANNELS", s->along_channels);
-    int64_t share = cv_ceil_div(s->items, s->parts);
-    bool holds = s->splits == 1 && share <= MOST_HELD;
+    int64_t share = cv_ceil_div(s->items, s->parts * s->splits);
+    bool holds = launched_splits == s->splits && share <= MOST_HELD;
     if (kernel->sizes_are_arguments)
         share = share > 2 ? MOST_HELD : 2;
     cv_define(kernel, "HOLDS", holds);
@@ -135,8 +154,10 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
     };
     const cv_reduce_attrs *reduce = node->attrs;
     bool finds_position = reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN;
-    slicing s = plan_slices(generator, input, reduce->axes,
-                            finds_position ? CANDIDATE_BYTES : element_bytes(node));
+    slicing s = plan_slices(
+        generator,
+        slices_of(input, reduce->axes, finds_position ? CANDIDATE_BYTES : element_bytes(node)),
+        LONGEST_SHARE);
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
     for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
@@ -158,8 +179,8 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
 
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    slicing s = plan_slices(generator, node->inputs[0], normalize->axes,
-                            SUMMARY_ELEMENTS * element_bytes(node));
+    slicing s = slices_of(node->inputs[0], normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
+    s = plan_slices(generator, join_small_groups(s, node), MOST_HELD);
     cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];
     rows.dims[s.space.axis] = 1;

@@ -81,7 +81,10 @@ static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *
     if (window->stride[CV_WIDTH] > 1)
         tile.width = 2;
 
-    int64_t enough_threads = 512 * (int64_t)generator->traits.gpu->multiprocessors;
+    /* A rolled filter loads its weights for each tile, so small tiles gain less. */
+    bool is_rolled = node->op == &cv_conv_op && unrolled_axes(window) < 2;
+    int64_t enough_threads =
+        (is_rolled ? 128 : 512) * (int64_t)generator->traits.gpu->multiprocessors;
     int64_t vectors = cv_ceil_div(geometry->in_channels, tile.channels);
     while (tile.height * tile.width > 1 && total_tiles(geometry, tile) * vectors < enough_threads) {
         if (generator->plan->shapes_vary)

@@ -41,6 +41,14 @@ bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *la
            cv_layout_reshape(layout, &space->logical, &space->shape, layout);
 }
 
+bool cv_space_suits(const cv_space *space, const cv_node *node) {
+    cv_layout layout;
+    for (int i = 0; i < node->input_count; i++)
+        if (!cv_space_layout(space, node->inputs[i], &layout))
+            return false;
+    return cv_space_layout(space, node->outputs[0], &layout);
+}
+
 void cv_define_space(cv_kernel *kernel, const cv_space *space) {
     cv_define(kernel, "WIDTH", space->width);
     cv_define_size(kernel, "CHANNELS", cv_space_channels(space));

@@ -21,6 +21,8 @@ int64_t cv_space_channels(const cv_space *space);
 int64_t cv_space_rows(const cv_space *space);
 /* The value's strides along the axes of the space. False if merged axes do not suit it. */
 bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *layout);
+/* Whether that holds for all that the node reads and writes. */
+bool cv_space_suits(const cv_space *space, const cv_node *node);
 
 bool cv_varies_by_row(const cv_space *space, const cv_value *value);
 

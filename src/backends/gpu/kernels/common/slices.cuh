@@ -5,9 +5,13 @@
 #pragma once
 
 constexpr int SLICES_PER_BLOCK = THREADS / PARTS;
-constexpr int LANES = ALONG_CHANNELS ? 1 : WIDTH; // slices that a thread has a part in
+constexpr int LANES = ALONG_CHANNELS ? 1 : WIDTH / LANE_GROUP; // slices that a thread has a part in
 // Neighbouring threads read neighbouring channels.
 constexpr int PART_STRIDE = ALONG_CHANNELS ? 1 : SLICES_PER_BLOCK;
+
+DEVICE int slice_of_lane(int lane) {
+    return ALONG_CHANNELS ? 0 : lane / LANE_GROUP;
+}
 
 struct Slice {
     Index number, kept_row, channel, split;
@@ -25,6 +29,10 @@ struct Slice {
         kept_row = number;
         channel = ALONG_CHANNELS ? 0 : take_coordinate(kept_row, VECTORS) * WIDTH;
         exists = kept_row < KEPT_ROWS;
+    }
+
+    DEVICE Index first_item() const {
+        return split * PARTS + part;
     }
 
     // Calls visit(number in the batch, reduced_row, channel) for the vectors of one batch.
@@ -50,7 +58,7 @@ struct Slice {
     DEVICE void wait_for_input(const Arguments &args) {
         wait_for_inputs();
         if (HOLDS)
-            load_batch(args, part);
+            load_batch(args, first_item());
     }
 
     // Calls visit(element, position in its slice, which of the thread's slices) for one batch.
@@ -60,7 +68,7 @@ struct Slice {
 #pragma unroll
             for (int lane = 0; lane < WIDTH; lane++)
                 if (!ALONG_CHANNELS || lane < Input::lanes(args, at))
-                    visit(batch[i][lane], ALONG_CHANNELS ? at + lane : row, lane % LANES);
+                    visit(batch[i][lane], ALONG_CHANNELS ? at + lane : row, slice_of_lane(lane));
         });
     }
 
@@ -68,9 +76,9 @@ struct Slice {
     template <class Visit>
     DEVICE void for_each_batch(const Arguments &args, Visit visit) {
 #if HOLDS
-        visit(part);
+        visit(first_item());
 #else
-        for (Index first = split * PARTS + part; exists && first < ITEMS;
+        for (Index first = first_item(); exists && first < ITEMS;
              first += BATCH * LAUNCHED_SPLITS * PARTS) {
             load_batch(args, first);
             visit(first);

@@ -2,12 +2,16 @@
 // shared memory a tile at a time. Each row keeps the largest score so far, and rescales its sums
 // when that grows, so one pass is enough.
 //
+// Where there are few queries, SHARES groups of four warps take turns at the tiles, and their sums
+// are joined at the end.
+//
 // A thread has two rows, 8 apart. Of every 8 scores or results in a row, it has 2.
 #pragma once
 
 typedef Vector<half, 8> Halves;
 constexpr int DEPTH_SLABS = (DEPTH + 31) / 32, VALUE_STEPS = (VALUE_CHANNELS + 15) / 16;
-constexpr int VALUES_AT = TILE_KEYS * KEY_PITCH;
+constexpr int SHARE_THREADS = THREADS / SHARES, RESULT_GROUPS = (VALUE_CHANNELS + 31) / 32;
+constexpr int VALUES_AT = TILE_KEYS * KEY_PITCH, TILE_BYTES = VALUES_AT + TILE_KEYS * VALUE_PITCH;
 
 DEVICE int quad_lane() {
     return threadIdx.x % 4;
@@ -40,7 +44,7 @@ DEVICE auto load_vector(const Arguments &args, Index offset, int channel) {
 // A tile of keys or values on its way to shared memory, padded with zeros to Vectors in each row.
 template <class Tensor, int Channels, int Vectors, int Pitch>
 struct PendingTile {
-    static constexpr int COUNT = (TILE_KEYS * Vectors + THREADS - 1) / THREADS;
+    static constexpr int COUNT = (TILE_KEYS * Vectors + SHARE_THREADS - 1) / SHARE_THREADS;
     Index start, step; // of the matrix, and between its rows
     typename Tensor::Loaded loaded[COUNT];
 
@@ -48,7 +52,7 @@ struct PendingTile {
     static DEVICE void for_each_vector(Visit visit) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            unsigned at = i * THREADS + threadIdx.x % THREADS;
+            unsigned at = i * SHARE_THREADS + threadIdx.x % SHARE_THREADS;
             if (at < TILE_KEYS * Vectors)
                 visit(i, (int)(at / Vectors), (int)(at % Vectors * 8));
         }
@@ -71,6 +75,7 @@ struct PendingTile {
 
 // By group of 8 keys, then row and key.
 typedef float Scores[TILE_KEYS / 8][4];
+typedef float Sums[4 * RESULT_GROUPS][4]; // likewise, by channel
 
 // Calls visit(score, row, key), where `key` counts from the thread's first.
 template <class Visit>
@@ -99,8 +104,7 @@ DEVICE void multiply_keys(Scores &scores, const Halves (&queries)[DEPTH_SLABS][2
     }
 }
 
-DEVICE void multiply_values(float (&sums)[2 * VALUE_STEPS][4], const Scores &weights,
-                            const char *values) {
+DEVICE void multiply_values(Sums &sums, const Scores &weights, const char *values) {
     values += threadIdx.x % 16 * VALUE_PITCH + threadIdx.x % 32 / 16 * 16;
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 16; step++) {
@@ -145,24 +149,90 @@ struct Running {
                            : rough_exp(score - centre);
     }
 
+    // For sums that were taken about an earlier largest.
+    DEVICE float factor_for(float earlier) const {
+        return earlier == largest ? 1 : weigh(earlier);
+    }
+
     // Takes in `largest` from the quad, and returns the factor for what was summed before.
     DEVICE float recentre(float earlier) {
         largest = fmaxf(largest, shuffle_xor(largest, 1));
         largest = fmaxf(largest, shuffle_xor(largest, 2));
         // A mask may have hidden every key so far.
         centre = largest == negative_infinity() ? 0 : largest;
-        float factor = earlier == largest ? 1 : weigh(earlier);
+        float factor = factor_for(earlier);
         total *= factor;
         return factor;
     }
 };
 
+// Leaves all the shares' sums in the first.
+DEVICE void join_shares(Running (&running)[2], Sums &sums) {
+    const int share = threadIdx.x / SHARE_THREADS;
+    auto slot = [](int from, int word) -> float & {
+        int row = (from - 1) * (4 + 8 * VALUE_STEPS) + word;
+        return ((float *)shared_memory())[row * SHARE_THREADS + threadIdx.x % SHARE_THREADS];
+    };
+    __syncthreads();
+    if (share > 0) {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            slot(share, i) = i < 2 ? running[i].largest : running[i - 2].total;
+#pragma unroll
+        for (int i = 0; i < 8 * VALUE_STEPS; i++)
+            slot(share, 4 + i) = sums[i / 4][i % 4];
+    }
+    __syncthreads();
+    if (share > 0)
+        return;
+#pragma unroll
+    for (int row = 0; row < 2; row++) {
+        float earlier = running[row].largest, factors[SHARES];
+#pragma unroll
+        for (int from = 1; from < SHARES; from++)
+            running[row].largest = fmaxf(running[row].largest, slot(from, row));
+        factors[0] = running[row].recentre(earlier);
+#pragma unroll
+        for (int from = 1; from < SHARES; from++) {
+            factors[from] = running[row].factor_for(slot(from, row));
+            running[row].total += factors[from] * slot(from, 2 + row);
+        }
+#pragma unroll
+        for (int i = 0; i < 4 * VALUE_STEPS; i++) {
+            int word = i / 2 * 4 + row * 2 + i % 2;
+            float &sum = sums[word / 4][word % 4];
+            sum *= factors[0];
+#pragma unroll
+            for (int from = 1; from < SHARES; from++)
+                sum += factors[from] * slot(from, 4 + word);
+        }
+    }
+}
+
+// A quad's threads each have one pair of four vectors, and leave with all of one.
+DEVICE void exchange_pairs(float (&values)[8]) {
+#pragma unroll
+    for (int bit = 1; bit <= 2; bit *= 2) {
+        const bool is_high = quad_lane() & bit;
+#pragma unroll
+        for (int low = 0; low < 8; low++) {
+            if (low / 2 & bit)
+                continue;
+            int high = low + 2 * bit;
+            float received = shuffle_xor(is_high ? values[low] : values[high], bit);
+            values[low] = is_high ? received : values[low];
+            values[high] = is_high ? values[high] : received;
+        }
+    }
+}
+
 KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     start_dependents();
-    char *shared = shared_memory();
+    const int share = SHARES > 1 ? threadIdx.x / SHARE_THREADS : 0;
+    char *shared = shared_memory() + share * TILE_BYTES;
     Index matrix = (int)blockIdx.x;
-    const Index warp_query =
-        take_coordinate(matrix, QUERY_BLOCKS) * (THREADS / 2) + (int)threadIdx.x / 32 * 16;
+    const Index warp_query = take_coordinate(matrix, QUERY_BLOCKS) * (SHARE_THREADS / 2) +
+                             (int)threadIdx.x % SHARE_THREADS / 32 * 16;
     const Index query = warp_query + row_in_warp();
     const Index rows[2] = {matrix * QUERY_COUNT + fn_min(query, QUERY_COUNT - 1),
                            matrix * QUERY_COUNT + fn_min(query + 8, QUERY_COUNT - 1)};
@@ -172,8 +242,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         Keys::row_offset(args, matrix * KEY_COUNT), KEY_STEP};
     PendingTile<Values, VALUE_CHANNELS, VALUE_STEPS * 2, VALUE_PITCH> values = {
         Values::row_offset(args, matrix * KEY_COUNT), VALUE_STEP};
-    keys.fetch(args, 0);
-    values.fetch(args, 0);
+    keys.fetch(args, share * TILE_KEYS);
+    values.fetch(args, share * TILE_KEYS);
     Halves queries[DEPTH_SLABS][2];
 #pragma unroll
     for (int i = 0; i < 2 * DEPTH_SLABS; i++) {
@@ -184,20 +254,21 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     }
 
     Running running[2];
-    float sums[2 * VALUE_STEPS][4] = {};
+    Sums sums = {};
 #pragma unroll 1
-    for (Index first_key = 0; first_key < KEY_COUNT; first_key += TILE_KEYS) {
+    for (Index round = 0; round < KEY_COUNT; round += SHARES * TILE_KEYS) {
+        const Index first_key = round + share * TILE_KEYS;
         Scores scores = {}, biases = {};
         const Index own_key = first_key + quad_lane() * 2;
         fetch_biases(args, biases, rows, own_key);
-        if (first_key > 0)
+        if (round > 0)
             __syncthreads();
         keys.put(shared, TILE_KEYS);
         values.put(shared + VALUES_AT, KEY_COUNT - first_key);
         __syncthreads();
-        if (first_key + TILE_KEYS < KEY_COUNT) {
-            keys.fetch(args, first_key + TILE_KEYS);
-            values.fetch(args, first_key + TILE_KEYS);
+        if (round + SHARES * TILE_KEYS < KEY_COUNT) {
+            keys.fetch(args, first_key + SHARES * TILE_KEYS);
+            values.fetch(args, first_key + SHARES * TILE_KEYS);
         }
         if (warp_query >= QUERY_COUNT)
             continue;
@@ -226,14 +297,22 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         multiply_values(sums, scores, shared + VALUES_AT);
     }
 
+    if constexpr (SHARES > 1)
+        join_shares(running, sums);
+    if (share > 0)
+        return;
 #pragma unroll
     for (int row = 0; row < 2; row++) {
         float total = running[row].total + shuffle_xor(running[row].total, 1);
         float scale = quick_reciprocal(total + shuffle_xor(total, 2));
 #pragma unroll
-        for (int group = 0; group < 2 * VALUE_STEPS; group++) {
-            float results[2] = {sums[group][2 * row] * scale, sums[group][2 * row + 1] * scale};
-            int channel = group * 8 + quad_lane() * 2;
+        for (int group = 0; group < RESULT_GROUPS; group++) {
+            float results[8];
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                results[i] = sums[4 * group + i / 2][2 * row + i % 2] * scale;
+            exchange_pairs(results);
+            int channel = group * 32 + quad_lane() * 8;
             if (query + 8 * row < QUERY_COUNT && channel < VALUE_CHANNELS)
                 finish(args, rows[row], channel, results);
         }
