@@ -98,7 +98,9 @@ static bool can_follow(const scheduler *s, const buffer_uses *old, const buffer_
                        int first_write) {
     if (old->latest->task >= first_write)
         return false;
-    for (const access *write = new->latest; s->ancestors &&write; write = write->earlier)
+    if (!s->ancestors)
+        return true;
+    for (const access *write = new->latest; write; write = write->earlier)
         for (const access *use = old->latest; write->writes && use; use = use->earlier)
             if (!ends_before(s, use->task, write->task))
                 return false;

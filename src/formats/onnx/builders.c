@@ -17,13 +17,6 @@
 #include "ops/scatter.h"
 #include "ops/slice.h"
 
-static cv_status require_inputs(const cv_onnx_node *node, int count) {
-    for (int i = 0; i < count; i++)
-        if (!node->inputs[i])
-            return cv_fail(CONVOLT_INVALID_MODEL, "input %d is missing", i);
-    return CONVOLT_OK;
-}
-
 /* Reads a list of one value for each spatial axis, or of two if there are `ends`. Every such list
  * of a node must agree on `rank`, which is 0 until one is found. */
 static cv_status read_spatial(cv_onnx_node *node, const char *name, int *rank, int64_t *values,
@@ -175,13 +168,13 @@ cv_status cv_onnx_build_fill(cv_onnx_node *node) {
 
 cv_status cv_onnx_build_identity(cv_onnx_node *node) {
     node->outputs[0] = node->inputs[0];
-    return require_inputs(node, 1);
+    return cv_onnx_require_inputs(node, 0, 1);
 }
 
 cv_status cv_onnx_build_dropout(cv_onnx_node *node) {
     cv_builder *builder = node->builder;
     cv_value *x = node->inputs[0], *ratio = node->inputs[1], *training = node->inputs[2];
-    CV_TRY(require_inputs(node, 1));
+    CV_TRY(cv_onnx_require_inputs(node, 0, 1));
     if (!cv_dropout_is_off(ratio, training)) {
         if (training->constant && (!ratio || ratio->constant))
             return cv_fail(CONVOLT_UNSUPPORTED, "training_mode");
@@ -208,7 +201,7 @@ cv_status cv_onnx_build_batch_norm(cv_onnx_node *node) {
 }
 
 cv_status cv_onnx_build_upsample(cv_onnx_node *node) {
-    CV_TRY(require_inputs(node, 2));
+    CV_TRY(cv_onnx_require_inputs(node, 0, 2));
     cv_onnx_set_input(node, 2, node->inputs[1]);
     node->inputs[1] = NULL;
     return cv_onnx_build(node);
@@ -235,7 +228,7 @@ cv_status cv_onnx_build_einsum(cv_onnx_node *node) {
     if (!attribute)
         return cv_fail(CONVOLT_INVALID_MODEL, "attribute equation is missing");
     cv_bytes text = cv_proto_find(*attribute, KIND_STRING + 1).bytes;
-    CV_TRY(require_inputs(node, node->input_count));
+    CV_TRY(cv_onnx_require_inputs(node, 0, node->input_count));
     CV_TRY(cv_einsum_parse((const char *)text.at, text.size, node->input_count, node->attrs));
     return cv_onnx_build(node);
 }
@@ -255,19 +248,19 @@ cv_status cv_onnx_build_mod(cv_onnx_node *node) {
 
 cv_status cv_onnx_build_elementwise(cv_onnx_node *node) {
     const cv_elementwise_attrs *attrs = node->attrs;
-    CV_TRY(require_inputs(node, cv_function_arity(attrs->function)));
+    CV_TRY(cv_onnx_require_inputs(node, 0, cv_function_arity(attrs->function)));
     return cv_onnx_build(node);
 }
 
 cv_status cv_onnx_build_swapped(cv_onnx_node *node) {
-    CV_TRY(require_inputs(node, 2));
+    CV_TRY(cv_onnx_require_inputs(node, 0, 2));
     node->outputs[0] =
         CV_BUILD(node->builder, node->op, node->attrs, node->inputs[1], node->inputs[0]);
     return node->builder->status;
 }
 
 cv_status cv_onnx_build_chain(cv_onnx_node *node) {
-    CV_TRY(require_inputs(node, node->input_count));
+    CV_TRY(cv_onnx_require_inputs(node, 0, node->input_count));
     CV_TRY(cv_onnx_build_identity(node));
     for (int i = 1; i < node->input_count; i++)
         node->outputs[0] =
@@ -276,6 +269,6 @@ cv_status cv_onnx_build_chain(cv_onnx_node *node) {
 }
 
 cv_status cv_onnx_build_variadic(cv_onnx_node *node) {
-    CV_TRY(require_inputs(node, node->input_count));
+    CV_TRY(cv_onnx_require_inputs(node, 0, node->input_count));
     return cv_onnx_build(node);
 }

@@ -78,9 +78,7 @@ cv_status cv_onnx_build_loop(cv_onnx_node *node) {
     cv_loop_attrs *attrs = node->attrs;
     node->input_count = (int)cv_max(node->input_count, CV_LOOP_CARRIED);
     attrs->carried = node->input_count - CV_LOOP_CARRIED;
-    for (int i = CV_LOOP_CARRIED; i < node->input_count; i++)
-        if (!node->inputs[i])
-            return cv_fail(CONVOLT_INVALID_MODEL, "input %d is missing", i);
+    CV_TRY(cv_onnx_require_inputs(node, CV_LOOP_CARRIED, node->input_count));
     if (node->output_count < attrs->carried)
         return cv_fail(CONVOLT_INVALID_MODEL, "it carries more values than it has outputs");
     cv_onnx_subgraph body;

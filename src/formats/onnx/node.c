@@ -11,6 +11,13 @@ void cv_onnx_set_input(cv_onnx_node *node, int index, cv_value *value) {
     node->input_count = (int)cv_max(node->input_count, index + 1);
 }
 
+cv_status cv_onnx_require_inputs(const cv_onnx_node *node, int first, int end) {
+    for (int i = first; i < end; i++)
+        if (!node->inputs[i])
+            return cv_fail(CONVOLT_INVALID_MODEL, "input %d is missing", i);
+    return CONVOLT_OK;
+}
+
 cv_status cv_onnx_build(cv_onnx_node *node) {
     CV_TRY(node->status);
     cv_build_node(node->builder, node->op, node->attrs, node->inputs, node->input_count,

@@ -79,3 +79,5 @@ const cv_onnx_operator *cv_onnx_find_operator(cv_bytes name, int64_t opset);
 /* Builds one node of the operator `op`. */
 cv_status cv_onnx_build(cv_onnx_node *node);
 void cv_onnx_set_input(cv_onnx_node *node, int index, cv_value *value);
+/* Fails if an input from `first` up to, but without, `end` is absent. */
+cv_status cv_onnx_require_inputs(const cv_onnx_node *node, int first, int end);
