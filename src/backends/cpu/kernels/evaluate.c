@@ -215,22 +215,21 @@ static void evaluate_narrow_rows(const cv_routine *program, const cv_block *plac
                                  cv_area result) {
     alignas(vec) float repeated[CV_FIRST_CONSTANT][LANES * CV_MAX_NARROW];
     cv_block joined[CV_FIRST_CONSTANT], rest[CV_FIRST_CONSTANT];
-    int64_t columns = result.columns, whole = result.rows / LANES * LANES;
+    int64_t columns = result.columns, width = LANES * columns, rows = result.rows / LANES;
     for (int i = 0; i <= program->operand_count; i++) {
-        rest[i] = block_from(places[i], whole, 0);
         joined[i] = places[i];
         joined[i].row_stride *= LANES;
         if (!is_gapless(&places[i], columns)) {
             KERNEL(copy)(&places[i], &(cv_area){repeated[i], columns, LANES, columns});
             joined[i] = (cv_block){repeated[i], 0, 1, CV_FLOAT32};
         }
+        rest[i] = block_from(joined[i], rows, 0);
     }
-    evaluate_rows(program, joined,
-                  &(cv_area){result.data, LANES * columns, whole / LANES, LANES * columns});
-    if (whole < result.rows)
+    evaluate_rows(program, joined, &(cv_area){result.data, width, rows, width});
+    if (result.rows % LANES)
         evaluate_rows(
             program, rest,
-            &(cv_area){result.data + whole * columns, columns, result.rows - whole, columns});
+            &(cv_area){result.data + rows * width, width, 1, result.rows % LANES * columns});
 }
 
 void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result) {

@@ -2,7 +2,7 @@
  * and otherwise along each slice. Sums are taken in batches, which keeps long ones accurate. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { BATCH_ROWS = 32, BATCH_FLOATS = 256 * LANES, CHAINS = 4, MIN_JOINED_ROWS = 8 * LANES };
+enum { BATCH_ROWS = 32, BATCH_FLOATS = 256 * LANES, CHAINS = 4, MIN_JOINED_ROWS = 4 * LANES };
 
 /* A minimum is taken as the largest negative. */
 INLINE bool is_extreme(cv_fold fold) {
@@ -228,5 +228,7 @@ void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_sli
                            repeat(by->scales, from->count, repeated[1]),
                            repeat(by->shifts, from->count, repeated[2])};
     rescale_any(joined, joined_rows(from), joined_rows(to));
-    rescale_any(*by, remaining_rows(from), remaining_rows(to));
+    cv_slices rest = remaining_rows(from);
+    rest.count *= rest.length, rest.length = 1;
+    rescale_any(joined, rest, remaining_rows(to));
 }
