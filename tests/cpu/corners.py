@@ -45,7 +45,7 @@ def large_pool(rng):
 def long_depthwise_rows(rng):
     net = Net(rng)
     x = net.input([1, pick(rng, 5, 40), 6, between(rng, 3, 45)])
-    kernel, dilation = [between(rng, 1, 4), pick(rng, 4, 6, 9, 13, 31)], between(rng, 1, 3)
+    kernel, dilation = [between(rng, 1, 4), pick(rng, 4, 6, 9, 11, 13, 31)], between(rng, 1, 3)
     return net.output(net.depthwise(x, kernel, dilations=[1, dilation]))
 
 
@@ -232,3 +232,15 @@ def scales_for_one_of_the_normalised_axes(rng):
     net = Net(rng)
     x = net.op("LayerNormalization", net.input([3, 5, 40]), net.random([5, 40]), axis=1)
     return net.output(net.op("Mul", x, net.random([5, 1])))
+
+
+@reaches("attention")
+def attention(rng):
+    net = Net(rng)
+    queries, keys, depth = between(rng, 110, 230), between(rng, 100, 260), pick(rng, 2, 8, 40)
+    heads = pick(rng, [2, 3], [1, 1])  # of the keys and values, which may be shared
+    scores = net.op("MatMul", net.input([2, 3, queries, depth]), net.input([*heads, depth, keys]))
+    scores = net.op("Mul", scores, depth**-0.5)
+    scores = net.op("Add", scores, net.input([3, queries, keys])) if heads[0] > 1 else scores
+    mixed = net.op("MatMul", net.op("Softmax", scores), net.input([*heads, keys, depth]))
+    return net.output(net.op("Tanh", mixed))

@@ -3,7 +3,7 @@
  * image are skipped, so borders need no code of their own. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { MAX_TILE = 8, MAX_TAPS = 7, RUN_TAPS = 4, LINES_TOGETHER = 16, CACHE_LINE_FLOATS = 16 };
+enum { MAX_TILE = 8, MAX_TAPS = 13, RUN_TAPS = 4, LINES_TOGETHER = 16, CACHE_LINE_FLOATS = 16 };
 
 /* Each pass takes `taps` of a kernel row, and neighbours in the tile start `stride` loads apart. */
 typedef struct {
@@ -335,6 +335,7 @@ static void slide_lines(strip *at, const variant *chosen) {
 // clang-format off
 #define EACH_PATTERN(X)                                                                            \
     X(WEIGHTED, 3, 1) X(WEIGHTED, 3, 2) X(WEIGHTED, 5, 1) X(WEIGHTED, 5, 2) X(WEIGHTED, 7, 1)      \
+    X(WEIGHTED, 9, 1) X(WEIGHTED, 11, 1) X(WEIGHTED, 13, 1)                                        \
     X(MAX, 2, 2) X(MAX, 3, 1) X(MAX, 3, 2) X(MEAN, 3, 1) X(WEIGHTED, RUN_TAPS, 1)                  \
     X(WEIGHTED, 1, 1) X(MAX, 1, 1) X(MEAN, 1, 1)
 // clang-format on

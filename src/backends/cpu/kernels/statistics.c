@@ -2,7 +2,13 @@
  * and otherwise along each slice. Sums are taken in batches, which keeps long ones accurate. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { BATCH_ROWS = 32, BATCH_FLOATS = 256 * LANES, CHAINS = 4, MIN_JOINED_ROWS = 4 * LANES };
+enum {
+    BATCH_ROWS = 32,
+    BATCH_FLOATS = 256 * LANES,
+    CHAINS = 4,
+    FETCH_DISTANCE = 1024,
+    MIN_JOINED_ROWS = 4 * LANES
+};
 
 /* A minimum is taken as the largest negative. */
 INLINE bool is_extreme(cv_fold fold) {
@@ -35,8 +41,13 @@ INLINE void fold_across(cv_fold fold, cv_slices slices, const float *centres, fl
             part lanes = part_of(slices.count - i);
             vec centre = centres ? load_part(centres + i, lanes) : splat(0), sum = identity(fold);
             const float *from = slices.data + first * slices.step + i;
-            for (int64_t row = 0; row < rows; row++, from += slices.step)
+            /* The next batch is fetched in order of address, which this order is too far from. */
+            const float *ahead = slices.data + (first + rows) * slices.step + i * rows;
+            for (int64_t row = 0; row < rows; row++, from += slices.step) {
                 sum = merge(fold, sum, term(fold, load_part(from, lanes), centre));
+                if (fold == CV_FOLD_SUM)
+                    __builtin_prefetch(ahead + row * LANES, 0, 2);
+            }
             if (first > 0)
                 sum = merge(fold, sum, load_part(results + i, lanes));
             store_part(results + i, sum, lanes);
@@ -186,6 +197,8 @@ INLINE void rescale_across(bool exponentiate, cv_rescaling by, cv_slices from, c
     for (int64_t row = 0; row < from.length; row++, from.data += from.step, to.data += to.step) {
         for (int64_t i = 0; i < from.count; i += LANES) {
             part lanes = part_of(from.count - i);
+            __builtin_prefetch(from.data + i + FETCH_DISTANCE);
+            __builtin_prefetch(to.data + i + FETCH_DISTANCE, 1);
             coefficients own = {load_part(by.centres + i, lanes), load_part(by.scales + i, lanes),
                                 load_part(by.shifts + i, lanes)};
             store_part(to.data + i, rescaled(exponentiate, load_part(from.data + i, lanes), own),

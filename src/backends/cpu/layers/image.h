@@ -58,3 +58,7 @@ cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image
 /* Depthwise convolution or pooling. */
 bool cv_can_slide(const cv_node *node);
 cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
+
+/* A matrix product, whose rows are the pixels. False if it has no kernel. */
+bool cv_matmul_grid(const cv_node *node, cv_grid *grid);
+cv_status cv_create_matmul(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);

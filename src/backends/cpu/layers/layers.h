@@ -45,5 +45,10 @@ cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherw
 /* A rule that makes the nodes of cv_group_norm_layer. */
 cv_value *cv_recognise_group_norm(cv_builder *builder, cv_node *node);
 
+/* A kind of chain. */
+#define CV_ATTENTION_NODES 3
+bool cv_is_attention(cv_node *const *nodes, int count);
+cv_status cv_prepare_attention(cv_cpu_plan *plan, cv_node *const *nodes);
+
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count);
 cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task);

@@ -53,20 +53,32 @@ static cv_status pack_b(cv_cpu_plan *plan, const cv_node *node, const cv_grid *g
     return cv_pack_weights(plan, b, &layout, &direct->weights);
 }
 
-static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
+bool cv_matmul_grid(const cv_node *node, cv_grid *grid) {
+    *grid = widest_grid(node);
+    return cv_image_layer_fits(node, grid);
+}
+
+cv_status cv_create_matmul(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
     cv_grid grid = widest_grid(node), over_a = with_last_size(grid, inner_size(node));
-    if (!cv_image_layer_fits(node, &grid))
-        return CONVOLT_OK;
     cv_direct *direct = cv_region_alloc(&plan->region, 1, sizeof *direct);
     CV_TRY_ALLOC(direct);
-    cv_image_layer *layer = &direct->layer;
-    cv_view_bind(&over_a, node->inputs[0], &layer->input);
-    CV_TRY(cv_image_layer_start(plan, node, &grid, NULL, CV_FINISH_WITH_BIAS, layer));
+    *layer = &direct->layer;
+    cv_view_bind(&over_a, node->inputs[0], &direct->layer.input);
+    CV_TRY(cv_image_layer_start(plan, node, &grid, NULL, CV_FINISH_WITH_BIAS, *layer));
     direct->groups = 1;
     direct->channels = inner_size(node);
     cv_direct_make_line(direct);
     CV_TRY(pack_b(plan, node, &grid, direct));
     cv_direct_complete(plan->cpu, direct);
+    return CONVOLT_OK;
+}
+
+static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
+    cv_grid grid;
+    if (!cv_matmul_grid(node, &grid))
+        return CONVOLT_OK;
+    cv_image_layer *layer = NULL;
+    CV_TRY(cv_create_matmul(plan, node, &layer));
     return cv_add_image_stage(plan, layer);
 }
 

@@ -86,8 +86,9 @@ void cv_take_moments(const cv_kernels *kernels, const cv_slices *slices, float *
     kernels->fold(CV_FOLD_SQUARES, slices, means, squares);
 }
 
-static void normalize_slices(const cv_kernels *kernels, const cv_normalize_attrs *attrs,
-                             const cv_slices *from, const cv_slices *to) {
+void cv_normalize_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *from,
+                         const cv_slices *to) {
+    const cv_normalize_attrs *attrs = node->attrs;
     static const float zeros[CV_MAX_SLICES];
     float centres[CV_MAX_SLICES], scales[CV_MAX_SLICES], shifts[CV_MAX_SLICES];
     if (attrs->kind == CV_STANDARDIZE) {
@@ -128,7 +129,7 @@ static void normalize(const cv_statistics *self, const cv_frame *frame, cv_point
     cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
     cv_slices to = cv_slices_at(self, &self->output, frame, at, count, self->length);
     from = turn_if_short(frame->kernels, from, turned);
-    normalize_slices(frame->kernels, self->node->attrs, &from, from.data == turned ? &from : &to);
+    cv_normalize_slices(frame->kernels, self->node, &from, from.data == turned ? &from : &to);
     if (from.data == turned)
         frame->kernels->copy(&(cv_block){turned, 1, CV_MAX_SLICES, CV_FLOAT32},
                              &(cv_area){to.data, to.stride, to.count, to.length});

@@ -32,6 +32,9 @@ void cv_finish_reduction(const cv_statistics *layer, const cv_frame *frame, cv_p
 /* Applies the epilogue to slices of a normalisation's output. */
 void cv_finish_normalized(const cv_statistics *layer, const cv_frame *frame, cv_point at,
                           const cv_slices *slices);
+/* Without the node's epilogue. `to` may be `from`. */
+void cv_normalize_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *from,
+                         const cv_slices *to);
 /* Each slice's mean, and its sum of squared distances from that. */
 void cv_take_moments(const cv_kernels *kernels, const cv_slices *slices, float *means,
                      float *squares);
