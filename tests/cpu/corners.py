@@ -64,6 +64,18 @@ def few_filters(rng):
     return net.output(net.op("Relu", net.op("Add", y, net.conv(y, net.shape(y)[1], 3))))
 
 
+@reaches("direct")
+def half_a_vector_of_filters(rng):
+    net = Net(rng)
+    group, depth = pick(rng, 1, 1, 3), between(rng, 2, 7)
+    image = net.random([2, group * depth, between(rng, 5, 30), between(rng, 5, 30)])
+    image[0, 0, 2, 3] = np.inf  # no other window may see it
+    kernel, stride, dilation = pick(rng, (1, 1, 1), (3, 1, 1), (3, 2, 1), (2, 3, 1), (3, 1, 2))
+    filters = group * pick(rng, 2, 4, 5, 8)
+    x = net.conv(net.input(image), filters, kernel, stride, group, dilations=dilation)
+    return net.output(net.op("Relu", x))
+
+
 @reaches("fold across")
 def narrow_pixels(rng):
     net = Net(rng)

@@ -73,6 +73,20 @@ INLINE cv_block block_from(cv_block block, int64_t row, int64_t column) {
     return block;
 }
 
+/* Room for a narrow row LANES times over. The last vector that is stored may reach past them. */
+typedef float repeated_row[LANES * CV_MAX_NARROW + LANES];
+
+/* From the end of the row, so that what its last vector spills is overwritten. */
+INLINE const float *repeat_row(const float *row, int64_t count, repeated_row repeated) {
+    for (int64_t i = (count - 1) / LANES * LANES; i >= 0; i -= LANES) {
+        vec x = load_part(row + i, part_of(count - i));
+        UNROLL
+        for (int copy = 0; copy < LANES; copy++)
+            store(repeated + copy * count + i, x);
+    }
+    return repeated;
+}
+
 /* Whether one stride steps through all of its rows. */
 INLINE bool is_gapless(const cv_block *block, int64_t columns) {
     return block->row_stride == columns * block->column_stride;

@@ -204,25 +204,26 @@ static bool has_narrow_rows(const cv_routine *program, const cv_block *places,
     if (!cv_is_narrow(result->columns, LANES) || result->pitch != result->columns ||
         result->rows < MIN_JOINED_ROWS)
         return false;
-    for (int i = 0; i <= program->operand_count; i++)
-        if (places[i].row_stride != 0 && !is_gapless(&places[i], result->columns))
+    for (const cv_block *at = places; at <= places + program->operand_count; at++) {
+        bool is_one_row =
+            at->row_stride == 0 && at->column_stride == 1 && at->storage == CV_FLOAT32;
+        if (!is_one_row && !is_gapless(at, result->columns))
             return false;
+    }
     return true;
 }
 
 /* Narrow rows would leave lanes empty, so LANES of them are taken as one. */
 static void evaluate_narrow_rows(const cv_routine *program, const cv_block *places,
                                  cv_area result) {
-    alignas(vec) float repeated[CV_FIRST_CONSTANT][LANES * CV_MAX_NARROW];
+    alignas(vec) repeated_row repeated[CV_FIRST_CONSTANT];
     cv_block joined[CV_FIRST_CONSTANT], rest[CV_FIRST_CONSTANT];
     int64_t columns = result.columns, width = LANES * columns, rows = result.rows / LANES;
     for (int i = 0; i <= program->operand_count; i++) {
         joined[i] = places[i];
         joined[i].row_stride *= LANES;
-        if (!is_gapless(&places[i], columns)) {
-            KERNEL(copy)(&places[i], &(cv_area){repeated[i], columns, LANES, columns});
-            joined[i] = (cv_block){repeated[i], 0, 1, CV_FLOAT32};
-        }
+        if (!is_gapless(&places[i], columns))
+            joined[i].data = repeat_row(places[i].data, columns, repeated[i]);
         rest[i] = block_from(joined[i], rows, 0);
     }
     evaluate_rows(program, joined, &(cv_area){result.data, width, rows, width});

@@ -54,8 +54,7 @@ typedef struct {
     const int64_t *row_offsets; /* if set, replaces `a_pitch` */
     const int64_t *run_offsets;
     int64_t run_count, run_length;
-    bool is_pointwise; /* one run, however the work is cut; the kernel may then sum in another order
-                        */
+    bool is_pointwise; /* the kernel may then sum in an order that depends on the pitches */
     const float *panel;
     cv_area result;
     cv_finish finish;

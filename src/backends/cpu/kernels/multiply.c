@@ -7,14 +7,19 @@ enum {
     CACHE_LINE = 64,
     MAX_DOT_COLUMNS = 3,
     MIN_DOT_LENGTH = 4,
+    MIN_TWIN_LENGTH = 4,
     MAX_DOT_LENGTH = 2048
 };
 
 static const int tile_rows[] = TILE_ROWS;
 
+/* What one step takes of a row: a float, a word of two bf16 numbers, or two floats. The last is for
+ * panels that fill half a vector, whose columns then have a lane for each of the two. */
+typedef enum { FLOATS, PAIRS, TWINS } step_kind;
+
 typedef struct {
     int rows, vectors;
-    bool pairs;
+    step_kind step;
 } tile_shape;
 
 typedef struct {
@@ -35,11 +40,8 @@ INLINE const float *row_start(const cv_product *product, int64_t row) {
     return product->a + (product->row_offsets ? product->row_offsets[row] : row * product->a_pitch);
 }
 
-INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape, vec *sums) {
-    const float *rows[MAX_ROWS];
-    UNROLL
-    for (int i = 0; i < shape.rows; i++)
-        rows[i] = row_start(product, at->row + i);
+INLINE void accumulate(const cv_product *product, const float *const *rows, progress *at,
+                       tile_shape shape, vec *sums) {
     const float *line = product->panel;
     uintptr_t prefetch = at->prefetch, prefetch_step = at->prefetch_step;
     for (int64_t run = 0; run < product->run_count; run++) {
@@ -58,11 +60,52 @@ INLINE void accumulate(const cv_product *product, progress *at, tile_shape shape
                 vec word = splat(rows[i][k]), *row = sums + i * shape.vectors;
                 UNROLL
                 for (int j = 0; j < shape.vectors; j++)
-                    row[j] = add_product(word, weights[j], row[j], shape.pairs);
+                    row[j] = add_product(word, weights[j], row[j], shape.step == PAIRS);
             }
         } while (++k < end);
     }
     at->prefetch = prefetch;
+}
+
+#define EVEN_LANE(lane, unused) (2 * (lane) % LANES)
+
+INLINE vec zip_halves(vec a, vec b) {
+    vec zipped[2];
+    zip(a, b, zipped);
+    return zipped[0];
+}
+
+/* `count` is 2, or 1 at the end of a run, where the second of the twins is zero. */
+INLINE void add_twins(const float *const *rows, int64_t k, const float *line, int count,
+                      tile_shape shape, vec *sums) {
+    typedef uint64_t twins __attribute__((vector_size(sizeof(vec))));
+    vec weights = zip_halves(load(line), count == 2 ? load(line + LANES) : splat(0));
+    UNROLL
+    for (int i = 0; i < shape.rows; i++) {
+        uint64_t both = 0;
+        memcpy(&both, rows[i] + k, (size_t)count * sizeof(float));
+        sums[i] = multiply_add((vec)((twins){0} + both), weights, sums[i]);
+    }
+}
+
+INLINE void accumulate_twins(const cv_product *product, const float *const *rows, tile_shape shape,
+                             vec *sums) {
+    UNROLL
+    for (int i = 0; i < shape.rows; i++)
+        sums[i] = zip_halves(sums[i], splat(0));
+    const float *line = product->panel;
+    for (int64_t run = 0; run < product->run_count; run++) {
+        int64_t k = product->run_offsets[run], end = k + product->run_length;
+        for (; k + 1 < end; k += 2, line += 2 * LANES)
+            add_twins(rows, k, line, 2, shape, sums);
+        for (; k < end; k++, line += LANES)
+            add_twins(rows, k, line, 1, shape, sums);
+    }
+    UNROLL
+    for (int i = 0; i < shape.rows; i++) {
+        vec both = sums[i] + SWAP_LANES(sums[i], 1);
+        sums[i] = __builtin_shufflevector(both, both, EACH_LANE(EVEN_LANE, 0));
+    }
 }
 
 /* Stores to lines that another core holds would otherwise wait for them one at a time. */
@@ -98,7 +141,14 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
 
     fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch, shape,
                true);
-    accumulate(product, at, shape, sums);
+    const float *rows[MAX_ROWS];
+    UNROLL
+    for (int i = 0; i < shape.rows; i++)
+        rows[i] = row_start(product, at->row + i);
+    if (shape.step == TWINS)
+        accumulate_twins(product, rows, shape, sums);
+    else
+        accumulate(product, rows, at, shape, sums);
 
     if (finish->residual) {
         const float *from = finish->residual + at->row * finish->residual_pitch;
@@ -124,7 +174,8 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
 
 INLINE void multiply_tiles(const cv_product *product, progress *at, int64_t count,
                            tile_shape shape) {
-    if (shape.vectors > PANEL_VECTORS || shape.rows > tile_rows[shape.vectors - 1])
+    if (shape.vectors > PANEL_VECTORS || shape.rows > tile_rows[shape.vectors - 1] ||
+        (shape.step == TWINS && shape.vectors > 1))
         return;
     for (; count > 0; count--, at->row += shape.rows)
         multiply_tile(product, at, shape);
@@ -133,21 +184,20 @@ INLINE void multiply_tiles(const cv_product *product, progress *at, int64_t coun
 typedef void (*tile_function)(const cv_product *product, progress *at, int64_t count);
 typedef tile_function tile_table[MAX_ROWS][CV_MAX_PANEL_VECTORS];
 
-#define EACH_WIDTH(X, rows, pairs)                                                                 \
-    X(rows, 1, pairs) X(rows, 2, pairs) X(rows, 3, pairs) X(rows, 4, pairs)
+#define EACH_WIDTH(X, rows, kind)                                                                  \
+    X(rows, 1, kind) X(rows, 2, kind) X(rows, 3, kind) X(rows, 4, kind)
 // clang-format off
-#define EACH_SHAPE(X, pairs)                                                                       \
-    EACH_WIDTH(X, 1, pairs) EACH_WIDTH(X, 2, pairs) EACH_WIDTH(X, 3, pairs)                        \
-    EACH_WIDTH(X, 4, pairs) EACH_WIDTH(X, 5, pairs) EACH_WIDTH(X, 6, pairs)                        \
-    EACH_WIDTH(X, 7, pairs) EACH_WIDTH(X, 8, pairs) EACH_WIDTH(X, 9, pairs)                        \
-    EACH_WIDTH(X, 10, pairs)
+#define EACH_SHAPE(X, kind)                                                                        \
+    EACH_WIDTH(X, 1, kind) EACH_WIDTH(X, 2, kind) EACH_WIDTH(X, 3, kind)                           \
+    EACH_WIDTH(X, 4, kind) EACH_WIDTH(X, 5, kind) EACH_WIDTH(X, 6, kind)                           \
+    EACH_WIDTH(X, 7, kind) EACH_WIDTH(X, 8, kind) EACH_WIDTH(X, 9, kind)                           \
+    EACH_WIDTH(X, 10, kind)
 // clang-format on
-#define DEFINE_TILE(rows, vectors, pairs)                                                          \
-    static void tiles_##rows##x##vectors##_##pairs(const cv_product *p, progress *at, int64_t n) { \
-        multiply_tiles(p, at, n, (tile_shape){rows, vectors, pairs});                              \
+#define DEFINE_TILE(rows, vectors, kind)                                                           \
+    static void tiles_##rows##x##vectors##_##kind(const cv_product *p, progress *at, int64_t n) {  \
+        multiply_tiles(p, at, n, (tile_shape){rows, vectors, kind});                               \
     }
-#define LIST_TILE(rows, vectors, pairs)                                                            \
-    [(rows)-1][(vectors)-1] = tiles_##rows##x##vectors##_##pairs,
+#define LIST_TILE(rows, vectors, kind) [(rows)-1][(vectors)-1] = tiles_##rows##x##vectors##_##kind,
 
 /* Tiles differ in height by one at most, so that none is too short to fill the pipelines. */
 static void multiply(const cv_product *product, const tile_table functions) {
@@ -230,23 +280,26 @@ static bool suits_dots(const cv_product *product) {
            length >= MIN_DOT_LENGTH * columns && length <= MAX_DOT_LENGTH;
 }
 
-EACH_SHAPE(DEFINE_TILE, 0)
+EACH_SHAPE(DEFINE_TILE, FLOATS)
+EACH_SHAPE(DEFINE_TILE, TWINS)
 
 void KERNEL(multiply)(const cv_product *product) {
-    static const tile_table functions = {EACH_SHAPE(LIST_TILE, 0)};
+    static const tile_table functions = {EACH_SHAPE(LIST_TILE, FLOATS)};
+    static const tile_table twin_functions = {EACH_SHAPE(LIST_TILE, TWINS)};
+    bool twins = 2 * product->result.columns <= LANES && product->run_length >= MIN_TWIN_LENGTH;
     switch (suits_dots(product) ? product->result.columns : 0) {
     case 1: multiply_by_dots(product, 1); break;
     case 2: multiply_by_dots(product, 2); break;
     case 3: multiply_by_dots(product, 3); break;
-    default: multiply(product, functions);
+    default: multiply(product, twins ? twin_functions : functions);
     }
 }
 
 #ifdef HAS_BF16
-EACH_SHAPE(DEFINE_TILE, 1)
+EACH_SHAPE(DEFINE_TILE, PAIRS)
 
 void KERNEL(multiply_pairs)(const cv_product *product) {
-    static const tile_table functions = {EACH_SHAPE(LIST_TILE, 1)};
+    static const tile_table functions = {EACH_SHAPE(LIST_TILE, PAIRS)};
     multiply(product, functions);
 }
 #endif

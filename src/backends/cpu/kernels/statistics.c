@@ -122,21 +122,15 @@ static cv_slices remaining_rows(const cv_slices *narrow) {
                        narrow->length - whole, narrow->step};
 }
 
-static const float *repeat(const float *values, int64_t count, float *repeated) {
-    if (!values)
-        return NULL;
-    KERNEL(copy)(&(cv_block){values, 0, 1, CV_FLOAT32}, &(cv_area){repeated, count, LANES, count});
-    return repeated;
-}
-
 void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results) {
     if (!are_narrow(slices)) {
         fold_any(fold, slices, centres, results);
         return;
     }
-    float repeated[LANES * CV_MAX_NARROW], partial[(LANES + 1) * CV_MAX_NARROW];
+    repeated_row repeated;
+    float partial[(LANES + 1) * CV_MAX_NARROW];
     cv_slices joined = joined_rows(slices), rest = remaining_rows(slices);
-    fold_any(fold, &joined, repeat(centres, rest.count, repeated), partial);
+    fold_any(fold, &joined, centres ? repeat_row(centres, rest.count, repeated) : NULL, partial);
     fold_any(fold, &rest, centres, partial + joined.count);
     fold_any(is_extreme(fold) ? fold : CV_FOLD_SUM,
              &(cv_slices){partial, rest.count, 1, LANES + (rest.length > 0), rest.count}, NULL,
@@ -236,10 +230,10 @@ void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_sli
         rescale_any(*by, *from, *to);
         return;
     }
-    float repeated[3][LANES * CV_MAX_NARROW];
-    cv_rescaling joined = {by->exponentiate, repeat(by->centres, from->count, repeated[0]),
-                           repeat(by->scales, from->count, repeated[1]),
-                           repeat(by->shifts, from->count, repeated[2])};
+    repeated_row repeated[3];
+    cv_rescaling joined = {by->exponentiate, repeat_row(by->centres, from->count, repeated[0]),
+                           repeat_row(by->scales, from->count, repeated[1]),
+                           repeat_row(by->shifts, from->count, repeated[2])};
     rescale_any(joined, joined_rows(from), joined_rows(to));
     cv_slices rest = remaining_rows(from);
     rest.count *= rest.length, rest.length = 1;

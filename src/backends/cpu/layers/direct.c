@@ -127,11 +127,14 @@ static cv_block_source unstaged_source(const block *self, const cv_box *box) {
     return source;
 }
 
-/* Taps of a kernel row that follow one another in memory are one run. */
+/* Taps of a kernel row that follow one another in memory are one run, unless that would hold only
+ * for some blocks: the order of a sum depends on its runs. */
 static void list_runs(block *self, const cv_block_source *source, int64_t *offsets) {
     const cv_axis *axes = self->direct->axes;
     cv_product *product = &self->product;
-    bool joined = source->tap_steps[CV_WIDTH] == group_words(self->direct);
+    bool joined = self->direct->groups == 1 && axes[CV_WIDTH].dilation == 1 &&
+                  axes[CV_WIDTH].stride <= axes[CV_WIDTH].kernel &&
+                  source->tap_steps[CV_WIDTH] == group_words(self->direct);
     int64_t joined_taps = joined ? cv_max(1, axes[CV_WIDTH].kernel) : 1;
     product->run_offsets = offsets;
     product->is_pointwise = tap_count(self->direct) == 1;

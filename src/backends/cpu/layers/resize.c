@@ -79,11 +79,12 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     while (all.first < all.end) {
         cv_point at = {.matrix = cv_take_matrix(&all, self->height, &lines)};
         const float *image = cv_view_address(&self->input, frame, at);
+        float *output = cv_view_address(&self->output, frame, at);
         for (int64_t i = 0; i < self->ring_lines; i++)
             cache.held[i] = -1;
         for (int64_t y = lines.first; y < lines.end; y++) {
             at.row = self->planar ? y : y * self->width;
-            cv_area area = {cv_view_address(&self->output, frame, at), self->output.row_stride,
+            cv_area area = {output + at.row * self->output.row_stride, self->output.row_stride,
                             self->planar ? 1 : self->width,
                             self->planar ? self->width : self->channels};
             resize_line(self, frame, image, y, &cache, area.data);

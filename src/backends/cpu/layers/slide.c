@@ -8,8 +8,8 @@ enum {
     MIN_BAND_LINES = 8,
     PART_VECTORS = 2,
     MIN_SEPARABLE_SAVING = 12,
-    SEGMENT_FLOATS = 6144,
-    MIN_SEGMENT_WINDOWS = 4,
+    PATCH_FLOATS = 6144,
+    MIN_PATCH_WINDOWS = 4,
     CACHED_FLOATS = 2 * 1024 * 1024,
 };
 
@@ -20,7 +20,7 @@ typedef struct {
     const float *plane_scales;
     cv_panels weights;
     int64_t channels, part_channels, plane_lines, band_lines;
-    int64_t segment_cells; /* if set, pooling takes one axis at a time */
+    int64_t patch_lines, patch_cells; /* if set, pooling takes one axis at a time */
 } slide_layer;
 
 bool cv_can_slide(const cv_node *node) {
@@ -49,42 +49,77 @@ static int64_t input_cell(const cv_axis *axis, int64_t cell, int64_t tap) {
     return cell * axis->stride - axis->pad + tap * axis->dilation;
 }
 
-/* Pools the columns that `cells` of a line read into scratch memory, and then along the line. */
-static void pool_separately(const slide_layer *self, const cv_kernels *kernels,
-                            const cv_slide *slide, int64_t line, cv_range cells, float *scratch) {
-    const cv_axis *y = &self->axes[CV_HEIGHT], *x = &self->axes[CV_WIDTH];
-    int64_t channels = slide->result.columns, row = slide->first_line + line;
-    int64_t left = cv_max(0, input_cell(x, cells.first, 0));
-    int64_t right = cv_min(x->inputs, input_cell(x, cells.end - 1, x->kernel - 1) + 1);
-    cv_range taps = taps_within(y, row, 0, y->inputs), inner = inner_outputs(x);
-    kernels->pool(&(cv_pooling){slide->kind,
-                                slide->input + input_cell(y, row, taps.first) * y->input_stride +
-                                    left * x->input_stride,
-                                x->input_stride,
-                                cv_range_size(taps),
-                                y->dilation * y->input_stride,
-                                slide->y.scales ? slide->y.scales[row] : 1,
-                                {scratch, channels, cv_max(0, right - left), channels}});
+/* Some lines and cells of a band, and what they read once that is pooled down its columns. */
+typedef struct {
+    cv_range lines, cells;
+    cv_range inputs; /* along the width */
+    float *columns;  /* [line][input][channel] */
+} patch;
 
-    for (int64_t cell = cells.first, count = 0; cell < cells.end; cell += count) {
-        count = cell >= inner.first ? cv_max(1, cv_min(inner.end, cells.end) - cell) : 1;
-        taps = taps_within(x, cell, 0, x->inputs);
-        cv_area to = {slide->result.data + (line * slide->width + cell) * slide->result.pitch,
-                      slide->result.pitch, count, channels};
-        kernels->pool(&(cv_pooling){
-            slide->kind, scratch + (input_cell(x, cell, taps.first) - left) * channels,
-            x->stride * channels, cv_range_size(taps), x->dilation * channels,
-            slide->x.scales ? slide->x.scales[cell] : 1, to});
+static void pool_down(const slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                      const patch *at) {
+    const cv_axis *y = &self->axes[CV_HEIGHT], *x = &self->axes[CV_WIDTH];
+    const float *left = slide->input + at->inputs.first * x->input_stride;
+    cv_area to = {at->columns, self->channels, cv_range_size(at->inputs), self->channels};
+    for (int64_t i = at->lines.first; i < at->lines.end; i++, to.data += to.rows * to.pitch) {
+        int64_t line = slide->first_line + i;
+        cv_range taps = taps_within(y, line, 0, y->inputs);
+        kernels->pool(
+            &(cv_pooling){slide->kind, left + input_cell(y, line, taps.first) * y->input_stride,
+                          x->input_stride, cv_range_size(taps), y->dilation * y->input_stride,
+                          slide->y.scales ? slide->y.scales[line] : 1, to});
+    }
+}
+
+/* Inner cells go a line at a time. Each of the others has taps of its own, and goes as a column. */
+static void pool_along(const slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                       const patch *at) {
+    const cv_axis *x = &self->axes[CV_WIDTH];
+    cv_range inner = inner_outputs(x);
+    int64_t line_floats = cv_range_size(at->inputs) * self->channels;
+    int64_t pitch = slide->result.pitch, lines = cv_range_size(at->lines);
+    for (int64_t cell = at->cells.first, count = 0; cell < at->cells.end; cell += count) {
+        count = cell >= inner.first ? cv_max(1, cv_min(inner.end, at->cells.end) - cell) : 1;
+        cv_range taps = taps_within(x, cell, 0, x->inputs);
+        cv_pooling column = {slide->kind,
+                             at->columns + (input_cell(x, cell, taps.first) - at->inputs.first) *
+                                               self->channels,
+                             line_floats,
+                             cv_range_size(taps),
+                             x->dilation * self->channels,
+                             slide->x.scales ? slide->x.scales[cell] : 1,
+                             {slide->result.data + (at->lines.first * slide->width + cell) * pitch,
+                              slide->width * pitch, lines, self->channels}};
+        if (count == 1) {
+            kernels->pool(&column);
+            continue;
+        }
+        cv_pooling line = column;
+        line.pitch = x->stride * self->channels;
+        line.result.pitch = pitch;
+        line.result.rows = count;
+        for (int64_t i = 0; i < lines; i++) {
+            kernels->pool(&line);
+            line.input += column.pitch, line.result.data += column.result.pitch;
+        }
     }
 }
 
 /* Long lines go in segments, so that the lines that a window covers stay in cache. */
-static void pool_segments(const slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
-                          float *scratch) {
-    for (int64_t cell = 0; cell < slide->width; cell += self->segment_cells) {
-        cv_range cells = {cell, cv_min(cell + self->segment_cells, slide->width)};
-        for (int64_t line = 0; line < slide->lines; line++)
-            pool_separately(self, kernels, slide, line, cells, scratch);
+static void pool_by_axes(const slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                         float *scratch) {
+    const cv_axis *x = &self->axes[CV_WIDTH];
+    for (patch at = {.columns = scratch}; at.cells.end < slide->width;) {
+        at.cells = (cv_range){at.cells.end, cv_min(at.cells.end + self->patch_cells, slide->width)};
+        at.inputs.first = cv_max(0, input_cell(x, at.cells.first, 0));
+        at.inputs.end = cv_max(
+            at.inputs.first, cv_min(x->inputs, input_cell(x, at.cells.end - 1, x->kernel - 1) + 1));
+        for (at.lines.end = 0; at.lines.end < slide->lines;) {
+            at.lines =
+                (cv_range){at.lines.end, cv_min(at.lines.end + self->patch_lines, slide->lines)};
+            pool_down(self, kernels, slide, &at);
+            pool_along(self, kernels, slide, &at);
+        }
     }
 }
 
@@ -110,8 +145,8 @@ static void compute_band(const slide_layer *self, const cv_frame *frame, const c
         (cv_area){work->output + at.row * layer->output.row_stride + at.column,
                   layer->output.row_stride, slide.lines * slide.width, cv_range_size(channels)};
     slide.finish = cv_image_finish(layer, frame, at, 1);
-    if (self->segment_cells)
-        pool_segments(self, frame->kernels, &slide, work->scratch);
+    if (self->patch_cells)
+        pool_by_axes(self, frame->kernels, &slide, work->scratch);
     else
         frame->kernels->slide(&slide);
     cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &slide.result);
@@ -156,10 +191,11 @@ static bool separating_pays(const cv_kernels *kernels, const slide_layer *self) 
 static void separate(slide_layer *self) {
     const cv_axis *x = &self->axes[CV_WIDTH];
     int64_t reach = (x->kernel - 1) * x->dilation + 1;
-    int64_t cells = cv_max(SEGMENT_FLOATS / self->channels, MIN_SEGMENT_WINDOWS * reach);
-    self->segment_cells = cv_ceil_div(cells, x->stride);
-    self->layer.scratch_bytes =
-        cv_min(cells + reach, x->inputs) * self->channels * (int64_t)sizeof(float);
+    int64_t cells = cv_max(PATCH_FLOATS / self->channels, MIN_PATCH_WINDOWS * reach);
+    self->patch_cells = cv_ceil_div(cells, x->stride);
+    int64_t line_floats = cv_min(cells + reach, x->inputs) * self->channels;
+    self->patch_lines = cv_max(1, PATCH_FLOATS / line_floats);
+    self->layer.scratch_bytes = self->patch_lines * line_floats * (int64_t)sizeof(float);
     self->part_channels = self->channels;
     self->layer.work.cell_cost *= (double)self->layer.work.parts;
     self->layer.work.parts = 1;
@@ -167,7 +203,7 @@ static void separate(slide_layer *self) {
 
 static cv_status start_pooling(cv_cpu_plan *plan, const cv_node *node, slide_layer *self) {
     const cv_axis *axes = self->axes;
-    self->layer.kernel = self->segment_cells ? "pool by axes" : "pool";
+    self->layer.kernel = self->patch_cells ? "pool by axes" : "pool";
     if (((const cv_pool_attrs *)node->attrs)->kind == CV_POOL_MAX) {
         self->slide.kind = CV_SLIDE_MAX;
         return CONVOLT_OK;
@@ -230,9 +266,9 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
     bool pools = node->op == &cv_pool_op;
     if (pools && separating_pays(plan->cpu->kernels, self))
         separate(self);
-    cv_finishing finishing = self->segment_cells ? CV_NO_FINISH
-                             : pools             ? CV_FINISH
-                                                 : CV_FINISH_WITH_BIAS;
+    cv_finishing finishing = self->patch_cells ? CV_NO_FINISH
+                             : pools           ? CV_FINISH
+                                               : CV_FINISH_WITH_BIAS;
     CV_TRY(cv_image_layer_start(plan, node, &grid, pools ? NULL : cv_node_input(node, 2), finishing,
                                 &self->layer));
     if (self->layer.epilogue.rest.count)
