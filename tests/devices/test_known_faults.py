@@ -224,3 +224,14 @@ def test_recorded_case(device, test_data, index):
     names = [port.name for port in session.get_inputs()]
     feeds = dict(zip(names, _read_arrays(folder, "input"), strict=True))
     device.check(folder / "model.onnx", feeds, _read_arrays(folder, "output"), session)
+
+
+def test_positions_keep_their_digits_on_the_way_to_a_convolution(device, rng):
+    """As halves, neither these indices nor these coordinates would name the right column."""
+    net = Net(rng)
+    image = net.input([1, 8, 1, 6000])
+    columns = net.op("CumSum", net.input(np.full(5, 1171, np.float32)), 0)
+    picked = net.op("Gather", image, net.op("Cast", columns, to=7), axis=3)
+    corners = net.input(np.tile(np.float32([0.1871, 0]), [1, 1, 5, 1]))
+    sampled = net.op("GridSample", image, net.op("CumSum", corners, 2), mode="nearest")
+    device.check(net.output(net.conv(net.op("Add", picked, sampled), 16)))

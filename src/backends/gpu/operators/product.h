@@ -16,9 +16,8 @@ static inline int cv_shared_bytes_each(const cv_gpu_info *gpu, int blocks_per_sm
 typedef struct {
     const cv_node *node;
     const cv_value *input;
-    int64_t
-        upsampling[2]; /* how often each of its rows and columns is repeated, for a folded Resize */
-    int axis;          /* of the channels, in the input and the output */
+    int64_t upsampling[2]; /* repeats of its rows and columns, for a folded Resize */
+    int axis;              /* of the channels, in the input and the output */
     cv_type storage;
     /* A transposed convolution shows as the ordinary one that each phase of its output is. */
     cv_geometry geometry;
@@ -44,6 +43,10 @@ typedef struct {
 bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product);
 /* The same, for the products that fused kernels take: one group, constant weights, no prologue. */
 bool cv_plain_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product *product);
+int64_t cv_vector_lanes(const cv_product *product);
+int64_t cv_product_input_pitch(const cv_product *product);
+/* The taps along an axis, where a stem's pair of pixels counts as one. */
+int64_t cv_depth_taps(const cv_product *product, int axis);
 /* Bytes of packed weights in one line of one column. */
 int cv_product_line_bytes(const cv_product *product);
 
@@ -57,6 +60,8 @@ typedef struct {
     int at;    /* in shared memory */
 } cv_staging_slots;
 
+/* The pixels that a warp stages for one row of taps. */
+int64_t cv_strip_pixels(const cv_product *product);
 /* The shared memory that a warpgroup needs for each tile of depth. 0 if the input cannot be staged.
  */
 int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product);

@@ -1,0 +1,53 @@
+/* Decides where a value is stored, for cv_assign_layouts: in a buffer of its own, or where it would
+ * otherwise be copied to. */
+#pragma once
+
+#include "ops/concat.h"
+#include "passes/passes.h"
+
+typedef struct {
+    bool feeds_product;
+    int output_port;               /* the first, if the value is an output */
+    cv_value *copies[CV_ROWS + 1]; /* by arrangement */
+    const cv_node *concat;         /* that it is a part of */
+    int64_t start;                 /* along that concat's axis */
+} cv_value_facts;
+
+typedef struct {
+    cv_graph *graph;
+    const cv_target *target;
+    cv_value_facts *facts; /* for the values that the pass starts with */
+    int buffer_count;
+} cv_placer;
+
+static inline bool cv_is_empty(const cv_value *value) {
+    return cv_shape_count(&value->shape) == 0;
+}
+
+static inline int cv_concat_axis(const cv_node *concat) {
+    return ((const cv_concat_attrs *)concat->attrs)->axis;
+}
+
+static inline cv_layout cv_layout_advanced(cv_layout layout, int axis, int64_t steps) {
+    layout.offset += steps * layout.strides[axis];
+    return layout;
+}
+
+void cv_gather_facts(cv_placer *pass);
+
+cv_status cv_add_buffer(cv_placer *pass, cv_buffer buffer, const cv_shape *shape,
+                        cv_arrangement arrangement, cv_layout *layout);
+cv_status cv_add_arena_buffer(cv_placer *pass, const cv_value *value, cv_arrangement arrangement,
+                              cv_layout *layout);
+cv_status cv_add_port_buffer(cv_placer *pass, const cv_value *value, cv_home home, int port,
+                             cv_layout *layout);
+
+cv_arrangement cv_input_arrangement(const cv_layout_rule *rule, const cv_node *node, int index);
+cv_arrangement cv_like_largest_input(const cv_node *node);
+bool cv_can_read(const cv_placer *pass, const cv_value *value, cv_arrangement arrangement,
+                 bool any_storage);
+
+/* Both set the value's layout: for the kernel `node`, and for copies, which write any. */
+cv_status cv_place_result(cv_placer *pass, const cv_node *node, cv_value *value,
+                          const cv_layout_rule *rule);
+cv_status cv_place_copy(cv_placer *pass, cv_value *value, cv_arrangement usual);
