@@ -9,7 +9,7 @@
 #include "ops/roi_align.h"
 #include "ops/view.h"
 
-enum { MAX_NESTING = 64 };
+enum { MAX_NESTING = 64, MOST_LOOSE_STORES = 150000 };
 
 /* Of a value's concats the last is chosen, since earlier ones are often parts of it, and then
  * become views. */
@@ -214,18 +214,20 @@ static cv_status find_destination(cv_placer *pass, const cv_value *value,
     return CONVOLT_OK;
 }
 
-/* Attention's heads are transposed and then joined into rows, which would take a copy. */
+/* Attention's heads are transposed and then joined into rows or pixels, which would take a copy. */
 static cv_status find_joined_rows(cv_placer *pass, const cv_value *value, cv_layout *layout) {
     const cv_node *transpose = cv_value_only_user(value);
-    int inverse[CV_MAX_RANK], last = value->shape.rank - 1;
-    if (!transpose || !cv_find_inverse_permutation(transpose, inverse) || inverse[last] != last)
+    int inverse[CV_MAX_RANK];
+    if (!transpose || !cv_find_inverse_permutation(transpose, inverse))
         return CONVOLT_OK;
     const cv_node *reshape = cv_value_only_user(transpose->outputs[0]);
-    if (!reshape || reshape->op != &cv_reshape_op ||
-        needed_by_users(pass, reshape->outputs[0]) != CV_ROWS)
+    if (!reshape || reshape->op != &cv_reshape_op || cv_is_empty(value))
         return CONVOLT_OK;
-    CV_TRY(cv_add_arena_buffer(pass, reshape->outputs[0], CV_ROWS, layout));
-    if (!undo_view(reshape, layout) || !undo_view(transpose, layout))
+    const cv_value *joined = reshape->outputs[0];
+    cv_arrangement usual = joined->shape.rank == 4 ? CV_CHANNELS_LAST : CV_ROWS;
+    CV_TRY(cv_add_arena_buffer(pass, joined, natural_arrangement(pass, joined, usual), layout));
+    if (!undo_view(reshape, layout) || !undo_view(transpose, layout) ||
+        layout->strides[value->shape.rank - 1] != 1)
         layout->buffer = NULL;
     return CONVOLT_OK;
 }
@@ -261,10 +263,23 @@ static bool is_free_to_place(const cv_placer *pass, const cv_value *value) {
            !pass->facts[value->index].concat && !cv_is_empty(value);
 }
 
+/* Each aligned piece of a vector is a store of its own. */
+static bool is_costly_to_write(const cv_placer *pass, const cv_value *value) {
+    const cv_layout *layout = &value->layout;
+    int64_t alignment = alignment_for(pass, layout->buffer->storage);
+    int64_t piece = INT64_C(1) << __builtin_ctzll((uint64_t)(layout->offset | alignment));
+    return pass->facts[value->index].concat && layout->strides[1] == 1 && 2 * piece < alignment &&
+           cv_shape_count(&value->shape) / piece > MOST_LOOSE_STORES;
+}
+
 cv_status cv_place_result(cv_placer *pass, const cv_node *node, cv_value *value,
                           const cv_layout_rule *rule) {
-    if (rule->output != CV_ANY_LAYOUT)
-        return place(pass, value, rule->output, rule->writes_any_layout, 0);
+    if (rule->output != CV_ANY_LAYOUT) {
+        CV_TRY(place(pass, value, rule->output, rule->writes_any_layout, 0));
+        return rule->minds_alignment && is_costly_to_write(pass, value)
+                   ? cv_add_arena_buffer(pass, value, rule->output, &value->layout)
+                   : CONVOLT_OK;
+    }
     int axis = channel_axis_of_largest_input(node);
     if (axis > 1 && pass->target->scatters_cheaply && is_free_to_place(pass, value))
         return place_grouped(pass, value, axis);

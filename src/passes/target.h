@@ -14,6 +14,7 @@ typedef struct {
     cv_arrangement operands; /* expression operands, and the inputs of elementwise nodes */
     cv_arrangement output;   /* CV_ANY_LAYOUT: as its users need, or else like its input */
     bool writes_any_layout;  /* `output` is only a preference, and so is its storage */
+    bool minds_alignment;    /* but many rows that start off it are quicker to copy than to write */
     bool reads_any_storage;
 } cv_layout_rule;
 

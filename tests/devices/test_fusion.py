@@ -173,6 +173,20 @@ def attention(net, budget):
 
 
 @pattern
+def attention_over_pixels(net, budget):
+    """YOLO11's: channels come before pixels throughout."""
+    heads, depth = between(net.rng, 1, 2), pick(net.rng, 8, 16, 20)
+    batch, sizes = between(net.rng, 1, 2), [between(net.rng, 2, 11) for _ in range(2)]
+    packed = net.conv(net.input([batch, 16, *sizes]), 4 * heads * depth)
+    packed = net.op("Reshape", packed, [batch, heads, 4 * depth, -1])
+    queries, keys, values = net.op("Split", packed, [depth, depth, 2 * depth], outputs=3, axis=2)
+    scores = net.op("MatMul", net.op("Transpose", queries, perm=[0, 1, 3, 2]), keys)
+    weights = net.op("Softmax", net.op("Mul", scores, depth**-0.5), axis=-1)
+    mixed = net.op("MatMul", values, net.op("Transpose", weights, perm=[0, 1, 3, 2]))
+    return net.conv(net.op("Reshape", mixed, [batch, -1, *sizes]), 16), [scores, weights, mixed]
+
+
+@pattern
 def group_norm(net, budget):
     """As PyTorch exports it."""
     rng, groups = net.rng, pick(net.rng, 1, 2, 8)

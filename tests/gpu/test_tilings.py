@@ -186,6 +186,13 @@ def test_attention(rng, fused, heads, keys, depth, biased, shares):
     assert f"attention {shares}," in fused(net, "")
 
 
+def test_a_large_result_is_copied_to_a_misaligned_place(rng, fused):
+    net = Net(rng)
+    x = net.depthwise(net.input([1, 9, 80, 80]))
+    net.output(net.conv(net.op("Concat", x, net.conv(x, 27), axis=1), 8))
+    assert fused(net, "").count("elementwise") == 2  # the other is the input's change of layout
+
+
 @pytest.mark.parametrize("factors", [(2, 2), (1, 3), (1.5, 2)])
 def test_nearest_resize_becomes_addressing(device, rng, forced, factors):
     net = Net(rng)

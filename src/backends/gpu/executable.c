@@ -72,10 +72,12 @@ static cv_status allocate_tables(cv_gpu_executable *executable, const cv_generat
     executable->arguments = cv_region_alloc(region, pointers + sizes, sizeof(uint64_t));
     executable->relocations = cv_region_alloc(region, pointers, sizeof(cv_gpu_relocation));
     executable->weights = cv_region_alloc(region, pointers, sizeof(cv_packed *));
+    executable->repair_switches = cv_region_alloc(region, kernels, sizeof(int));
     executable->task_ends = cv_region_alloc(region, tasks, sizeof(int));
     executable->kernel_names = cv_region_alloc(region, tasks, sizeof(char *));
     CV_TRY_ALLOC(executable->launches && executable->arguments && executable->relocations &&
-                 executable->weights && executable->task_ends && executable->kernel_names);
+                 executable->weights && executable->repair_switches && executable->task_ends &&
+                 executable->kernel_names);
     return CONVOLT_OK;
 }
 
@@ -120,6 +122,9 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
         CV_TRY(add_pointer(backend, executable, &kernel->pointers[i]));
     for (int i = 0; i < kernel->size_count; i++)
         executable->arguments[executable->argument_words++] = (uint64_t)kernel->sizes[i];
+    if (kernel->ends_with_repair_switch)
+        executable->repair_switches[executable->repair_switch_count++] =
+            executable->argument_words - 1;
     const char **name = &executable->kernel_names[kernel->task];
     char names[2 * sizeof kernel->name];
     snprintf(names, sizeof names, "%.40s%s%s", *name ? *name : "", *name ? " + " : "",

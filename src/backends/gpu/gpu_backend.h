@@ -61,6 +61,8 @@ typedef struct {
     int argument_words;
     cv_gpu_relocation *relocations; /* in the order of their launches */
     int relocation_count;
+    int *repair_switches; /* words of `arguments`; see cv_define_repair_switch */
+    int repair_switch_count;
     int *task_ends; /* by task: one past its last launch */
     const char **kernel_names;
     size_t arena_bytes;

@@ -55,6 +55,17 @@ static cv_status launch(cv_gpu *gpu, const cv_gpu_executable *executable, cv_gpu
     return cv_gpu_graph_replay(gpu, binding->graph, stream);
 }
 
+static cv_status time_tasks(cv_gpu *gpu, const cv_gpu_executable *executable,
+                            cv_gpu_binding *binding, const cv_run *run) {
+    for (int i = 0; i < executable->repair_switch_count; i++)
+        binding->arguments[executable->repair_switches[i]] = false;
+    cv_status status =
+        cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream, run->microseconds);
+    for (int i = 0; i < executable->repair_switch_count; i++)
+        binding->arguments[executable->repair_switches[i]] = true;
+    return status;
+}
+
 static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *binding) {
     cv_gpu *gpu = staging->backend->gpu;
     const cv_gpu_executable *executable = staging->executable;
@@ -65,8 +76,7 @@ static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *bindi
     CV_TRY(cv_staging_begin(staging, binding->ports));
     CV_TRY(relocate(gpu, executable, staging->context->arena, binding));
     if (run->microseconds)
-        CV_TRY(
-            cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream, run->microseconds));
+        CV_TRY(time_tasks(gpu, executable, binding, run));
     CV_TRY(launch(gpu, executable, binding, is_first_run, run->stream));
     CV_TRY(cv_staging_end(staging));
     return cv_gpu_event_record(gpu, staging->context->finished, run->stream);

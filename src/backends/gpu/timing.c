@@ -4,7 +4,7 @@
 
 #include "backends/gpu/gpu_backend.h"
 
-enum { TRIALS = 3, REPLAYS = 6, RUN_UP_MICROSECONDS = 50, MOST_RESTORING_LAUNCHES = 1000 };
+enum { TRIALS = 3, REPLAYS = 6, RUN_UP_MICROSECONDS = 50 };
 
 typedef struct {
     cv_gpu *gpu;
@@ -67,10 +67,6 @@ static cv_status time_tasks(const stopwatch *watch, const cv_gpu_executable *exe
             run_up += microseconds[--start] + 1;
         int first = start > 0 ? ends[start - 1] : 0;
         double without = 0, with = 0;
-        /* Replays overwrite their own inputs, and some kernels are slower on the NaNs that follow.
-         */
-        for (int i = 0; first < MOST_RESTORING_LAUNCHES && i < first; i++)
-            CV_TRY(cv_gpu_launch_kernel(watch->gpu, &launches[i], watch->stream));
         CV_TRY(time_launches(watch, launches, first, task > 0 ? ends[task - 1] : 0, scratch,
                              &without));
         CV_TRY(time_launches(watch, launches, first, ends[task], scratch, &with));

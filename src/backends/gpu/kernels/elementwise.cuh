@@ -3,8 +3,20 @@
 #include "common/item.cuh"
 
 KERNEL(THREADS, 1)(const Arguments args) {
-    Index row, channel;
-    Result values[WIDTH];
-    if (begin_item(args, row, channel))
-        finish(args, row, channel, values);
+    Index first_row, channel;
+    if (!begin_item(args, first_row, channel))
+        return;
+    Epilogue epilogues[ROWS_EACH];
+#pragma unroll
+    for (int i = 0; i < ROWS_EACH; i++) {
+        epilogues[i].fetch_constants(args, channel);
+        epilogues[i].fetch(args, fn_min(first_row + i * ROW_ITEMS, ROWS - 1), channel);
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS_EACH; i++) {
+        Result values[WIDTH];
+        epilogues[i].apply(values);
+        if (Index row = first_row + i * ROW_ITEMS; row < ROWS)
+            Output::store(args, row, channel, values);
+    }
 }

@@ -23,7 +23,8 @@ struct Memory {
 // takes the totals. Threads that are left over share the depth.
 template <int COUNT, class Terms, class Deliver>
 DEVICE void sum_in_fours(float *parts, Index depth, Terms terms, Deliver deliver) {
-    constexpr int FOURS = COUNT / 4, SHARES = THREADS / FOURS < 16 ? THREADS / FOURS : 16;
+    constexpr int FOURS = COUNT / 4,
+                  SHARES = THREADS / FOURS < MOST_SHARES ? THREADS / FOURS : MOST_SHARES;
     int first = threadIdx.x % FOURS * 4, share = threadIdx.x / FOURS;
     float sums[4] = {};
     if (share < SHARES) {

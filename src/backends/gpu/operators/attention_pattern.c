@@ -7,6 +7,7 @@
 #include "ops/matmul.h"
 #include "ops/normalize.h"
 #include "ops/view.h"
+#include "passes/passes.h"
 #include "passes/rewrites.h"
 
 enum { MOST_SCORE_STEPS = 8 };
@@ -106,19 +107,23 @@ static bool transposes_right(const cv_node *product) {
     return ((const cv_matmul_attrs *)product->attrs)->transpose_b;
 }
 
+static int swapped_axis(int axis, int rank) {
+    return axis >= rank - 2 ? 2 * rank - 3 - axis : axis;
+}
+
 static cv_value *transposed_if(cv_builder *builder, cv_value *matrices, bool wanted) {
     int order[CV_MAX_RANK], rank = matrices->shape.rank;
     for (int axis = 0; axis < rank; axis++)
-        order[axis] = wanted && axis >= rank - 2 ? 2 * rank - 3 - axis : axis;
+        order[axis] = wanted ? swapped_axis(axis, rank) : axis;
     return cv_build_transpose(builder, matrices, order);
 }
 
-cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node) {
-    if (node->op != &cv_matmul_op || !cv_is_single_variable(node->inputs[0]))
-        return NULL;
-    const cv_shape *scores = &node->inputs[0]->shape, *result = &node->outputs[0]->shape;
+/* For `weights` times `values`, of this result. `values` are transposed if `values_across`. */
+static cv_value *build_attention(cv_builder *builder, cv_value *weights, cv_value *values,
+                                 bool values_across, const cv_shape *result) {
+    const cv_shape *scores = &weights->shape;
     attention found = {.attrs = {.scale = 1, .result = *result}};
-    const cv_node *softmax = trace_softmax(node->inputs[0]);
+    const cv_node *softmax = cv_is_single_variable(weights) ? trace_softmax(weights) : NULL;
     const cv_node *product =
         softmax ? trace_scores(&found, softmax->inputs[0], scores, false, 0) : NULL;
     if (!product)
@@ -133,7 +138,35 @@ cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node) {
         return NULL;
     found.inputs[CV_KEYS] = transposed_if(builder, unscaled(product->inputs[1], &found.attrs.scale),
                                           !transposes_right(product));
-    found.inputs[CV_VALUES] = transposed_if(builder, node->inputs[1], transposes_right(node));
+    found.inputs[CV_VALUES] = transposed_if(builder, values, values_across);
     return cv_build_list(builder, &cv_attention_op, &found.attrs, found.inputs,
                          CV_FIRST_BIAS + found.biases);
+}
+
+/* The matrices that `value` is the only transpose of, or NULL. */
+static cv_value *untransposed(const cv_value *value) {
+    int inverse[CV_MAX_RANK], rank = value->shape.rank;
+    if (!value->producer || value->producer->op != &cv_view_op || !cv_value_only_user(value) ||
+        !cv_find_inverse_permutation(value->producer, inverse))
+        return NULL;
+    for (int axis = 0; axis < rank; axis++)
+        if (inverse[axis] != swapped_axis(axis, rank))
+            return NULL;
+    return value->producer->inputs[0];
+}
+
+cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node) {
+    if (node->op != &cv_matmul_op)
+        return NULL;
+    cv_shape result = node->outputs[0]->shape;
+    cv_value *attended =
+        build_attention(builder, node->inputs[0], node->inputs[1], transposes_right(node), &result);
+    /* Convolutional networks, such as YOLO11, make the result's transpose. */
+    cv_value *weights = transposes_right(node) ? node->inputs[1] : untransposed(node->inputs[1]);
+    if (attended || !weights)
+        return attended;
+    for (int axis = 0; axis < result.rank; axis++)
+        result.dims[axis] = node->outputs[0]->shape.dims[swapped_axis(axis, result.rank)];
+    attended = build_attention(builder, weights, node->inputs[0], true, &result);
+    return attended ? transposed_if(builder, attended, true) : NULL;
 }

@@ -2,6 +2,8 @@
 
 #include "backends/gpu/operators/operators.h"
 
+enum { MISALIGNED_WIDTH = 2 };
+
 /* Longer rows keep vectors whole and aligned when the last axis is short or odd. */
 static cv_space merge_last_axes(cv_space space, const cv_node *node) {
     while (space.axis > 0 && space.axis == space.shape.rank - 1) {
@@ -33,9 +35,19 @@ static cv_space choose_space(const cv_node *node) {
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_space space = choose_space(node);
+    cv_layout written;
+    cv_space_layout(&space, node->outputs[0], &written);
+    /* Off their alignment, short vectors keep a warp's stores together. */
+    bool is_misaligned = written.strides[space.axis] == 1 && space.width > MISALIGNED_WIDTH &&
+                         cv_aligned_run(&space, &written) <= MISALIGNED_WIDTH;
+    if (is_misaligned)
+        space.width = MISALIGNED_WIDTH;
+    bool is_large =
+        cv_shape_count(&space.shape) > 4096 * (int64_t)generator->traits.gpu->multiprocessors;
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    return cv_end_item_kernel(kernel, &space, node, NULL, 1, "elementwise.cuh");
+    return cv_end_item_kernel(kernel, &space, node, NULL, is_misaligned && is_large ? 4 : 1,
+                              "elementwise.cuh");
 }
 
 const cv_gpu_operator cv_gpu_elementwise = {

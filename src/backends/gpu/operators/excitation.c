@@ -9,8 +9,9 @@ enum {
     THREADS = 256,
     LARGEST_CLUSTER = 8,
     MOST_WEIGHTS_PER_SM = 8000,
-    SMALL_WEIGHTS = 4096,   /* in each layer, for one block */
-    MOST_OWN_TERMS = 32768, /* for one block to add up by itself */
+    SMALL_WEIGHTS = 4096, /* in each layer, for one block */
+    MOST_SHARES = 16,     /* threads that add up one sum */
+    MOST_OWN_TERMS = 24,  /* for each of them */
 };
 
 typedef struct {
@@ -77,6 +78,7 @@ cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
     cv_define(kernel, "CHANNELS", e.channels);
     cv_define(kernel, "HIDDEN", e.hidden);
     cv_define(kernel, "CLUSTER", e.cluster);
+    cv_define(kernel, "MOST_SHARES", MOST_SHARES);
     cv_define(kernel, "SLICE", e.slice);
     cv_define_size(kernel, "TERMS", cv_shape_count(&terms->shape) / images / e.channels);
 
@@ -98,8 +100,9 @@ static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int 
     if (!cv_is_excitation(traits, nodes, count))
         return 1;
     const cv_shape *shape = &nodes[0]->inputs[0]->shape;
+    int64_t shares = cv_min(MOST_SHARES, THREADS / (measure(traits, nodes).slice / 4));
     bool is_small =
-        cv_shape_count(shape) / shape->dims[0] <= MOST_OWN_TERMS * measure(traits, nodes).cluster;
+        cv_shape_count(shape) / shape->dims[0] / shape->dims[1] <= MOST_OWN_TERMS * shares;
     return is_small ? CV_EXCITATION_NODES : 1;
 }
 

@@ -51,9 +51,14 @@ static void share_out(slicing *s, const cv_generator *generator, int longest_sha
                            enough_threads / (s->slices * s->parts));
 }
 
-static slicing slices_of(const cv_value *input, unsigned axes, int state_bytes) {
-    slicing s = {input,          cv_natural_space(input),   axes, .lane_group = 1, .slice_size = 1,
-                 .kept_rows = 1, .state_bytes = state_bytes};
+static slicing slices_of(const cv_value *input, cv_space space, unsigned axes, int state_bytes) {
+    slicing s = {input,
+                 space,
+                 axes,
+                 .lane_group = 1,
+                 .slice_size = 1,
+                 .kept_rows = 1,
+                 .state_bytes = state_bytes};
     /* The partial results of a block must fit in the portable tier's shared memory. */
     while (s.space.width * state_bytes > MOST_STATE_BYTES)
         s.space.width /= 2;
@@ -154,10 +159,10 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
     };
     const cv_reduce_attrs *reduce = node->attrs;
     bool finds_position = reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN;
-    slicing s = plan_slices(
-        generator,
-        slices_of(input, reduce->axes, finds_position ? CANDIDATE_BYTES : element_bytes(node)),
-        LONGEST_SHARE);
+    slicing s = plan_slices(generator,
+                            slices_of(input, cv_natural_space(input), reduce->axes,
+                                      finds_position ? CANDIDATE_BYTES : element_bytes(node)),
+                            LONGEST_SHARE);
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
     for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
@@ -179,7 +184,12 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
 
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    slicing s = slices_of(node->inputs[0], normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
+    cv_space space = cv_natural_space(node->inputs[0]);
+    /* Scattered loads cost less than scattered stores. */
+    if (space.axis == space.shape.rank - 1 && cv_natural_space(node->outputs[0]).axis != space.axis)
+        space = cv_natural_space(node->outputs[0]);
+    slicing s =
+        slices_of(node->inputs[0], space, normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
     s = plan_slices(generator, join_small_groups(s, node), MOST_HELD);
     cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];

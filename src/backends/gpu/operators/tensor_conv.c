@@ -12,6 +12,12 @@ static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
     return cv_product_of(traits, node, &product);
 }
 
+static cv_layout_rule image_rule(const cv_node *node) {
+    cv_layout_rule rule = cv_channels_last_rule(node);
+    rule.minds_alignment = true;
+    return rule;
+}
+
 static cv_layout_rule rows_rule(const cv_node *node) {
     (void)node;
     return (cv_layout_rule){.inputs = {CV_ROWS}, .output = CV_ROWS, .writes_any_layout = true};
@@ -65,6 +71,8 @@ static cv_status generate_product(cv_generator *generator, cv_product product) {
     cv_define(kernel, "KEEPS_WEIGHTS", tiling.keeps_weights);
     cv_define_size(kernel, "ROW_TILES", tiling.row_tiles);
     cv_define_size(kernel, "TILE_STRIDE", tiling.row_blocks);
+    if (product.merged_groups > 1)
+        cv_define_repair_switch(kernel);
     kernel->cluster = (unsigned)tiling.split;
     kernel->shared_bytes = (unsigned)tiling.shared_bytes;
     return cv_kernel_end(kernel, "tensor/conv.cuh",
@@ -127,7 +135,7 @@ static cv_status generate_upsampled(cv_generator *generator, cv_node *const *nod
 }
 
 const cv_gpu_chain cv_gpu_upsampled_conv = {upsampled_length, NULL, generate_upsampled};
-const cv_gpu_operator cv_gpu_tensor_conv = {&cv_conv_op, suits,          cv_channels_last_rule,
+const cv_gpu_operator cv_gpu_tensor_conv = {&cv_conv_op, suits,          image_rule,
                                             true,        takes_prologue, generate};
 const cv_gpu_operator cv_gpu_tensor_matmul = {&cv_matmul_op, suits,          rows_rule,
                                               true,          takes_prologue, generate};

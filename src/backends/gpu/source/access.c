@@ -123,8 +123,7 @@ void cv_define_offset(cv_kernel *kernel, const char *name, const cv_shape *shape
     print_offset_body(kernel, shape, axes, strides);
 }
 
-/* The most channels that one aligned access can move. */
-static int aligned_run(const cv_space *space, const cv_layout *layout) {
+int cv_aligned_run(const cv_space *space, const cv_layout *layout) {
     if (layout->strides[space->axis] != 1)
         return 1;
     int64_t multiples = layout->offset | space->width |
@@ -140,7 +139,7 @@ static void print_access(cv_kernel *kernel, const cv_space *space, const cv_layo
     cv_kernel_print(kernel,
                     "    return %s<%d, %d>(data(args) + offset + channel * stride(args), "
                     "stride(args), %s);\n}\n",
-                    function, space->width, aligned_run(space, layout), last_arguments);
+                    function, space->width, cv_aligned_run(space, layout), last_arguments);
 }
 
 void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space,

@@ -23,6 +23,8 @@ int64_t cv_space_rows(const cv_space *space);
 bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *layout);
 /* Whether that holds for all that the node reads and writes. */
 bool cv_space_suits(const cv_space *space, const cv_node *node);
+/* The most channels that one aligned access can move. */
+int cv_aligned_run(const cv_space *space, const cv_layout *layout);
 
 bool cv_varies_by_row(const cv_space *space, const cv_value *value);
 

@@ -176,6 +176,11 @@ void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, 
     cv_kernel_print(kernel, "\n");
 }
 
+void cv_define_repair_switch(cv_kernel *kernel) {
+    cv_kernel_print(kernel, "#define REPAIRS_NANS args.sizes[%d]\n", add_size(kernel, 1));
+    kernel->ends_with_repair_switch = true;
+}
+
 const char *cv_stored_type(cv_type storage) {
     static const char *const names[] = {
         [CV_FLOAT32] = "float",       [CV_FLOAT16] = "half",       [CV_FLOAT64] = "double",

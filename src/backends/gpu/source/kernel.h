@@ -62,6 +62,7 @@ struct cv_kernel {
     cv_address pointers[CV_MAX_POINTERS];
     int64_t sizes[CV_MAX_SIZES];
     int pointer_count, size_count;
+    bool ends_with_repair_switch;
     unsigned blocks, cluster, threads, shared_bytes; /* the grid is blocks x 1 x cluster */
 
     /* Set on a kernel that packs constants: it runs once, and sessions keep its result. */
@@ -89,6 +90,10 @@ void cv_define_divisor(cv_kernel *kernel, const char *name, int64_t value);
 /* A double: fixed by the model, or an argument where it `varies` with the input's shape. */
 void cv_define_real(cv_kernel *kernel, const char *name, double value, bool varies);
 void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, cv_type storage);
+/* Defines REPAIRS_NANS, which is false while layers are timed: they then run on leftovers, and
+ * would spend their time on NaNs that a real run does not have. It must be the kernel's last
+ * number. */
+void cv_define_repair_switch(cv_kernel *kernel);
 
 /* The same things as expressions, within a line that is being printed. */
 void cv_print_size(cv_kernel *kernel, int64_t value);

@@ -17,7 +17,7 @@ DEVICE float sum_within_group(const Arguments &args, const Group &group, Index r
     pixel.move_to(args, group, hidden ? row : 0);
     float sum = 0;
 #pragma unroll 1
-    for (int i = 0; i < CONV_TAPS * CHANNELS; i++) {
+    for (int i = 0; i < CONV_TAPS * CHANNELS && sum == sum; i++) {
         Index number = i / CHANNELS, channel = i % CHANNELS;
         const Tap tap(group, number);
         if (!CONV_POINTWISE && !pixel.covers(args, tap))
@@ -39,7 +39,7 @@ DEVICE void keep_groups_apart(const Arguments &args, const Group &group, const P
 #pragma unroll
     for (int i = 0; i < Columns / 2; i++)
         total += sums.values[i];
-    if (total == total)
+    if (total == total || !REPAIRS_NANS)
         return;
 #pragma unroll 1
     for (int i = 0; i < Columns / 2; i++) {
