@@ -23,9 +23,22 @@ static inline int64_t cv_round_up(int64_t a, int64_t multiple) {
 
 #define CV_HASH_SEED UINT64_C(0xcbf29ce484222325)
 
-/* FNV-1a. Chain calls by passing the last result as `hash`. */
+/* Each bit of the result depends on every bit of `word`. */
+static inline uint64_t cv_scramble(uint64_t word) {
+    word = (word ^ word >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+    word = (word ^ word >> 29) * UINT64_C(0xbf58476d1ce4e5b9);
+    return word ^ word >> 32;
+}
+
+/* Chain calls by passing the last result as `hash`. */
 static inline uint64_t cv_hash(uint64_t hash, const void *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
-    return hash;
+    const uint8_t *next = bytes;
+    uint64_t word = 0;
+    for (; size >= sizeof word; size -= sizeof word, next += sizeof word) {
+        __builtin_memcpy(&word, next, sizeof word);
+        hash = cv_scramble(hash ^ word);
+    }
+    for (word = 1; size > 0; size--)
+        word = word << 8 | *next++;
+    return cv_scramble(hash ^ word);
 }

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -18,9 +19,21 @@ static bool reserve(cv_text *text, size_t extra) {
     return true;
 }
 
+void cv_text_append(cv_text *text, const char *string) {
+    size_t length = strlen(string);
+    if (text->status != CONVOLT_OK || !reserve(text, length))
+        return;
+    memcpy(text->chars + text->length, string, length + 1);
+    text->length += length;
+}
+
 void cv_text_add_list(cv_text *text, const char *format, va_list arguments) {
     enum { USUAL_LENGTH = 255 };
     size_t length = USUAL_LENGTH;
+    if (!strchr(format, '%')) {
+        cv_text_append(text, format);
+        return;
+    }
     while (text->status == CONVOLT_OK && reserve(text, length)) {
         size_t room = text->capacity - text->length;
         va_list copy;

@@ -12,6 +12,7 @@ typedef struct {
 } cv_text;
 
 CV_PRINTF(2) void cv_text_add(cv_text *text, const char *format, ...);
+void cv_text_append(cv_text *text, const char *string);
 void cv_text_add_list(cv_text *text, const char *format, va_list arguments);
 /* Never NULL. */
 const char *cv_text_string(const cv_text *text);

@@ -1,5 +1,4 @@
-/* Remembers tilings, so that a model whose sizes vary compiles a small, fixed set for each layer.
- */
+/* Remembers tilings, so that a model whose sizes vary compiles only a few for each layer. */
 #pragma once
 
 #include "backends/gpu/source/kernel.h"

@@ -55,10 +55,10 @@ cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int
     cv_text_add(&whole,
                 "#define WIDE_INDICES %d\n#define POINTER_COUNT %d\n#define SIZE_COUNT %d\n"
                 "#define THREADS %d\n#include \"common/arguments.cuh\"\n"
-                "#include \"common/functions.cuh\"\n#include \"common/vector.cuh\"\n"
-                "%s#include \"%s\"\n",
-                generator->wide_indices, kernel->pointer_count, kernel->size_count, threads,
-                cv_text_string(&kernel->source), file);
+                "#include \"common/functions.cuh\"\n#include \"common/vector.cuh\"\n",
+                generator->wide_indices, kernel->pointer_count, kernel->size_count, threads);
+    cv_text_append(&whole, cv_text_string(&kernel->source));
+    cv_text_add(&whole, "#include \"%s\"\n", file);
     keep_failure(generator, kernel->source.status);
     keep_failure(generator, whole.status);
     cv_text_free(&kernel->source);
