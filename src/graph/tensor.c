@@ -241,3 +241,21 @@ void cv_tensor_set_integer(cv_tensor *tensor, int64_t index, int64_t value) {
     else
         write_integer(tensor, index, value);
 }
+
+void cv_tensor_reals(const cv_tensor *tensor, int64_t count, double *values) {
+    if (tensor->type == CV_FLOAT32)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = ((const float *)tensor->data)[i];
+    else
+        for (int64_t i = 0; i < count; i++)
+            values[i] = cv_tensor_real(tensor, i);
+}
+
+void cv_tensor_set_reals(cv_tensor *tensor, int64_t count, const double *values) {
+    if (tensor->type == CV_FLOAT32)
+        for (int64_t i = 0; i < count; i++)
+            ((float *)tensor->data)[i] = (float)values[i];
+    else
+        for (int64_t i = 0; i < count; i++)
+            cv_tensor_set_real(tensor, i, values[i]);
+}

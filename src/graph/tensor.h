@@ -77,3 +77,6 @@ double cv_tensor_real(const cv_tensor *tensor, int64_t index);
 int64_t cv_tensor_integer(const cv_tensor *tensor, int64_t index);
 void cv_tensor_set_real(cv_tensor *tensor, int64_t index, double value);
 void cv_tensor_set_integer(cv_tensor *tensor, int64_t index, int64_t value);
+/* The first `count` elements at once, which is quicker. */
+void cv_tensor_reals(const cv_tensor *tensor, int64_t count, double *values);
+void cv_tensor_set_reals(cv_tensor *tensor, int64_t count, const double *values);

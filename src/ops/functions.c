@@ -129,9 +129,23 @@ enum { CHUNK = 64 };
 /* One step's results for a chunk of elements. */
 typedef struct {
     cv_tensor tensor;
-    cv_cursor source; /* of an INPUT step */
+    /* An INPUT step takes each element under `source` for a run of `repeats` results. */
+    cv_cursor source;
+    int64_t repeats, taken;
     int64_t storage[CHUNK];
 } step_chunk;
+
+static void apply_to_reals(const cv_step *step, const cv_tensor *x, const cv_tensor *y,
+                           int64_t count, cv_tensor *result) {
+    double left[CHUNK], second[CHUNK];
+    const double *right = y == x ? left : second;
+    cv_tensor_reals(x, count, left);
+    if (y != x)
+        cv_tensor_reals(y, count, second);
+    for (int64_t i = 0; i < count && step->function != CV_FN_CAST; i++)
+        left[i] = real_function(step, left[i], right[i]);
+    cv_tensor_set_reals(result, count, left);
+}
 
 static void apply(const cv_step *step, const step_chunk *chunks, int64_t count, cv_tensor *result) {
     const cv_tensor *x = &chunks[step->args[0]].tensor;
@@ -140,10 +154,9 @@ static void apply(const cv_step *step, const step_chunk *chunks, int64_t count, 
         const cv_tensor *z = &chunks[step->args[2]].tensor;
         for (int64_t i = 0; i < count; i++)
             cv_copy_elements(result, i, cv_tensor_integer(x, i) ? y : z, i, 1);
-    } else if (cv_type_is_float(x->type) || cv_type_is_float(y->type)) {
-        for (int64_t i = 0; i < count; i++)
-            cv_tensor_set_real(result, i,
-                               real_function(step, cv_tensor_real(x, i), cv_tensor_real(y, i)));
+    } else if (cv_type_is_float(x->type) || cv_type_is_float(y->type) ||
+               cv_type_is_float(result->type)) {
+        apply_to_reals(step, x, y, count, result);
     } else {
         for (int64_t i = 0; i < count; i++)
             cv_tensor_set_integer(result, i,
@@ -164,13 +177,32 @@ static void transfer(cv_tensor *target, int64_t target_index, const cv_tensor *s
         cv_tensor_set_real(target, target_index + i, cv_tensor_real(source, source_index + i));
 }
 
-static void load(step_chunk *chunk, const cv_tensor *input, int64_t first, int64_t count) {
-    if (cv_shape_equal(&input->shape, &chunk->source.shape)) {
+static void start_input(step_chunk *chunk, const cv_shape *input, const cv_shape *result) {
+    cv_cursor *source = &chunk->source;
+    *source = cv_cursor_broadcast(input, result);
+    chunk->repeats = 1;
+    chunk->taken = 0;
+    while (source->shape.rank > 0 && source->strides[source->shape.rank - 1] == 0)
+        chunk->repeats *= source->shape.dims[--source->shape.rank];
+}
+
+static void load(step_chunk *chunk, const cv_tensor *input, int64_t first, int64_t count,
+                 int64_t total) {
+    if (cv_shape_count(&input->shape) == total) {
         transfer(&chunk->tensor, 0, input, first, count);
         return;
     }
-    for (int64_t i = 0; i < count; i++, cv_cursor_advance(&chunk->source))
+    for (int64_t i = 0, run; i < count; i += run) {
+        run = cv_min(count - i, chunk->repeats - chunk->taken);
         transfer(&chunk->tensor, i, input, chunk->source.offset, 1);
+        for (int64_t done = 1; done < run; done *= 2)
+            cv_copy_elements(&chunk->tensor, i + done, &chunk->tensor, i, cv_min(done, run - done));
+        chunk->taken += run;
+        if (chunk->taken == chunk->repeats) {
+            chunk->taken = 0;
+            cv_cursor_advance(&chunk->source);
+        }
+    }
 }
 
 void cv_expression_evaluate(const cv_expression *expression, const cv_tensor *subject,
@@ -183,7 +215,7 @@ void cv_expression_evaluate(const cv_expression *expression, const cv_tensor *su
         const cv_step *step = &expression->steps[s];
         chunks[s].tensor = (cv_tensor){.type = step->type, .data = chunks[s].storage};
         if (step->function == CV_FN_INPUT)
-            chunks[s].source = cv_cursor_broadcast(&inputs[step->input]->shape, &result->shape);
+            start_input(&chunks[s], &inputs[step->input]->shape, &result->shape);
         for (int i = 0; step->function == CV_FN_CONSTANT && i < CHUNK; i++)
             cv_tensor_set_real(&chunks[s].tensor, i, step->alpha);
     }
@@ -192,7 +224,7 @@ void cv_expression_evaluate(const cv_expression *expression, const cv_tensor *su
         for (int s = 0; s < expression->count; s++) {
             const cv_step *step = &expression->steps[s];
             if (step->function == CV_FN_INPUT)
-                load(&chunks[s], inputs[step->input], first, count);
+                load(&chunks[s], inputs[step->input], first, count, total);
             else if (step->function == CV_FN_SUBJECT)
                 transfer(&chunks[s].tensor, 0, subject, first, count);
             else if (step->function != CV_FN_CONSTANT)

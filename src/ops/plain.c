@@ -79,8 +79,8 @@ cv_status cv_check_indices(const cv_tensor *indices, int64_t size) {
 double *cv_doubles(const cv_tensor *tensor) {
     int64_t count = cv_shape_count(&tensor->shape);
     double *values = cv_alloc_data((size_t)count * sizeof *values);
-    for (int64_t i = 0; values && i < count; i++)
-        values[i] = cv_tensor_real(tensor, i);
+    if (values)
+        cv_tensor_reals(tensor, count, values);
     return values;
 }
 
