@@ -137,7 +137,7 @@ typedef struct {
 
 static void apply_to_reals(const cv_step *step, const cv_tensor *x, const cv_tensor *y,
                            int64_t count, cv_tensor *result) {
-    double left[CHUNK], second[CHUNK];
+    double left[CHUNK] = {0}, second[CHUNK] = {0};
     const double *right = y == x ? left : second;
     cv_tensor_reals(x, count, left);
     if (y != x)
