@@ -62,11 +62,15 @@ def test_float16_is_rounded_exactly(cpu):
         np.testing.assert_array_equal(result, wanted)
 
 
-def test_logarithms_and_cubes_are_accurate(cpu):
-    sizes = np.concatenate([np.geomspace(1e-44, 3e38, 3000), np.linspace(0, 3, 3000), [np.inf]])
+def test_logarithms_sines_and_cubes_are_accurate(cpu):
+    zeros_of_sines = np.arange(6000) * np.pi / 2
+    spans = [np.geomspace(1e-44, 3e38, 3000), np.linspace(0, 7, 3000), zeros_of_sines, [np.inf]]
+    sizes = np.concatenate(spans)
     net = Net()
     x = net.input(np.concatenate([sizes, -sizes, [np.nan]]).astype(np.float32))
-    net.output(net.op("Log", x), net.op("Pow", net.op("Neg", x), 3.0))
+    net.output(
+        *(net.op(name, x) for name in ("Log", "Sin", "Cos")), net.op("Pow", net.op("Neg", x), 3.0)
+    )
     for result, expected in zip(cpu.run(net), REFERENCE.run(net), strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-37)
 

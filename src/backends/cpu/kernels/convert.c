@@ -4,20 +4,17 @@
 
 enum { EXPONENT_SHIFT = (127 - 15) << 23, DROPPED_BITS = 13 }; /* from float32 to float16 */
 
+typedef union {
+    float real;
+    uint32_t word;
+} float_bits;
+
 INLINE uint32_t bits_of(float x) {
-    return (union {
-               float real;
-               uint32_t word;
-           }){.real = x}
-        .word;
+    return (float_bits){.real = x}.word;
 }
 
 INLINE float float_of(uint32_t word) {
-    return (union {
-               float real;
-               uint32_t word;
-           }){.word = word}
-        .real;
+    return (float_bits){.word = word}.real;
 }
 
 INLINE float from_half(uint32_t half) {

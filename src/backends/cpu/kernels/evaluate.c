@@ -50,6 +50,7 @@ INLINE vec round_to_half(vec x) {
     X(CAST, alpha[0] != 0 ? round_to_half(a) : truncate(a)) X(LOG, logarithm(a))                   \
     X(FLOOR, round_down(a)) X(CEIL, -round_down(-a)) X(ROUND, round_to_even(a))                    \
     X(EXP, exponential(a)) X(ERF, error_function(a)) X(TANH, hyperbolic_tangent(a))                \
+    X(SIN, sine(a, 0)) X(COS, sine(a, 1))                                                          \
     X(CLAMP, clamp(multiply_add(a, b, c), alpha, beta))                                            \
     X(PRELU, choose(a < 0, a * b, a))                                                              \
     X(ELU, choose(a < 0, alpha * exp_minus_one(a), a))                                             \
@@ -62,7 +63,7 @@ INLINE vec round_to_half(vec x) {
     X(XOR, truth(a != b)) X(WHERE, choose(a != 0, b, c))
 
 #define LIBRARY_FUNCTIONS(X)                                                                       \
-    X(SIN, sinf) X(COS, cosf) X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)            \
+    X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)                                      \
     X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
 // clang-format on
 

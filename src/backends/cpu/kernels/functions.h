@@ -132,6 +132,26 @@ INLINE vec logarithm(vec x) {
     return choose((x > 0) & (x < INFINITY), result, special);
 }
 
+/* sin(x + turns * pi / 2), for 0 or 1 quarter turns. Large arguments are left to the library. */
+INLINE vec sine(vec x, int turns) {
+    static const float half_pi[] = {0x1.92p0f, 0x1.fb4p-12f, 0x1.444p-24f, 0x1.68c234p-39f};
+    static const float odd[] = {1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1};
+    static const float even[] = {-1.0f / 3628800, 1.0f / 40320, -1.0f / 720, 1.0f / 24, -0.5f, 1};
+    vec shifted = multiply_add(x, splat(0.636619772f), splat(ROUNDING_SHIFT)), rest = x;
+    UNROLL
+    for (int i = 0; i < 4; i++) /* all but the last of these products are exact */
+        rest -= (shifted - ROUNDING_SHIFT) * half_pi[i];
+    bits quarter = ((bits)shifted & 3) + turns;
+    vec y = choose((quarter & 1) == 0, rest * polynomial(rest * rest, odd, 5),
+                   polynomial(rest * rest, even, 6));
+    y = choose((quarter & 2) == 0, y, -y);
+    bits large = magnitude(x) > 8192;
+    if (largest_lane(choose(large, splat(1), splat(0))) > 0)
+        for (int i = 0; i < LANES; i++)
+            y[i] = !large[i] ? y[i] : turns ? cosf(x[i]) : sinf(x[i]);
+    return y;
+}
+
 INLINE vec softplus(vec x) {
     vec small = exponential(-magnitude(x));
     return at_least(x, splat(0)) + log_of_ratio(small / (small + 2));

@@ -128,7 +128,6 @@ typedef struct {
     const float *taps, *inputs;
     int64_t channels, vectors, tiles, set_stride;
     float *sums;
-
 } cv_winograd_product;
 
 /* The sums of neighbouring tiles, 64 at most. `result` is their first line, and the finish's

@@ -138,7 +138,6 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
     if (finish->residual)
         fetch_tile(finish->residual + at->row * finish->residual_pitch, finish->residual_pitch,
                    shape, false);
-
     fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch, shape,
                true);
     const float *rows[MAX_ROWS];

@@ -134,15 +134,14 @@ INLINE void add_rows(const strip *at, pattern shape, const line_source *source, 
 INLINE void fetch_next_strip(const strip *at, pattern shape, int64_t line, int64_t channel) {
     const cv_slide *slide = at->slide;
     const cv_slide_axis *x = &slide->x, *y = &slide->y;
-    int64_t next = at->x + shape.tile;
-    const float *to = slide->result.data + (line * slide->width + next) * slide->result.pitch +
-                      channel * shape.tile;
-    int64_t bottom =
-        (slide->first_line + line) * y->stride - y->pad + (y->kernel - 1) * y->dilation;
+    int64_t next = at->x + shape.tile, share = channel * shape.tile;
+    int64_t top = (slide->first_line + line) * y->stride - y->pad;
+    int64_t bottom = top + (y->kernel - 1) * y->dilation;
+    int64_t unread = (next - 1) * x->stride - x->pad + x->kernel;
     const float *from = slide->input + (slide->planes - 1) * slide->plane_stride +
-                        bottom * y->input_stride +
-                        (next * x->stride - x->pad + x->kernel - x->stride) * x->input_stride +
-                        channel * shape.tile * shape.stride;
+                        bottom * y->input_stride + unread * x->input_stride + share * shape.stride;
+    const float *to =
+        slide->result.data + (line * slide->width + next) * slide->result.pitch + share;
     UNROLL
     for (int i = 0; i < shape.tile * LANES; i += CACHE_LINE_FLOATS) {
         __builtin_prefetch(to + i, 1);
@@ -331,7 +330,7 @@ static void slide_lines(strip *at, const variant *chosen) {
     }
 }
 
-/* Patterns of one tap fit any window, and so come last. */
+/* The pattern of RUN_TAPS repeats, and those of one tap fit any window, so they come last. */
 // clang-format off
 #define EACH_PATTERN(X)                                                                            \
     X(WEIGHTED, 3, 1) X(WEIGHTED, 3, 2) X(WEIGHTED, 5, 1) X(WEIGHTED, 5, 2) X(WEIGHTED, 7, 1)      \

@@ -264,7 +264,6 @@ INLINE void finish_line(const cv_winograd_output *all, const output_tile *tile, 
         for (int x = 0; x < outputs; x++) {
             if (x < tile->pixels)
                 line[x] += load_part(from, tile->lanes);
-
             __builtin_prefetch(from + 8 * all->finish.residual_pitch);
             ADVANCE(from, all->finish.residual_pitch);
         }
@@ -276,7 +275,6 @@ INLINE void finish_line(const cv_winograd_output *all, const output_tile *tile, 
         if (__builtin_expect(x >= tile->pixels, 0))
             break;
         store_part(to, line[x], tile->lanes);
-
         __builtin_prefetch(to + 8 * all->result.pitch, 1);
         ADVANCE(to, all->result.pitch);
     }

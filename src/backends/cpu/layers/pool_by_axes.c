@@ -1,0 +1,113 @@
+/* Pools a patch down its columns into scratch memory, and then along its lines. That saves work on
+ * large windows, and since each pass runs through whole lines it fills the lanes however few the
+ * channels are. */
+#include "backends/cpu/layers/slide.h"
+
+enum { MIN_SEPARABLE_SAVING = 12, PATCH_FLOATS = 6144, MIN_PATCH_WINDOWS = 4 };
+
+/* The outputs whose windows lie wholly within the image. */
+static cv_range inner_outputs(const cv_axis *axis) {
+    int64_t room = axis->inputs + axis->pad - (axis->kernel - 1) * axis->dilation;
+    return (cv_range){cv_ceil_div(cv_max(0, axis->pad), axis->stride),
+                      cv_ceil_div(cv_max(0, room), axis->stride)};
+}
+
+static int64_t input_cell(const cv_axis *axis, int64_t cell, int64_t tap) {
+    return cell * axis->stride - axis->pad + tap * axis->dilation;
+}
+
+/* Some lines and cells of a band, and what they read once that is pooled down its columns. */
+typedef struct {
+    cv_range lines, cells;
+    cv_range inputs; /* along the width */
+    float *columns;  /* [line][input][channel] */
+} patch;
+
+static void pool_down(const cv_slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                      const patch *at) {
+    const cv_axis *y = &self->axes[CV_HEIGHT], *x = &self->axes[CV_WIDTH];
+    const float *left = slide->input + at->inputs.first * x->input_stride;
+    cv_area to = {at->columns, self->channels, cv_range_size(at->inputs), self->channels};
+    for (int64_t i = at->lines.first; i < at->lines.end; i++, to.data += to.rows * to.pitch) {
+        int64_t line = slide->first_line + i;
+        cv_range taps = cv_taps_within(y, line, 0, y->inputs);
+        kernels->pool(
+            &(cv_pooling){slide->kind, left + input_cell(y, line, taps.first) * y->input_stride,
+                          x->input_stride, cv_range_size(taps), y->dilation * y->input_stride,
+                          slide->y.scales ? slide->y.scales[line] : 1, to});
+    }
+}
+
+/* Inner cells go a line at a time. Each of the others has taps of its own, and goes as a column. */
+static void pool_along(const cv_slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                       const patch *at) {
+    const cv_axis *x = &self->axes[CV_WIDTH];
+    cv_range inner = inner_outputs(x);
+    int64_t line_floats = cv_range_size(at->inputs) * self->channels;
+    int64_t pitch = slide->result.pitch, lines = cv_range_size(at->lines);
+    for (int64_t cell = at->cells.first, count = 0; cell < at->cells.end; cell += count) {
+        count = cell >= inner.first ? cv_max(1, cv_min(inner.end, at->cells.end) - cell) : 1;
+        cv_range taps = cv_taps_within(x, cell, 0, x->inputs);
+        cv_pooling column = {slide->kind,
+                             at->columns + (input_cell(x, cell, taps.first) - at->inputs.first) *
+                                               self->channels,
+                             line_floats,
+                             cv_range_size(taps),
+                             x->dilation * self->channels,
+                             slide->x.scales ? slide->x.scales[cell] : 1,
+                             {slide->result.data + (at->lines.first * slide->width + cell) * pitch,
+                              slide->width * pitch, lines, self->channels}};
+        if (count == 1) {
+            kernels->pool(&column);
+            continue;
+        }
+        cv_pooling line = column;
+        line.pitch = x->stride * self->channels;
+        line.result.pitch = pitch;
+        line.result.rows = count;
+        for (int64_t i = 0; i < lines; i++) {
+            kernels->pool(&line);
+            line.input += column.pitch, line.result.data += column.result.pitch;
+        }
+    }
+}
+
+/* Long lines go in segments, so that the lines that a window covers stay in cache. */
+void cv_pool_by_axes(const cv_slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
+                     float *scratch) {
+    const cv_axis *x = &self->axes[CV_WIDTH];
+    for (patch at = {.columns = scratch}; at.cells.end < slide->width;) {
+        at.cells = (cv_range){at.cells.end, cv_min(at.cells.end + self->patch_cells, slide->width)};
+        at.inputs.first = cv_max(0, input_cell(x, at.cells.first, 0));
+        at.inputs.end = cv_max(
+            at.inputs.first, cv_min(x->inputs, input_cell(x, at.cells.end - 1, x->kernel - 1) + 1));
+        for (at.lines.end = 0; at.lines.end < slide->lines;) {
+            at.lines =
+                (cv_range){at.lines.end, cv_min(at.lines.end + self->patch_lines, slide->lines)};
+            pool_down(self, kernels, slide, &at);
+            pool_along(self, kernels, slide, &at);
+        }
+    }
+}
+
+bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_slide_layer *self) {
+    const cv_axis *z = &self->axes[CV_DEPTH], *y = &self->axes[CV_HEIGHT],
+                  *x = &self->axes[CV_WIDTH];
+    double saving = (double)y->kernel * (double)(x->kernel - x->stride) - (double)x->kernel;
+    bool fills_lanes = x->stride == 1 && self->channels < kernels->lanes;
+    return z->inputs == 1 && z->kernel == 1 && z->outputs == 1 && z->pad == 0 &&
+           (saving >= MIN_SEPARABLE_SAVING || fills_lanes);
+}
+
+void cv_choose_patches(cv_slide_layer *self) {
+    const cv_axis *x = &self->axes[CV_WIDTH];
+    int64_t reach = (x->kernel - 1) * x->dilation + 1;
+    int64_t cells = cv_max(PATCH_FLOATS / self->channels, MIN_PATCH_WINDOWS * reach);
+    self->patch_cells = cv_ceil_div(cells, x->stride);
+    int64_t line_floats = cv_min(cells + reach, x->inputs) * self->channels;
+    self->patch_lines = cv_max(1, PATCH_FLOATS / line_floats);
+    self->layer.scratch_bytes = self->patch_lines * line_floats * (int64_t)sizeof(float);
+    self->part_channels = self->channels;
+    self->layer.work.cell_cost *= (double)self->layer.work.parts;
+    self->layer.work.parts = 1;
+}
