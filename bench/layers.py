@@ -21,8 +21,26 @@ class _Around(nn.Module):  # type: ignore[misc]
         return self.function(self.layer, x)
 
 
+class _Shuffle(nn.Module):  # type: ignore[misc]
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("order", torch.randperm(channels))
+
+    def forward(self, x: Any) -> Any:
+        return x.index_select(1, self.order)
+
+
 def _channels_last(layer: Any, x: Any) -> Any:
     return x + layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def _along_time(layer: Any, x: Any) -> Any:
+    return layer(x.permute(2, 0, 1))[0].permute(1, 2, 0)
+
+
+def _warped(layer: Any, x: Any) -> Any:
+    grid = layer(x).permute(0, 2, 3, 1) * 0.02
+    return x + nn.functional.grid_sample(x, grid, align_corners=False)
 
 
 def _block(family: str, c: int, kernel: int, conv: Any) -> list[Any]:
@@ -62,6 +80,12 @@ def _block(family: str, c: int, kernel: int, conv: Any) -> list[Any]:
                 _channels_last,
             )
         ],
+        "lstm": lambda: [_Around(nn.LSTM(c, c), _along_time)],
+        "gru": lambda: [_Around(nn.GRU(c, c), _along_time)],
+        "grid sample": lambda: [_Around(conv(c, 2, 1), _warped)],
+        "gather": lambda: [_Around(_Shuffle(c), lambda f, x: x + f(x))],
+        "top k": lambda: [_Around(None, lambda _, x: x - x.topk(3, 1)[0].mean(1, True))],
+        "running sum": lambda: [_Around(None, lambda _, x: x + x.cumsum(3) / 1000)],
         "elementwise": lambda: [
             _Around(nn.PReLU(c), lambda f, x: f(x) + x.tanh() * (-x.abs()).exp())
         ],

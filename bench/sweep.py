@@ -18,6 +18,7 @@ _SIZES: dict[int, list[Shape]] = {
     2: [(8, 8), (14, 10), (22, 38), (50, 50), (90, 160), (250, 198), (720, 1280)],
     3: [(4, 8, 8), (7, 20, 20), (16, 56, 56)],
 }
+_SEQUENCES = ((8,), (26,), (100,), (401,))
 _EXTREMES: list[Shape] = [(8, 8), (2160, 3840)]
 
 
@@ -27,6 +28,7 @@ class _Family:
     products: Callable[[int, int], int]  # for each value, by channels and taps
     kernels: tuple[int, ...] = (3,)
     rank: int = 2
+    sizes: tuple[Shape, ...] = ()  # by default, those of its rank
 
 
 def _dense(factor: int) -> Callable[[int, int], int]:
@@ -57,6 +59,8 @@ _FAMILIES = [
         _Family(name, _light, (1,))
         for name in ("reduction", "group norm", "softmax", "elementwise")
     ),
+    *(_Family(name, _light, (1,)) for name in ("grid sample", "gather", "top k", "running sum")),
+    *(_Family(name, _dense(8), (1,), rank=1, sizes=_SEQUENCES) for name in ("lstm", "gru")),
 ]
 
 # From timm. These take any size that is a multiple of 32, and the transformers take 224.
@@ -118,7 +122,7 @@ def draw(seed: int, networks: int, limits: Limits) -> list[Case]:
     """One case of each family, one at each extreme of size, and some whole networks."""
     rng = random.Random(seed)
     planar = [family for family in _FAMILIES if family.rank == 2]
-    requests = [([family], _SIZES[family.rank]) for family in _FAMILIES]
+    requests = [([family], list(family.sizes or _SIZES[family.rank])) for family in _FAMILIES]
     requests += [(planar, [size]) for size in _EXTREMES]
     cases = []
     for families, sizes in requests:

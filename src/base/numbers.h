@@ -38,7 +38,8 @@ static inline uint64_t cv_hash(uint64_t hash, const void *bytes, size_t size) {
         __builtin_memcpy(&word, next, sizeof word);
         hash = cv_scramble(hash ^ word);
     }
-    for (word = 1; size > 0; size--)
-        word = word << 8 | *next++;
-    return cv_scramble(hash ^ word);
+    word = 0;
+    if (size > 0)
+        __builtin_memcpy(&word, next, size);
+    return cv_scramble(cv_scramble(hash ^ word) + size);
 }

@@ -35,14 +35,14 @@ void cv_gather_facts(cv_placer *pass) {
     for (int port = pass->graph->output_count - 1; port >= 0; port--)
         pass->facts[pass->graph->outputs[port]->index].output_port = port;
     for (const cv_node *node = pass->graph->last; node; node = node->previous) {
+        if (node->op == &cv_concat_op)
+            note_parts(pass, node);
         bool feeds = node->op == &cv_conv_op || node->op == &cv_matmul_op;
         for (int i = 0; i < node->output_count; i++)
             feeds |= pass->facts[node->outputs[i]->index].feeds_product;
         for (int i = 0; feeds && i < node->input_count; i++)
             if (node->inputs[i] && !holds_positions(node, i))
                 pass->facts[node->inputs[i]->index].feeds_product = true;
-        if (node->op == &cv_concat_op)
-            note_parts(pass, node);
     }
 }
 
