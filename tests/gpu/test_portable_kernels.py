@@ -73,3 +73,14 @@ def test_empty_inputs_give_outputs_with_elements(gpu):
         net.op("MatMul", net.op("Transpose", empty, perm=[0, 2, 3, 1]), net.input([0, 6])),
     )
     gpu.check(net)
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+@pytest.mark.parametrize(("batch", "size"), [(1, 150), (19, 133), (2, 270), (300, 6)])
+def test_recurrent_layers_that_blocks_and_sequences_share(gpu, rng, kind, gates, batch, size):
+    net = Net(rng, opset=14)
+    weights = [net.random([2, gates * size, depth], depth**-0.5) for depth in (4, size)]
+    lengths = net.input(rng.integers(1, 4, batch, np.int32))
+    inputs = [net.input([3, batch, 4]), *weights, None, lengths, net.input([2, batch, size])]
+    options = {"hidden_size": size, "direction": "bidirectional", "outputs": gates - 1}
+    gpu.check(net.output(*net.op(kind, *inputs, **options)))

@@ -37,6 +37,11 @@ DEVICE void cluster_wait() {
     machine->cluster_wait();
 }
 
+DEVICE void sync_cluster() {
+    cluster_arrive();
+    cluster_wait();
+}
+
 DEVICE void send_to_block(int rank, void *shared, const float *values, Barrier *barrier) {
     machine->send_to_block(rank, shared, values, barrier);
 }

@@ -191,10 +191,8 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
     slicing s =
         slices_of(node->inputs[0], space, normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
     s = plan_slices(generator, join_small_groups(s, node), MOST_HELD);
-    cv_shape rows = s.space.shape;
     int64_t row_strides[CV_MAX_RANK];
-    rows.dims[s.space.axis] = 1;
-    cv_shape_strides(&rows, row_strides);
+    cv_space_row_strides(&s.space, row_strides);
     for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
         cv_kernel *kernel = cv_kernel_begin(generator);
         CV_TRY_ALLOC(kernel);

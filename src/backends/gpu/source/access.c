@@ -35,6 +35,12 @@ int64_t cv_space_rows(const cv_space *space) {
     return cv_shape_count(&space->shape) / cv_space_channels(space);
 }
 
+void cv_space_row_strides(const cv_space *space, int64_t *strides) {
+    cv_shape rows = space->shape;
+    rows.dims[space->axis] = 1;
+    cv_shape_strides(&rows, strides);
+}
+
 bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *layout) {
     *layout = cv_layout_broadcast(&value->layout, &value->shape, &space->logical);
     return cv_shape_equal(&space->logical, &space->shape) ||

@@ -19,6 +19,8 @@ cv_space cv_space_of(const cv_value *value, int axis, int width);
 cv_space cv_natural_space(const cv_value *value);
 int64_t cv_space_channels(const cv_space *space);
 int64_t cv_space_rows(const cv_space *space);
+/* How far a step along each axis moves the row's number. */
+void cv_space_row_strides(const cv_space *space, int64_t *strides);
 /* The value's strides along the axes of the space. False if merged axes do not suit it. */
 bool cv_space_layout(const cv_space *space, const cv_value *value, cv_layout *layout);
 /* Whether that holds for all that the node reads and writes. */

@@ -59,6 +59,11 @@ DEVICE void cluster_wait() {
     asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
+// As __syncthreads, for the whole cluster and its writes to device memory.
+DEVICE void sync_cluster() {
+    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+}
+
 // Stores 16 bytes in the shared memory of the cluster's block `rank`, and counts them on its
 // barrier. Both pointers name the place in the caller's own block.
 DEVICE void send_to_block(int rank, void *shared, const float *values, Barrier *barrier) {

@@ -1,33 +1,60 @@
-// Running sums. PARTS threads share a line: each totals its share, and then sums it again from the
-// total of the shares before it.
+// Running sums, of a vector of lines at a time. PARTS threads share it: each totals its share, and
+// then sums it again from the total of the shares before it.
 #pragma once
 
-constexpr int BLOCK_LINES = THREADS / PARTS;
+constexpr int BLOCK_LINES = THREADS / PARTS, BATCH = 4;
 
 KERNEL(THREADS, 1)(const Arguments args) {
-    __shared__ Result totals[PARTS][BLOCK_LINES];
+    __shared__ Result totals[WIDTH][PARTS][BLOCK_LINES];
     start_dependents();
-    wait_for_inputs();
-    int part = threadIdx.x / BLOCK_LINES, slot = threadIdx.x % BLOCK_LINES;
+    const int part = threadIdx.x / BLOCK_LINES, slot = threadIdx.x % BLOCK_LINES;
     Index line = (Index)blockIdx.x * BLOCK_LINES + slot;
-    Index begin = part * SHARE, end = line < LINES ? fn_min(begin + SHARE, SIZE) : 0;
-    const auto *input = INPUT + INPUT_line(args, line);
-    auto *output = OUTPUT + OUTPUT_line(args, line);
-    auto position = [&](Index i) { return REVERSE ? SIZE - 1 - i : i; };
+    const Index begin = part * SHARE, end = line < LINES ? fn_min(begin + SHARE, SIZE) : 0;
+    const Index channel = take_coordinate(line, VECTORS) * WIDTH;
+    const Index first_row = first_row_of(args, line), start = start_of(args, line);
+    wait_for_inputs();
 
-    Result sum = 0;
+    // Calls visit(vector, row) along the thread's share.
+    auto for_each_vector = [&](auto visit) {
+        auto position = [&](Index i) { return REVERSE ? SIZE - 1 - i : i; };
+        for (Index first = begin; first < end; first += BATCH) {
+            Input::Loaded vectors[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                vectors[i] = Input::load_at(
+                    args, start + position(fn_min(first + i, end - 1)) * INPUT_STEP, channel);
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                if (first + i < end)
+                    visit(vectors[i], first_row + position(first + i) * ROW_STEP);
+        }
+    };
+    Result sums[WIDTH] = {};
     if (PARTS > 1) {
-        for (Index i = begin; i < end; i++)
-            sum += load_element(input + position(i) * INPUT_STEP);
-        totals[part][slot] = sum;
+        for_each_vector([&](const Input::Loaded &vector, Index) {
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++)
+                sums[lane] += vector[lane];
+        });
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; lane++) {
+            totals[lane][part][slot] = sums[lane];
+            sums[lane] = 0;
+        }
         __syncthreads();
-        sum = 0;
         for (int earlier = 0; earlier < part; earlier++)
-            sum += totals[earlier][slot];
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++)
+                sums[lane] += totals[lane][earlier][slot];
     }
-    for (Index i = begin; i < end; i++) {
-        Result next = sum + load_element(input + position(i) * INPUT_STEP);
-        store_element(output + position(i) * OUTPUT_STEP, EXCLUSIVE ? sum : next);
-        sum = next;
-    }
+    for_each_vector([&](const Input::Loaded &vector, Index row) {
+        Result values[WIDTH];
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; lane++) {
+            Result before = sums[lane];
+            sums[lane] += vector[lane];
+            values[lane] = EXCLUSIVE ? before : sums[lane];
+        }
+        finish(args, row, channel, values);
+    });
 }

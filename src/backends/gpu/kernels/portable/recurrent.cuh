@@ -1,12 +1,20 @@
-// The steps of an LSTM or GRU. See ops/recurrent.h. A block runs one sequence, with its state in
-// device memory, so that it may have any size.
+// The steps of an LSTM or GRU. See ops/recurrent.h.
+//
+// A team of CLUSTER blocks runs ITEMS sequences, which share each load of the weights. A block has
+// UNITS of the hidden units, and takes PASS_UNITS of them at a time.
 #pragma once
 #include "portable/sums.cuh"
+#if CLUSTER > 1
+#include "intrinsics/sm90.cuh"
+#endif
 
 #define AT_2(tensor, i, j) (tensor + (i)*tensor##_STEP_0 + (j)*tensor##_STEP_1)
 #define AT_3(tensor, i, j, k)                                                                      \
     (tensor + (i)*tensor##_STEP_0 + (j)*tensor##_STEP_1 + (k)*tensor##_STEP_2)
-#define FOR_EACH_UNIT(j) for (Index j = threadIdx.x; j < SIZE; j += THREADS)
+
+constexpr int FOURS = GATES * PASS_UNITS / 4;
+constexpr int SHARES = THREADS / FOURS < 8 ? THREADS / FOURS : 8; // of the depth
+constexpr int CELLS_EACH = (PASS_UNITS * ITEMS + THREADS - 1) / THREADS;
 
 DEVICE Result clipped(Result x) {
     Result limit = CLIP;
@@ -14,116 +22,185 @@ DEVICE Result clipped(Result x) {
 }
 
 DEVICE Result gate(Result x) {
-    return 1 / (1 + fn_exp(-clipped(x)));
+    return fn_sigmoid(clipped(x));
 }
 
-struct Sequence {
-    const Arguments &args;
-    Index item = blockIdx.x, step = 0;
-    Result *products = STATES + item * STATE_SIZE;
-    Result *hidden = products + GATES * PADDED_SIZE, *cell = hidden + PADDED_SIZE;
-    Result *reset_hidden = cell + PADDED_SIZE;
+DEVICE void sync_team() {
+#if CLUSTER > 1
+    sync_cluster();
+#else
+    __syncthreads();
+#endif
+}
 
-    DEVICE Result projected(int which, Index j) const {
-        return load_element(AT_3(PROJECTED, step, item, which * SIZE + j));
-    }
-    DEVICE Result product(int which, Index j) const {
-        return products[which * PADDED_SIZE + j];
-    }
-    DEVICE Result argument(int which, Index j) const {
-        return projected(which, j) + product(which, j);
-    }
-    DEVICE Result extra([[maybe_unused]] int which, [[maybe_unused]] Index j) const {
+// One unit of one sequence, at one step.
+struct Cell {
+    Index unit, item, state, step;
+    bool is_running;
+
+    DEVICE Result extra([[maybe_unused]] const Arguments &args, [[maybe_unused]] int which) const {
 #ifdef EXTRA
-        return load_element(EXTRA + (which * SIZE + j) * EXTRA_STEP_0);
+        return load_element(EXTRA + (which * SIZE + unit) * EXTRA_STEP_0);
 #else
         return 0;
 #endif
     }
-
-    DEVICE Index length() const {
-#ifdef LENGTHS
-        return fn_min(fn_max(Index(LENGTHS[item * LENGTHS_STEP_0]), Index(0)), STEPS);
-#else
-        return STEPS;
-#endif
-    }
-
-    DEVICE void start() {
-        FOR_EACH_UNIT(j) {
-            hidden[j] = cell[j] = 0;
-#ifdef FIRST_HIDDEN
-            hidden[j] = load_element(AT_2(FIRST_HIDDEN, item, j));
-#endif
-#if defined(FIRST_CELL) && IS_LSTM
-            cell[j] = load_element(AT_2(FIRST_CELL, item, j));
-#endif
-        }
-    }
-
-    // Multiplies `vector`, which the block has just written, by the weights of some gates.
-    DEVICE void recur(const Result *vector, int first_gate, int end_gate) {
-        __syncthreads();
-        for (Index column = first_gate * PADDED_SIZE + 4 * threadIdx.x;
-             column < end_gate * PADDED_SIZE; column += 4 * THREADS) {
-            Result sums[4] = {};
-#pragma unroll 16
-            for (Index k = 0; k < SIZE; k++) {
-                Four weights = load_four(WEIGHTS + k * WEIGHT_PITCH + column);
-#pragma unroll
-                for (int lane = 0; lane < 4; lane++)
-                    sums[lane] += vector[k] * weights[lane];
-            }
-            store_four(products + column, sums);
-        }
-        __syncthreads();
-    }
-
-    DEVICE void advance_lstm() {
-        recur(hidden, 0, GATES);
-        FOR_EACH_UNIT(j) {
-            Result input = gate(argument(0, j) + extra(0, j) * cell[j]);
-            Result forget = gate(argument(2, j) + extra(2, j) * cell[j]);
-            cell[j] = forget * cell[j] + input * fn_tanh(clipped(argument(3, j)));
-            hidden[j] = gate(argument(1, j) + extra(1, j) * cell[j]) * fn_tanh(cell[j]);
-        }
-    }
-
-    DEVICE void advance_gru() {
-        recur(hidden, 0, LINEAR_BEFORE_RESET ? 3 : 2);
-        if (!LINEAR_BEFORE_RESET) {
-            FOR_EACH_UNIT(j) {
-                reset_hidden[j] = gate(argument(1, j)) * hidden[j];
-            }
-            recur(reset_hidden, 2, 3);
-        }
-        FOR_EACH_UNIT(j) {
-            Result update = gate(argument(0, j));
-            Result reset = LINEAR_BEFORE_RESET ? gate(argument(1, j)) : 1;
-            Result candidate = projected(2, j) + reset * (product(2, j) + extra(0, j));
-            hidden[j] = (1 - update) * fn_tanh(clipped(candidate)) + update * hidden[j];
-        }
-    }
 };
 
-KERNEL(THREADS, 1)(const Arguments args) {
-    start_dependents();
-    wait_for_inputs();
-    Sequence sequence = {args};
-    Index item = sequence.item, length = sequence.length();
-    sequence.start();
-    for (Index i = 0; i < STEPS; i++) {
-        bool is_running = i < length;
-        sequence.step = REVERSE && is_running ? length - 1 - i : i;
-        if (is_running)
-            IS_LSTM ? sequence.advance_lstm() : sequence.advance_gru();
-        FOR_EACH_UNIT(j) {
-            store_element(AT_3(EVERY_HIDDEN, sequence.step, item, j),
-                          is_running ? sequence.hidden[j] : 0);
+struct Team {
+    const Arguments &args;
+    Index first_item = (Index)blockIdx.x * ITEMS, first_unit = (Index)blockIdx.z * UNITS;
+    Result *parts = (Result *)shared_memory(); // by share, item, gate and unit
+    // Each is by unit, then item.
+    Result *hidden = STATES_ARE_SHARED ? parts + THREADS * 4 * ITEMS
+                                       : STATES + (Index)blockIdx.x * 4 * SIZE * ITEMS;
+    Result *next_hidden = hidden + SIZE * ITEMS, *memory = next_hidden + SIZE * ITEMS;
+    Result *reset_hidden = memory + SIZE * ITEMS;
+
+    // Calls visit(cell, which of the thread's, its place in a share of `parts`).
+    template <class Visit>
+    DEVICE void for_each_cell(Index pass, Index time, Visit visit) const {
+#pragma unroll
+        for (int i = 0; i < CELLS_EACH; i++) {
+            int at = i * THREADS + threadIdx.x, unit = at % PASS_UNITS, item = at / PASS_UNITS;
+            Cell cell = {first_unit + pass + unit, first_item + item};
+            if (item >= ITEMS || cell.item >= BATCH || pass + unit >= UNITS || cell.unit >= SIZE)
+                continue;
+            Index length = STEPS;
+#ifdef LENGTHS
+            length = fn_min(fn_max(Index(LENGTHS[cell.item * LENGTHS_STEP_0]), Index(0)), length);
+#endif
+            cell.state = cell.unit * ITEMS + item;
+            cell.is_running = time < length;
+            cell.step = REVERSE && cell.is_running ? length - 1 - time : time;
+            visit(cell, i, item * 4 * FOURS + unit);
         }
     }
-    FOR_EACH_UNIT(j) {
-        store_element(AT_2(LAST_HIDDEN, item, j), sequence.hidden[j]);
-        store_element(AT_2(LAST_CELL, item, j), sequence.cell[j]);
+
+    // Multiplies each gate's weights by vector_for(gate), unless that is null, into `parts`.
+    template <class VectorFor>
+    DEVICE void multiply(Index pass, VectorFor vector_for) const {
+        int four = threadIdx.x % FOURS, share = threadIdx.x / FOURS;
+        int which = four * 4 / PASS_UNITS;
+        Index unit = first_unit + pass + four * 4 % PASS_UNITS;
+        const Result *vector = vector_for(which);
+        if (share >= SHARES || unit >= SIZE || !vector)
+            return;
+        Result sums[ITEMS][4] = {};
+#pragma unroll 8
+        for (Index k = share; k < SIZE; k += SHARES) {
+            Four weights = load_four(WEIGHTS + k * WEIGHT_PITCH + which * PADDED_SIZE + unit);
+            auto inputs =
+                load_whole<ITEMS, (ITEMS < FOUR_RUN ? ITEMS : FOUR_RUN)>(vector + k * ITEMS);
+#pragma unroll
+            for (int i = 0; i < 4 * ITEMS; i++)
+                sums[i / 4][i % 4] += inputs[i / 4] * weights[i % 4];
+        }
+#pragma unroll
+        for (int item = 0; item < ITEMS; item++)
+            store_four(parts + ((share * ITEMS + item) * FOURS + four) * 4, sums[item]);
+    }
+
+    // Calls finish(cell, projected, products), each by gate, and then waits for the team.
+    template <class VectorFor, class Finish>
+    DEVICE void run_phase(Index time, VectorFor vector_for, Finish finish) const {
+        for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
+            Result projected[CELLS_EACH][GATES];
+            for_each_cell(pass, time, [&](const Cell &cell, int i, int) {
+#pragma unroll
+                for (int which = 0; which < GATES; which++)
+                    projected[i][which] = load_element(
+                        AT_3(PROJECTED, cell.step, cell.item, which * SIZE + cell.unit));
+            });
+            if (pass > 0)
+                __syncthreads();
+            multiply(pass, vector_for);
+            __syncthreads();
+            for_each_cell(pass, time, [&](const Cell &cell, int i, int place) {
+                Result products[GATES] = {};
+#pragma unroll
+                for (int j = 0; j < SHARES * GATES; j++)
+                    products[j % GATES] +=
+                        parts[j / GATES * ITEMS * 4 * FOURS + j % GATES * PASS_UNITS + place];
+                finish(cell, projected[i], products);
+            });
+        }
+        sync_team();
+    }
+
+    DEVICE void deliver(const Cell &cell, Result value) const {
+        next_hidden[cell.state] = cell.is_running ? value : hidden[cell.state];
+        store_element(AT_3(EVERY_HIDDEN, cell.step, cell.item, cell.unit),
+                      cell.is_running ? value : 0);
+    }
+
+#if IS_LSTM
+    DEVICE void advance(Index time) const {
+        auto finish = [&](const Cell &cell, const Result *p, const Result *r) {
+            Result c = memory[cell.state];
+            Result input = gate(p[0] + r[0] + cell.extra(args, 0) * c);
+            Result forget = gate(p[2] + r[2] + cell.extra(args, 2) * c);
+            c = forget * c + input * fn_tanh(clipped(p[3] + r[3]));
+            if (cell.is_running)
+                memory[cell.state] = c;
+            deliver(cell, gate(p[1] + r[1] + cell.extra(args, 1) * c) * fn_tanh(c));
+        };
+        run_phase(
+            time, [&](int) { return hidden; }, finish);
+    }
+#else
+    DEVICE void advance(Index time) const {
+        auto reset = [&](const Cell &cell, const Result *p, const Result *r) {
+            reset_hidden[cell.state] = gate(p[1] + r[1]) * hidden[cell.state];
+        };
+        auto finish = [&](const Cell &cell, const Result *p, const Result *r) {
+            Result update = gate(p[0] + r[0]), kept = LINEAR_BEFORE_RESET ? gate(p[1] + r[1]) : 1;
+            Result candidate = fn_tanh(clipped(p[2] + kept * (r[2] + cell.extra(args, 0))));
+            deliver(cell, (1 - update) * candidate + update * hidden[cell.state]);
+        };
+        if (LINEAR_BEFORE_RESET) {
+            run_phase(
+                time, [&](int) { return hidden; }, finish);
+        } else {
+            run_phase(
+                time, [&](int which) { return which == 1 ? hidden : nullptr; }, reset);
+            run_phase(
+                time, [&](int which) { return which == 2 ? reset_hidden : hidden; }, finish);
+        }
+    }
+#endif
+};
+
+#if CLUSTER > 1
+CLUSTER_KERNEL(THREADS, 1, CLUSTER)(const Arguments args) {
+#else
+KERNEL(THREADS, 1)(const Arguments args) {
+#endif
+    start_dependents();
+    wait_for_inputs();
+    Team team = {args};
+    for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
+        team.for_each_cell(pass, 0, [&](const Cell &cell, int, int) {
+            team.hidden[cell.state] = team.memory[cell.state] = 0;
+#ifdef FIRST_HIDDEN
+            team.hidden[cell.state] = load_element(AT_2(FIRST_HIDDEN, cell.item, cell.unit));
+#endif
+#if defined(FIRST_CELL) && IS_LSTM
+            team.memory[cell.state] = load_element(AT_2(FIRST_CELL, cell.item, cell.unit));
+#endif
+        });
+    }
+    sync_team();
+    for (Index time = 0; time < STEPS; time++) {
+        team.advance(time);
+        Result *older = team.hidden;
+        team.hidden = team.next_hidden;
+        team.next_hidden = older;
+    }
+    for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
+        team.for_each_cell(pass, 0, [&](const Cell &cell, int, int) {
+            store_element(AT_2(LAST_HIDDEN, cell.item, cell.unit), team.hidden[cell.state]);
+            store_element(AT_2(LAST_CELL, cell.item, cell.unit), team.memory[cell.state]);
+        });
     }
 }

@@ -6,21 +6,45 @@
 
 enum { THREADS = 256, SHORTEST_SHARE = 8, FIRST_FAN_IN = 64, FAN_IN = 8, ENTRY_BYTES = 16 };
 
+/* With vectors across the lines. */
+static cv_space space_across(const cv_value *value, int axis) {
+    cv_space space = cv_natural_space(value);
+    if (space.axis != axis)
+        return space;
+    if (space.shape.rank == 1)
+        space.shape = (cv_shape){2, {value->shape.dims[0], 1}};
+    space.axis = axis > 0 ? axis - 1 : 1;
+    space.width = 1;
+    return space;
+}
+
 static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
     const cv_cumsum_attrs *cumsum = node->attrs;
     const cv_value *input = node->inputs[0];
     int axis = (int)cumsum->axis;
-    int64_t size = input->shape.dims[axis], lines = cv_shape_count(&input->shape) / size;
+    cv_space space = space_across(input, axis);
+    int64_t size = input->shape.dims[axis];
+    int64_t lines =
+        cv_space_rows(&space) / size * cv_ceil_div(cv_space_channels(&space), space.width);
     int parts = 1;
     while (parts < THREADS && size > SHORTEST_SHARE * parts * 4 &&
-           lines * parts < 1024 * (int64_t)generator->traits.gpu->multiprocessors)
+           lines * parts < 256 * (int64_t)generator->traits.gpu->multiprocessors)
         parts *= 4;
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_define_result_type(kernel, input);
-    cv_define_lines(kernel, "INPUT", input, axis);
-    cv_define_lines(kernel, "OUTPUT", node->outputs[0], axis);
+    cv_layout layout;
+    int64_t row_strides[CV_MAX_RANK];
+    unsigned line_axes = ~(1U << axis | 1U << space.axis);
+    cv_space_layout(&space, input, &layout);
+    cv_space_row_strides(&space, row_strides);
+    cv_define_space(kernel, &space);
+    cv_define_tensor(kernel, "Input", &space, input);
+    cv_define_finish(kernel, &space, node, NULL);
+    cv_define_offset(kernel, "first_row_of", &space.shape, line_axes, row_strides);
+    cv_define_offset(kernel, "start_of", &space.shape, line_axes, layout.strides);
+    cv_define_size(kernel, "INPUT_STEP", layout.strides[axis]);
+    cv_define_size(kernel, "ROW_STEP", row_strides[axis]);
     cv_define_size(kernel, "LINES", lines);
     cv_define_size(kernel, "SIZE", size);
     cv_define_size(kernel, "SHARE", cv_ceil_div(size, parts));
@@ -90,5 +114,6 @@ static cv_status generate_topk(cv_generator *generator, const cv_node *node) {
     return CONVOLT_OK;
 }
 
-const cv_gpu_operator cv_gpu_cumsum = {.op = &cv_cumsum_op, .generate = generate_cumsum};
+const cv_gpu_operator cv_gpu_cumsum = {
+    .op = &cv_cumsum_op, .takes_epilogue = true, .generate = generate_cumsum};
 const cv_gpu_operator cv_gpu_topk = {.op = &cv_topk_op, .generate = generate_topk};
