@@ -1,7 +1,8 @@
 // The steps of an LSTM or GRU. See ops/recurrent.h.
 //
 // A team of CLUSTER blocks runs ITEMS sequences, which share each load of the weights. A block has
-// UNITS of the hidden units, and takes PASS_UNITS of them at a time.
+// UNITS of the hidden units, and takes PASS_UNITS of them at a time. SHARES threads add up each
+// sum.
 #pragma once
 #include "portable/sums.cuh"
 #if CLUSTER > 1
@@ -13,7 +14,6 @@
     (tensor + (i)*tensor##_STEP_0 + (j)*tensor##_STEP_1 + (k)*tensor##_STEP_2)
 
 constexpr int FOURS = GATES * PASS_UNITS / 4;
-constexpr int SHARES = THREADS / FOURS < 8 ? THREADS / FOURS : 8; // of the depth
 constexpr int CELLS_EACH = (PASS_UNITS * ITEMS + THREADS - 1) / THREADS;
 
 DEVICE Result clipped(Result x) {
@@ -52,10 +52,11 @@ struct Team {
     Index first_item = (Index)blockIdx.x * ITEMS, first_unit = (Index)blockIdx.z * UNITS;
     Result *parts = (Result *)shared_memory(); // by share, item, gate and unit
     // Each is by unit, then item.
-    Result *hidden = STATES_ARE_SHARED ? parts + THREADS * 4 * ITEMS
+    Result *hidden = STATES_ARE_SHARED ? parts + SHARES * ITEMS * FOURS * 4
                                        : STATES + (Index)blockIdx.x * 4 * SIZE * ITEMS;
     Result *next_hidden = hidden + SIZE * ITEMS, *memory = next_hidden + SIZE * ITEMS;
     Result *reset_hidden = memory + SIZE * ITEMS;
+    Result upcoming[CELLS_EACH][GATES]; // projected inputs, fetched a pass ahead
 
     // Calls visit(cell, which of the thread's, its place in a share of `parts`).
     template <class Visit>
@@ -87,7 +88,8 @@ struct Team {
         if (share >= SHARES || unit >= SIZE || !vector)
             return;
         Result sums[ITEMS][4] = {};
-#pragma unroll 8
+        constexpr int IN_FLIGHT = ITEMS <= 4 ? 16 : 8;
+#pragma unroll IN_FLIGHT
         for (Index k = share; k < SIZE; k += SHARES) {
             Four weights = load_four(WEIGHTS + k * WEIGHT_PITCH + which * PADDED_SIZE + unit);
             auto inputs =
@@ -101,17 +103,24 @@ struct Team {
             store_four(parts + ((share * ITEMS + item) * FOURS + four) * 4, sums[item]);
     }
 
+    DEVICE void fetch(Index pass, Index time) {
+        for_each_cell(pass, time, [&](const Cell &cell, int i, int) {
+#pragma unroll
+            for (int which = 0; which < GATES; which++)
+                if (time < STEPS)
+                    upcoming[i][which] = load_element(
+                        AT_3(PROJECTED, cell.step, cell.item, which * SIZE + cell.unit));
+        });
+    }
+
     // Calls finish(cell, projected, products), each by gate, and then waits for the team.
     template <class VectorFor, class Finish>
-    DEVICE void run_phase(Index time, VectorFor vector_for, Finish finish) const {
+    DEVICE void run_phase(Index time, Index next_time, VectorFor vector_for, Finish finish) {
         for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
             Result projected[CELLS_EACH][GATES];
-            for_each_cell(pass, time, [&](const Cell &cell, int i, int) {
-#pragma unroll
-                for (int which = 0; which < GATES; which++)
-                    projected[i][which] = load_element(
-                        AT_3(PROJECTED, cell.step, cell.item, which * SIZE + cell.unit));
-            });
+            memcpy(projected, upcoming, sizeof projected);
+            bool is_last = pass + PASS_UNITS >= UNITS;
+            fetch(is_last ? 0 : pass + PASS_UNITS, is_last ? next_time : time);
             if (pass > 0)
                 __syncthreads();
             multiply(pass, vector_for);
@@ -135,7 +144,7 @@ struct Team {
     }
 
 #if IS_LSTM
-    DEVICE void advance(Index time) const {
+    DEVICE void advance(Index time) {
         auto finish = [&](const Cell &cell, const Result *p, const Result *r) {
             Result c = memory[cell.state];
             Result input = gate(p[0] + r[0] + cell.extra(args, 0) * c);
@@ -146,10 +155,10 @@ struct Team {
             deliver(cell, gate(p[1] + r[1] + cell.extra(args, 1) * c) * fn_tanh(c));
         };
         run_phase(
-            time, [&](int) { return hidden; }, finish);
+            time, time + 1, [&](int) { return hidden; }, finish);
     }
 #else
-    DEVICE void advance(Index time) const {
+    DEVICE void advance(Index time) {
         auto reset = [&](const Cell &cell, const Result *p, const Result *r) {
             reset_hidden[cell.state] = gate(p[1] + r[1]) * hidden[cell.state];
         };
@@ -160,12 +169,13 @@ struct Team {
         };
         if (LINEAR_BEFORE_RESET) {
             run_phase(
-                time, [&](int) { return hidden; }, finish);
+                time, time + 1, [&](int) { return hidden; }, finish);
         } else {
             run_phase(
-                time, [&](int which) { return which == 1 ? hidden : nullptr; }, reset);
+                time, time, [&](int which) { return which == 1 ? hidden : nullptr; }, reset);
             run_phase(
-                time, [&](int which) { return which == 2 ? reset_hidden : hidden; }, finish);
+                time, time + 1, [&](int which) { return which == 2 ? reset_hidden : hidden; },
+                finish);
         }
     }
 #endif
@@ -190,6 +200,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #endif
         });
     }
+    team.fetch(0, 0);
     sync_team();
     for (Index time = 0; time < STEPS; time++) {
         team.advance(time);

@@ -1,5 +1,6 @@
 // One pass of a merge sort that keeps only the best k of each run. A thread takes one entry, and
 // counts those that come before it in the FAN_IN runs that are merged: that is its new place.
+// For a small k the first pass instead gives a thread a whole run, and the best few of it.
 #pragma once
 #include "portable/ordering.cuh"
 
@@ -38,6 +39,41 @@ DEVICE Index count_before(const Arguments &args, Index line, Index run, const En
     return low;
 }
 
+DEVICE void write_entry(const Arguments &args, Index line, Index merged, Index place, Entry entry) {
+#if IS_LAST
+    store_element(VALUES + VALUES_line(args, line) + place * VALUES_STEP, entry.value);
+    POSITIONS[POSITIONS_line(args, line) + place * POSITIONS_STEP] = entry.position;
+#else
+    ((Entry *)MERGED_ENTRIES)[(line * MERGED_RUNS + merged) * MERGED_KEPT + place] = entry;
+#endif
+}
+
+#if HELD > 0
+KERNEL(THREADS, 1)(const Arguments args) {
+    start_dependents();
+    wait_for_inputs();
+    Index line = thread_in_grid(), merged = take_coordinate(line, MERGED_RUNS);
+    if (line >= LINES)
+        return;
+    const int count = (int)fn_min(Index(FAN_IN), SIZE - merged * FAN_IN);
+    Entry best[HELD] = {};
+#pragma unroll 8
+    for (int seen = 0; seen < count; seen++) {
+        Entry loose = read_entry(args, line, merged * FAN_IN + seen, 0);
+#pragma unroll
+        for (int place = 0; place < HELD; place++) {
+            const Entry held = best[place];
+            bool displaces = place >= seen || comes_before(loose, held);
+            best[place] = displaces ? loose : held;
+            loose = displaces ? held : loose;
+        }
+    }
+#pragma unroll
+    for (int place = 0; place < HELD; place++)
+        if (place < count)
+            write_entry(args, line, merged, place, best[place]);
+}
+#else
 KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
     wait_for_inputs();
@@ -49,12 +85,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     Index end = fn_min((merged + 1) * FAN_IN, Index(RUNS));
     for (Index other = merged * FAN_IN; other < end && place < MERGED_KEPT; other++)
         place += other == run ? 0 : count_before(args, line, other, own);
-    if (place >= MERGED_KEPT)
-        return;
-#if IS_LAST
-    store_element(VALUES + VALUES_line(args, line) + place * VALUES_STEP, own.value);
-    POSITIONS[POSITIONS_line(args, line) + place * POSITIONS_STEP] = own.position;
-#else
-    ((Entry *)MERGED_ENTRIES)[(line * MERGED_RUNS + merged) * MERGED_KEPT + place] = own;
-#endif
+    if (place < MERGED_KEPT)
+        write_entry(args, line, merged, place, own);
 }
+#endif

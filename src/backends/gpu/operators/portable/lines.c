@@ -4,7 +4,14 @@
 #include "ops/cumsum.h"
 #include "ops/topk.h"
 
-enum { THREADS = 256, SHORTEST_SHARE = 8, FIRST_FAN_IN = 64, FAN_IN = 8, ENTRY_BYTES = 16 };
+enum {
+    THREADS = 256,
+    SHORTEST_SHARE = 8,
+    FIRST_FAN_IN = 64,
+    FAN_IN = 8,
+    ENTRY_BYTES = 16,
+    MOST_HELD = 8
+};
 
 /* With vectors across the lines. */
 static cv_space space_across(const cv_value *value, int axis) {
@@ -76,6 +83,8 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
     cv_define_result_type(kernel, node->inputs[0]);
     cv_define(kernel, "LARGEST", topk->largest);
     cv_define(kernel, "IS_FIRST", from->span == 1);
+    bool holds = from->span == 1 && topk->k <= MOST_HELD && lines * to->count >= THREADS;
+    cv_define(kernel, "HELD", holds ? topk->k : 0);
     cv_define(kernel, "IS_LAST", to->count == 1);
     cv_define(kernel, "FAN_IN", to->span / from->span);
     cv_define_size(kernel, "LINES", lines);
@@ -83,7 +92,7 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
     cv_define_size(kernel, "SPAN", from->span);
     cv_define_divisor(kernel, "RUNS", from->count);
     cv_define_divisor(kernel, "KEPT", from->kept);
-    cv_define_size(kernel, "MERGED_RUNS", to->count);
+    cv_define_divisor(kernel, "MERGED_RUNS", to->count);
     cv_define_size(kernel, "MERGED_KEPT", to->kept);
     if (from->span == 1)
         cv_define_lines(kernel, "INPUT", node->inputs[0], axis);
@@ -95,8 +104,9 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
     } else {
         cv_define_pointer(kernel, "MERGED_ENTRIES", to->entries, CV_UINT8);
     }
-    return cv_kernel_end(kernel, "portable/topk.cuh",
-                         cv_ceil_div(lines * from->count * from->kept, THREADS), THREADS);
+    return cv_kernel_end(
+        kernel, "portable/topk.cuh",
+        cv_ceil_div(lines * (holds ? to->count : from->count * from->kept), THREADS), THREADS);
 }
 
 static cv_status generate_topk(cv_generator *generator, const cv_node *node) {

@@ -5,30 +5,46 @@
 #include "base/numbers.h"
 
 enum {
-    THREADS = 256,
     WIDTH = 4,
     STATE_VECTORS = 4,               /* h, the next h, c and the reset h */
     CACHED_WEIGHT_BYTES = 192 << 10, /* that one multiprocessor can keep near */
     CLUSTER = 8,
-    MOST_ITEMS = 16,
+    MOST_ITEMS = 20,
+    MOST_PASS_UNITS = 256,
+    MOST_SHARES = 8,
+    SHORTEST_SHARE = 8,
 };
 
 /* See kernels/portable/recurrent.cuh. */
 typedef struct {
-    int64_t cluster, items, part_bytes, state_bytes;
+    int64_t cluster, items, units, pass_units, shares, threads;
+    int64_t part_bytes, state_bytes;
 } team;
 
 static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size, int64_t gates,
                       int64_t element) {
     bool is_large = size * size > CACHED_WEIGHT_BYTES / (gates * element);
-    team t = {is_large && gpu->tier == CV_TIER_SM90 ? CLUSTER : 1, 1, element * THREADS * WIDTH,
-              STATE_VECTORS * size * element};
-    while (t.items < MOST_ITEMS && cv_ceil_div(batch, t.items) * t.cluster > gpu->multiprocessors &&
-           2 * t.part_bytes <= cv_min(gpu->shared_bytes, 64 << 10)) {
-        t.items *= 2;
-        t.part_bytes *= 2;
-        t.state_bytes *= 2;
-    }
+    team t = {.cluster = is_large && gpu->tier == CV_TIER_SM90 ? CLUSTER : 1};
+    t.units = cv_round_up(cv_ceil_div(size, t.cluster), WIDTH);
+    t.pass_units = cv_min(t.units, MOST_PASS_UNITS);
+    int64_t fours = gates * t.pass_units / WIDTH, item_bytes = fours * WIDTH * element;
+
+    /* Clusters leave some multiprocessors idle, and a second wave of teams would double the time.
+     */
+    int64_t most_teams =
+        t.cluster > 1 ? gpu->multiprocessors / (t.cluster + 1) : gpu->multiprocessors;
+    t.items = cv_min(cv_ceil_div(batch, cv_max(most_teams, 1)), MOST_ITEMS);
+    t.items =
+        cv_min(t.items > 2 ? cv_round_up(t.items, WIDTH) : t.items, gpu->shared_bytes / item_bytes);
+    t.items -= t.items > WIDTH ? t.items % WIDTH : t.items == 3;
+
+    int64_t most_threads = t.items <= 8 && element == sizeof(float) ? 512 : 256;
+    t.shares = cv_min(cv_min(MOST_SHARES, cv_ceil_div(size, SHORTEST_SHARE)),
+                      cv_min(most_threads / fours, gpu->shared_bytes / (item_bytes * t.items)));
+    t.threads =
+        cv_min(most_threads, cv_round_up(cv_max(fours * t.shares, t.pass_units * t.items), 32));
+    t.part_bytes = t.shares * t.items * item_bytes;
+    t.state_bytes = STATE_VECTORS * size * t.items * element;
     return t;
 }
 
@@ -67,7 +83,6 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_type type = cv_working_type(weights->type);
     team t = form_team(generator->traits.gpu, batch, size, gates, (int64_t)cv_type_size(type));
     int64_t teams = cv_ceil_div(batch, t.items);
-    int64_t units = cv_round_up(cv_ceil_div(size, t.cluster), WIDTH);
     bool is_shared =
         t.cluster == 1 && t.part_bytes + t.state_bytes <= generator->traits.gpu->shared_bytes;
     cv_address states =
@@ -79,8 +94,9 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define(kernel, "STATES_ARE_SHARED", is_shared);
     cv_define(kernel, "CLUSTER", t.cluster);
     cv_define(kernel, "ITEMS", t.items);
-    cv_define(kernel, "UNITS", units);
-    cv_define(kernel, "PASS_UNITS", cv_min(units, THREADS));
+    cv_define(kernel, "UNITS", t.units);
+    cv_define(kernel, "PASS_UNITS", t.pass_units);
+    cv_define(kernel, "SHARES", t.shares);
     cv_define_size(kernel, "BATCH", batch);
     cv_define_size(kernel, "STEPS", dims[0]);
     cv_define(kernel, "SIZE", size);
@@ -92,7 +108,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_real(kernel, "CLIP", recurrent->clip, false);
     kernel->cluster = (unsigned)t.cluster;
     kernel->shared_bytes = (unsigned)(t.part_bytes + (is_shared ? t.state_bytes : 0));
-    return cv_kernel_end(kernel, "portable/recurrent.cuh", teams, THREADS);
+    return cv_kernel_end(kernel, "portable/recurrent.cuh", teams, (int)t.threads);
 }
 
 const cv_gpu_operator cv_gpu_recurrent = {.op = &cv_recurrent_op, .generate = generate};
