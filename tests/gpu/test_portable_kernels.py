@@ -86,11 +86,11 @@ def test_recurrent_layers_that_blocks_and_sequences_share(gpu, rng, kind, gates,
     gpu.check(net.output(*net.op(kind, *inputs, **options)))
 
 
-@pytest.mark.parametrize(("size", "k"), [(3, 3), (65, 8), (200, 1), (700, 5)])
+@pytest.mark.parametrize(("size", "k"), [(3, 3), (65, 8), (200, 1), (520, 5)])
 @pytest.mark.parametrize("largest", [0, 1])
 def test_the_best_few_of_many_lines(gpu, rng, size, k, largest):
     """With ties, and a NaN."""
-    net, values = Net(rng), rng.integers(-20, 20, [2, size, 140]).astype(np.float32)
+    net, values = Net(rng), rng.integers(-20, 20, [2, size, 1030]).astype(np.float32)
     values[0, 1, 2] = np.nan
     gpu.check(
         net.output(*net.op("TopK", net.input(values), [k], outputs=2, axis=1, largest=largest))

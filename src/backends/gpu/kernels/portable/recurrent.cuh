@@ -56,7 +56,8 @@ struct Team {
                                        : STATES + (Index)blockIdx.x * 4 * SIZE * ITEMS;
     Result *next_hidden = hidden + SIZE * ITEMS, *memory = next_hidden + SIZE * ITEMS;
     Result *reset_hidden = memory + SIZE * ITEMS;
-    Result upcoming[CELLS_EACH][GATES]; // projected inputs, fetched a pass ahead
+    // Projected inputs, fetched a pass ahead. To convert them at once would be to wait for them.
+    decltype(load_whole<1, 1>(PROJECTED)) upcoming[CELLS_EACH][GATES];
 
     // Calls visit(cell, which of the thread's, its place in a share of `parts`).
     template <class Visit>
@@ -88,16 +89,21 @@ struct Team {
         if (share >= SHARES || unit >= SIZE || !vector)
             return;
         Result sums[ITEMS][4] = {};
-        constexpr int IN_FLIGHT = ITEMS <= 4 ? 16 : 8;
-#pragma unroll IN_FLIGHT
-        for (Index k = share; k < SIZE; k += SHARES) {
+        auto add_row = [&](Index k) {
             Four weights = load_four(WEIGHTS + k * WEIGHT_PITCH + which * PADDED_SIZE + unit);
             auto inputs =
                 load_whole<ITEMS, (ITEMS < FOUR_RUN ? ITEMS : FOUR_RUN)>(vector + k * ITEMS);
 #pragma unroll
             for (int i = 0; i < 4 * ITEMS; i++)
                 sums[i / 4][i % 4] += inputs[i / 4] * weights[i % 4];
-        }
+        };
+        // A count that differed between threads would keep the loads from overlapping.
+        constexpr int IN_FLIGHT = ITEMS <= 4 ? 16 : 8;
+#pragma unroll IN_FLIGHT
+        for (int i = 0; i < SIZE / SHARES; i++)
+            add_row(i * SHARES + share);
+        if (share < SIZE % SHARES)
+            add_row(SIZE / SHARES * SHARES + share);
 #pragma unroll
         for (int item = 0; item < ITEMS; item++)
             store_four(parts + ((share * ITEMS + item) * FOURS + four) * 4, sums[item]);
@@ -107,9 +113,8 @@ struct Team {
         for_each_cell(pass, time, [&](const Cell &cell, int i, int) {
 #pragma unroll
             for (int which = 0; which < GATES; which++)
-                if (time < STEPS)
-                    upcoming[i][which] = load_element(
-                        AT_3(PROJECTED, cell.step, cell.item, which * SIZE + cell.unit));
+                upcoming[i][which] = load_whole<1, 1>(
+                    AT_3(PROJECTED, cell.step, cell.item, which * SIZE + cell.unit));
         });
     }
 
@@ -118,9 +123,11 @@ struct Team {
     DEVICE void run_phase(Index time, Index next_time, VectorFor vector_for, Finish finish) {
         for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
             Result projected[CELLS_EACH][GATES];
-            memcpy(projected, upcoming, sizeof projected);
+#pragma unroll
+            for (int i = 0; i < CELLS_EACH * GATES; i++)
+                projected[i / GATES][i % GATES] = upcoming[i / GATES][i % GATES][0];
             bool is_last = pass + PASS_UNITS >= UNITS;
-            fetch(is_last ? 0 : pass + PASS_UNITS, is_last ? next_time : time);
+            fetch(is_last ? 0 : pass + PASS_UNITS, is_last ? fn_min(next_time, STEPS - 1) : time);
             if (pass > 0)
                 __syncthreads();
             multiply(pass, vector_for);
@@ -200,7 +207,8 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #endif
         });
     }
-    team.fetch(0, 0);
+    if (STEPS > 0)
+        team.fetch(0, 0);
     sync_team();
     for (Index time = 0; time < STEPS; time++) {
         team.advance(time);

@@ -10,7 +10,8 @@ enum {
     FIRST_FAN_IN = 64,
     FAN_IN = 8,
     ENTRY_BYTES = 16,
-    MOST_HELD = 8
+    MOST_HELD = 8,
+    FEWEST_HOLDERS = 2048
 };
 
 /* With vectors across the lines. */
@@ -83,7 +84,7 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
     cv_define_result_type(kernel, node->inputs[0]);
     cv_define(kernel, "LARGEST", topk->largest);
     cv_define(kernel, "IS_FIRST", from->span == 1);
-    bool holds = from->span == 1 && topk->k <= MOST_HELD && lines * to->count >= THREADS;
+    bool holds = from->span == 1 && topk->k <= MOST_HELD && lines * to->count >= FEWEST_HOLDERS;
     cv_define(kernel, "HELD", holds ? topk->k : 0);
     cv_define(kernel, "IS_LAST", to->count == 1);
     cv_define(kernel, "FAN_IN", to->span / from->span);
