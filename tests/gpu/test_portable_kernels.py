@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import convolt
 from support import Net
 from support.draw import between, pick
 
@@ -47,13 +48,21 @@ def test_top_k_ranks_nan_highest(gpu):
     gpu.check(net, expected=[np.array([3, 150, 7, 199]), np.array([90, 0])])
 
 
-def test_indices_out_of_range_touch_no_other_memory(gpu):
-    net = Net()
-    data = net.input(np.array([1, 2, 3], np.float32))
-    indices = net.input(np.array([[1], [3], [-4], [2**40], [-(2**63)]]))
-    updates = net.input(np.full(5, 9, np.float32))
-    net.output(net.op("Gather", data, indices), net.op("ScatterND", data, indices, updates))
-    gpu.check(net, expected=[np.float32([[2], [0], [0], [0], [0]]), np.float32([1, 9, 3])])
+@pytest.mark.parametrize("kind", ["Gather", "ScatterND", "RoiAlign"])
+def test_an_index_out_of_range_is_an_error(device, kind):
+    net = Net(opset=16)
+    data = net.input([3, 1, 2, 2])
+    indices = net.input(np.array([1]) if kind == "RoiAlign" else np.array([[1]]))
+    operands = {
+        "Gather": [indices],
+        "ScatterND": [indices, net.input([1, 1, 2, 2])],
+        "RoiAlign": [np.float32([[0, 0, 1, 1]]), indices],
+    }
+    session = device.session(net.output(net.op("Neg", net.op(kind, data, *operands[kind]))))
+    for bad in (3, -4, 2**40, -(2**63)):
+        with pytest.raises(convolt.Error, match=f"{kind.lower()}0.*(out of range|names image)"):
+            session.run(None, net.feeds | {indices: np.full_like(net.feeds[indices], bad)})
+        device.check(net, session=session)
 
 
 def test_resizing_keeps_an_infinity_to_its_own_cells(gpu):

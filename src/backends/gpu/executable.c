@@ -86,9 +86,14 @@ static cv_status add_pointer(cv_gpu_backend *backend, cv_gpu_executable *executa
     int word = executable->argument_words++;
     if (address->kind == CV_AT_CONSTANT || address->kind == CV_AT_PACKED)
         return cv_gpu_constant_address(backend, executable, address, &executable->arguments[word]);
+    const cv_graph *graph = executable->plan->graph;
     int port = address->kind == CV_AT_ARENA ? -1 : address->port;
     if (address->kind == CV_AT_OUTPUT)
-        port += executable->plan->graph->input_count;
+        port += graph->input_count;
+    if (address->kind == CV_AT_BAD_INDEX) {
+        port = graph->input_count + graph->output_count;
+        executable->reports_indices = true;
+    }
     executable->relocations[executable->relocation_count++] =
         (cv_gpu_relocation){executable->launch_count, word, port, address->offset};
     return CONVOLT_OK;

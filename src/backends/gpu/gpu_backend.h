@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     cv_gpu_launch *launches;
     uint64_t *arguments;
-    char **ports; /* inputs, then outputs */
+    char **ports; /* inputs, outputs, and the word for a bad index */
     cv_gpu_graph *graph;
 } cv_gpu_binding;
 
@@ -48,7 +48,7 @@ typedef struct {
 typedef struct {
     int launch;
     int word; /* in the arguments */
-    int port; /* counting inputs, then outputs; -1 for the arena */
+    int port; /* as in a binding; -1 for the arena */
     int64_t offset;
 } cv_gpu_relocation;
 
@@ -66,6 +66,7 @@ typedef struct {
     int *task_ends; /* by task: one past its last launch */
     const char **kernel_names;
     size_t arena_bytes;
+    bool reports_indices;
     cv_packed **weights;
     int weight_count;
     cv_gpu_binding bindings[CV_GPU_CONTEXTS];

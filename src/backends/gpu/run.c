@@ -8,7 +8,7 @@ static cv_status create_binding(const cv_gpu_executable *executable, cv_gpu_bind
     const cv_graph *graph = executable->plan->graph;
     size_t launch_bytes = (size_t)executable->launch_count * sizeof(cv_gpu_launch);
     size_t argument_bytes = (size_t)executable->argument_words * sizeof(uint64_t);
-    size_t port_bytes = (size_t)(graph->input_count + graph->output_count) * sizeof(char *);
+    size_t port_bytes = (size_t)(graph->input_count + graph->output_count + 1) * sizeof(char *);
     CV_TRY_ALLOC(binding->launches = cv_alloc(1, launch_bytes + argument_bytes + port_bytes));
     binding->arguments = (uint64_t *)(binding->launches + executable->launch_count);
     binding->ports = (char **)(binding->arguments + executable->argument_words);
@@ -75,8 +75,10 @@ static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *bindi
         CV_TRY(create_binding(executable, binding));
     CV_TRY(cv_staging_begin(staging, binding->ports));
     CV_TRY(relocate(gpu, executable, staging->context->arena, binding));
-    if (run->microseconds)
+    if (run->microseconds) {
         CV_TRY(time_tasks(gpu, executable, binding, run));
+        CV_TRY(cv_staging_begin(staging, binding->ports)); /* forgets the leftovers' bad indices */
+    }
     CV_TRY(launch(gpu, executable, binding, is_first_run, run->stream));
     CV_TRY(cv_staging_end(staging));
     return cv_gpu_event_record(gpu, staging->context->finished, run->stream);

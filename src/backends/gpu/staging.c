@@ -58,10 +58,21 @@ static bool next_port(const cv_staging *staging, port_walk *walk, staged_port *p
     return true;
 }
 
+/* After the last port. Only a run that waits for the device anyway can look at it. */
+static int *take_index_report(const cv_staging *staging, port_walk *walk) {
+    const cv_gpu_context *context = staging->context;
+    if (!staging->executable->reports_indices)
+        return NULL;
+    if (walk->pinned_bytes > 0)
+        return (int *)take(context ? context->pinned : NULL, &walk->pinned_bytes, sizeof(int));
+    return (int *)take(context ? context->arena : NULL, &walk->arena_bytes, sizeof(int));
+}
+
 void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes) {
     port_walk walk = first_port(staging);
     for (staged_port port; next_port(staging, &walk, &port);)
         continue;
+    take_index_report(staging, &walk);
     *arena_bytes = walk.arena_bytes;
     *pinned_bytes = walk.pinned_bytes;
 }
@@ -124,6 +135,10 @@ cv_status cv_staging_begin(const cv_staging *staging, char **ports) {
                                port.tensor->data, CONVOLT_DEVICE, port.bytes,
                                staging->run->stream));
     }
+    int *report = take_index_report(staging, &walk);
+    if (report && walk.pinned_bytes > 0)
+        *report = 0;
+    *ports = (char *)report;
     return CONVOLT_OK;
 }
 
@@ -139,6 +154,10 @@ cv_status cv_staging_end(const cv_staging *staging) {
     if (walk.pinned_bytes == 0)
         return CONVOLT_OK;
     CV_TRY(cv_gpu_stream_finish(gpu, staging->run->stream));
+    const int *report = take_index_report(staging, &walk);
+    if (report && *report > 0)
+        return cv_node_context(cv_fail(CONVOLT_INVALID_ARGUMENT, "an index is out of range"),
+                               staging->executable->plan->tasks[*report - 1].nodes[0]);
     walk = first_port(staging);
     for (staged_port port; next_port(staging, &walk, &port);)
         if (!port.is_input && port.pinned && port.bytes > 0)

@@ -12,7 +12,8 @@ typedef struct {
 
 /* The memory that the run needs of its context. */
 void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes);
-/* Queues the inputs' copies, and sets where kernels find each port: inputs, then outputs. */
+/* Queues the inputs' copies, and sets where kernels find each port of a binding. */
 cv_status cv_staging_begin(const cv_staging *staging, char **ports);
-/* Queues the outputs' copies. If any tensor is on the host, waits, and delivers. */
+/* Queues the outputs' copies. If any tensor is on the host, waits, and delivers them or
+ * a kernel's report of a bad index. */
 cv_status cv_staging_end(const cv_staging *staging);

@@ -181,6 +181,12 @@ void cv_define_repair_switch(cv_kernel *kernel) {
     kernel->ends_with_repair_switch = true;
 }
 
+void cv_define_index_report(cv_kernel *kernel) {
+    cv_kernel_print(kernel, "#define REPORT_BAD_INDEX() (void)(");
+    cv_print_pointer(kernel, (cv_address){.kind = CV_AT_BAD_INDEX}, CV_INT32);
+    cv_kernel_print(kernel, "[0] = (int)args.sizes[%d])\n", add_size(kernel, kernel->task + 1));
+}
+
 const char *cv_stored_type(cv_type storage) {
     static const char *const names[] = {
         [CV_FLOAT32] = "float",       [CV_FLOAT16] = "half",       [CV_FLOAT64] = "double",

@@ -17,8 +17,9 @@ typedef struct {
         CV_AT_ARENA, /* scratch memory too */
         CV_AT_INPUT,
         CV_AT_OUTPUT,
-        CV_AT_CONSTANT, /* `constant`, as it is */
-        CV_AT_PACKED,   /* what `packer` wrote */
+        CV_AT_BAD_INDEX, /* see cv_define_index_report */
+        CV_AT_CONSTANT,  /* `constant`, as it is */
+        CV_AT_PACKED,    /* what `packer` wrote */
     } kind;
     int port;
     const cv_tensor *constant;
@@ -94,6 +95,8 @@ void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, 
  * would spend their time on NaNs that a real run does not have. It must be the kernel's last
  * number. */
 void cv_define_repair_switch(cv_kernel *kernel);
+/* Defines REPORT_BAD_INDEX(), which leaves the task's number, from 1, for the host to find. */
+void cv_define_index_report(cv_kernel *kernel);
 
 /* The same things as expressions, within a line that is being printed. */
 void cv_print_size(cv_kernel *kernel, int64_t value);

@@ -1,4 +1,4 @@
-// Reads by index. An index out of range gives 0.
+// Reads by index. An index out of range is reported, and gives 0.
 #pragma once
 #include "common/item.cuh"
 
@@ -15,6 +15,8 @@ KERNEL(THREADS, 1)(const Arguments args) {
         if (channel + lane < CHANNELS && index >= 0 && index < AXIS_SIZE)
             values[lane] = load_element(DATA + start + (channel + lane) * CHANNEL_STEP +
                                         (Index)index * AXIS_STEP);
+        else if (channel + lane < CHANNELS)
+            REPORT_BAD_INDEX();
     }
     finish(args, row, channel, values);
 }

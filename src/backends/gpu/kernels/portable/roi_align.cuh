@@ -66,7 +66,10 @@ KERNEL(THREADS, 1)(const Arguments args) {
     Bin down(edge(1), edge(3), y, OUT_HEIGHT, IN_HEIGHT);
     Bin across(edge(0), edge(2), x, OUT_WIDTH, IN_WIDTH);
     long long image = IMAGE_NUMBERS[box * IMAGE_NUMBERS_STEP_0];
-    int count = image >= 0 && image < IMAGES ? down.samples * across.samples : 0;
+    const bool has_image = image >= 0 && image < IMAGES;
+    if (!has_image)
+        REPORT_BAD_INDEX();
+    int count = has_image ? down.samples * across.samples : 0;
 
     Result values[WIDTH];
 #pragma unroll

@@ -12,6 +12,8 @@ DEVICE void read_batch(const Arguments &args, Index first_update, Index first_ro
         Index update = first_update + i;
         long long index = update < UPDATE_COUNT ? INDICES[update * INDICES_STEP_0] : ROWS;
         index += index < 0 ? ROWS : 0;
+        if (blockIdx.x == 0 && update < UPDATE_COUNT && (index < 0 || index >= ROWS))
+            REPORT_BAD_INDEX();
         bool is_owned = index >= first_row && index < first_row + row_count;
         rows[i] = is_owned ? Index(index) - first_row : -1;
         if (is_owned)
