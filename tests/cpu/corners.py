@@ -49,6 +49,14 @@ def long_depthwise_rows(rng):
     return net.output(net.depthwise(x, kernel, dilations=[1, dilation]))
 
 
+@reaches("depthwise")
+def a_long_signal(rng):
+    net = Net(rng)
+    x = net.input([between(rng, 1, 2), pick(rng, 5, 40), between(rng, 1000, 4000)])
+    y = net.depthwise(x, pick(rng, 3, 7, 31), between(rng, 1, 3), dilations=pick(rng, 1, 1, 300))
+    return net.output(net.op("Tanh", net.op("Add", y, net.input(net.shape(y)))))
+
+
 @reaches("dilated")
 def dilation_on_a_small_image(rng):
     net = Net(rng)

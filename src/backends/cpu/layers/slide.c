@@ -7,6 +7,7 @@ enum {
     BAND_FLOATS = 8192,
     MIN_BAND_LINES = 8,
     PART_VECTORS = 2,
+    SIGNAL_CELLS = 256, /* a 1D image has no lines for threads to share, so it is cut into these */
     CACHED_FLOATS = 2 * 1024 * 1024,
 };
 
@@ -18,15 +19,19 @@ bool cv_can_slide(const cv_node *node) {
            conv->groups == node->outputs[0]->shape.dims[1];
 }
 
-/* The lines lie in one plane. */
+/* The lines lie in one plane. Only depthwise layers take fewer than all their cells, of one line.
+ */
 static void compute_band(const cv_slide_layer *self, const cv_frame *frame,
-                         const cv_image_work *work, cv_range lines, cv_range channels) {
+                         const cv_image_work *work, cv_range lines, cv_range cells,
+                         cv_range channels) {
     const cv_image_layer *layer = &self->layer;
     const cv_axis *z = &self->axes[CV_DEPTH];
     int64_t plane = lines.first / self->plane_lines;
     cv_range taps = cv_taps_within(z, plane, 0, z->inputs);
     cv_slide slide = self->slide;
-    cv_point at = {work->image, lines.first * slide.width, channels.first};
+    cv_point at = {work->image, lines.first * slide.width + cells.first, channels.first};
+    slide.width = cv_range_size(cells);
+    slide.x.pad -= cells.first * slide.x.stride;
     slide.input = (const float *)work->input + at.column +
                   (plane * z->stride - z->pad + taps.first * z->dilation) * z->input_stride;
     slide.planes = cv_range_size(taps);
@@ -51,12 +56,18 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
     const cv_slide_layer *self = (const cv_slide_layer *)layer;
     cv_range channels = {work->parts.first * self->part_channels,
                          cv_min(work->parts.end * self->part_channels, self->channels)};
+    if (layer->granule < self->slide.width) {
+        for (int64_t x = work->pixels.first; x < work->pixels.end; x += layer->granule)
+            compute_band(self, frame, work, (cv_range){0, 1},
+                         (cv_range){x, cv_min(x + layer->granule, work->pixels.end)}, channels);
+        return;
+    }
     int64_t end = work->pixels.end / layer->granule;
     for (cv_range band = {work->pixels.first / layer->granule, 0}; band.first < end;
          band.first = band.end) {
         band.end = cv_min(cv_min(band.first + self->band_lines, end),
                           cv_round_up(band.first + 1, self->plane_lines));
-        compute_band(self, frame, work, band, channels);
+        compute_band(self, frame, work, band, (cv_range){0, self->slide.width}, channels);
     }
 }
 
@@ -134,15 +145,16 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
     self->band_lines = self->plane_lines = axes[CV_HEIGHT].outputs;
     self->channels = grid.shape.dims[1];
     self->part_channels = PART_VECTORS * plan->cpu->kernels->lanes;
-    self->layer.granule = self->slide.width;
+    bool is_signal = grid.shape.rank == 3 && node->op == &cv_conv_op;
+    self->layer.granule = is_signal ? cv_min(self->slide.width, SIGNAL_CELLS) : self->slide.width;
     self->layer.compute = compute;
 
     /* Cutting by channels costs the traffic of lines that other threads made or will use. */
-    double vectors = (double)(self->slide.width * PART_VECTORS);
+    double vectors = (double)(self->layer.granule * PART_VECTORS);
     int64_t parts = cv_ceil_div(self->channels, self->part_channels);
     double taps =
         (double)axes[CV_DEPTH].kernel * (double)self->slide.y.kernel * (double)self->slide.x.kernel;
-    self->layer.work = (cv_work){axes[CV_DEPTH].outputs * self->plane_lines, parts,
+    self->layer.work = (cv_work){cv_ceil_div(cv_grid_size(&grid).row, self->layer.granule), parts,
                                  vectors * (taps / 2 + 3), vectors * (double)parts * 2, 0};
 
     CV_TRY(node->op == &cv_pool_op ? start_pooling(plan, node, &grid, self)
