@@ -12,7 +12,7 @@ function(add_instruction_set name)
     CV_INSTRUCTION_SET=${name} CV_VECTOR_HEADER="backends/cpu/kernels/vectors/${name}.h")
   # Kernels say where they fuse a multiply with an add, so every path rounds alike.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno
-    -fno-trapping-math -fopenmp-simd ${ARGN})
+    -fno-trapping-math -fopenmp-simd $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
   target_sources(convolt_objects INTERFACE $<TARGET_OBJECTS:${target}>)
 endfunction()
 

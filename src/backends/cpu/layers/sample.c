@@ -112,11 +112,12 @@ static cv_status prepare_boxes(cv_cpu_plan *plan, const cv_node *node) {
     if (attrs->maximum || !fits(node))
         return CONVOLT_OK;
     int64_t height = image->shape.dims[2], width = image->shape.dims[3];
-    cv_image_layer layer = {.input = {image->layout.buffer, image->layout.offset},
-                            .granule = attrs->width,
-                            .scratch_bytes = (height + width) * (int64_t)sizeof(cv_resize_tap) +
-                                             height * width * (int64_t)sizeof(cv_blend_tap),
-                            .compute = pool_box};
+    cv_image_layer layer = {
+        .input = {.buffer = image->layout.buffer, .offset = image->layout.offset},
+        .granule = attrs->width,
+        .scratch_bytes = (height + width) * (int64_t)sizeof(cv_resize_tap) +
+                         height * width * (int64_t)sizeof(cv_blend_tap),
+        .compute = pool_box};
     return add_stage(plan, (sample_layer){layer, .node = node});
 }
 
