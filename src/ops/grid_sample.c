@@ -37,7 +37,7 @@ int64_t cv_grid_sample_taps(const cv_grid_sample_attrs *attrs, double g, int64_t
     if (!isfinite(g))
         return 0;
     double cells = (double)size, margin = attrs->align_corners ? 0 : 0.5;
-    double p = attrs->align_corners ? (g + 1) / 2 * (cells - 1) : ((g + 1) * cells - 1) / 2;
+    double p = cv_grid_sample_position(attrs, g, size);
     cv_pad_mode mode = attrs->border == CV_BORDER_ZEROS ? CV_PAD_CONSTANT : CV_PAD_EDGE;
     if (attrs->border == CV_BORDER_REFLECT) {
         mode = attrs->align_corners ? CV_PAD_REFLECT : CV_PAD_SYMMETRIC;

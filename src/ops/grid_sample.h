@@ -35,3 +35,10 @@ extern const cv_op cv_any_grid_sample_op;
 /* Lists the cells of one axis that coordinate `g` reads, and returns their number. */
 int64_t cv_grid_sample_taps(const cv_grid_sample_attrs *attrs, double g, int64_t size,
                             cv_resize_tap *taps);
+
+/* Where coordinate `g` stands, in cells, before the border has its say. */
+static inline double cv_grid_sample_position(const cv_grid_sample_attrs *attrs, double g,
+                                             int64_t size) {
+    double cells = (double)size;
+    return attrs->align_corners ? (g + 1) / 2 * (cells - 1) : ((g + 1) * cells - 1) / 2;
+}

@@ -179,6 +179,7 @@ def gathers(rng):
     listed = net.input(rng.integers(-size, size, [3, 100], kind))
     return net.output(
         net.op("Gather", x, listed, axis=axis),
+        net.conv(_cast(net, net.op("Gather", x, rng.permutation(size), axis=axis), np.float32), 9),
         net.op("GatherElements", x, net.input(each), axis=axis),
     )
 
@@ -193,13 +194,13 @@ def scatters(rng):
     return net.output(net.op("ScatterND", data, rows, updates, reduction=reduction))
 
 
-@reaches("heap")
+@reaches("rank")
 def best_elements(rng):
     net = Net(rng)
     values, axis = np.round(net.random([3, 500, 20], 5)), between(rng, 0, 2)
     values.flat[::97], values.flat[::89], values.flat[::83] = np.nan, np.inf, -np.inf
     size = values.shape[axis]
-    k, largest = pick(rng, 1, between(rng, 1, size), size), between(rng, 0, 1)
+    k, largest = pick(rng, 1, 3, min(size, 7), between(rng, 1, size), size), between(rng, 0, 1)
     return net.output(
         *net.op("TopK", net.input(values), [k], axis=axis, largest=largest, outputs=2)
     )
@@ -264,3 +265,28 @@ def attention(rng):
     scores = net.op("Add", scores, net.input([3, queries, keys])) if heads[0] > 1 else scores
     mixed = net.op("MatMul", net.op("Softmax", scores), net.input([*heads, keys, depth]))
     return net.output(net.op("Tanh", mixed))
+
+
+@reaches("blend")
+def sampled_points(rng):
+    net = Net(rng)
+    x = _image(net, pick(rng, 1, 5, 40), 9, 17, batch=2)
+    points = net.random([2, 11, 13, 2], 0.8)
+    points[0, 0] = np.round(points[0, 0] * 4) / 4  # on cells and on edges
+    border, aligned = pick(rng, "zeros", "border", "reflection"), between(rng, 0, 1)
+    options = {"mode": "linear", "padding_mode": border, "align_corners": aligned}
+    return net.output(net.op("GridSample", x, net.input(points), **options))
+
+
+@reaches("recurrent")
+def sequences(rng):
+    net = Net(rng)
+    cell, gates, states = pick(rng, ("LSTM", 4, 2), ("GRU", 3, 1))
+    batch, hidden = pick(rng, (1, 150), (3, 150), (3, 2), (101, 5), (60, 37))
+    weights = [net.random([2, gates * hidden, size], size**-0.5) for size in (6, hidden)]
+    bias, lengths = net.random([2, 2 * gates * hidden]), rng.integers(0, 6, batch, np.int32)
+    starts = [net.input([2, batch, hidden]) for _ in range(states)]
+    options = {"direction": "bidirectional", "hidden_size": hidden, "outputs": 1 + states}
+    options |= {"linear_before_reset": 1} if cell == "GRU" else {}
+    x, lengths = net.input([5, batch, 6]), net.input(lengths) if chance(rng) else None
+    return net.output(*net.op(cell, x, *weights, bias, lengths, *starts, **options))

@@ -28,12 +28,14 @@ typedef struct {
     cv_upcoming upcoming; /* weights that this thread will want in a later stage */
     /* A stage sets this if an index is out of range. The plain implementation then says which. */
     atomic_bool *bad_index;
+    int64_t round; /* of a stage that repeats */
 } cv_frame;
 
 /* Each kind of stage is a struct that starts with this one. Pieces are independent, and how they
  * are cut never changes a result. */
 typedef struct cv_cpu_stage {
     int64_t pieces;
+    int64_t repeats; /* further rounds of all the pieces, each after the one before */
     int64_t scratch_bytes;
     void (*compute)(const struct cv_cpu_stage *stage, const cv_frame *frame, int64_t piece,
                     void *scratch);

@@ -67,7 +67,9 @@ static cv_status run_tasks(const cv_cpu_plan *plan, job *work) {
     for (int i = 0; i < plan->plan->task_count; i++) {
         double start = run->microseconds ? cv_microseconds() : 0;
         for (work->stage = plan->tasks[i].stages; work->stage; work->stage = work->stage->next)
-            cv_parallel_for(plan->cpu->pool, work->stage->pieces, compute_piece, work);
+            for (work->frame.round = 0; work->frame.round <= work->stage->repeats;
+                 work->frame.round++)
+                cv_parallel_for(plan->cpu->pool, work->stage->pieces, compute_piece, work);
         if (!plan->tasks[i].stages || atomic_load(work->frame.bad_index))
             CV_TRY(cv_run_plain(plan->plan->tasks[i].nodes[0], run, work->frame.arena));
         if (run->microseconds)
@@ -87,7 +89,7 @@ cv_status cv_cpu_run(cv_backend *backend, cv_executable *executable, const cv_ru
 
     char *shared = workspace->bytes + arena_bytes;
     atomic_bool bad_index = false;
-    job work = {.frame = {cpu->kernels, run, workspace->bytes, shared, {shared, 0}, &bad_index},
+    job work = {.frame = {cpu->kernels, run, workspace->bytes, shared, {shared, 0}, &bad_index, 0},
                 .scratch = shared + plan->shared_bytes,
                 .scratch_bytes = plan->scratch_bytes};
     cv_status status = run_tasks(plan, &work);

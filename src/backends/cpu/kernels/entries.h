@@ -37,6 +37,8 @@ void KERNEL(evaluate_integers)(const cv_expression *expression, const cv_block *
 bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
                      int64_t *offsets);
 void KERNEL(accumulate)(const cv_running_sums *sums);
+void KERNEL(advance)(const cv_cells *cells);
+void KERNEL(rank)(const cv_ranking *ranking);
 
 INLINE void activate(const cv_finish *finish, vec *sums, int count) {
     if (finish->activation == CV_CLAMP) {

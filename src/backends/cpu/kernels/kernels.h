@@ -54,7 +54,8 @@ typedef struct {
     const int64_t *row_offsets; /* if set, replaces `a_pitch` */
     const int64_t *run_offsets;
     int64_t run_count, run_length;
-    bool is_pointwise; /* the kernel may then sum in an order that depends on the pitches */
+    bool is_pointwise;  /* the kernel may then sum in an order that depends on the pitches */
+    bool is_only_panel; /* likewise, in one that depends on its width */
     const float *panel;
     cv_area result;
     cv_finish finish;
@@ -186,6 +187,28 @@ typedef struct {
     bool exclusive;               /* a sum leaves out its own row */
 } cv_running_sums;
 
+/* One step of `count` cells of one sequence. Each of their gates is the sum of its two parts, and
+ * lies `gate_stride` after the gate before. */
+typedef struct {
+    bool is_lstm; /* or else a GRU, whose reset gate applies after the product */
+    int64_t count, gate_stride;
+    const float *projected, *recurrent;
+    const float *reset_bias; /* added to what the reset gate scales; may be NULL */
+    const float *hidden;
+    float *next_hidden, *memory;
+    float *result; /* a second copy of the next hidden values */
+} cv_cells;
+
+#define CV_MAX_FEW_BEST 8
+
+/* The `k` best rows of each column, of which there are a vector's worth at most. */
+typedef struct {
+    cv_block values;
+    int64_t rows, columns, k;
+    bool largest;
+    int32_t *positions; /* room for [CV_MAX_FEW_BEST][lane]; the best come first */
+} cv_ranking;
+
 /* `count` slices, `stride` apart, each of `length` floats, `step` apart. One of the two is 1. */
 typedef struct {
     float *data;
@@ -267,8 +290,10 @@ typedef struct {
     /* Where each slice first, or last, has its extreme. A NaN counts as the extreme. Slices of
      * adjacent floats are a vector long at least, and `positions` has room for whole vectors. */
     void (*locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
+    void (*rank)(const cv_ranking *ranking);
     void (*rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
     void (*blend)(const cv_blend *blend);
+    void (*advance)(const cv_cells *cells);
     void (*resample)(const cv_resampling *row);
 
     /* NULL without bf16. */

@@ -113,7 +113,7 @@ void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area
 }
 
 INLINE vec blend_vector(const float *from, const cv_blend_tap *taps, int64_t count, part lanes) {
-    vec sum = taps[0].weight * load_part(from + taps[0].offset, lanes);
+    vec sum = count > 0 ? taps[0].weight * load_part(from + taps[0].offset, lanes) : splat(0);
     for (int64_t i = 1; i < count; i++)
         sum = multiply_add(splat(taps[i].weight), load_part(from + taps[i].offset, lanes), sum);
     return sum;
@@ -134,8 +134,8 @@ static void blend_floats(const cv_blend *blend) {
     const cv_blend_tap *tap = blend->taps + blend->first_taps[0];
     for (int64_t row = 0; row < to.rows; row++) {
         const cv_blend_tap *end = blend->taps + blend->first_taps[row + 1];
-        float sum = tap->weight * blend->source[tap->offset];
-        while (++tap < end)
+        float sum = tap < end ? -0.0F : 0;
+        for (; tap < end; tap++)
             sum += tap->weight * blend->source[tap->offset];
         to.data[row * to.pitch] = sum;
     }

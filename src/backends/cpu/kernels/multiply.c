@@ -285,7 +285,8 @@ EACH_SHAPE(DEFINE_TILE, TWINS)
 void KERNEL(multiply)(const cv_product *product) {
     static const tile_table functions = {EACH_SHAPE(LIST_TILE, FLOATS)};
     static const tile_table twin_functions = {EACH_SHAPE(LIST_TILE, TWINS)};
-    bool twins = 2 * product->result.columns <= LANES && product->run_length >= MIN_TWIN_LENGTH;
+    bool twins = 2 * product->result.columns <= LANES && product->is_only_panel &&
+                 product->run_length >= MIN_TWIN_LENGTH;
     switch (suits_dots(product) ? product->result.columns : 0) {
     case 1: multiply_by_dots(product, 1); break;
     case 2: multiply_by_dots(product, 2); break;

@@ -27,8 +27,10 @@ const cv_kernels KERNEL(kernels) = {
     .interleave = KERNEL(interleave),
     .fold = KERNEL(fold),
     .locate = KERNEL(locate),
+    .rank = KERNEL(rank),
     .rescale = KERNEL(rescale),
     .blend = KERNEL(blend),
+    .advance = KERNEL(advance),
     .resample = KERNEL(resample),
 #ifdef HAS_BF16
     .multiply_pairs = KERNEL(multiply_pairs),

@@ -138,6 +138,7 @@ static void list_runs(block *self, const cv_block_source *source, int64_t *offse
     int64_t joined_taps = joined ? cv_max(1, axes[CV_WIDTH].kernel) : 1;
     product->run_offsets = offsets;
     product->is_pointwise = tap_count(self->direct) == 1;
+    product->is_only_panel = self->direct->weights.count == 1;
     product->run_length = joined_taps * group_words(self->direct);
     for (int64_t z = 0; z < axes[CV_DEPTH].kernel; z++)
         for (int64_t y = 0; y < axes[CV_HEIGHT].kernel; y++)

@@ -6,6 +6,8 @@
 
 #include "backends/cpu/layers/indices.h"
 
+enum { JOINED_ELEMENTS = CV_INDICES_TOGETHER / 2, CACHED_ELEMENTS = 32 * 1024 };
+
 typedef struct {
     cv_cpu_stage stage;
     cv_point size;
@@ -15,20 +17,22 @@ typedef struct {
 } gather_stage;
 
 static inline void gather_sized(size_t size, char *to, int64_t to_stride, const char *from,
-                                int64_t from_stride, const int64_t *offsets, int64_t count) {
+                                const int64_t *offsets, int64_t count) {
+#pragma GCC unroll 8
     for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_stride * (int64_t)size,
-               from + (i * from_stride + offsets[i]) * (int64_t)size, size);
+        memcpy(to + i * to_stride * (int64_t)size, from + offsets[i] * (int64_t)size, size);
 }
 
 static void gather_elements(size_t size, char *to, int64_t to_stride, const char *from,
-                            int64_t from_stride, const int64_t *offsets, int64_t count) {
-    if (size == sizeof(float))
-        gather_sized(sizeof(float), to, to_stride, from, from_stride, offsets, count);
+                            const int64_t *offsets, int64_t count) {
+    if (size == sizeof(float) && to_stride == 1)
+        gather_sized(sizeof(float), to, 1, from, offsets, count);
+    else if (size == sizeof(float))
+        gather_sized(sizeof(float), to, to_stride, from, offsets, count);
     else if (size == sizeof(int64_t))
-        gather_sized(sizeof(int64_t), to, to_stride, from, from_stride, offsets, count);
+        gather_sized(sizeof(int64_t), to, to_stride, from, offsets, count);
     else
-        gather_sized(size, to, to_stride, from, from_stride, offsets, count);
+        gather_sized(size, to, to_stride, from, offsets, count);
 }
 
 static bool copies_rows(const gather_stage *self) {
@@ -36,41 +40,70 @@ static bool copies_rows(const gather_stage *self) {
            self->output.column_stride == 1;
 }
 
-/* Takes `count` rows from `at` if it copies rows, and else as many columns. */
-static void gather_run(const gather_stage *self, const cv_frame *frame, cv_point at,
-                       int64_t count) {
-    int64_t offsets[CV_INDICES_TOGETHER], size = self->element_bytes;
+/* The data's offsets for `count` columns from `at`, or for as many rows if it copies rows. */
+static bool find_offsets(const gather_stage *self, const cv_frame *frame, cv_point at,
+                         int64_t count, int64_t *offsets) {
     cv_block indices = cv_view_block(&self->indices, frame, at);
+    int64_t step = copies_rows(self) ? self->data.row_stride : self->data.column_stride;
     indices.column_stride = copies_rows(self) ? indices.row_stride : indices.column_stride;
     if (!cv_resolve_indices(frame, &indices, count, self->axis_size, self->axis_stride, offsets))
+        return false;
+    for (int64_t i = 0; step && i < count; i++)
+        offsets[i] += i * step;
+    return true;
+}
+
+static void copy_rows(const gather_stage *self, const cv_frame *frame, cv_point at, int64_t end) {
+    int64_t offsets[CV_INDICES_TOGETHER], size = self->element_bytes;
+    for (; at.row < end; at.row += CV_INDICES_TOGETHER) {
+        int64_t count = cv_min(CV_INDICES_TOGETHER, end - at.row);
+        if (!find_offsets(self, frame, at, count, offsets))
+            return;
+        const char *from = cv_view_address(&self->data, frame, at);
+        char *to = cv_view_address(&self->output, frame, at);
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * self->output.row_stride * size, from + offsets[i] * size,
+                   (size_t)(self->size.column * size));
+    }
+}
+
+/* Up to CV_INDICES_TOGETHER columns from `at`, of rows that have the same indices. Short rows with
+ * no gaps between them go several at a time. */
+static void gather_columns(const gather_stage *self, const cv_frame *frame, cv_point at,
+                           int64_t rows) {
+    int64_t offsets[CV_INDICES_TOGETHER], size = self->element_bytes;
+    int64_t count = cv_min(CV_INDICES_TOGETHER, self->size.column - at.column);
+    if (!find_offsets(self, frame, at, count, offsets))
         return;
+    bool gapless = self->output.row_stride == count * self->output.column_stride;
+    int64_t joined = gapless ? cv_min(rows, cv_ceil_div(JOINED_ELEMENTS, count)) : 1;
+    for (int64_t i = count; i < joined * count; i++)
+        offsets[i] = offsets[i - count] + self->data.row_stride;
     const char *from = cv_view_address(&self->data, frame, at);
     char *to = cv_view_address(&self->output, frame, at);
-    if (!copies_rows(self)) {
-        gather_elements((size_t)size, to, self->output.column_stride, from,
-                        self->data.column_stride, offsets, count);
-        return;
-    }
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * self->output.row_stride * size,
-               from + (i * self->data.row_stride + offsets[i]) * size,
-               (size_t)(self->size.column * size));
+    for (int64_t row = 0; row < rows; row += joined)
+        gather_elements((size_t)size, to + row * self->output.row_stride * size,
+                        self->output.column_stride, from + row * self->data.row_stride * size,
+                        offsets, cv_min(joined, rows - row) * count);
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
                           void *scratch) {
     (void)scratch;
     const gather_stage *self = (const gather_stage *)stage;
+    int64_t together =
+        self->indices.row_stride ? 1 : cv_ceil_div(CACHED_ELEMENTS, self->size.column);
     cv_range all = cv_split_piece(&self->split, index).rows, rows;
     while (all.first < all.end) {
         cv_point at = {.matrix = cv_take_matrix(&all, self->size.row, &rows)};
-        for (at.row = rows.first; copies_rows(self) && at.row < rows.end;
-             at.row += CV_INDICES_TOGETHER)
-            gather_run(self, frame, at, cv_min(CV_INDICES_TOGETHER, rows.end - at.row));
-        for (; at.row < rows.end; at.row++)
+        at.row = rows.first;
+        if (copies_rows(self)) {
+            copy_rows(self, frame, at, rows.end);
+            continue;
+        }
+        for (; at.row < rows.end; at.row += together)
             for (at.column = 0; at.column < self->size.column; at.column += CV_INDICES_TOGETHER)
-                gather_run(self, frame, at,
-                           cv_min(CV_INDICES_TOGETHER, self->size.column - at.column));
+                gather_columns(self, frame, at, cv_min(together, rows.end - at.row));
     }
 }
 

@@ -1,105 +1,35 @@
 /* LSTM and GRU in the forms that PyTorch, TensorFlow and Paddle export: no peepholes or clipping,
- * and a GRU's reset gate applied after its product. Each sequence is a piece. */
+ * and a GRU's reset gate applied after its product. Threads share out the sequences, or, if those
+ * are few and the weights large, the cells of each step. */
 #include "ops/recurrent.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "backends/cpu/layers/layers.h"
 #include "backends/cpu/weights.h"
 
 enum { ALL_HIDDEN, LAST_HIDDEN, LAST_CELL, OUTPUTS };
+enum { SEQUENCES_TOGETHER = 48, FEW_SEQUENCES = 4, MIN_SHARED_WEIGHTS = 64 * 1024 };
+
+/* Shared memory holds each sequence's state: its hidden values for even and for odd steps, and an
+ * LSTM's memory. Each has a row of `pitch` floats. */
+enum { MEMORY = 2, STATE_ROWS };
 
 typedef struct {
     cv_cpu_stage stage;
     cv_recurrent_attrs attrs;
-    int64_t steps, hidden;
+    int64_t steps, hidden, gates, pitch;
     cv_view inputs[CV_RECURRENT_INPUTS], outputs[OUTPUTS];
     cv_panels weights, extra;
+    bool shares_steps; /* then each gate has panels of its own, and a round is one step */
+    int64_t state_offset;
+    cv_split split; /* of the sequences, by the panels of a gate */
 } recurrent_stage;
 
-/* The places that the cells' programs use. */
-enum {
-    P0 = CV_FIRST_OPERAND,
-    P1,
-    P2,
-    P3,
-    P4,
-    P5,
-    P6,
-    ONE = CV_FIRST_CONSTANT,
-    S0 = CV_FIRST_SLOT,
-    S1
-};
-
-#define APPLY(function, result, a, b)                                                              \
-    { CV_FN_##function, {a, b, a}, result, 0, 0 }
-#define MULTIPLY_ADD(result, a, b, c)                                                              \
-    { CV_FN_CLAMP, {a, b, c}, result, -INFINITY, INFINITY }
-
-/* The gates i o f g, and then c. */
-static const cv_instruction next_cell[] = {APPLY(SIGMOID, S0, P0, P0), APPLY(TANH, S1, P3, P3),
-                                           APPLY(MUL, S0, S0, S1), APPLY(SIGMOID, S1, P2, P2),
-                                           MULTIPLY_ADD(S0, S1, P4, S0)};
-static const cv_instruction lstm_hidden[] = {APPLY(SIGMOID, S0, P1, P1), APPLY(TANH, S1, P4, P4),
-                                             APPLY(MUL, S0, S0, S1)};
-/* The gates z and s, the recurrent part of n, `extra`, h, and the projected part of n. */
-static const cv_instruction gru_hidden[] = {
-    APPLY(SIGMOID, S0, P1, P1),      MULTIPLY_ADD(S1, P2, ONE, P3), MULTIPLY_ADD(S0, S0, S1, P5),
-    APPLY(TANH, S0, S0, S0),         APPLY(SUB, S1, P4, S0),        APPLY(SIGMOID, S1 + 1, P0, P0),
-    MULTIPLY_ADD(S0, S1 + 1, S1, S0)};
-
-static void evaluate(const cv_frame *frame, const cv_instruction *instructions, int count,
-                     const float *const *vectors, const cv_area *result) {
-    static const float one = 1;
-    cv_block places[P6] = {{0}};
-    for (int place = P0; place < P6; place++)
-        places[place] = (cv_block){vectors[place - P0], 0, 1, CV_FLOAT32};
-    frame->kernels->evaluate(&(cv_routine){count, P6 - P0, 1, instructions, &one}, places, result);
-}
-
-/* gates = h * transpose(weights) + addends */
-static void multiply(const recurrent_stage *self, const cv_frame *frame, const float *h,
-                     const float *addends, float *gates) {
-    static const int64_t no_offset = 0;
-    for (int64_t i = 0; i < self->weights.count; i++) {
-        cv_panel panel = cv_panel_at(&self->weights, i);
-        frame->kernels->multiply(&(cv_product){
-            .a = h,
-            .run_offsets = &no_offset,
-            .run_count = 1,
-            .run_length = self->hidden,
-            .panel = cv_panels_data(&self->weights, frame) + panel.offset,
-            .result = {gates + panel.columns.first, 0, 1, cv_range_size(panel.columns)},
-            .finish.bias = addends + panel.columns.first});
-    }
-}
-
-/* `state` holds h, c and room for two sets of gates. A GRU's c stays zero. */
-static void advance(const recurrent_stage *self, const cv_frame *frame, const float *projected,
-                    float *state) {
-    int64_t n = self->hidden;
-    float *h = state, *c = state + n, *gates = state + 2 * n, *addends = state + 6 * n;
-    if (self->attrs.cell == CV_LSTM) {
-        multiply(self, frame, h, projected, gates);
-        const float *vectors[] = {gates, gates + n, gates + 2 * n, gates + 3 * n, c, c};
-        evaluate(frame, next_cell, CV_COUNT(next_cell), vectors, &(cv_area){c, n, 1, n});
-        evaluate(frame, lstm_hidden, CV_COUNT(lstm_hidden), vectors, &(cv_area){h, n, 1, n});
-        return;
-    }
-    const float *extra = cv_panels_data(&self->extra, frame);
-    memcpy(addends, projected, (size_t)(2 * n) * sizeof(float));
-    multiply(self, frame, h, addends, gates);
-    const float *vectors[] = {gates, gates + n,        gates + 2 * n, extra ? extra : c,
-                              h,     projected + 2 * n};
-    evaluate(frame, gru_hidden, CV_COUNT(gru_hidden), vectors, &(cv_area){h, n, 1, n});
-}
-
-static void read_state(const cv_view *view, const cv_frame *frame, int64_t sequence, cv_area to) {
-    if (!view->buffer)
-        return;
-    cv_block from = cv_view_block(view, frame, (cv_point){.row = sequence});
-    frame->kernels->copy(&from, &to);
+static float *state_of(const recurrent_stage *self, const cv_frame *frame, int64_t sequence,
+                       int64_t row) {
+    return (float *)(frame->shared + self->state_offset) +
+           (sequence * STATE_ROWS + row) * self->pitch;
 }
 
 static int64_t sequence_length(const recurrent_stage *self, const cv_frame *frame,
@@ -111,31 +41,107 @@ static int64_t sequence_length(const recurrent_stage *self, const cv_frame *fram
     return cv_max(0, cv_min(*length, self->steps));
 }
 
-static void compute_sequence(const cv_cpu_stage *stage, const cv_frame *frame, int64_t sequence,
-                             void *scratch) {
-    const recurrent_stage *self = (const recurrent_stage *)stage;
-    int64_t n = self->hidden, length = sequence_length(self, frame, sequence);
-    size_t bytes = (size_t)n * sizeof(float);
-    float *state = memset(scratch, 0, (size_t)stage->scratch_bytes);
-    read_state(&self->inputs[CV_RECURRENT_HIDDEN], frame, sequence, (cv_area){state, n, 1, n});
-    if (self->attrs.cell == CV_LSTM)
-        read_state(&self->inputs[CV_RECURRENT_CELL], frame, sequence,
-                   (cv_area){state + n, n, 1, n});
+static void read_state(const recurrent_stage *self, const cv_frame *frame, int input, int row) {
+    if (!self->inputs[input].buffer)
+        return;
+    cv_block from = cv_view_block(&self->inputs[input], frame, (cv_point){0});
+    frame->kernels->copy(&from, &(cv_area){state_of(self, frame, 0, row), STATE_ROWS * self->pitch,
+                                           self->split.rows, self->hidden});
+}
 
-    for (int64_t i = 0; i < self->steps; i++) {
-        cv_point at = {self->attrs.reverse && i < length ? length - 1 - i : i, sequence, 0};
-        float *result = cv_view_address(&self->outputs[ALL_HIDDEN], frame, at);
-        if (i < length) {
-            advance(self, frame, cv_view_address(&self->inputs[CV_RECURRENT_PROJECTED], frame, at),
-                    state);
-            memcpy(result, state, bytes);
-        } else {
-            memset(result, 0, bytes);
-        }
+static int64_t state_bytes(const recurrent_stage *self) {
+    return self->split.rows * STATE_ROWS * self->pitch * (int64_t)sizeof(float);
+}
+
+static void start_sequences(const cv_cpu_stage *stage, const cv_frame *frame, int64_t piece,
+                            void *scratch) {
+    (void)piece, (void)scratch;
+    const recurrent_stage *self = (const recurrent_stage *)stage;
+    memset(state_of(self, frame, 0, 0), 0, (size_t)state_bytes(self));
+    read_state(self, frame, CV_RECURRENT_HIDDEN, 0);
+    if (self->attrs.cell == CV_LSTM)
+        read_state(self, frame, CV_RECURRENT_CELL, MEMORY);
+}
+
+/* The sequences' hidden values times one panel of the weights. */
+static void multiply(const recurrent_stage *self, const cv_frame *frame, cv_range sequences,
+                     int64_t step, cv_panel panel, float *gates) {
+    static const int64_t no_offset = 0;
+    frame->kernels->multiply(
+        &(cv_product){.a = state_of(self, frame, sequences.first, step % 2),
+                      .a_pitch = STATE_ROWS * self->pitch,
+                      .run_offsets = &no_offset,
+                      .run_count = 1,
+                      .run_length = self->hidden,
+                      .panel = cv_panels_data(&self->weights, frame) + panel.offset,
+                      .result = {gates + panel.group * self->hidden + panel.columns.first,
+                                 self->gates * self->pitch, cv_range_size(sequences),
+                                 cv_range_size(panel.columns)}});
+}
+
+/* A sequence that has ended gives zeros. Its last hidden values stay where they are. */
+static void advance(const recurrent_stage *self, const cv_frame *frame, int64_t sequence,
+                    int64_t step, cv_range cells, const float *gates) {
+    int64_t length = sequence_length(self, frame, sequence);
+    cv_point at = {self->attrs.reverse && step < length ? length - 1 - step : step, sequence,
+                   cells.first};
+    float *result = cv_view_address(&self->outputs[ALL_HIDDEN], frame, at);
+    size_t bytes = (size_t)cv_range_size(cells) * sizeof(float);
+    if (step >= length) {
+        memset(result, 0, bytes);
+        return;
     }
-    cv_point last = {.row = sequence};
-    memcpy(cv_view_address(&self->outputs[LAST_HIDDEN], frame, last), state, bytes);
-    memcpy(cv_view_address(&self->outputs[LAST_CELL], frame, last), state + n, bytes);
+    const float *extra = cv_panels_data(&self->extra, frame);
+    float *state = state_of(self, frame, sequence, 0) + cells.first;
+    float *next = state + (step + 1) % 2 * self->pitch;
+    frame->kernels->advance(
+        &(cv_cells){self->attrs.cell == CV_LSTM, cv_range_size(cells), self->hidden,
+                    cv_view_address(&self->inputs[CV_RECURRENT_PROJECTED], frame, at),
+                    gates + cells.first, extra ? extra + cells.first : NULL,
+                    state + step % 2 * self->pitch, next, state + MEMORY * self->pitch, result});
+}
+
+static void take_step(const recurrent_stage *self, const cv_frame *frame, cv_piece piece,
+                      int64_t step, float *gates) {
+    const cv_panels *weights = &self->weights;
+    cv_range cells = {0, self->hidden}, panels = {0, weights->count};
+    if (self->shares_steps) {
+        panels = piece.parts;
+        cells = (cv_range){cv_panel_at(weights, panels.first).columns.first,
+                           cv_panel_at(weights, panels.end - 1).columns.end};
+    }
+    for (int64_t gate = 0; gate < (self->shares_steps ? self->gates : 1); gate++)
+        for (int64_t i = panels.first; i < panels.end; i++)
+            multiply(self, frame, piece.rows, step, cv_panel_at(weights, gate * weights->count + i),
+                     gates);
+    for (int64_t i = piece.rows.first; i < piece.rows.end; i++, gates += self->gates * self->pitch)
+        advance(self, frame, i, step, cells, gates);
+}
+
+static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                          void *scratch) {
+    const recurrent_stage *self = (const recurrent_stage *)stage;
+    cv_piece piece = cv_split_piece(&self->split, index);
+    int64_t sets = cv_ceil_div(cv_range_size(piece.rows), SEQUENCES_TOGETHER);
+    int64_t end = self->shares_steps ? frame->round + 1 : self->steps;
+    for (int64_t set = 0; set < sets; set++)
+        for (int64_t step = frame->round; step < end; step++)
+            take_step(self, frame, (cv_piece){cv_range_share(piece.rows, sets, set), piece.parts},
+                      step, scratch);
+}
+
+static void finish_sequences(const cv_cpu_stage *stage, const cv_frame *frame, int64_t piece,
+                             void *scratch) {
+    (void)piece, (void)scratch;
+    const recurrent_stage *self = (const recurrent_stage *)stage;
+    for (int64_t sequence = 0; sequence < self->split.rows; sequence++) {
+        size_t bytes = (size_t)self->hidden * sizeof(float);
+        cv_point at = {.row = sequence};
+        memcpy(cv_view_address(&self->outputs[LAST_HIDDEN], frame, at),
+               state_of(self, frame, sequence, sequence_length(self, frame, sequence) % 2), bytes);
+        memcpy(cv_view_address(&self->outputs[LAST_CELL], frame, at),
+               state_of(self, frame, sequence, MEMORY), bytes);
+    }
 }
 
 static cv_view matrix_view(const cv_value *value) {
@@ -146,6 +152,42 @@ static cv_view matrix_view(const cv_value *value) {
         cv_view_bind(&grid, value, &view);
     }
     return view;
+}
+
+static cv_status pack_weights(cv_cpu_plan *plan, const cv_value *weights, recurrent_stage *self) {
+    int64_t groups = self->shares_steps ? self->gates : 1;
+    cv_weight_layout layout = {.columns = weights->shape.dims[0] / groups,
+                               .column_stride = weights->layout.strides[0],
+                               .channels = self->hidden,
+                               .channel_stride = weights->layout.strides[1],
+                               .panel_vectors = plan->cpu->kernels->panel_vectors};
+    cv_loops_add(&layout.groups, groups, layout.columns * layout.column_stride);
+    return cv_pack_weights(plan, weights, &layout, &self->weights);
+}
+
+static cv_status add_stages(cv_cpu_plan *plan, recurrent_stage self, int64_t sequences) {
+    int64_t parts = self.shares_steps ? self.weights.count : 1;
+    double steps = self.shares_steps ? 1 : (double)self.steps;
+    double vectors =
+        steps * (double)(self.gates * self.pitch) / plan->cpu->kernels->lanes / (double)parts;
+    double lines = vectors * (double)self.hidden;
+    self.split = cv_split_work(plan->cpu,
+                               (cv_work){sequences, parts, lines / 2 + 30 * vectors, 0, 2 * lines});
+    self.state_offset = plan->current->shared_bytes;
+    plan->current->shared_bytes += state_bytes(&self);
+
+    int64_t gate_bytes = SEQUENCES_TOGETHER * self.gates * self.pitch * (int64_t)sizeof(float);
+    cv_cpu_stage stages[] = {{.pieces = 1, .compute = start_sequences},
+                             {.pieces = cv_split_count(&self.split),
+                              .repeats = self.shares_steps ? self.steps - 1 : 0,
+                              .scratch_bytes = gate_bytes,
+                              .compute = compute_piece},
+                             {.pieces = 1, .compute = finish_sequences}};
+    for (int i = 0; i < CV_COUNT(stages); i++) {
+        self.stage = stages[i];
+        CV_TRY(cv_add_stage(plan, &self.stage, sizeof self, "recurrent"));
+    }
+    return CONVOLT_OK;
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
@@ -163,17 +205,14 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
         !cv_view_is_adjacent_floats(&self.inputs[CV_RECURRENT_PROJECTED]))
         return CONVOLT_OK;
 
-    cv_weight_layout layout = {.columns = weights->shape.dims[0],
-                               .column_stride = weights->layout.strides[0],
-                               .channels = self.hidden,
-                               .channel_stride = weights->layout.strides[1],
-                               .panel_vectors = plan->cpu->kernels->panel_vectors};
-    CV_TRY(cv_pack_weights(plan, weights, &layout, &self.weights));
+    self.gates = cv_cell_gates(self.attrs.cell);
+    self.pitch = cv_round_up(self.hidden, CV_DATA_ALIGNMENT / sizeof(float));
+    int threads = cv_thread_pool_size(plan->cpu->pool);
+    self.shares_steps = threads > 1 && dims[1] < FEW_SEQUENCES * threads &&
+                        cv_shape_count(&weights->shape) >= MIN_SHARED_WEIGHTS;
+    CV_TRY(pack_weights(plan, weights, &self));
     CV_TRY(cv_pack_vector(plan, extra, &self.extra));
-    self.stage = (cv_cpu_stage){.pieces = dims[1],
-                                .scratch_bytes = 10 * self.hidden * (int64_t)sizeof(float),
-                                .compute = compute_sequence};
-    return cv_add_stage(plan, &self.stage, sizeof self, "recurrent");
+    return add_stages(plan, self, dims[1]);
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {

@@ -16,38 +16,52 @@ typedef struct {
     int64_t count;
 } axis_taps;
 
-/* `taps` has room for every pair of those of the two axes. */
-static void blend_pixel(const cv_frame *frame, const cv_value *image, const float *source,
-                        axis_taps down, axis_taps across, cv_blend_tap *taps, float *pixel) {
-    static const float zero = 0;
+/* Lists every pair of the two axes' taps, and returns how many there are. */
+static int64_t pair_taps(const cv_value *image, axis_taps down, axis_taps across,
+                         cv_blend_tap *taps) {
     const int64_t *strides = image->layout.strides;
-    int64_t count = 0;
     for (const cv_resize_tap *y = down.taps; y < down.taps + down.count; y++)
         for (const cv_resize_tap *x = across.taps; x < across.taps + across.count; x++)
-            taps[count++] = (cv_blend_tap){y->index * strides[2] + x->index * strides[3],
-                                           (float)(y->weight * x->weight)};
-    cv_area result = {pixel, 0, 1, image->shape.dims[1]};
-    if (count > 0)
-        frame->kernels->blend(&(cv_blend){source, taps, (int64_t[]){0, count}, result});
-    else
-        frame->kernels->copy(&(cv_block){&zero, 0, 0, CV_FLOAT32}, &result);
+            *taps++ = (cv_blend_tap){y->index * strides[2] + x->index * strides[3],
+                                     (float)(y->weight * x->weight)};
+    return down.count * across.count;
+}
+
+/* Most points are linear samples between two cells, where the border makes no difference. */
+static inline axis_taps point_taps(const cv_grid_sample_attrs *attrs, float coordinate,
+                                   int64_t size, cv_resize_tap *taps) {
+    double p = cv_grid_sample_position(attrs, coordinate, size);
+    int64_t low = p > 0 && p < (double)(size - 1) ? (int64_t)p : -1;
+    if (attrs->sampling != CV_SAMPLE_LINEAR || low < 0 || p == (double)low)
+        return (axis_taps){taps, cv_grid_sample_taps(attrs, coordinate, size, taps)};
+    taps[0] = (cv_resize_tap){low, 1 - (p - (double)low)};
+    taps[1] = (cv_resize_tap){low + 1, p - (double)low};
+    return (axis_taps){taps, 2};
 }
 
 static void sample_points(const cv_image_layer *layer, const cv_frame *frame,
                           const cv_image_work *work) {
     const sample_layer *self = (const sample_layer *)layer;
+    const cv_grid_sample_attrs *attrs = self->node->attrs;
     const cv_value *image = self->node->inputs[0];
-    const float *points = cv_view_address(&self->points, frame, (cv_point){.matrix = work->image});
-    for (int64_t pixel = work->pixels.first; pixel < work->pixels.end; pixel++) {
-        const float *point = points + pixel * self->points.row_stride;
-        cv_resize_tap across[MAX_TAPS], down[MAX_TAPS];
-        cv_blend_tap taps[MAX_TAPS * MAX_TAPS];
-        int64_t rows = cv_grid_sample_taps(self->node->attrs, point[1], image->shape.dims[2], down);
-        int64_t columns =
-            cv_grid_sample_taps(self->node->attrs, point[0], image->shape.dims[3], across);
-        blend_pixel(frame, image, work->input, (axis_taps){down, rows},
-                    (axis_taps){across, columns}, taps,
-                    work->output + pixel * layer->output.row_stride);
+    const float *point =
+        cv_view_address(&self->points, frame, (cv_point){work->image, work->pixels.first, 0});
+    cv_blend_tap taps[POINTS_TOGETHER * MAX_TAPS * MAX_TAPS];
+    int64_t first_taps[POINTS_TOGETHER + 1] = {0}, pitch = layer->output.row_stride;
+    for (int64_t pixel = work->pixels.first; pixel < work->pixels.end; pixel += POINTS_TOGETHER) {
+        int64_t count = cv_min(POINTS_TOGETHER, work->pixels.end - pixel);
+        for (int64_t i = 0; i < count; i++, point += self->points.row_stride) {
+            cv_resize_tap rows[MAX_TAPS], columns[MAX_TAPS];
+            axis_taps down = point_taps(attrs, point[1], image->shape.dims[2], rows);
+            axis_taps across = point_taps(attrs, point[0], image->shape.dims[3], columns);
+            first_taps[i + 1] =
+                first_taps[i] + pair_taps(image, down, across, taps + first_taps[i]);
+        }
+        frame->kernels->blend(
+            &(cv_blend){work->input,
+                        taps,
+                        first_taps,
+                        {work->output + pixel * pitch, pitch, count, image->shape.dims[1]}});
     }
 }
 
@@ -69,9 +83,12 @@ static void pool_box(const cv_image_layer *layer, const cv_frame *frame,
         if (pixel % width == 0)
             down.count = cv_roi_align_taps(node, box, 0, pixel / width, down.taps);
         across.count = cv_roi_align_taps(node, box, 1, pixel % width, across.taps);
-        blend_pixel(frame, image, source, down, across,
-                    (cv_blend_tap *)(across.taps + image->shape.dims[3]),
-                    work->output + pixel * layer->output.row_stride);
+        cv_blend_tap *taps = (cv_blend_tap *)(across.taps + image->shape.dims[3]);
+        frame->kernels->blend(&(cv_blend){
+            source,
+            taps,
+            (int64_t[]){0, pair_taps(image, down, across, taps)},
+            {work->output + pixel * layer->output.row_stride, 0, 1, image->shape.dims[1]}});
     }
 }
 
@@ -89,7 +106,7 @@ static cv_status add_stage(cv_cpu_plan *plan, sample_layer self) {
     CV_TRY(cv_image_layer_start(plan, self.node, &grid, NULL, CV_NO_FINISH, layer));
     layer->kernel = "blend";
     layer->work = (cv_work){cv_ceil_div(layer->pixels, layer->granule), 1,
-                            (double)layer->granule * (200 + (double)grid.shape.dims[1]), 0, 0};
+                            (double)layer->granule * (50 + (double)grid.shape.dims[1]), 0, 0};
     CV_TRY_ALLOC(layer = cv_region_copy(&plan->region, &self, sizeof self));
     return cv_add_image_stage(plan, layer);
 }

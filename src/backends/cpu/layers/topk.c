@@ -1,5 +1,6 @@
 /* The best k floats of each slice. A heap holds the best so far with the worst of them on top, and
- * most elements are turned away by one comparison with that. */
+ * most elements are turned away by one comparison with that. A small k of many slices is quicker
+ * with a slice in each lane. */
 #include "ops/topk.h"
 
 #include <math.h>
@@ -57,8 +58,14 @@ static void fill_heap(const topk_stage *self, const float *slice, uint64_t *heap
     }
 }
 
-static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
-                          void *scratch) {
+/* Where slice number `index` starts, in a value that has `length` elements in each. */
+static int64_t slice_start(const topk_stage *self, int64_t index, int64_t length) {
+    int64_t inner = index % self->stride;
+    return (index - inner) * length + inner;
+}
+
+static void rank_by_heap(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                         void *scratch) {
     const topk_stage *self = (const topk_stage *)stage;
     const float *input = cv_value_address(self->node->inputs[0], frame);
     float *values = cv_value_address(self->node->outputs[0], frame);
@@ -66,14 +73,44 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     uint64_t *heap = scratch;
     cv_range slices = cv_split_piece(&self->split, index).rows;
     for (int64_t i = slices.first; i < slices.end; i++) {
-        int64_t inner = i % self->stride, outer = i - inner;
-        const float *slice = input + outer * self->length + inner;
+        const float *slice = input + slice_start(self, i, self->length);
+        int64_t start = slice_start(self, i, self->k);
         fill_heap(self, slice, heap);
         for (int64_t last = self->k - 1; last >= 0; last--) {
-            int64_t to = outer * self->k + inner + last * self->stride;
+            int64_t to = start + last * self->stride;
             positions[to] = position_of(heap[0]);
             values[to] = slice[positions[to] * self->stride];
             replace_entry(heap, last, 0, heap[last]);
+        }
+    }
+}
+
+static void rank_in_lanes(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                          void *scratch) {
+    const topk_stage *self = (const topk_stage *)stage;
+    const float *input = cv_value_address(self->node->inputs[0], frame);
+    float *values = cv_value_address(self->node->outputs[0], frame);
+    int64_t *positions = cv_value_address(self->node->outputs[1], frame);
+    int64_t lanes = frame->kernels->lanes, stride = self->stride, count = 0;
+    int64_t input_step = stride > 1 ? 1 : self->length, output_step = stride > 1 ? 1 : self->k;
+    int32_t *found = scratch;
+    cv_range slices = cv_split_piece(&self->split, index).rows;
+    for (int64_t i = slices.first; i < slices.end; i += count) {
+        count = cv_min(cv_min(lanes, slices.end - i), stride > 1 ? stride - i % stride : lanes);
+        const float *from = input + slice_start(self, i, self->length);
+        frame->kernels->rank(&(cv_ranking){{from, stride, input_step, CV_FLOAT32},
+                                           self->length,
+                                           count,
+                                           self->k,
+                                           self->sign > 0,
+                                           found});
+        int64_t start = slice_start(self, i, self->k);
+        for (int64_t place = 0; place < self->k; place++) {
+            for (int64_t lane = 0; lane < count; lane++) {
+                int64_t to = start + place * stride + lane * output_step;
+                positions[to] = found[place * lanes + lane];
+                values[to] = from[positions[to] * stride + lane * input_step];
+            }
         }
     }
 }
@@ -86,15 +123,19 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
                        .length = shape->dims[attrs->axis],
                        .stride = cv_shape_span(shape, (int)attrs->axis + 1, shape->rank),
                        .sign = attrs->largest ? 1 : -1};
-    if (node->inputs[0]->layout.buffer->storage != CV_FLOAT32 || self.length > UINT32_MAX)
+    if (node->inputs[0]->layout.buffer->storage != CV_FLOAT32 || self.length > INT32_MAX)
         return CONVOLT_OK;
-    double cost = 2 * (double)self.length + 100 * (double)self.k;
-    self.split =
-        cv_split_work(plan->cpu, (cv_work){cv_shape_count(shape) / self.length, 1, cost, 0, 0});
+    int64_t slices = cv_shape_count(shape) / self.length, lanes = plan->cpu->kernels->lanes;
+    bool in_lanes =
+        self.k <= CV_MAX_FEW_BEST && 2 * (self.stride > 1 ? self.stride : slices) >= lanes;
+    double cost = (double)(in_lanes ? self.length + 4 * self.k : 2 * self.length + 100 * self.k);
+    self.split = cv_split_work(plan->cpu, (cv_work){slices, 1, cost, 0, 0});
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
-                                .scratch_bytes = self.k * (int64_t)sizeof(uint64_t),
-                                .compute = compute_piece};
-    return cv_add_stage(plan, &self.stage, sizeof self, "heap");
+                                .scratch_bytes =
+                                    in_lanes ? CV_MAX_FEW_BEST * lanes * (int64_t)sizeof(int32_t)
+                                             : self.k * (int64_t)sizeof(uint64_t),
+                                .compute = in_lanes ? rank_in_lanes : rank_by_heap};
+    return cv_add_stage(plan, &self.stage, sizeof self, "rank");
 }
 
 const cv_layer_kind cv_topk_layer = {
