@@ -290,3 +290,19 @@ def sequences(rng):
     options |= {"linear_before_reset": 1} if cell == "GRU" else {}
     x, lengths = net.input([5, batch, 6]), net.input(lengths) if chance(rng) else None
     return net.output(*net.op(cell, x, *weights, bias, lengths, *starts, **options))
+
+
+@reaches("gather")
+def shuffled_channels(rng):
+    net = Net(rng)
+    channels = pick(rng, 5, 37, 530)
+    x = _image(net, channels, between(rng, 2, 12), 11, batch=2)
+    picks = rng.integers(0, channels, channels + pick(rng, 0, -2, 20))
+    y = net.op("Gather", x, picks, axis=1)
+    y = net.op("Tanh", net.op("Add", y, net.input(pick(rng, net.shape(y), [11]))))
+    ends = [
+        lambda: net.conv(y, 9),
+        lambda: y,
+        lambda: net.op("Concat", y, net.op("Abs", y), axis=3),
+    ]
+    return net.output(pick(rng, *ends)())

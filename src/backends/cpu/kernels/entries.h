@@ -39,6 +39,8 @@ bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64
 void KERNEL(accumulate)(const cv_running_sums *sums);
 void KERNEL(advance)(const cv_cells *cells);
 void KERNEL(rank)(const cv_ranking *ranking);
+void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
+                          const cv_area *result);
 
 INLINE void activate(const cv_finish *finish, vec *sums, int count) {
     if (finish->activation == CV_CLAMP) {

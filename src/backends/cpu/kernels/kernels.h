@@ -9,6 +9,7 @@
 #define CV_MAX_PANEL_COLUMNS 64
 
 #define CV_MAX_NARROW 64
+#define CV_MAX_PICKED_FROM 512
 
 /* Whether rows of this length, if they have no gaps between them, are quicker several at a time. */
 static inline bool cv_is_narrow(int64_t columns, int64_t lanes) {
@@ -282,6 +283,10 @@ typedef struct {
                     int64_t *offsets);
     void (*accumulate)(const cv_running_sums *sums);
     void (*copy)(const cv_block *source, const cv_area *result);
+    /* Column i of the result is column `picks[i]` of adjacent floats. There are a vector's
+     * worth of rows at least, and `picks` is padded to whole vectors. */
+    void (*pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
+                         const cv_area *result);
     /* As float16, or as bytes, whose range they are in. */
     void (*store_as)(cv_type storage, const float *from, int64_t count, void *to);
     /* Each row of the result alternates between the floats of two rows. */

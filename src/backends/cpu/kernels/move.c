@@ -95,6 +95,39 @@ void KERNEL(copy)(const cv_block *source, const cv_area *result) {
         copy_floats(*source, *result);
 }
 
+/* Once a vector's worth of rows is transposed, each column is one vector. */
+void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
+                          const cv_area *result) {
+    vec columns[CV_MAX_PICKED_FROM];
+    cv_area to = *result;
+    int64_t stride = source->row_stride;
+    for (int64_t next = 0; next < to.rows; next += LANES) {
+        int64_t row = cv_min(next, to.rows - LANES);
+        const float *from = (const float *)source->data + row * stride;
+        for (int64_t first = 0; first < source_columns; first += LANES) {
+            vec square[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                square[i] = load_part(from + i * stride + first, part_of(source_columns - first));
+            transpose(square);
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                columns[first + i] = square[i];
+        }
+        for (int64_t first = 0; first < to.columns; first += LANES) {
+            vec square[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                square[i] = columns[picks[first + i]];
+            transpose(square);
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                store_part(to.data + (row + i) * to.pitch + first, square[i],
+                           part_of(to.columns - first));
+        }
+    }
+}
+
 void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area *result) {
     cv_area to = *result;
     for (int64_t row = 0; row < to.rows; row++) {

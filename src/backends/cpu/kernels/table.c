@@ -23,6 +23,7 @@ const cv_kernels KERNEL(kernels) = {
     .resolve = KERNEL(resolve),
     .accumulate = KERNEL(accumulate),
     .copy = KERNEL(copy),
+    .pick_columns = KERNEL(pick_columns),
     .store_as = KERNEL(store_as),
     .interleave = KERNEL(interleave),
     .fold = KERNEL(fold),

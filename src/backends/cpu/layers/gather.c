@@ -6,13 +6,14 @@
 
 #include "backends/cpu/layers/indices.h"
 
-enum { JOINED_ELEMENTS = CV_INDICES_TOGETHER / 2, CACHED_ELEMENTS = 32 * 1024 };
+enum { JOINED_ELEMENTS = CV_INDICES_TOGETHER / 2, CACHED_ELEMENTS = 4096 };
 
 typedef struct {
     cv_cpu_stage stage;
     cv_point size;
     cv_view data, indices, output; /* the data's view stays at index 0 */
     int64_t axis_size, axis_stride, element_bytes;
+    cv_formula epilogue;
     cv_split split;
 } gather_stage;
 
@@ -53,9 +54,9 @@ static bool find_offsets(const gather_stage *self, const cv_frame *frame, cv_poi
     return true;
 }
 
-static void copy_rows(const gather_stage *self, const cv_frame *frame, cv_point at, int64_t end) {
+static void copy_rows(const gather_stage *self, const cv_frame *frame, cv_point at, int64_t rows) {
     int64_t offsets[CV_INDICES_TOGETHER], size = self->element_bytes;
-    for (; at.row < end; at.row += CV_INDICES_TOGETHER) {
+    for (int64_t end = at.row + rows; at.row < end; at.row += CV_INDICES_TOGETHER) {
         int64_t count = cv_min(CV_INDICES_TOGETHER, end - at.row);
         if (!find_offsets(self, frame, at, count, offsets))
             return;
@@ -67,6 +68,13 @@ static void copy_rows(const gather_stage *self, const cv_frame *frame, cv_point 
     }
 }
 
+/* Whether it takes a good share of each row of adjacent floats, such as a pixel's channels. */
+static bool picks_columns(const gather_stage *self, int64_t count) {
+    return self->data.buffer->storage == CV_FLOAT32 && self->axis_stride == 1 &&
+           self->data.column_stride == 0 && self->output.column_stride == 1 &&
+           self->axis_size <= cv_min(2 * count, CV_MAX_PICKED_FROM);
+}
+
 /* Up to CV_INDICES_TOGETHER columns from `at`, of rows that have the same indices. Short rows with
  * no gaps between them go several at a time. */
 static void gather_columns(const gather_stage *self, const cv_frame *frame, cv_point at,
@@ -75,16 +83,36 @@ static void gather_columns(const gather_stage *self, const cv_frame *frame, cv_p
     int64_t count = cv_min(CV_INDICES_TOGETHER, self->size.column - at.column);
     if (!find_offsets(self, frame, at, count, offsets))
         return;
+    const char *from = cv_view_address(&self->data, frame, at);
+    char *to = cv_view_address(&self->output, frame, at);
+    int lanes = frame->kernels->lanes;
+    if (picks_columns(self, count) && count >= lanes && rows >= lanes) {
+        memset(offsets + count, 0, (size_t)(cv_round_up(count, lanes) - count) * sizeof *offsets);
+        frame->kernels->pick_columns(&(cv_block){from, self->data.row_stride, 1, CV_FLOAT32},
+                                     self->axis_size, offsets,
+                                     &(cv_area){(float *)to, self->output.row_stride, rows, count});
+        return;
+    }
     bool gapless = self->output.row_stride == count * self->output.column_stride;
     int64_t joined = gapless ? cv_min(rows, cv_ceil_div(JOINED_ELEMENTS, count)) : 1;
     for (int64_t i = count; i < joined * count; i++)
         offsets[i] = offsets[i - count] + self->data.row_stride;
-    const char *from = cv_view_address(&self->data, frame, at);
-    char *to = cv_view_address(&self->output, frame, at);
     for (int64_t row = 0; row < rows; row += joined)
         gather_elements((size_t)size, to + row * self->output.row_stride * size,
                         self->output.column_stride, from + row * self->data.row_stride * size,
                         offsets, cv_min(joined, rows - row) * count);
+}
+
+static void gather_rows(const gather_stage *self, const cv_frame *frame, cv_point at,
+                        int64_t rows) {
+    if (copies_rows(self)) {
+        copy_rows(self, frame, at, rows);
+        return;
+    }
+    int64_t alike = self->indices.row_stride ? 1 : rows;
+    for (int64_t end = at.row + rows; at.row < end; at.row += alike)
+        for (at.column = 0; at.column < self->size.column; at.column += CV_INDICES_TOGETHER)
+            gather_columns(self, frame, at, alike);
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
@@ -92,19 +120,24 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     (void)scratch;
     const gather_stage *self = (const gather_stage *)stage;
     int64_t together =
-        self->indices.row_stride ? 1 : cv_ceil_div(CACHED_ELEMENTS, self->size.column);
+        cv_round_up(cv_ceil_div(CACHED_ELEMENTS, self->size.column), frame->kernels->lanes);
     cv_range all = cv_split_piece(&self->split, index).rows, rows;
     while (all.first < all.end) {
         cv_point at = {.matrix = cv_take_matrix(&all, self->size.row, &rows)};
-        at.row = rows.first;
-        if (copies_rows(self)) {
-            copy_rows(self, frame, at, rows.end);
-            continue;
+        for (at.row = rows.first; at.row < rows.end; at.row += together) {
+            cv_area result = {cv_view_address(&self->output, frame, at), self->output.row_stride,
+                              cv_min(together, rows.end - at.row), self->size.column};
+            gather_rows(self, frame, at, result.rows);
+            cv_formula_apply(&self->epilogue, frame, at, 1, NULL, &result);
         }
-        for (; at.row < rows.end; at.row += together)
-            for (at.column = 0; at.column < self->size.column; at.column += CV_INDICES_TOGETHER)
-                gather_columns(self, frame, at, cv_min(together, rows.end - at.row));
     }
+}
+
+/* Where the longest run of positions starts that one stride covers in every value. */
+static int run_start(const cv_node *node, cv_value *data, const cv_grid *grid, int end) {
+    cv_value *own[] = {data, node->outputs[0]};
+    return (int)cv_max(cv_grid_run_start(grid, own, CV_COUNT(own), end),
+                       cv_grid_run_start(grid, node->inputs + 1, node->input_count - 1, end));
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
@@ -118,10 +151,13 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     data.shape = output->shape;
     data.layout.strides[axis] = 0;
 
-    cv_value *values[] = {&data, node->inputs[1], output};
     cv_grid grid = cv_memory_order_grid(output);
-    grid.first_column = cv_grid_run_start(&grid, values, CV_COUNT(values), grid.shape.rank);
-    grid.first_row = cv_grid_run_start(&grid, values, CV_COUNT(values), grid.first_column);
+    grid.first_column = run_start(node, &data, &grid, grid.shape.rank);
+    if (node->epilogue.count &&
+        cv_grid_loops(&grid, output, grid.first_column, grid.shape.rank).strides[0] != 1)
+        grid.first_column = grid.shape.rank;
+    grid.first_row = run_start(node, &data, &grid, grid.first_column);
+    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.epilogue));
     cv_view_bind(&grid, &data, &self.data);
     cv_view_bind(&grid, node->inputs[1], &self.indices);
     cv_view_bind(&grid, output, &self.output);
@@ -134,7 +170,13 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     return cv_add_stage(plan, &self.stage, sizeof self, "gather");
 }
 
+static bool accepts_fusion(const cv_node *node) {
+    return node->outputs[0]->type == CV_FLOAT32 && cv_has_no_prologue(node) &&
+           cv_formula_compiles(&node->epilogue);
+}
+
 const cv_layer_kind cv_gather_layer = {.op = &cv_gather_op,
                                        .layout_rule = cv_any_layout_rule,
+                                       .accepts_fusion = accepts_fusion,
                                        .prepare = prepare,
                                        .checks_types = true};

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/layers/layers.h"
 
-#define CV_INDICES_TOGETHER 256
+#define CV_INDICES_TOGETHER 512
 
 /* Turns the first row of `indices` into multiples of `stride`. If one is out of range for `size`,
  * tells the frame, and returns false. */
