@@ -95,7 +95,8 @@ void KERNEL(copy)(const cv_block *source, const cv_area *result) {
         copy_floats(*source, *result);
 }
 
-/* Once a vector's worth of rows is transposed, each column is one vector. */
+/* Once a vector's worth of rows is transposed, each column is one vector. The next rows are
+ * fetched meanwhile. */
 void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
                           const cv_area *result) {
     vec columns[CV_MAX_PICKED_FROM];
@@ -111,14 +112,18 @@ void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const 
                 square[i] = load_part(from + i * stride + first, part_of(source_columns - first));
             transpose(square);
             UNROLL
-            for (int i = 0; i < LANES; i++)
+            for (int i = 0; i < LANES; i++) {
                 columns[first + i] = square[i];
+                __builtin_prefetch(from + LANES * stride + (first + i) * LANES);
+            }
         }
         for (int64_t first = 0; first < to.columns; first += LANES) {
             vec square[LANES];
             UNROLL
-            for (int i = 0; i < LANES; i++)
+            for (int i = 0; i < LANES; i++) {
                 square[i] = columns[picks[first + i]];
+                __builtin_prefetch(to.data + (row + LANES) * to.pitch + (first + i) * LANES, 1);
+            }
             transpose(square);
             UNROLL
             for (int i = 0; i < LANES; i++)
