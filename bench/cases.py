@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 
 # A batch repeats this many different samples, so that every row of it can be checked cheaply.
 SAMPLES = 3
-# Above this many values there is one sample, and its true result is computed in float32.
+# Above this many values there is one sample, and its true result is usually computed in float32.
 HUGE_SAMPLE = 2_000_000
 
 CACHE = Path(os.environ.get("CONVOLT_BENCH_CACHE", Path.home() / ".cache/convolt-bench")) / "1"

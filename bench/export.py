@@ -88,7 +88,9 @@ def _record_truth(model: Model, network: Any) -> None:
         moved = inputs[0].numel() + output.numel()
         layers.append([operations // len(samples), moved // len(samples), weight.numel()])
 
-    kind = torch.float32 if samples[0].size > HUGE_SAMPLE else torch.float64
+    # In float32, sampling a large image misplaces its points by more than the error allowed.
+    is_cheap = samples[0].size > HUGE_SAMPLE and not model.name.startswith("grid sample")
+    kind = torch.float32 if is_cheap else torch.float64
     precise = copy.deepcopy(network).to(kind)
     counted = (torch.nn.modules.conv._ConvNd, torch.nn.Linear, torch.nn.MaxPool2d)
     for module in precise.modules():
