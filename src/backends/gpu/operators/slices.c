@@ -36,8 +36,9 @@ static void share_out(slicing *s, const cv_generator *generator, int longest_sha
     int fewest = s->along_channels ? 4 : 1;
     int most = s->along_channels || vectors == 1 ? THREADS : THREADS / 4;
     /* Blocks that share the cache lines of a large input would each fetch them from memory. */
+    int narrowest = s->slices < THREADS ? 32 : 8; /* few slices have many splits to merge */
     if (!s->along_channels && s->slices * s->items > 4 * enough_threads)
-        while (most > THREADS / 32 && THREADS / most < vectors)
+        while (most > narrowest && THREADS / most < vectors)
             most /= 2;
     int growth = generator->plan->shapes_vary ? 4 : 2;
     s->parts = 1;

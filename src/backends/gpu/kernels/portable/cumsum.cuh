@@ -2,7 +2,7 @@
 // then sums it again from the total of the shares before it.
 #pragma once
 
-constexpr int BLOCK_LINES = THREADS / PARTS, BATCH = 4;
+constexpr int BLOCK_LINES = THREADS / PARTS, BATCH = 8;
 
 KERNEL(THREADS, 1)(const Arguments args) {
     __shared__ Result totals[WIDTH][PARTS][BLOCK_LINES];
@@ -14,24 +14,27 @@ KERNEL(THREADS, 1)(const Arguments args) {
     const Index first_row = first_row_of(args, line), start = start_of(args, line);
     wait_for_inputs();
 
-    // Calls visit(vector, row) along the thread's share.
+    // Calls visit(vector, operands, row) along the thread's share.
     auto for_each_vector = [&](auto visit) {
         auto position = [&](Index i) { return REVERSE ? SIZE - 1 - i : i; };
         for (Index first = begin; first < end; first += BATCH) {
             Input::Loaded vectors[BATCH];
+            Epilogue::Operands operands[BATCH]; // fetched now, since they could not pass a store
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                vectors[i] = Input::load_at(
-                    args, start + position(fn_min(first + i, end - 1)) * INPUT_STEP, channel);
+            for (int i = 0; i < BATCH; i++) {
+                Index at = position(fn_min(first + i, end - 1));
+                vectors[i] = Input::load_at(args, start + at * INPUT_STEP, channel);
+                operands[i].fetch(args, first_row + at * ROW_STEP, channel);
+            }
 #pragma unroll
             for (int i = 0; i < BATCH; i++)
                 if (first + i < end)
-                    visit(vectors[i], first_row + position(first + i) * ROW_STEP);
+                    visit(vectors[i], operands[i], first_row + position(first + i) * ROW_STEP);
         }
     };
     Result sums[WIDTH] = {};
     if (PARTS > 1) {
-        for_each_vector([&](const Input::Loaded &vector, Index) {
+        for_each_vector([&](const Input::Loaded &vector, const Epilogue::Operands &, Index) {
 #pragma unroll
             for (int lane = 0; lane < WIDTH; lane++)
                 sums[lane] += vector[lane];
@@ -47,7 +50,9 @@ KERNEL(THREADS, 1)(const Arguments args) {
             for (int lane = 0; lane < WIDTH; lane++)
                 sums[lane] += totals[lane][earlier][slot];
     }
-    for_each_vector([&](const Input::Loaded &vector, Index row) {
+    Epilogue::Constants constants;
+    constants.fetch_constants(args, channel);
+    for_each_vector([&](const Input::Loaded &vector, const Epilogue::Operands &operands, Index row) {
         Result values[WIDTH];
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++) {
@@ -55,6 +60,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
             sums[lane] += vector[lane];
             values[lane] = EXCLUSIVE ? before : sums[lane];
         }
-        finish(args, row, channel, values);
+        Epilogue{constants, operands}.apply(values);
+        Output::store(args, row, channel, values);
     });
 }

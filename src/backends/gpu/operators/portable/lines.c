@@ -36,7 +36,7 @@ static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
         cv_space_rows(&space) / size * cv_ceil_div(cv_space_channels(&space), space.width);
     int parts = 1;
     while (parts < THREADS && size > SHORTEST_SHARE * parts * 4 &&
-           lines * parts < 256 * (int64_t)generator->traits.gpu->multiprocessors)
+           lines * parts < 4096 * (int64_t)generator->traits.gpu->multiprocessors)
         parts *= 4;
 
     cv_kernel *kernel = cv_kernel_begin(generator);
