@@ -14,6 +14,7 @@
     (tensor + (i)*tensor##_STEP_0 + (j)*tensor##_STEP_1 + (k)*tensor##_STEP_2)
 
 constexpr int FOURS = GATES * PASS_UNITS / 4;
+constexpr int ROWS_EACH = (SIZE + SHARES - 1) / SHARES; // of the weights
 constexpr int CELLS_EACH = (PASS_UNITS * ITEMS + THREADS - 1) / THREADS;
 
 DEVICE Result clipped(Result x) {
@@ -56,6 +57,7 @@ struct Team {
                                        : STATES + (Index)blockIdx.x * 4 * SIZE * ITEMS;
     Result *next_hidden = hidden + SIZE * ITEMS, *memory = next_hidden + SIZE * ITEMS;
     Result *reset_hidden = memory + SIZE * ITEMS;
+    Four held[HOLDS_WEIGHTS ? ROWS_EACH : 1];
     // Projected inputs, fetched a pass ahead. To convert them at once would be to wait for them.
     decltype(load_whole<1, 1>(PROJECTED)) upcoming[CELLS_EACH][GATES];
 
@@ -79,34 +81,56 @@ struct Team {
         }
     }
 
+    // The thread's four columns, and its share of their rows.
+    struct Columns {
+        int four = threadIdx.x % FOURS, share = threadIdx.x / FOURS, which = four * 4 / PASS_UNITS;
+        Index unit;
+
+        DEVICE explicit Columns(Index first) : unit(first + four * 4 % PASS_UNITS) {}
+        DEVICE bool exist() const {
+            return share < SHARES && unit < SIZE;
+        }
+        DEVICE Four load(const Arguments &args, Index k) const {
+            return load_four(WEIGHTS + k * WEIGHT_PITCH + which * PADDED_SIZE + unit);
+        }
+        // Calls visit(which of the thread's rows, k). A count that differed between threads would
+        // keep the loads from overlapping.
+        template <class Visit>
+        DEVICE void for_each_row(Visit visit) const {
+            constexpr int IN_FLIGHT = HOLDS_WEIGHTS ? ROWS_EACH : ITEMS <= 4 ? 16 : 8;
+#pragma unroll IN_FLIGHT
+            for (int i = 0; i < SIZE / SHARES; i++)
+                visit(i, i * SHARES + share);
+            if (share < SIZE % SHARES)
+                visit(ROWS_EACH - 1, SIZE / SHARES * SHARES + share);
+        }
+    };
+
+    DEVICE void hold_weights() {
+        if (const Columns own(first_unit); HOLDS_WEIGHTS && own.exist())
+            own.for_each_row(
+                [&](int i, Index k) { held[HOLDS_WEIGHTS ? i : 0] = own.load(args, k); });
+    }
+
     // Multiplies each gate's weights by vector_for(gate), unless that is null, into `parts`.
     template <class VectorFor>
     DEVICE void multiply(Index pass, VectorFor vector_for) const {
-        int four = threadIdx.x % FOURS, share = threadIdx.x / FOURS;
-        int which = four * 4 / PASS_UNITS;
-        Index unit = first_unit + pass + four * 4 % PASS_UNITS;
-        const Result *vector = vector_for(which);
-        if (share >= SHARES || unit >= SIZE || !vector)
+        const Columns own(first_unit + pass);
+        const Result *vector = vector_for(own.which);
+        if (!own.exist() || !vector)
             return;
         Result sums[ITEMS][4] = {};
-        auto add_row = [&](Index k) {
-            Four weights = load_four(WEIGHTS + k * WEIGHT_PITCH + which * PADDED_SIZE + unit);
+        own.for_each_row([&](int row, Index k) {
+            Four weights = HOLDS_WEIGHTS ? held[HOLDS_WEIGHTS ? row : 0] : own.load(args, k);
             auto inputs =
                 load_whole<ITEMS, (ITEMS < FOUR_RUN ? ITEMS : FOUR_RUN)>(vector + k * ITEMS);
 #pragma unroll
             for (int i = 0; i < 4 * ITEMS; i++)
                 sums[i / 4][i % 4] += inputs[i / 4] * weights[i % 4];
-        };
-        // A count that differed between threads would keep the loads from overlapping.
-        constexpr int IN_FLIGHT = ITEMS <= 4 ? 16 : 8;
-#pragma unroll IN_FLIGHT
-        for (int i = 0; i < SIZE / SHARES; i++)
-            add_row(i * SHARES + share);
-        if (share < SIZE % SHARES)
-            add_row(SIZE / SHARES * SHARES + share);
+        });
 #pragma unroll
         for (int item = 0; item < ITEMS; item++)
-            store_four(parts + ((share * ITEMS + item) * FOURS + four) * 4, sums[item]);
+            store_four(parts + ((own.share * ITEMS + item) * FOURS + own.four) * 4, sums[item]);
     }
 
     DEVICE void fetch(Index pass, Index time) {
@@ -196,6 +220,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
     wait_for_inputs();
     Team team = {args};
+    team.hold_weights();
     for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
         team.for_each_cell(pass, 0, [&](const Cell &cell, int, int) {
             team.hidden[cell.state] = team.memory[cell.state] = 0;

@@ -13,12 +13,14 @@ enum {
     MOST_PASS_UNITS = 256,
     MOST_SHARES = 8,
     SHORTEST_SHARE = 8,
+    OTHER_REGISTERS = 72,
 };
 
 /* See kernels/portable/recurrent.cuh. */
 typedef struct {
     int64_t cluster, items, units, pass_units, shares, threads;
     int64_t part_bytes, state_bytes;
+    bool holds_weights; /* in registers */
 } team;
 
 static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size, int64_t gates,
@@ -45,6 +47,9 @@ static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size, int64
         cv_min(most_threads, cv_round_up(cv_max(fours * t.shares, t.pass_units * t.items), 32));
     t.part_bytes = t.shares * t.items * item_bytes;
     t.state_bytes = STATE_VECTORS * size * t.items * element;
+    int64_t registers = (cv_ceil_div(size, t.shares) + t.items) * element + OTHER_REGISTERS;
+    t.holds_weights = gpu->tier != CV_TIER_PORTABLE && t.units == t.pass_units &&
+                      registers <= cv_min(255, 65536 / cv_round_up(t.threads, 128));
     return t;
 }
 
@@ -92,6 +97,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     define_operands(kernel, node);
     cv_define_pointer(kernel, "STATES", states, type);
     cv_define(kernel, "STATES_ARE_SHARED", is_shared);
+    cv_define(kernel, "HOLDS_WEIGHTS", t.holds_weights);
     cv_define(kernel, "CLUSTER", t.cluster);
     cv_define(kernel, "ITEMS", t.items);
     cv_define(kernel, "UNITS", t.units);
