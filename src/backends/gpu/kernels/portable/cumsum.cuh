@@ -52,15 +52,16 @@ KERNEL(THREADS, 1)(const Arguments args) {
     }
     Epilogue::Constants constants;
     constants.fetch_constants(args, channel);
-    for_each_vector([&](const Input::Loaded &vector, const Epilogue::Operands &operands, Index row) {
-        Result values[WIDTH];
+    for_each_vector(
+        [&](const Input::Loaded &vector, const Epilogue::Operands &operands, Index row) {
+            Result values[WIDTH];
 #pragma unroll
-        for (int lane = 0; lane < WIDTH; lane++) {
-            Result before = sums[lane];
-            sums[lane] += vector[lane];
-            values[lane] = EXCLUSIVE ? before : sums[lane];
-        }
-        Epilogue{constants, operands}.apply(values);
-        Output::store(args, row, channel, values);
-    });
+            for (int lane = 0; lane < WIDTH; lane++) {
+                Result before = sums[lane];
+                sums[lane] += vector[lane];
+                values[lane] = EXCLUSIVE ? before : sums[lane];
+            }
+            Epilogue{constants, operands}.apply(values);
+            Output::store(args, row, channel, values);
+        });
 }
