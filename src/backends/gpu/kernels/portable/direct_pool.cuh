@@ -27,7 +27,7 @@ struct Span {
 
 DEVICE Result lowest() {
     if constexpr (is_real<Result>)
-        return __uint_as_float(0xff800000u);
+        return negative_infinity();
     else
         return Result(-1) > 0 ? 0 : Result(1ull << (8 * sizeof(Result) - 1));
 }

@@ -74,7 +74,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     Result values[WIDTH];
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++)
-        values[lane] = TAKES_MAXIMUM && count > 0 ? __uint_as_float(0xff800000u) : 0;
+        values[lane] = TAKES_MAXIMUM && count > 0 ? negative_infinity() : 0;
     for (int i = down.first; count > 0 && i < down.end; i++) {
         Sample along_y = down.locate(i, IN_HEIGHT, STEP_HEIGHT);
         for (int j = across.first; j < across.end; j++)

@@ -7,19 +7,12 @@
 //
 // A thread has two rows, 8 apart. Of every 8 scores or results in a row, it has 2.
 #pragma once
+#include "tensor/lanes.cuh"
 
 typedef Vector<half, 8> Halves;
 constexpr int DEPTH_SLABS = (DEPTH + 31) / 32, VALUE_STEPS = (VALUE_CHANNELS + 15) / 16;
 constexpr int SHARE_THREADS = THREADS / SHARES, RESULT_GROUPS = (VALUE_CHANNELS + 31) / 32;
 constexpr int VALUES_AT = TILE_KEYS * KEY_PITCH, TILE_BYTES = VALUES_AT + TILE_KEYS * VALUE_PITCH;
-
-DEVICE int quad_lane() {
-    return threadIdx.x % 4;
-}
-
-DEVICE int row_in_warp() {
-    return threadIdx.x % 32 / 4;
-}
 
 // Lanes past the last channel become zero.
 template <int Channels, class Stored>

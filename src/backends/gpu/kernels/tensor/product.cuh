@@ -6,6 +6,7 @@
 // consecutive channels of each group. The hardware's own orders differ; the packed weights are
 // permuted to make up for it, so operands and results move as plain vectors with no shuffling.
 #pragma once
+#include "tensor/lanes.cuh"
 #if TIER >= 90
 #include "intrinsics/sm90.cuh"
 #else
@@ -19,14 +20,6 @@ constexpr bool SPLITS_FLOATS = sizeof(Stored) == 4;
 constexpr int WEIGHT_PARTS = SPLITS_FLOATS ? 2 : 1;
 
 typedef Vector<Stored, VECTOR_LANES> SlabPart;
-
-DEVICE int quad_lane() {
-    return threadIdx.x % 4;
-}
-
-DEVICE int row_in_warp() {
-    return threadIdx.x % 32 / 4;
-}
 
 // The left operand of one line, by slab and then by row.
 struct Line {
