@@ -42,5 +42,7 @@ cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 
 /* The function that makes `value`, before fusion; CV_FN_INPUT unless it is an elementwise one. */
 cv_function cv_function_of(const cv_value *value);
+/* The image whose groups of channels `node` normalises, through a reshape; or NULL. */
+cv_value *cv_grouped_image(const cv_node *node);
 /* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */
 bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scalar);

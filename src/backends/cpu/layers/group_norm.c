@@ -40,17 +40,11 @@ static bool is_step_by_group(const cv_value *grouped) {
             (axis >= 0 && axis < operand->shape.rank && operand->shape.dims[axis] == count));
 }
 
-/* The image whose groups of channels `node` standardises, or NULL. */
-static cv_value *grouped_image(const cv_node *node) {
-    const cv_node *reshape = node->op == &cv_normalize_op ? node->inputs[0]->producer : NULL;
-    if (!reshape || reshape->op != &cv_reshape_op || !cv_layer_is_usual(node))
-        return NULL;
-    const cv_normalize_attrs *attrs = node->attrs;
-    const cv_shape *image = &reshape->inputs[0]->shape, *grouped = &node->inputs[0]->shape;
-    bool fits = attrs->kind == CV_STANDARDIZE && image->rank > 2 && grouped->rank > 2 &&
-                attrs->axes == cv_axis_range(2, grouped->rank) &&
-                image->dims[0] == grouped->dims[0] && image->dims[1] % grouped->dims[1] == 0;
-    return fits && image->dims[1] > 1 && !reshape->inputs[0]->constant ? reshape->inputs[0] : NULL;
+static cv_value *standardised_image(const cv_node *node) {
+    cv_value *image = cv_grouped_image(node);
+    bool fits = image && cv_layer_is_usual(node) && image->shape.dims[1] > 1 && !image->constant &&
+                ((const cv_normalize_attrs *)node->attrs)->kind == CV_STANDARDIZE;
+    return fits ? image : NULL;
 }
 
 static cv_value *for_each_channel(cv_builder *builder, cv_value *by_group, const cv_shape *image) {
@@ -67,7 +61,7 @@ cv_value *cv_recognise_group_norm(cv_builder *builder, cv_node *node) {
     int count = 0;
     for (; count < MAX_STEPS && is_step_by_group(grouped); grouped = grouped->producer->inputs[0])
         steps[count++] = grouped;
-    cv_value *image = grouped->producer ? grouped_image(grouped->producer) : NULL;
+    cv_value *image = grouped->producer ? standardised_image(grouped->producer) : NULL;
     if (!image || !cv_shape_equal(&image->shape, &node->outputs[0]->shape))
         return NULL;
     group_norm_attrs attrs = {*(const cv_normalize_attrs *)grouped->producer->attrs,
