@@ -104,3 +104,16 @@ def test_the_best_few_of_many_lines(gpu, rng, size, k, largest):
     gpu.check(
         net.output(*net.op("TopK", net.input(values), [k], outputs=2, axis=1, largest=largest))
     )
+
+
+@pytest.mark.seeds(16)
+def test_running_sums_along_close_elements(gpu, rng):
+    """An infinity must reach only the sums that come after it."""
+    net, size = Net(rng, opset=14), pick(rng, 2, 5, 33, 198, 1500)
+    values = net.random([2, 1, 3, size])
+    values[0, 0, 0, size // 2] = np.inf
+    x = net.input(values)
+    if channels := pick(rng, 0, 3, 8):
+        x = net.conv(x, channels, 1)
+    options = {"exclusive": between(rng, 0, 1), "reverse": between(rng, 0, 1)}
+    gpu.check(net.output(net.op("Add", x, net.op("CumSum", x, 3, **options))))

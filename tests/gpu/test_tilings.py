@@ -228,3 +228,39 @@ def test_channel_shuffle_is_written_in_place(device, rng, forced):
     half = net.op("Slice", shuffled, *(net.constant(np.array([n])) for n in (22, 44, 1)))
     net.output(net.conv(half, 16))
     assert forced(net, "").count("elementwise") == 1  # the input's change of layout
+
+
+@pytest.mark.seeds(24)
+def test_recurrent_teams(device, rng, fused):
+    """Any number of steps, with sequences that end early, and weights that registers cannot hold."""
+    cluster = pick(rng, 1, 2, 4, 8) if _is_hopper(device) else 1
+    size = min(pick(rng, 3, 8, 37, 100, 128, 250, 520), 128 * cluster)
+    (kind, gates), net = pick(rng, ("LSTM", 4), ("GRU", 3)), Net(rng, opset=14)
+    steps, batch = between(rng, 1, 11), pick(rng, 1, 3, 4, 9, 17)
+    operands = [
+        net.input([steps, batch, 5]),
+        *(net.random([2, gates * size, depth], depth**-0.5) for depth in (5, size)),
+        net.random([2, 2 * gates * size], 0.3),
+        pick(rng, None, rng.integers(1, steps + 1, batch, np.int32)),
+        net.input([2, batch, size]),
+    ]
+    options = {"hidden_size": size, "direction": "bidirectional", "outputs": gates - 1}
+    if kind == "GRU":
+        options["linear_before_reset"] = 1
+    else:
+        operands += [net.input([2, batch, size]), pick(rng, None, net.random([2, 3 * size], 0.3))]
+    net.output(*net.op(kind, *operands, **options))
+    team = f"{cluster},{between(rng, 1, 2)},{pick(rng, 1, 2, 4)}"
+    assert f"recurrent {team}" in fused(net, f"recurrent={team}")
+
+
+def test_a_long_memory_keeps_its_length(fused):
+    """A forget gate of 0.999 would be 0.9990 or 0.9995 in halves."""
+    net, size = Net(opset=14), 8
+    bias = np.zeros([2, 4, size], np.float32)
+    bias[0, 2] = np.linspace(6, 8, size)
+    weights = [np.zeros([1, 4 * size, depth], np.float32) for depth in (1, size)]
+    first = net.input(np.ones([1, 1, size], np.float32))
+    operands = [net.input([1000, 1, 1]), *weights, bias.reshape(1, -1), None, None, first]
+    net.output(net.op("LSTM", *operands, hidden_size=size, outputs=3)[2])
+    assert "recurrent 1," in fused(net, "")

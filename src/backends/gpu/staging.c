@@ -7,7 +7,7 @@
 enum {
     KERNEL_ALIGNMENT = 16,
     LARGEST_DIRECT_OUTPUT = 32 << 10, /* kernels write these straight to pinned memory */
-    COPY_PIECE = 128 << 10,
+    COPY_PIECE = 16 << 10,
     SMALLEST_SHARED_COPY = 512 << 10,
     UPLOAD_ROUND = 4 << 20,
     MAX_COPIERS = 8,

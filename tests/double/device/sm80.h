@@ -6,8 +6,12 @@ DEVICE void __syncwarp() {
     machine->sync_warp();
 }
 
+DEVICE float shuffle_from(float value, int lane) {
+    return __uint_as_float(machine->shuffle(__float_as_uint(value), lane));
+}
+
 DEVICE float shuffle_xor(float value, int lane_mask) {
-    return __uint_as_float(machine->shuffle(__float_as_uint(value), threadIdx.x % 32 ^ lane_mask));
+    return shuffle_from(value, threadIdx.x % 32 ^ lane_mask);
 }
 
 DEVICE void prefetch_to_l2(const void *) {}

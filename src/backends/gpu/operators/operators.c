@@ -11,6 +11,7 @@ static const cv_gpu_operator *const operators[] = {
     &cv_gpu_stem,
     &cv_gpu_tensor_conv,
     &cv_gpu_tensor_matmul,
+    &cv_gpu_tensor_recurrent,
     /* The portable kernels take whatever is left. */
     &cv_gpu_tiled_conv,
     &cv_gpu_direct_conv,

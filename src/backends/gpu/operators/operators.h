@@ -57,7 +57,8 @@ cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axi
 
 extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_reduce, cv_gpu_normalize;
 extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool, cv_gpu_thin_conv, cv_gpu_attention;
-extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matmul;
+extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matmul,
+    cv_gpu_tensor_recurrent;
 extern const cv_gpu_operator cv_gpu_tiled_conv, cv_gpu_tiled_matmul, cv_gpu_direct_conv;
 extern const cv_gpu_operator cv_gpu_direct_pool, cv_gpu_pad, cv_gpu_resize, cv_gpu_grid_sample;
 extern const cv_gpu_operator cv_gpu_roi_align, cv_gpu_gather, cv_gpu_scatter, cv_gpu_cumsum;

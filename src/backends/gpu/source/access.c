@@ -13,18 +13,27 @@ cv_space cv_space_of(const cv_value *value, int axis, int width) {
     return space;
 }
 
+/* Vectors may reach into `spare` elements of padding after the channels. */
+static cv_space widened(const cv_value *value, int axis, int64_t spare) {
+    cv_space space = cv_space_of(value, axis, 1);
+    int widest =
+        (int)cv_min(8, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
+    while (space.width < widest && space.width < cv_space_channels(&space) + spare)
+        space.width *= 2;
+    return space;
+}
+
 cv_space cv_natural_space(const cv_value *value) {
     int axis = (int)cv_max(value->shape.rank - 1, 0);
     for (int other = 0; other < value->shape.rank; other++)
         if (value->shape.dims[other] > 1 && value->layout.strides[other] == 1)
             axis = other;
-    cv_space space = cv_space_of(value, axis, 1);
-    int widest =
-        (int)cv_min(8, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
-    int64_t room = cv_space_channels(&space) + cv_layout_spare(&value->layout, &space.shape, axis);
-    while (space.width < widest && space.width < room)
-        space.width *= 2;
-    return space;
+    cv_space scalars = cv_space_of(value, axis, 1);
+    return widened(value, axis, cv_layout_spare(&value->layout, &scalars.shape, axis));
+}
+
+cv_space cv_channel_space(const cv_value *value) {
+    return widened(value, 1, 0);
 }
 
 int64_t cv_space_channels(const cv_space *space) {

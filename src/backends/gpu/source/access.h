@@ -17,6 +17,8 @@ typedef struct {
 cv_space cv_space_of(const cv_value *value, int axis, int width);
 /* Channels along the axis where the value's elements are adjacent, with a width that suits it. */
 cv_space cv_natural_space(const cv_value *value);
+/* For an image: vectors along axis 1, however the value is laid out. */
+cv_space cv_channel_space(const cv_value *value);
 int64_t cv_space_channels(const cv_space *space);
 int64_t cv_space_rows(const cv_space *space);
 /* How far a step along each axis moves the row's number. */

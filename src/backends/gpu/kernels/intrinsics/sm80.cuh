@@ -9,6 +9,10 @@ DEVICE float shuffle_xor(float value, int lane_mask) {
     return __shfl_xor_sync(0xffffffffu, value, lane_mask);
 }
 
+DEVICE float shuffle_from(float value, int lane) {
+    return __shfl_sync(0xffffffffu, value, lane);
+}
+
 DEVICE void prefetch_to_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }

@@ -4,27 +4,15 @@
 // UNITS of the hidden units, and takes PASS_UNITS of them at a time. SHARES threads add up each
 // sum.
 #pragma once
+#include "common/cell.cuh"
 #include "portable/sums.cuh"
 #if CLUSTER > 1
 #include "intrinsics/sm90.cuh"
 #endif
 
-#define AT_2(tensor, i, j) (tensor + (i)*tensor##_STEP_0 + (j)*tensor##_STEP_1)
-#define AT_3(tensor, i, j, k)                                                                      \
-    (tensor + (i)*tensor##_STEP_0 + (j)*tensor##_STEP_1 + (k)*tensor##_STEP_2)
-
 constexpr int FOURS = GATES * PASS_UNITS / 4;
 constexpr int ROWS_EACH = (SIZE + SHARES - 1) / SHARES; // of the weights
 constexpr int CELLS_EACH = (PASS_UNITS * ITEMS + THREADS - 1) / THREADS;
-
-DEVICE Result clipped(Result x) {
-    Result limit = CLIP;
-    return limit > 0 && fn_abs(x) > limit ? (x < 0 ? -limit : limit) : x;
-}
-
-DEVICE Result gate(Result x) {
-    return fn_sigmoid(clipped(x));
-}
 
 DEVICE void sync_team() {
 #if CLUSTER > 1
@@ -33,20 +21,6 @@ DEVICE void sync_team() {
     __syncthreads();
 #endif
 }
-
-// One unit of one sequence, at one step.
-struct Cell {
-    Index unit, item, state, step;
-    bool is_running;
-
-    DEVICE Result extra([[maybe_unused]] const Arguments &args, [[maybe_unused]] int which) const {
-#ifdef EXTRA
-        return load_element(EXTRA + (which * SIZE + unit) * EXTRA_STEP_0);
-#else
-        return 0;
-#endif
-    }
-};
 
 struct Team {
     const Arguments &args;
@@ -58,27 +32,40 @@ struct Team {
     Result *next_hidden = hidden + SIZE * ITEMS, *memory = next_hidden + SIZE * ITEMS;
     Result *reset_hidden = memory + SIZE * ITEMS;
     Four held[HOLDS_WEIGHTS ? ROWS_EACH : 1];
-    // Projected inputs, fetched a pass ahead. To convert them at once would be to wait for them.
-    decltype(load_whole<1, 1>(PROJECTED)) upcoming[CELLS_EACH][GATES];
+    Projected upcoming[CELLS_EACH]; // fetched a pass ahead
 
     // Calls visit(cell, which of the thread's, its place in a share of `parts`).
     template <class Visit>
-    DEVICE void for_each_cell(Index pass, Index time, Visit visit) const {
+    DEVICE void for_each_cell(Index pass, Visit visit) const {
 #pragma unroll
         for (int i = 0; i < CELLS_EACH; i++) {
-            int at = i * THREADS + threadIdx.x, unit = at % PASS_UNITS, item = at / PASS_UNITS;
-            Cell cell = {first_unit + pass + unit, first_item + item};
-            if (item >= ITEMS || cell.item >= BATCH || pass + unit >= UNITS || cell.unit >= SIZE)
-                continue;
-            Index length = STEPS;
-#ifdef LENGTHS
-            length = fn_min(fn_max(Index(LENGTHS[cell.item * LENGTHS_STEP_0]), Index(0)), length);
-#endif
-            cell.state = cell.unit * ITEMS + item;
-            cell.is_running = time < length;
-            cell.step = REVERSE && cell.is_running ? length - 1 - time : time;
-            visit(cell, i, item * 4 * FOURS + unit);
+            int at = i * THREADS + threadIdx.x, item = at / PASS_UNITS;
+            Index unit = pass + at % PASS_UNITS;
+            if (item < ITEMS && first_item + item < BATCH && unit < UNITS &&
+                first_unit + unit < SIZE)
+                visit(Cell::at(args, first_unit + unit, first_item + item), i,
+                      item * 4 * FOURS + at % PASS_UNITS);
         }
+    }
+
+    DEVICE Index place_of(const Cell &cell) const {
+        return cell.unit * ITEMS + cell.item - first_item;
+    }
+
+    DEVICE CellState state_of(const Cell &cell) const {
+        return {hidden[place_of(cell)], IS_LSTM ? memory[place_of(cell)] : 0};
+    }
+
+    DEVICE void keep(const Cell &cell, CellState state) const {
+        next_hidden[place_of(cell)] = state.hidden;
+        if (IS_LSTM)
+            memory[place_of(cell)] = state.memory;
+    }
+
+    DEVICE void turn() {
+        Result *older = hidden;
+        hidden = next_hidden;
+        next_hidden = older;
     }
 
     // The thread's four columns, and its share of their rows.
@@ -134,29 +121,25 @@ struct Team {
     }
 
     DEVICE void fetch(Index pass, Index time) {
-        for_each_cell(pass, time, [&](const Cell &cell, int i, int) {
-#pragma unroll
-            for (int which = 0; which < GATES; which++)
-                upcoming[i][which] = load_whole<1, 1>(
-                    AT_3(PROJECTED, cell.step, cell.item, which * SIZE + cell.unit));
-        });
+        for_each_cell(pass,
+                      [&](const Cell &cell, int i, int) { upcoming[i] = cell.fetch(args, time); });
     }
 
     // Calls finish(cell, projected, products), each by gate, and then waits for the team.
     template <class VectorFor, class Finish>
     DEVICE void run_phase(Index time, Index next_time, VectorFor vector_for, Finish finish) {
         for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
-            Result projected[CELLS_EACH][GATES];
+            Projected projected[CELLS_EACH];
 #pragma unroll
-            for (int i = 0; i < CELLS_EACH * GATES; i++)
-                projected[i / GATES][i % GATES] = upcoming[i / GATES][i % GATES][0];
+            for (int i = 0; i < CELLS_EACH; i++)
+                projected[i] = upcoming[i];
             bool is_last = pass + PASS_UNITS >= UNITS;
             fetch(is_last ? 0 : pass + PASS_UNITS, is_last ? fn_min(next_time, STEPS - 1) : time);
             if (pass > 0)
                 __syncthreads();
             multiply(pass, vector_for);
             __syncthreads();
-            for_each_cell(pass, time, [&](const Cell &cell, int i, int place) {
+            for_each_cell(pass, [&](const Cell &cell, int i, int place) {
                 Result products[GATES] = {};
 #pragma unroll
                 for (int j = 0; j < SHARES * GATES; j++)
@@ -168,48 +151,26 @@ struct Team {
         sync_team();
     }
 
-    DEVICE void deliver(const Cell &cell, Result value) const {
-        next_hidden[cell.state] = cell.is_running ? value : hidden[cell.state];
-        store_element(AT_3(EVERY_HIDDEN, cell.step, cell.item, cell.unit),
-                      cell.is_running ? value : 0);
-    }
-
-#if IS_LSTM
     DEVICE void advance(Index time) {
-        auto finish = [&](const Cell &cell, const Result *p, const Result *r) {
-            Result c = memory[cell.state];
-            Result input = gate(p[0] + r[0] + cell.extra(args, 0) * c);
-            Result forget = gate(p[2] + r[2] + cell.extra(args, 2) * c);
-            c = forget * c + input * fn_tanh(clipped(p[3] + r[3]));
-            if (cell.is_running)
-                memory[cell.state] = c;
-            deliver(cell, gate(p[1] + r[1] + cell.extra(args, 1) * c) * fn_tanh(c));
+        constexpr bool RESETS_FIRST = !IS_LSTM && !LINEAR_BEFORE_RESET;
+        auto reset = [&](const Cell &cell, const Projected &projected, const Result *products) {
+            reset_hidden[place_of(cell)] =
+                gate(projected[1] + products[1]) * hidden[place_of(cell)];
         };
-        run_phase(
-            time, time + 1, [&](int) { return hidden; }, finish);
+        auto finish = [&](const Cell &cell, const Projected &projected, const Result *products) {
+            CellState state = cell.advance(state_of(cell), time, projected, products);
+            keep(cell, state);
+            cell.store_step(args, time, state);
+        };
+        auto for_reset = [&](int which) { return which == 1 ? hidden : nullptr; };
+        auto for_finish = [&](int which) {
+            return RESETS_FIRST && which == 2 ? reset_hidden : hidden;
+        };
+        if (RESETS_FIRST)
+            run_phase(time, time, for_reset, reset);
+        run_phase(time, time + 1, for_finish, finish);
+        turn();
     }
-#else
-    DEVICE void advance(Index time) {
-        auto reset = [&](const Cell &cell, const Result *p, const Result *r) {
-            reset_hidden[cell.state] = gate(p[1] + r[1]) * hidden[cell.state];
-        };
-        auto finish = [&](const Cell &cell, const Result *p, const Result *r) {
-            Result update = gate(p[0] + r[0]), kept = LINEAR_BEFORE_RESET ? gate(p[1] + r[1]) : 1;
-            Result candidate = fn_tanh(clipped(p[2] + kept * (r[2] + cell.extra(args, 0))));
-            deliver(cell, (1 - update) * candidate + update * hidden[cell.state]);
-        };
-        if (LINEAR_BEFORE_RESET) {
-            run_phase(
-                time, time + 1, [&](int) { return hidden; }, finish);
-        } else {
-            run_phase(
-                time, time, [&](int which) { return which == 1 ? hidden : nullptr; }, reset);
-            run_phase(
-                time, time + 1, [&](int which) { return which == 2 ? reset_hidden : hidden; },
-                finish);
-        }
-    }
-#endif
 };
 
 #if CLUSTER > 1
@@ -221,30 +182,16 @@ KERNEL(THREADS, 1)(const Arguments args) {
     wait_for_inputs();
     Team team = {args};
     team.hold_weights();
-    for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
-        team.for_each_cell(pass, 0, [&](const Cell &cell, int, int) {
-            team.hidden[cell.state] = team.memory[cell.state] = 0;
-#ifdef FIRST_HIDDEN
-            team.hidden[cell.state] = load_element(AT_2(FIRST_HIDDEN, cell.item, cell.unit));
-#endif
-#if defined(FIRST_CELL) && IS_LSTM
-            team.memory[cell.state] = load_element(AT_2(FIRST_CELL, cell.item, cell.unit));
-#endif
-        });
-    }
+    for (Index pass = 0; pass < UNITS; pass += PASS_UNITS)
+        team.for_each_cell(
+            pass, [&](const Cell &cell, int, int) { team.keep(cell, cell.first_state(args)); });
+    team.turn();
     if (STEPS > 0)
         team.fetch(0, 0);
     sync_team();
-    for (Index time = 0; time < STEPS; time++) {
+    for (Index time = 0; time < STEPS; time++)
         team.advance(time);
-        Result *older = team.hidden;
-        team.hidden = team.next_hidden;
-        team.next_hidden = older;
-    }
-    for (Index pass = 0; pass < UNITS; pass += PASS_UNITS) {
-        team.for_each_cell(pass, 0, [&](const Cell &cell, int, int) {
-            store_element(AT_2(LAST_HIDDEN, cell.item, cell.unit), team.hidden[cell.state]);
-            store_element(AT_2(LAST_CELL, cell.item, cell.unit), team.memory[cell.state]);
-        });
-    }
+    for (Index pass = 0; pass < UNITS; pass += PASS_UNITS)
+        team.for_each_cell(
+            pass, [&](const Cell &cell, int, int) { cell.store_last(args, team.state_of(cell)); });
 }

@@ -83,8 +83,15 @@ KERNEL(THREADS, 1)(const Arguments args) {
         return;
     Entry own = read_entry(args, line, run, place);
     Index end = fn_min((merged + 1) * FAN_IN, Index(RUNS));
+#if IS_FIRST
+    // Giving up early would make each load wait for the one before.
+#pragma unroll 16
+    for (Index other = merged * FAN_IN; other < end; other++)
+        place += comes_before(read_entry(args, line, other, 0), own);
+#else
     for (Index other = merged * FAN_IN; other < end && place < MERGED_KEPT; other++)
         place += other == run ? 0 : count_before(args, line, other, own);
+#endif
     if (place < MERGED_KEPT)
         write_entry(args, line, merged, place, own);
 }

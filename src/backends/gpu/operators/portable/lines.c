@@ -7,6 +7,7 @@
 enum {
     THREADS = 256,
     SHORTEST_SHARE = 8,
+    SECTOR_BYTES = 32,
     FIRST_FAN_IN = 64,
     FAN_IN = 8,
     ENTRY_BYTES = 16,
@@ -26,6 +27,19 @@ static cv_space space_across(const cv_value *value, int axis) {
     return space;
 }
 
+/* Threads that take a line's positions in turn, where those are closer than a sector. */
+static int count_neighbours(const cv_generator *generator, const cv_value *input, int axis) {
+    int64_t step =
+        input->layout.strides[axis] * (int64_t)cv_type_size(input->layout.buffer->storage);
+    bool can_shuffle = generator->traits.gpu->tier != CV_TIER_PORTABLE &&
+                       cv_working_type(input->type) == CV_FLOAT32;
+    int neighbours = 1;
+    while (can_shuffle && step > 0 && step < SECTOR_BYTES && neighbours * step < 2 * SECTOR_BYTES &&
+           neighbours < input->shape.dims[axis])
+        neighbours *= 2;
+    return neighbours;
+}
+
 static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
     const cv_cumsum_attrs *cumsum = node->attrs;
     const cv_value *input = node->inputs[0];
@@ -34,10 +48,11 @@ static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
     int64_t size = input->shape.dims[axis];
     int64_t lines =
         cv_space_rows(&space) / size * cv_ceil_div(cv_space_channels(&space), space.width);
-    int parts = 1;
-    while (parts < THREADS && size > SHORTEST_SHARE * parts * 4 &&
-           lines * parts < 4096 * (int64_t)generator->traits.gpu->multiprocessors)
-        parts *= 4;
+    int neighbours = count_neighbours(generator, input, axis), threads = neighbours; /* a line's */
+    while (threads * 4 <= THREADS && size > SHORTEST_SHARE * (int64_t)threads * 4 &&
+           lines * threads < 1024 * (int64_t)generator->traits.gpu->multiprocessors)
+        threads *= 4;
+    int parts = threads / neighbours;
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
@@ -57,9 +72,10 @@ static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
     cv_define_size(kernel, "SIZE", size);
     cv_define_size(kernel, "SHARE", cv_ceil_div(size, parts));
     cv_define(kernel, "PARTS", parts);
+    cv_define(kernel, "NEIGHBOURS", neighbours);
     cv_define(kernel, "EXCLUSIVE", cumsum->exclusive);
     cv_define(kernel, "REVERSE", cumsum->reverse);
-    return cv_kernel_end(kernel, "portable/cumsum.cuh", cv_ceil_div(lines, THREADS / parts),
+    return cv_kernel_end(kernel, "portable/cumsum.cuh", cv_ceil_div(lines, THREADS / threads),
                          THREADS);
 }
 

@@ -2,18 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/numbers.h"
-
-enum { VECTOR_BYTES = 16, WIDEST_VECTOR = 8, NAME_BYTES = 48 };
-
-cv_space cv_channel_space(const cv_value *value) {
-    int64_t widest =
-        cv_min(WIDEST_VECTOR, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
-    cv_space space = cv_space_of(value, 1, 1);
-    while (space.width < cv_min(widest, cv_space_channels(&space)))
-        space.width *= 2;
-    return space;
-}
+enum { NAME_BYTES = 48 };
 
 void cv_define_result_type(cv_kernel *kernel, const cv_value *value) {
     cv_kernel_print(kernel, "typedef %s Result;\n", cv_computed_type(value->type));

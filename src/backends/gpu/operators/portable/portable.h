@@ -3,8 +3,6 @@
 
 #include "backends/gpu/operators/operators.h"
 
-/* For an image: vectors along axis 1, however the value is laid out. */
-cv_space cv_channel_space(const cv_value *value);
 /* Defines `Result`, the type that the value is computed with. */
 void cv_define_result_type(cv_kernel *kernel, const cv_value *value);
 /* Defines struct Input for vectors of `width` channels, and the strides IMAGE_STEP, STEP_DEPTH,
@@ -15,6 +13,9 @@ void cv_define_strided(cv_kernel *kernel, const char *name, const cv_value *valu
 /* Defines the pointer `name`, `name`_STEP along `axis`, and the function `name`_line, which gives
  * the offset of each line that runs along that axis. */
 void cv_define_lines(cv_kernel *kernel, const char *name, const cv_value *value, int axis);
+
+/* Defines what kernels/common/cell.cuh needs to know of a recurrent node. */
+void cv_define_cells(cv_kernel *kernel, const cv_node *node, bool is_rough);
 
 /* Weights as matrices, one for each group, with a row for each tap and channel. */
 typedef struct {

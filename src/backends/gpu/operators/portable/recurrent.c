@@ -53,7 +53,7 @@ static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size, int64
     return t;
 }
 
-static void define_operands(cv_kernel *kernel, const cv_node *node) {
+void cv_define_cells(cv_kernel *kernel, const cv_node *node, bool is_rough) {
     static const char *const inputs[CV_RECURRENT_INPUTS] = {
         [CV_RECURRENT_PROJECTED] = "PROJECTED", [CV_RECURRENT_HIDDEN] = "FIRST_HIDDEN",
         [CV_RECURRENT_CELL] = "FIRST_CELL",     [CV_RECURRENT_EXTRA] = "EXTRA",
@@ -65,6 +65,21 @@ static void define_operands(cv_kernel *kernel, const cv_node *node) {
             cv_define_strided(kernel, inputs[i], node->inputs[i]);
     for (int i = 0; i < CV_COUNT(outputs); i++)
         cv_define_strided(kernel, outputs[i], node->outputs[i]);
+
+    const cv_recurrent_attrs *recurrent = node->attrs;
+    const int64_t *dims = node->outputs[0]->shape.dims;
+    cv_define_result_type(kernel, node->outputs[0]);
+    cv_kernel_print(kernel, "typedef %s StoredProjected;\n",
+                    cv_stored_type(node->inputs[CV_RECURRENT_PROJECTED]->layout.buffer->storage));
+    cv_define_size(kernel, "STEPS", dims[0]);
+    cv_define_size(kernel, "BATCH", dims[1]);
+    cv_define(kernel, "SIZE", dims[2]);
+    cv_define(kernel, "GATES", cv_cell_gates(recurrent->cell));
+    cv_define(kernel, "IS_LSTM", recurrent->cell == CV_LSTM);
+    cv_define(kernel, "REVERSE", recurrent->reverse);
+    cv_define(kernel, "LINEAR_BEFORE_RESET", recurrent->linear_before_reset);
+    cv_define(kernel, "IS_ROUGH", is_rough);
+    cv_define_real(kernel, "CLIP", recurrent->clip, false);
 }
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
@@ -92,9 +107,8 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
         t.cluster == 1 && t.part_bytes + t.state_bytes <= generator->traits.gpu->shared_bytes;
     cv_address states =
         cv_generator_scratch(generator, is_shared ? 0 : (size_t)(teams * t.state_bytes));
-    cv_define_result_type(kernel, weights);
     cv_define_matrices(kernel, &matrices, packed);
-    define_operands(kernel, node);
+    cv_define_cells(kernel, node, cv_may_be_rough(kernel, node->outputs[0]));
     cv_define_pointer(kernel, "STATES", states, type);
     cv_define(kernel, "STATES_ARE_SHARED", is_shared);
     cv_define(kernel, "HOLDS_WEIGHTS", t.holds_weights);
@@ -103,15 +117,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define(kernel, "UNITS", t.units);
     cv_define(kernel, "PASS_UNITS", t.pass_units);
     cv_define(kernel, "SHARES", t.shares);
-    cv_define_size(kernel, "BATCH", batch);
-    cv_define_size(kernel, "STEPS", dims[0]);
-    cv_define(kernel, "SIZE", size);
     cv_define(kernel, "PADDED_SIZE", cv_padded_columns(&matrices));
-    cv_define(kernel, "GATES", gates);
-    cv_define(kernel, "IS_LSTM", recurrent->cell == CV_LSTM);
-    cv_define(kernel, "REVERSE", recurrent->reverse);
-    cv_define(kernel, "LINEAR_BEFORE_RESET", recurrent->linear_before_reset);
-    cv_define_real(kernel, "CLIP", recurrent->clip, false);
     kernel->cluster = (unsigned)t.cluster;
     kernel->shared_bytes = (unsigned)(t.part_bytes + (is_shared ? t.state_bytes : 0));
     return cv_kernel_end(kernel, "portable/recurrent.cuh", teams, (int)t.threads);
