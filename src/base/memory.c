@@ -3,6 +3,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/numbers.h"
 
@@ -25,10 +26,15 @@ void *cv_alloc(size_t count, size_t size) {
     return reported(calloc(count ? count : 1, size ? size : 1), (double)count * (double)size);
 }
 
+/* Huge pages are much quicker to touch for the first time, and spare layers the wait for address
+ * translation. They are only advice. */
 void *cv_alloc_data(size_t bytes) {
+    const size_t huge_page = 2 << 20, in_huge_pages = bytes / huge_page * huge_page;
     void *memory = NULL;
-    if (posix_memalign(&memory, CV_DATA_ALIGNMENT, bytes ? bytes : 1) != 0)
+    if (posix_memalign(&memory, in_huge_pages ? huge_page : CV_DATA_ALIGNMENT, bytes ? bytes : 1))
         memory = NULL;
+    if (memory && in_huge_pages)
+        madvise(memory, in_huge_pages, MADV_HUGEPAGE);
     return reported(memory, (double)bytes);
 }
 

@@ -1,12 +1,9 @@
 /* Runs a prepared plan in a borrowed workspace. */
 #include <stdalign.h>
-#include <sys/mman.h>
 
 #include "backends/cpu/cpu.h"
 #include "backends/reference/plain.h"
 #include "base/clock.h"
-
-enum { HUGE_PAGE = 2 * 1024 * 1024 };
 
 typedef struct cv_workspace {
     size_t capacity;
@@ -20,13 +17,6 @@ typedef struct {
     int64_t scratch_bytes; /* for each worker */
 } job;
 
-/* With small pages, layers on large images wait for address translation. It is only advice. */
-static void prefer_huge_pages(char *memory, size_t bytes) {
-    size_t lead = -(uintptr_t)memory % HUGE_PAGE;
-    if (bytes >= lead + HUGE_PAGE)
-        madvise(memory + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-}
-
 /* No lock guards the spare workspaces, so none can be left held in a forked child. */
 static cv_workspace *borrow_workspace(cv_cpu *cpu, size_t bytes) {
     cv_workspace *workspace = NULL;
@@ -39,7 +29,6 @@ static cv_workspace *borrow_workspace(cv_cpu *cpu, size_t bytes) {
     if (!workspace)
         return NULL;
     workspace->capacity = bytes;
-    prefer_huge_pages(workspace->bytes, bytes);
     return workspace;
 }
 

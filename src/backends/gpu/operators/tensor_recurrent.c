@@ -10,7 +10,7 @@ enum {
     TILE_REGISTERS = 8,
     TILE_WEIGHTS = 4 * WARP_UNITS * TILE_DEPTH,
     MOST_WARPS = 16,
-    MOST_LONE_WARPS = 13, /* beyond these, more blocks gain more than their exchange costs */
+    MOST_LONE_WARPS = 8, /* beyond these, more blocks gain more than their exchange costs */
     LARGEST_CLUSTER = 8,
     MOST_AHEAD = 4,
     PACKING_THREADS = 256,
@@ -51,18 +51,22 @@ static bool holds_all(team t, int ahead, int64_t batch, int64_t size) {
     return complete(t, batch, size).held_tiles * TILE_DEPTH >= size;
 }
 
+/* Large clusters leave some multiprocessors idle. */
+static bool fits_at_once(const cv_gpu_info *gpu, int64_t teams, int cluster) {
+    return teams * cluster <= (cluster > 2 ? gpu->multiprocessors * 3 / 4 : gpu->multiprocessors);
+}
+
 /* A step's latency is all that counts, until the teams fill the card. */
 static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size) {
-    int64_t room = gpu->multiprocessors * 3 / 4; /* clusters leave some idle */
     team t = complete((team){.cluster = 1, .items_each = 2, .ahead = 1}, batch, size);
     bool is_spread = t.warps > MOST_LONE_WARPS;
     while (t.cluster < largest_cluster(gpu) &&
            (t.warps > MOST_WARPS || t.held_tiles * TILE_DEPTH < size * 2 / 3 ||
-            (is_spread && t.warps > 4 && t.count * t.cluster * 2 <= room))) {
+            (is_spread && t.warps > 4 && fits_at_once(gpu, t.count, t.cluster * 2)))) {
         t.cluster *= 2;
         t = complete(t, batch, size);
     }
-    if (cv_ceil_div(batch, 4) * t.cluster <= room)
+    if (fits_at_once(gpu, cv_ceil_div(batch, 4), t.cluster))
         t.items_each = 1;
     while (t.ahead < MOST_AHEAD && holds_all(t, t.ahead * 2, batch, size))
         t.ahead *= 2;

@@ -3,7 +3,7 @@
 // take positions in turn, so that narrow vectors are read and written in whole sectors.
 #pragma once
 
-constexpr int BLOCK_LINES = THREADS / PARTS / NEIGHBOURS, BATCH = NEIGHBOURS > 1 ? 4 : 8;
+constexpr int BLOCK_LINES = THREADS / PARTS / NEIGHBOURS, BATCH = 4;
 
 struct Turn {
     Result before, total; // of the earlier neighbours' terms, and of all
@@ -22,7 +22,7 @@ DEVICE Turn take_turn(Result term) {
     return turn;
 }
 
-KERNEL(THREADS, 1)(const Arguments args) {
+KERNEL(THREADS, 3)(const Arguments args) {
     __shared__ Result totals[WIDTH][PARTS][BLOCK_LINES];
     start_dependents();
     const int neighbour = threadIdx.x % NEIGHBOURS, group = threadIdx.x / NEIGHBOURS;

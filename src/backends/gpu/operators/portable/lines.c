@@ -6,7 +6,7 @@
 
 enum {
     THREADS = 256,
-    SHORTEST_SHARE = 8,
+    SHORTEST_SHARE = 6,
     SECTOR_BYTES = 32,
     FIRST_FAN_IN = 64,
     FAN_IN = 8,
@@ -49,9 +49,10 @@ static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
     int64_t lines =
         cv_space_rows(&space) / size * cv_ceil_div(cv_space_channels(&space), space.width);
     int neighbours = count_neighbours(generator, input, axis), threads = neighbours; /* a line's */
-    while (threads * 4 <= THREADS && size > SHORTEST_SHARE * (int64_t)threads * 4 &&
-           lines * threads < 1024 * (int64_t)generator->traits.gpu->multiprocessors)
-        threads *= 4;
+    int growth = generator->plan->shapes_vary ? 4 : 2;
+    while (threads * growth <= THREADS && size >= SHORTEST_SHARE * (int64_t)threads * growth &&
+           lines * threads * growth <= 2048 * (int64_t)generator->traits.gpu->multiprocessors)
+        threads *= growth;
     int parts = threads / neighbours;
 
     cv_kernel *kernel = cv_kernel_begin(generator);
