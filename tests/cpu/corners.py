@@ -155,6 +155,21 @@ def integer_arithmetic(rng):
     return net.output(*results, turned, net.op("Concat", column, a, column, axis=1))
 
 
+@reaches("integers")
+def integers_of_mixed_widths(rng):
+    """One expression, whose lanes must hold its widest step."""
+    net, shape = Net(rng), [3, pick(rng, 3, 900, 2500)]
+    kind = pick(rng, *_INTEGERS)
+    x = net.input(pick(rng, _integers(rng, shape, kind), net.random(shape, 300)))
+    for _ in range(3):
+        kind = pick(rng, *_INTEGERS)
+        limits = np.iinfo(kind)
+        other = net.input(rng.integers(limits.min, limits.max, shape, kind))
+        x = net.op(pick(rng, "Div", "Mul", "Max", "Sub"), other, _cast(net, x, kind))
+    mask = net.op("And", _cast(net, x, bool), net.input(rng.random(shape) < 0.5))
+    return net.output(pick(rng, x, mask, net.op("Transpose", mask)))
+
+
 @reaches("elementwise")
 def casts(rng):
     net = Net(rng)
@@ -212,6 +227,15 @@ def running_sums(rng):
     x = net.input(net.random([3, 30, 40], 99).astype(pick(rng, np.float32, np.int32, np.int64)))
     options = {"exclusive": between(rng, 0, 1), "reverse": between(rng, 0, 1)}
     return net.output(*(net.op("CumSum", x, axis, **options) for axis in range(3)))
+
+
+@reaches("running sums")
+def running_sums_of_images(rng):
+    net = Net(rng, opset=14)
+    x = _image(net, pick(rng, 1, 3, 37), pick(rng, 1, 9), pick(rng, 1, 14), batch=2)
+    x = pick(rng, x, net.op("Slice", net.op("Concat", x, net.op("Neg", x), axis=1), [1], [9], [1]))
+    options = {"exclusive": between(rng, 0, 1), "reverse": between(rng, 0, 1)}
+    return net.output(*(net.conv(net.op("CumSum", x, axis, **options), 5, 1) for axis in range(4)))
 
 
 @reaches("blend")

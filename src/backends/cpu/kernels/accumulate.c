@@ -11,7 +11,8 @@ enum { COLUMNS_TOGETHER = 512 };
         memset(sums, 0, (size_t)columns * sizeof(total));                                          \
         const type *from = (const type *)work.input + first;                                       \
         type *to = (type *)work.result + first;                                                    \
-        for (int64_t row = 0; row < work.rows; row++, from += work.pitch, to += work.pitch) {      \
+        for (int64_t row = 0; row < work.rows;                                                     \
+             row++, from += work.input_pitch, to += work.result_pitch) {                           \
             VECTORIZE                                                                              \
             for (int64_t i = 0; i < columns; i++) {                                                \
                 total before = sums[i];                                                            \
@@ -35,10 +36,19 @@ INLINE void add_up(const cv_running_sums *sums, int64_t first, int64_t columns) 
         add_up_uint64_t(*sums, first, columns);
 }
 
-void KERNEL(accumulate)(const cv_running_sums *sums) {
-    if (sums->columns == 1)
-        add_up(sums, 0, 1);
+/* A test of `exclusive` within the loops would keep them from becoming vectors. */
+INLINE void add_up_all(cv_running_sums sums, bool exclusive) {
+    sums.exclusive = exclusive;
+    if (sums.columns == 1)
+        add_up(&sums, 0, 1);
     else
-        for (int64_t i = 0; i < sums->columns; i += COLUMNS_TOGETHER)
-            add_up(sums, i, cv_min(COLUMNS_TOGETHER, sums->columns - i));
+        for (int64_t i = 0; i < sums.columns; i += COLUMNS_TOGETHER)
+            add_up(&sums, i, cv_min(COLUMNS_TOGETHER, sums.columns - i));
+}
+
+void KERNEL(accumulate)(const cv_running_sums *sums) {
+    if (sums->exclusive)
+        add_up_all(*sums, true);
+    else
+        add_up_all(*sums, false);
 }

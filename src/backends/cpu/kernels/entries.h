@@ -32,8 +32,9 @@ void KERNEL(pool)(const cv_pooling *pooling);
 void KERNEL(locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
 void KERNEL(widen)(const cv_block *source, const cv_area *result); /* for `copy` */
 void KERNEL(store_as)(cv_type storage, const float *from, int64_t count, void *to);
-void KERNEL(evaluate_integers)(const cv_expression *expression, const cv_block *inputs,
-                               const cv_integer_area *result, int64_t *scratch);
+void KERNEL(evaluate_integers)(const cv_expression *expression, cv_type lanes,
+                               const cv_block *inputs, const cv_integer_area *result,
+                               void *scratch);
 bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
                      int64_t *offsets);
 void KERNEL(accumulate)(const cv_running_sums *sums);

@@ -32,8 +32,9 @@ INLINE vec round_down(vec x) {
     return nearest - truth(nearest > x);
 }
 
+/* For the range of a byte. */
 INLINE vec truncate(vec x) {
-    return choose(x >= -INFINITY, with_sign_of(round_down(magnitude(x)), x) + 0, splat(0));
+    return __builtin_convertvector(__builtin_convertvector(choose(x == x, x, splat(0)), bits), vec);
 }
 
 /* Adding 2^13 times the leading bit leaves only the bits that float16 has. */

@@ -170,7 +170,7 @@ typedef struct {
     const float *constants;
 } cv_routine;
 
-#define CV_INTEGER_PIECE 256
+#define CV_INTEGER_PIECE_BYTES 2048
 
 /* A matrix of integers or booleans to write, whose columns are adjacent. */
 typedef struct {
@@ -184,8 +184,9 @@ typedef struct {
     cv_type storage;
     const void *input;
     void *result;
-    int64_t rows, columns, pitch; /* the pitch is of both, and may be negative */
-    bool exclusive;               /* a sum leaves out its own row */
+    int64_t rows, columns;
+    int64_t input_pitch, result_pitch; /* may be negative */
+    bool exclusive;                    /* a sum leaves out its own row */
 } cv_running_sums;
 
 /* One step of `count` cells of one sequence. Each of their gates is the sum of its two parts, and
@@ -275,9 +276,10 @@ typedef struct {
     uint64_t (*transform_output)(const cv_winograd_output *tiles);
     /* `places` holds the subject, which may be the result itself, and then the operands. */
     void (*evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result);
-    /* `inputs` has a block for each step that is one. The scratch holds a piece for each step. */
-    void (*evaluate_integers)(const cv_expression *expression, const cv_block *inputs,
-                              const cv_integer_area *result, int64_t *scratch);
+    /* `lanes` is uint8, int32 or int64. `inputs` has a block for each step that is one. The scratch
+     * holds a piece for each step. */
+    void (*evaluate_integers)(const cv_expression *expression, cv_type lanes,
+                              const cv_block *inputs, const cv_integer_area *result, void *scratch);
     /* Turns a row of indices into multiples of `stride`. False if one is out of range. */
     bool (*resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
                     int64_t *offsets);

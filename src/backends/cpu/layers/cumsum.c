@@ -1,13 +1,13 @@
-/* Running sums of a dense value. */
+/* Running sums, down the rows of matrices. */
 #include "ops/cumsum.h"
 
 #include "backends/cpu/layers/layers.h"
-#include "ops/axes.h"
 
 typedef struct {
     cv_cpu_stage stage;
-    const cv_node *node;
-    cv_running_sums sums; /* for one matrix, without addresses */
+    cv_view input, output;
+    cv_point size;
+    cv_cumsum_attrs attrs;
     cv_split split;
 } cumsum_stage;
 
@@ -15,36 +15,57 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
                           void *scratch) {
     (void)scratch;
     const cumsum_stage *self = (const cumsum_stage *)stage;
-    cv_running_sums sums = self->sums;
-    const char *input = cv_value_address(self->node->inputs[0], frame);
-    char *output = cv_value_address(self->node->outputs[0], frame);
-    int64_t row_bytes = sums.columns * (int64_t)cv_type_size(sums.storage);
+    int64_t direction = self->attrs.reverse ? -1 : 1;
+    cv_running_sums sums = {.storage = self->input.buffer->storage,
+                            .rows = self->size.row,
+                            .columns = self->size.column,
+                            .input_pitch = direction * self->input.row_stride,
+                            .result_pitch = direction * self->output.row_stride,
+                            .exclusive = self->attrs.exclusive};
     cv_range matrices = cv_split_piece(&self->split, index).rows;
     for (int64_t i = matrices.first; i < matrices.end; i++) {
-        int64_t first_row = sums.pitch < 0 ? (i + 1) * sums.rows - 1 : i * sums.rows;
-        sums.input = input + first_row * row_bytes;
-        sums.result = output + first_row * row_bytes;
+        cv_point first = {i, self->attrs.reverse ? sums.rows - 1 : 0, 0};
+        sums.input = cv_view_address(&self->input, frame, first);
+        sums.result = cv_view_address(&self->output, frame, first);
         frame->kernels->accumulate(&sums);
     }
 }
 
+/* The columns are what lies inside the axis in memory, as far as it has no gaps. */
+static cv_grid choose_grid(const cv_node *node, int axis) {
+    cv_grid grid = cv_memory_order_grid(node->outputs[0]);
+    int position = 0, rank = grid.shape.rank;
+    while (grid.order[position] != axis)
+        position++;
+    int first = (int)cv_max(position + 1, cv_node_run_start(node, &grid, rank));
+    if (cv_grid_loops(&grid, node->inputs[0], first, rank).strides[0] == 1 &&
+        cv_grid_loops(&grid, node->outputs[0], first, rank).strides[0] == 1)
+        grid.first_column = first;
+    cv_grid_choose_rows(&grid, position, position + 1);
+    return grid;
+}
+
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
-    const cv_cumsum_attrs *attrs = node->attrs;
-    const cv_shape *shape = &node->inputs[0]->shape;
+    cumsum_stage self = {.attrs = *(const cv_cumsum_attrs *)node->attrs};
+    cv_grid grid = choose_grid(node, (int)self.attrs.axis);
     cv_type storage = node->inputs[0]->layout.buffer->storage;
     if ((storage != CV_FLOAT32 && storage != CV_INT32 && storage != CV_INT64) ||
-        storage != node->outputs[0]->layout.buffer->storage)
+        storage != node->outputs[0]->layout.buffer->storage ||
+        !cv_view_bind(&grid, node->inputs[0], &self.input) ||
+        !cv_view_bind(&grid, node->outputs[0], &self.output))
         return CONVOLT_OK;
-    int axis = (int)attrs->axis;
-    int64_t rows = shape->dims[axis], columns = cv_shape_span(shape, axis + 1, shape->rank);
-    cumsum_stage self = {.node = node,
-                         .sums = {storage, NULL, NULL, rows, columns,
-                                  attrs->reverse ? -columns : columns, attrs->exclusive}};
-    double cost = (double)rows * (2 + (double)columns / 4);
-    self.split = cv_split_work(plan->cpu, (cv_work){cv_shape_span(shape, 0, axis), 1, cost, 0, 0});
+    self.size = cv_grid_size(&grid);
+    double cost = (double)self.size.row * (2 + (double)self.size.column / 4);
+    self.split = cv_split_work(plan->cpu, (cv_work){self.size.matrix, 1, cost, 0, 0});
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
     return cv_add_stage(plan, &self.stage, sizeof self, "running sums");
 }
 
+static cv_layout_rule layout_rule(const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    return input->type == CV_FLOAT32 && input->shape.rank > 3 ? cv_either_arrangement_rule(node)
+                                                              : cv_dense_rule(node);
+}
+
 const cv_layer_kind cv_cumsum_layer = {
-    .op = &cv_cumsum_op, .layout_rule = cv_dense_rule, .prepare = prepare, .checks_types = true};
+    .op = &cv_cumsum_op, .layout_rule = layout_rule, .prepare = prepare, .checks_types = true};

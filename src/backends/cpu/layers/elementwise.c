@@ -11,7 +11,8 @@ typedef struct {
     cv_view output;
     cv_formula formula;
     const cv_expression *integers; /* if set, replaces the formula */
-    const cv_view *inputs;         /* for each of its steps that is one */
+    cv_type lanes;
+    const cv_view *inputs; /* for each of its steps that is one */
     int64_t odd_offset; /* if set, the stage interleaves its operand with what lies this far on */
     cv_split split;
 } elementwise_stage;
@@ -33,13 +34,13 @@ static void compute_and_convert(const elementwise_stage *self, const cv_frame *f
 }
 
 static void compute_integers(const elementwise_stage *self, const cv_frame *frame, cv_point at,
-                             const cv_area *result, int64_t *scratch) {
+                             const cv_area *result, void *scratch) {
     cv_block inputs[CV_MAX_STEPS];
     for (int i = 0; i < self->integers->count; i++)
         if (self->inputs[i].buffer)
             inputs[i] = cv_view_block(&self->inputs[i], frame, at);
     frame->kernels->evaluate_integers(
-        self->integers, inputs,
+        self->integers, self->lanes, inputs,
         &(cv_integer_area){result->data, result->pitch, result->rows, result->columns}, scratch);
 }
 
@@ -127,6 +128,10 @@ static int64_t narrow_to_even_outputs(const cv_node *node, cv_grid *grid) {
     return from.column_stride;
 }
 
+static bool truncates(const cv_step *step) {
+    return step->function == CV_FN_CAST && step->type != CV_BOOL;
+}
+
 /* Float32 inputs may be among them, if they are only cast to integers. */
 static bool computes_in_integers(const cv_expression *expression) {
     const cv_step *steps = expression->steps;
@@ -135,12 +140,30 @@ static bool computes_in_integers(const cv_expression *expression) {
         if (cv_type_is_float(step->type) &&
             (step->function != CV_FN_INPUT || step->type != CV_FLOAT32))
             return false;
-        bool truncates = step->function == CV_FN_CAST && step->type != CV_BOOL;
-        for (int j = 0; j < cv_function_arity(step->function) && !truncates; j++)
+        for (int j = 0; j < cv_function_arity(step->function) && !truncates(step); j++)
             if (cv_type_is_float(steps[step->args[j]].type))
                 return false;
     }
     return !cv_type_is_float(steps[expression->count - 1].type);
+}
+
+static cv_type widened(cv_type lanes, cv_type held) {
+    if (lanes == CV_INT64 || held == CV_INT64)
+        return CV_INT64;
+    return held == CV_UINT8 || held == CV_BOOL ? lanes : CV_INT32;
+}
+
+/* An input that is only truncated need not fit. */
+static cv_type narrowest_lanes(const cv_expression *expression) {
+    const cv_step *steps = expression->steps;
+    cv_type lanes = widened(CV_UINT8, steps[expression->count - 1].type);
+    for (const cv_step *step = steps; step < steps + expression->count; step++) {
+        if (step->function != CV_FN_INPUT)
+            lanes = widened(lanes, step->type);
+        for (int j = 0; j < cv_function_arity(step->function) && !truncates(step); j++)
+            lanes = widened(lanes, steps[step->args[j]].type);
+    }
+    return lanes;
 }
 
 static bool has_kernel(const cv_node *node) {
@@ -152,6 +175,7 @@ static cv_status bind_integers(cv_cpu_plan *plan, const cv_node *node, const cv_
     const cv_expression *expression = self->integers = &node->epilogue;
     cv_view *inputs = cv_region_alloc(&plan->region, (size_t)expression->count, sizeof *inputs);
     CV_TRY_ALLOC(self->inputs = inputs);
+    self->lanes = narrowest_lanes(expression);
     for (int i = 0; i < expression->count; i++)
         if (expression->steps[i].function == CV_FN_INPUT)
             cv_view_bind(grid, node->inputs[expression->steps[i].input], &inputs[i]);
@@ -165,9 +189,10 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     elementwise_stage self = {.odd_offset = narrow_to_even_outputs(node, &grid)};
     self.size = cv_grid_size(&grid);
     cv_view_bind(&grid, node->outputs[0], &self.output);
-    CV_TRY(cv_formula_compiles(&node->epilogue)
-               ? cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.formula)
-               : bind_integers(plan, node, &grid, &self));
+    CV_TRY(
+        computes_in_integers(&node->epilogue)
+            ? bind_integers(plan, node, &grid, &self)
+            : cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.formula));
 
     int64_t vectors =
         cv_min(self.size.row, ROWS_TOGETHER) *
@@ -181,7 +206,7 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
     if (self.output.buffer->storage != CV_FLOAT32)
         self.stage.scratch_bytes = cv_max(sizeof(float[ROWS_TOGETHER][PART_COLUMNS]),
-                                          sizeof(int64_t[CV_MAX_STEPS][CV_INTEGER_PIECE]));
+                                          sizeof(char[CV_MAX_STEPS][CV_INTEGER_PIECE_BYTES]));
     return cv_add_stage(plan, &self.stage, sizeof self,
                         self.odd_offset ? "interleave"
                         : self.integers ? "integers"

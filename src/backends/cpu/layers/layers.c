@@ -61,6 +61,15 @@ cv_layout_rule cv_dense_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {CV_DENSE, CV_DENSE, CV_DENSE}, .output = CV_DENSE};
 }
 
+cv_layout_rule cv_either_arrangement_rule(const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    if (!input->layout.buffer) /* its producer is asking, and may please itself */
+        return (cv_layout_rule){0};
+    bool dense = cv_layout_matches(&input->layout, &input->shape, CV_DENSE, 1);
+    cv_arrangement arrangement = dense ? CV_DENSE : CV_CHANNELS_LAST;
+    return (cv_layout_rule){.inputs = {arrangement}, .output = arrangement};
+}
+
 cv_layout_rule cv_any_layout_rule(const cv_node *node) {
     (void)node;
     return (cv_layout_rule){.writes_any_layout = true};

@@ -28,6 +28,8 @@ bool cv_layer_is_usual(const cv_node *node);
 /* Usual values of `layout_rule`. */
 cv_layout_rule cv_image_rule(const cv_node *node);
 cv_layout_rule cv_dense_rule(const cv_node *node);
+/* Dense if the input is, and otherwise channels-last. */
+cv_layout_rule cv_either_arrangement_rule(const cv_node *node);
 cv_layout_rule cv_any_layout_rule(const cv_node *node);
 /* An `accepts_fusion` for kernels with no limits of their own on an epilogue. */
 bool cv_has_no_prologue(const cv_node *node);

@@ -264,11 +264,8 @@ static cv_layout_rule normalize_rule(const cv_node *node) {
     unsigned axes = ((const cv_normalize_attrs *)node->attrs)->axes;
     int rank = input->shape.rank;
     bool image = rank > 3 && (axes == cv_axis_range(1, 2) || axes == cv_axis_range(2, rank));
-    if (image && !input->layout.buffer) /* its producer is asking, and may please itself */
-        return (cv_layout_rule){0};
-    bool dense = !image || cv_layout_matches(&input->layout, &input->shape, CV_DENSE, 1);
-    cv_arrangement arrangement = dense ? CV_DENSE : CV_CHANNELS_LAST;
-    return (cv_layout_rule){.inputs = {arrangement}, .output = arrangement};
+    return image ? cv_either_arrangement_rule(node)
+                 : (cv_layout_rule){.inputs = {CV_DENSE}, .output = CV_DENSE};
 }
 
 static bool normalize_accepts_fusion(const cv_node *node) {
