@@ -80,10 +80,9 @@ static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size) {
     return complete(t, batch, size);
 }
 
-static cv_status pack_gates(cv_generator *generator, const cv_value *weights, int64_t warps,
-                            cv_address *packed) {
+static cv_status pack_gates(cv_generator *generator, const cv_value *weights, cv_address *packed) {
     int64_t size = weights->shape.dims[1], depth_tiles = cv_ceil_div(size, TILE_DEPTH);
-    int64_t count = warps * depth_tiles * TILE_WEIGHTS;
+    int64_t count = cv_ceil_div(size, WARP_UNITS) * depth_tiles * TILE_WEIGHTS;
     cv_kernel *kernel = cv_kernel_begin_packing(generator, weights,
                                                 (size_t)count * cv_type_size(CV_FLOAT16), packed);
     CV_TRY_ALLOC(kernel);
@@ -99,7 +98,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     const int64_t *dims = node->outputs[0]->shape.dims;
     team t = form_team(generator->traits.gpu, dims[1], dims[2]);
     cv_address packed;
-    CV_TRY(pack_gates(generator, node->inputs[CV_RECURRENT_WEIGHTS], t.cluster * t.warps, &packed));
+    CV_TRY(pack_gates(generator, node->inputs[CV_RECURRENT_WEIGHTS], &packed));
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);

@@ -115,7 +115,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     const int unit = (blockIdx.z * THREADS + threadIdx.x) / 4;
     const Index first_item = ((Index)blockIdx.x * 4 + quad_lane()) * ITEMS_EACH;
     start_dependents();
-    const Weights weights(args, unit);
+    const Weights weights(args, fn_min(unit, SIZE - 1));
     exchange.open();
     wait_for_inputs();
 
