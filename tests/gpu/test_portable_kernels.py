@@ -117,3 +117,27 @@ def test_running_sums_along_close_elements(gpu, rng):
         x = net.conv(x, channels, 1)
     options = {"exclusive": between(rng, 0, 1), "reverse": between(rng, 0, 1)}
     gpu.check(net.output(net.op("Add", x, net.op("CumSum", x, 3, **options))))
+
+
+@pytest.mark.parametrize("operator", ["InstanceNormalization", "Softmax"])
+def test_slices_that_many_blocks_share(gpu, rng, operator, monkeypatch):
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "merge_apart=1")
+    net = Net(rng)
+    x = net.conv(net.input([1, 2, 5000]), 20, 1)
+    if operator == "Softmax":
+        y = net.op("Mul", net.op(operator, x, axis=2), 1000.0)
+    else:
+        y = net.op(operator, x, *net.random([2, 20]))
+    session = gpu.session(net.output(net.conv(y, 2, 1)))
+    gpu.check(net, session=session)
+    kernels = [layer.kernel for layer in session.profile(net.feeds, timed=False)]
+    assert "normalize + normalize + normalize" in kernels
+
+
+def test_whole_quotients_are_exact(gpu):
+    divisors = np.arange(1, 41, dtype=np.float32).reshape(1, 1, 1, -1)
+    wholes = np.arange(-20, 20, dtype=np.float32).reshape(1, 1, -1, 1) + 0 * divisors
+    net = Net()
+    floors = net.op("Floor", net.op("Div", net.input(wholes * divisors), net.input(divisors)))
+    net.output(net.op("Conv", floors, np.ones([1, 1, 1, 1], np.float32)))
+    np.testing.assert_array_equal(gpu.run(net)[0], wholes)

@@ -41,6 +41,11 @@ DEVICE float quick_exp2(float x) {
     return flushed(exp2f(x));
 }
 
+// As inexact as the card may be.
+DEVICE float quick_divide(float a, float b) {
+    return a / b * (1 - 0x1p-23f);
+}
+
 DEVICE float quick_reciprocal(float x) {
     return flushed(1 / flushed(x));
 }

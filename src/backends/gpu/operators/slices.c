@@ -1,5 +1,6 @@
 /* Reductions and normalisations. */
 #include "backends/gpu/operators/operators.h"
+#include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/normalize.h"
 #include "ops/reduce.h"
@@ -12,6 +13,7 @@ enum {
     MOST_STATE_BYTES = 96, /* for each thread */
     MOST_HELD = 8,
     MOST_SPLITS = 256,
+    MOST_REREAD_BYTES = 4 << 20,
 };
 
 /* How threads share the input. See kernels/common/slices.cuh. */
@@ -107,8 +109,8 @@ static void define_row_parts(cv_kernel *kernel, const slicing *s, const char *ke
     cv_define_offset(kernel, reduced, &s->space.shape, rows & s->axes, strides);
 }
 
-static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int64_t launched_splits,
-                          const char *file) {
+static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int passes,
+                          int64_t launched_splits, const char *file) {
     const cv_value *input = s->input;
     cv_kernel_print(kernel, "typedef %s Element;\n", cv_computed_type(input->type));
     cv_define_space(kernel, &s->space);
@@ -129,7 +131,9 @@ static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int64_t
                                   : 8); /* loads in flight */
     cv_define(kernel, "PARTS", s->parts);
     cv_define(kernel, "IS_SPLIT", s->splits > 1);
-    cv_define(kernel, "PASS", pass);
+    cv_define(kernel, "FOLDS_INPUT", pass == 0);
+    cv_define(kernel, "FOLDS_PARTIALS", pass == 1);
+    cv_define(kernel, "FINISHES", pass == passes - 1);
     cv_define_size(kernel, "SLICE_SIZE", s->slice_size);
     cv_define_size(kernel, "KEPT_ROWS", s->kept_rows);
     cv_define_size(kernel, "ITEMS", s->items);
@@ -166,7 +170,7 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
                             LONGEST_SHARE);
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
-    for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
+    for (int pass = 0, passes = s.splits > 1 ? 2 : 1; pass < passes; pass++) {
         cv_kernel *kernel = cv_kernel_begin(generator);
         CV_TRY_ALLOC(kernel);
         cv_kernel_print(kernel, "#define FOLD %s\n", folds[reduce->kind]);
@@ -174,13 +178,21 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
         cv_define(kernel, "FINDS_POSITION", finds_position);
         cv_define(kernel, "LAST_INDEX", reduce->last_index);
         cv_define_finish(kernel, &results, node, NULL);
-        CV_TRY(end_pass(kernel, &s, pass, pass == 0 ? s.splits : 1, "reduce.cuh"));
+        CV_TRY(end_pass(kernel, &s, pass, passes, pass == 0 ? s.splits : 1, "reduce.cuh"));
     }
     return CONVOLT_OK;
 }
 
 static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
     return cv_generate_reduce(generator, node, node->inputs[0]);
+}
+
+/* Every split needs its slice's total. Where there are many, a launch of its own finds it. */
+static int normalizing_passes(const slicing *s) {
+    int64_t lanes = s->along_channels ? 1 : s->space.width / s->lane_group;
+    int64_t reread = s->splits * s->splits * s->slices * lanes * s->state_bytes;
+    bool merges_apart = reread > MOST_REREAD_BYTES || cv_tuning_override("merge_apart", NULL, 0);
+    return s->splits == 1 ? 1 : merges_apart ? 3 : 2;
 }
 
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
@@ -194,7 +206,7 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
     s = plan_slices(generator, join_small_groups(s, node), MOST_HELD);
     int64_t row_strides[CV_MAX_RANK];
     cv_space_row_strides(&s.space, row_strides);
-    for (int pass = 0; pass < (s.splits > 1 ? 2 : 1); pass++) {
+    for (int pass = 0, passes = normalizing_passes(&s); pass < passes; pass++) {
         cv_kernel *kernel = cv_kernel_begin(generator);
         CV_TRY_ALLOC(kernel);
         cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
@@ -203,7 +215,8 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
         define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
         cv_define_finish(kernel, &s.space, node, NULL);
-        CV_TRY(end_pass(kernel, &s, pass, s.splits, "normalize.cuh"));
+        CV_TRY(end_pass(kernel, &s, pass, passes, pass == 1 && passes == 3 ? 1 : s.splits,
+                        "normalize.cuh"));
     }
     return CONVOLT_OK;
 }

@@ -33,7 +33,7 @@ static cv_value along_channels(const cv_space *space, const cv_value *vector) {
 /* These have forms that are quicker, and still finer than the half that will hold the result. */
 static bool has_rough_form(cv_function function) {
     return function == CV_FN_SILU || function == CV_FN_GELU || function == CV_FN_GELU_TANH ||
-           function == CV_FN_EXP || function == CV_FN_TANH;
+           function == CV_FN_EXP || function == CV_FN_TANH || function == CV_FN_DIV;
 }
 
 static bool takes_parameters(cv_function function) {

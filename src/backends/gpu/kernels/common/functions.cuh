@@ -190,6 +190,12 @@ DEVICE float rough_exp(float x) {
     return quick_exp2(1.44269504f * x);
 }
 
+// The correction makes whole quotients exact, for a Floor that follows.
+DEVICE float rough_div(float a, float b) {
+    float first = quick_divide(a, b), correction = quick_divide(fmaf(-first, b, a), b);
+    return fn_abs(correction) < fn_abs(first) ? first + correction : first;
+}
+
 DEVICE float rough_silu(float x) {
     return times_logistic(x, 0.5f * x);
 }

@@ -1,7 +1,9 @@
 // Folds the slices of a tensor that a set of axes spans, for reductions and normalisations.
 //
 // PARTS threads share a slice (or, where the channel axis is kept, a vector of slices). Slices too
-// long for that are SPLITS ways across blocks, which leave partial results for a second launch.
+// long for that are SPLITS ways across blocks, which leave partial results for a later launch.
+// A launch FOLDS_INPUT, or FOLDS_PARTIALS, or reads their total. Unless it FINISHES, it leaves its
+// totals for the next.
 #pragma once
 
 constexpr int SLICES_PER_BLOCK = THREADS / PARTS;
@@ -153,23 +155,29 @@ DEVICE bool fold_slice(const Arguments &args, Slice &slice, State (&totals)[LANE
 #if IS_SPLIT
     State *partials = (State *)(PARTIALS + slice.number * SPLITS * LANES * STATE_BYTES);
 #endif
-#if PASS == 0
+#if FOLDS_INPUT
     slice.for_each_batch(args, add_batch);
-#else
+#elif FOLDS_PARTIALS
 #pragma unroll 2
     for (Index split = slice.part; slice.exists && split < SPLITS; split += PARTS)
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++)
             totals[lane] = Fold::merge(totals[lane], partials[split * LANES + lane]);
+#else
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+        if (slice.exists)
+            totals[lane] = partials[lane];
 #endif
-    merge_parts<Fold>(slice, totals);
-#if IS_SPLIT && PASS == 0
+    if (FOLDS_INPUT || FOLDS_PARTIALS)
+        merge_parts<Fold>(slice, totals);
+#if !FINISHES
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
         if (slice.exists && slice.part == 0)
             partials[slice.split * LANES + lane] = totals[lane];
 #endif
-    return !IS_SPLIT || PASS == 1;
+    return FINISHES;
 }
 
 template <class T>

@@ -69,6 +69,12 @@ DEVICE float quick_reciprocal(float x) {
     return x;
 }
 
+// Within two units in the last place, over the whole range, and with no branch.
+DEVICE float quick_divide(float a, float b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 // The block's dynamic shared memory.
 DEVICE char *shared_memory() {
     extern __shared__ __align__(1024) char dynamic_shared[];

@@ -48,6 +48,10 @@ DEVICE float quick_reciprocal(float x) {
     return 1 / x;
 }
 
+DEVICE float quick_divide(float a, float b) {
+    return a / b;
+}
+
 DEVICE char *shared_memory() {
     extern __shared__ __align__(16) char dynamic_shared[];
     return dynamic_shared;

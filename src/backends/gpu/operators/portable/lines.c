@@ -45,13 +45,18 @@ static cv_status generate_cumsum(cv_generator *generator, const cv_node *node) {
     const cv_value *input = node->inputs[0];
     int axis = (int)cumsum->axis;
     cv_space space = space_across(input, axis);
+    /* A thread is slow by itself, so a small input is spread thinly. */
+    int64_t multiprocessors = generator->traits.gpu->multiprocessors;
+    while (space.width > 2 && !generator->plan->shapes_vary &&
+           cv_shape_count(&input->shape) / space.width < 512 * multiprocessors * SHORTEST_SHARE)
+        space.width /= 2;
     int64_t size = input->shape.dims[axis];
     int64_t lines =
         cv_space_rows(&space) / size * cv_ceil_div(cv_space_channels(&space), space.width);
     int neighbours = count_neighbours(generator, input, axis), threads = neighbours; /* a line's */
     int growth = generator->plan->shapes_vary ? 4 : 2;
     while (threads * growth <= THREADS && size >= SHORTEST_SHARE * (int64_t)threads * growth &&
-           lines * threads * growth <= 2048 * (int64_t)generator->traits.gpu->multiprocessors)
+           lines * threads * growth <= 2048 * multiprocessors)
         threads *= growth;
     int parts = threads / neighbours;
 
