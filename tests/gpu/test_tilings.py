@@ -232,7 +232,7 @@ def test_channel_shuffle_is_written_in_place(device, rng, forced):
 
 @pytest.mark.seeds(24)
 def test_recurrent_teams(device, rng, fused):
-    """Any number of steps, with sequences that end early, and weights that registers cannot hold."""
+    """With sequences that end early, and weights that registers cannot hold."""
     cluster = pick(rng, 1, 2, 4, 8) if _is_hopper(device) else 1
     size = min(pick(rng, 3, 8, 37, 100, 128, 250, 520), 128 * cluster)
     (kind, gates), net = pick(rng, ("LSTM", 4), ("GRU", 3)), Net(rng, opset=14)

@@ -34,7 +34,8 @@ INLINE vec round_down(vec x) {
 
 /* For the range of a byte. */
 INLINE vec truncate(vec x) {
-    return __builtin_convertvector(__builtin_convertvector(choose(x == x, x, splat(0)), bits), vec);
+    return __builtin_convertvector(
+        __builtin_convertvector(choose(x >= -INFINITY, x, splat(0)), bits), vec);
 }
 
 /* Adding 2^13 times the leading bit leaves only the bits that float16 has. */

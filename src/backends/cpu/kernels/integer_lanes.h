@@ -65,7 +65,7 @@ static void IN_LANES(wrap)(cv_type type, int64_t count, LANE *values) {
 
 /* A double's quotient is exact enough for 32 bits, and unlike an integer's it has a vector form. */
 INLINE LANE IN_LANES(quotient)(LANE a, LANE b) {
-    if (sizeof(LANE) > sizeof(int32_t))
+    if (sizeof a > 4)
         return (LANE)cv_integer_function(CV_FN_DIV, a, b);
     int32_t divisor = (int32_t)b;
     bool multiplies = divisor == 0 || divisor == -1;
