@@ -43,15 +43,17 @@ static void IN_LANES(store_row)(size_t size, const LANE *from, int64_t count, vo
 }
 
 static void IN_LANES(store_piece)(size_t size, const LANE *from, cv_integer_area to) {
-    if (to.pitch == to.columns)
+    if (to.pitch == to.columns) {
         IN_LANES(store_row)(size, from, to.rows * to.columns, to.data);
-    else if (to.columns == 1 && size == sizeof(LANE))
+    } else if (to.columns == 1 && size == sizeof(LANE)) {
         for (int64_t i = 0; i < to.rows; i++)
             ((LANE *)to.data)[i * to.pitch] = from[i];
-    else
-        for (int64_t i = 0; i < to.rows; i++)
-            IN_LANES(store_row)
-    (size, from + i * to.columns, to.columns, (char *)to.data + i * to.pitch * (int64_t)size);
+    } else {
+        for (int64_t i = 0; i < to.rows; i++) {
+            char *row = (char *)to.data + i * to.pitch * (int64_t)size;
+            IN_LANES(store_row)(size, from + i * to.columns, to.columns, row);
+        }
+    }
 }
 
 static void IN_LANES(wrap)(cv_type type, int64_t count, LANE *values) {
@@ -144,13 +146,13 @@ static void IN_LANES(evaluate)(const cv_expression *expression, const cv_block *
         for (int64_t j = 0; j < rows * columns; j++)
             scratch[i * PIECE + j] = value;
     }
-    for (int64_t row = 0; row < result->rows; row += rows)
-        for (int64_t column = 0; column < result->columns; column += columns)
-            IN_LANES(evaluate_piece)
-    (expression, inputs, row, column,
-     (cv_integer_area){result->data, result->pitch, cv_min(rows, result->rows - row),
-                       cv_min(columns, result->columns - column)},
-     scratch);
+    for (int64_t row = 0; row < result->rows; row += rows) {
+        for (int64_t column = 0; column < result->columns; column += columns) {
+            cv_integer_area piece = {result->data, result->pitch, cv_min(rows, result->rows - row),
+                                     cv_min(columns, result->columns - column)};
+            IN_LANES(evaluate_piece)(expression, inputs, row, column, piece, scratch);
+        }
+    }
 }
 
 #undef LANE

@@ -1,7 +1,6 @@
 /* GroupNorm is spelled as a reshape into groups, a normalisation, and a reshape back, which a
  * channels-last image could follow only by being copied twice. Here it is one node on the image. */
 #include "backends/cpu/layers/statistics.h"
-#include "ops/axes.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/normalize.h"
