@@ -1,6 +1,7 @@
 """What the extension needs to know about other libraries' arrays and streams."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,8 @@ def as_dense(value: Any, name: str, model_type: str) -> Any:
     """
     if hasattr(value, "contiguous"):  # PyTorch
         return value.contiguous()
-    if hasattr(value, "__cuda_array_interface__"):  # CuPy
-        return value.copy()
+    if hasattr(value, "__cuda_array_interface__"):
+        return value.copy() if hasattr(value, "copy") else value
     if value is None:
         raise Error(f"input {name!r} is None")
     try:
@@ -41,8 +42,44 @@ def as_dense(value: Any, name: str, model_type: str) -> Any:
 
 
 def is_on_gpu(value: Any) -> bool:
-    host_kinds = (1, 3)  # DLPack's codes for ordinary and pinned memory
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in host_kinds
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] not in (1, 3)  # ordinary and pinned host memory
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def layout_of(array: Any) -> Any:
+    """A NumPy array with the address, type and strides of a GPU array. It must never be read."""
+    return np.asarray(SimpleNamespace(__array_interface__=array.__cuda_array_interface__, of=array))
+
+
+def cuda_interface(array: Any, address: int, stream: int) -> dict[str, Any]:
+    """The protocol does not name the taker's stream, so the array is lent to each likely one."""
+    for taker in current_streams(array.__dlpack_device__()[1]) or [None]:
+        array.__dlpack__(stream=taker)
+    layout = {"shape": array.shape, "typestr": array.dtype.str, "strides": None}
+    return layout | {"data": (address, False), "stream": stream, "version": 3}
+
+
+def current_streams(card: int) -> list[Any]:
+    """Those of the libraries that are in use."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    streams = [torch.cuda.current_stream(card)] if torch and torch.cuda.is_initialized() else []
+    return [*streams, _cupy_stream(cupy, card)] if cupy else streams
+
+
+def _cupy_stream(cupy: Any, card: int) -> Any:
+    with cupy.cuda.Device(card):
+        return cupy.cuda.get_current_stream()
+
+
+def own_stream(array: Any) -> Any:
+    """Where a GPU array's library queues its work now, or None if it does not say."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        return getattr(torch, array.device.type).current_stream(array.device)
+    if cupy and isinstance(array, cupy.ndarray):
+        return _cupy_stream(cupy, array.device.id)
+    return getattr(array, "__cuda_array_interface__", {}).get("stream")
 
 
 def stream_owner(stream: Any) -> Any:

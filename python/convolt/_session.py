@@ -92,8 +92,8 @@ class InferenceSession:
         """Runs the model, and returns the named outputs (None: all, in the model's order).
 
         With inputs on the host, the outputs are NumPy arrays. If an input is on the GPU, the run
-        is queued on `stream` (a PyTorch or CuPy stream, or a handle; None is the default stream),
-        and the outputs are `DeviceArray`s, returned without waiting for it.
+        is queued on `stream` (a PyTorch or CuPy stream, or a handle; by default, that input's
+        current stream), and the outputs are `DeviceArray`s, returned without waiting for it.
         """
         if not self._image_inputs:
             return self._session.run(output_names, input_feed, stream, False)

@@ -6,14 +6,15 @@
 typedef struct {
     void *stream;
     PyObject *owner;
-} reader;
+    bool may_write; /* another library works on it */
+} user;
 
 typedef struct {
     PyObject ob_base;
     convolt_tensor tensor;
-    job *maker;      /* NULL for host memory */
-    reader *readers; /* other than the maker's */
-    size_t reader_count;
+    job *maker; /* NULL for host memory */
+    user *users;
+    size_t user_count;
 } array_object;
 
 static PyObject *wrap(job *maker, convolt_tensor *tensor) {
@@ -43,50 +44,78 @@ static void array_free(PyObject *self) {
     array_object *array = (array_object *)self;
     job *maker = array->maker;
     if (maker) {
-        for (size_t i = 0; i < array->reader_count; i++) {
-            order_streams(maker->engine.handle, array->readers[i].stream, maker->stream);
-            Py_DECREF(array->readers[i].owner);
+        for (size_t i = 0; i < array->user_count; i++) {
+            order_streams(maker->engine.handle, array->users[i].stream, maker->stream);
+            Py_DECREF(array->users[i].owner);
         }
         convolt_tensor_free(maker->engine.handle, &array->tensor, maker->stream);
         job_release(maker);
     } else {
         convolt_tensor_free(NULL, &array->tensor, NULL);
     }
-    PyMem_Free(array->readers);
+    PyMem_Free(array->users);
     free_instance(self);
 }
 
-static bool add_reader(array_object *array, void *stream, PyObject *stream_object) {
-    for (size_t i = 0; i < array->reader_count; i++)
-        if (array->readers[i].stream == stream)
+static bool add_user(array_object *array, void *stream, PyObject *stream_object, bool may_write) {
+    job *maker = array->maker;
+    for (size_t i = 0; i < array->user_count; i++)
+        if (array->users[i].stream == stream) {
+            array->users[i].may_write |= may_write;
             return true;
-    if (!check(convolt_stream_wait(array->maker->engine.handle, stream, array->maker->done)))
+        }
+    if (stream != maker->stream &&
+        !check(convolt_stream_wait(maker->engine.handle, stream, maker->done)))
         return false;
     PyObject *owner = PyObject_CallFunctionObjArgs(core.stream_owner, stream_object, NULL);
     if (!owner)
         return false;
-    reader *readers = PyMem_Realloc(array->readers, (array->reader_count + 1) * sizeof(reader));
-    if (!readers) {
+    user *users = PyMem_Realloc(array->users, (array->user_count + 1) * sizeof(user));
+    if (!users) {
         Py_DECREF(owner);
         PyErr_NoMemory();
         return false;
     }
-    array->readers = readers;
-    readers[array->reader_count++] = (reader){stream, owner};
+    array->users = users;
+    users[array->user_count++] = (user){stream, owner, may_write};
     return true;
 }
 
-static dl_device device_of(const array_object *array) {
-    return array->maker ? array->maker->engine.device : (dl_device){DL_CPU, 0};
+static bool follow_writers(const array_object *array, void *stream) {
+    for (size_t i = 0; i < array->user_count; i++)
+        if (array->users[i].may_write &&
+            !check(order_streams(array->maker->engine.handle, array->users[i].stream, stream)))
+            return false;
+    return true;
 }
 
-const convolt_tensor *array_use(PyObject *self, void *stream, PyObject *stream_object,
-                                dl_device *device) {
+dl_device array_place(PyObject *self) {
+    const job *maker = ((array_object *)self)->maker;
+    return maker ? maker->engine.device : (dl_device){DL_CPU, 0};
+}
+
+const convolt_tensor *array_read(PyObject *self, job *job) {
     array_object *array = (array_object *)self;
-    *device = device_of(array);
-    bool ordered =
-        !array->maker || stream == array->maker->stream || (intptr_t)stream == DL_NO_STREAM;
-    return ordered || add_reader(array, stream, stream_object) ? &array->tensor : NULL;
+    if (!array->maker)
+        return &array->tensor;
+    job_offer_stream(job, array->maker->stream, array->maker->stream_object);
+    bool written = job->stream == array->maker->stream ||
+                   add_user(array, job->stream, job->stream_object, false);
+    return written && follow_writers(array, job->stream) ? &array->tensor : NULL;
+}
+
+const convolt_tensor *array_lend(PyObject *self, void *stream, PyObject *stream_object) {
+    array_object *array = (array_object *)self;
+    bool has_no_order = !array->maker || (intptr_t)stream == DL_NO_STREAM;
+    return has_no_order || add_user(array, stream, stream_object, true) ? &array->tensor : NULL;
+}
+
+bool array_guard(PyObject *self, const job *job) {
+    const array_object *array = (array_object *)self;
+    for (size_t i = 0; i < array->user_count; i++)
+        if (array->users[i].may_write && !job_precede(job, array->users[i].stream))
+            return false;
+    return true;
 }
 
 static int array_get_buffer(PyObject *self, Py_buffer *buffer, int flags) {
@@ -124,7 +153,8 @@ static PyObject *array_to_numpy(PyObject *self, PyObject *Py_UNUSED(arguments)) 
     convolt_session *session = maker->engine.handle;
     convolt_tensor copy = array->tensor;
     copy.memory = CONVOLT_HOST;
-    if (!check(convolt_tensor_allocate(session, &copy, NULL)))
+    if (!follow_writers(array, maker->stream) ||
+        !check(convolt_tensor_allocate(session, &copy, NULL)))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     convolt_status status = convolt_tensor_copy(session, &copy, &array->tensor, maker->stream);
@@ -144,7 +174,7 @@ static PyObject *array_for_numpy(PyObject *self, PyObject *Py_UNUSED(arguments),
 }
 
 static PyObject *array_device(PyObject *self, PyObject *Py_UNUSED(arguments)) {
-    dl_device device = device_of((array_object *)self);
+    dl_device device = array_place(self);
     return Py_BuildValue("ii", device.kind, device.ordinal);
 }
 
@@ -161,6 +191,15 @@ static PyObject *array_dtype(PyObject *self, void *Py_UNUSED(closure)) {
     return dtype;
 }
 
+static PyObject *array_interface(PyObject *self, void *Py_UNUSED(closure)) {
+    const array_object *array = (array_object *)self;
+    if (array_place(self).kind == DL_CPU)
+        return PyErr_Format(PyExc_AttributeError, "the array is not on a GPU");
+    return PyObject_CallFunction(core.cuda_interface, "ONn", self,
+                                 PyLong_FromVoidPtr(array->tensor.data),
+                                 stream_number(array->maker->stream));
+}
+
 static PyMethodDef methods[] = {
     {"numpy", array_to_numpy, METH_NOARGS, "Waits for the array, and copies it to the host."},
     {"__array__", (PyCFunction)(void (*)(void))array_for_numpy, METH_VARARGS | METH_KEYWORDS, NULL},
@@ -173,6 +212,7 @@ static PyMethodDef methods[] = {
 static PyGetSetDef properties[] = {
     {"shape", array_shape, NULL, "The size of each axis.", NULL},
     {"dtype", array_dtype, NULL, "The NumPy type of the elements.", NULL},
+    {"__cuda_array_interface__", array_interface, NULL, "Lends the memory, as to Numba.", NULL},
     {0},
 };
 

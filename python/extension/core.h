@@ -15,9 +15,9 @@
 typedef struct {
     PyObject *error, *unsupported;
     PyObject *session_type, *array_type;
-    PyObject *asarray;      /* numpy.asarray */
-    PyObject *as_dense;     /* convolt._arrays.as_dense */
-    PyObject *stream_owner; /* convolt._arrays.stream_owner */
+    PyObject *asarray; /* NumPy's */
+    PyObject *as_dense, *layout_of, *cuda_interface, *own_stream,
+        *stream_owner; /* convolt._arrays' */
     PyObject *exchange_name, *stream_names[3];
 } module_state;
 
@@ -46,6 +46,8 @@ typedef struct {
 
 /* Accepts None, a handle, or a stream of PyTorch or CuPy. The default stream is NULL. */
 bool parse_stream(PyObject *object, void **stream);
+/* The stream as the array protocols name it. */
+Py_ssize_t stream_number(void *stream);
 /* Makes later work on `later` wait for the work now queued on `earlier`. */
 convolt_status order_streams(convolt_session *session, void *earlier, void *later);
 
@@ -58,7 +60,9 @@ typedef struct {
     Py_buffer buffer;
     dl_legacy *legacy;
     dl_versioned *versioned;
-    PyObject *array;
+    PyObject *array; /* a DeviceArray, which knows its own streams */
+    bool has_stream;
+    void *stream; /* where the lender queues its work on the array */
 } loan;
 
 /* A borrowed array. Strides count bytes. */
@@ -72,8 +76,10 @@ typedef bool (*layout_test)(const strided *view);
 bool is_dense(const strided *view);
 /* Borrows `object` for `port`, ready in the order of the job's stream. What fails the test, or is
  * no array, is first copied to a dense one. */
-bool borrow_if(layout_test suits, const job *job, PyObject *object, const convolt_port *port,
-               loan *loan, strided *view);
+bool borrow_if(layout_test suits, job *job, PyObject *object, const convolt_port *port, loan *loan,
+               strided *view);
+/* Makes the lender's later work, which may write to the array, wait for the queued job. */
+bool loan_guard(const loan *loan, const job *job);
 void loan_end(loan *loan);
 dl_type dl_type_of(convolt_type type);
 
@@ -85,6 +91,7 @@ struct job {
     int references;
     void *stream;
     PyObject *stream_object;
+    bool stream_settled;
     convolt_event *done; /* NULL until the job is queued */
     struct job *next;
     size_t loan_count;
@@ -98,8 +105,13 @@ typedef struct {
 
 job *job_create(const engine *engine, PyObject *stream, size_t loan_count);
 void job_release(job *job);
+/* A job that was given no stream takes the first that an input offers, if `owner` keeps it alive.
+ */
+void job_offer_stream(job *job, void *stream, PyObject *owner);
 /* Marks the end of the job on its stream, and holds its loans until then. */
 bool job_enqueue(job_queue *queue, job *job);
+/* Makes later work on `stream` wait for the queued job. */
+bool job_precede(const job *job, void *stream);
 /* Ends the loans of the jobs that are done; with `wait`, of all. */
 void job_queue_collect(job_queue *queue, bool wait);
 
@@ -109,10 +121,14 @@ extern PyType_Spec array_spec;
 
 /* Takes over `tensor`, also on failure. Host memory becomes a NumPy array. */
 PyObject *array_adopt(job *maker, convolt_tensor *tensor);
-/* Makes `stream` wait until the array is written, and its memory wait for `stream`. The array
- * keeps `stream_object`, so that the stream is still there to be waited for. */
-const convolt_tensor *array_use(PyObject *self, void *stream, PyObject *stream_object,
-                                dl_device *device);
+dl_device array_place(PyObject *self);
+/* Makes the job wait until the array is written, and the array's memory wait for the job. */
+const convolt_tensor *array_read(PyObject *self, job *job);
+/* As array_read, for another library that works on `stream` and may also write. The array keeps
+ * `stream_object`, so that the stream is still there to be waited for. */
+const convolt_tensor *array_lend(PyObject *self, void *stream, PyObject *stream_object);
+/* Makes the streams that the array was lent to wait for the queued job. */
+bool array_guard(PyObject *self, const job *job);
 
 /* export.c */
 

@@ -14,7 +14,7 @@ enum {
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BOOL = 6 };
 
 /* Values of the protocol's `stream` argument that are not handles. */
-enum { DL_NO_STREAM = -1, DL_DEFAULT_STREAM = 1 };
+enum { DL_NO_STREAM = -1, DL_DEFAULT_STREAM = 1, DL_THREAD_STREAM = 2 };
 
 typedef struct {
     int32_t kind, ordinal;

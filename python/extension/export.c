@@ -85,9 +85,8 @@ PyObject *array_export(PyObject *array, PyObject *arguments, PyObject *keywords)
         (version != Py_None && !PyArg_Parse(version, "(ii)", &major, &minor)))
         return NULL;
 
-    dl_device device;
-    const convolt_tensor *tensor = array_use(array, stream, stream_object, &device);
-    dl_device wanted = device;
+    const convolt_tensor *tensor = array_lend(array, stream, stream_object);
+    dl_device device = array_place(array), wanted = device;
     if (!tensor || (place != Py_None && !PyArg_Parse(place, "(ii)", &wanted.kind, &wanted.ordinal)))
         return NULL;
     if (copy == Py_True || wanted.kind != device.kind || wanted.ordinal != device.ordinal)

@@ -13,8 +13,20 @@ job *job_create(const engine *engine, PyObject *stream, size_t loan_count) {
     created->references = 1;
     created->stream = handle;
     created->stream_object = Py_NewRef(stream);
+    created->stream_settled = stream != Py_None;
     created->loan_count = loan_count;
     return created;
+}
+
+/* A bare handle may die before the job's results do, and each thread's own default stream has the
+ * same handle. The default stream stands in for both. */
+void job_offer_stream(job *job, void *stream, PyObject *owner) {
+    if (!job->stream_settled && !PyLong_Check(owner) && (intptr_t)stream != DL_THREAD_STREAM) {
+        job->stream = stream;
+        Py_DECREF(job->stream_object);
+        job->stream_object = Py_NewRef(owner);
+    }
+    job->stream_settled = true;
 }
 
 /* A producer's release function may run Python code, which must not see a pending exception. */
@@ -43,7 +55,15 @@ bool job_enqueue(job_queue *queue, job *job) {
     job->references++;
     *(queue->first ? &queue->last->next : &queue->first) = job;
     queue->last = job;
+    for (size_t i = 0; i < job->loan_count; i++)
+        if (!loan_guard(&job->loans[i], job))
+            return false;
     return true;
+}
+
+bool job_precede(const job *job, void *stream) {
+    return stream == job->stream ||
+           check(convolt_stream_wait(job->engine.handle, stream, job->done));
 }
 
 /* A device that has failed runs nothing more, so its jobs count as done. */

@@ -1,4 +1,4 @@
-/* Borrows the caller's arrays, through the buffer protocol or DLPack. */
+/* Borrows the caller's arrays, through the buffer protocol, DLPack or the CUDA array interface. */
 #include "core.h"
 
 typedef enum { LOAN_FAILED, LOAN_MADE, LOAN_NEEDS_COPY } loan_result;
@@ -126,21 +126,33 @@ static const dl_exchange *find_exchange(PyObject *object) {
 }
 
 /* Many times quicker than PyTorch's __dlpack__, but leaves the ordering of streams to us. */
-static bool borrow_by_exchange(const job *job, const dl_exchange *table, PyObject *object,
+static bool borrow_by_exchange(job *job, const dl_exchange *table, PyObject *object,
                                const char *name, loan *loan, strided *view) {
     if (table->export_tensor(object, &loan->versioned) != 0 ||
         !view_dlpack(job, &loan->versioned->tensor, name, view))
         return false;
     if (view->tensor.memory == CONVOLT_HOST)
         return true;
-    void *producer;
-    return table->current_stream(job->engine.device.kind, job->engine.device.ordinal, &producer) ==
-               0 &&
-           check(order_streams(job->engine.handle, producer, job->stream));
+    if (table->current_stream(job->engine.device.kind, job->engine.device.ordinal, &loan->stream))
+        return false;
+    loan->has_stream = true;
+    job_offer_stream(job, loan->stream, Py_None);
+    return check(order_streams(job->engine.handle, loan->stream, job->stream));
+}
+
+static bool find_own_stream(job *job, PyObject *object, loan *loan) {
+    PyObject *stream = PyObject_CallFunctionObjArgs(core.own_stream, object, NULL);
+    bool parsed = stream && parse_stream(stream, &loan->stream);
+    if (parsed) {
+        loan->has_stream = stream != Py_None;
+        job_offer_stream(job, loan->stream, stream);
+    }
+    Py_XDECREF(stream);
+    return parsed;
 }
 
 /* The producer orders its own stream before the job's. */
-static PyObject *request_capsule(const job *job, PyObject *object, const char *name) {
+static PyObject *request_capsule(job *job, PyObject *object, const char *name, loan *loan) {
     dl_device device;
     convolt_memory memory;
     PyObject *place = PyObject_CallMethod(object, "__dlpack_device__", NULL);
@@ -152,10 +164,11 @@ static PyObject *request_capsule(const job *job, PyObject *object, const char *n
     if (memory == CONVOLT_HOST)
         return PyObject_CallMethod(object, "__dlpack__", NULL);
 
-    Py_ssize_t number = job->stream ? (Py_ssize_t)job->stream : DL_DEFAULT_STREAM;
+    if (!find_own_stream(job, object, loan))
+        return NULL;
     PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
     PyObject *none = method ? PyTuple_New(0) : NULL;
-    PyObject *keywords = none ? Py_BuildValue("{sn}", "stream", number) : NULL;
+    PyObject *keywords = none ? Py_BuildValue("{sn}", "stream", stream_number(job->stream)) : NULL;
     PyObject *capsule = keywords ? PyObject_Call(method, none, keywords) : NULL;
     Py_XDECREF(keywords);
     Py_XDECREF(none);
@@ -163,9 +176,9 @@ static PyObject *request_capsule(const job *job, PyObject *object, const char *n
     return capsule;
 }
 
-static bool borrow_by_capsule(const job *job, PyObject *object, const char *name, loan *loan,
+static bool borrow_by_capsule(job *job, PyObject *object, const char *name, loan *loan,
                               strided *view) {
-    PyObject *capsule = request_capsule(job, object, name);
+    PyObject *capsule = request_capsule(job, object, name, loan);
     if (!capsule)
         return false;
     loan->legacy = PyCapsule_GetPointer(capsule, "dltensor");
@@ -175,19 +188,36 @@ static bool borrow_by_capsule(const job *job, PyObject *object, const char *name
     return loan->legacy && view_dlpack(job, &loan->legacy->tensor, name, view);
 }
 
-static bool borrow_own(const job *job, PyObject *array, const char *name, loan *loan,
-                       strided *view) {
-    dl_device device;
-    const convolt_tensor *tensor = array_use(array, job->stream, job->stream_object, &device);
+/* The interface does not say which card holds the memory, so it is taken to be the session's. */
+static bool borrow_by_interface(job *job, PyObject *object, const char *name, loan *loan,
+                                strided *view) {
+    if (job->engine.device.kind == DL_CPU)
+        return fail("input '%s' is on a GPU, but the session is on %s", name,
+                    convolt_session_device(job->engine.handle)->name);
+    PyObject *layout = PyObject_CallFunctionObjArgs(core.layout_of, object, NULL);
+    loan_result result = layout ? borrow_buffer(layout, name, loan, view) : LOAN_FAILED;
+    Py_XDECREF(layout);
+    if (result == LOAN_NEEDS_COPY)
+        return fail("input '%s' has a type that Convolt does not take", name);
+    view->tensor.memory = CONVOLT_DEVICE;
+    return result == LOAN_MADE && find_own_stream(job, object, loan) &&
+           (!loan->has_stream ||
+            check(order_streams(job->engine.handle, loan->stream, job->stream)));
+}
+
+static bool borrow_own(job *job, PyObject *array, const char *name, loan *loan, strided *view) {
+    convolt_memory memory;
+    const convolt_tensor *tensor =
+        find_memory(job, array_place(array), name, &memory) ? array_read(array, job) : NULL;
     if (!tensor)
         return false;
     loan->array = Py_NewRef(array);
     view->tensor = *tensor;
     set_dense_strides(view);
-    return find_memory(job, device, name, &view->tensor.memory);
+    return true;
 }
 
-static loan_result borrow_strided(const job *job, PyObject *object, const char *name, loan *loan,
+static loan_result borrow_strided(job *job, PyObject *object, const char *name, loan *loan,
                                   strided *view) {
     if ((PyObject *)Py_TYPE(object) == core.array_type)
         return borrow_own(job, object, name, loan, view) ? LOAN_MADE : LOAN_FAILED;
@@ -199,15 +229,20 @@ static loan_result borrow_strided(const job *job, PyObject *object, const char *
             return result;
     }
     const dl_exchange *table = find_exchange(object);
-    if (!table && !PyObject_HasAttrString(object, "__dlpack__"))
+    bool made;
+    if (table)
+        made = borrow_by_exchange(job, table, object, name, loan, view);
+    else if (PyObject_HasAttrString(object, "__dlpack__"))
+        made = borrow_by_capsule(job, object, name, loan, view);
+    else if (PyObject_HasAttrString(object, "__cuda_array_interface__"))
+        made = borrow_by_interface(job, object, name, loan, view);
+    else
         return LOAN_NEEDS_COPY;
-    bool made = table ? borrow_by_exchange(job, table, object, name, loan, view)
-                      : borrow_by_capsule(job, object, name, loan, view);
     return made ? LOAN_MADE : LOAN_FAILED;
 }
 
-bool borrow_if(layout_test suits, const job *job, PyObject *object, const convolt_port *port,
-               loan *loan, strided *view) {
+bool borrow_if(layout_test suits, job *job, PyObject *object, const convolt_port *port, loan *loan,
+               strided *view) {
     loan_result result = borrow_strided(job, object, port->name, loan, view);
     if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
         return result == LOAN_MADE;
@@ -221,6 +256,12 @@ bool borrow_if(layout_test suits, const job *job, PyObject *object, const convol
     if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
         return result == LOAN_MADE;
     return fail("input '%s' must be a contiguous array", port->name);
+}
+
+bool loan_guard(const loan *loan, const job *job) {
+    if (loan->array)
+        return array_guard(loan->array, job);
+    return !loan->has_stream || job_precede(job, loan->stream);
 }
 
 void loan_end(loan *loan) {

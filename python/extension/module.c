@@ -57,6 +57,9 @@ static bool fill_state(void) {
            keep(&core.asarray, import_from("numpy", "asarray")) &&
            keep(&core.as_dense, import_from("convolt._arrays", "as_dense")) &&
            keep(&core.stream_owner, import_from("convolt._arrays", "stream_owner")) &&
+           keep(&core.own_stream, import_from("convolt._arrays", "own_stream")) &&
+           keep(&core.layout_of, import_from("convolt._arrays", "layout_of")) &&
+           keep(&core.cuda_interface, import_from("convolt._arrays", "cuda_interface")) &&
            keep(&core.session_type, PyType_FromSpec(&session_spec)) &&
            keep(&core.array_type, PyType_FromSpec(&array_spec)) &&
            keep(&core.exchange_name, PyUnicode_InternFromString("__dlpack_c_exchange_api__")) &&

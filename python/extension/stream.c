@@ -29,6 +29,10 @@ bool parse_stream(PyObject *object, void **stream) {
     return !PyErr_Occurred();
 }
 
+Py_ssize_t stream_number(void *stream) {
+    return stream ? (Py_ssize_t)stream : DL_DEFAULT_STREAM;
+}
+
 convolt_status order_streams(convolt_session *session, void *earlier, void *later) {
     if (earlier == later)
         return CONVOLT_OK;

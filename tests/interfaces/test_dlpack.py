@@ -9,6 +9,7 @@ import pytest
 import convolt
 
 from .common import difference, identity
+from .streams import SLOW_CYCLES, import_with_gpu
 
 A = np.arange(8, dtype=np.float32).reshape(2, 4)
 
@@ -78,18 +79,6 @@ def test_torch_tensors_on_the_host():
     np.testing.assert_array_equal(less, A - 1)
     with pytest.raises(convolt.Error, match="'b' has a type"):
         session.run(None, {"a": a, "b": a.bfloat16()})
-
-
-def import_with_gpu(name):
-    if not any(
-        d.usable and d.name == "cuda:0" and "Emulated" not in d.description
-        for d in convolt.devices()
-    ):
-        pytest.skip("needs an NVIDIA GPU")
-    return pytest.importorskip(name)
-
-
-SLOW_CYCLES = 400_000_000
 
 
 @pytest.mark.parametrize("shared_stream", [True, False])
