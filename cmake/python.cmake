@@ -6,12 +6,20 @@ if(NOT Python_FOUND)
 endif()
 set(package_dir ${PROJECT_BINARY_DIR}/python/convolt)
 
-file(GLOB extension_sources CONFIGURE_DEPENDS python/extension/*.c)
-add_library(convolt_python MODULE ${extension_sources})
-target_compile_definitions(convolt_python PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(convolt_python PRIVATE convolt Python::Module)
-set_target_properties(convolt_python PROPERTIES
-  PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+function(add_extension target name folder library)
+  file(GLOB sources CONFIGURE_DEPENDS python/${folder}/*.c)
+  add_library(${target} MODULE ${sources})
+  target_compile_definitions(${target} PRIVATE Py_LIMITED_API=0x030B0000)
+  target_link_libraries(${target} PRIVATE ${library} Python::Module)
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+endfunction()
+
+add_extension(convolt_python _core extension convolt)
+# The command's decoders are a module apart, so that the package loads where the codecs are absent.
+if(TARGET convolt_pictures)
+  add_extension(convolt_python_pictures _pictures pictures convolt_pictures)
+endif()
 
 # Links, so that an edit to a Python file needs no build.
 file(MAKE_DIRECTORY ${package_dir})
