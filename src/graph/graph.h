@@ -26,9 +26,19 @@ typedef struct cv_value {
     bool is_output;
 
     struct cv_value *replacement; /* set by a pass; cv_graph_tidy redirects every use to it */
-    cv_layout layout;             /* set by the layout pass */
+    /* Set by the type pass: how it is stored in a buffer of its own. A value that lies in the
+     * caller's memory, or in a constant, has that buffer's storage instead. */
+    cv_type storage;
+    cv_layout layout; /* set by the layout pass */
     struct cv_value *older;
 } cv_value;
+
+/* What a kernel computes in. It may use wider types than these where that is quicker. */
+typedef struct {
+    cv_type operand; /* to which a product's factors may be rounded */
+    cv_type sum;     /* of sums, and of any other arithmetic */
+    cv_type result;  /* the first output's storage */
+} cv_node_types;
 
 struct cv_node {
     const cv_op *op;
@@ -44,6 +54,8 @@ struct cv_node {
 
     cv_expression prologue; /* applied to input 0, before any padding; keeps its shape and type */
     cv_expression epilogue; /* applied to the only output; keeps its shape and type */
+
+    cv_node_types types; /* set by the type pass */
 
     int position; /* in the graph, as of the last cv_graph_tidy */
     cv_node *previous, *next;

@@ -21,7 +21,9 @@ static cv_status add_copy(cv_placer *pass, cv_node *before, cv_value *source,
     node->name = node->outputs[0]->name = source->name;
     node->outputs[0]->type = source->type;
     node->outputs[0]->shape = source->shape;
+    node->outputs[0]->storage = layout->buffer->storage;
     node->outputs[0]->layout = *layout;
+    cv_assign_node_types(node, pass->target);
     if (copy)
         *copy = node->outputs[0];
     return CONVOLT_OK;
@@ -143,6 +145,7 @@ static cv_status deliver_output(cv_placer *pass, int port) {
 }
 
 static cv_status assign(cv_placer *pass) {
+    CV_TRY(cv_assign_types(pass->graph, pass->target));
     cv_gather_facts(pass);
     CV_TRY(lay_out_sources(pass));
     for (cv_node *node = pass->graph->first; node; node = node->next)

@@ -11,12 +11,18 @@ cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_targe
 /* Whether the model fixes every size of this input. */
 bool cv_port_is_fixed(const convolt_port *port);
 
-/* The rest run once for each plan, on a specialised graph. */
+/* Once for each plan, on a specialised graph: recognises operators, chooses types, fuses, and lays
+ * out. Sets `buffer_count`; the buffers live in the graph's region. */
+cv_status cv_fit_to_target(cv_graph *graph, const cv_target *target, int *buffer_count);
 
 /* Finds operators that exporters spell in pieces, and folds padding into its users. */
 cv_status cv_recognise(cv_graph *graph, const cv_target *target);
 /* Moves transposes and reshapes below the elementwise nodes that use them. */
 cv_status cv_sink_views(cv_graph *graph);
+/* Sets each node's `types` and each value's `storage`. */
+cv_status cv_assign_types(cv_graph *graph, const cv_target *target);
+/* For a node that is added later, once its outputs have their storage. */
+void cv_assign_node_types(cv_node *node, const cv_target *target);
 /* Prepares a channel shuffle for being written in place. */
 cv_status cv_interleave_concats(cv_graph *graph);
 /* Merges elementwise nodes with each other, and into epilogues and prologues. */

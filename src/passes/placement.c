@@ -2,11 +2,7 @@
 
 #include "base/numbers.h"
 #include "ops/axes.h"
-#include "ops/conv.h"
 #include "ops/elementwise.h"
-#include "ops/grid_sample.h"
-#include "ops/matmul.h"
-#include "ops/roi_align.h"
 #include "ops/view.h"
 
 enum { MAX_NESTING = 64, MOST_LOOSE_STORES = 150000 };
@@ -25,33 +21,12 @@ static void note_parts(cv_placer *pass, const cv_node *concat) {
     }
 }
 
-/* Indices and coordinates, and whatever they are computed from, need all their digits. */
-static bool holds_positions(const cv_node *node, int input) {
-    bool samples = node->op == &cv_grid_sample_op || node->op == &cv_roi_align_op;
-    return !cv_type_is_float(node->inputs[input]->type) || (samples && input == 1);
-}
-
 void cv_gather_facts(cv_placer *pass) {
     for (int port = pass->graph->output_count - 1; port >= 0; port--)
         pass->facts[pass->graph->outputs[port]->index].output_port = port;
-    for (const cv_node *node = pass->graph->last; node; node = node->previous) {
+    for (const cv_node *node = pass->graph->last; node; node = node->previous)
         if (node->op == &cv_concat_op)
             note_parts(pass, node);
-        bool feeds = node->op == &cv_conv_op || node->op == &cv_matmul_op;
-        for (int i = 0; i < node->output_count; i++)
-            feeds |= pass->facts[node->outputs[i]->index].feeds_product;
-        for (int i = 0; feeds && i < node->input_count; i++)
-            if (node->inputs[i] && !holds_positions(node, i))
-                pass->facts[node->inputs[i]->index].feeds_product = true;
-    }
-}
-
-static cv_type storage_for(const cv_placer *pass, const cv_value *value) {
-    if (pass->target->literal || (value->type != CV_FLOAT32 && value->type != CV_FLOAT16))
-        return value->type;
-    bool is_narrow =
-        pass->facts[value->index].feeds_product || value->type == pass->target->narrow_storage;
-    return is_narrow ? pass->target->narrow_storage : CV_FLOAT32;
 }
 
 static int64_t alignment_for(const cv_placer *pass, cv_type storage) {
@@ -60,9 +35,9 @@ static int64_t alignment_for(const cv_placer *pass, cv_type storage) {
 
 static bool suits(const cv_placer *pass, const cv_value *value, const cv_layout *layout,
                   cv_arrangement arrangement) {
-    cv_type storage = storage_for(pass, value);
-    return layout->buffer->storage == storage &&
-           cv_layout_matches(layout, &value->shape, arrangement, alignment_for(pass, storage));
+    return layout->buffer->storage == value->storage &&
+           cv_layout_matches(layout, &value->shape, arrangement,
+                             alignment_for(pass, value->storage));
 }
 
 cv_status cv_add_buffer(cv_placer *pass, cv_buffer buffer, const cv_shape *shape,
@@ -79,7 +54,7 @@ cv_status cv_add_buffer(cv_placer *pass, cv_buffer buffer, const cv_shape *shape
 
 cv_status cv_add_arena_buffer(cv_placer *pass, const cv_value *value, cv_arrangement arrangement,
                               cv_layout *layout) {
-    cv_buffer buffer = {.home = CV_IN_ARENA, .storage = storage_for(pass, value)};
+    cv_buffer buffer = {.home = CV_IN_ARENA, .storage = value->storage};
     return cv_add_buffer(pass, buffer, &value->shape, arrangement, layout);
 }
 
@@ -170,7 +145,7 @@ static bool ends_shuffle(const cv_node *node) {
 /* Its writers scatter anyway, so its pixels may start wherever aligns the slice that is read. */
 static cv_status place_shuffled(cv_placer *pass, cv_value *value) {
     cv_value widened = *value;
-    int64_t alignment = alignment_for(pass, storage_for(pass, value)), lead = 0;
+    int64_t alignment = alignment_for(pass, value->storage), lead = 0;
     for (int u = 0; needed_by_users(pass, value) == CV_ANY_LAYOUT && u < value->user_count; u++) {
         const cv_node *user = value->users[u];
         if (user->op == &cv_view_op &&

@@ -6,7 +6,6 @@
 #include "passes/passes.h"
 
 typedef struct {
-    bool feeds_product;
     int output_port;               /* the first, if the value is an output */
     cv_value *copies[CV_ROWS + 1]; /* by arrangement */
     const cv_node *concat;         /* that it is a part of */

@@ -3,6 +3,8 @@
 #include "passes/rewrites.h"
 
 cv_status cv_apply_rules(cv_graph *graph, bool specialised, const cv_rule *rules, int rule_count) {
+    if (rule_count == 0)
+        return CONVOLT_OK;
     cv_builder builder = {.graph = graph, .specialising = specialised};
     for (cv_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->input_count; i++)

@@ -36,11 +36,14 @@ struct cv_target {
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32, unless this is their own type. */
     cv_type narrow_storage;
+    /* The operand type of products of such values: float32, float16 or bfloat16. */
+    cv_type product_operand;
 
     /* Its own, for each plan. They may make nodes of operators that only its kernels know. */
     const cv_rule *rules;
     int rule_count;
 
+    /* The nodes that these three are asked about have their types. */
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);
 
     /* Optional. Whether a kernel can run `node`, which shows the prologue or epilogue on offer.

@@ -1,0 +1,64 @@
+/* Decides the types that each node computes in, and the type that each value is stored in. */
+#include "ops/conv.h"
+#include "ops/grid_sample.h"
+#include "ops/matmul.h"
+#include "ops/recurrent.h"
+#include "ops/roi_align.h"
+#include "passes/passes.h"
+
+static bool is_single_or_half(cv_type type) {
+    return type == CV_FLOAT32 || type == CV_FLOAT16;
+}
+
+static bool is_conv_or_matmul(const cv_node *node) {
+    return node->op == &cv_conv_op || node->op == &cv_matmul_op;
+}
+
+static bool is_product(const cv_node *node) {
+    return is_conv_or_matmul(node) || node->op == &cv_recurrent_op;
+}
+
+void cv_assign_node_types(cv_node *node, const cv_target *target) {
+    const cv_value *first = node->input_count > 0 ? node->inputs[0] : node->outputs[0];
+    node->types = (cv_node_types){first->type, first->type, node->outputs[0]->storage};
+    if (target->literal || !is_single_or_half(first->type))
+        return;
+    node->types.operand = is_product(node) ? target->product_operand : CV_FLOAT32;
+    node->types.sum = CV_FLOAT32;
+}
+
+/* Indices and coordinates, and whatever they are computed from, need all their digits. */
+static bool holds_positions(const cv_node *node, int input) {
+    bool samples = node->op == &cv_grid_sample_op || node->op == &cv_roi_align_op;
+    return !cv_type_is_float(node->inputs[input]->type) || (samples && input == 1);
+}
+
+static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product) {
+    for (const cv_node *node = graph->last; node; node = node->previous) {
+        bool feeds = is_conv_or_matmul(node);
+        for (int i = 0; i < node->output_count; i++)
+            feeds |= feeds_product[node->outputs[i]->index];
+        for (int i = 0; feeds && i < node->input_count; i++)
+            if (node->inputs[i] && !holds_positions(node, i))
+                feeds_product[node->inputs[i]->index] = true;
+    }
+}
+
+static cv_type storage_for(const cv_value *value, bool feeds_product, const cv_target *target) {
+    if (target->literal || !is_single_or_half(value->type))
+        return value->type;
+    return feeds_product || value->type == target->narrow_storage ? target->narrow_storage
+                                                                  : CV_FLOAT32;
+}
+
+cv_status cv_assign_types(cv_graph *graph, const cv_target *target) {
+    bool *feeds_product = cv_alloc((size_t)graph->value_count, sizeof *feeds_product);
+    CV_TRY_ALLOC(feeds_product);
+    find_what_feeds_products(graph, feeds_product);
+    for (cv_value *value = graph->newest_value; value; value = value->older)
+        value->storage = storage_for(value, feeds_product[value->index], target);
+    cv_free(feeds_product);
+    for (cv_node *node = graph->first; node; node = node->next)
+        cv_assign_node_types(node, target);
+    return CONVOLT_OK;
+}

@@ -1,0 +1,142 @@
+/* The table of rewrites. CONVOLT_STOP_AFTER names the last optional one to run. */
+#include "passes/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "passes/rewrites.h"
+
+typedef struct {
+    cv_graph *graph;
+    const cv_target *target;
+    const convolt_port *ports;
+    int buffer_count;
+} job;
+
+static cv_status fold_constants(job *j) {
+    return cv_fold_constants(j->graph, j->ports);
+}
+
+static cv_status fold_affine(job *j) {
+    return cv_fold_affine(j->graph, j->target);
+}
+
+static cv_status sum_branches(job *j) {
+    return cv_sum_branches(j->graph);
+}
+
+static cv_status merge_siblings(job *j) {
+    return j->target->merges_siblings ? cv_merge_siblings(j->graph) : CONVOLT_OK;
+}
+
+static cv_status apply_target_rules(job *j) {
+    return cv_apply_rules(j->graph, true, j->target->rules, j->target->rule_count);
+}
+
+static cv_status sink_views(job *j) {
+    return cv_sink_views(j->graph);
+}
+
+static cv_status assign_types(job *j) {
+    return cv_assign_types(j->graph, j->target);
+}
+
+static cv_status fuse_elementwise(job *j) {
+    return cv_fuse_elementwise(j->graph, j->target);
+}
+
+static cv_status interleave_concats(job *j) {
+    return j->target->scatters_cheaply ? cv_interleave_concats(j->graph) : CONVOLT_OK;
+}
+
+static cv_status assign_layouts(job *j) {
+    return cv_assign_layouts(j->graph, j->target, &j->buffer_count);
+}
+
+typedef enum { FOR_SESSION, FOR_PLAN } stage;
+
+/* A pass has `run` or `rule`. Neighbouring rules share one sweep over the graph. */
+typedef struct {
+    stage stage;
+    const char *name; /* NULL if no plan can do without it */
+    cv_status (*run)(job *j);
+    cv_rule rule;
+} pass;
+
+static const pass passes[] = {
+    {FOR_SESSION, "fold_constants", .run = fold_constants},
+    /* An activation must be one node before it can be compared with its sibling's. */
+    {FOR_SESSION, "join_activations", .rule = cv_recognise_activation},
+    {FOR_SESSION, "fold_affine", .run = fold_affine},
+    {FOR_SESSION, "sum_branches", .run = sum_branches},
+    {FOR_SESSION, "merge_siblings", .run = merge_siblings},
+
+    {FOR_PLAN, "drop_no_ops", .rule = cv_drop_no_op},
+    {FOR_PLAN, "recognise_global_pool", .rule = cv_recognise_global_pool},
+    {FOR_PLAN, "fold_padding", .rule = cv_fold_padding},
+    {FOR_PLAN, "recognise_layer_norm", .rule = cv_recognise_layer_norm},
+    {FOR_PLAN, "recognise_activation", .rule = cv_recognise_activation},
+    {FOR_PLAN, "target_rules", .run = apply_target_rules},
+    {FOR_PLAN, "sink_views", .run = sink_views},
+    {FOR_PLAN, .run = assign_types},
+    {FOR_PLAN, "fuse_elementwise", .run = fuse_elementwise},
+    {FOR_PLAN, "interleave_concats", .run = interleave_concats},
+    /* Again, since a fused operand is now read by a product. */
+    {FOR_PLAN, .run = assign_types},
+    {FOR_PLAN, .run = assign_layouts},
+};
+
+#define BEFORE_ALL "read"
+
+/* Sets `count` to the number of passes, from the first, whose optional ones should run. */
+static cv_status find_stop(int *count) {
+    const char *wanted = getenv("CONVOLT_STOP_AFTER");
+    *count = wanted && *wanted ? 0 : CV_COUNT(passes);
+    if (*count > 0 || strcmp(wanted, BEFORE_ALL) == 0)
+        return CONVOLT_OK;
+    while (*count < CV_COUNT(passes)) {
+        const char *name = passes[(*count)++].name;
+        if (name && strcmp(name, wanted) == 0)
+            return CONVOLT_OK;
+    }
+    cv_text names = {0};
+    for (int i = 0; i < CV_COUNT(passes); i++)
+        if (passes[i].name)
+            cv_text_add(&names, ", %s", passes[i].name);
+    cv_status status = cv_fail(CONVOLT_INVALID_ARGUMENT,
+                               "CONVOLT_STOP_AFTER is '%.40s', which is none of: " BEFORE_ALL "%s",
+                               wanted, cv_text_string(&names));
+    cv_text_free(&names);
+    return status;
+}
+
+static cv_status run_stage(job *j, stage wanted) {
+    int stop = 0, rule_count = 0;
+    CV_TRY(find_stop(&stop));
+    cv_rule rules[CV_COUNT(passes)];
+    for (int i = 0; i < CV_COUNT(passes); i++) {
+        const pass *next = &passes[i];
+        if (next->stage != wanted || (next->name && (i >= stop || j->target->literal)))
+            continue;
+        if (next->rule) {
+            rules[rule_count++] = next->rule;
+            continue;
+        }
+        CV_TRY(cv_apply_rules(j->graph, wanted == FOR_PLAN, rules, rule_count));
+        rule_count = 0;
+        CV_TRY(next->run(j));
+    }
+    return cv_apply_rules(j->graph, wanted == FOR_PLAN, rules, rule_count);
+}
+
+cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_target *target) {
+    return run_stage(&(job){graph, target, .ports = ports}, FOR_SESSION);
+}
+
+cv_status cv_fit_to_target(cv_graph *graph, const cv_target *target, int *buffer_count) {
+    job j = {graph, target, .ports = NULL};
+    cv_status status = run_stage(&j, FOR_PLAN);
+    *buffer_count = j.buffer_count;
+    return status;
+}
