@@ -53,6 +53,25 @@ def test_winograd_keeps_special_values_in_their_window(rng, special, kernel):
     CPU.check(net)
 
 
+@pytest.mark.parametrize("scale", [1, 1e-6])
+@pytest.mark.parametrize(("depth", "side", "kernel"), [(16, 45, 3), (200, 13, 3), (32, 22, 5)])
+def test_winograd_keeps_outliers_in_their_window(rng, scale, depth, side, kernel):
+    sizes = [*np.geomspace(1e2, 1e8, 19), -1e12, 9.97e36]
+    net = Net(rng)
+    clean = net.random([len(sizes), depth, side, side], scale)
+    net.output(net.conv(net.input(clean), 48, kernel, bias=False))
+    assert uses_winograd(net)
+    marked = rng.random([len(sizes), 1, side, side]) < 0.02
+    marked[::2, :, : side // 2, : side // 3] = True  # a raster's fill value
+    image = clean.copy()
+    for sample, size, where in zip(image, sizes, marked[:, 0], strict=True):
+        sample[pick(rng, 3, slice(None)), where] = size * scale
+    padded = np.pad(marked, [(0, 0)] * 2 + [(kernel // 2,) * 2] * 2)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (kernel, kernel), (2, 3))
+    moved = np.abs(CPU.run(net, {"input0": image})[0] - CPU.run(net)[0])
+    assert np.where(windows.any((4, 5)), 0, moved).max() < 0.002 * scale
+
+
 @pytest.mark.seeds(6)
 def test_wide_dilation_skips_padding(rng):
     net = Net(rng)

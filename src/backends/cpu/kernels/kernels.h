@@ -222,6 +222,7 @@ typedef enum {
     CV_FOLD_SUM,
     CV_FOLD_MAX,
     CV_FOLD_MIN,
+    CV_FOLD_DISTANCES,          /* x - centre */
     CV_FOLD_SQUARES,            /* of x - centre */
     CV_FOLD_TIES,               /* counts x - centre == 0 */
     CV_FOLD_OTHER_EXPONENTIALS, /* of x - centre, where that is not 0 */
@@ -269,7 +270,9 @@ typedef struct {
     void (*multiply)(const cv_product *product);
     void (*slide)(const cv_slide *slide);
     void (*pool)(const cv_pooling *pooling);
-    void (*transform_input)(const cv_winograd_input *tile);
+    /* True if some input is so much larger than a 3 x 3 window that its rounding would show there.
+     */
+    bool (*transform_input)(const cv_winograd_input *tile);
     void (*transform_weights)(const cv_winograd_weights *weights);
     void (*multiply_tiles)(const cv_winograd_product *product);
     /* Sets a bit for each tile with a result that is not finite, which the transforms spread. */

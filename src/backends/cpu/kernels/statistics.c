@@ -22,6 +22,7 @@ INLINE vec identity(cv_fold fold) {
 INLINE vec term(cv_fold fold, vec x, vec centre) {
     switch (fold) {
     case CV_FOLD_MIN: return -x;
+    case CV_FOLD_DISTANCES: return x - centre;
     case CV_FOLD_SQUARES: return (x - centre) * (x - centre);
     case CV_FOLD_TIES: return choose(x - centre == 0, splat(1), splat(0));
     case CV_FOLD_OTHER_EXPONENTIALS:

@@ -2,12 +2,15 @@
  * accuracy than the usual +-1 and +-2, and cost the same with fused multiply-adds. The divisors of
  * the interpolation are applied to the sums, which keeps the weights' transform cheap enough to do
  * during a run. */
+#include <float.h>
 #include <stdalign.h>
 
 #include "backends/cpu/kernels/winograd_tile.h"
 
 #define A 0.625
 #define B 1.5
+/* Between the telltale points' squares and a pixel's. White noise has about 500. */
+#define MAX_CONTRAST 1e6F
 
 enum { SIDE = CV_WINOGRAD_SIDE };
 
@@ -71,8 +74,15 @@ INLINE float *store_points(float *to, int64_t stride, const vec *points) {
     return to;
 }
 
-INLINE void transform_input_vector(const cv_winograd_input *tile, int64_t channel, part lanes,
-                                   float *to) {
+/* Every input that can spread beyond its windows has a share in two of these points. */
+INLINE bool is_telltale(int x, int y) {
+    bool x_outer = x == 0 || x == SIDE - 1, y_outer = y == 0 || y == SIDE - 1;
+    return (x == 1 || x == 3) ? y == x || y_outer : x_outer && (y == 1 || y == 3);
+}
+
+/* Returns the sum of the telltale points' squares. */
+INLINE vec transform_input_vector(const cv_winograd_input *tile, int64_t channel, part lanes,
+                                  float *to) {
     vec half[SIDE * SIDE], line[SIDE];
     const float *row = tile->corner + channel;
     UNROLL
@@ -81,21 +91,61 @@ INLINE void transform_input_vector(const cv_winograd_input *tile, int64_t channe
         spread_inputs(line, half + y, SIDE);
     }
     int64_t stride = tile->point_stride;
+    vec energy = splat(0);
     UNROLL
     for (int x = 0; x < SIDE; x++) {
         spread_inputs(half + x * SIDE, line, 1);
         to = store_points(to, stride, line);
+        UNROLL
+        for (int y = 0; y < SIDE; y++)
+            if (is_telltale(x, y))
+                energy = multiply_add(line[y], line[y], energy);
     }
+    return energy;
 }
 
-void KERNEL(transform_input)(const cv_winograd_input *tile) {
+/* `cell`, or the nearest that has a bit in `inside`. */
+INLINE int nearest_inside(unsigned inside, int cell) {
+    return (int)cv_min(cv_max(cell, __builtin_ctz(inside)), 31 - __builtin_clz(inside));
+}
+
+/* The least sum of squares among the four middle pixels, of which every window holds one. A pixel
+ * of zeros says nothing of the data's scale, and counts as one of ones. */
+static float faintest_middle(const cv_winograd_input *tile) {
+    const float *pixels[4];
+    vec energies[4] = {0};
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        pixels[i] = tile->corner + nearest_inside(tile->rows, 2 + i / 2) * tile->row_stride +
+                    nearest_inside(tile->columns, 2 + i % 2) * tile->pixel_stride;
+    for (int64_t channel = 0; channel < tile->channels; channel += LANES) {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            vec x = load_part(pixels[i] + channel, part_of(tile->channels - channel));
+            energies[i] = multiply_add(x, x, energies[i]);
+        }
+    }
+    float least = FLT_MAX;
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        float energy = sum_of_lanes(energies[i]);
+        energy = energy > 0 ? energy : (float)tile->channels;
+        least = energy < least ? energy : least;
+    }
+    return least;
+}
+
+bool KERNEL(transform_input)(const cv_winograd_input *tile) {
     float *chunk = tile->result;
+    vec energy = splat(0);
     for (int64_t first = 0; first < tile->channels; first += tile->chunk_channels) {
         int64_t count = cv_min(tile->chunk_channels, tile->channels - first);
         for (int64_t i = 0; i < count; i += LANES)
-            transform_input_vector(tile, first + i, part_of(count - i), chunk + i);
+            energy += transform_input_vector(tile, first + i, part_of(count - i), chunk + i);
         chunk += tile->chunk_stride;
     }
+    return tile->rows && tile->columns &&
+           sum_of_lanes(energy) * (1 / MAX_CONTRAST) > faintest_middle(tile);
 }
 
 INLINE vec evaluate_row(const float *taps, int64_t stride, int kernel, vec point) {

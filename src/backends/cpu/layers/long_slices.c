@@ -56,15 +56,28 @@ static void sum_up_chunk(const long_stage *self, const cv_frame *frame, slice_se
     if (standardizes(&self->layer))
         cv_take_moments(frame->kernels, &from, set.folds + own, set.squares + own);
     else
-        frame->kernels->fold(cv_reduction_fold(self->layer.node), &from, NULL, set.folds + own);
+        cv_reduce_slices(frame->kernels, self->layer.node, &from, set.folds + own);
+}
+
+/* Of the slices from `first` up to `end` together, from the means of their chunks. */
+static double merged_mean(const long_stage *self, slice_set set, int64_t first, int64_t end) {
+    double sum = 0;
+    for (int64_t chunk = 0; chunk < self->chunks; chunk++)
+        for (int64_t i = first; i < end; i++)
+            sum += (double)length_of(self, chunk) * set.folds[chunk * self->layer.slices + i];
+    return sum / ((double)self->layer.length * (double)(end - first));
 }
 
 static void merge_folds(const long_stage *self, const cv_frame *frame, slice_set set) {
     float folds[CV_MAX_SLICES];
-    frame->kernels->fold(
-        cv_reduction_fold(self->layer.node),
-        &(cv_slices){set.folds + set.first, set.count, 1, self->chunks, self->layer.slices}, NULL,
-        folds);
+    if (cv_is_mean(self->layer.node))
+        for (int64_t i = 0; i < set.count; i++)
+            folds[i] = (float)merged_mean(self, set, set.first + i, set.first + i + 1);
+    else
+        frame->kernels->fold(
+            cv_reduction_fold(self->layer.node),
+            &(cv_slices){set.folds + set.first, set.count, 1, self->chunks, self->layer.slices},
+            NULL, folds);
     cv_finish_reduction(&self->layer, frame, set.at, set.count, folds);
 }
 
@@ -73,11 +86,7 @@ static void merge_folds(const long_stage *self, const cv_frame *frame, slice_set
 static void merge_group(const long_stage *self, slice_set set, int64_t first) {
     int64_t slices = self->layer.slices, end = first + self->layer.group_slices;
     double count = (double)self->layer.length * (double)self->layer.group_slices;
-    double mean = 0, squares = 0;
-    for (int64_t chunk = 0; chunk < self->chunks; chunk++)
-        for (int64_t i = first; i < end; i++)
-            mean += (double)length_of(self, chunk) * set.folds[chunk * slices + i];
-    mean /= count;
+    double mean = merged_mean(self, set, first, end), squares = 0;
     for (int64_t chunk = 0; chunk < self->chunks; chunk++) {
         for (int64_t i = first; i < end; i++) {
             double distance = set.folds[chunk * slices + i] - mean;

@@ -36,9 +36,6 @@ static int64_t result_stride(const cv_statistics *self) {
 
 void cv_finish_reduction(const cv_statistics *layer, const cv_frame *frame, cv_point at,
                          int64_t count, float *folds) {
-    cv_reduce_kind kind = ((const cv_reduce_attrs *)layer->node->attrs)->kind;
-    for (int64_t i = 0; kind == CV_REDUCE_MEAN && i < count; i++)
-        folds[i] /= (float)layer->length;
     cv_area area =
         layer->reduces_rows ? (cv_area){folds, count, 1, count} : (cv_area){folds, 1, count, 1};
     cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &area);
@@ -56,11 +53,48 @@ static cv_slices turn_if_short(const cv_kernels *kernels, cv_slices from, float 
     return (cv_slices){turned, from.count, 1, from.length, CV_MAX_SLICES};
 }
 
+/* Whether the slice may be all but constant, or its sum has overflowed. */
+static bool is_doubtful(float mean, float first) {
+    return mean != first && isfinite(first) &&
+           (fabsf(mean - first) <= 0x1p-13F * fabsf(first) || isinf(mean));
+}
+
+/* A norm divides the rounding error of a mean by a deviation that may be 0. So where a slice might
+ * be constant, its mean is taken again from the distances to its first element. */
+static void take_means(const cv_kernels *kernels, const cv_slices *slices, float *means) {
+    float firsts[CV_MAX_SLICES], distances[CV_MAX_SLICES], length = (float)slices->length;
+    kernels->fold(CV_FOLD_SUM, slices, NULL, means);
+    bool in_doubt = false;
+    for (int64_t i = 0; i < slices->count; i++) {
+        means[i] /= length;
+        firsts[i] = slices->data[i * slices->stride];
+        in_doubt |= is_doubtful(means[i], firsts[i]);
+    }
+    if (!in_doubt)
+        return;
+    kernels->fold(CV_FOLD_DISTANCES, slices, firsts, distances);
+    for (int64_t i = 0; i < slices->count; i++)
+        if (is_doubtful(means[i], firsts[i]))
+            means[i] = firsts[i] + distances[i] / length;
+}
+
+bool cv_is_mean(const cv_node *node) {
+    return ((const cv_reduce_attrs *)node->attrs)->kind == CV_REDUCE_MEAN;
+}
+
+void cv_reduce_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *slices,
+                      float *results) {
+    if (cv_is_mean(node))
+        take_means(kernels, slices, results);
+    else
+        kernels->fold(cv_reduction_fold(node), slices, NULL, results);
+}
+
 static void reduce(const cv_statistics *self, const cv_frame *frame, cv_point at, int64_t count) {
     float folds[CV_MAX_SLICES], turned[SHORT_SLICE * CV_MAX_SLICES];
     cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
     from = turn_if_short(frame->kernels, from, turned);
-    frame->kernels->fold(cv_reduction_fold(self->node), &from, NULL, folds);
+    cv_reduce_slices(frame->kernels, self->node, &from, folds);
     cv_finish_reduction(self, frame, at, count, folds);
 }
 
@@ -80,9 +114,7 @@ static void find_extremes(const cv_statistics *self, const cv_frame *frame, cv_p
 
 void cv_take_moments(const cv_kernels *kernels, const cv_slices *slices, float *means,
                      float *squares) {
-    kernels->fold(CV_FOLD_SUM, slices, NULL, means);
-    for (int64_t i = 0; i < slices->count; i++)
-        means[i] /= (float)slices->length;
+    take_means(kernels, slices, means);
     kernels->fold(CV_FOLD_SQUARES, slices, means, squares);
 }
 

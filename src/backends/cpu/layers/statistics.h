@@ -26,6 +26,9 @@ static inline cv_slices cv_slices_at(const cv_statistics *layer, const cv_view *
 
 /* What a reduction takes of each slice. */
 cv_fold cv_reduction_fold(const cv_node *node);
+bool cv_is_mean(const cv_node *node);
+void cv_reduce_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *slices,
+                      float *results);
 /* Turns the folds of `count` slices from `at` into the reduction's output. */
 void cv_finish_reduction(const cv_statistics *layer, const cv_frame *frame, cv_point at,
                          int64_t count, float *folds);

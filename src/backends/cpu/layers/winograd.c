@@ -31,6 +31,7 @@ typedef struct {
     const cv_frame *frame;
     float *scratch;
     cv_range tiles;
+    uint64_t uneven; /* a bit for each tile that holds an outlier */
 } block;
 
 typedef struct {
@@ -86,7 +87,7 @@ static unsigned cells_inside(const cv_axis *axis, int64_t output) {
     return (1U << end) - (1U << first);
 }
 
-static void transform_inputs(const block *work, int64_t group) {
+static void transform_inputs(block *work, int64_t group) {
     const winograd_stage *self = work->self;
     const block_layout *layout = &self->layout;
     const cv_axis *y = &self->direct.axes[CV_HEIGHT], *x = &self->direct.axes[CV_WIDTH];
@@ -98,7 +99,10 @@ static void transform_inputs(const block *work, int64_t group) {
                               .point_stride = layout->point_stride};
     const cv_kernels *kernels = work->frame->kernels;
     bool pairs = self->method.form == CV_WINOGRAD_BF16;
+    /* In a tile of two outputs, the inputs that the transforms mix lie in both windows. */
+    bool spreads = self->method.outputs > 2;
     float *set = work->scratch;
+    work->uneven = 0;
     for (int64_t index = work->tiles.first, in_set = 0; index < work->tiles.end;) {
         tile_place place = place_tile(self, index);
         const float *image = cv_view_address(&self->direct.layer.input, work->frame,
@@ -110,7 +114,10 @@ static void transform_inputs(const block *work, int64_t group) {
                 image + (place.y - y->pad) * y->input_stride + (place.x - x->pad) * x->input_stride;
             tile.columns = cells_inside(x, place.x);
             tile.result = set + in_set * layout->tile_stride;
-            (pairs ? kernels->transform_input_pairs : kernels->transform_input)(&tile);
+            if (pairs)
+                kernels->transform_input_pairs(&tile);
+            else if (kernels->transform_input(&tile) && spreads)
+                work->uneven |= UINT64_C(1) << (index - work->tiles.first);
             if (++in_set == layout->set_tiles)
                 in_set = 0, set += layout->set_stride;
         }
@@ -155,7 +162,8 @@ static void multiply_untransformed(const block *work, cv_panel panel) {
         self->layout.set_stride, work->scratch + self->layout.sums});
 }
 
-/* Direct convolution keeps an infinity or a NaN to the outputs that it really reaches. */
+/* Direct convolution keeps an outlier, an infinity or a NaN to the outputs that it really reaches.
+ */
 static void redo_line(const block *work, int64_t part, cv_point at, int64_t pixels) {
     const cv_image_layer *layer = &work->self->direct.layer;
     cv_point origin = {.matrix = at.matrix};
@@ -191,7 +199,9 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
                                line,
                                cv_image_finish(layer, work->frame, at, 1)};
 
-    uint64_t spoilt = work->frame->kernels->transform_output(&tile);
+    int64_t count = cv_ceil_div(pixels, side);
+    uint64_t spoilt = work->frame->kernels->transform_output(&tile) |
+                      (work->uneven >> (first - work->tiles.first) & UINT64_MAX >> (64 - count));
     for (int64_t y = 0; y < tile.lines; y++, at.row += width, line.data += width * line.pitch) {
         cv_formula_apply(&layer->epilogue, work->frame, at, 1, NULL, &line);
         for (uint64_t left = spoilt; left; left &= left - 1) {
@@ -199,10 +209,10 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
             redo_line(work, part, (cv_point){at.matrix, at.row + x, 0}, cv_min(side, pixels - x));
         }
     }
-    return cv_ceil_div(pixels, side);
+    return count;
 }
 
-static void compute_block(const block *work, cv_range parts) {
+static void compute_block(block *work, cv_range parts) {
     const winograd_stage *self = work->self;
     for (int64_t part = parts.first; part < parts.end; part++) {
         cv_panel panel = cv_panel_at(&self->direct.weights, part);
@@ -227,7 +237,7 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
         cv_range share = cv_range_share((cv_range){0, sets}, blocks, i);
         cv_range tiles = {piece.rows.first + share.first * set,
                           cv_min(piece.rows.first + share.end * set, piece.rows.end)};
-        compute_block(&(block){self, frame, scratch, tiles}, piece.parts);
+        compute_block(&(block){self, frame, scratch, tiles, 0}, piece.parts);
     }
 }
 

@@ -1,4 +1,6 @@
 /* Where Winograd's method pays, and in which form. */
+#include <math.h>
+
 #include "backends/cpu/layers/winograd.h"
 #include "ops/conv.h"
 
@@ -81,9 +83,40 @@ static double cost(const cv_cpu *cpu, const cv_node *node, const cv_winograd_met
     return (double)method->image_tiles * tile + lines * method->line_cost;
 }
 
+/* Whether the weights are integers of a byte's size, times a power of two. */
+static bool is_on_grid(const cv_tensor *weights, int64_t first, int64_t count) {
+    double largest = 0;
+    for (int64_t i = first; i < first + count; i++)
+        largest = fmax(largest, fabs(cv_tensor_real(weights, i)));
+    int exponent = 0;
+    frexp(largest, &exponent);
+    for (int64_t i = first; i < first + count; i++) {
+        double steps = ldexp(cv_tensor_real(weights, i), 8 - exponent);
+        if (steps != floor(steps))
+            return false;
+    }
+    return true;
+}
+
+/* Direct convolution sums such filters exactly over quantised inputs. Whatever rounds or compares
+ * those sums then meets exact ties, which the transforms would break either way. */
+static bool has_quantised_filters(const cv_node *node) {
+    const cv_value *weights = node->inputs[1];
+    if (!weights->constant) {
+        const cv_node *source = weights->producer;
+        return source && source->input_count > 0 && cv_type_size(source->inputs[0]->type) == 1;
+    }
+    int64_t filters = weights->shape.dims[0], size = cv_shape_count(&weights->shape) / filters;
+    for (int64_t filter = 0; filter < filters; filter++)
+        if (!is_on_grid(weights->constant, filter * size, size))
+            return false;
+    return true;
+}
+
 cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     cv_winograd_method best = forms[CV_NO_WINOGRAD];
-    if (!cv_is_winograd_window(node) || !cv_has_adjacent_channels(node->inputs[0]))
+    if (!cv_is_winograd_window(node) || !cv_has_adjacent_channels(node->inputs[0]) ||
+        has_quantised_filters(node))
         return best;
     cv_winograd_method method = in_fp32(cpu, node, 1);
     if (cost(cpu, node, &method) < cost(cpu, node, &best))
