@@ -52,10 +52,10 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
     cv_cpu *cpu = cv_alloc(1, sizeof *cpu);
     CV_TRY_ALLOC(cpu);
     cpu->kernels = kernels;
-    cpu->bf16 = options->precision == CONVOLT_BF16;
     cpu->backend = (cv_backend){
         .target = {.alignment = sizeof(float),
                    .narrow_storage = CV_FLOAT32,
+                   .product_operand = options->precision == CONVOLT_BF16 ? CV_BFLOAT16 : CV_FLOAT32,
                    .rules = rules,
                    .rule_count = CV_COUNT(rules),
                    .layout_rule = cv_cpu_layout_rule,

@@ -13,7 +13,6 @@
 typedef struct {
     cv_backend backend;
     const cv_kernels *kernels;
-    bool bf16;
     cv_thread_pool *pool;
     cv_weight_cache weights;
     _Atomic(struct cv_workspace *) spare_workspaces[CV_SPARE_WORKSPACES];

@@ -47,7 +47,7 @@ cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid 
                                  .channels = direct->channels,
                                  .channel_stride = strides[1],
                                  .panel_vectors = plan->cpu->kernels->panel_vectors};
-    layout->pairs = direct->pairs = cv_direct_wants_pairs(plan->cpu, direct, layout->columns);
+    layout->pairs = direct->pairs = cv_direct_wants_pairs(node, direct, layout->columns);
     cv_loops_add(&layout->groups, attrs->groups, layout->columns * strides[0]);
     for (int axis = 2; axis < weights->shape.rank; axis++)
         cv_loops_add(&layout->taps, weights->shape.dims[axis], strides[axis]);

@@ -108,7 +108,7 @@ bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node) {
             (double)cv_min(down, across) * product_cost(cv_max(down, across), vectors, weights[1]);
         direct += (double)(y->outputs * x->outputs) * (double)(vectors * weights[1]) / 2;
     }
-    return skipping * (cpu->bf16 ? 2 : 1) < MAX_SHARE_OF_DIRECT * direct;
+    return skipping * (node->types.operand == CV_BFLOAT16 ? 2 : 1) < MAX_SHARE_OF_DIRECT * direct;
 }
 
 cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node) {

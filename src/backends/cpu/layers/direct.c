@@ -297,7 +297,8 @@ void cv_direct_make_line(cv_direct *direct) {
     direct->axes[CV_WIDTH] = (cv_axis){pixels, pixels, 1, 1, 1, 0, direct->layer.input.row_stride};
 }
 
-bool cv_direct_wants_pairs(const cv_cpu *cpu, const cv_direct *direct, int64_t columns) {
+bool cv_direct_wants_pairs(const cv_node *node, const cv_direct *direct, int64_t columns) {
     bool splits_a_word = direct->groups > 1 && direct->channels % 2;
-    return cpu->bf16 && !splits_a_word && direct->channels > 1 && columns > 1;
+    return node->types.operand == CV_BFLOAT16 && !splits_a_word && direct->channels > 1 &&
+           columns > 1;
 }

@@ -26,7 +26,7 @@ void cv_direct_make_line(cv_direct *direct);
 void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct);
 
 /* Whether bf16 is asked for, and pays for rounding the input. */
-bool cv_direct_wants_pairs(const cv_cpu *cpu, const cv_direct *direct, int64_t columns);
+bool cv_direct_wants_pairs(const cv_node *node, const cv_direct *direct, int64_t columns);
 
 /* Everything of a convolution but its weights, which `layout` then describes as if it were not
  * transposed, and cv_direct_complete. */

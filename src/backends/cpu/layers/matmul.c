@@ -40,7 +40,7 @@ static cv_status pack_b(cv_cpu_plan *plan, const cv_node *node, const cv_grid *g
                                .channels = direct->channels,
                                .channel_stride = b->layout.strides[2 * rank - 3 - column_axis],
                                .panel_vectors = plan->cpu->kernels->panel_vectors};
-    layout.pairs = direct->pairs = cv_direct_wants_pairs(plan->cpu, direct, layout.columns);
+    layout.pairs = direct->pairs = cv_direct_wants_pairs(node, direct, layout.columns);
     for (int axis = 0; axis < rank - 2; axis++)
         cv_loops_add(&layout.groups, b->shape.dims[axis], b->layout.strides[axis]);
 

@@ -76,7 +76,7 @@ static double cost(const cv_cpu *cpu, const cv_node *node, const cv_winograd_met
     double lines = (double)weight_lines(cpu, node);
     if (method->form == CV_NO_WINOGRAD)
         return (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]) * lines *
-               (cpu->bf16 ? 0.26 : 0.5);
+               (node->types.operand == CV_BFLOAT16 ? 0.26 : 0.5);
     double vectors =
         (double)(group_vectors(cpu, node) + cv_ceil_div(weights[1], cpu->kernels->lanes));
     double tile = lines * method->product_cost + vectors * method->transform_cost;
@@ -121,8 +121,8 @@ cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     cv_winograd_method method = in_fp32(cpu, node, 1);
     if (cost(cpu, node, &method) < cost(cpu, node, &best))
         best = method;
-    if (cpu->bf16 && node->inputs[1]->constant && node->inputs[1]->shape.dims[3] == 3 &&
-        weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
+    if (node->types.operand == CV_BFLOAT16 && node->inputs[1]->constant &&
+        node->inputs[1]->shape.dims[3] == 3 && weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
         method = describe(cpu, node, CV_WINOGRAD_BF16);
         if (cost(cpu, node, &method) < cost(cpu, node, &best))
             return method;
