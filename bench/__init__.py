@@ -2,5 +2,5 @@
 
 import os
 
-# ONNX Runtime's wheel reports to its makers unless told not to.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Some packages report to their makers, or fetch files, unless told not to.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", YOLO_OFFLINE="true")

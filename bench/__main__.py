@@ -11,7 +11,7 @@ from typing import Any
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle threads would compete with the engines
 
-from . import catalog, cpu, gpu, latency, report, results, sweep
+from . import catalog, cpu, gpu, latency, report, results, sweep, tiers
 from .cases import Case
 from .export import export
 from .results import Table
@@ -24,6 +24,7 @@ _GPU_TABLES = {
     "fp16": ("GPU", "gpu", "fp16", (1, 64)),
     "fp32": ("GPU", "gpu-fp32", "fp32", (1, 64)),
     "held-out": ("Held-out models", "held-out", "fp16", (1, 8)),
+    "large": ("Transformers, U-Nets and large detectors", "large", "fp16", ()),
     "portable": ("Portable kernels", "gpu-fp32", "fp32", (1, 64)),
 }
 
@@ -61,12 +62,27 @@ def _gpu(options: Options) -> Output:
     suites = []
     for table in options.tables:
         name, group, precision, batches = _GPU_TABLES[table]
+        names = options.models or [group]
+        if not batches:
+            cases = _cases(names, options.batch) if options.batch else catalog.usual_cases(names)
+            suites.append(gpu.Suite(f"{name}, {precision}", cases, precision))
+            continue
         for batch in options.batch or batches:
-            title = f"{name}, {precision}, batch {batch}"
-            cases = _cases(options.models or [group], [batch])
+            title, cases = f"{name}, {precision}, batch {batch}", _cases(names, [batch])
             suites.append(gpu.Suite(title, cases, precision, portable=table == "portable"))
-    peers = "usual-layout" if options.one_layout else "all"
+    peers = "none" if options.alone else "usual-layout" if options.one_layout else "all"
     yield from gpu.time_models(suites, options.device, peers, options.profile, options.patience)
+
+
+def _tiers(options: Options) -> Output:
+    """time Convolt with each tier of GPU kernels forced, beside the targets for their ratios"""
+    batches, precisions = options.batch or [1, 64], options.precision or ["fp16", "fp32"]
+    if forced := [tier for tier in options.tiers if tier != "none"]:
+        cases = _cases(options.models or ["tiers"], batches)
+        settings = (options.device, options.profile, options.patience)
+        yield from tiers.time_tiers(cases, precisions, forced, *settings)
+    for case in _cases(options.models or ["resnet50"], batches) if options.tune else []:
+        yield from tiers.time_tuning(case, options.device, precisions[0], options.patience)
 
 
 def _operators(options: Options) -> Output:
@@ -172,14 +188,14 @@ _OPTIONS = dict(
         _option("models", f"models, or the groups {', '.join(catalog.GROUPS)}", nargs="*"),
         _option("files", "results saved by --json", nargs="+", type=Path),
         _option("--batch", "batch sizes, such as 1,64", type=_list_of(int)),
-        _option("--precision", "such as fp16,fp32", type=_list_of(_one_of(*results.ERROR_LIMITS))),
+        _option("--precision", "such as fp16,fp32", type=_list_of(_one_of(*results.PRECISIONS))),
         _option("--device", "the device that Convolt runs on", default="auto"),
         _option(
             "--exporter", "PyTorch's", choices=["torchscript", "dynamo"], default="torchscript"
         ),
         _option(
             "--tables",
-            "of fp16,fp32,held-out,portable",
+            f"of {','.join(_GPU_TABLES)}",
             type=_list_of(_one_of(*_GPU_TABLES)),
             default="fp16",
         ),
@@ -188,6 +204,12 @@ _OPTIONS = dict(
             "or none",
             type=_list_of(_one_of(*cpu.PEERS, "none")),
             default=list(cpu.PEERS),
+        ),
+        _option(
+            "--tiers",
+            f"of {','.join(tiers.TIERS)}, or none",
+            type=_list_of(_one_of(*tiers.TIERS, "none")),
+            default=tiers.TIERS,
         ),
         _option("--threads", "thread counts, such as 1,2", type=_list_of(int)),
         _option("--rounds", "turns that each engine gets", type=int, default=3),
@@ -199,6 +221,7 @@ _OPTIONS = dict(
         _option("--patience", "seconds until an engine counts as hung", type=float, default=90),
         _flag("--profile", "print each layer's time too"),
         _flag("--one-layout", "run torch.compile only on NHWC in fp16 and NCHW in fp32"),
+        _flag("--tune", "also tune ResNet-50, or the models named, at the first precision"),
         _flag("--alone", "leave out the peers"),
         _flag("--startup", "measure start-up time and peak memory instead"),
         _flag("--cpu-time", "count processor time, which other programs disturb less"),
@@ -209,7 +232,8 @@ _COMMANDS: dict[Callable[[Options], Output], str] = {
     _export: "models --batch --exporter",
     _alone: "models --batch --precision --device --profile --json --patience",
     _check: "models --batch --precision --device --json --patience",
-    _gpu: "models --batch --tables --device --one-layout --profile --json --patience",
+    _gpu: "models --batch --tables --device --one-layout --alone --profile --json --patience",
+    _tiers: "models --batch --precision --tiers --tune --device --profile --json --patience",
     _operators: "--device --only --alone --json --patience",
     _latency: "models --batch --precision --device --json --patience",
     _cpu: "models --batch --precision --threads --peers --rounds --startup --cpu-time --json"

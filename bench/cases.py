@@ -23,7 +23,7 @@ CACHE = Path(os.environ.get("CONVOLT_BENCH_CACHE", Path.home() / ".cache/convolt
 
 @dataclass(frozen=True)
 class Model:
-    """A recipe. `source` is "torchvision", "timm", "layer" or "file"."""
+    """A recipe. `source` is the package that builds it, or "unet", "layer" or "file"."""
 
     name: str
     source: str
@@ -31,6 +31,7 @@ class Model:
     recipe: str = (
         ""  # the arguments of layers.build, timm's name if it is not `name`, or a file's path
     )
+    is_heavy: bool = False  # too slow for float64, so its true result is computed in float32
 
     @property
     def folder(self) -> Path:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .cases import Model, Shape
+from .cases import Case, Model, Shape
 
 
 def _image_model(name: str, size: int = 224, source: str = "torchvision") -> Model:
@@ -34,6 +34,26 @@ HELD_OUT_MODELS = [
     _image_model("mobilenetv4_conv_medium", source="timm"),
 ]
 
+
+def _large_model(name: str, source: str, size: int) -> Model:
+    return Model(name, source, ((3, size, size),), is_heavy=True)
+
+
+# Transformers, U-Nets and large detectors, each with the batch sizes that it is timed at.
+LARGE_MODELS = {
+    _large_model("yolo11n", "ultralytics", 640): (1, 32),
+    _large_model("yolov8m", "ultralytics", 640): (16,),
+    _large_model("vit_base_patch16_224", "timm", 224): (1, 64),
+    _large_model("vit_large_patch14_clip_224", "timm", 224): (32,),
+    _large_model("vit_small_patch14_dinov2", "timm", 518): (8,),
+    _large_model("swin_tiny_patch4_window7_224", "timm", 224): (32,),
+    _large_model("segformer", "transformers", 512): (8,),
+    _large_model("depth_anything", "transformers", 518): (1,),
+    _large_model("detr", "transformers", 640): (4,),
+    _large_model("unet", "unet", 512): (4,),
+    Model("unet3d", "unet", ((1, 96, 96, 96),), is_heavy=True): (1,),
+}
+
 _DEPLOYED_SHAPES: dict[str, tuple[Shape, ...]] = {
     "ultraface_rfb320": ((3, 240, 320),),
     "yunet_n_dynamic": ((3, 320, 320),),
@@ -58,6 +78,14 @@ GROUPS = {
     ],
     "gpu-fp32": ["resnet50", "mobilenet_v2", "efficientnet_b0"],
     "held-out": [model.name for model in HELD_OUT_MODELS],
+    "tiers": ["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0"],
+    "large": [model.name for model in LARGE_MODELS],
+    "large-cpu": [
+        "vit_base_patch16_224",
+        "vit_small_patch14_dinov2",
+        "swin_tiny_patch4_window7_224",
+        "unet3d",
+    ],
     "deployed": list(_DEPLOYED_SHAPES),
 }
 
@@ -68,13 +96,22 @@ def _find(name: str) -> Model:
             raise SystemExit(f"{name} is read from $CONVOLT_TEST_DATA/models, which is not set")
         path = Path(os.environ["CONVOLT_TEST_DATA"], "models", f"{name}.onnx")
         return Model(name, "file", _DEPLOYED_SHAPES[name], str(path))
-    if name.startswith("timm."):
-        return _image_model(name.removeprefix("timm."), source="timm")
-    known = {model.name: model for model in CPU_MODELS + HELD_OUT_MODELS}
-    return known.get(name) or _image_model(name)
+    known = {model.name: model for model in (*CPU_MODELS, *HELD_OUT_MODELS, *LARGE_MODELS)}
+    source, _, name = name.partition(".") if "." in name else ("", "", name)
+    if name in known and source in ("", known[name].source):
+        return known[name]
+    if source == "ultralytics":
+        return _large_model(name, source, 640)
+    return _image_model(name, source=source or "torchvision")
 
 
 def select(names: list[str]) -> list[Model]:
-    """Each name is a group, a model above, any torchvision classifier, or "timm." and a name."""
+    """Each name is a group, a model above, any torchvision classifier, or "timm." or
+    "ultralytics." and a name."""
     members = [member for name in names for member in GROUPS.get(name, [name])]
     return [_find(name) for name in dict.fromkeys(members)]
+
+
+def usual_cases(names: list[str]) -> list[Case]:
+    """Large models at their own batch sizes, and others at 1."""
+    return [Case(model, batch) for model in select(names) for batch in LARGE_MODELS.get(model, [1])]

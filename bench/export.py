@@ -4,19 +4,21 @@ import contextlib
 import copy
 import importlib
 import io
+import itertools
 import json
 import multiprocessing
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .cases import HUGE_SAMPLE, Array, Case, Model, Shape, draw_samples
+from .cases import HUGE_SAMPLE, SAMPLES, Array, Case, Model, Shape, draw_samples
+from .rounding import run_rounded
 from .workers import CORES
 
 
@@ -89,7 +91,8 @@ def _record_truth(model: Model, network: Any) -> None:
         layers.append([operations // len(samples), moved // len(samples), weight.numel()])
 
     # In float32, sampling a large image misplaces its points by more than the error allowed.
-    is_cheap = samples[0].size > HUGE_SAMPLE and not model.name.startswith("grid sample")
+    is_huge = model.is_heavy or samples[0].size > HUGE_SAMPLE
+    is_cheap = is_huge and not model.name.startswith("grid sample")
     kind = torch.float32 if is_cheap else torch.float64
     precise = copy.deepcopy(network).to(kind)
     counted = (torch.nn.modules.conv._ConvNd, torch.nn.Linear, torch.nn.MaxPool2d)
@@ -133,11 +136,42 @@ def _export_model(model: Model, cases: list[Case]) -> None:
         _save_onnx(_trace(network, case), case)
 
 
-def export(cases: list[Case]) -> None:
-    """Makes what the cache lacks. A model that fails is reported, and the others go on."""
+def _error_path(case: Case, precision: str) -> Path:
+    return case.model.folder / f"{precision}-error-of-{min(case.batch, SAMPLES)}.txt"
+
+
+def rounding_error(case: Case, precision: str) -> float:
+    """The error of an engine that is right but for rounding, on the samples of this case."""
+    if precision == "fp32":
+        return 0
+    path, single = _error_path(case, precision), Case(case.model)
+    if not path.exists():
+        if not single.path.exists():
+            _export_model(case.model, [single])
+        count = min(case.batch, SAMPLES)
+        inputs = Case(case.model, count).inputs()
+        samples = [[array[row : row + 1] for array in inputs] for row in range(count)]
+        results = run_rounded(single.path.read_bytes(), precision, samples)
+        outputs = [np.stack(parts) for parts in zip(*results, strict=True)]
+        with writing(path) as partial:
+            partial.write_text(str(Case(case.model, count).error(outputs)))
+    return float(path.read_text())
+
+
+def _prepare(model: Model, cases: list[Case], precisions: Collection[str]) -> None:
+    if unwritten := [case for case in cases if not case.path.exists()]:
+        _export_model(model, unwritten)
+    for case, precision in itertools.product(cases, precisions):
+        rounding_error(case, precision)
+
+
+def export(cases: list[Case], precisions: Collection[str] = ()) -> None:
+    """Makes what the cache lacks, with the rounding errors at `precisions`. A model that fails is
+    reported, and the others go on."""
+    narrow = [precision for precision in precisions if precision != "fp32"]
     missing: dict[Model, list[Case]] = {}
     for case in dict.fromkeys(cases):
-        if not case.path.exists():
+        if not all(path.exists() for path in (case.path, *(_error_path(case, p) for p in narrow))):
             missing.setdefault(case.model, []).append(case)
     if not missing:
         return
@@ -145,7 +179,7 @@ def export(cases: list[Case]) -> None:
     for module in ("onnx", "torch.onnx", "torchvision"):  # once, for all the forked processes
         importlib.import_module(module)
     with ProcessPoolExecutor(min(CORES, len(missing)), multiprocessing.get_context("fork")) as pool:
-        jobs = {model: pool.submit(_export_model, model, own) for model, own in missing.items()}
+        jobs = {model: pool.submit(_prepare, model, own, narrow) for model, own in missing.items()}
         for model, job in jobs.items():
             if error := job.exception():
                 print(f"{model.name} was not exported: {error!r}", file=sys.stderr)

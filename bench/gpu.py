@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from . import floors, report
 from .cases import Case
 from .export import export
-from .measure import Contestant, ask, check, own_job, race
+from .measure import Contestant, ask, own_job, race
 from .operators import OPERATORS
 from .results import CONVOLT, Entry, Row, Table
 from .workers import CORES, Job, Workers
 
 _PEER_PATIENCE = 600
+_PORTABLE = (("CONVOLT_GPU_TIER", "portable"),)
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,13 @@ class Suite:
     precision: str
     portable: bool = False  # Convolt uses only the kernels that every GPU has
 
+    def label(self, case: Case) -> str:
+        has_own_batch = any(other.batch != case.batch for other in self.cases)
+        return case.model.name + f", batch {case.batch}" * has_own_batch
+
     def own_job(self, case: Case, device: str) -> Job:
         if self.portable:
-            return Job("c_api.Portable", (case, device, self.precision))
+            return Job("c_api.Configured", (case, device, self.precision, _PORTABLE))
         return own_job(case, "C", device, self.precision)
 
 
@@ -60,7 +65,7 @@ def time_models(
 ) -> Iterator[Table | str]:
     """`peers` is "none", "usual-layout" or "all"."""
     runs = [(case, suite.precision) for suite in suites for case in suite.cases]
-    export([case for case, _ in runs])
+    export([case for case, _ in runs], {p for _, p in runs} if peers == "none" else [])
     own_jobs = {suite.own_job(case, device): None for suite in suites for case in suite.cases}
     peer_jobs = {job for run in runs for job in _peer_jobs(*run, peers).values()}
     with (
@@ -74,7 +79,7 @@ def time_models(
                 contestants: dict[str, Contestant] = {CONVOLT: convolt}
                 for name, job in _peer_jobs(case, suite.precision, peers).items():
                     contestants[name] = (others, job)
-                row = Row(case.model.name, _best_layouts(race(contestants, suite.precision, 1)))
+                row = Row(suite.label(case), _best_layouts(race(contestants, suite.precision, 1)))
                 table.rows.append(row)
                 table.hardware = ask(convolt, "hardware", table.hardware)
                 if floors.apply_to(table.hardware):
@@ -86,16 +91,16 @@ def time_models(
 
 
 def check_models(cases: list[Case], device: str, precision: str, patience: float) -> Table:
-    export(cases)
+    export(cases, [precision])
     table = Table(f"Results on {device}, {precision}", "ms", [])
     for start in range(0, len(cases), 2 * CORES):
         jobs = {case: own_job(case, "C", device, precision) for case in cases[start:][: 2 * CORES]}
         with Workers(list(jobs.values()), patience) as workers:
             for case, job in jobs.items():
-                entry = check(CONVOLT, (workers, job), precision)
+                entries = race({CONVOLT: (workers, job)}, precision, rounds=0)
                 slow = ", ".join(ask((workers, job), "operators_without_kernels", []))
                 note = slow and f"plain or on the host: {slow}"
-                table.rows.append(Row(case.path.stem, {CONVOLT: entry}, note=note))
+                table.rows.append(Row(case.path.stem, entries, note=note))
                 table.hardware = ask((workers, job), "hardware", table.hardware)
     return table
 

@@ -5,10 +5,17 @@ import math
 from typing import Any
 
 from .cases import Case
-from .results import CONVOLT, ERROR_LIMITS, Entry
+from .export import rounding_error
+from .results import CONVOLT, Entry, Row
 from .workers import Failure, Job, Workers
 
 Contestant = tuple[Workers, Job]
+
+# Convolt's error may be this many times the peer's, or the least limit if that is more.
+_ERROR_RATIO, _LEAST_LIMIT = 1.5, 1e-4
+# A peer that is merely inexact still sets the time to beat.
+_PEER_LIMIT = 0.5
+_ONE_ROUNDING = {"fp32": 2**-24, "fp16": 2**-11, "bf16": 2**-8}
 
 
 def own_job(case: Case, route: str, device: str, precision: str, threads: int = 0) -> Job:
@@ -31,23 +38,37 @@ def ask(contestant: Contestant, method: str, otherwise: Any) -> Any:
     return otherwise
 
 
-def check(name: str, contestant: Contestant, precision: str) -> Entry:
-    workers, job = contestant
+def _measure_error(contestant: Contestant) -> Entry:
     try:
-        error = workers.call(job, "error")
+        return Entry(error=contestant[0].call(contestant[1], "error"))
     except Failure as failure:
         return Entry(failure=str(failure))
-    # A peer that is merely less exact than Convolt must be still sets the time to beat.
-    limit = ERROR_LIMITS[precision] if name == CONVOLT else max(ERROR_LIMITS[precision], 0.5)
-    wrong = error is not None and not error <= limit
-    return Entry(error=error, failure=f"wrong result, error {error:.1e}" if wrong else "")
+
+
+def _bound_error(entry: Entry, limit: float) -> None:
+    if entry.error is not None and not entry.error <= limit:
+        entry.failure = f"wrong result, error {entry.error:.1e} where {limit:.1e} is allowed"
+
+
+def judge(entries: dict[str, Entry], case: Case | None, precision: str) -> None:
+    """Fails the entries that are wrong. A single operator has no `case`."""
+    for name in entries.keys() - {CONVOLT}:
+        _bound_error(entries[name], _PEER_LIMIT)
+    if entries[CONVOLT].error is None:
+        return
+    peer = Row("", entries).best_peer
+    if peer and peer.error is not None:
+        usual = peer.error
+    else:
+        usual = rounding_error(case, precision) if case else _ONE_ROUNDING[precision]
+    _bound_error(entries[CONVOLT], max(_ERROR_RATIO * usual, _LEAST_LIMIT))
 
 
 def race(
     contestants: dict[str, Contestant], precision: str, rounds: int, *time_arguments: Any
 ) -> dict[str, Entry]:
     """Each engine's best round. Taking turns exposes all to the same drift of the machine."""
-    entries = {name: check(name, contestant, precision) for name, contestant in contestants.items()}
+    entries = {name: _measure_error(contestant) for name, contestant in contestants.items()}
     for _ in range(rounds):
         for name, (workers, job) in contestants.items():
             entry = entries[name]
@@ -56,4 +77,6 @@ def race(
                 entry.value = min(entry.value or math.inf, seconds)
             except Failure as failure:
                 entry.failure = entry.failure or str(failure)
+    cases = (part for part in contestants[CONVOLT][1].arguments if isinstance(part, Case))
+    judge(entries, next(cases, None), precision)
     return entries

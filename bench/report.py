@@ -26,6 +26,10 @@ def _grid(rows: list[dict[str, str]]) -> list[str]:
     return ["| " + " | ".join(line) + " |" for line in zip(*padded, strict=True)]
 
 
+def listing(title: str, rows: list[dict[str, str]]) -> str:
+    return "\n".join([f"### {title}", "", *_grid(rows), ""])
+
+
 def _error(entry: Entry | None) -> str:
     return "" if not entry or entry.error is None else f"{entry.error:.1e}"
 
@@ -87,4 +91,4 @@ def profile(title: str, layers: list[dict[str, Any]], precision: str, hardware: 
             }
         )
     total = sum(layer["microseconds"] for layer in layers)
-    return "\n".join([f"### {title}: {len(layers)} layers, {total:.0f} us", "", *_grid(rows), ""])
+    return listing(f"{title}: {len(layers)} layers, {total:.0f} us", rows)

@@ -8,8 +8,7 @@ from pathlib import Path
 
 CONVOLT = "Convolt"
 
-# Past these a result is wrong, not rounded: the peers' own errors reach a fifth of them.
-ERROR_LIMITS = {"fp32": 1e-4, "fp16": 0.15, "bf16": 0.7}
+PRECISIONS = ["fp32", "fp16", "bf16"]
 
 
 @dataclass

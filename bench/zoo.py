@@ -1,5 +1,6 @@
 """Builds PyTorch models with seeded weights under which every layer affects the result."""
 
+import importlib
 import json
 from typing import Any
 
@@ -8,6 +9,7 @@ import torchvision
 
 from . import layers
 from .cases import Model, draw_samples
+from .unet import UNet
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "googlenet": {"aux_logits": False, "init_weights": False},
@@ -17,27 +19,45 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _BATCH_NORM = torch.nn.modules.batchnorm._BatchNorm
 
+# The family, its settings, the task, and the main output.
+_TRANSFORMERS: dict[str, tuple[str, dict[str, Any], str, str]] = {
+    "segformer": ("Segformer", {"num_labels": 150}, "ForSemanticSegmentation", "logits"),
+    "depth_anything": ("DepthAnything", {}, "ForDepthEstimation", "predicted_depth"),
+    "detr": ("Detr", {"use_pretrained_backbone": False}, "ForObjectDetection", "logits"),
+}
+
 
 class _MainOutput(torch.nn.Module):  # type: ignore[misc]
-    """Unwraps the dictionary that a segmentation network returns."""
+    """Picks one of the things that a network returns."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, key: str | int) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.key = network, key
 
     def forward(self, image: Any) -> Any:
-        return self.network(image)["out"]
+        return self.network(image)[self.key]
 
 
 def _construct(model: Model) -> Any:
-    if model.source == "layer":
-        return layers.build(**json.loads(model.recipe))
-    if model.source == "timm":
-        import timm
+    match model.source:
+        case "layer":
+            return layers.build(**json.loads(model.recipe))
+        case "unet":
+            return UNet(model.shapes[0][0], axes=len(model.shapes[0]) - 1)
+        case "timm":
+            import timm
 
-        return timm.create_model(model.recipe or model.name)
+            return timm.create_model(model.recipe or model.name)
+        case "ultralytics":
+            tasks = importlib.import_module("ultralytics.nn.tasks")
+            return _MainOutput(tasks.DetectionModel(f"{model.name}.yaml", verbose=False), 0)
+        case "transformers":
+            transformers = importlib.import_module("transformers")
+            family, settings, task, output = _TRANSFORMERS[model.name]
+            configuration = getattr(transformers, f"{family}Config")(**settings)
+            return _MainOutput(getattr(transformers, family + task)(configuration), output)
     network = torchvision.models.get_model(model.name, **_OPTIONS.get(model.name, {}))
-    return _MainOutput(network) if "segmentation" in type(network).__module__ else network
+    return _MainOutput(network, "out") if "segmentation" in type(network).__module__ else network
 
 
 def _wake_residual_branches(network: Any) -> None:

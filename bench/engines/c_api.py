@@ -7,16 +7,17 @@ import ctypes as c
 import functools
 import importlib.util
 import os
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..cases import Array, Case
+from ..results import PRECISIONS
 from . import time_calls, time_queued
 
 _TYPES = ["float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"]
-_PRECISIONS = ["fp32", "fp16", "bf16"]
 _HOST, _DEVICE = 0, 1
 
 
@@ -91,7 +92,7 @@ class Session:
         self, path: Path, inputs: list[Array], device: str, precision: str, threads: int = 0
     ) -> None:
         self._handle = c.c_void_p()
-        options = _Options(device.encode(), _PRECISIONS.index(precision), threads)
+        options = _Options(device.encode(), PRECISIONS.index(precision), threads)
         _call("session_open", bytes(path), c.byref(options), c.byref(self._handle))
         self._info = _library().convolt_session_device(self._handle).contents
         self._memory = _HOST if self._info.name in (b"cpu", b"reference") else _DEVICE
@@ -169,7 +170,29 @@ class Resident(Session):
         return sorted({layer["operators"] for layer in slow})
 
 
-class Portable(Resident):
-    def __init__(self, case: Case, device: str, precision: str) -> None:
-        os.environ["CONVOLT_GPU_TIER"] = "portable"
+class Configured(Resident):
+    """With these variables in its process's environment from now on. Tuning is left to another
+    session, so this one shows what later ones get."""
+
+    def __init__(
+        self,
+        case: Case,
+        device: str,
+        precision: str,
+        settings: tuple[tuple[str, str], ...],
+        tune: bool = False,
+    ) -> None:
+        os.environ.update(settings)
+        start = time.perf_counter()
+        if tune:
+            convolt = importlib.import_module("convolt")
+            session = convolt.InferenceSession(
+                case.path, device=device, precision=precision, tune=True
+            )
+            names = [port.name for port in session.get_inputs()]
+            session.run(None, dict(zip(names, case.inputs(), strict=True)))
+        self._tuning_seconds = time.perf_counter() - start
         super().__init__(case, device, precision)
+
+    def tuning_seconds(self) -> float:
+        return self._tuning_seconds

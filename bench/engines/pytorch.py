@@ -95,7 +95,8 @@ class Network(Replay):
     def __init__(self, case: Case, precision: str, path: str, layout: str) -> None:
         self._case = case
         network = zoo.build(case.model)
-        if path == "cuDNN":
+        # The other packages' models cannot be rewritten, so they run as they are.
+        if path == "cuDNN" and case.model.source not in ("transformers", "ultralytics"):
             network = with_fused_calls(fold_batch_norms(network, inplace=True))
         image = torch.from_numpy(case.inputs()[0]).to("cuda", TYPES[precision])
         network = network.to("cuda", TYPES[precision])

@@ -1,4 +1,8 @@
-"""Whole models, against ONNX Runtime without its rewrites."""
+"""Whole models, against ONNX Runtime without its rewrites.
+
+In fp16 and bf16, each output's error is bounded by that of ONNX Runtime when its weights and the
+values between its layers are rounded to the same precision.
+"""
 
 import functools
 import io
@@ -9,6 +13,7 @@ import onnx
 import pytest
 from PIL import Image, ImageDraw
 
+from bench.rounding import run_rounded
 from support import relative_error, run_onnxruntime
 
 TRAINED = {
@@ -25,23 +30,34 @@ TRAINED = {
 }
 EXPORTED = ["yolo", "rt_detr", "unet", "deeplab", "upscaler", "vit", "swin"]
 QUICK_WITH_DYNAMO = {"yolo", "vit"}
+QUICK_WHEN_EMULATED = {"mnist", "vit"}
+# Two engines that round in different places have errors of the same size, but not the same errors.
+ERROR_RATIO = 2
 
 
 @pytest.fixture(autouse=True)
-def _only_exact_and_quick_devices(device, request):
-    if device.precision != "fp32":
-        pytest.skip("the bound is for fp32")
-    if device.emulated and not request.config.getoption("unsampled"):
-        pytest.skip("an emulated GPU runs whole models with --unsampled")
+def _only_quick_models_when_emulated(device, request):
+    is_quick = request.node.callspec.params.get("name") in QUICK_WHEN_EMULATED
+    if device.emulated and not is_quick and not request.config.getoption("unsampled"):
+        pytest.skip("an emulated GPU runs this model with --unsampled")
 
 
-def _assert_agrees(results, expected):
-    for result, wanted in zip(results, expected, strict=True):
+def _rounding_errors(model, feeds, expected, precision):
+    if precision == "fp32":
+        return [0] * len(expected)
+    (rounded,) = run_rounded(model, precision, [list(feeds.values())])
+    return list(map(relative_error, rounded, expected))
+
+
+def _assert_agrees(results, model, feeds, precision):
+    expected = run_onnxruntime(model, feeds)
+    usual_errors = _rounding_errors(model, feeds, expected, precision)
+    for result, wanted, usual in zip(results, expected, usual_errors, strict=True):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
         assert wanted.std() > 0
-        error = relative_error(result, wanted)
-        print(f"error: {error:.2g}")
-        assert error < 1e-4
+        error, bound = relative_error(result, wanted), max(ERROR_RATIO * usual, 1e-4)
+        print(f"error: {error:.2g} of {bound:.2g}")
+        assert error < bound, f"an error of {error:.2g} is past {bound:.2g}"
 
 
 def _scene(test_data):
@@ -66,15 +82,15 @@ def _picture(test_data, name, shape):
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_trained_model(device, test_data, rng, name):
-    path = str(test_data / "models" / f"{name}.onnx")
-    session = device.session(path, threads=2)
+    model = (test_data / "models" / f"{name}.onnx").read_bytes()
+    session = device.session(model, threads=2)
     feeds = {
         port.name: _picture(test_data, name, shape)
         if shape[1] <= 3
         else rng.standard_normal(shape, np.float32)
         for port, shape in zip(session.get_inputs(), TRAINED[name], strict=True)
     }
-    _assert_agrees(session.run(None, feeds), run_onnxruntime(path, feeds))
+    _assert_agrees(session.run(None, feeds), model, feeds, device.precision)
 
 
 def _export(network, image, exporter="torchscript"):
@@ -97,8 +113,7 @@ def _exported(name, exporter):
 
     network, image = build(name)
     # With gradients off, attention takes a fused path that does not export.
-    model, feeds = _export(network.requires_grad_(), image, exporter), {"image": image.numpy()}
-    return model, feeds, run_onnxruntime(model, feeds)
+    return _export(network.requires_grad_(), image, exporter), {"image": image.numpy()}
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
@@ -108,8 +123,23 @@ def test_exported_model(device, request, name, exporter):
         if name not in QUICK_WITH_DYNAMO and request.config.getoption("scale") <= 1:
             pytest.skip("this slow export runs with a --scale above 1")
         pytest.importorskip("onnxscript")
-    model, feeds, expected = _exported(name, exporter)
-    _assert_agrees(device.run(model, feeds), expected)
+    model, feeds = _exported(name, exporter)
+    _assert_agrees(device.run(model, feeds), model, feeds, device.precision)
+
+
+@pytest.mark.parametrize("name", ["unet", "vit"])
+def test_one_lost_channel_in_one_layer_is_past_the_bound(device, name):
+    if device.emulated:
+        pytest.skip("this tests the bound, and not the device")
+    model, feeds = _exported(name, "torchscript")
+    damaged = onnx.load_from_string(model)
+    matrices = [tensor for tensor in damaged.graph.initializer if len(tensor.dims) > 1]
+    tensor = matrices[len(matrices) // 2]
+    weights = onnx.numpy_helper.to_array(tensor).copy()
+    weights[:, -1] = 0
+    tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
+    with pytest.raises(AssertionError, match="is past"):
+        _assert_agrees(device.run(damaged, feeds), model, feeds, device.precision)
 
 
 @functools.cache
@@ -147,4 +177,7 @@ def test_narrow_resnet_is_as_near_the_truth_as_onnx_runtime(device, tmp_path, co
     narrow = convert(model, feeds, tmp_path)
     (ours,), (theirs,) = device.run(narrow, feeds), run_onnxruntime(narrow, feeds)
     print(f"errors: {relative_error(ours, truth):.3g}, {relative_error(theirs, truth):.3g}")
-    assert relative_error(ours, truth) <= 2 * relative_error(theirs, truth) < 0.5
+    (usual,) = _rounding_errors(model, feeds, [truth], device.precision)
+    assert (
+        relative_error(ours, truth) <= ERROR_RATIO * max(relative_error(theirs, truth), usual) < 0.5
+    )
