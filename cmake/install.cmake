@@ -24,7 +24,7 @@ install(FILES include/convolt.h TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/convolt)
 install(EXPORT convolt NAMESPACE convolt:: FILE convoltConfig.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(convoltConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(convoltConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/convoltConfigVersion.cmake DESTINATION ${package_folder})
 
 # Paths are relative to the file, so that `cmake --install --prefix` can move it.

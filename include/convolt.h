@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 #define CONVOLT_API __attribute__((visibility("default")))
-#define CONVOLT_VERSION "0.1.0"
+#define CONVOLT_VERSION "0.2.0"
 #define CONVOLT_MAX_RANK 8
 
 /* Errors */
@@ -28,6 +28,7 @@ typedef enum {
     CONVOLT_IO_ERROR,
     CONVOLT_OUT_OF_MEMORY,
     CONVOLT_DEVICE_ERROR, /* a missing driver or compiler, or a failed driver call */
+    CONVOLT_STOPPED,      /* by convolt_run_options.stop */
 } convolt_status;
 
 /* The cause of this thread's latest failure. Valid until the thread's next call. */
@@ -44,9 +45,16 @@ typedef enum {
     CONVOLT_INT8,
     CONVOLT_UINT8,
     CONVOLT_BOOL,
+    CONVOLT_BFLOAT16,
+    CONVOLT_INT16,
+    CONVOLT_UINT16,
+    CONVOLT_UINT32,
+    CONVOLT_UINT64,
+    CONVOLT_INT4, /* these two have a byte for each element, which reads as int8 or uint8 */
+    CONVOLT_UINT4,
 } convolt_type;
 
-/* NumPy's name for the type, such as "float32". */
+/* NumPy's or ml_dtypes' name for the type, such as "float32". */
 CONVOLT_API const char *convolt_type_name(convolt_type type);
 CONVOLT_API size_t convolt_type_size(convolt_type type);
 
@@ -97,6 +105,8 @@ typedef struct {
     const convolt_property *properties;
     size_t property_count;
     size_t weight_bytes;
+    const convolt_port *initializers; /* weights that a run may replace; see convolt_run_options */
+    size_t initializer_count;
 } convolt_model_info;
 
 /* Reads a model; its content tells the format. Neither the file nor `bytes` is used afterwards. */
@@ -105,6 +115,10 @@ CONVOLT_API convolt_status convolt_model_from_bytes(const void *bytes, size_t si
                                                     convolt_model **model);
 /* The result lives as long as the model. */
 CONVOLT_API const convolt_model_info *convolt_model_describe(const convolt_model *model);
+/* Gives `size` to each dynamic axis of an input that has this name or, with `by_denotation`, this
+ * ONNX denotation, such as "DATA_BATCH". There may be none. Call it before making any session. */
+CONVOLT_API convolt_status convolt_model_fix_size(convolt_model *model, const char *name,
+                                                  bool by_denotation, int64_t size);
 /* Sessions made from the model stay valid. */
 CONVOLT_API void convolt_model_free(convolt_model *model);
 
@@ -116,8 +130,11 @@ typedef struct {
     bool usable;
 } convolt_device_info;
 
-/* Fills up to `capacity` entries and returns how many devices there are. */
+/* Fills up to `capacity` entries and returns how many devices there are. It starts no driver in
+ * this process, so children that are forked afterwards can still use a GPU. */
 CONVOLT_API size_t convolt_list_devices(convolt_device_info *devices, size_t capacity);
+/* How many CPUs the process may keep busy, by its affinity and its cgroup's quota. */
+CONVOLT_API int convolt_cpu_count(void);
 
 /* Sessions */
 
@@ -134,6 +151,10 @@ typedef struct {
     const char *device; /* "auto" (or NULL), "cpu", "cuda[:N]", "musa[:N]" or "reference" */
     convolt_precision precision;
     int threads; /* 0: one for each CPU that the process may use */
+    /* Whenever a shape is first planned, time each layer's likeliest kernels and keep the winners
+     * in the kernel cache. Later sessions use them whether or not they set this. */
+    bool tune;
+    int64_t reserved[14]; /* must be zeros; later options take their place */
 } convolt_options;
 
 /* `options` may be NULL. Any number of threads may use one session at once. */
@@ -148,6 +169,9 @@ CONVOLT_API void convolt_session_free(convolt_session *session);
 /* Both results live as long as the session. */
 CONVOLT_API const convolt_model_info *convolt_session_model(const convolt_session *session);
 CONVOLT_API const convolt_device_info *convolt_session_device(const convolt_session *session);
+/* Why "auto" passed over a GPU that is present and took the CPU; otherwise NULL. Show it to the
+ * user. It lives as long as the session. */
+CONVOLT_API const char *convolt_session_notice(const convolt_session *session);
 
 /* Runs the model. `inputs` and `outputs` hold one tensor for each port, in the model's order.
  *
@@ -156,11 +180,45 @@ CONVOLT_API const convolt_device_info *convolt_session_device(const convolt_sess
  * and a `capacity` that is too small is an error.
  *
  * On a GPU the work is queued on `stream` (NULL: the default stream). When every tensor is in
- * device memory the call does not wait, and the tensors must stay alive until the work is done. */
+ * device memory the call does not wait, and the tensors must stay alive until the work is done.
+ * It does wait where the model reads or writes by an index that might be out of range, so that it
+ * can return that error. */
 CONVOLT_API convolt_status convolt_session_run(convolt_session *session,
                                                const convolt_tensor *inputs, size_t input_count,
                                                convolt_tensor *outputs, size_t output_count,
                                                void *stream);
+
+/* All zeros selects the defaults. */
+typedef struct {
+    /* Once another thread or a signal handler sets this, the run ends with CONVOLT_STOPPED: before
+     * the next layer on a CPU, and before the next segment or step of a loop on a GPU. */
+    const volatile bool *stop;
+    /* For each of the model's `initializers`, a tensor to use in its place, or NULL. */
+    const convolt_tensor *const *initializers;
+} convolt_run_options;
+
+/* As convolt_session_run. `options` may be NULL. */
+CONVOLT_API convolt_status convolt_session_run_with(convolt_session *session,
+                                                    const convolt_tensor *inputs,
+                                                    size_t input_count, convolt_tensor *outputs,
+                                                    size_t output_count, void *stream,
+                                                    const convolt_run_options *options);
+
+/* Whether a batch of these types and shapes may stand for a run of each row alone. `batched` says
+ * which inputs have rows along their first axis (NULL: all); the rows share the others.
+ *
+ * `apart` is set if the graph proves that every output has those rows along its first axis, and
+ * that row i depends on no other row, nor on i or on the number of rows. It is never set for fewer
+ * than two rows. Nothing is run or compiled, and the inputs need no data. */
+CONVOLT_API convolt_status convolt_session_keeps_rows(const convolt_session *session,
+                                                      const convolt_tensor *inputs,
+                                                      size_t input_count, const bool *batched,
+                                                      bool *apart);
+
+/* Fills a port for each output: the model's own, with the types, sizes and names of sizes that the
+ * graph shows at a few sizes of its inputs. Strings live as long as the session. */
+CONVOLT_API convolt_status convolt_session_infer_outputs(const convolt_session *session,
+                                                         convolt_port *outputs);
 
 /* One kernel of a plan: a layer, or several fused ones. */
 typedef struct {
@@ -224,6 +282,10 @@ CONVOLT_API void convolt_tensor_free(convolt_session *session, convolt_tensor *t
 CONVOLT_API convolt_status convolt_tensor_copy(convolt_session *session, convolt_tensor *target,
                                                const convolt_tensor *source, void *stream);
 
+/* Waits for all that the process has queued on the session's GPU, on any stream. A session on the
+ * CPU has nothing to wait for. */
+CONVOLT_API convolt_status convolt_device_wait(convolt_session *session);
+
 /* A point in a GPU stream. Free each event before its session. */
 typedef struct convolt_event convolt_event;
 
@@ -249,7 +311,17 @@ typedef enum {
     CONVOLT_RGBA,
     CONVOLT_BGRA,
     CONVOLT_GREY,
+    CONVOLT_NV12, /* a plane of Y, and one of U and V in pairs, for each 2x2 pixels */
+    CONVOLT_I420, /* planes of Y, U and V, the last two for each 2x2 pixels */
 } convolt_pixel_format;
+
+/* What Y, U and V stand for. Y runs from 16 to 235 unless the range is full. */
+typedef enum {
+    CONVOLT_BT601,
+    CONVOLT_BT709,
+    CONVOLT_BT601_FULL,
+    CONVOLT_BT709_FULL,
+} convolt_yuv;
 
 /* Rows of 8-bit pixels, from the top. */
 typedef struct {
@@ -258,12 +330,21 @@ typedef struct {
     size_t row_bytes; /* from one row to the next; 0: no gap between rows */
     convolt_pixel_format format;
     convolt_memory memory;
+
+    /* For NV12 and I420, whose `pixels` are the plane of Y. */
+    convolt_yuv yuv;
+    const uint8_t *chroma[2]; /* UV, or U and V; NULL: right after the plane before */
+    size_t chroma_row_bytes;  /* 0: `row_bytes` for NV12, and half of it for I420 */
 } convolt_image;
+
+/* Writes an image in host memory as dense rows of RGB. */
+CONVOLT_API convolt_status convolt_image_to_rgb(const convolt_image *image, uint8_t *rgb);
 
 typedef enum {
     CONVOLT_STRETCH,
     CONVOLT_CROP,      /* keep the proportions, cover the input, and cut the edges evenly */
     CONVOLT_LETTERBOX, /* keep the proportions, and centre the whole image on `fill` */
+    CONVOLT_CORNER,    /* as a letterbox, but with the image in the top left corner */
 } convolt_resize;
 
 /* How pixels become an input: a bilinear resize, then (pixel * scale - mean) / std.
@@ -300,6 +381,52 @@ typedef struct {
 CONVOLT_API convolt_status convolt_preprocess_place(const convolt_preprocess *options,
                                                     int image_width, int image_height, int width,
                                                     int height, convolt_rectangle *place);
+
+/* Detecting objects */
+
+typedef struct convolt_detector convolt_detector;
+
+/* All zeros selects the defaults. */
+typedef struct {
+    /* "yolov5", "yolov8", "yolox", "detr" or "rtdetr". NULL: what the model's metadata says. */
+    const char *family;
+    float min_score;    /* that a detection must exceed; 0 means 0.25 */
+    float max_overlap;  /* the IoU above which the weaker box of a class goes; 0: the family's */
+    int max_detections; /* for each image; 0 means 300 */
+} convolt_detector_options;
+
+typedef struct {
+    const char *family;
+    const char *const *labels; /* by class, from the model's metadata */
+    size_t label_count;        /* 0 if the model names no classes */
+    size_t max_detections;
+    convolt_preprocess preprocess; /* the family's usual */
+} convolt_detector_info;
+
+typedef struct {
+    int class_index;
+    float score;
+    float box[4]; /* left, top, right and bottom, in the image's own pixels and within it */
+} convolt_detection;
+
+/* Either kind of options may be NULL. Any number of threads may use one detector at once. */
+CONVOLT_API convolt_status convolt_detector_create(const convolt_model *model,
+                                                   const convolt_options *options,
+                                                   const convolt_detector_options *detector_options,
+                                                   convolt_detector **detector);
+CONVOLT_API void convolt_detector_free(convolt_detector *detector);
+/* Both results live as long as the detector. The session serves for its device and its memory. */
+CONVOLT_API const convolt_detector_info *
+convolt_detector_describe(const convolt_detector *detector);
+CONVOLT_API convolt_session *convolt_detector_session(const convolt_detector *detector);
+
+/* Finds the objects in `count` images, on `stream`, and waits for them. Image i has `counts[i]`,
+ * best first, from `detections[i * max_detections]` on. `preprocess` may be NULL, for the usual. */
+CONVOLT_API convolt_status convolt_detector_run(convolt_detector *detector,
+                                                const convolt_preprocess *preprocess,
+                                                const convolt_image *images, size_t count,
+                                                convolt_detection *detections, size_t *counts,
+                                                void *stream);
 
 #ifdef __cplusplus
 }

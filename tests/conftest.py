@@ -15,6 +15,7 @@ import pytest
 from support.devices import keep_open, select_devices
 
 EMULATED_SHARE = 0.06
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the oracle must not report on the tests
 
 
 def pytest_addoption(parser):

@@ -13,8 +13,16 @@ typedef struct {
     const convolt_tensor *inputs;
     const convolt_tensor *outputs;
     void *stream;
-    double *microseconds; /* if set: time each task by itself, and write the times here */
+    double *microseconds;      /* if set: time each task by itself, and write the times here */
+    const volatile bool *stop; /* may be NULL */
 } cv_run;
+
+/* Fails once the caller has asked for the run to stop. */
+static inline cv_status cv_check_stop(const volatile bool *stop) {
+    if (stop && __atomic_load_n(stop, __ATOMIC_RELAXED))
+        return cv_fail(CONVOLT_STOPPED, "the run was stopped");
+    return CONVOLT_OK;
+}
 
 /* For back ends with memory of their own. Each mirrors the public function of the same name. */
 typedef struct {
@@ -22,6 +30,7 @@ typedef struct {
     void (*free)(cv_backend *backend, void *data, void *stream);
     cv_status (*copy)(cv_backend *backend, const convolt_tensor *target,
                       const convolt_tensor *source, size_t bytes, void *stream);
+    cv_status (*device_wait)(cv_backend *backend);
     cv_status (*event_record)(cv_backend *backend, void *stream, convolt_event **event);
     cv_status (*event_query)(cv_backend *backend, convolt_event *event, bool *reached);
     cv_status (*event_wait)(cv_backend *backend, convolt_event *event);
@@ -49,9 +58,11 @@ struct cv_backend {
 /* A kind of device, such as "cuda". */
 typedef struct cv_backend_kind {
     const char *name;
-    bool numbered; /* takes ":N" */
     /* As convolt_list_devices. A kind with no usable device lists one entry with the reason. */
     size_t (*list)(convolt_device_info *devices, size_t capacity);
+    /* For kinds that take ":N": how many are present. One whose driver fails to start counts, so
+     * that `create` can say why. */
+    int (*count)(void);
     /* `automatic`: the user asked for "auto", and another kind is tried if this one fails. */
     cv_status (*create)(int ordinal, const convolt_options *options, bool automatic,
                         cv_backend **backend);

@@ -26,11 +26,12 @@ static void watch_forks(void) {
 cv_status cv_device_open(cv_device *device, const convolt_options *options) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     cv_backend *backend = NULL;
-    CV_TRY(cv_backend_create(options, &backend));
+    CV_TRY(cv_backend_create(options, &backend, &device->notice));
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&list_lock);
-    *device = (cv_device){backend, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
-                          open_devices, &open_devices};
+    *device = (cv_device){
+        backend,      device->notice, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
+        open_devices, &open_devices};
     if (device->next)
         device->next->link = &device->next;
     open_devices = device;
@@ -39,6 +40,7 @@ cv_status cv_device_open(cv_device *device, const convolt_options *options) {
 }
 
 void cv_device_close(cv_device *device) {
+    cv_text_free(&device->notice);
     if (!device->backend)
         return;
     pthread_mutex_lock(&list_lock);

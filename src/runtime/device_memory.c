@@ -28,6 +28,13 @@ convolt_status convolt_tensor_copy(convolt_session *session, convolt_tensor *tar
     return cv_array_copy(backend, target, source, stream);
 }
 
+convolt_status convolt_device_wait(convolt_session *session) {
+    cv_backend *backend = backend_of(session);
+    if (!backend)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the session is NULL");
+    return backend->device_memory ? backend->device_memory->device_wait(backend) : CONVOLT_OK;
+}
+
 static cv_status require_gpu(convolt_session *session) {
     if (!session || !backend_of(session)->device_memory)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "events and streams need a session on a GPU");

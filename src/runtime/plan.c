@@ -113,14 +113,7 @@ static cv_status build(cv_plan *plan, const cv_graph *source, const cv_tensor *i
                        const cv_target *target) {
     CV_TRY(cv_graph_create(&plan->graph));
     CV_TRY(specialise(source, inputs, plan->graph));
-    if (!target->literal) {
-        CV_TRY(cv_recognise(plan->graph, target));
-        CV_TRY(cv_sink_views(plan->graph));
-        CV_TRY(cv_fuse_elementwise(plan->graph, target));
-    }
-    if (target->scatters_cheaply)
-        CV_TRY(cv_interleave_concats(plan->graph));
-    CV_TRY(cv_assign_layouts(plan->graph, target, &plan->buffer_count));
+    CV_TRY(cv_fit_to_target(plan->graph, target, &plan->buffer_count));
     CV_TRY(form_tasks(plan, target));
     return cv_schedule(plan, target->overlaps_steps);
 }

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "graph/op.h"
+#include "ops/concat.h"
+#include "ops/elementwise.h"
 #include "runtime/array.h"
 
 typedef struct cached_plan {
@@ -62,8 +63,13 @@ void cv_segment_plan_only_once(cv_segment *segment) {
     segment->plans_once = true;
 }
 
-static void drop_constants(cv_graph *graph) {
-    for (cv_value *value = graph->newest_value; value; value = value->older) {
+/* Keeps what the plan holds as it is, and what it takes to work out shapes and rows again. */
+static void drop_weights(const cv_segment *segment) {
+    for (cv_value *value = segment->graph->newest_value; value; value = value->older) {
+        const cv_op *user = value->user_count ? value->users[0]->op : NULL;
+        if (!value->constant || segment->deciding[value->index] || user == &cv_elementwise_op ||
+            user == &cv_concat_op || cv_shape_count(&value->shape) <= CV_MAX_RANK)
+            continue;
         cv_tensor_release(value->constant);
         value->constant = NULL;
     }
@@ -172,7 +178,7 @@ static cv_status make_plan(const cv_segment *segment, const convolt_tensor *inpu
     cached->plan = plan;
     plan->is_last = segment->plans_once;
     if (plan->is_last)
-        drop_constants(segment->graph);
+        drop_weights(segment);
     CV_TRY(backend->prepare(backend, plan, &cached->executable));
     cached->prepared = true;
     return CONVOLT_OK;
@@ -242,7 +248,7 @@ static cv_status execute(const cv_segment *segment, const cached_plan *cached, c
     for (int i = 0; i < graph->output_count; i++)
         CV_TRY(cv_add_context(cv_array_provide(backend, &call->outputs[i], call->stream),
                               "output '%s'", segment->graph->outputs[i]->name));
-    cv_run run = {call->inputs, call->outputs, call->stream, microseconds};
+    cv_run run = {call->inputs, call->outputs, call->stream, microseconds, call->stop};
     return backend->run(backend, cached->executable, &run);
 }
 

@@ -18,9 +18,10 @@ typedef struct {
     const convolt_tensor *inputs;
     convolt_tensor *outputs;
     void *stream;
-    cv_profile *profile; /* may be NULL */
-    bool plan_only;      /* outputs need only be described, not computed */
-    int *loop_steps;     /* taken so far, within a Loop; otherwise NULL */
+    cv_profile *profile;       /* may be NULL */
+    bool plan_only;            /* outputs need only be described, not computed */
+    int *loop_steps;           /* taken so far, within a Loop; otherwise NULL */
+    const volatile bool *stop; /* may be NULL */
 } cv_call;
 
 typedef struct cv_segment cv_segment;

@@ -123,3 +123,7 @@ const convolt_model_info *convolt_session_model(const convolt_session *session) 
 const convolt_device_info *convolt_session_device(const convolt_session *session) {
     return &session->device.backend->info;
 }
+
+const char *convolt_session_notice(const convolt_session *session) {
+    return session->device.notice.length > 0 ? session->device.notice.chars : NULL;
+}

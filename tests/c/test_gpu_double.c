@@ -20,7 +20,9 @@ static float results[RESULTS];
 static cv_status run(cv_gpu *gpu, unsigned blocks, const char *body) {
     cv_text source = {0};
     cv_text_add(&source,
-                "#include \"intrinsics/sm90.cuh\"\n"
+                "#include \"intrinsics/async_copy.cuh\"\n"
+                "#include \"intrinsics/clusters.cuh\"\n"
+                "#include \"intrinsics/wgmma.cuh\"\n"
                 "struct Arguments { float *out; const float *in; };\n"
                 "CLUSTER_KERNEL(128, 1, %u)(Arguments arguments) {\n"
                 "auto [out, in] = arguments; int t = threadIdx.x;\n"

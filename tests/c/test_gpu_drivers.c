@@ -118,26 +118,36 @@ static void what_is_missing_is_named(void **state) {
     expect_refusal(CV_VENDOR_CUDA, "CONVOLT_DOUBLE_ARCH", "", "no device");
     expect_refusal(CV_VENDOR_CUDA, "CONVOLT_DOUBLE_ARCH", "61", "oldest supported is sm_70");
     expect_refusal(CV_VENDOR_CUDA, "CONVOLT_DOUBLE_ARCH", "70", "does not compile for sm_70");
-    expect_refusal(CV_VENDOR_CUDA, "CONVOLT_GPU_TIER", "fast", "portable, sm_80 or sm_90");
+    expect_refusal(CV_VENDOR_CUDA, "CONVOLT_GPU_TIER", "fast", "it may be portable, sm_75");
     expect_refusal(CV_VENDOR_CUDA, "CONVOLT_DOUBLE_MEMORY", "1", "4 bytes of GPU memory");
     expect_refusal(CV_VENDOR_MUSA, "MUSA_PATH", "/absent",
                    "looked for /absent/lib/libmtrtc.so, /absent/bin/mcc");
     expect_refusal(CV_VENDOR_MUSA, "CONVOLT_DOUBLE_IDLE", "1", "failed its self-test");
 }
 
-static void each_card_gets_its_tier(void **state) {
+static cv_gpu_info describe_card(const char *architecture, const char *tier) {
+    setenv("CONVOLT_DOUBLE_ARCH", architecture, 1);
+    setenv("CONVOLT_GPU_TIER", tier, 1);
+    cv_gpu *gpu = NULL;
+    assert_int_equal(cv_gpu_open(CV_VENDOR_CUDA, 0, &gpu), CONVOLT_OK);
+    cv_gpu_info info = *cv_gpu_describe(gpu);
+    cv_gpu_close(gpu);
+    return info;
+}
+
+static void a_forced_tier_has_what_that_card_has(void **state) {
     (void)state;
-    static const cv_gpu_tier tiers[] = {CV_TIER_PORTABLE, CV_TIER_SM80, CV_TIER_SM90, CV_TIER_SM80};
-    setenv("CONVOLT_DOUBLE_ARCH", "75,86,90,120", 1);
-    for (int forced = 0; forced < 2; forced++) {
-        setenv("CONVOLT_GPU_TIER", forced ? "portable" : "sm_90", 1);
-        for (int i = 0; i < CV_COUNT(tiers); i++) {
-            cv_gpu *gpu = NULL;
-            assert_int_equal(cv_gpu_open(CV_VENDOR_CUDA, i, &gpu), CONVOLT_OK);
-            assert_int_equal(cv_gpu_describe(gpu)->tier, forced ? CV_TIER_PORTABLE : tiers[i]);
-            cv_gpu_close(gpu);
-        }
+    static const char *const tiers[] = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_100", "sm_120"};
+    for (int i = 0; i < CV_COUNT(tiers); i++) {
+        cv_gpu_info own = describe_card(tiers[i] + 3, ""), forced = describe_card("90", tiers[i]);
+        assert_string_equal(own.tier, tiers[i]);
+        assert_string_equal(forced.tier, tiers[i]);
+        assert_int_equal(forced.capabilities, own.capabilities);
+        assert_int_equal(forced.shared_bytes, own.shared_bytes);
+        assert_false(cv_gpu_has(&own, CV_WARPGROUP_MMA));
     }
+    assert_int_equal(describe_card("75", "sm_90").capabilities, CV_WARP_MMA);
+    assert_int_equal(describe_card("90", "portable").capabilities, 0);
 }
 
 static void musa_compiles_both_ways_and_refuses_ptx(void **state) {
@@ -355,7 +365,7 @@ int main(void) {
         /* First, since its children need a parent that has not started a driver. */
         TEST(eight_processes_may_start_together),
         TEST(what_is_missing_is_named),
-        TEST(each_card_gets_its_tier),
+        TEST(a_forced_tier_has_what_that_card_has),
         TEST(musa_compiles_both_ways_and_refuses_ptx),
         TEST(every_failed_call_is_an_error_and_leaks_nothing),
         TEST(a_forked_child_gets_an_error),

@@ -1,4 +1,6 @@
 // The stand-in for libnvrtc, or with -DMUSA for libmtrtc.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -89,8 +91,17 @@ API(DestroyProgram)(Program **program) {
 #ifndef MUSA
 
 API(Version)(int *major, int *minor) {
+    // A copy of this library may stand for another release, as its folder's name says.
+    Dl_info own;
+    dladdr(ARCHITECTURES, &own);
+    const char *release = strstr(own.dli_fname, "/nvrtc-");
     *major = 13;
     *minor = 0;
+    if (release) {
+        char *dot = nullptr;
+        *major = static_cast<int>(strtol(release + strlen("/nvrtc-"), &dot, 10));
+        *minor = static_cast<int>(strtol(dot + 1, nullptr, 10));
+    }
     return SUCCESS;
 }
 

@@ -32,7 +32,9 @@ std::vector<Card> list_cards() {
     std::istringstream list(setting ? setting : "90");
     std::vector<Card> cards;
     for (int architecture = 0; list >> architecture; list.ignore()) {
-        int kibibytes = architecture == 90 ? 227 : architecture == 80 ? 163 : 99;
+        int kibibytes = architecture == 90 || architecture == 100 ? 227
+                        : architecture == 80                      ? 163
+                                                                  : 99;
         cards.push_back({architecture, 32, 48 << 10, (architecture < 80 ? 64 : kibibytes) << 10});
     }
     return cards;
@@ -54,7 +56,7 @@ struct Context {
 std::mutex lock;
 bool initialised;
 std::map<int, Context> contexts;
-long calls_until_failure, misuses;
+long calls_until_failure, misuses, waits;
 thread_local std::vector<Context *> context_stack;
 thread_local std::string last_cause;
 
@@ -110,6 +112,7 @@ void queue_copy(void *target, const void *source, size_t bytes, void *stream) {
 }
 
 void finish(void *handle) {
+    waits++;
     auto stream = find_stream(handle);
     stream->run_until(stream->added);
     raise_fault();
@@ -161,6 +164,12 @@ EXPORT long double_outstanding() {
     for (auto &[device, context] : contexts)
         count += context.retained;
     return count;
+}
+
+// How often the host has waited for a stream.
+EXPORT long double_waits() {
+    std::lock_guard<std::mutex> held(lock);
+    return waits;
 }
 
 EXPORT long double_context_depth() {
@@ -237,6 +246,13 @@ API(CtxPopCurrent_v2)(void **context) {
     return call(IN_CONTEXT | RELEASES, [=] {
         *context = context_stack.back();
         context_stack.pop_back();
+    });
+}
+
+API(CtxSynchronize)() {
+    return call(IN_CONTEXT, [] {
+        finish_all_streams();
+        raise_fault();
     });
 }
 

@@ -35,7 +35,8 @@ def _description(device):
 
 
 def _is_hopper(device):
-    return "sm_90" in _description(device)
+    """Or a later card, which has its clusters and bulk copies."""
+    return any(tier in _description(device) for tier in ("sm_90", "sm_100", "sm_120"))
 
 
 def _image(net, device, channels, many=False):
@@ -74,7 +75,7 @@ def test_depth_shared_by_a_cluster(device, rng, forced, split):
 def test_blocks_that_go_on_to_further_tiles(device, rng, forced, channels, kernel, dilation):
     net = Net(rng)
     net.output(net.conv(_image(net, device, channels, many=True), 8, kernel, dilations=dilation))
-    kernels = forced(net, "product=1,1,32,1,1,2")
+    kernels = forced(net, "product=1,1,32,1,1,1")
     if device.precision == "fp16":
         assert ("staged" if _is_hopper(device) else "resident") in kernels
 
@@ -184,6 +185,25 @@ def test_attention(rng, fused, heads, keys, depth, biased, shares):
         scores = net.op("Add", scores, mask)
     net.output(net.op("MatMul", net.op("Softmax", scores), net.input([heads, keys, depth])))
     assert f"attention {shares}," in fused(net, "")
+
+
+def test_a_fused_norm_of_constants_is_zero(fused, device):
+    net = Net()
+    x = net.input(np.tile(np.float32([0.1, 3.3, -1234.5, 77])[:, None], [1, 168]))
+    y = net.op("LayerNormalization", net.op("Relu", x), np.ones(168, np.float32), epsilon=1e-12)
+    net.output(net.op("MatMul", y, net.constant(net.random([168, 64]))))
+    assert "cascade" in fused(net, "cascade_nodes=2,1")
+    assert not device.run(net)[0].any()
+
+
+def test_the_widest_attention_fits_a_small_shared_memory(rng, fused, monkeypatch):
+    monkeypatch.setenv("CONVOLT_GPU_TIER", "sm_86")
+    for depth, width in [(128, 128), (100, 28), (8, 120)]:
+        net = Net(rng)
+        scores = net.op("MatMul", net.input([1, 9, depth]), net.input([1, depth, 256]))
+        weights = net.op("Softmax", net.op("Mul", scores, depth**-0.5))
+        net.output(net.op("MatMul", weights, net.input([1, 256, width])))
+        assert "attention" in fused(net, "")
 
 
 def test_a_large_result_is_copied_to_a_misaligned_place(rng, fused):

@@ -34,6 +34,10 @@ static cv_status copy(cv_backend *backend, const convolt_tensor *target,
     RETURN_FROM_GPU(backend, copy_and_wait(gpu, target, source, bytes, stream));
 }
 
+static cv_status device_wait(cv_backend *backend) {
+    RETURN_FROM_GPU(backend, cv_gpu_finish(gpu));
+}
+
 static cv_status create_and_record(cv_gpu *gpu, void *stream, convolt_event **result) {
     void *event = NULL;
     CV_TRY(cv_gpu_event_create(gpu, false, &event));
@@ -69,5 +73,6 @@ static void event_free(cv_backend *backend, convolt_event *event) {
     cv_gpu_leave(gpu);
 }
 
-const cv_device_memory cv_gpu_device_memory = {allocate,    release,    copy,        event_record,
-                                               event_query, event_wait, stream_wait, event_free};
+const cv_device_memory cv_gpu_device_memory = {allocate,    release,      copy,
+                                               device_wait, event_record, event_query,
+                                               event_wait,  stream_wait,  event_free};

@@ -1,8 +1,7 @@
 /* The `cuda` and `musa` devices: one back end over either driver. */
 #include "backends/gpu/gpu_backend.h"
 
-#include <stdio.h>
-
+#include "backends/gpu/listing.h"
 #include "backends/gpu/operators/attention.h"
 #include "backends/gpu/operators/operators.h"
 #include "backends/gpu/operators/tuning.h"
@@ -48,41 +47,6 @@ static void destroy(cv_backend *base) {
     cv_free(backend);
 }
 
-static const char *vendor_name(cv_gpu_vendor vendor) {
-    return vendor == CV_VENDOR_CUDA ? "cuda" : "musa";
-}
-
-/* A NULL `gpu` is one that could not be opened, for the reason in the error message. */
-static convolt_device_info describe(cv_gpu_vendor vendor, int ordinal, const cv_gpu *gpu) {
-    static const char *const tiers[] = {"portable", "sm_80", "sm_90"};
-    convolt_device_info info = {.usable = gpu != NULL};
-    snprintf(info.name, sizeof info.name, ordinal < 0 ? "%s" : "%s:%d", vendor_name(vendor),
-             ordinal);
-    if (gpu)
-        snprintf(info.description, sizeof info.description, "%s, %s kernels",
-                 cv_gpu_describe(gpu)->name, tiers[cv_gpu_describe(gpu)->tier]);
-    else
-        snprintf(info.description, sizeof info.description, "%s", convolt_error_message());
-    return info;
-}
-
-static size_t list(cv_gpu_vendor vendor, convolt_device_info *devices, size_t capacity) {
-    int count = 0;
-    if (cv_gpu_count(vendor, &count) != CONVOLT_OK) {
-        if (capacity > 0)
-            devices[0] = describe(vendor, -1, NULL);
-        return 1;
-    }
-    for (int ordinal = 0; ordinal < count && (size_t)ordinal < capacity; ordinal++) {
-        cv_gpu *gpu = NULL;
-        bool opened = cv_gpu_open(vendor, ordinal, &gpu) == CONVOLT_OK;
-        devices[ordinal] = describe(vendor, ordinal, opened ? gpu : NULL);
-        if (opened)
-            cv_gpu_close(gpu);
-    }
-    return (size_t)count;
-}
-
 static cv_status create_packing_stream(cv_gpu_backend *backend) {
     CV_TRY(cv_gpu_enter(backend->gpu));
     cv_status status = cv_gpu_stream_create(backend->gpu, &backend->packing_stream);
@@ -103,7 +67,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     }
     bool half_precision = options->precision == CONVOLT_FP16;
     static const cv_rule rules[] = {cv_split_norm_groups, cv_recognise_attention};
-    bool fuses_attention = half_precision && cv_gpu_describe(gpu)->tier != CV_TIER_PORTABLE;
+    bool fuses_attention = half_precision && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
     backend->base = (cv_backend){
         .target = {.overlaps_steps =
                        cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
@@ -112,12 +76,13 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .chains_shared_values = true,
                    .alignment = 16,
                    .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
+                   .product_operand = half_precision ? CV_FLOAT16 : CV_FLOAT32,
                    .rules = rules,
                    .rule_count = CV_COUNT(rules) - !fuses_attention,
                    .layout_rule = layout_rule,
                    .accepts_fusion = accepts_fusion,
                    .chain_length = chain_length},
-        .info = describe(vendor, ordinal, gpu),
+        .info = cv_describe_card(vendor, ordinal, gpu),
         .device_memory = &cv_gpu_device_memory,
         .prepare = cv_gpu_prepare,
         .release = cv_gpu_release,
@@ -140,11 +105,19 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
 }
 
 static size_t list_cuda(convolt_device_info *devices, size_t capacity) {
-    return list(CV_VENDOR_CUDA, devices, capacity);
+    return cv_list_cards(CV_VENDOR_CUDA, devices, capacity);
 }
 
 static size_t list_musa(convolt_device_info *devices, size_t capacity) {
-    return list(CV_VENDOR_MUSA, devices, capacity);
+    return cv_list_cards(CV_VENDOR_MUSA, devices, capacity);
+}
+
+static int count_cuda(void) {
+    return cv_gpu_count_present(CV_VENDOR_CUDA);
+}
+
+static int count_musa(void) {
+    return cv_gpu_count_present(CV_VENDOR_MUSA);
 }
 
 static cv_status create_cuda(int ordinal, const convolt_options *options, bool automatic,
@@ -159,5 +132,5 @@ static cv_status create_musa(int ordinal, const convolt_options *options, bool a
     return create(CV_VENDOR_MUSA, ordinal, options, backend);
 }
 
-const cv_backend_kind cv_cuda_backend = {"cuda", true, list_cuda, create_cuda};
-const cv_backend_kind cv_musa_backend = {"musa", true, list_musa, create_musa};
+const cv_backend_kind cv_cuda_backend = {"cuda", list_cuda, count_cuda, create_cuda};
+const cv_backend_kind cv_musa_backend = {"musa", list_musa, count_musa, create_musa};

@@ -58,14 +58,12 @@ static bool next_port(const cv_staging *staging, port_walk *walk, staged_port *p
     return true;
 }
 
-/* After the last port. Only a run that waits for the device anyway can look at it. */
+/* After the last port. Like any pinned memory, it makes the run wait for the device. */
 static int *take_index_report(const cv_staging *staging, port_walk *walk) {
-    const cv_gpu_context *context = staging->context;
+    char *pinned = staging->context ? staging->context->pinned : NULL;
     if (!staging->executable->reports_indices)
         return NULL;
-    if (walk->pinned_bytes > 0)
-        return (int *)take(context ? context->pinned : NULL, &walk->pinned_bytes, sizeof(int));
-    return (int *)take(context ? context->arena : NULL, &walk->arena_bytes, sizeof(int));
+    return (int *)take(pinned, &walk->pinned_bytes, sizeof(int));
 }
 
 void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes) {
@@ -136,7 +134,7 @@ cv_status cv_staging_begin(const cv_staging *staging, char **ports) {
                                staging->run->stream));
     }
     int *report = take_index_report(staging, &walk);
-    if (report && walk.pinned_bytes > 0)
+    if (report)
         *report = 0;
     *ports = (char *)report;
     return CONVOLT_OK;
@@ -151,10 +149,10 @@ cv_status cv_staging_end(const cv_staging *staging) {
             CV_TRY(cv_gpu_copy(gpu, target, port.tensor->memory, port.device, CONVOLT_DEVICE,
                                port.bytes, staging->run->stream));
     }
+    const int *report = take_index_report(staging, &walk);
     if (walk.pinned_bytes == 0)
         return CONVOLT_OK;
     CV_TRY(cv_gpu_stream_finish(gpu, staging->run->stream));
-    const int *report = take_index_report(staging, &walk);
     if (report && *report > 0)
         return cv_node_context(cv_fail(CONVOLT_INVALID_ARGUMENT, "an index is out of range"),
                                staging->executable->plan->tasks[*report - 1].nodes[0]);

@@ -14,6 +14,6 @@ typedef struct {
 void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes);
 /* Queues the inputs' copies, and sets where kernels find each port of a binding. */
 cv_status cv_staging_begin(const cv_staging *staging, char **ports);
-/* Queues the outputs' copies. If any tensor is on the host, waits, and delivers them or
- * a kernel's report of a bad index. */
+/* Queues the outputs' copies. If any tensor is on the host or an index might be bad, waits,
+ * and delivers them or the kernel's report. */
 cv_status cv_staging_end(const cv_staging *staging);

@@ -6,6 +6,9 @@
 
 enum {
     CV_DRIVER_OUT_OF_MEMORY = 2,
+    CV_DRIVER_NOT_INITIALIZED = 3,
+    CV_DRIVER_STUB_LIBRARY = 34,
+    CV_DRIVER_NO_DEVICE = 100,
     CV_DRIVER_CONTAINED_FAULT = 226,
     CV_DRIVER_NOT_READY = 600,
     CV_DRIVER_ILLEGAL_ADDRESS = 700,
@@ -68,6 +71,7 @@ typedef struct {
     X(DevicePrimaryCtxRelease, _v2, (int))                                                         \
     X(CtxPushCurrent, _v2, (void *))                                                               \
     X(CtxPopCurrent, _v2, (void **))                                                               \
+    X(CtxSynchronize, , (void))                                                                    \
     X(MemAlloc, _v2, (void **, size_t))                                                            \
     X(MemFree, _v2, (void *))                                                                      \
     X(MemHostAlloc, , (void **, size_t, unsigned))                                                 \

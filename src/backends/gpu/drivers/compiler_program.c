@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "backends/gpu/drivers/compiler.h"
-#include "backends/gpu/drivers/disk_cache.h"
 #include "backends/gpu/drivers/library.h"
 #include "base/memory.h"
+#include "base/transfer.h"
 
 enum { FILE_NAME_BYTES = 16 };
 

@@ -3,6 +3,7 @@
 
 #include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/library.h"
+#include "backends/gpu/drivers/tiers.h"
 #include "base/paths.h"
 
 enum { OLDEST_ARCHITECTURE = 70, OLDEST_NVRTC = 12, NEWEST_NVRTC = 13, MAX_ARCHITECTURES = 64 };
@@ -10,27 +11,6 @@ enum { OLDEST_ARCHITECTURE = 70, OLDEST_NVRTC = 12, NEWEST_NVRTC = 13, MAX_ARCHI
 static void *find_driver(cv_text *tried) {
     const char *named = cv_setting("CONVOLT_CUDA_DRIVER");
     return cv_library_open(tried, "%s", named ? named : "libcuda.so.1");
-}
-
-/* In NVIDIA's wheel beside the Python package, in the loader's path, and in the toolkit. */
-static void *find_nvrtc(int major, cv_text *tried) {
-    char name[32];
-    snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-    void *library = NULL;
-
-    const char *own = cv_library_path(&cv_cuda_vendor);
-    if (cv_folder_length(own) > 0)
-        library = cv_library_open(tried, "%.*s../nvidia/%s/lib/%s", cv_folder_length(own), own,
-                                  major == OLDEST_NVRTC ? "cuda_nvrtc" : "cu13", name);
-    if (!library)
-        library = cv_library_open(tried, "%s", name);
-
-    const char *toolkits[] = {cv_setting("CUDA_HOME"), cv_setting("CUDA_PATH"), "/usr/local/cuda",
-                              "/opt/cuda"};
-    for (int i = 0; i < CV_COUNT(toolkits) && !library; i++)
-        if (toolkits[i])
-            library = cv_library_open(tried, "%s/lib64/%s", toolkits[i], name);
-    return library;
 }
 
 static cv_status check_architecture(void *library, int architecture) {
@@ -46,45 +26,103 @@ static cv_status check_architecture(void *library, int architecture) {
 }
 
 /* NVRTC asks the loader for this library by name, which fails outside the loader's path. */
-static cv_status load_builtins(void *library, const char *path) {
-    int (*version)(int *, int *) = NULL;
-    CV_TRY(cv_library_bind(library, "nvrtc", "Version", (void *)&version));
-    int major = 0, minor = 0;
-    version(&major, &minor);
+static void load_builtins(const char *path, int major, int minor) {
     cv_text ignored = {0};
     cv_library_open(&ignored, "%.*slibnvrtc-builtins.so.%d.%d", cv_folder_length(path), path, major,
                     minor);
     cv_text_free(&ignored);
+}
+
+/* One search through the places where NVRTC may be. */
+typedef struct {
+    cv_gpu *gpu;
+    cv_text tried;
+    bool takes_any; /* even one that lacks some of the card's instructions */
+} compiler_search;
+
+static cv_status check_and_bind(compiler_search *search, void *library) {
+    cv_gpu *gpu = search->gpu;
+    int (*version)(int *, int *) = NULL;
+    CV_TRY(cv_compiler_from_library(&gpu->compiler, library, "nvrtc", "GetCUBIN"));
+    CV_TRY(cv_library_bind(library, "nvrtc", "Version", (void *)&version));
+    int major = 0, minor = 0;
+    version(&major, &minor);
+    /* A driver loads no binary from a toolkit of a later major version. */
+    if (major > gpu->driver.version / 1000)
+        return cv_fail(CONVOLT_DEVICE_ERROR, "it is for CUDA %d, and the driver for CUDA %d", major,
+                       gpu->driver.version / 1000);
+    CV_TRY(check_architecture(library, gpu->info.architecture));
+    if (major == OLDEST_NVRTC && minor == 0 && cv_gpu_has(&gpu->info, CV_CLUSTERS)) {
+        if (!search->takes_any)
+            return cv_fail(CONVOLT_DEVICE_ERROR, "version 12.0 has no st.async");
+        gpu->info.capabilities &= ~(unsigned)CV_CLUSTERS;
+    }
+    load_builtins(gpu->compiler.path, major, minor);
     return CONVOLT_OK;
 }
 
-static bool adopt(cv_gpu *gpu, void *library, cv_text *tried) {
+static bool adopt(compiler_search *search, void *library) {
+    const char *path = search->gpu->compiler.path;
     if (!library)
         return false;
-    if (cv_compiler_from_library(&gpu->compiler, library, "nvrtc", "GetCUBIN") == CONVOLT_OK &&
-        check_architecture(library, gpu->info.architecture) == CONVOLT_OK &&
-        load_builtins(library, gpu->compiler.path) == CONVOLT_OK)
+    if (check_and_bind(search, library) == CONVOLT_OK)
         return true;
-    cv_text_add(tried, "%s%s (%s)", tried->length ? ", " : "",
-                *gpu->compiler.path ? gpu->compiler.path : "a library", convolt_error_message());
+    cv_text_add(&search->tried, "%s%s (%s)", search->tried.length ? ", " : "",
+                *path ? path : "a library", convolt_error_message());
     return false;
 }
 
-static bool find_compiler(cv_gpu *gpu, cv_text *tried) {
-    const char *named = cv_setting("CONVOLT_CUDA_COMPILER");
-    if (named)
-        return adopt(gpu, cv_library_open(tried, "%s", named), tried);
-    /* A driver loads no binary from a toolkit of a later major version. */
-    for (int major = NEWEST_NVRTC; major >= OLDEST_NVRTC; major--)
-        if (major <= gpu->driver.version / 1000 && adopt(gpu, find_nvrtc(major, tried), tried))
+/* In NVIDIA's wheel beside the Python package, in the loader's path, and in the toolkits. */
+static bool adopt_version(compiler_search *search, int major) {
+    cv_text *tried = &search->tried;
+    char name[32];
+    snprintf(name, sizeof name, "libnvrtc.so.%d", major);
+    const char *own = cv_library_path(&cv_cuda_vendor);
+    if (cv_folder_length(own) > 0 &&
+        adopt(search, cv_library_open(tried, "%.*s../nvidia/%s/lib/%s", cv_folder_length(own), own,
+                                      major == OLDEST_NVRTC ? "cuda_nvrtc" : "cu13", name)))
+        return true;
+    if (adopt(search, cv_library_open(tried, "%s", name)))
+        return true;
+    const char *toolkits[] = {cv_setting("CUDA_HOME"), cv_setting("CUDA_PATH"), "/usr/local/cuda",
+                              "/opt/cuda"};
+    for (int i = 0; i < CV_COUNT(toolkits); i++)
+        if (toolkits[i] && adopt(search, cv_library_open(tried, "%s/lib64/%s", toolkits[i], name)))
             return true;
     return false;
+}
+
+static bool adopt_first_that_suits(compiler_search *search) {
+    const char *named = cv_setting("CONVOLT_CUDA_COMPILER");
+    search->tried.length = 0;
+    if (named)
+        return adopt(search, cv_library_open(&search->tried, "%s", named));
+    for (int major = NEWEST_NVRTC; major >= OLDEST_NVRTC; major--)
+        if (adopt_version(search, major))
+            return true;
+    return false;
+}
+
+static cv_status find_compiler(cv_gpu *gpu) {
+    compiler_search search = {.gpu = gpu};
+    bool found = adopt_first_that_suits(&search);
+    search.takes_any = true;
+    found = found || adopt_first_that_suits(&search);
+    bool needs_12 =
+        gpu->driver.version / 1000 < NEWEST_NVRTC || gpu->info.architecture == OLDEST_ARCHITECTURE;
+    if (!found)
+        cv_set_message("no usable NVRTC was found (install NVIDIA's nvidia-cuda-nvrtc%s package or "
+                       "the CUDA %stoolkit): looked for %s",
+                       needs_12 ? "-cu12" : "", needs_12 ? "12 " : "",
+                       cv_text_string(&search.tried));
+    cv_text_free(&search.tried);
+    return found ? CONVOLT_OK : CONVOLT_DEVICE_ERROR;
 }
 
 static void choose_options(cv_gpu *gpu) {
     cv_compiler *compiler = &gpu->compiler;
     snprintf(compiler->target, sizeof compiler->target, "--gpu-architecture=sm_%d%s",
-             gpu->info.architecture, gpu->info.tier == CV_TIER_SM90 ? "a" : "");
+             gpu->info.architecture, cv_gpu_has(&gpu->info, CV_WARPGROUP_MMA) ? "a" : "");
     cv_compiler_add_option(compiler, compiler->target);
     cv_compiler_add_option(compiler, "--std=c++17");
     cv_compiler_add_option(compiler, "--device-as-default-execution-space");
@@ -100,20 +138,9 @@ static cv_status prepare(cv_gpu *gpu) {
         return cv_fail(CONVOLT_DEVICE_ERROR,
                        "this card is sm_%d, and the oldest supported is sm_%d", architecture,
                        OLDEST_ARCHITECTURE);
-    /* Later cards do not have Hopper's warpgroup instructions. */
-    gpu->info.tier = architecture == 90   ? CV_TIER_SM90
-                     : architecture >= 80 ? CV_TIER_SM80
-                                          : CV_TIER_PORTABLE;
+    cv_set_nvidia_tier(&gpu->info);
     choose_options(gpu);
-
-    cv_text tried = {0};
-    bool found = find_compiler(gpu, &tried);
-    if (!found)
-        cv_set_message("no usable NVRTC was found (install NVIDIA's nvidia-cuda-nvrtc package or "
-                       "the CUDA toolkit): looked for %s",
-                       cv_text_string(&tried));
-    cv_text_free(&tried);
-    return found ? CONVOLT_OK : CONVOLT_DEVICE_ERROR;
+    return find_compiler(gpu);
 }
 
 const cv_vendor cv_cuda_vendor = {

@@ -1,15 +1,17 @@
 /* Opening a card, and making its context current. */
 #include "backends/gpu/drivers/device.h"
 
-#include <string.h>
-
-#include "backends/gpu/drivers/library.h"
+#include "backends/gpu/drivers/tiers.h"
 #include "base/memory.h"
 
+static const cv_vendor *const vendors[] = {
+    [CV_VENDOR_CUDA] = &cv_cuda_vendor, [CV_VENDOR_MUSA] = &cv_musa_vendor};
+
 static cv_status load_and_count(cv_gpu_vendor vendor, cv_driver *driver, int *count) {
-    CV_TRY(cv_driver_load(vendor == CV_VENDOR_CUDA ? &cv_cuda_vendor : &cv_musa_vendor, driver));
+    CV_TRY(cv_driver_load(vendors[vendor], driver));
     CV_TRY(CV_DRIVER_CALL(driver, DeviceGetCount, count));
-    if (*count < 1)
+    driver->is_absent = *count < 1;
+    if (driver->is_absent)
         return cv_fail(CONVOLT_DEVICE_ERROR, "the %s driver sees no card", driver->vendor->name);
     return CONVOLT_OK;
 }
@@ -18,6 +20,19 @@ cv_status cv_gpu_count(cv_gpu_vendor vendor, int *count) {
     cv_driver driver;
     *count = 0;
     return load_and_count(vendor, &driver, count);
+}
+
+int cv_gpu_count_present(cv_gpu_vendor vendor) {
+    cv_driver driver;
+    int count = 0;
+    return load_and_count(vendor, &driver, &count) == CONVOLT_OK ? count : !driver.is_absent;
+}
+
+bool cv_gpu_driver_is_dormant(cv_gpu_vendor vendor) {
+    cv_driver driver;
+    int count = 0;
+    return cv_driver_open(vendors[vendor], &driver) == CONVOLT_OK &&
+           driver.api.DeviceGetCount(&count) == CV_DRIVER_NOT_INITIALIZED;
 }
 
 static cv_status read_attribute(cv_gpu *gpu, int attribute, int *value) {
@@ -46,23 +61,6 @@ static cv_status read_info(cv_gpu *gpu) {
     return CONVOLT_OK;
 }
 
-static cv_status lower_tier_if_asked(cv_gpu_info *info) {
-    static const char *const names[] = {
-        [CV_TIER_PORTABLE] = "portable", [CV_TIER_SM80] = "sm_80", [CV_TIER_SM90] = "sm_90"};
-    const char *asked = cv_setting("CONVOLT_GPU_TIER");
-    if (!asked)
-        return CONVOLT_OK;
-    for (int tier = 0; tier < CV_COUNT(names); tier++) {
-        if (strcmp(asked, names[tier]) != 0)
-            continue;
-        if (tier < (int)info->tier)
-            info->tier = (cv_gpu_tier)tier;
-        return CONVOLT_OK;
-    }
-    return cv_fail(CONVOLT_INVALID_ARGUMENT,
-                   "CONVOLT_GPU_TIER is \"%s\"; it may be portable, sm_80 or sm_90", asked);
-}
-
 static cv_status set_up(cv_gpu *gpu, cv_gpu_vendor vendor, int ordinal) {
     int count = 0;
     CV_TRY(load_and_count(vendor, &gpu->driver, &count));
@@ -72,7 +70,7 @@ static cv_status set_up(cv_gpu *gpu, cv_gpu_vendor vendor, int ordinal) {
     CV_TRY(CV_GPU_CALL(gpu, DeviceGet, &gpu->device, ordinal));
     CV_TRY(read_info(gpu));
     CV_TRY(cv_add_context(gpu->driver.vendor->prepare(gpu), "%s", gpu->info.name));
-    CV_TRY(lower_tier_if_asked(&gpu->info));
+    CV_TRY(cv_lower_tier_if_asked(&gpu->info));
     return gpu->driver.vendor->needs_self_test ? cv_gpu_self_test(gpu) : CONVOLT_OK;
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     cv_driver_api api;
     void *library;
     int version;
+    bool is_absent; /* after a failure to load: there is no driver, or it has no card */
 } cv_driver;
 
 struct cv_gpu_kernel {
@@ -59,7 +60,9 @@ cv_status cv_driver_check(const cv_driver *driver, const char *name, int result)
     cv_driver_check(driver, #name, (driver)->api.name(__VA_ARGS__))
 #define CV_GPU_CALL(gpu, name, ...) CV_DRIVER_CALL(&(gpu)->driver, name, __VA_ARGS__)
 
-/* Opens and initialises the vendor's driver. */
+/* Opens the vendor's driver, and does not start it. */
+cv_status cv_driver_open(const cv_vendor *vendor, cv_driver *driver);
+/* Opens and starts it. */
 cv_status cv_driver_load(const cv_vendor *vendor, cv_driver *driver);
 /* Fails in a process that was forked after a driver was initialised. */
 cv_status cv_driver_refuse_forked(void);

@@ -1,7 +1,6 @@
 #include "backends/gpu/drivers/disk_cache.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,6 +13,7 @@
 #include "backends/gpu/drivers/library.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/transfer.h"
 
 enum { DEFAULT_LIMIT_BYTES = 512 << 20, MAX_BINARY_BYTES = 64 << 20, NAME_BYTES = 64 };
 
@@ -21,26 +21,6 @@ enum { DEFAULT_LIMIT_BYTES = 512 << 20, MAX_BINARY_BYTES = 64 << 20, NAME_BYTES 
 typedef struct {
     uint64_t key_size, binary_size, binary_hash;
 } entry_header;
-
-bool cv_read_fully(int file, void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = TEMP_FAILURE_RETRY(read(file, (char *)bytes + done, size - done));
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
-bool cv_write_fully(int file, const void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = TEMP_FAILURE_RETRY(write(file, (const char *)bytes + done, size - done));
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
 
 static bool choose_folder(char path[PATH_MAX]) {
     static const struct {

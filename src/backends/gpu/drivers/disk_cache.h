@@ -11,7 +11,3 @@ bool cv_disk_cache_read(int cache, const cv_text *key, cv_binary *binary);
 void cv_disk_cache_write(int cache, const cv_text *key, const cv_binary *binary);
 /* Deletes the entries that were used longest ago, until the rest fit the limit. */
 void cv_disk_cache_trim(int cache);
-
-/* Whole transfers, through interruptions and short counts. */
-bool cv_read_fully(int file, void *bytes, size_t size);
-bool cv_write_fully(int file, const void *bytes, size_t size);

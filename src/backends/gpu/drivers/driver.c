@@ -69,21 +69,33 @@ static cv_status bind_symbols(cv_driver *driver, const symbol *symbols, int coun
 static cv_status find_library(cv_driver *driver) {
     cv_text tried = {0};
     driver->library = driver->vendor->find_driver(&tried);
-    if (!driver->library)
+    driver->is_absent = !driver->library;
+    if (driver->is_absent)
         cv_set_message("no %s driver was found: looked for %s", driver->vendor->name,
                        cv_text_string(&tried));
     cv_text_free(&tried);
     return driver->library ? CONVOLT_OK : CONVOLT_DEVICE_ERROR;
 }
 
-cv_status cv_driver_load(const cv_vendor *vendor, cv_driver *driver) {
+cv_status cv_driver_open(const cv_vendor *vendor, cv_driver *driver) {
     *driver = (cv_driver){.vendor = vendor};
-    CV_TRY(cv_driver_refuse_forked());
     CV_TRY(find_library(driver));
+    CV_TRY(cv_driver_refuse_forked());
     CV_TRY(bind_symbols(driver, core_symbols, CV_COUNT(core_symbols)));
     if (vendor->has_extended_calls)
         CV_TRY(bind_symbols(driver, extended_symbols, CV_COUNT(extended_symbols)));
-    CV_TRY(CV_DRIVER_CALL(driver, Init, 0));
+    return CONVOLT_OK;
+}
+
+cv_status cv_driver_load(const cv_vendor *vendor, cv_driver *driver) {
+    CV_TRY(cv_driver_open(vendor, driver));
+    int result = driver->api.Init(0);
+    driver->is_absent = result == CV_DRIVER_NO_DEVICE || result == CV_DRIVER_STUB_LIBRARY;
+    if (result == CV_DRIVER_NOT_INITIALIZED) /* as after a fork of a process that PyTorch used */
+        return cv_add_context(cv_driver_check(driver, "Init", result),
+                              "the driver does not start; if this process was forked after its "
+                              "parent used the GPU, spawn it instead");
+    CV_TRY(cv_driver_check(driver, "Init", result));
 
     static pthread_once_t watching = PTHREAD_ONCE_INIT;
     pthread_once(&watching, watch_for_forks);

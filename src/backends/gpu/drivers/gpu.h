@@ -4,15 +4,17 @@
  * from several threads. A failure names the driver call and its error. */
 #pragma once
 
+#include "backends/gpu/drivers/capabilities.h"
 #include "base/error.h"
 
 typedef enum { CV_VENDOR_CUDA, CV_VENDOR_MUSA } cv_gpu_vendor;
-typedef enum { CV_TIER_PORTABLE, CV_TIER_SM80, CV_TIER_SM90 } cv_gpu_tier;
 
 typedef struct {
     char name[128];
     int architecture; /* 10 * major + minor */
-    cv_gpu_tier tier; /* the card's best, unless CONVOLT_GPU_TIER names a lower one */
+    /* The card's own, less what CONVOLT_GPU_TIER or an old compiler takes away. */
+    const char *tier;
+    unsigned capabilities;
     int multiprocessors;
     int warp_size;
     int shared_bytes; /* the most that one block can have */
@@ -20,10 +22,18 @@ typedef struct {
     bool has_graphs;
 } cv_gpu_info;
 
+static inline bool cv_gpu_has(const cv_gpu_info *gpu, cv_gpu_capability capability) {
+    return gpu->capabilities & capability;
+}
+
 typedef struct cv_gpu cv_gpu;
 
 /* Fails, with what was looked for, if the driver is missing or has no card. */
 cv_status cv_gpu_count(cv_gpu_vendor vendor, int *count);
+/* As that, but 0 with no driver or no card, and 1 with a driver that fails to start. */
+int cv_gpu_count_present(cv_gpu_vendor vendor);
+/* Whether the vendor's driver is installed, and nothing in this process has started it yet. */
+bool cv_gpu_driver_is_dormant(cv_gpu_vendor vendor);
 /* Fails if the card is too old, there is no compiler, or a MUSA card fails a self-test. */
 cv_status cv_gpu_open(cv_gpu_vendor vendor, int ordinal, cv_gpu **gpu);
 void cv_gpu_close(cv_gpu *gpu);
@@ -53,6 +63,8 @@ cv_status cv_gpu_copy(cv_gpu *gpu, void *target, convolt_memory target_memory, c
 cv_status cv_gpu_stream_create(cv_gpu *gpu, void **stream);
 void cv_gpu_stream_free(cv_gpu *gpu, void *stream);
 cv_status cv_gpu_stream_finish(cv_gpu *gpu, void *stream);
+/* Waits for every stream of the context. */
+cv_status cv_gpu_finish(cv_gpu *gpu);
 cv_status cv_gpu_stream_wait(cv_gpu *gpu, void *stream, void *event);
 
 cv_status cv_gpu_event_create(cv_gpu *gpu, bool timed, void **event);
@@ -69,7 +81,7 @@ typedef struct cv_gpu_kernel cv_gpu_kernel;
 /* Compiles the sources, in parallel, unless they are already loaded or in the disk cache. Kernels
  * last until the GPU is closed.
  *
- * Each source is compiled after `#define TIER n` (0, 80 or 90) and the vendor's prelude. It may
+ * Each source is compiled after a definition of each capability, and the vendor's prelude. It may
  * #include any file of kernels/, by its path there, and defines one KERNEL. */
 cv_status cv_gpu_load_kernels(cv_gpu *gpu, const char *const *sources, int count,
                               cv_gpu_kernel **kernels);
@@ -87,8 +99,8 @@ typedef struct {
 
 cv_status cv_gpu_launch_kernel(cv_gpu *gpu, const cv_gpu_launch *launch, void *stream);
 
-/* Launches to replay. On the sm_90 tier every edge is a programmatic dependency: a kernel starts
- * early, and calls wait_for_inputs(). Without driver graphs they are launched in order. */
+/* Launches to replay. With dependent launch every edge is a programmatic dependency: a kernel
+ * starts early, and calls wait_for_inputs(). Without driver graphs they are launched in order. */
 typedef struct cv_gpu_graph cv_gpu_graph;
 
 /* Copies what it needs of `launches`. */

@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/thread_pool.h"
+#include "base/transfer.h"
 
 /* A kernel that is not loaded yet. */
 typedef struct {
@@ -59,12 +60,14 @@ static cv_status list_jobs(batch *work, const char *const *sources, int count,
 }
 
 static cv_status write_preamble(const cv_gpu *gpu, cv_text *text) {
-    static const int tiers[] = {[CV_TIER_PORTABLE] = 0, [CV_TIER_SM80] = 80, [CV_TIER_SM90] = 90};
-    char lines[128];
-    snprintf(lines, sizeof lines, "#define TIER %d\n#include \"%s\"\n", tiers[gpu->info.tier],
-             gpu->driver.vendor->prelude);
     cv_compiler_identify(&gpu->compiler, text);
-    return cv_expand_source(text, "preamble", lines);
+#define DEFINE(name)                                                                               \
+    cv_text_add(text, "#define HAS_" #name " %d\n", cv_gpu_has(&gpu->info, CV_##name));
+    CV_GPU_CAPABILITIES(DEFINE)
+#undef DEFINE
+    char line[128];
+    snprintf(line, sizeof line, "#include \"%s\"\n", gpu->driver.vendor->prelude);
+    return cv_expand_source(text, "preamble", line);
 }
 
 static cv_status complete_sources(batch *work) {

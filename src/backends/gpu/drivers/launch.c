@@ -75,7 +75,7 @@ static cv_status add_node(cv_gpu *gpu, cv_gpu_graph *graph, const cv_gpu_launch 
     CV_TRY(CV_GPU_CALL(gpu, GraphAddKernelNode, &graph->nodes[index], graph->definition, NULL, 0,
                        &node));
     cv_driver_edge edge = {0};
-    if (gpu->info.tier == CV_TIER_SM90)
+    if (cv_gpu_has(&gpu->info, CV_DEPENDENT_LAUNCH))
         edge = (cv_driver_edge){.from_port = CV_PORT_PROGRAMMATIC, .type = CV_EDGE_PROGRAMMATIC};
     for (int i = 0; i < launch->after_count; i++)
         if (!repeats_earlier(launch->after, i)) /* the driver refuses a second edge */

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 void *cv_library_open(cv_text *tried, const char *format, ...) {
@@ -37,9 +36,4 @@ cv_status cv_library_bind(void *library, const char *prefix, const char *name, v
 const char *cv_library_path(const void *address) {
     Dl_info info;
     return dladdr(address, &info) && info.dli_fname ? info.dli_fname : "";
-}
-
-const char *cv_setting(const char *name) {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
 }

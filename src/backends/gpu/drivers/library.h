@@ -1,6 +1,7 @@
 /* Finding a vendor's shared libraries and their symbols. */
 #pragma once
 
+#include "base/settings.h"
 #include "base/text.h"
 
 /* Opens the file whose path is printed from `format`. On failure, adds the path and the reason to
@@ -12,5 +13,3 @@ cv_status cv_library_bind(void *library, const char *prefix, const char *name, v
 
 /* The file that `address` was loaded from, or "". */
 const char *cv_library_path(const void *address);
-/* An environment variable; NULL if it is unset or empty, or the process is set-uid. */
-const char *cv_setting(const char *name);

@@ -71,7 +71,7 @@ static cv_status prepare(cv_gpu *gpu) {
         return cv_fail(CONVOLT_DEVICE_ERROR,
                        "this card is mp_%d, and the oldest supported is mp_%d",
                        gpu->info.architecture, OLDEST_ARCHITECTURE);
-    gpu->info.tier = CV_TIER_PORTABLE;
+    gpu->info.tier = "portable";
 
     const char *roots[MAX_ROOTS];
     cv_text tried = {0};

@@ -15,6 +15,10 @@ cv_status cv_gpu_stream_finish(cv_gpu *gpu, void *stream) {
     return CV_GPU_CALL(gpu, StreamSynchronize, stream);
 }
 
+cv_status cv_gpu_finish(cv_gpu *gpu) {
+    return cv_driver_check(&gpu->driver, "CtxSynchronize", gpu->driver.api.CtxSynchronize());
+}
+
 cv_status cv_gpu_stream_wait(cv_gpu *gpu, void *stream, void *event) {
     return CV_GPU_CALL(gpu, StreamWaitEvent, stream, event, 0);
 }

@@ -3,6 +3,9 @@
 // A block has one image and a slice of the channels, whose weights it fetches before its input is
 // ready. The CLUSTER blocks of an image exchange their shares of the hidden layer.
 #pragma once
+#if HAS_ASYNC_COPY
+#include "intrinsics/async_copy.cuh"
+#endif
 #if CLUSTER > 1
 #include "common/cluster.cuh"
 #endif
@@ -54,13 +57,20 @@ DEVICE void add_scaled(float (&sums)[4], const Loaded &vector, float scale) {
         sums[lane] += vector[lane] * scale;
 }
 
+DEVICE void copy_four(float *shared, const float *global) {
+#if HAS_ASYNC_COPY
+    copy_async(shared, global);
+#else
+    store_run<4>(load_whole<4, 4>(global), 0, shared);
+#endif
+}
+
 DEVICE void fetch_weights(const Arguments &args, Memory &memory, int first_channel, int channels) {
     for (int at = threadIdx.x * 4; at < channels * HIDDEN_PITCH; at += THREADS * 4)
-        copy_async(memory.squeeze + at, SQUEEZE + first_channel * HIDDEN_PITCH + at);
+        copy_four(memory.squeeze + at, SQUEEZE + first_channel * HIDDEN_PITCH + at);
     for (int at = threadIdx.x * 4; at < HIDDEN * SLICE; at += THREADS * 4)
-        copy_async(memory.excite + at,
-                   EXCITE + at / SLICE * (SLICE * CLUSTER) + first_channel + at % SLICE);
-    end_copy_group();
+        copy_four(memory.excite + at,
+                  EXCITE + at / SLICE * (SLICE * CLUSTER) + first_channel + at % SLICE);
 }
 
 #if CLUSTER > 1
@@ -89,7 +99,10 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #if CLUSTER > 1
     cluster_wait();
 #endif
+#if HAS_ASYNC_COPY
+    end_copy_group();
     wait_for_copies<0>();
+#endif
     wait_for_inputs();
 
     sum_in_fours<SLICE>(

@@ -21,18 +21,22 @@ struct Summary {
         return {0, 0, 0};
     }
     static DEVICE Summary merge(Summary a, Summary b) {
-        Element count = a.count + b.count, share = b.count * inverse(fn_max(count, (Element)1));
+        Element count = a.count + b.count, share = a.count == 0 ? 1 : b.count * inverse(count);
         Element step = b.centre - a.centre;
         return {count, a.centre + step * share,
                 a.squares + b.squares + step * share * (step * a.count)};
     }
 
+    // The mean is taken from the distances to the first element, so that of equal ones is exact.
+    // Until it is fixed, `squares` holds their sum.
     DEVICE void find_centre(Element x) {
+        centre = count == 0 ? x : centre;
         count += 1;
-        centre += x;
+        squares += x - centre;
     }
     DEVICE void fix_centre() {
-        centre *= inverse(fn_max(count, (Element)1));
+        centre += squares * inverse(fn_max(count, (Element)1));
+        squares = 0;
     }
     DEVICE void find_spread(Element x) {
         squares += (x - centre) * (x - centre);

@@ -16,6 +16,21 @@ DEFINE_FOLD(Product, 1, fn_mul)
 DEFINE_FOLD(Maximum, extreme<Element>(false), fn_max)
 DEFINE_FOLD(Minimum, extreme<Element>(true), fn_min)
 
+// A rounded mean may fall outside its terms, and a norm would blow up that of equal ones.
+struct BoundedSum {
+    Element sum, least, most;
+
+    static DEVICE BoundedSum neutral() {
+        return {0, Minimum::neutral(), Maximum::neutral()};
+    }
+    static DEVICE BoundedSum merge(BoundedSum a, BoundedSum b) {
+        return {a.sum + b.sum, fn_min(a.least, b.least), fn_max(a.most, b.most)};
+    }
+    DEVICE Element mean(Index count) const {
+        return fn_min(fn_max(sum / (Element)count, least), most);
+    }
+};
+
 struct Candidate {
     Element value;
     Index position; // negative if there is none yet
@@ -45,6 +60,9 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #if FINDS_POSITION
     Candidate totals[LANES] = {};
     auto term = [](Element x, Index position) { return Candidate{x, position}; };
+#elif BOUNDS_MEAN
+    BoundedSum totals[LANES] = {};
+    auto term = [](Element x, Index) { return BoundedSum{x, x, x}; };
 #else
     Element totals[LANES] = {};
     auto term = [](Element x, Index) { return x; };
@@ -62,6 +80,8 @@ KERNEL(THREADS, 1)(const Arguments args) {
     for (int lane = 0; lane < LANES; lane++) {
 #if FINDS_POSITION
         values[lane] = totals[lane].position;
+#elif BOUNDS_MEAN
+        values[lane] = totals[lane].mean(SLICE_SIZE);
 #elif IS_MEAN
         values[lane] = is_real<Element>
                            ? totals[lane] / (Element)SLICE_SIZE

@@ -30,13 +30,33 @@ typedef struct {
     int blocks_per_sm;
 } tiling;
 
-/* `load` is a measure of a thread's registers. */
-static tiling choose_tiling(const cv_generator *generator, int64_t blocks, int64_t keys,
-                            int64_t load) {
+typedef struct {
+    int64_t depth, width; /* channels of a key, and of a value */
+    int64_t key_pitch, value_pitch;
+} head;
+
+static head head_of(int64_t depth, int64_t width) {
+    /* Both pitches spread the rows that one instruction reads over all the banks. */
+    return (head){depth, width, (cv_ceil_div(depth, 32) | 1) * 64,
+                  cv_ceil_div(width, 16) * 32 + 16};
+}
+
+/* It holds the shares' tiles, and afterwards the sums that they join. */
+static int64_t shared_bytes(const head *h, const tiling *t) {
+    return cv_max((int64_t)t->shares * t->keys * (h->key_pitch + h->value_pitch),
+                  (int64_t)(t->shares - 1) * SHARE_THREADS * (16 + 2 * cv_round_up(h->width, 16)));
+}
+
+static tiling choose_tiling(const cv_generator *generator, const head *h, int64_t blocks,
+                            int64_t keys, bool has_bias) {
+    const cv_gpu_info *gpu = generator->traits.gpu;
+    int64_t load =
+        h->depth + h->width + (has_bias ? 64 : 0); /* a measure of a thread's registers */
     tiling t = {1, MOST_TILE_KEYS, load <= 64 ? 4 : load <= 128 ? 3 : 2};
-    int64_t multiprocessors = generator->traits.gpu->multiprocessors;
-    if (keys > MOST_TILE_KEYS && blocks <= multiprocessors)
+    if (keys > MOST_TILE_KEYS && blocks <= gpu->multiprocessors)
         t = load <= 128 ? (tiling){4, MOST_TILE_KEYS / 2, 1} : (tiling){2, MOST_TILE_KEYS, 1};
+    while (shared_bytes(h, &t) > gpu->shared_bytes)
+        *(t.keys == MOST_TILE_KEYS ? &t.keys : &t.shares) /= 2;
     if (!generator->plan->shapes_vary) {
         int64_t rounds = cv_ceil_div(keys, (int64_t)t.shares * t.keys);
         t.keys = (int)cv_round_up(cv_ceil_div(keys, rounds * t.shares), 16);
@@ -54,11 +74,8 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int bias_count = node->own_input_count - CV_FIRST_BIAS;
     int64_t blocks =
         cv_shape_count(&attrs->result) / width / queries * cv_ceil_div(queries, BLOCK_QUERIES);
-    tiling t =
-        choose_tiling(generator, blocks, key_count, depth + width + (bias_count > 0 ? 64 : 0));
-    /* Both pitches spread the rows that one instruction reads over all the banks. */
-    int64_t key_pitch = (cv_ceil_div(depth, 32) | 1) * 64;
-    int64_t value_pitch = cv_ceil_div(width, 16) * 32 + 16;
+    head h = head_of(depth, width);
+    tiling t = choose_tiling(generator, &h, blocks, key_count, bias_count > 0);
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
@@ -78,8 +95,8 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define(kernel, "DEPTH", depth);
     cv_define(kernel, "VALUE_CHANNELS", width);
     cv_define(kernel, "TILE_KEYS", t.keys);
-    cv_define(kernel, "KEY_PITCH", key_pitch);
-    cv_define(kernel, "VALUE_PITCH", value_pitch);
+    cv_define(kernel, "KEY_PITCH", h.key_pitch);
+    cv_define(kernel, "VALUE_PITCH", h.value_pitch);
     cv_define_real(kernel, "SCALE", attrs->scale, false);
     cv_define(kernel, "SCALE_IS_POSITIVE", attrs->scale > 0);
     cv_define_size(kernel, "KEY_STEP", row_step(node->inputs[CV_KEYS]));
@@ -87,9 +104,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define_size(kernel, "QUERY_COUNT", queries);
     cv_define_size(kernel, "KEY_COUNT", key_count);
     cv_define_divisor(kernel, "QUERY_BLOCKS", cv_ceil_div(queries, BLOCK_QUERIES));
-    int64_t joined_bytes = (t.shares - 1) * SHARE_THREADS * (16 + 2 * cv_round_up(width, 16));
-    kernel->shared_bytes =
-        (unsigned)cv_max(t.shares * t.keys * (key_pitch + value_pitch), joined_bytes);
+    kernel->shared_bytes = (unsigned)shared_bytes(&h, &t);
     return cv_kernel_end(kernel, "tensor/attention.cuh", blocks, t.shares * SHARE_THREADS);
 }
 

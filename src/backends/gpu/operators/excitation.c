@@ -22,7 +22,7 @@ static excitation measure(const cv_gpu_traits *traits, cv_node *const *nodes) {
     excitation e = {.channels = nodes[0]->outputs[0]->shape.dims[1],
                     .hidden = nodes[1]->outputs[0]->shape.dims[1],
                     .cluster = 1};
-    while (traits->gpu->tier == CV_TIER_SM90 && e.cluster < LARGEST_CLUSTER &&
+    while (cv_gpu_has(traits->gpu, CV_CLUSTERS) && e.cluster < LARGEST_CLUSTER &&
            e.channels * e.hidden > SMALL_WEIGHTS * e.cluster)
         e.cluster *= 2;
     e.hidden_pitch = cv_round_up(e.hidden, 4);

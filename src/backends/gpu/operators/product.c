@@ -133,7 +133,7 @@ bool cv_product_of(const cv_gpu_traits *traits, const cv_node *node, cv_product 
                             .phases = {1, 1, 1},
                             .matrices = 1,
                             .model_groups = 1};
-    if (traits->gpu->tier == CV_TIER_PORTABLE ||
+    if (!cv_gpu_has(traits->gpu, traits->half_precision ? CV_WARP_MMA : CV_WIDE_MMA) ||
         (node->op != &cv_conv_op && node->op != &cv_matmul_op) ||
         !cv_is_single_variable(node->inputs[0]) || cv_is_thin_stem(traits, node))
         return false;
@@ -187,7 +187,7 @@ int64_t cv_strip_pixels(const cv_product *product) {
 int cv_staged_bytes(const cv_gpu_info *gpu, const cv_product *product) {
     const cv_geometry *geometry = &product->geometry;
     /* Whole pixels are copied, so most of each should be wanted. */
-    bool suits = gpu->tier == CV_TIER_SM90 && product->input == product->node->inputs[0] &&
+    bool suits = cv_gpu_has(gpu, CV_BULK_COPY) && product->input == product->node->inputs[0] &&
                  product->groups == 1 && product->merged_groups == 1 && !product->transposed &&
                  geometry->window.kernel[CV_DEPTH] == 1 &&
                  geometry->window.kernel[CV_HEIGHT] <= 8 &&

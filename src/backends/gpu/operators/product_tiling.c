@@ -81,8 +81,9 @@ static bool complete(const cv_gpu_info *gpu, const cv_product *product, cv_produ
     t->steps = (int)cv_ceil_div(product->lines, t->split);
     t->column_tiles = cv_ceil_div(product->packed_columns, t->columns);
     t->row_tiles = cv_ceil_div(product->rows, block_rows(t));
-    if (t->split > 1 && (gpu->tier < CV_TIER_SM90 || t->tiles > 1 || t->split > product->lines ||
-                         product->merged_groups > 1 || product->matrices > 1))
+    if (t->split > 1 &&
+        (!cv_gpu_has(gpu, CV_CLUSTERS) || t->tiles > 1 || t->split > product->lines ||
+         product->merged_groups > 1 || product->matrices > 1))
         return false;
     int64_t others = t->column_tiles * product->groups * t->split;
     int64_t wanted = cv_ceil_div(t->row_tiles * others, gpu->multiprocessors);
@@ -219,7 +220,7 @@ cv_product_tiling cv_choose_product_tiling(const cv_gpu_info *gpu, const cv_prod
             cv_product_tiling tiling = {1 + shape % 4, 1 + shape / 4 % 2, columns,
                                         .split = 1 << shape / 8 % 4, .streams = shape / 32};
             /* Warp-level products need two tiles to reuse their weights; warpgroup ones do not. */
-            if (tiling.tiles > 1 && gpu->tier == CV_TIER_SM90)
+            if (tiling.tiles > 1 && cv_gpu_has(gpu, CV_WARPGROUP_MMA))
                 continue;
             double cycles =
                 complete(gpu, product, &tiling) ? estimate(gpu, product, &tiling) : least;

@@ -164,16 +164,22 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
     };
     const cv_reduce_attrs *reduce = node->attrs;
     bool finds_position = reduce->kind == CV_REDUCE_ARGMAX || reduce->kind == CV_REDUCE_ARGMIN;
-    slicing s = plan_slices(generator,
-                            slices_of(input, cv_natural_space(input), reduce->axes,
-                                      finds_position ? CANDIDATE_BYTES : element_bytes(node)),
-                            LONGEST_SHARE);
+    /* Rounding to fp16 already makes the mean of equal terms exact. */
+    bool bounds_mean = reduce->kind == CV_REDUCE_MEAN && cv_type_is_float(input->type) &&
+                       node->outputs[0]->layout.buffer->storage != CV_FLOAT16;
+    int state_bytes = finds_position ? CANDIDATE_BYTES
+                                     : element_bytes(node) * (bounds_mean ? SUMMARY_ELEMENTS : 1);
+    slicing s =
+        plan_slices(generator, slices_of(input, cv_natural_space(input), reduce->axes, state_bytes),
+                    LONGEST_SHARE);
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
     for (int pass = 0, passes = s.splits > 1 ? 2 : 1; pass < passes; pass++) {
         cv_kernel *kernel = cv_kernel_begin(generator);
         CV_TRY_ALLOC(kernel);
-        cv_kernel_print(kernel, "#define FOLD %s\n", folds[reduce->kind]);
+        cv_kernel_print(kernel, "#define FOLD %s\n",
+                        bounds_mean ? "BoundedSum" : folds[reduce->kind]);
+        cv_define(kernel, "BOUNDS_MEAN", bounds_mean);
         cv_define(kernel, "IS_MEAN", reduce->kind == CV_REDUCE_MEAN);
         cv_define(kernel, "FINDS_POSITION", finds_position);
         cv_define(kernel, "LAST_INDEX", reduce->last_index);

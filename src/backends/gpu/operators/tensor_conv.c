@@ -26,7 +26,7 @@ static cv_layout_rule rows_rule(const cv_node *node) {
 /* With more taps each element would go through it many times. Wide layers would too, once for each
  * tile of columns, but that is still cheaper than a trip through memory. */
 static bool takes_prologue(const cv_node *node) {
-    const cv_gpu_traits any_card = {&(cv_gpu_info){.tier = CV_TIER_SM80}, true};
+    const cv_gpu_traits any_card = {&(cv_gpu_info){.capabilities = CV_WARP_MMA}, true};
     cv_product product;
     return cv_product_of(&any_card, node, &product) && product.pointwise &&
            product.model_groups == 1 && node->prologue.count <= 8 &&
@@ -47,8 +47,9 @@ static cv_status generate_product(cv_generator *generator, cv_product product) {
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
     cv_kernel_name(kernel, "%s %d,%d,%d,%d,%d,%d%s",
-                   generator->traits.gpu->tier == CV_TIER_SM90 ? "wgmma" : "mma", tiling.warpgroups,
-                   tiling.tiles, tiling.columns, tiling.split, tiling.ahead, tiling.blocks_per_sm,
+                   cv_gpu_has(generator->traits.gpu, CV_WARPGROUP_MMA) ? "wgmma" : "mma",
+                   tiling.warpgroups, tiling.tiles, tiling.columns, tiling.split, tiling.ahead,
+                   tiling.blocks_per_sm,
                    tiling.staging.depth   ? " staged"
                    : tiling.keeps_weights ? " resident"
                                           : "");

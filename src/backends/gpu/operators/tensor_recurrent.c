@@ -17,13 +17,13 @@ enum {
 };
 
 static int largest_cluster(const cv_gpu_info *gpu) {
-    return gpu->tier == CV_TIER_SM90 ? LARGEST_CLUSTER : 1;
+    return cv_gpu_has(gpu, CV_CLUSTERS) ? LARGEST_CLUSTER : 1;
 }
 
 static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
     const cv_recurrent_attrs *recurrent = node->attrs;
     const cv_value *states = node->outputs[0];
-    return traits->half_precision && traits->gpu->tier != CV_TIER_PORTABLE &&
+    return traits->half_precision && cv_gpu_has(traits->gpu, CV_WARP_MMA) &&
            cv_is_single_variable(states) && node->inputs[CV_RECURRENT_WEIGHTS]->constant &&
            (recurrent->cell == CV_LSTM || recurrent->linear_before_reset) &&
            cv_ceil_div(states->shape.dims[2], WARP_UNITS) <=

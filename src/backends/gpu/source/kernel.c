@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ops/bounds.h"
 
 static void keep_failure(cv_generator *generator, cv_status status) {
     if (generator->status == CONVOLT_OK)
@@ -181,7 +182,13 @@ void cv_define_repair_switch(cv_kernel *kernel) {
     kernel->ends_with_repair_switch = true;
 }
 
-void cv_define_index_report(cv_kernel *kernel) {
+void cv_define_index_report(cv_kernel *kernel, const cv_value *indices, int64_t least,
+                            int64_t most) {
+    cv_bounds bounds = cv_integer_bounds(indices);
+    if (bounds.least >= (double)least && bounds.most <= (double)most) {
+        cv_kernel_print(kernel, "#define REPORT_BAD_INDEX() (void)0\n");
+        return;
+    }
     cv_kernel_print(kernel, "#define REPORT_BAD_INDEX() (void)(");
     cv_print_pointer(kernel, (cv_address){.kind = CV_AT_BAD_INDEX}, CV_INT32);
     cv_kernel_print(kernel, "[0] = (int)args.sizes[%d])\n", add_size(kernel, kernel->task + 1));

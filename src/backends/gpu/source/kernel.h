@@ -95,8 +95,11 @@ void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, 
  * would spend their time on NaNs that a real run does not have. It must be the kernel's last
  * number. */
 void cv_define_repair_switch(cv_kernel *kernel);
-/* Defines REPORT_BAD_INDEX(), which leaves the task's number, from 1, for the host to find. */
-void cv_define_index_report(cv_kernel *kernel);
+/* Defines REPORT_BAD_INDEX(), which leaves the task's number, from 1, for the host to find. The
+ * run then waits for the GPU, so this does nothing where the graph proves that `indices` lie from
+ * `least` to `most`. */
+void cv_define_index_report(cv_kernel *kernel, const cv_value *indices, int64_t least,
+                            int64_t most);
 
 /* The same things as expressions, within a line that is being printed. */
 void cv_print_size(cv_kernel *kernel, int64_t value);

@@ -82,7 +82,7 @@ static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
 }
 
 static void print_prefetch(cv_kernel *kernel, const operand *operands) {
-    if (kernel->generator->traits.gpu->tier == CV_TIER_PORTABLE)
+    if (!cv_gpu_has(kernel->generator->traits.gpu, CV_WARP_MMA))
         return;
     cv_kernel_print(kernel, "template <int Count>\nstatic DEVICE void prefetch(const Arguments "
                             "&args, Index row, Index channel) {\n");

@@ -1,6 +1,6 @@
 // Exchanges between the blocks of a cluster.
 #pragma once
-#include "intrinsics/sm90.cuh"
+#include "intrinsics/clusters.cuh"
 
 // Readies `barrier` for `bytes` from the cluster. No block may send before its cluster_wait().
 DEVICE void open_inbox(Barrier *barrier, int bytes) {

@@ -1,7 +1,7 @@
 // The elementwise functions of graph/expression.h, under the names that the host prints.
 #pragma once
-#if TIER >= 80
-#include "intrinsics/sm80.cuh"
+#if HAS_WARP_MMA
+#include "intrinsics/warp.cuh"
 #endif
 
 template <class T>
@@ -172,7 +172,7 @@ UNARY(gelu, T(0.5) * x * (1 + fn_erf(x * T(0.7071067811865476))))
 UNARY(gelu_tanh, (x * fn_sigmoid(x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x))))
 
 // For results that are stored as halves.
-#if TIER >= 80
+#if HAS_WARP_MMA
 DEVICE float times_logistic(float x, float half_logit) {
     return 0.5f * x * rough_tanh(half_logit) + 0.5f * x;
 }

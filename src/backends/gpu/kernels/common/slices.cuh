@@ -89,7 +89,7 @@ struct Slice {
     }
 };
 
-#if TIER >= 80
+#if HAS_WARP_MMA
 constexpr int WARP_PARTS = PART_STRIDE >= 32          ? 1
                            : PARTS * PART_STRIDE < 32 ? PARTS
                                                       : 32 / PART_STRIDE;
@@ -111,7 +111,7 @@ constexpr int WARP_PARTS = 1;
 // Leaves the totals, merged in a fixed order, in every part.
 template <class Fold, class State>
 DEVICE void merge_parts(const Slice &slice, State (&totals)[LANES]) {
-#if TIER >= 80
+#if HAS_WARP_MMA
 #pragma unroll
     for (int distance = WARP_PARTS / 2; distance > 0; distance /= 2)
 #pragma unroll

@@ -140,7 +140,7 @@ DEVICE void store_element(Stored *address, Computed value) {
     store_lanes<1, 1>(address, 1, 1, values);
 }
 
-#if TIER >= 80
+#if HAS_WARP_MMA
 // The four threads of a quad start bringing Count elements into the L2 cache.
 template <int Count, class Stored>
 DEVICE void prefetch_row(const Stored *row) {

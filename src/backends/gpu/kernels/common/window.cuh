@@ -114,7 +114,7 @@ DEVICE float larger_part(float a, float b) {
 }
 
 DEVICE unsigned larger_part(unsigned a, unsigned b) {
-#if TIER >= 80
+#if HAS_PAIRED_MATH
     return max_of_half_pairs(a, b);
 #else
     Vector<half, 2> left = {{a}}, right = {{b}};

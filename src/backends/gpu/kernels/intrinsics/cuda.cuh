@@ -24,7 +24,7 @@ DEVICE half float_to_half(float value) {
 
 // Two halves in one word, `low` at the lower address.
 DEVICE unsigned pack_halves(float low, float high) {
-#if __CUDA_ARCH__ >= 800
+#if HAS_PAIRED_MATH
     unsigned pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
@@ -41,7 +41,7 @@ DEVICE void unpack_halves(unsigned pair, float &low, float &high) {
 
 // Unlike fmaxf and fminf, these give NaN if either argument is.
 DEVICE float max_or_nan(float a, float b) {
-#if __CUDA_ARCH__ >= 800
+#if HAS_PAIRED_MATH
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 #else
@@ -50,7 +50,7 @@ DEVICE float max_or_nan(float a, float b) {
 }
 
 DEVICE float min_or_nan(float a, float b) {
-#if __CUDA_ARCH__ >= 800
+#if HAS_PAIRED_MATH
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 #else
@@ -83,14 +83,14 @@ DEVICE char *shared_memory() {
 
 // Lets the kernels that follow start, and fetch their constants while this one runs.
 DEVICE void start_dependents() {
-#if TIER >= 90
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 // Until this returns, a thread may read constants only, and may not write device memory.
 DEVICE void wait_for_inputs() {
-#if TIER >= 90
+#if HAS_DEPENDENT_LAUNCH
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

@@ -7,7 +7,7 @@
 #include "common/cell.cuh"
 #include "portable/sums.cuh"
 #if CLUSTER > 1
-#include "intrinsics/sm90.cuh"
+#include "intrinsics/clusters.cuh"
 #endif
 
 constexpr int FOURS = GATES * PASS_UNITS / 4;

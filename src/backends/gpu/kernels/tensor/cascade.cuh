@@ -110,8 +110,10 @@ DEVICE void run_head(const Arguments &args, const Rows &rows, Index, int, const 
     float mean[2], scale[2];
 #pragma unroll
     for (int row = 0; row < 2; row++) {
-        mean[row] = sum_row(held, row, rows[0][row].out_row >= 0, [](float x) { return x; }) *
-                    (1.0f / HELD_CHANNELS);
+        float sum = sum_row(held, row, rows[0][row].out_row >= 0, [](float x) { return x; });
+        // The second step makes the mean of equal elements exact.
+        mean[row] = sum * (1.0f / HELD_CHANNELS);
+        mean[row] += fmaf(mean[row], -HELD_CHANNELS, sum) * (1.0f / HELD_CHANNELS);
         float squares = sum_row(held, row, rows[0][row].out_row >= 0,
                                 [&](float x) { return (x - mean[row]) * (x - mean[row]); });
         scale[row] = rsqrtf(squares * (1.0f / HELD_CHANNELS) + (float)EPSILON);
@@ -151,7 +153,7 @@ DEVICE void start_middle_products(Sums<CHUNK> (&sums)[1], Fragments (&held)[MIDD
 // wrong.
 DEVICE void renew(Fragments (&held)[MIDDLE_LINES][1], const Rows &rows) {
 #pragma unroll
-    for (int i = 0; TIER >= 90 && i < 8 * HELD_SLABS; i++)
+    for (int i = 0; HAS_WARPGROUP_MMA && i < 8 * HELD_SLABS; i++)
         mask_word(held[i / 16][0].words[i / 4 % 4][i % 4], rows[0][i % 2].out_row < 0 ? 0 : ~0u);
 }
 

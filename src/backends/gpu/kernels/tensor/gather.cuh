@@ -171,7 +171,7 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
         sums[tile].clear();
     auto multiply = [&](Fragments(&line)[Tiles], int step, bool first, bool last) {
         before_line(step);
-#if TIER >= 90
+#if HAS_WARPGROUP_MMA
         if constexpr (Overlap && !SPLITS_FLOATS) {
             const char *slot = weights.acquire(step);
             if (first)

@@ -7,10 +7,8 @@
 // permuted to make up for it, so operands and results move as plain vectors with no shuffling.
 #pragma once
 #include "tensor/lanes.cuh"
-#if TIER >= 90
-#include "intrinsics/sm90.cuh"
-#else
-#include "intrinsics/sm80.cuh"
+#if HAS_WARPGROUP_MMA
+#include "intrinsics/wgmma.cuh"
 #endif
 
 constexpr int LINE_BYTES = 128, GROUP_COLUMNS = 32;
@@ -63,7 +61,7 @@ DEVICE Fragments fragments_of(const Line &line) {
     return fragments;
 }
 
-#if TIER >= 90
+#if HAS_WARPGROUP_MMA
 template <int Columns>
 DEVICE void start_step(float *sums, const unsigned (&a)[4], const char *weights, int offset) {
     constexpr int FIRST = Columns >= 128 ? 128 : Columns >= 64 ? 64 : 32;
@@ -128,10 +126,12 @@ DEVICE void multiply_in_warp(Sums<Columns> (&sums)[Tiles], const Fragments (&a)[
 #pragma unroll
             for (int i = 0; i < 2 * Tiles; i++) {
                 int tile = i % Tiles, step = i / Tiles;
+#if HAS_WIDE_MMA
                 if constexpr (SPLITS_FLOATS)
                     mma_tf32(sums[tile].values + first / 2, a[tile].words[slab * 2 + step],
                              b[step * 2], b[step * 2 + 1]);
                 else
+#endif
                     mma_f16(sums[tile].values + first / 2, a[tile].words[slab * 2 + step],
                             b[step * 2], b[step * 2 + 1]);
             }
@@ -139,7 +139,7 @@ DEVICE void multiply_in_warp(Sums<Columns> (&sums)[Tiles], const Fragments (&a)[
     }
 }
 
-#if TIER < 90
+#if !HAS_WARPGROUP_MMA
 template <int Slabs, int Tiles, int Columns>
 DEVICE void start_products(Sums<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                            const char *weights) {

@@ -7,7 +7,7 @@
 #include "common/cell.cuh"
 #include "tensor/lanes.cuh"
 #if CLUSTER > 1
-#include "intrinsics/sm90.cuh"
+#include "intrinsics/clusters.cuh"
 #endif
 
 constexpr int TEAM_UNITS = CLUSTER * THREADS / 4;

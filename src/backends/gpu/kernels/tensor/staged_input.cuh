@@ -5,6 +5,7 @@
 // The convolution keeps the image's size, so 16 consecutive outputs read one strip of consecutive
 // pixels for each row of taps. Each warp has its own slots and barriers, and waits for no other.
 #pragma once
+#include "intrinsics/bulk_copy.cuh"
 #include "tensor/pixel.cuh"
 
 struct StagedInput {

@@ -3,6 +3,11 @@
 // `copy_step(step, copy)` calls copy(offset in slot, source, bytes) for the pieces of one step.
 // With as many stages as steps the weights stay for good, and steps may be used again and again.
 #pragma once
+#if HAS_BULK_COPY
+#include "intrinsics/bulk_copy.cuh"
+#elif HAS_ASYNC_COPY
+#include "intrinsics/async_copy.cuh"
+#endif
 
 template <int Stages, int SlotBytes, class CopyStep>
 struct WeightStream {
@@ -15,7 +20,7 @@ struct WeightStream {
         return slots + step % Stages * SlotBytes;
     }
 
-#if TIER >= 90
+#if HAS_BULK_COPY
     Barrier *filled, *emptied;
 
     DEVICE void fill(unsigned step) const {
@@ -61,11 +66,26 @@ struct WeightStream {
         __syncwarp();
     }
 #else
+    static constexpr int VECTORS = (SlotBytes / 16 + THREADS - 1) / THREADS; // for each thread
+
+    // Calls copy(number, offset in slot, source) for the thread's 16-byte vectors of a step.
+    template <class Copy>
+    DEVICE void for_each_vector(unsigned step, Copy copy) const {
+#pragma unroll
+        for (int i = 0; i < VECTORS; i++) {
+            const unsigned at = (i * THREADS + threadIdx.x % THREADS) * 16;
+            copy_step(step, [&](unsigned offset, const char *source, unsigned bytes) {
+                if (at >= offset && at < offset + bytes)
+                    copy(i, at, source + (at - offset));
+            });
+        }
+    }
+
+#if HAS_ASYNC_COPY
     DEVICE void fill(unsigned step) const {
         if (step < steps)
-            copy_step(step, [&](int offset, const char *source, int bytes) {
-                for (int at = threadIdx.x * 16; at < bytes; at += THREADS * 16)
-                    copy_async(slot(step) + offset + at, source + at);
+            for_each_vector(step, [&](int, unsigned at, const char *source) {
+                copy_async(slot(step) + at, source);
             });
         end_copy_group();
     }
@@ -88,6 +108,42 @@ struct WeightStream {
     }
 
     DEVICE void release(unsigned) const {}
+#else
+    mutable uint4 passing[VECTORS]; // the next step's weights, while this one's are used
+
+    DEVICE void fetch(unsigned step) const {
+        for_each_vector(step, [&](int i, unsigned, const char *source) {
+            passing[i] = *(const uint4 *)source;
+        });
+    }
+
+    DEVICE void put(unsigned step) const {
+        for_each_vector(step, [&](int i, unsigned at, const char *) {
+            *(uint4 *)(slot(step) + at) = passing[i];
+        });
+    }
+
+    DEVICE void start(void *) {
+        for (unsigned step = 0; step < (steps <= Stages ? steps : 1); step++) {
+            fetch(step);
+            put(step);
+        }
+    }
+
+    DEVICE const char *acquire(unsigned step) const {
+        step += skipped;
+        if (steps > Stages) {
+            fetch(fn_min(step + 1, steps - 1));
+            __syncthreads();
+        }
+        return slot(step);
+    }
+
+    DEVICE void release(unsigned step) const {
+        if (steps > Stages)
+            put(step + skipped + 1);
+    }
+#endif
 #endif
 };
 

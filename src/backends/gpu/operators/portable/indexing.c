@@ -19,7 +19,8 @@ static cv_status generate_gather(cv_generator *generator, const cv_node *node) {
     cv_define_size(kernel, "CHANNEL_STEP", others.strides[space.axis]);
     cv_define_size(kernel, "AXIS_STEP", data->layout.strides[axis]);
     cv_define_size(kernel, "AXIS_SIZE", data->shape.dims[axis]);
-    cv_define_index_report(kernel);
+    cv_define_index_report(kernel, node->inputs[1], -data->shape.dims[axis],
+                           data->shape.dims[axis] - 1);
     cv_define_tensor(kernel, "Indices", &space, node->inputs[1]);
     return cv_end_item_kernel(kernel, &space, node, NULL, 1, "portable/gather.cuh");
 }
@@ -47,7 +48,7 @@ static cv_status generate_scatter(cv_generator *generator, const cv_node *node) 
                     combiners[((const cv_scatter_attrs *)node->attrs)->kind]);
     cv_define_strided(kernel, "DATA", node->inputs[0]);
     cv_define_strided(kernel, "INDICES", node->inputs[1]);
-    cv_define_index_report(kernel);
+    cv_define_index_report(kernel, node->inputs[1], -rows, rows - 1);
     cv_define_strided(kernel, "UPDATES", node->inputs[2]);
     cv_define_strided(kernel, "OUTPUT", output);
     cv_define_size(kernel, "ROWS", rows);

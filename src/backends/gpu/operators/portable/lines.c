@@ -31,7 +31,7 @@ static cv_space space_across(const cv_value *value, int axis) {
 static int count_neighbours(const cv_generator *generator, const cv_value *input, int axis) {
     int64_t step =
         input->layout.strides[axis] * (int64_t)cv_type_size(input->layout.buffer->storage);
-    bool can_shuffle = generator->traits.gpu->tier != CV_TIER_PORTABLE &&
+    bool can_shuffle = cv_gpu_has(generator->traits.gpu, CV_WARP_MMA) &&
                        cv_working_type(input->type) == CV_FLOAT32;
     int neighbours = 1;
     while (can_shuffle && step > 0 && step < SECTOR_BYTES && neighbours * step < 2 * SECTOR_BYTES &&

@@ -26,7 +26,7 @@ typedef struct {
 static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size, int64_t gates,
                       int64_t element) {
     bool is_large = size * size > CACHED_WEIGHT_BYTES / (gates * element);
-    team t = {.cluster = is_large && gpu->tier == CV_TIER_SM90 ? CLUSTER : 1};
+    team t = {.cluster = is_large && cv_gpu_has(gpu, CV_CLUSTERS) ? CLUSTER : 1};
     t.units = cv_round_up(cv_ceil_div(size, t.cluster), WIDTH);
     t.pass_units = cv_min(t.units, MOST_PASS_UNITS);
     int64_t fours = gates * t.pass_units / WIDTH, item_bytes = fours * WIDTH * element;
@@ -48,7 +48,7 @@ static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size, int64
     t.part_bytes = t.shares * t.items * item_bytes;
     t.state_bytes = STATE_VECTORS * size * t.items * element;
     int64_t registers = (cv_ceil_div(size, t.shares) + t.items) * element + OTHER_REGISTERS;
-    t.holds_weights = gpu->tier != CV_TIER_PORTABLE && t.units == t.pass_units &&
+    t.holds_weights = cv_gpu_has(gpu, CV_WARP_MMA) && t.units == t.pass_units &&
                       registers <= cv_min(255, 65536 / cv_round_up(t.threads, 128));
     return t;
 }

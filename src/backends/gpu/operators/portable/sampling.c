@@ -38,7 +38,7 @@ static cv_status generate_roi_align(cv_generator *generator, const cv_node *node
     cv_define_image_input(kernel, node->inputs[0], space.width);
     cv_define_strided(kernel, "BOXES", node->inputs[1]);
     cv_define_strided(kernel, "IMAGE_NUMBERS", node->inputs[2]);
-    cv_define_index_report(kernel);
+    cv_define_index_report(kernel, node->inputs[2], 0, dims[0] - 1);
     cv_define_size(kernel, "IMAGES", dims[0]);
     cv_define_size(kernel, "IN_HEIGHT", dims[2]);
     cv_define_size(kernel, "IN_WIDTH", dims[3]);

@@ -1,6 +1,6 @@
-// The software twin of kernels/intrinsics/sm80.cuh.
+// The software twin of kernels/intrinsics/warp.cuh.
 #pragma once
-static_assert(__CUDA_ARCH__ >= 800, "these instructions need sm_80");
+static_assert(HAS_WARP_MMA, "this tier lacks these instructions");
 
 DEVICE void __syncwarp() {
     machine->sync_warp();
@@ -16,19 +16,6 @@ DEVICE float shuffle_xor(float value, int lane_mask) {
 
 DEVICE void prefetch_to_l2(const void *) {}
 
-DEVICE void copy_async(void *shared, const void *global) {
-    machine->copy_async(shared, global, 16, 16);
-}
-
-DEVICE void end_copy_group() {
-    machine->end_copy_group();
-}
-
-template <int PENDING>
-DEVICE void wait_for_copies() {
-    machine->wait_for_copies(PENDING);
-}
-
 DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
     machine->load_matrices(words, shared_row, false);
 }
@@ -41,9 +28,11 @@ DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b
     machine->mma(Operand::F16, sums, a, b0, b1);
 }
 
+#if HAS_WIDE_MMA
 DEVICE void mma_tf32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
     machine->mma(Operand::TF32, sums, a, b0, b1);
 }
+#endif
 
 DEVICE void mask_word(unsigned &word, unsigned mask) {
     word &= mask;

@@ -1,4 +1,4 @@
-// Ampere's matrix and copy instructions. Warps have 32 threads.
+// What the 32 threads of a warp do together, on every card with tensor cores that Convolt uses.
 #pragma once
 
 DEVICE unsigned shared_address(const void *pointer) {
@@ -22,23 +22,6 @@ DEVICE void mask_word(unsigned &word, unsigned mask) {
     asm volatile("and.b32 %0, %0, %1;" : "+r"(word) : "r"(mask));
 }
 
-// Copies 16 bytes. They arrive once their group has been waited for.
-DEVICE void copy_async(void *shared, const void *global) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
-                 "l"(global)
-                 : "memory");
-}
-
-DEVICE void end_copy_group() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Waits until at most PENDING of this thread's newest groups are unfinished.
-template <int PENDING>
-DEVICE void wait_for_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
 // Loads four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and receives
 // word l % 4 of row l / 4 of each.
 DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
@@ -57,6 +40,7 @@ DEVICE void load_transposed_matrices(unsigned (&words)[4], const void *shared_ro
 }
 
 // sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of depth: 16 halves or 8 TF32s.
+#if HAS_WIDE_MMA
 #define DEFINE_MMA(name, shape_and_types)                                                          \
     DEVICE void name(float *sums, const unsigned(&a)[4], unsigned b0, unsigned b1) {               \
         asm volatile("mma.sync.aligned." shape_and_types                                           \
@@ -66,12 +50,24 @@ DEVICE void load_transposed_matrices(unsigned (&words)[4], const void *shared_ro
     }
 DEFINE_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")
 DEFINE_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+#else
+DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+                     " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                     : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
+}
+#endif
 
+#if HAS_PAIRED_MATH
 // Of each half in the two words; NaN if either is.
 DEVICE unsigned max_of_half_pairs(unsigned a, unsigned b) {
     asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
 }
+#endif
 
 // Good to 11 bits, so for fp16 mode only.
 DEVICE float rough_tanh(float x) {
