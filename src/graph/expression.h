@@ -33,7 +33,7 @@
     X(MIN, min, 2) X(MAX, max, 2) /* NaN if either is */                                           \
     X(PRELU, prelu, 2)                                                                             \
     X(EQUAL, equal, 2) X(LESS, less, 2) X(LESS_EQUAL, less_equal, 2)                               \
-    X(AND, and, 2) X(OR, or, 2) X(XOR, xor, 2) /* of booleans */                                   \
+    X(AND, and, 2) X(OR, or, 2) X(XOR, xor, 2) /* bit by bit */                                    \
     X(WHERE, where, 3)
 // clang-format on
 

@@ -10,18 +10,21 @@
 
 static const struct {
     const char *name;
-    size_t size;
-    bool is_float;
-} types[] = {
-    [CV_FLOAT32] = {"float32", 4, true},   [CV_FLOAT16] = {"float16", 2, true},
-    [CV_FLOAT64] = {"float64", 8, true},   [CV_INT64] = {"int64", 8, false},
-    [CV_INT32] = {"int32", 4, false},      [CV_INT8] = {"int8", 1, false},
-    [CV_UINT8] = {"uint8", 1, false},      [CV_BOOL] = {"bool", 1, false},
-    [CV_BFLOAT16] = {"bfloat16", 2, true},
+    int bits;
+    enum { REAL, SIGNED, UNSIGNED } kind;
+} types[CV_TYPE_COUNT] = {
+    [CV_FLOAT32] = {"float32", 32, REAL}, [CV_FLOAT16] = {"float16", 16, REAL},
+    [CV_FLOAT64] = {"float64", 64, REAL}, [CV_BFLOAT16] = {"bfloat16", 16, REAL},
+    [CV_INT64] = {"int64", 64, SIGNED},   [CV_UINT64] = {"uint64", 64, UNSIGNED},
+    [CV_INT32] = {"int32", 32, SIGNED},   [CV_UINT32] = {"uint32", 32, UNSIGNED},
+    [CV_INT16] = {"int16", 16, SIGNED},   [CV_UINT16] = {"uint16", 16, UNSIGNED},
+    [CV_INT8] = {"int8", 8, SIGNED},      [CV_UINT8] = {"uint8", 8, UNSIGNED},
+    [CV_INT4] = {"int4", 4, SIGNED},      [CV_UINT4] = {"uint4", 4, UNSIGNED},
+    [CV_BOOL] = {"bool", 1, UNSIGNED},
 };
 
 size_t cv_type_size(cv_type type) {
-    return types[type].size;
+    return (size_t)(types[type].bits + 7) / 8;
 }
 
 const char *cv_type_name(cv_type type) {
@@ -29,15 +32,27 @@ const char *cv_type_name(cv_type type) {
 }
 
 bool cv_type_is_float(cv_type type) {
-    return types[type].is_float;
+    return types[type].kind == REAL;
+}
+
+int cv_type_bits(cv_type type) {
+    return types[type].bits;
+}
+
+int64_t cv_type_least(cv_type type) {
+    return types[type].kind == SIGNED ? -(int64_t)cv_type_greatest(type) - 1 : 0;
+}
+
+uint64_t cv_type_greatest(cv_type type) {
+    return UINT64_MAX >> (64 - types[type].bits + (types[type].kind == SIGNED));
 }
 
 const char *convolt_type_name(convolt_type type) {
-    return (unsigned)type <= CONVOLT_BOOL ? types[type].name : "unknown";
+    return (unsigned)type < CV_TYPE_COUNT ? types[type].name : "unknown";
 }
 
 size_t convolt_type_size(convolt_type type) {
-    return (unsigned)type <= CONVOLT_BOOL ? types[type].size : 0;
+    return (unsigned)type < CV_TYPE_COUNT ? cv_type_size((cv_type)type) : 0;
 }
 
 static float float_from_bits(uint32_t bits) {
@@ -192,9 +207,15 @@ static double read_float(const cv_tensor *tensor, int64_t index) {
 
 static int64_t read_integer(const cv_tensor *tensor, int64_t index) {
     switch (tensor->type) {
+    case CV_UINT64:
     case CV_INT64: return ((const int64_t *)tensor->data)[index];
     case CV_INT32: return ((const int32_t *)tensor->data)[index];
+    case CV_UINT32: return ((const uint32_t *)tensor->data)[index];
+    case CV_INT16: return ((const int16_t *)tensor->data)[index];
+    case CV_UINT16: return ((const uint16_t *)tensor->data)[index];
+    case CV_INT4:
     case CV_INT8: return ((const int8_t *)tensor->data)[index];
+    case CV_UINT4:
     case CV_UINT8: return ((const uint8_t *)tensor->data)[index];
     default: return ((const uint8_t *)tensor->data)[index] != 0;
     }
@@ -211,14 +232,22 @@ static void write_float(cv_tensor *tensor, int64_t index, double value) {
 
 static void write_integer(cv_tensor *tensor, int64_t index, int64_t value) {
     switch (tensor->type) {
+    case CV_UINT64:
     case CV_INT64: ((int64_t *)tensor->data)[index] = value; break;
+    case CV_UINT32:
     case CV_INT32: ((uint32_t *)tensor->data)[index] = (uint32_t)value; break;
+    case CV_UINT16:
+    case CV_INT16: ((uint16_t *)tensor->data)[index] = (uint16_t)value; break;
+    case CV_INT4: ((int8_t *)tensor->data)[index] = (int8_t)(((value & 15) ^ 8) - 8); break;
+    case CV_UINT4: ((uint8_t *)tensor->data)[index] = (uint8_t)(value & 15); break;
     case CV_BOOL: ((uint8_t *)tensor->data)[index] = value != 0; break;
     default: ((uint8_t *)tensor->data)[index] = (uint8_t)value;
     }
 }
 
 double cv_tensor_real(const cv_tensor *tensor, int64_t index) {
+    if (tensor->type == CV_UINT64)
+        return (double)(uint64_t)read_integer(tensor, index);
     return cv_type_is_float(tensor->type) ? read_float(tensor, index)
                                           : (double)read_integer(tensor, index);
 }
@@ -231,6 +260,8 @@ int64_t cv_tensor_integer(const cv_tensor *tensor, int64_t index) {
 void cv_tensor_set_real(cv_tensor *tensor, int64_t index, double value) {
     if (cv_type_is_float(tensor->type))
         write_float(tensor, index, value);
+    else if (tensor->type == CV_UINT64 && value >= 0x1p63)
+        write_integer(tensor, index, value < 0x1p64 ? (int64_t)(uint64_t)value : -1);
     else
         write_integer(tensor, index, tensor->type == CV_BOOL ? value != 0 : saturate(value));
 }

@@ -17,12 +17,30 @@ typedef enum {
     CV_INT8 = CONVOLT_INT8,
     CV_UINT8 = CONVOLT_UINT8,
     CV_BOOL = CONVOLT_BOOL,
-    CV_BFLOAT16, /* storage between kernels only; never a value's type */
+    CV_BFLOAT16 = CONVOLT_BFLOAT16, /* a value of this type is only ever cast, from or to a float */
+    CV_INT16 = CONVOLT_INT16,
+    CV_UINT16 = CONVOLT_UINT16,
+    CV_UINT32 = CONVOLT_UINT32,
+    CV_UINT64 = CONVOLT_UINT64,
+    CV_INT4 = CONVOLT_INT4, /* these two are stored as int8 and uint8 are */
+    CV_UINT4 = CONVOLT_UINT4,
 } cv_type;
+
+#define CV_TYPE_COUNT (CV_UINT4 + 1)
 
 size_t cv_type_size(cv_type type);
 const char *cv_type_name(cv_type type);
 bool cv_type_is_float(cv_type type);
+/* The bits that an element needs: 4 for int4, and 1 for bool. */
+int cv_type_bits(cv_type type);
+/* The range of an integer type, or of bool. */
+int64_t cv_type_least(cv_type type);
+uint64_t cv_type_greatest(cv_type type);
+
+/* Arithmetic on float16 is done in float32. Only casts, and memory of that type, round it. */
+static inline cv_type cv_unrounded_type(cv_type type) {
+    return type == CV_FLOAT16 ? CV_FLOAT32 : type;
+}
 
 #define CV_LARGEST_HALF 65504.0
 
@@ -72,7 +90,7 @@ void cv_tensor_release(cv_tensor *tensor);
 size_t cv_tensor_bytes(const cv_tensor *tensor);
 
 /* Elements of any type, converted as Cast does. Floats out of an integer's range saturate to
- * int64 and then wrap; NaN gives 0. */
+ * int64 and then wrap; NaN gives 0. As an integer, a uint64 is its bits. */
 double cv_tensor_real(const cv_tensor *tensor, int64_t index);
 int64_t cv_tensor_integer(const cv_tensor *tensor, int64_t index);
 void cv_tensor_set_real(cv_tensor *tensor, int64_t index, double value);

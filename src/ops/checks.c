@@ -17,6 +17,12 @@ cv_status cv_require_number(const cv_value *value, const char *role) {
     return CONVOLT_OK;
 }
 
+cv_status cv_require_integer(const cv_value *value, const char *role) {
+    if (value && cv_type_is_float(value->type))
+        return refuse_type(value, role, "of an integer type");
+    return CONVOLT_OK;
+}
+
 cv_status cv_require_index(const cv_value *value, const char *role) {
     if (value && value->type != CV_INT64 && value->type != CV_INT32)
         return refuse_type(value, role, "int64 or int32");

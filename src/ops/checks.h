@@ -15,7 +15,8 @@
 /* `role` names the value in the message. Each accepts NULL, for an input that is absent. */
 cv_status cv_require_float(const cv_value *value, const char *role);
 cv_status cv_require_number(const cv_value *value, const char *role);
-cv_status cv_require_index(const cv_value *value, const char *role); /* int64 or int32 */
+cv_status cv_require_integer(const cv_value *value, const char *role); /* or bool */
+cv_status cv_require_index(const cv_value *value, const char *role);   /* int64 or int32 */
 cv_status cv_require_type(const cv_value *value, cv_type type, const char *role);
 cv_status cv_require_rank(const cv_value *value, int least, int most, const char *role);
 cv_status cv_require_shape(const cv_value *value, const cv_shape *shape, const char *role);

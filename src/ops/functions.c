@@ -1,5 +1,5 @@
 /* What each elementwise function means: the plain evaluation of expressions. Every step is taken
- * in double or int64, and rounded to its own type. */
+ * in double or int64, and rounded to its working type. */
 #include <math.h>
 
 #include "base/numbers.h"
@@ -117,10 +117,29 @@ uint64_t cv_integer_function(cv_function function, int64_t x, int64_t y) {
     case CV_FN_EQUAL: return x == y;
     case CV_FN_LESS: return x < y;
     case CV_FN_LESS_EQUAL: return x <= y;
-    case CV_FN_AND: return x && y;
-    case CV_FN_OR: return x || y;
-    case CV_FN_XOR: return !x != !y;
+    case CV_FN_AND: return a & b;
+    case CV_FN_OR: return a | b;
+    case CV_FN_XOR: return a ^ b;
     default: return a; /* a cast */
+    }
+}
+
+/* For uint64, the one type whose values int64 cannot hold. */
+static uint64_t unsigned_function(cv_function function, int64_t x, int64_t y) {
+    uint64_t a = (uint64_t)x, b = (uint64_t)y;
+    switch (function) {
+    case CV_FN_ABS:
+    case CV_FN_RELU:
+    case CV_FN_PRELU: return a;
+    case CV_FN_SIGN: return a != 0;
+    case CV_FN_DIV: return b ? a / b : 0;
+    case CV_FN_MOD:
+    case CV_FN_FMOD: return b ? a % b : 0;
+    case CV_FN_MIN: return a < b ? a : b;
+    case CV_FN_MAX: return a > b ? a : b;
+    case CV_FN_LESS: return a < b;
+    case CV_FN_LESS_EQUAL: return a <= b;
+    default: return cv_integer_function(function, x, y);
     }
 }
 
@@ -144,6 +163,8 @@ static void apply_to_reals(const cv_step *step, const cv_tensor *x, const cv_ten
         cv_tensor_reals(y, count, second);
     for (int64_t i = 0; i < count && step->function != CV_FN_CAST; i++)
         left[i] = real_function(step, left[i], right[i]);
+    for (int64_t i = 0; i < count && step->function == CV_FN_CAST && step->type == CV_FLOAT16; i++)
+        left[i] = cv_half_to_float(cv_half_from_double(left[i]));
     cv_tensor_set_reals(result, count, left);
 }
 
@@ -159,10 +180,10 @@ static void apply(const cv_step *step, const step_chunk *chunks, int64_t count, 
         apply_to_reals(step, x, y, count, result);
     } else {
         for (int64_t i = 0; i < count; i++)
-            cv_tensor_set_integer(result, i,
-                                  (int64_t)cv_integer_function(step->function,
-                                                               cv_tensor_integer(x, i),
-                                                               cv_tensor_integer(y, i)));
+            cv_tensor_set_integer(
+                result, i,
+                (int64_t)(x->type == CV_UINT64 ? unsigned_function : cv_integer_function)(
+                    step->function, cv_tensor_integer(x, i), cv_tensor_integer(y, i)));
     }
 }
 
@@ -213,7 +234,8 @@ void cv_expression_evaluate(const cv_expression *expression, const cv_tensor *su
     step_chunk chunks[CV_MAX_STEPS];
     for (int s = 0; s < expression->count; s++) {
         const cv_step *step = &expression->steps[s];
-        chunks[s].tensor = (cv_tensor){.type = step->type, .data = chunks[s].storage};
+        chunks[s].tensor =
+            (cv_tensor){.type = cv_unrounded_type(step->type), .data = chunks[s].storage};
         if (step->function == CV_FN_INPUT)
             start_input(&chunks[s], &inputs[step->input]->shape, &result->shape);
         for (int i = 0; step->function == CV_FN_CONSTANT && i < CHUNK; i++)

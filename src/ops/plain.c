@@ -40,6 +40,8 @@ void cv_copy_elements(cv_tensor *target, int64_t target_index, const cv_tensor *
 bool cv_element_beats(const cv_tensor *tensor, int64_t a, int64_t b, bool larger) {
     if (!cv_type_is_float(tensor->type)) {
         int64_t x = cv_tensor_integer(tensor, a), y = cv_tensor_integer(tensor, b);
+        if (tensor->type == CV_UINT64)
+            return larger ? (uint64_t)x > (uint64_t)y : (uint64_t)x < (uint64_t)y;
         return larger ? x > y : x < y;
     }
     double x = cv_tensor_real(tensor, a), y = cv_tensor_real(tensor, b);
@@ -49,17 +51,12 @@ bool cv_element_beats(const cv_tensor *tensor, int64_t a, int64_t b, bool larger
 }
 
 void cv_set_extreme(cv_tensor *tensor, int64_t index, bool greatest) {
-    static const int64_t ranges[][2] = {
-        [CV_INT64] = {INT64_MIN, INT64_MAX},
-        [CV_INT32] = {INT32_MIN, INT32_MAX},
-        [CV_INT8] = {INT8_MIN, INT8_MAX},
-        [CV_UINT8] = {0, UINT8_MAX},
-        [CV_BOOL] = {0, 1},
-    };
     if (cv_type_is_float(tensor->type))
         cv_tensor_set_real(tensor, index, greatest ? INFINITY : -INFINITY);
     else
-        cv_tensor_set_integer(tensor, index, ranges[tensor->type][greatest]);
+        cv_tensor_set_integer(tensor, index,
+                              greatest ? (int64_t)cv_type_greatest(tensor->type)
+                                       : cv_type_least(tensor->type));
 }
 
 cv_status cv_resolve_index(int64_t index, int64_t size, int64_t *resolved) {

@@ -31,7 +31,7 @@ cv_status cv_array_check_memory(const cv_backend *backend, convolt_memory memory
 }
 
 cv_status cv_array_check(const cv_backend *backend, const convolt_tensor *tensor) {
-    if ((unsigned)tensor->type > CONVOLT_BOOL)
+    if ((unsigned)tensor->type >= CV_TYPE_COUNT)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown type %d", (int)tensor->type);
     if (tensor->rank < 0 || tensor->rank > CV_MAX_RANK)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "rank %d is not from 0 to %d", tensor->rank,

@@ -4,7 +4,8 @@
 
 #include "ops/elementwise.h"
 
-/* A value's elements, dense and in its own type: where they lie already, or else in `copy`. */
+/* A value's elements, dense and in their working type: where they lie already, or else in `copy`.
+ */
 typedef struct {
     cv_tensor tensor;
     cv_tensor *copy;
@@ -77,24 +78,25 @@ static void transfer(const evaluation *work, const cv_value *value, cv_tensor *d
     }
 }
 
-/* Where the value lies if it is dense and stored in its own type; otherwise NULL. */
+/* Where the value lies if it is dense and stored in its working type; otherwise NULL. */
 static void *dense_address(const evaluation *work, const cv_value *value) {
     const cv_layout *layout = &value->layout;
-    if (value->constant)
+    cv_type type = cv_unrounded_type(value->type);
+    if (value->constant && value->type == type)
         return value->constant->data;
-    if (cv_shape_count(&value->shape) == 0 || layout->buffer->storage != value->type ||
+    if (cv_shape_count(&value->shape) == 0 || layout->buffer->storage != type ||
         !cv_layout_matches(layout, &value->shape, CV_DENSE, 1))
         return NULL;
     return (char *)cv_buffer_address(layout->buffer, work->run, work->arena) +
-           layout->offset * (int64_t)cv_type_size(value->type);
+           layout->offset * (int64_t)cv_type_size(type);
 }
 
 /* Describes `value` in entry `index`, at `address` or, if that is NULL, in new memory. */
 static cv_status make_dense(evaluation *work, int index, const cv_value *value, void *address) {
     dense_value *dense = &work->values[index];
+    dense->tensor.type = cv_unrounded_type(value->type);
     if (!address)
-        CV_TRY(cv_tensor_create(value->type, &value->shape, &dense->copy));
-    dense->tensor.type = value->type;
+        CV_TRY(cv_tensor_create(dense->tensor.type, &value->shape, &dense->copy));
     dense->tensor.shape = value->shape;
     dense->tensor.data = address ? address : dense->copy->data;
     work->tensors[index] = &dense->tensor;
@@ -103,7 +105,8 @@ static cv_status make_dense(evaluation *work, int index, const cv_value *value, 
 
 static bool overlaps_an_input(const evaluation *work, const cv_value *output, void *address) {
     uintptr_t begin = (uintptr_t)address;
-    uintptr_t end = begin + (size_t)cv_shape_count(&output->shape) * cv_type_size(output->type);
+    uintptr_t end = begin + (size_t)cv_shape_count(&output->shape) *
+                                cv_type_size(output->layout.buffer->storage);
     for (int i = 0; i < work->node->input_count; i++) {
         const cv_tensor *input = work->tensors[i];
         if (input && (uintptr_t)input->data < end &&
