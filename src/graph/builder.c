@@ -164,13 +164,20 @@ cv_value *cv_build_list(cv_builder *builder, const cv_op *op, const void *attrs,
     return output;
 }
 
-cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor) {
+cv_value *cv_build_twin(cv_builder *builder, const cv_value *model, bool with_constant) {
     cv_value *value =
         builder->status == CONVOLT_OK ? cv_graph_add_value(builder->graph, NULL) : NULL;
     if (!value)
         return cv_build_failure(builder, CONVOLT_OUT_OF_MEMORY);
-    cv_value_set_constant(value, tensor);
+    value->type = model->type;
+    value->shape = model->shape;
+    if (with_constant && model->constant)
+        cv_value_set_constant(value, model->constant);
     return value;
+}
+
+cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor) {
+    return cv_build_twin(builder, &(cv_value){.constant = tensor}, true);
 }
 
 cv_value *cv_build_blank(cv_builder *builder, cv_type type, const cv_shape *shape) {

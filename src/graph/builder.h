@@ -42,6 +42,8 @@ cv_value *cv_build_blank(cv_builder *builder, cv_type type, const cv_shape *shap
 cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value);
 /* An int64 vector. */
 cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count);
+/* A value that no node makes, of the type and shape of `model`, and if asked with its constant. */
+cv_value *cv_build_twin(cv_builder *builder, const cv_value *model, bool with_constant);
 /* Keeps `status` if it is the first failure, and returns the placeholder. */
 cv_value *cv_build_failure(cv_builder *builder, cv_status status);
 

@@ -19,6 +19,13 @@ static inline bool cv_has_input_bit(unsigned bits, int input) {
     return input < 32 && (bits >> input & 1);
 }
 
+/* An axis of one of a node's inputs, on its way to one of the outputs. */
+typedef struct {
+    int input, axis, output;
+} cv_axis_path;
+
+#define CV_MIXED_AXIS (-1)
+
 struct cv_op {
     const char *name;
     size_t attrs_size;
@@ -27,6 +34,8 @@ struct cv_op {
     /* Inputs whose elements decide a shape or the lowering. They are constants by the time that
      * `infer` or `lower` is called. */
     unsigned deciding_inputs;
+    /* Those of them that say nothing but what the shapes of the results say. */
+    unsigned sizing_inputs;
     /* Inputs of which only the type and shape are read. */
     unsigned shape_only_inputs;
     /* The result is input 0 in another shape. A constant then shares its data, which lets every
@@ -37,6 +46,9 @@ struct cv_op {
     /* Checks the inputs and sets each output's type and shape. It may put the attributes in the
      * normal form that back ends rely on. */
     cv_status (*infer)(cv_node *node);
+    /* The output's axis along which position p depends on position p of the input's axis, on no
+     * other, and not on p itself; or CV_MIXED_AXIS. Optional: the default mixes every axis. */
+    int (*carries_axis)(const cv_node *node, cv_axis_path path);
     /* The plain implementation: dense tensors, sums in double. Outputs come allocated, and at
      * least one has elements. */
     cv_status (*evaluate)(const cv_node *node, const cv_tensor *const *inputs,

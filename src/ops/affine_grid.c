@@ -47,5 +47,6 @@ const cv_op cv_affine_grid_op = {
     .attrs_size = sizeof(cv_affine_grid_attrs),
     .required_inputs = 2,
     .deciding_inputs = CV_INPUT_BIT(1),
+    .sizing_inputs = CV_INPUT_BIT(1),
     .lower = lower,
 };

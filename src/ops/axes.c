@@ -99,3 +99,13 @@ cv_status cv_shape_append(cv_shape *shape, const cv_shape *source, int first, in
         shape->dims[shape->rank++] = source->dims[axis];
     return CONVOLT_OK;
 }
+
+int cv_carries_images(const cv_node *node, cv_axis_path path) {
+    (void)node;
+    return path.input == 0 && path.axis == 0 && path.output == 0 ? 0 : CV_MIXED_AXIS;
+}
+
+int cv_carries_broadcast(const cv_node *node, cv_axis_path path) {
+    return path.axis + node->outputs[path.output]->shape.rank -
+           node->inputs[path.input]->shape.rank;
+}

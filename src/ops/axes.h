@@ -39,3 +39,8 @@ int64_t cv_shape_span(const cv_shape *shape, int first, int end);
 cv_status cv_shape_broadcast(cv_shape *shape, const cv_shape *other);
 /* Appends the sizes of `source` from axis `first` up to, but without, `end`. */
 cv_status cv_shape_append(cv_shape *shape, const cv_shape *source, int first, int end);
+
+/* Two values of cv_op.carries_axis: for the first axis of input 0, and for inputs that broadcast.
+ */
+int cv_carries_images(const cv_node *node, cv_axis_path path);
+int cv_carries_broadcast(const cv_node *node, cv_axis_path path);

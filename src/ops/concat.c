@@ -37,10 +37,16 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_concat_attrs *attrs = node->attrs;
+    return path.axis == attrs->axis ? CV_MIXED_AXIS : path.axis;
+}
+
 const cv_op cv_concat_op = {
     .name = "concat",
     .attrs_size = sizeof(cv_concat_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
 };

@@ -18,7 +18,7 @@ static cv_status infer_transposed_sizes(cv_conv_attrs *attrs, cv_shape *shape) {
             cv_window_share_padding(window, axis, full - wanted);
         attrs->output_size[axis] = 0;
         shape->dims[2 + axis] = full - window->pad_begin[axis] - window->pad_end[axis];
-        CV_REQUIRE(size > 0 && shape->dims[2 + axis] > 0, "axis %d would be empty", 2 + axis);
+        CV_REQUIRE(shape->dims[2 + axis] > 0, "axis %d would be empty", 2 + axis);
     }
     window->auto_pad = CV_PAD_EXPLICIT;
     return cv_window_check(window, shape);
@@ -202,6 +202,7 @@ const cv_op cv_conv_op = {
     .attrs_size = sizeof(cv_conv_attrs),
     .required_inputs = 2,
     .infer = infer,
+    .carries_axis = cv_carries_images,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

@@ -39,11 +39,17 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_cumsum_attrs *attrs = node->attrs;
+    return path.axis == attrs->axis ? CV_MIXED_AXIS : path.axis;
+}
+
 const cv_op cv_cumsum_op = {
     .name = "cumsum",
     .attrs_size = sizeof(cv_cumsum_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
 };
 

@@ -31,6 +31,7 @@ static cv_status measure(const cv_node *node, sampling *job) {
     CV_TRY(cv_require_rank(node->inputs[WEIGHTS], in->rank, in->rank, "the weights"));
     CV_TRY(cv_conv_take_kernel(&job->conv, weights));
     CV_TRY(cv_window_check(&job->conv.window, in));
+    CV_TRY(cv_window_require_cells(in));
     CV_TRY(cv_window_slide(&job->conv.window, false, &job->out));
     int64_t groups = attrs->offset_groups;
     CV_REQUIRE(groups > 0 && groups <= in->dims[1] && in->dims[1] % groups == 0,

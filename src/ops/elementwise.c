@@ -1,7 +1,6 @@
 #include "ops/elementwise.h"
 
 #include "ops/checks.h"
-#include "ops/plain.h"
 
 static cv_status check_domain(cv_function function, const cv_value *x) {
     switch (function) {
@@ -9,10 +8,10 @@ static cv_status check_domain(cv_function function, const cv_value *x) {
     case CV_FN_CAST:
     case CV_FN_EQUAL:
     case CV_FN_WHERE: return CONVOLT_OK;
-    case CV_FN_NOT:
+    case CV_FN_NOT: return cv_require_type(x, CV_BOOL, "the input");
     case CV_FN_AND:
     case CV_FN_OR:
-    case CV_FN_XOR: return cv_require_type(x, CV_BOOL, "the input");
+    case CV_FN_XOR: return cv_require_integer(x, "the input");
     case CV_FN_NEG:
     case CV_FN_ABS:
     case CV_FN_SIGN:
@@ -75,6 +74,7 @@ const cv_op cv_elementwise_op = {
     .attrs_size = sizeof(cv_elementwise_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = cv_carries_broadcast,
     .evaluate = evaluate,
 };
 
@@ -115,11 +115,7 @@ cv_value *cv_build_widened(cv_builder *builder, cv_value *x) {
 }
 
 cv_value *cv_build_saturated(cv_builder *builder, cv_value *x, cv_type type) {
-    int64_t storage[2];
-    cv_tensor range = {.type = type, .shape = *CV_SHAPE(2), .data = storage};
-    cv_set_extreme(&range, 0, false);
-    cv_set_extreme(&range, 1, true);
-    x = cv_build_with_parameters(builder, CV_FN_CLAMP, x, cv_tensor_real(&range, 0),
-                                 cv_tensor_real(&range, 1));
+    x = cv_build_with_parameters(builder, CV_FN_CLAMP, x, (double)cv_type_least(type),
+                                 (double)cv_type_greatest(type));
     return cv_build_cast(builder, x, type);
 }

@@ -34,6 +34,7 @@ static cv_status measure(const cv_node *node, folding *fold) {
     CV_TRY(cv_shape_append(&fold->image, &sizes, 0, sizes.rank));
     CV_TRY(cv_shape_check(&fold->image));
     CV_TRY(cv_window_check(&fold->window, &fold->image));
+    CV_TRY(cv_window_require_cells(&fold->image));
     fold->windows = fold->image;
     CV_TRY(cv_window_slide(&fold->window, false, &fold->windows));
     fold->window_count = cv_shape_span(&fold->windows, 2, fold->windows.rank);

@@ -46,11 +46,17 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_gather_attrs *attrs = node->attrs;
+    return path.input == 0 && path.axis == attrs->axis ? CV_MIXED_AXIS : path.axis;
+}
+
 const cv_op cv_gather_op = {
     .name = "gather",
     .attrs_size = sizeof(cv_gather_attrs),
     .required_inputs = 2,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
 };
 

@@ -6,7 +6,7 @@
 /* The primitive. Inputs: data and indices, both of the output's rank.
  *     output[i, j, k] = data[i, indices[i, j, k], k]        (for axis 1)
  * The indices broadcast to `shape`, which is no larger than the data on the other axes. An index
- * out of range is an error; a kernel that cannot report one gives 0 there. */
+ * out of range is an error. */
 typedef struct {
     int axis;
     cv_shape shape;

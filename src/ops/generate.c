@@ -53,6 +53,7 @@ const cv_op cv_fill_op = {
     .name = "fill",
     .required_inputs = 2,
     .deciding_inputs = CV_INPUT_BIT(0),
+    .sizing_inputs = CV_INPUT_BIT(0),
     .lower = lower_fill,
 };
 

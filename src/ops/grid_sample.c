@@ -98,11 +98,17 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    (void)node;
+    return path.axis == 0 ? 0 : CV_MIXED_AXIS;
+}
+
 const cv_op cv_grid_sample_op = {
     .name = "grid_sample",
     .attrs_size = sizeof(cv_grid_sample_attrs),
     .required_inputs = 2,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
 };
 

@@ -230,5 +230,6 @@ const cv_op cv_interpolate_op = {
     .attrs_size = sizeof(cv_interpolate_attrs),
     .required_inputs = 1,
     .deciding_inputs = CV_INPUT_BIT(1) | CV_INPUT_BIT(2) | CV_INPUT_BIT(3),
+    .sizing_inputs = CV_INPUT_BIT(3),
     .lower = lower,
 };

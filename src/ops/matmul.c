@@ -80,11 +80,21 @@ static double arithmetic(const cv_node *node) {
            (double)columns_of(&node->inputs[0]->shape);
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    bool transposed = path.input == 1 && ((const cv_matmul_attrs *)node->attrs)->transpose_b;
+    int rank = node->outputs[0]->shape.rank, axis = cv_carries_broadcast(node, path);
+    if (axis < rank - 2)
+        return axis;
+    int kept = rank - 2 + path.input;
+    return (axis == kept) != transposed ? kept : CV_MIXED_AXIS;
+}
+
 const cv_op cv_matmul_op = {
     .name = "matmul",
     .attrs_size = sizeof(cv_matmul_attrs),
     .required_inputs = 2,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

@@ -64,10 +64,16 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_normalize_attrs *attrs = node->attrs;
+    return attrs->axes >> path.axis & 1 ? CV_MIXED_AXIS : path.axis;
+}
+
 const cv_op cv_normalize_op = {
     .name = "normalize",
     .attrs_size = sizeof(cv_normalize_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
 };

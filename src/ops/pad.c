@@ -77,11 +77,18 @@ static cv_status evaluate(const cv_node *node, const cv_tensor *const *inputs,
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_pad_attrs *attrs = node->attrs;
+    return path.input > 0 || attrs->begin[path.axis] || attrs->end[path.axis] ? CV_MIXED_AXIS
+                                                                              : path.axis;
+}
+
 const cv_op cv_pad_op = {
     .name = "pad",
     .attrs_size = sizeof(cv_pad_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
 };
 
@@ -120,7 +127,7 @@ static cv_status take_crop(cv_pad_attrs *pad, cv_view_attrs *crop, int axis) {
 
 static bool is_exact_double(const cv_value *fill) {
     return fill->constant &&
-           (fill->type != CV_INT64 || fabs(cv_tensor_real(fill->constant, 0)) < 0x1p53);
+           (cv_type_is_float(fill->type) || fabs(cv_tensor_real(fill->constant, 0)) < 0x1p53);
 }
 
 static cv_status lower(cv_builder *builder, const cv_node *node, cv_value **results) {

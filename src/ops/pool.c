@@ -10,6 +10,7 @@ static cv_status infer(cv_node *node) {
     cv_shape shape = x->shape;
     CV_TRY((attrs->kind == CV_POOL_MAX ? cv_require_number : cv_require_float)(x, "the input"));
     CV_TRY(cv_window_check(&attrs->window, &shape));
+    CV_TRY(cv_window_require_cells(&shape));
     if (attrs->window.auto_pad != CV_PAD_EXPLICIT)
         attrs->ceil_mode = false;
     CV_TRY(cv_window_slide(&attrs->window, attrs->ceil_mode, &shape));
@@ -118,6 +119,7 @@ const cv_op cv_pool_op = {
     .attrs_size = sizeof(cv_pool_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = cv_carries_images,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

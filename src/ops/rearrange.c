@@ -36,6 +36,7 @@ const cv_op cv_expand_op = {
     .name = "expand",
     .required_inputs = 2,
     .deciding_inputs = CV_INPUT_BIT(1),
+    .sizing_inputs = CV_INPUT_BIT(1),
     .lower = lower_expand,
 };
 
@@ -69,6 +70,7 @@ const cv_op cv_tile_op = {
     .name = "tile",
     .required_inputs = 2,
     .deciding_inputs = CV_INPUT_BIT(1),
+    .sizing_inputs = CV_INPUT_BIT(1),
     .lower = lower_tile,
 };
 

@@ -158,11 +158,21 @@ static double arithmetic(const cv_node *node) {
            (double)node->outputs[1]->shape.dims[1];
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    (void)node;
+    bool is_shared = path.input == CV_RECURRENT_WEIGHTS || path.input == CV_RECURRENT_EXTRA;
+    int sequences = path.input == CV_RECURRENT_PROJECTED ? 1 : 0;
+    if (is_shared || path.axis != sequences)
+        return CV_MIXED_AXIS;
+    return path.output == 0 ? 1 : 0;
+}
+
 const cv_op cv_recurrent_op = {
     .name = "recurrent",
     .attrs_size = sizeof(cv_recurrent_attrs),
     .required_inputs = 2,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

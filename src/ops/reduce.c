@@ -95,11 +95,17 @@ static double arithmetic(const cv_node *node) {
     return (double)cv_shape_count(&node->inputs[0]->shape);
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_reduce_attrs *attrs = node->attrs;
+    return attrs->axes >> path.axis & 1 ? CV_MIXED_AXIS : path.axis;
+}
+
 const cv_op cv_reduce_op = {
     .name = "reduce",
     .attrs_size = sizeof(cv_reduce_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

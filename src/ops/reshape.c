@@ -34,6 +34,7 @@ const cv_op cv_reshape_to_op = {
     .attrs_size = sizeof(cv_reshape_to_attrs),
     .required_inputs = 2,
     .deciding_inputs = CV_INPUT_BIT(1),
+    .sizing_inputs = CV_INPUT_BIT(1),
     .lower = lower_reshape,
 };
 

@@ -122,11 +122,17 @@ static double arithmetic(const cv_node *node) {
            (double)cv_resize_tap_limit(attrs, 1);
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    (void)node;
+    return path.axis < 2 ? path.axis : CV_MIXED_AXIS;
+}
+
 const cv_op cv_resize_op = {
     .name = "resize",
     .attrs_size = sizeof(cv_resize_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

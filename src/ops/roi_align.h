@@ -8,8 +8,7 @@
  * into n equal parts, each sampled bilinearly at its centre: n is `samples`, or if that is 0,
  * ceil(bin extent), at most CV_MAX_ROI_SAMPLES. A sample beyond [-1, size] is 0; others are clamped
  * into the image. A bin gives the mean of its samples, or with `maximum` the largest of all their
- * weighted corners; one without samples gives 0. An image number out of range is an error; a
- * kernel that cannot report it gives 0. */
+ * weighted corners; one without samples gives 0. An image number out of range is an error. */
 #pragma once
 
 #include "ops/resize.h"

@@ -19,8 +19,7 @@ typedef struct {
 
 /* The primitive. Inputs: data [R, W], int64 indices [U], updates [U, W]. The output is the data,
  * with updates[u] combined into row indices[u] for each u in order; rows may repeat. A negative
- * index counts from the end. One out of range is an error; a kernel that cannot report it skips
- * that update. */
+ * index counts from the end. One out of range is an error. */
 extern const cv_op cv_scatter_op;
 
 /* A composite. Inputs: data, coordinates [..., count] into its leading axes, and updates. */

@@ -47,6 +47,7 @@ const cv_op cv_slice_op = {
     .name = "slice",
     .required_inputs = 3,
     .deciding_inputs = CV_INPUT_BIT(1) | CV_INPUT_BIT(2) | CV_INPUT_BIT(3) | CV_INPUT_BIT(4),
+    .sizing_inputs = CV_INPUT_BIT(2),
     .lower = lower_slice,
 };
 
@@ -77,5 +78,6 @@ const cv_op cv_split_op = {
     .attrs_size = sizeof(cv_split_attrs),
     .required_inputs = 1,
     .deciding_inputs = CV_INPUT_BIT(1),
+    .sizing_inputs = CV_INPUT_BIT(1),
     .lower = lower_split,
 };

@@ -68,11 +68,17 @@ static double arithmetic(const cv_node *node) {
     return (double)cv_shape_count(&node->inputs[0]->shape);
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_topk_attrs *attrs = node->attrs;
+    return path.axis == attrs->axis ? CV_MIXED_AXIS : path.axis;
+}
+
 const cv_op cv_topk_op = {
     .name = "topk",
     .attrs_size = sizeof(cv_topk_attrs),
     .required_inputs = 1,
     .infer = infer,
+    .carries_axis = carries_axis,
     .evaluate = evaluate,
     .arithmetic = arithmetic,
 };

@@ -71,11 +71,24 @@ static cv_status evaluate_view(const cv_node *node, const cv_tensor *const *inpu
     return CONVOLT_OK;
 }
 
+static int carries_axis(const cv_node *node, cv_axis_path path) {
+    const cv_view_attrs *view = node->attrs;
+    int carried = CV_MIXED_AXIS, readers = 0;
+    for (int i = 0; i < view->shape.rank; i++) {
+        if (view->step[i] && view->source[i] == path.axis) {
+            carried = view->step[i] == 1 ? i : CV_MIXED_AXIS;
+            readers++;
+        }
+    }
+    return readers == 1 && view->start[path.axis] == 0 ? carried : CV_MIXED_AXIS;
+}
+
 const cv_op cv_view_op = {
     .name = "view",
     .attrs_size = sizeof(cv_view_attrs),
     .required_inputs = 1,
     .infer = infer_view,
+    .carries_axis = carries_axis,
     .evaluate = evaluate_view,
 };
 

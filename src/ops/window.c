@@ -67,6 +67,12 @@ void cv_window_share_padding(cv_window *window, int axis, int64_t total) {
     window->pad_end[axis] = total - window->pad_begin[axis];
 }
 
+cv_status cv_window_require_cells(const cv_shape *input) {
+    for (int axis = 2; axis < input->rank; axis++)
+        CV_REQUIRE(input->dims[axis] > 0, "a window does not fit axis %d, which is empty", axis);
+    return CONVOLT_OK;
+}
+
 cv_status cv_window_slide(cv_window *window, bool ceil_mode, cv_shape *shape) {
     for (int axis = 0; axis < shape->rank - 2; axis++) {
         int64_t size = shape->dims[2 + axis], stride = window->stride[axis];
@@ -74,10 +80,12 @@ cv_status cv_window_slide(cv_window *window, bool ceil_mode, cv_shape *shape) {
         if (window->auto_pad != CV_PAD_EXPLICIT) {
             int64_t needed = (cv_ceil_div(size, stride) - 1) * stride + extent - size;
             cv_window_share_padding(window, axis, cv_max(needed, 0));
+            if (size == 0)
+                continue;
         }
         int64_t padded = size + window->pad_begin[axis] + window->pad_end[axis];
         int64_t room = padded - extent + (ceil_mode ? stride - 1 : 0);
-        CV_REQUIRE(room >= 0 && size > 0,
+        CV_REQUIRE(room >= 0,
                    "a window of %" PRId64 " does not fit axis %d, of size %" PRId64 " (%" PRId64
                    " with padding)",
                    extent, 2 + axis, size, padded);

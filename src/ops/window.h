@@ -40,5 +40,7 @@ cv_status cv_window_check(const cv_window *window, const cv_shape *input);
 int64_t cv_window_extent(const cv_window *window, int axis);
 /* Splits `total` between the ends of an axis, as the automatic padding says. */
 void cv_window_share_padding(cv_window *window, int axis, int64_t total);
+/* For windows that are meaningless without a cell of the input. */
+cv_status cv_window_require_cells(const cv_shape *input);
 /* Makes padding explicit, and turns the spatial sizes of `shape` from input to output. */
 cv_status cv_window_slide(cv_window *window, bool ceil_mode, cv_shape *shape);

@@ -7,7 +7,7 @@
 #include "runtime/array.h"
 #include "runtime/program.h"
 
-/* A run cannot be interrupted, so no loop may be endless. Inner loops' steps count too. */
+/* Not every caller can stop a run, so no loop may be endless. Inner loops' steps count too. */
 enum { MOST_STEPS = 1 << 16 };
 
 typedef struct {

@@ -1,12 +1,15 @@
 #include "runtime/model.h"
 
 #include "base/mapped_file.h"
+#include "graph/builder.h"
 
 static cv_status read_model(const cv_model_source *source, convolt_model **result) {
     convolt_model *model = cv_alloc(1, sizeof *model);
     CV_TRY_ALLOC(model);
     atomic_init(&model->references, 1);
     cv_status status = cv_import(source, &model->imported);
+    if (status == CONVOLT_OK && model->imported.info.initializer_count > 0)
+        status = cv_graph_copy(model->imported.graph, NULL, &model->original);
     if (status == CONVOLT_OK)
         *result = model;
     else
@@ -44,7 +47,8 @@ void convolt_model_free(convolt_model *model) {
     cv_imported *imported = &model->imported;
     cv_graph_free(imported->graph);
     imported->graph = NULL;
-    cv_graph_list_free(&imported->subgraphs);
+    if (!model->original)
+        cv_graph_list_free(&imported->subgraphs);
     cv_model_release(model);
 }
 
@@ -57,6 +61,7 @@ convolt_model *cv_model_retain(const convolt_model *model) {
 void cv_model_release(convolt_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) > 1)
         return;
+    cv_graph_free(model->original);
     cv_imported_free(&model->imported);
     cv_free(model);
 }

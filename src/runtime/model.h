@@ -5,6 +5,7 @@
 
 struct convolt_model {
     cv_imported imported;
+    cv_graph *original; /* kept, with the subgraphs, if a run may replace initializers */
     atomic_int references;
 };
 

@@ -81,15 +81,21 @@ static cv_status add_stage(cv_program *program, size_t most_inputs, size_t most_
     return CONVOLT_OK;
 }
 
+cv_status cv_program_create_from(cv_device *device, cv_graph *graph, cv_program **result) {
+    cv_status status = cv_simplify(graph, NULL, &device->backend->target);
+    if (status == CONVOLT_OK)
+        return cv_program_create(device, graph, false, result);
+    cv_graph_free(graph);
+    return status;
+}
+
 /* `arguments` are what the graph's inputs will be; NULL where one varies from call to call. */
 static cv_status create_subprogram(cv_device *device, const cv_graph *source,
                                    cv_value *const *arguments, cv_program **program) {
     cv_graph *graph = NULL;
     cv_status status = cv_graph_copy(source, arguments, &graph);
     if (status == CONVOLT_OK)
-        status = cv_simplify(graph, NULL, &device->backend->target);
-    if (status == CONVOLT_OK)
-        return cv_program_create(device, graph, false, program);
+        return cv_program_create_from(device, graph, program);
     cv_graph_free(graph);
     return status;
 }
@@ -274,9 +280,7 @@ cv_status cv_program_create(cv_device *device, cv_graph *graph, bool fixed_shape
     return status;
 }
 
-void cv_program_free(cv_program *program) {
-    if (!program)
-        return;
+static void free_one(cv_program *program) {
     for (int i = 0; i < program->stage_count; i++) {
         cv_stage *stage = &program->stages[i];
         cv_segment_free(stage->segment);
@@ -287,4 +291,11 @@ void cv_program_free(cv_program *program) {
     cv_segment_free(program->whole);
     cv_graph_free(program->graph);
     cv_free(program);
+}
+
+void cv_program_free(cv_program *program) {
+    for (cv_program *next; program; program = next) {
+        next = program->variant;
+        free_one(program);
+    }
 }

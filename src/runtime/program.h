@@ -32,11 +32,17 @@ struct cv_program {
     cv_slot *slots; /* the graph's inputs come first */
     int *output_slots;
     int stage_count, slot_count;
+
+    cv_program *variant; /* the next of the same model; see variant.h */
+    const bool *fed;     /* for each of the model's initializers, if this is a variant */
 };
 
 /* Takes `graph`, which is simplified. The caller frees the program, also after a failure. */
 cv_status cv_program_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
                             cv_program **result);
+/* The same for a graph that is not simplified yet, and whose shapes may vary. */
+cv_status cv_program_create_from(cv_device *device, cv_graph *graph, cv_program **result);
+/* Frees its variants too. */
 void cv_program_free(cv_program *program);
 
 cv_status cv_program_run(const cv_program *program, const cv_call *call);

@@ -63,7 +63,8 @@ static cv_status run_on_device(const execution *run, const cv_stage *stage) {
                     .outputs = outputs,
                     .stream = run->call->stream,
                     .profile = run->call->profile,
-                    .loop_steps = run->call->loop_steps};
+                    .loop_steps = run->call->loop_steps,
+                    .stop = run->call->stop};
     cv_status status = stage->segment                   ? cv_segment_run(stage->segment, &call)
                        : stage->node->op == &cv_loop_op ? cv_loop_run(stage, &call)
                                                         : run_branch(stage, call);
@@ -156,6 +157,7 @@ static cv_status run_stages(const execution *run) {
     }
     for (int i = 0; i < program->stage_count; i++) {
         const cv_stage *stage = &program->stages[i];
+        CV_TRY(cv_check_stop(run->call->stop));
         CV_TRY(run_stage(run, stage));
         drop_finished(run, stage->inputs, stage->input_count, i);
         drop_finished(run, stage->outputs, stage->output_count, i);
@@ -166,6 +168,7 @@ static cv_status run_stages(const execution *run) {
 }
 
 cv_status cv_program_run(const cv_program *program, const cv_call *call) {
+    CV_TRY(cv_check_stop(call->stop));
     if (program->whole)
         return cv_segment_run(program->whole, call);
     execution run = {program, call, program->device->backend,

@@ -1,6 +1,7 @@
 /* The public calls that run a session, and the checks on what callers pass to them. */
+#include "runtime/session_run.h"
 #include "runtime/array.h"
-#include "runtime/session.h"
+#include "runtime/variant.h"
 
 static cv_status wrong_shape(const convolt_port *port, const convolt_tensor *input) {
     cv_text expected = {0};
@@ -18,8 +19,8 @@ static cv_status wrong_shape(const convolt_port *port, const convolt_tensor *inp
     return CONVOLT_INVALID_ARGUMENT;
 }
 
-static cv_status check_input(const cv_backend *backend, const convolt_port *port,
-                             const convolt_tensor *input, bool need_data) {
+static cv_status match_port(const cv_backend *backend, const convolt_port *port,
+                            const convolt_tensor *input) {
     CV_TRY(cv_array_check(backend, input));
     if (input->type != port->type)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "its type is %s, but the model takes %s",
@@ -29,7 +30,13 @@ static cv_status check_input(const cv_backend *backend, const convolt_port *port
     for (int axis = 0; axis < port->rank; axis++)
         if (port->dims[axis] >= 0 && port->dims[axis] != input->dims[axis])
             return wrong_shape(port, input);
-    return need_data ? cv_array_check_data(input) : CONVOLT_OK;
+    return CONVOLT_OK;
+}
+
+static cv_status check_input_shape(const convolt_session *session, const convolt_port *port,
+                                   const convolt_tensor *input) {
+    return cv_add_context(match_port(session->device.backend, port, input), "input '%s'",
+                          port->name);
 }
 
 static cv_status check_count(const char *what, const void *tensors, size_t given, size_t expected) {
@@ -41,51 +48,99 @@ static cv_status check_count(const char *what, const void *tensors, size_t given
     return CONVOLT_OK;
 }
 
-cv_status cv_session_check_inputs(const convolt_session *session, const convolt_tensor *inputs,
-                                  size_t count, bool need_data) {
+static cv_status check_input_data(const convolt_port *port, const convolt_tensor *input) {
+    return cv_add_context(cv_array_check_data(input), "input '%s'", port->name);
+}
+
+cv_status cv_session_check_shapes(const convolt_session *session, const convolt_tensor *inputs,
+                                  size_t count) {
     if (!session)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the session is NULL");
     const convolt_model_info *info = convolt_session_model(session);
-    const cv_segment *whole = session->program->whole;
     CV_TRY(check_count("input", inputs, count, info->input_count));
-    for (size_t i = 0; i < count; i++) {
-        const convolt_port *port = &info->inputs[i];
-        bool read = need_data || !whole || cv_segment_reads(whole, (int)i);
-        CV_TRY(cv_add_context(check_input(session->device.backend, port, &inputs[i], read),
-                              "input '%s'", port->name));
-    }
+    for (size_t i = 0; i < count; i++)
+        CV_TRY(check_input_shape(session, &info->inputs[i], &inputs[i]));
+    return CONVOLT_OK;
+}
+
+cv_status cv_session_check_inputs(const convolt_session *session, const convolt_tensor *inputs,
+                                  size_t count, bool need_data) {
+    CV_TRY(cv_session_check_shapes(session, inputs, count));
+    const cv_segment *whole = session->program->whole;
+    for (size_t i = 0; i < count; i++)
+        if (need_data || !whole || cv_segment_reads(whole, (int)i))
+            CV_TRY(check_input_data(&convolt_session_model(session)->inputs[i], &inputs[i]));
     return CONVOLT_OK;
 }
 
 /* A failed run leaves the caller nothing to free. */
-static cv_status run_allocating(convolt_session *session, const cv_call *call, size_t count) {
+static cv_status run_program(const cv_program *program, const cv_call *call, size_t count) {
+    bool allocates = false;
+    for (size_t i = 0; i < count; i++)
+        allocates |= !call->outputs[i].data;
+    if (!allocates)
+        return cv_program_run(program, call);
     bool *ours = cv_alloc(count, sizeof *ours);
     CV_TRY_ALLOC(ours);
     for (size_t i = 0; i < count; i++)
         ours[i] = !call->outputs[i].data;
-    cv_status status = cv_program_run(session->program, call);
+    cv_status status = cv_program_run(program, call);
     for (size_t i = 0; i < count && status != CONVOLT_OK; i++)
         if (ours[i])
-            cv_array_free(session->device.backend, &call->outputs[i], call->stream);
+            cv_array_free(program->device->backend, &call->outputs[i], call->stream);
     cv_free(ours);
+    return status;
+}
+
+/* `inputs` has room for the initializers after the model's own. */
+static cv_status run_fed(convolt_session *session, cv_call call, const convolt_tensor *const *fed,
+                         convolt_tensor *inputs) {
+    const convolt_model_info *info = convolt_session_model(session);
+    size_t count = 0;
+    for (; count < info->input_count; count++)
+        inputs[count] = call.inputs[count];
+    for (size_t i = 0; i < info->initializer_count; i++) {
+        if (!fed[i])
+            continue;
+        CV_TRY(check_input_shape(session, &info->initializers[i], fed[i]));
+        CV_TRY(check_input_data(&info->initializers[i], fed[i]));
+        inputs[count++] = *fed[i];
+    }
+    const cv_program *program = session->program;
+    if (count > info->input_count)
+        CV_TRY(cv_find_variant(session->program, session->model, fed, &program));
+    call.inputs = inputs;
+    return run_program(program, &call, info->output_count);
+}
+
+convolt_status convolt_session_run_with(convolt_session *session, const convolt_tensor *inputs,
+                                        size_t input_count, convolt_tensor *outputs,
+                                        size_t output_count, void *stream,
+                                        const convolt_run_options *options) {
+    CV_TRY(cv_session_check_inputs(session, inputs, input_count, true));
+    const convolt_model_info *info = convolt_session_model(session);
+    CV_TRY(check_count("output", outputs, output_count, info->output_count));
+    for (size_t i = 0; i < output_count; i++)
+        CV_TRY(cv_add_context(cv_array_check_memory(session->device.backend, outputs[i].memory),
+                              "output '%s'", info->outputs[i].name));
+    cv_call call = {.inputs = inputs,
+                    .outputs = outputs,
+                    .stream = stream,
+                    .stop = options ? options->stop : NULL};
+    if (!options || !options->initializers)
+        return run_program(session->program, &call, output_count);
+    convolt_tensor *all = cv_alloc(input_count + info->initializer_count, sizeof *all);
+    CV_TRY_ALLOC(all);
+    cv_status status = run_fed(session, call, options->initializers, all);
+    cv_free(all);
     return status;
 }
 
 convolt_status convolt_session_run(convolt_session *session, const convolt_tensor *inputs,
                                    size_t input_count, convolt_tensor *outputs, size_t output_count,
                                    void *stream) {
-    CV_TRY(cv_session_check_inputs(session, inputs, input_count, true));
-    const convolt_model_info *info = convolt_session_model(session);
-    CV_TRY(check_count("output", outputs, output_count, info->output_count));
-    bool allocates = false;
-    for (size_t i = 0; i < output_count; i++) {
-        CV_TRY(cv_add_context(cv_array_check_memory(session->device.backend, outputs[i].memory),
-                              "output '%s'", info->outputs[i].name));
-        allocates |= !outputs[i].data;
-    }
-    cv_call call = {.inputs = inputs, .outputs = outputs, .stream = stream};
-    return allocates ? run_allocating(session, &call, output_count)
-                     : cv_program_run(session->program, &call);
+    return convolt_session_run_with(session, inputs, input_count, outputs, output_count, stream,
+                                    NULL);
 }
 
 convolt_status convolt_session_profile(convolt_session *session, const convolt_tensor *inputs,

@@ -76,3 +76,16 @@ def test_attributes_that_contradict_the_tensors_are_refused(device, node, cause)
     feeds = {"x": np.ones([1, 1, 4, 4], np.float32), "w": np.ones([1, 4, 1], np.float32)}
     with pytest.raises(convolt.Error, match=cause):
         device.run(model, feeds)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("extent", [[0, 5], [4, 0], [0, 0], [0]])
+def test_a_convolution_of_nothing_but_padding_gives_the_bias(device, rng, extent, fed):
+    net = Net(rng)
+    weights, bias = net.random([8, 8] + [3] * len(extent)), net.random([8])
+    x = net.op("Relu", net.input([2, 8, *extent]))
+    y = net.op("Conv", x, net.input(weights) if fed else weights, bias, pads=[2, 2] * len(extent))
+    shape = [2, 8, *(size + 2 for size in extent)]
+    device.check(
+        net.output(y), expected=[np.broadcast_to(bias.reshape(-1, *[1] * len(extent)), shape)]
+    )

@@ -29,6 +29,7 @@ static void release(cv_backend *backend, cv_executable *executable) {
 
 static cv_status run_tasks(const cv_plan *plan, const cv_run *run, void *arena) {
     for (int i = 0; i < plan->task_count; i++) {
+        CV_TRY(cv_check_stop(run->stop));
         double start = cv_microseconds();
         CV_TRY(cv_run_plain(plan->tasks[i].nodes[0], run, arena));
         if (run->microseconds)
