@@ -5,7 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "graph/builder.h"
+#include "ops/elementwise.h"
+#include "runtime/adopt.h"
 #include "runtime/array.h"
 #include "runtime/session.h"
 
@@ -24,11 +25,18 @@ typedef struct {
     int count;
 } results;
 
+typedef enum {
+    AS_IT_IS,
+    FOLLOWING, /* the reference adopts the device's choices; see adopt.h */
+    PROBING,   /* so it does, and the outputs are the stored values */
+} run_kind;
+
 typedef struct {
     const convolt_model *model;
     const convolt_options *options;
     const convolt_tensor *inputs;
     size_t input_count;
+    double tolerance;
     probe *probes; /* by the address of the name */
     size_t probe_count;
     results actual, expected;
@@ -36,20 +44,7 @@ typedef struct {
 
 static double relative_error(const convolt_tensor *actual, const convolt_tensor *expected) {
     cv_tensor a = cv_array_view(actual), b = cv_array_view(expected);
-    if (!cv_shape_equal(&a.shape, &b.shape))
-        return INFINITY;
-    long double difference = 0, norm = 0;
-    int64_t count = cv_shape_count(&b.shape);
-    for (int64_t i = 0; i < count; i++) {
-        long double x = cv_tensor_real(&a, i), y = cv_tensor_real(&b, i);
-        if (isfinite(x) && isfinite(y)) {
-            difference += (x - y) * (x - y);
-            norm += y * y;
-        } else if (x != y && !(isnan(x) && isnan(y))) {
-            return INFINITY;
-        }
-    }
-    return difference == 0 ? 0 : (double)sqrtl(difference / norm);
+    return cv_relative_error(&a, &b);
 }
 
 static bool is_beyond_half(const cv_tensor *tensor) {
@@ -133,6 +128,18 @@ static void free_results(results *outputs) {
     *outputs = (results){0};
 }
 
+/* The model's inputs, and then the device's choices if the graph takes them. */
+static cv_status gather_inputs(const checker *check, const cv_graph *graph,
+                               convolt_tensor **inputs) {
+    size_t count = (size_t)graph->input_count;
+    CV_TRY_ALLOC(*inputs = cv_alloc(count, sizeof **inputs));
+    for (size_t i = 0; i < count; i++)
+        (*inputs)[i] = i < check->input_count
+                           ? check->inputs[i]
+                           : check->actual.tensors[(size_t)check->actual.count - (count - i)];
+    return CONVOLT_OK;
+}
+
 static cv_status run_session(const checker *check, const convolt_session *session,
                              cv_profile *profile, results *outputs) {
     CV_TRY(cv_session_check_inputs(session, check->inputs, check->input_count, true));
@@ -140,15 +147,27 @@ static cv_status run_session(const checker *check, const convolt_session *sessio
     free_results(outputs);
     CV_TRY_ALLOC(outputs->tensors = cv_alloc((size_t)count, sizeof(convolt_tensor)));
     outputs->count = count;
-    cv_call call = {.inputs = check->inputs, .outputs = outputs->tensors, .profile = profile};
-    return cv_program_run(session->program, &call);
+    convolt_tensor *inputs = NULL;
+    CV_TRY(gather_inputs(check, session->program->graph, &inputs));
+    cv_call call = {.inputs = inputs, .outputs = outputs->tensors, .profile = profile};
+    cv_status status = cv_program_run(session->program, &call);
+    cv_free(inputs);
+    return status;
 }
 
-static cv_status run_model(checker *check, bool on_reference, bool probing) {
+static cv_status prepare_graph(const checker *check, bool on_reference, run_kind kind,
+                               cv_graph **graph) {
+    CV_TRY(cv_graph_copy(check->model->imported.graph, NULL, graph));
+    if (kind == PROBING)
+        CV_TRY(expose_stored_values(check, *graph));
+    if (kind == AS_IT_IS)
+        return CONVOLT_OK;
+    return on_reference ? cv_adopt_choices(*graph, check->tolerance) : cv_expose_choices(*graph);
+}
+
+static cv_status run_model(checker *check, bool on_reference, run_kind kind) {
     cv_graph *graph = NULL;
-    cv_status status = cv_graph_copy(check->model->imported.graph, NULL, &graph);
-    if (status == CONVOLT_OK && probing)
-        status = expose_stored_values(check, graph);
+    cv_status status = prepare_graph(check, on_reference, kind, &graph);
     if (status != CONVOLT_OK) {
         cv_graph_free(graph);
         return status;
@@ -158,7 +177,7 @@ static cv_status run_model(checker *check, bool on_reference, bool probing) {
     CV_TRY(cv_session_create(check->model, graph, on_reference ? &reference : check->options,
                              &session));
     cv_profile profile = {.visit_task = note_stored_values, .context = check};
-    status = run_session(check, session, on_reference || probing ? NULL : &profile,
+    status = run_session(check, session, on_reference || kind != AS_IT_IS ? NULL : &profile,
                          on_reference ? &check->expected : &check->actual);
     convolt_session_free(session);
     return status;
@@ -198,35 +217,78 @@ static void report_layer(const checker *check, int output, double error,
     }
 }
 
-static cv_status compare(checker *check, double *output_errors, convolt_check_report *report) {
+static double output_error(const checker *check, int output) {
+    return relative_error(&check->actual.tensors[output], &check->expected.tensors[output]);
+}
+
+static bool is_within_tolerance(const checker *check, const double *errors) {
+    for (size_t i = 0; i < check->model->imported.info.output_count; i++)
+        if (!(errors[i] <= check->tolerance))
+            return false;
+    return true;
+}
+
+/* Replaces each error by what is left of it once the reference follows the device's choices.
+ * Showing those may change the device's kernels, so an error stands if it is far larger than the
+ * second run's. */
+static cv_status discount_choices(checker *check, double *errors) {
+    enum { LARGEST_RATIO = 4 };
+    int count = check->expected.count;
+    CV_TRY(run_model(check, false, FOLLOWING));
+    if (check->actual.count == count)
+        return CONVOLT_OK;
+    for (int i = 0; i < count; i++)
+        if (errors[i] <= fmax(check->tolerance, LARGEST_RATIO * output_error(check, i)))
+            errors[i] = 0;
+    CV_TRY(run_model(check, true, FOLLOWING));
+    for (int i = 0; i < count; i++)
+        errors[i] = fmax(errors[i], output_error(check, i));
+    return CONVOLT_OK;
+}
+
+static cv_status compare(checker *check, double *errors, convolt_check_report *report) {
+    CV_TRY_ALLOC(errors);
     CV_TRY(list_probes(check));
-    CV_TRY(run_model(check, false, false));
-    CV_TRY(run_model(check, true, false));
-    report->passed = true;
-    for (int i = 0; i < check->actual.count; i++) {
-        double error = relative_error(&check->actual.tensors[i], &check->expected.tensors[i]);
-        report->passed &= error <= report->tolerance;
-        if (output_errors)
-            output_errors[i] = error;
-    }
+    CV_TRY(run_model(check, false, AS_IT_IS));
+    CV_TRY(run_model(check, true, AS_IT_IS));
+    for (int i = 0; i < check->expected.count; i++)
+        errors[i] = output_error(check, i);
+    if (!is_within_tolerance(check, errors))
+        CV_TRY(discount_choices(check, errors));
+    report->passed = is_within_tolerance(check, errors);
     if (report->passed)
         return CONVOLT_OK;
-    CV_TRY(run_model(check, false, true));
-    CV_TRY(run_model(check, true, true));
-    for (int i = 0; i < check->actual.count && !report->layer; i++) {
-        double error = relative_error(&check->actual.tensors[i], &check->expected.tensors[i]);
+    CV_TRY(run_model(check, false, PROBING));
+    CV_TRY(run_model(check, true, PROBING));
+    for (int i = 0; i < check->expected.count && !report->layer; i++) {
+        double error = output_error(check, i);
         if (!(error <= report->tolerance))
             report_layer(check, i, error, report);
     }
     return CONVOLT_OK;
 }
 
-static double default_tolerance(const convolt_options *options) {
-    switch (options ? options->precision : CONVOLT_FP32) {
-    case CONVOLT_FP16: return 1e-2;
-    case CONVOLT_BF16: return 5e-2;
-    default: return 1e-4;
-    }
+static double tolerance_for(cv_type type) {
+    return type == CV_BFLOAT16 ? 5e-2 : type == CV_FLOAT16 ? 1e-2 : 1e-4;
+}
+
+/* That of the narrowest float that the session or the model computes in. Stored weights are exact.
+ */
+static double default_tolerance(const convolt_model *model, const convolt_options *options) {
+    convolt_precision precision = options ? options->precision : CONVOLT_FP32;
+    double tolerance = tolerance_for(precision == CONVOLT_BF16   ? CV_BFLOAT16
+                                     : precision == CONVOLT_FP16 ? CV_FLOAT16
+                                                                 : CV_FLOAT32);
+    const convolt_model_info *info = &model->imported.info;
+    for (size_t i = 0; i < info->input_count; i++)
+        tolerance = fmax(tolerance, tolerance_for((cv_type)info->inputs[i].type));
+    for (size_t i = 0; i < info->output_count; i++)
+        tolerance = fmax(tolerance, tolerance_for((cv_type)info->outputs[i].type));
+    for (const cv_node *node = model->imported.graph->first; node; node = node->next)
+        if (node->op == &cv_elementwise_op)
+            tolerance = fmax(tolerance,
+                             tolerance_for(((const cv_elementwise_attrs *)node->attrs)->cast_to));
+    return tolerance;
 }
 
 convolt_status convolt_model_check(const convolt_model *model, const convolt_options *options,
@@ -237,10 +299,13 @@ convolt_status convolt_model_check(const convolt_model *model, const convolt_opt
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the model or the place for the report is NULL");
     if (!(tolerance >= 0))
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the tolerance is %g, not 0 or more", tolerance);
-    *report =
-        (convolt_check_report){.tolerance = tolerance ? tolerance : default_tolerance(options)};
-    checker check = {model, options, inputs, .input_count = input_count};
-    cv_status status = compare(&check, output_errors, report);
+    *report = (convolt_check_report){.tolerance =
+                                         tolerance ? tolerance : default_tolerance(model, options)};
+    checker check = {model, options, inputs, input_count, .tolerance = report->tolerance};
+    double *own_errors =
+        output_errors ? NULL : cv_alloc(model->imported.info.output_count, sizeof(double));
+    cv_status status = compare(&check, output_errors ? output_errors : own_errors, report);
+    cv_free(own_errors);
     free_results(&check.actual);
     free_results(&check.expected);
     cv_free(check.probes);
