@@ -11,6 +11,7 @@ import pytest
 
 from bench import report, sweep
 from bench.cases import batch_error, fill_batch
+from bench.measure import judge
 from bench.results import CONVOLT, Entry, Row, Table
 
 
@@ -68,3 +69,29 @@ def test_it_measures_a_model_and_catches_a_wrong_result(tmp_path):
     done = run("alone", "squeezenet1_1", "--batch=2", "--device=cpu")
     assert done.returncode == 1
     assert "wrong result" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("own", "peer", "is_right"),
+    [
+        (1.4e-3, 1e-3, True),
+        (1.6e-3, 1e-3, False),
+        (9e-5, 1e-6, True),
+        (2e-4, 1e-6, False),
+        (float("inf"), 0.1, False),
+        # The peer is wrong, and the slower one sets the bound.
+        (0.02, 0.9, True),
+        (0.04, 0.9, False),
+    ],
+)
+def test_the_bound_is_the_fastest_right_peers_error(own, peer, is_right):
+    entries = {CONVOLT: Entry(1, own), "fast": Entry(2, peer), "slow": Entry(3, 0.02)}
+    judge(entries, None, "fp16")
+    assert ("wrong result" not in entries[CONVOLT].failure) == is_right
+
+
+@pytest.mark.parametrize(("own", "is_right"), [(5e-4, True), (1e-3, False)])
+def test_a_single_operator_may_only_round_its_result(own, is_right):
+    entries = {CONVOLT: Entry(1, own), "PyTorch": Entry(2)}
+    judge(entries, None, "fp16")
+    assert (not entries[CONVOLT].failure) == is_right
