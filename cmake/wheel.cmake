@@ -11,3 +11,8 @@ endif()
 if(TARGET convolt_pictures)
   install(TARGETS convolt_python_pictures LIBRARY DESTINATION convolt)
 endif()
+
+# From .ci/build-wheel, whose wheel carries the codecs.
+if(CONVOLT_CODEC_LICENSES)
+  install(DIRECTORY ${CONVOLT_CODEC_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+endif()
