@@ -22,10 +22,11 @@ if(TARGET convolt_pictures)
 endif()
 
 # Links, so that an edit to a Python file needs no build.
-file(MAKE_DIRECTORY ${package_dir})
-file(GLOB package_files CONFIGURE_DEPENDS python/convolt/*.py python/convolt/*.pyi
-  python/convolt/py.typed)
-foreach(path IN LISTS package_files)
-  cmake_path(GET path FILENAME name)
-  file(CREATE_LINK ${path} ${package_dir}/${name} SYMBOLIC)
+set(package_source ${PROJECT_SOURCE_DIR}/python/convolt)
+file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${package_source}
+  ${package_source}/*.py ${package_source}/*.pyi ${package_source}/py.typed)
+foreach(name IN LISTS package_files)
+  cmake_path(GET name PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package_dir}/${folder})
+  file(CREATE_LINK ${package_source}/${name} ${package_dir}/${name} SYMBOLIC)
 endforeach()

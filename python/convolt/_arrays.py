@@ -6,39 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from convolt._errors import Error
-
-# NumPy's name for each type that the engine takes, and ONNX's.
-ONNX_TYPE_NAMES = {
-    "float32": "float",
-    "float16": "float16",
-    "float64": "double",
-    "int64": "int64",
-    "int32": "int32",
-    "int8": "int8",
-    "uint8": "uint8",
-    "bool": "bool",
-}
+from convolt._errors import InvalidArgument
+from convolt._types import BY_NAME, ELEMENT_TYPES, as_held, dtype_named
 
 
-def as_dense(value: Any, name: str, model_type: str) -> Any:
-    """A dense copy of `value`, on the device where it lies.
+def as_dense(value: Any, name: str, model_type: str) -> tuple[Any, int]:
+    """A dense copy of `value`, on the device where it lies, and its convolt_type or else -1.
 
     An array keeps its type, so that a wrong one is reported. Lists take the model's type.
     """
     if hasattr(value, "contiguous"):  # PyTorch
-        return value.contiguous()
+        return value.contiguous(), -1
     if hasattr(value, "__cuda_array_interface__"):
-        return value.copy() if hasattr(value, "copy") else value
+        return value.copy() if hasattr(value, "copy") else value, -1
     if value is None:
-        raise Error(f"input {name!r} is None")
+        raise InvalidArgument(f"input {name!r} is None")
+    dtype = None if hasattr(value, "__array__") else dtype_named(model_type)
     try:
-        array = np.asarray(value, dtype=None if hasattr(value, "__array__") else model_type)
+        array = np.asarray(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise Error(f"input {name!r} is not an array of {model_type}: {error}") from None
-    if array.dtype.name not in ONNX_TYPE_NAMES:
-        raise Error(f"input {name!r} is {array.dtype.name}, but the model takes {model_type}")
-    return np.array(array, dtype=array.dtype.name, order="C")
+        raise InvalidArgument(f"input {name!r} is not an array of {model_type}: {error}") from None
+    kind = array.dtype.name
+    if kind not in BY_NAME:
+        raise InvalidArgument(f"input {name!r} is {kind}, but the model takes {model_type}")
+    copy = np.array(array, dtype_named(kind), order="C")
+    return as_held(copy), ELEMENT_TYPES.index(BY_NAME[kind])
 
 
 def is_on_gpu(value: Any) -> bool:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from convolt import _core
-from convolt._arrays import ONNX_TYPE_NAMES
+from convolt._types import BY_NAME, dtype_named
 
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or output as the model declares it.
+    """An input or output of a model.
 
     In `shape`, a dynamic size is its name, or None if it has none.
     """
@@ -22,7 +22,11 @@ class NodeArg:
     @property
     def type(self) -> str:
         """The type as ONNX Runtime spells it, such as "tensor(float)"."""
-        return f"tensor({ONNX_TYPE_NAMES[self.dtype.name]})"
+        return BY_NAME[self.dtype.name].onnx_text
+
+
+def node_args(ports: list[tuple[str, str, list[int | str | None]]]) -> list[NodeArg]:
+    return [NodeArg(name, dtype_named(type_name), list(shape)) for name, type_name, shape in ports]
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,29 @@
 """InferenceSession."""
 
+import copy
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from convolt import _core
 from convolt._arrays import is_on_gpu
-from convolt._errors import Error
+from convolt._errors import DeviceError, InvalidArgument
 from convolt._images import Preprocess, as_pixels, split_images
-from convolt._onnxruntime import Provider, RunOptions, SessionOptions, device_for, provider_for
-from convolt._records import Layer, ModelMetadata, NodeArg
+from convolt._onnxruntime.options import RunOptions, SessionOptions
+from convolt._onnxruntime.providers import Choice, Provider, ProviderOptions, choices_for
+from convolt._onnxruntime.session import OnnxRuntimeSession, unwrapped
+from convolt._onnxruntime.values import OrtValue
+from convolt._records import Layer, ModelMetadata, NodeArg, node_args
 from convolt._source import ModelSource
 
 Precision = Literal["fp32", "fp16", "bf16"]
 _PRECISIONS = ("fp32", "fp16", "bf16")  # in the order of convolt_precision
 _PLAIN = Preprocess()
+_warned: set[str] = set()
 
 
-class InferenceSession:
+class InferenceSession(OnnxRuntimeSession):
     """A model, ready to run on one device. Any number of threads may share it, and it pickles.
 
     Args:
@@ -29,9 +33,15 @@ class InferenceSession:
         precision: "fp32", "fp16" (GPUs) or "bf16" (CPUs). Inputs and outputs keep their types.
         threads: CPU threads; by default, one for each CPU that the process may use.
         preprocess: Makes the first input, or those named, take images (see `preprocess`).
+        tune: Times each layer's likeliest kernels when a shape is first met, and keeps the winners
+            in the kernel cache, for later sessions too.
         sess_options: As in ONNX Runtime, where it may also stand second.
         providers: As in ONNX Runtime, where it may also stand third. The first that works is used.
-        provider_options: As in ONNX Runtime, where it may also stand fourth. `device_id` is read.
+        provider_options: As in ONNX Runtime, where it may also stand fourth.
+        disabled_optimizers: ONNX Runtime's. Like `enable_fallback`, it has no effect.
+
+    Attributes:
+        device: Where the session runs, such as "cuda:0" or "cpu".
     """
 
     def __init__(
@@ -39,12 +49,15 @@ class InferenceSession:
         path_or_bytes: str | os.PathLike[str] | bytes,
         device: str | SessionOptions | None = "auto",
         precision: Precision | Sequence[Provider] | None = "fp32",
-        threads: int | Sequence[Mapping[str, Any]] | None = None,
+        threads: int | ProviderOptions | None = None,
         *,
         preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
+        tune: bool = False,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: ProviderOptions | None = None,
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
     ) -> None:
         if not isinstance(device, str):
             sess_options, device = device or sess_options, "auto"
@@ -53,33 +66,54 @@ class InferenceSession:
         if isinstance(threads, Sequence):
             provider_options, threads = threads, None
         if precision not in _PRECISIONS:
-            raise Error(f"precision must be fp32, fp16 or bf16, not {precision!r}")
+            raise InvalidArgument(f"precision must be fp32, fp16 or bf16, not {precision!r}")
         if providers and device != "auto":
-            raise Error("give either a device or providers, not both")
-        if threads is None:
-            threads = max(sess_options.intra_op_num_threads, 0) if sess_options else 0
+            raise InvalidArgument("give either a device or providers, not both")
 
         self._source = ModelSource(path_or_bytes)
-        self._precision = _PRECISIONS.index(precision)
-        self._threads = threads
-        self._open(device_for(providers, provider_options) if providers else device)
-        self._input_names = [port.name for port in self.get_inputs()]
+        self._sess_options = copy.deepcopy(sess_options or SessionOptions())
+        self._sess_options._warn_of_unwritten_files()
+        self._precision: str = precision
+        self._threads = (
+            max(self._sess_options.intra_op_num_threads, 0) if threads is None else threads
+        )
+        self._tune = tune
+        self._open(choices_for(providers, provider_options) if providers else [Choice(device)])
         if isinstance(preprocess, Preprocess):
             preprocess = {self._input_names[self._input_index(None)]: preprocess}
         self._image_inputs = dict(preprocess or {})
         for name in self._image_inputs:
             self._input_index(name)
 
-    def _open(self, device: str) -> None:
-        self._session = _core.Session(self._source.value, device, self._precision, self._threads)
-        self._asked_device = device
+    def _open(self, choices: Sequence[Choice]) -> None:
+        """On the first of the devices that works."""
+        choice, *others = choices
+        precision = _PRECISIONS.index(choice.precision(self._precision))
+        sizes = tuple((*axis, size) for axis, size in self._sess_options._sizes.items())
+        try:
+            session = _core.Session(
+                self._source.value, choice.device, precision, self._threads, self._tune, sizes
+            )
+        except DeviceError as error:
+            if not others:
+                raise
+            self._open(others)
+            cause = str(error).removeprefix(f"{self._model_path}: ")
+            _warn_once(f"Convolt runs on {self.device}, because it cannot use {cause}")
+            return
+        self._session, self._choice, self._stream = session, choice, choice.stream()
+        self.device = session.device()[0]
+        self._input_names, self._output_names, self._feed_names = map(list, session.names())
+        if notice := session.notice():
+            _warn_once(notice)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_session"}
+        state = {name: value for name, value in vars(self).items() if name != "_session"}
+        return state | {"_choice": self._choice.without_stream()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._open(self._asked_device)
+        self._open([self._choice])
 
     def run(
         self,
@@ -95,10 +129,28 @@ class InferenceSession:
         is queued on `stream` (a PyTorch or CuPy stream, or a handle; by default, that input's
         current stream), and the outputs are `DeviceArray`s, returned without waiting for it.
         """
-        if not self._image_inputs:
-            return self._session.run(output_names, input_feed, stream, False)
-        to_host = not any(is_on_gpu(x) for fed in input_feed.values() for x in split_images(fed))
-        return self._session.run(output_names, self._prepare(input_feed, stream), stream, to_host)
+        for fed in input_feed.values():
+            if type(fed) is OrtValue:
+                return self._run(output_names, unwrapped(input_feed), stream, False, run_options)
+        return self._run(output_names, input_feed, stream, None, run_options)
+
+    def _run(
+        self,
+        names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        stream: Any,
+        on_device: bool | None,
+        run_options: RunOptions | None,
+    ) -> list[Any]:
+        """With `on_device` None, the outputs are on the GPU if an input is."""
+        if stream is None:
+            stream = self._stream
+        if self._image_inputs:
+            if on_device is None:
+                on_device = any(is_on_gpu(x) for fed in feeds.values() for x in split_images(fed))
+            feeds = self._prepare(feeds, stream)
+        stop = run_options._stop if run_options else None
+        return self._session.run(names, feeds, stream, on_device, stop)
 
     def preprocess(
         self,
@@ -125,7 +177,9 @@ class InferenceSession:
         if name is None and self._input_names:
             return 0
         if name not in self._input_names:
-            raise Error(f"the model has no input {name!r}; its inputs are {self._input_names}")
+            raise InvalidArgument(
+                f"the model has no input {name!r}; its inputs are {self._input_names}"
+            )
         return self._input_names.index(name)
 
     def _prepare(self, input_feed: Mapping[str, Any], stream: Any) -> dict[str, Any]:
@@ -143,36 +197,21 @@ class InferenceSession:
         """A copy of `array` on the session's device: a `DeviceArray` on a GPU, else NumPy's."""
         return self._session.to_device(array, stream)
 
-    @property
-    def device(self) -> str:
-        """Where the session runs, such as "cuda:0" or "cpu"."""
-        return self._session.device()[0]
-
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""
-        return _node_args(self._session.model()[0])
+        return node_args(self._session.inputs())
 
     def get_outputs(self) -> list[NodeArg]:
-        """The outputs, in the order that `run` returns them."""
-        return _node_args(self._session.model()[1])
+        """The outputs, in the order that `run` returns them, with their inferred shapes."""
+        return node_args(self._session.outputs())
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model file says about itself."""
-        _, _, fields, properties = self._session.model()
+        fields, properties = self._session.metadata()
         return ModelMetadata(*fields, dict(properties))
 
-    def get_providers(self) -> list[str]:
-        """The session's device, by ONNX Runtime's name for it."""
-        return [provider_for(self.device)]
 
-    def set_providers(
-        self,
-        providers: Sequence[Provider] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
-    ) -> None:
-        """Opens the model again, on the first of `providers` that works."""
-        self._open(device_for(providers, provider_options) if providers else "auto")
-
-
-def _node_args(ports: list[tuple[str, str, list[int | str | None]]]) -> list[NodeArg]:
-    return [NodeArg(name, np.dtype(type_name), shape) for name, type_name, shape in ports]
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -10,7 +10,8 @@ dataset.map_batches(
 )
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Predictor:
 
     The result has a column for each output of the model, beside the columns that it did not read.
     The predictor keeps no state, so Ray can repeat the batches of an actor that dies.
+    Rows run together only where the graph proves that each one's results are its own.
 
     Args:
         model: A path that every node can read, the model's bytes, or `ray.put` of them.
@@ -37,6 +39,8 @@ class Predictor:
         precision: As for `InferenceSession`.
         threads: By default, as many as the CPUs that Ray gave the actor.
         preprocess: As for `InferenceSession`. A column may then hold pixels, paths or bytes.
+        ragged: Outputs that have no batch axis, such as a list of detections. Each row then runs
+            alone, and its cell holds the whole output.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class Predictor:
         precision: Precision = "fp32",
         threads: int | None = None,
         preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
+        ragged: Collection[str] = (),
     ) -> None:
         resources = _assigned_resources()
         self.session = InferenceSession(
@@ -62,6 +67,13 @@ class Predictor:
         self._output_names = [port.name for port in self.session.get_outputs()]
         sizes = (port.shape[0] for port in inputs if port.shape)
         self._fixed_rows = next((size for size in sizes if isinstance(size, int)), None)
+        self._ragged = set(ragged)
+        if unknown := self._ragged.difference(self._output_names):
+            raise Error(f"the model has no outputs {sorted(unknown)}; it has {self._output_names}")
+        if self._ragged and self._fixed_rows not in (None, 1):
+            raise Error(f"ragged outputs need a batch of one row, not {self._fixed_rows}")
+        self._rows_stay_apart = not self._ragged  # until a batch cannot be proved to keep them so
+        self._keeps_rows = functools.lru_cache(self.session._session.keeps_rows)
 
     def __call__(self, batch: Batch) -> Batch:
         for name, column in self._columns.items():
@@ -73,27 +85,45 @@ class Predictor:
 
         feeds = {name: batch[column] for name, column in self._columns.items()}
         count = len(next(iter(batch.values())))
-        rows = self._fixed_rows or max(count, 1)
-        parts = [self._run(feeds, start, rows) for start in range(0, count, rows)]
+        step = self._fixed_rows or max(count, 1)
+        parts = []
+        for start in range(0, count, step):
+            parts += self._run_rows(feeds, range(start, min(start + step, count)))
         return kept | {
-            name: np.concatenate([part[index] for part in parts] or [np.empty(0)])[:count]
+            name: np.concatenate([part[index] for part in parts] or [np.empty(0)])
             for index, name in enumerate(self._output_names)
         }
 
-    def _run(self, feeds: Batch, start: int, rows: int) -> list[NDArray[Any]]:
-        feeds = {name: _take_rows(column, start, rows) for name, column in feeds.items()}
-        outputs = self.session.run(None, feeds)
-        for name, output in zip(self._output_names, outputs, strict=True):
-            if output.shape[:1] != (rows,):
-                raise Error(f"output {name!r} has shape {output.shape}, not one row for each input")
-        return outputs
+    def _run_rows(self, columns: Batch, rows: range) -> list[list[NDArray[Any]]]:
+        """The outputs of each run that it takes."""
+        if len(rows) > 1 and not self._rows_stay_apart:
+            return [self._run_rows(columns, range(row, row + 1))[0] for row in rows]
+        size = self._fixed_rows or len(rows)
+        taken = {name: _take_rows(column, rows, size) for name, column in columns.items()}
+        feeds = self.session._prepare(taken, None)
+        shapes = tuple(feeds[name].shape for name in self.session._input_names)
+        if len(rows) > 1 and not self._keeps_rows(shapes):
+            self._rows_stay_apart = False
+            return self._run_rows(columns, rows)
+        outputs = self.session._session.run(None, feeds, None, False, None)
+        named = zip(self._output_names, outputs, strict=True)
+        return [[self._cells(name, output, size)[: len(rows)] for name, output in named]]
+
+    def _cells(self, name: str, output: NDArray[Any], size: int) -> NDArray[Any]:
+        if name in self._ragged:
+            return np.fromiter([output], object)
+        if output.shape[:1] != (size,):
+            raise Error(
+                f"output {name!r} has shape {output.shape}, not one row for each input; "
+                f"to keep it whole, give ragged=[{name!r}]"
+            )
+        return output
 
 
-def _take_rows(column: NDArray[Any], start: int, rows: int) -> NDArray[Any]:
-    """Past the end, the last row repeats: a model with a fixed batch size needs that."""
-    if start + rows <= len(column):
-        return column[start : start + rows]
-    return column.take(range(start, start + rows), axis=0, mode="clip")
+def _take_rows(column: NDArray[Any], rows: range, size: int) -> NDArray[Any]:
+    """The last row repeats to fill a model's fixed batch."""
+    taken = column[rows.start : rows.stop]
+    return taken if len(rows) == size else taken.take(range(size), axis=0, mode="clip")
 
 
 def _assigned_resources() -> Mapping[str, float]:

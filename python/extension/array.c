@@ -31,11 +31,18 @@ static PyObject *wrap(job *maker, convolt_tensor *tensor) {
     return (PyObject *)array;
 }
 
+static PyObject *numpy_view(PyObject *array) {
+    convolt_type type = ((array_object *)array)->tensor.type;
+    if (type == CONVOLT_BFLOAT16 || type == CONVOLT_INT4 || type == CONVOLT_UINT4)
+        return PyObject_CallFunction(core.from_held, "Os", array, convolt_type_name(type));
+    return PyObject_CallFunctionObjArgs(core.asarray, array, NULL);
+}
+
 PyObject *array_adopt(job *maker, convolt_tensor *tensor) {
     PyObject *array = wrap(maker, tensor);
     if (!array || tensor->memory == CONVOLT_DEVICE)
         return array;
-    PyObject *view = PyObject_CallFunctionObjArgs(core.asarray, array, NULL);
+    PyObject *view = numpy_view(array);
     Py_DECREF(array);
     return view;
 }
@@ -122,7 +129,9 @@ static int array_get_buffer(PyObject *self, Py_buffer *buffer, int flags) {
     static char *const formats[] = {
         [CONVOLT_FLOAT32] = "f", [CONVOLT_FLOAT16] = "e", [CONVOLT_FLOAT64] = "d",
         [CONVOLT_INT64] = "l",   [CONVOLT_INT32] = "i",   [CONVOLT_INT8] = "b",
-        [CONVOLT_UINT8] = "B",   [CONVOLT_BOOL] = "?",
+        [CONVOLT_UINT8] = "B",   [CONVOLT_BOOL] = "?",    [CONVOLT_BFLOAT16] = "H",
+        [CONVOLT_INT16] = "h",   [CONVOLT_UINT16] = "H",  [CONVOLT_UINT32] = "I",
+        [CONVOLT_UINT64] = "L",  [CONVOLT_INT4] = "b",    [CONVOLT_UINT4] = "B",
     };
     convolt_tensor *tensor = &((array_object *)self)->tensor;
     if (tensor->memory == CONVOLT_DEVICE) {
@@ -149,7 +158,7 @@ static PyObject *array_to_numpy(PyObject *self, PyObject *Py_UNUSED(arguments)) 
     array_object *array = (array_object *)self;
     job *maker = array->maker;
     if (!maker)
-        return PyObject_CallFunctionObjArgs(core.asarray, self, NULL);
+        return numpy_view(self);
     convolt_session *session = maker->engine.handle;
     convolt_tensor copy = array->tensor;
     copy.memory = CONVOLT_HOST;
@@ -163,6 +172,11 @@ static PyObject *array_to_numpy(PyObject *self, PyObject *Py_UNUSED(arguments)) 
         return array_adopt(maker, &copy);
     convolt_tensor_free(NULL, &copy, NULL);
     return NULL;
+}
+
+static PyObject *array_synchronize(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    const job *maker = ((array_object *)self)->maker;
+    return !maker || job_wait(maker) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* NumPy casts the result if it asked for another type. */
@@ -184,11 +198,8 @@ static PyObject *array_shape(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *array_dtype(PyObject *self, void *Py_UNUSED(closure)) {
-    PyObject *numpy = PyImport_ImportModule("numpy");
     const char *name = convolt_type_name(((array_object *)self)->tensor.type);
-    PyObject *dtype = numpy ? PyObject_CallMethod(numpy, "dtype", "s", name) : NULL;
-    Py_XDECREF(numpy);
-    return dtype;
+    return PyObject_CallFunction(core.dtype_named, "s", name);
 }
 
 static PyObject *array_interface(PyObject *self, void *Py_UNUSED(closure)) {
@@ -202,6 +213,7 @@ static PyObject *array_interface(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyMethodDef methods[] = {
     {"numpy", array_to_numpy, METH_NOARGS, "Waits for the array, and copies it to the host."},
+    {"synchronize", array_synchronize, METH_NOARGS, "Waits for the run that makes the array."},
     {"__array__", (PyCFunction)(void (*)(void))array_for_numpy, METH_VARARGS | METH_KEYWORDS, NULL},
     {"__dlpack__", (PyCFunction)(void (*)(void))array_export, METH_VARARGS | METH_KEYWORDS,
      "Lends the memory. Later work on `stream` waits until the array is written."},

@@ -13,11 +13,12 @@
 /* module.c */
 
 typedef struct {
-    PyObject *error, *unsupported;
+    PyObject *error, *invalid_argument, *invalid_model, *unsupported, *file_error, *device_error;
     PyObject *session_type, *array_type;
     PyObject *asarray; /* NumPy's */
-    PyObject *as_dense, *layout_of, *cuda_interface, *own_stream,
-        *stream_owner; /* convolt._arrays' */
+    /* From convolt._arrays and convolt._types. */
+    PyObject *as_dense, *layout_of, *cuda_interface, *own_stream, *stream_owner;
+    PyObject *dtype_named, *from_held;
     PyObject *exchange_name, *stream_names[3];
 } module_state;
 
@@ -25,8 +26,8 @@ extern module_state core;
 
 /* Raises the library's latest failure unless `status` is success. */
 bool check(convolt_status status);
-/* Raises convolt.Error. */
-#define fail(...) (PyErr_Format(core.error, __VA_ARGS__), false)
+/* Raises convolt.InvalidArgument. */
+#define fail(...) (PyErr_Format(core.invalid_argument, __VA_ARGS__), false)
 /* Names from a model need not be UTF-8; they survive a round trip all the same. */
 PyObject *text_object(const char *text);
 PyObject *dims_tuple(const int64_t *dims, int rank);
@@ -78,6 +79,8 @@ bool is_dense(const strided *view);
  * no array, is first copied to a dense one. */
 bool borrow_if(layout_test suits, job *job, PyObject *object, const convolt_port *port, loan *loan,
                strided *view);
+/* Borrows a dense array to write to. */
+bool borrow_target(job *job, PyObject *object, const char *name, loan *loan, strided *view);
 /* Makes the lender's later work, which may write to the array, wait for the queued job. */
 bool loan_guard(const loan *loan, const job *job);
 void loan_end(loan *loan);
@@ -112,6 +115,8 @@ void job_offer_stream(job *job, void *stream, PyObject *owner);
 bool job_enqueue(job_queue *queue, job *job);
 /* Makes later work on `stream` wait for the queued job. */
 bool job_precede(const job *job, void *stream);
+/* Blocks until the queued job is done. */
+bool job_wait(const job *job);
 /* Ends the loans of the jobs that are done; with `wait`, of all. */
 void job_queue_collect(job_queue *queue, bool wait);
 
@@ -136,7 +141,8 @@ PyObject *array_export(PyObject *array, PyObject *arguments, PyObject *keywords)
 
 /* describe.c */
 
-PyObject *describe_model(const convolt_model_info *info);
+PyObject *describe_ports(const convolt_port *ports, size_t count);
+PyObject *describe_metadata(const convolt_model_info *info);
 PyObject *describe_device(const convolt_device_info *device);
 PyObject *describe_layer(const convolt_layer *layer);
 PyObject *list_devices(PyObject *module, PyObject *unused);
@@ -148,6 +154,8 @@ typedef struct {
     engine engine;
     const convolt_model_info *model;
     PyObject *input_names, *output_names; /* tuples */
+    PyObject *feed_names; /* the inputs', and then those of the initializers that may be fed */
+    PyObject *outputs;    /* their ports, once they have been inferred */
     job_queue pending;
 } session_object;
 
@@ -157,7 +165,13 @@ extern PyType_Spec session_spec;
 
 PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *session_profile(PyObject *self, PyObject *arguments);
+PyObject *session_keeps_rows(PyObject *self, PyObject *shapes);
+
+/* transfer.c */
+
 PyObject *session_to_device(PyObject *self, PyObject *arguments);
+PyObject *session_copy(PyObject *self, PyObject *arguments);
+PyObject *session_wait(PyObject *self, PyObject *unused);
 /* Returns the array that a job made, if the library's `status` says that it did. */
 PyObject *finish_job(session_object *session, job *job, convolt_status status,
                      convolt_tensor *result);

@@ -15,7 +15,7 @@ static PyObject *describe_port(const convolt_port *port) {
     return Py_BuildValue("NsN", text_object(port->name), convolt_type_name(port->type), shape);
 }
 
-static PyObject *describe_ports(const convolt_port *ports, size_t count) {
+PyObject *describe_ports(const convolt_port *ports, size_t count) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)
         if (!append_new(list, describe_port(&ports[i])))
@@ -34,10 +34,8 @@ static PyObject *describe_properties(const convolt_model_info *info) {
     return list;
 }
 
-PyObject *describe_model(const convolt_model_info *info) {
-    return Py_BuildValue("NN(NNNNL)N", describe_ports(info->inputs, info->input_count),
-                         describe_ports(info->outputs, info->output_count),
-                         text_object(info->producer), text_object(info->graph_name),
+PyObject *describe_metadata(const convolt_model_info *info) {
+    return Py_BuildValue("(NNNNL)N", text_object(info->producer), text_object(info->graph_name),
                          text_object(info->domain), text_object(info->description),
                          (long long)info->version, describe_properties(info));
 }

@@ -11,7 +11,7 @@ enum {
     DL_CUDA_MANAGED = 13,
 };
 
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BOOL = 6 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
 
 /* Values of the protocol's `stream` argument that are not handles. */
 enum { DL_NO_STREAM = -1, DL_DEFAULT_STREAM = 1, DL_THREAD_STREAM = 2 };

@@ -46,7 +46,7 @@ static bool find_axes(const strided *view, const char *name, pixel_axes *axes) {
         return true;
     PyObject *shape = dims_tuple(tensor->dims, tensor->rank);
     if (shape)
-        PyErr_Format(core.error,
+        PyErr_Format(core.invalid_argument,
                      "input '%s' takes pixels as [H, W], [H, W, C] or [N, H, W, C], with 1, 3 or 4 "
                      "channels, not %R",
                      name, shape);

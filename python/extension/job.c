@@ -66,6 +66,17 @@ bool job_precede(const job *job, void *stream) {
            check(convolt_stream_wait(job->engine.handle, stream, job->done));
 }
 
+static convolt_status wait_for(const job *job) {
+    PyThreadState *thread = PyEval_SaveThread();
+    convolt_status status = convolt_event_wait(job->engine.handle, job->done);
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+bool job_wait(const job *job) {
+    return check(wait_for(job));
+}
+
 /* A device that has failed runs nothing more, so its jobs count as done. */
 static bool is_done(job *job) {
     bool reached;
@@ -76,11 +87,8 @@ void job_queue_collect(job_queue *queue, bool wait) {
     while (queue->first && (wait || is_done(queue->first))) {
         job *oldest = queue->first;
         queue->first = oldest->next;
-        if (wait) {
-            PyThreadState *thread = PyEval_SaveThread();
-            convolt_event_wait(oldest->engine.handle, oldest->done);
-            PyEval_RestoreThread(thread);
-        }
+        if (wait)
+            wait_for(oldest);
         end_loans(oldest);
         job_release(oldest);
     }

@@ -4,10 +4,14 @@
 typedef enum { LOAN_FAILED, LOAN_MADE, LOAN_NEEDS_COPY } loan_result;
 
 static const dl_type dl_types[] = {
-    [CONVOLT_FLOAT32] = {DL_FLOAT, 32, 1}, [CONVOLT_FLOAT16] = {DL_FLOAT, 16, 1},
-    [CONVOLT_FLOAT64] = {DL_FLOAT, 64, 1}, [CONVOLT_INT64] = {DL_INT, 64, 1},
-    [CONVOLT_INT32] = {DL_INT, 32, 1},     [CONVOLT_INT8] = {DL_INT, 8, 1},
-    [CONVOLT_UINT8] = {DL_UINT, 8, 1},     [CONVOLT_BOOL] = {DL_BOOL, 8, 1},
+    [CONVOLT_FLOAT32] = {DL_FLOAT, 32, 1},   [CONVOLT_FLOAT16] = {DL_FLOAT, 16, 1},
+    [CONVOLT_FLOAT64] = {DL_FLOAT, 64, 1},   [CONVOLT_INT64] = {DL_INT, 64, 1},
+    [CONVOLT_INT32] = {DL_INT, 32, 1},       [CONVOLT_INT8] = {DL_INT, 8, 1},
+    [CONVOLT_UINT8] = {DL_UINT, 8, 1},       [CONVOLT_BOOL] = {DL_BOOL, 8, 1},
+    [CONVOLT_BFLOAT16] = {DL_BFLOAT, 16, 1}, [CONVOLT_INT16] = {DL_INT, 16, 1},
+    [CONVOLT_UINT16] = {DL_UINT, 16, 1},     [CONVOLT_UINT32] = {DL_UINT, 32, 1},
+    [CONVOLT_UINT64] = {DL_UINT, 64, 1},     [CONVOLT_INT4] = {DL_INT, 8, 1},
+    [CONVOLT_UINT4] = {DL_UINT, 8, 1},
 };
 
 dl_type dl_type_of(convolt_type type) {
@@ -31,9 +35,9 @@ static bool find_buffer_type(const Py_buffer *buffer, convolt_type *type) {
         return false;
     if (strchr("efd", *format))
         wanted.code = DL_FLOAT;
-    else if (strchr("bilq", *format))
+    else if (strchr("bhilq", *format))
         wanted.code = DL_INT;
-    else if (*format == 'B')
+    else if (strchr("BHILQ", *format))
         wanted.code = DL_UINT;
     else if (*format == '?')
         wanted.code = DL_BOOL;
@@ -247,15 +251,27 @@ bool borrow_if(layout_test suits, job *job, PyObject *object, const convolt_port
     if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
         return result == LOAN_MADE;
     loan_end(loan);
-    PyObject *copy = PyObject_CallFunction(core.as_dense, "ONs", object, text_object(port->name),
-                                           convolt_type_name(port->type));
-    if (!copy)
-        return false;
-    result = borrow_strided(job, copy, port->name, loan, view);
-    Py_DECREF(copy);
+    PyObject *dense = PyObject_CallFunction(core.as_dense, "ONs", object, text_object(port->name),
+                                            convolt_type_name(port->type));
+    PyObject *copy;
+    int type = -1;
+    result = dense && PyArg_ParseTuple(dense, "Oi", &copy, &type)
+                 ? borrow_strided(job, copy, port->name, loan, view)
+                 : LOAN_FAILED;
+    Py_XDECREF(dense);
+    if (type >= 0) /* buffers cannot name every type */
+        view->tensor.type = (convolt_type)type;
     if (result == LOAN_FAILED || (result == LOAN_MADE && suits(view)))
         return result == LOAN_MADE;
     return fail("input '%s' must be a contiguous array", port->name);
+}
+
+bool borrow_target(job *job, PyObject *object, const char *name, loan *loan, strided *view) {
+    loan_result result = borrow_strided(job, object, name, loan, view);
+    if (result == LOAN_FAILED)
+        return false;
+    return (result == LOAN_MADE && is_dense(view) && !loan->buffer.readonly) ||
+           fail("the %s must be a contiguous array that can be written", name);
 }
 
 bool loan_guard(const loan *loan, const job *job) {

@@ -9,11 +9,21 @@ PyObject *text_object(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
 }
 
+static PyObject *exception_for(convolt_status status) {
+    switch (status) {
+    case CONVOLT_INVALID_ARGUMENT: return core.invalid_argument;
+    case CONVOLT_INVALID_MODEL: return core.invalid_model;
+    case CONVOLT_UNSUPPORTED: return core.unsupported;
+    case CONVOLT_IO_ERROR: return core.file_error;
+    case CONVOLT_DEVICE_ERROR: return core.device_error;
+    default: return core.error;
+    }
+}
+
 bool check(convolt_status status) {
     if (status == CONVOLT_OK)
         return true;
-    PyErr_Format(status == CONVOLT_UNSUPPORTED ? core.unsupported : core.error, "%s",
-                 convolt_error_message());
+    PyErr_Format(exception_for(status), "%s", convolt_error_message());
     return false;
 }
 
@@ -54,6 +64,12 @@ static bool keep(PyObject **slot, PyObject *value) {
 static bool fill_state(void) {
     return keep(&core.error, import_from("convolt._errors", "Error")) &&
            keep(&core.unsupported, import_from("convolt._errors", "Unsupported")) &&
+           keep(&core.invalid_argument, import_from("convolt._errors", "InvalidArgument")) &&
+           keep(&core.invalid_model, import_from("convolt._errors", "InvalidModel")) &&
+           keep(&core.file_error, import_from("convolt._errors", "FileError")) &&
+           keep(&core.device_error, import_from("convolt._errors", "DeviceError")) &&
+           keep(&core.dtype_named, import_from("convolt._types", "dtype_named")) &&
+           keep(&core.from_held, import_from("convolt._types", "from_held")) &&
            keep(&core.asarray, import_from("numpy", "asarray")) &&
            keep(&core.as_dense, import_from("convolt._arrays", "as_dense")) &&
            keep(&core.stream_owner, import_from("convolt._arrays", "stream_owner")) &&

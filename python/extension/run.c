@@ -1,16 +1,18 @@
 /* _core.Session: running. This is the path whose overhead a caller pays at each run. */
 #include "core.h"
 
-/* One call's tensors: the inputs, and after them the outputs. */
+/* One call's tensors. `inputs` holds a place for each of the job's loans, and then the outputs. */
 typedef struct {
     job *job;
     convolt_tensor *inputs, *outputs;
+    const convolt_tensor **initializers; /* NULL unless there are more feeds than inputs */
 } call;
 
 static bool refuse_name(const char *kind, PyObject *name, PyObject *known) {
     PyObject *list = PySequence_List(known);
     if (list)
-        PyErr_Format(core.error, "the model has no %s %R; its %ss are %R", kind, name, kind, list);
+        PyErr_Format(core.invalid_argument, "the model has no %s %R; its %ss are %R", kind, name,
+                     kind, list);
     Py_XDECREF(list);
     return false;
 }
@@ -18,50 +20,63 @@ static bool refuse_name(const char *kind, PyObject *name, PyObject *known) {
 static bool check_feed_names(session_object *session, PyObject *feeds) {
     PyObject *name;
     for (Py_ssize_t position = 0; PyDict_Next(feeds, &position, &name, NULL);) {
-        int known = PySequence_Contains(session->input_names, name);
+        int known = PySequence_Contains(session->feed_names, name);
         if (known <= 0)
             return known == 0 && refuse_name("input", name, session->input_names);
     }
     return true;
 }
 
-static bool borrow_feeds(session_object *session, PyObject *feeds, call *call) {
-    size_t count = session->model->input_count;
-    if ((size_t)PyDict_Size(feeds) > count && !check_feed_names(session, feeds))
+static bool borrow_feed(session_object *session, PyObject *feeds, size_t index, call *call) {
+    const convolt_model_info *model = session->model;
+    bool is_input = index < model->input_count;
+    PyObject *name = PyTuple_GetItem(session->feed_names, (Py_ssize_t)index);
+    PyObject *value = Py_XNewRef(PyDict_GetItem(feeds, name));
+    if (!value)
+        return !is_input || (check_feed_names(session, feeds) && fail("input %R is missing", name));
+    const convolt_port *port =
+        is_input ? &model->inputs[index] : &model->initializers[index - model->input_count];
+    strided view;
+    bool borrowed = borrow_if(is_dense, call->job, value, port, &call->job->loans[index], &view);
+    Py_DECREF(value);
+    if (!borrowed)
         return false;
-    for (size_t i = 0; i < count; i++) {
-        PyObject *name = PyTuple_GetItem(session->input_names, (Py_ssize_t)i);
-        PyObject *value = Py_XNewRef(PyDict_GetItem(feeds, name));
-        if (!value)
-            return check_feed_names(session, feeds) && fail("input %R is missing", name);
-        strided view;
-        bool borrowed = borrow_if(is_dense, call->job, value, &session->model->inputs[i],
-                                  &call->job->loans[i], &view);
-        Py_DECREF(value);
-        if (!borrowed)
-            return false;
-        call->inputs[i] = view.tensor;
-    }
+    call->inputs[index] = view.tensor;
+    if (!is_input)
+        call->initializers[index - model->input_count] = &call->inputs[index];
     return true;
+}
+
+static bool borrow_feeds(session_object *session, PyObject *feeds, PyObject *stream, call *call) {
+    const convolt_model_info *model = session->model;
+    size_t count = model->input_count;
+    bool has_more = (size_t)PyDict_Size(feeds) > count;
+    if (has_more) {
+        if (!check_feed_names(session, feeds))
+            return false;
+        count += model->initializer_count;
+        call->initializers = PyMem_Calloc(model->initializer_count, sizeof(convolt_tensor *));
+    }
+    call->inputs = PyMem_Calloc(count + model->output_count, sizeof(convolt_tensor));
+    if (!call->inputs || (has_more && !call->initializers)) {
+        PyErr_NoMemory();
+        return false;
+    }
+    call->outputs = call->inputs + count;
+    call->job = job_create(&session->engine, stream, count);
+    bool borrowed = call->job != NULL;
+    for (size_t i = 0; borrowed && i < count; i++)
+        borrowed = borrow_feed(session, feeds, i, call);
+    return borrowed;
 }
 
 /* End the call after a failure too. */
 static bool begin_call(session_object *session, PyObject *feeds, PyObject *stream, call *call) {
-    const convolt_model_info *model = session->model;
     memset(call, 0, sizeof *call);
-    call->inputs = PyMem_Calloc(model->input_count + model->output_count, sizeof(convolt_tensor));
-    if (!call->inputs) {
-        PyErr_NoMemory();
-        return false;
-    }
-    call->outputs = call->inputs + model->input_count;
-    call->job = job_create(&session->engine, stream, model->input_count);
-    if (!call->job)
-        return false;
     PyObject *dictionary =
         PyDict_Check(feeds) ? Py_NewRef(feeds)
                             : PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, feeds, NULL);
-    bool borrowed = dictionary && borrow_feeds(session, dictionary, call);
+    bool borrowed = dictionary && borrow_feeds(session, dictionary, stream, call);
     Py_XDECREF(dictionary);
     return borrowed;
 }
@@ -74,22 +89,31 @@ static void end_call(session_object *session, call *call) {
         job_release(call->job);
     }
     PyMem_Free(call->inputs);
+    PyMem_Free(call->initializers);
 }
 
-/* Outputs stay on the GPU if any input came from it, unless `to_host`. */
-static bool execute(session_object *session, call *call, bool to_host) {
+/* With `on_device` None, the outputs stay on the GPU if any input came from it. */
+static convolt_memory output_memory(const call *call, PyObject *on_device) {
+    bool chosen = on_device == Py_True;
+    for (size_t i = 0; on_device == Py_None && i < call->job->loan_count; i++)
+        chosen |= call->inputs[i].memory == CONVOLT_DEVICE;
+    return chosen ? CONVOLT_DEVICE : CONVOLT_HOST;
+}
+
+/* `stop` is None, or a bytearray of one flag. */
+static bool execute(session_object *session, call *call, PyObject *on_device, PyObject *stop) {
     const convolt_model_info *model = session->model;
-    convolt_memory memory = CONVOLT_HOST;
-    for (size_t i = 0; i < model->input_count; i++)
-        if (call->inputs[i].memory == CONVOLT_DEVICE && !to_host)
-            memory = CONVOLT_DEVICE;
+    convolt_memory memory = output_memory(call, on_device);
     for (size_t i = 0; i < model->output_count; i++)
         call->outputs[i].memory = memory;
+    convolt_run_options options = {.initializers = call->initializers};
+    if (stop != Py_None && PyByteArray_Check(stop))
+        options.stop = (const volatile bool *)PyByteArray_AsString(stop);
 
     PyThreadState *thread = PyEval_SaveThread();
     convolt_status status =
-        convolt_session_run(session->engine.handle, call->inputs, model->input_count, call->outputs,
-                            model->output_count, call->job->stream);
+        convolt_session_run_with(session->engine.handle, call->inputs, model->input_count,
+                                 call->outputs, model->output_count, call->job->stream, &options);
     PyEval_RestoreThread(thread);
     if (!check(status))
         return false;
@@ -136,12 +160,13 @@ static PyObject *select_outputs(session_object *session, PyObject *outputs, PyOb
 }
 
 PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 4)
-        return PyErr_Format(PyExc_TypeError, "run takes output names, feeds, a stream and a flag");
+    if (count != 5)
+        return PyErr_Format(PyExc_TypeError,
+                            "run takes output names, feeds, a stream and two flags");
     session_object *session = (session_object *)self;
     call call;
     bool ran = begin_call(session, arguments[1], arguments[2], &call) &&
-               execute(session, &call, arguments[3] == Py_True);
+               execute(session, &call, arguments[3], arguments[4]);
     PyObject *outputs = ran ? adopt_outputs(session, &call) : NULL;
     end_call(session, &call);
     PyObject *selected = outputs ? select_outputs(session, outputs, arguments[0]) : NULL;
@@ -163,7 +188,8 @@ PyObject *session_profile(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "Op", &feeds, &timed))
         return NULL;
     call call;
-    if (begin_call(session, feeds, Py_None, &call))
+    if (begin_call(session, feeds, Py_None, &call) &&
+        (!call.initializers || fail("a profile takes no fed initializers")))
         layers = PyList_New(0);
     if (layers) {
         PyThreadState *thread = PyEval_SaveThread();
@@ -178,42 +204,29 @@ PyObject *session_profile(PyObject *self, PyObject *arguments) {
     return layers;
 }
 
-PyObject *finish_job(session_object *session, job *job, convolt_status status,
-                     convolt_tensor *result) {
-    if (check(status)) {
-        job_queue_collect(&session->pending, false);
-        if (result->memory == CONVOLT_HOST || job_enqueue(&session->pending, job))
-            return array_adopt(job, result);
-    }
-    convolt_tensor_free(session->engine.handle, result, job->stream);
-    return NULL;
+static bool parse_shape(PyObject *shape, convolt_tensor *tensor) {
+    Py_ssize_t rank = shape ? PyTuple_Size(shape) : -1;
+    if (rank > CONVOLT_MAX_RANK)
+        return fail("an input has %zd axes; the limit is %d", rank, CONVOLT_MAX_RANK);
+    for (; tensor->rank < rank; tensor->rank++)
+        tensor->dims[tensor->rank] = PyLong_AsLongLong(PyTuple_GetItem(shape, tensor->rank));
+    return !PyErr_Occurred();
 }
 
-static PyObject *copy_to_device(session_object *session, job *job, const convolt_tensor *source) {
-    convolt_session *handle = session->engine.handle;
-    convolt_tensor copy = *source;
-    copy.memory = session->engine.device.kind == DL_CPU ? CONVOLT_HOST : CONVOLT_DEVICE;
-    copy.data = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    convolt_status status = convolt_tensor_allocate(handle, &copy, job->stream);
-    if (status == CONVOLT_OK)
-        status = convolt_tensor_copy(handle, &copy, source, job->stream);
-    PyEval_RestoreThread(thread);
-    return finish_job(session, job, status, &copy);
-}
-
-PyObject *session_to_device(PyObject *self, PyObject *arguments) {
+/* `shapes` has one for each input, all of which have rows. */
+PyObject *session_keeps_rows(PyObject *self, PyObject *shapes) {
     session_object *session = (session_object *)self;
-    PyObject *object, *stream, *array = NULL;
-    if (!PyArg_ParseTuple(arguments, "OO", &object, &stream))
-        return NULL;
-    job *job = job_create(&session->engine, stream, 1);
-    if (!job)
-        return NULL;
-    convolt_port port = {.name = "array", .type = CONVOLT_FLOAT32};
-    strided source;
-    if (borrow_if(is_dense, job, object, &port, job->loans, &source))
-        array = copy_to_device(session, job, &source.tensor);
-    job_release(job);
-    return array;
+    size_t count = session->model->input_count;
+    convolt_tensor *inputs = PyMem_Calloc(count, sizeof *inputs);
+    if (!inputs)
+        return PyErr_NoMemory();
+    bool known = true, apart = false;
+    for (size_t i = 0; known && i < count; i++) {
+        inputs[i].type = session->model->inputs[i].type;
+        known = parse_shape(PyTuple_GetItem(shapes, (Py_ssize_t)i), &inputs[i]);
+    }
+    known = known &&
+            check(convolt_session_keeps_rows(session->engine.handle, inputs, count, NULL, &apart));
+    PyMem_Free(inputs);
+    return known ? PyBool_FromLong(apart) : NULL;
 }

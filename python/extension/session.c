@@ -1,33 +1,52 @@
-/* _core.Session: opening and closing. */
+/* _core.Session: opening, describing and closing. */
 #include "core.h"
 
-static convolt_status open_bytes(const Py_buffer *bytes, const convolt_options *options,
-                                 convolt_session **session) {
-    convolt_model *model;
-    convolt_status status = convolt_model_from_bytes(bytes->buf, (size_t)bytes->len, &model);
-    if (status != CONVOLT_OK)
-        return status;
-    status = convolt_session_create(model, options, session);
+static bool fix_sizes(convolt_model *Py_UNUSED(model), PyObject *sizes) {
+    return PyTuple_Size(sizes) == 0 || fail("free-dimension overrides are not supported");
+}
+
+/* Reads `path`, or else `bytes`. */
+static convolt_session *open_by_model(const char *path, const Py_buffer *bytes, PyObject *sizes,
+                                      const convolt_options *options) {
+    convolt_model *model = NULL;
+    convolt_session *session = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    convolt_status status = path ? convolt_model_open(path, &model)
+                                 : convolt_model_from_bytes(bytes->buf, (size_t)bytes->len, &model);
+    PyEval_RestoreThread(thread);
+    if (check(status) && fix_sizes(model, sizes)) {
+        thread = PyEval_SaveThread();
+        status = convolt_session_create(model, options, &session);
+        PyEval_RestoreThread(thread);
+        check(status);
+    }
     convolt_model_free(model);
-    return status;
+    return session;
+}
+
+static convolt_session *open_path(const char *path, const convolt_options *options) {
+    convolt_session *session = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    convolt_status status = convolt_session_open(path, options, &session);
+    PyEval_RestoreThread(thread);
+    return check(status) ? session : NULL;
 }
 
 /* `source` is a path as a str, or the model's bytes. */
-static convolt_session *open_source(PyObject *source, const convolt_options *options) {
+static convolt_session *open_source(PyObject *source, PyObject *sizes,
+                                    const convolt_options *options) {
     PyObject *path = NULL;
     Py_buffer bytes = {0};
     if (PyUnicode_Check(source) ? !PyUnicode_FSConverter(source, &path)
                                 : PyObject_GetBuffer(source, &bytes, PyBUF_SIMPLE) < 0)
         return NULL;
     const char *path_text = path ? PyBytes_AsString(path) : NULL;
-    convolt_session *session = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    convolt_status status = path ? convolt_session_open(path_text, options, &session)
-                                 : open_bytes(&bytes, options, &session);
-    PyEval_RestoreThread(thread);
+    convolt_session *session = path && PyTuple_Size(sizes) == 0
+                                   ? open_path(path_text, options)
+                                   : open_by_model(path_text, &bytes, sizes, options);
     Py_XDECREF(path);
     PyBuffer_Release(&bytes);
-    return check(status) ? session : NULL;
+    return session;
 }
 
 static void close_handle(PyObject *capsule) {
@@ -59,24 +78,28 @@ static bool attach(session_object *session, convolt_session *handle) {
         return false;
     }
     session->engine = (engine){handle, owner, dl_device_of(handle)};
-    session->model = convolt_session_model(handle);
-    session->input_names = port_names(session->model->inputs, session->model->input_count);
-    if (session->input_names)
-        session->output_names = port_names(session->model->outputs, session->model->output_count);
-    return session->output_names != NULL;
+    const convolt_model_info *model = session->model = convolt_session_model(handle);
+    session->input_names = port_names(model->inputs, model->input_count);
+    session->output_names = port_names(model->outputs, model->output_count);
+    PyObject *weights = port_names(model->initializers, model->initializer_count);
+    if (session->input_names && session->output_names && weights)
+        session->feed_names = PySequence_Concat(session->input_names, weights);
+    Py_XDECREF(weights);
+    return session->feed_names != NULL;
 }
 
 static PyObject *session_new(PyTypeObject *type, PyObject *arguments,
                              PyObject *Py_UNUSED(keywords)) {
-    PyObject *source;
+    PyObject *source, *sizes;
     convolt_options options = {0};
-    int precision;
-    if (!PyArg_ParseTuple(arguments, "Osii:InferenceSession", &source, &options.device, &precision,
-                          &options.threads))
+    int precision, tune;
+    if (!PyArg_ParseTuple(arguments, "OsiipO!:InferenceSession", &source, &options.device,
+                          &precision, &options.threads, &tune, &PyTuple_Type, &sizes))
         return NULL;
     options.precision = (convolt_precision)precision;
+    options.tune = tune;
     PyObject *self = PyType_GenericAlloc(type, 0);
-    convolt_session *handle = self ? open_source(source, &options) : NULL;
+    convolt_session *handle = self ? open_source(source, sizes, &options) : NULL;
     if (!handle || !attach((session_object *)self, handle))
         Py_CLEAR(self);
     return self;
@@ -87,12 +110,47 @@ static void session_free(PyObject *self) {
     job_queue_collect(&session->pending, true);
     Py_XDECREF(session->input_names);
     Py_XDECREF(session->output_names);
+    Py_XDECREF(session->feed_names);
+    Py_XDECREF(session->outputs);
     Py_XDECREF(session->engine.owner);
     free_instance(self);
 }
 
-static PyObject *session_model(PyObject *self, PyObject *Py_UNUSED(arguments)) {
-    return describe_model(((session_object *)self)->model);
+static PyObject *session_names(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    const session_object *session = (session_object *)self;
+    return PyTuple_Pack(3, session->input_names, session->output_names, session->feed_names);
+}
+
+static PyObject *session_inputs(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    const convolt_model_info *model = ((session_object *)self)->model;
+    return describe_ports(model->inputs, model->input_count);
+}
+
+static PyObject *session_initializers(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    const convolt_model_info *model = ((session_object *)self)->model;
+    return describe_ports(model->initializers, model->initializer_count);
+}
+
+/* Inferred once, since some callers ask before every run. */
+static PyObject *session_outputs(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    session_object *session = (session_object *)self;
+    if (session->outputs)
+        return Py_NewRef(session->outputs);
+    convolt_port *ports = PyMem_Calloc(session->model->output_count, sizeof *ports);
+    if (!ports)
+        return PyErr_NoMemory();
+    if (check(convolt_session_infer_outputs(session->engine.handle, ports)))
+        session->outputs = describe_ports(ports, session->model->output_count);
+    PyMem_Free(ports);
+    return Py_XNewRef(session->outputs);
+}
+
+static PyObject *session_metadata(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    return describe_metadata(((session_object *)self)->model);
+}
+
+static PyObject *session_notice(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    return text_object(convolt_session_notice(((session_object *)self)->engine.handle));
 }
 
 static PyObject *session_device(PyObject *self, PyObject *Py_UNUSED(arguments)) {
@@ -104,7 +162,15 @@ static PyMethodDef methods[] = {
     {"profile", session_profile, METH_VARARGS, NULL},
     {"preprocess", session_preprocess, METH_VARARGS, NULL},
     {"to_device", session_to_device, METH_VARARGS, NULL},
-    {"model", session_model, METH_NOARGS, NULL},
+    {"keeps_rows", session_keeps_rows, METH_O, NULL},
+    {"copy", session_copy, METH_VARARGS, NULL},
+    {"wait", session_wait, METH_NOARGS, NULL},
+    {"names", session_names, METH_NOARGS, NULL},
+    {"inputs", session_inputs, METH_NOARGS, NULL},
+    {"initializers", session_initializers, METH_NOARGS, NULL},
+    {"outputs", session_outputs, METH_NOARGS, NULL},
+    {"metadata", session_metadata, METH_NOARGS, NULL},
+    {"notice", session_notice, METH_NOARGS, NULL},
     {"device", session_device, METH_NOARGS, NULL},
     {0},
 };

@@ -78,7 +78,7 @@ def test_torch_tensors_on_the_host():
     (less,) = session.run(["less"], {"a": a, "b": torch.ones(4, 2).T})
     np.testing.assert_array_equal(less, A - 1)
     with pytest.raises(convolt.Error, match="'b' has a type"):
-        session.run(None, {"a": a, "b": a.bfloat16()})
+        session.run(None, {"a": a, "b": a.to(torch.complex64)})
 
 
 @pytest.mark.parametrize("shared_stream", [True, False])

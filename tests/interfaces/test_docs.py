@@ -74,7 +74,7 @@ def test_other_shell_lines_name_targets_and_files_that_exist():
 def test_python(sample, rng):
     names = {"convolt": convolt, "array": np.ones([1, 3, 224, 224], np.float32)}
     names["frame"] = noise(rng, 1080, 1920, 3)
-    if "torch.cuda" in sample.text:
+    if "torch." in sample.text:
         torch = names["torch"] = pytest.importorskip("torch")
         if not torch.cuda.is_available():
             pytest.skip("PyTorch sees no GPU")

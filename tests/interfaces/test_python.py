@@ -1,21 +1,23 @@
-"""The Python package, as someone who knows ONNX Runtime would use it."""
+"""The Python package's sessions, arrays and errors."""
 
+import os
 import pickle
 import sys
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper
 
 import convolt
+from convolt._types import ELEMENT_TYPES
 from support import Net
 
-from .common import DEMO, difference, identity, small_model
+from .common import BUILD, DEMO, difference, execute, identity, small_model
 
 A = np.arange(8, dtype=np.float32).reshape(2, 4)
 B = np.ones((2, 4), np.float32)
@@ -24,45 +26,6 @@ B = np.ones((2, 4), np.float32)
 @pytest.fixture
 def session():
     return convolt.InferenceSession(difference(), "cpu")
-
-
-def ordinary_code(runtime, path):
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"], [{}])
-    meta = session.get_modelmeta()
-    ports = [(p.name, p.type, p.shape) for p in session.get_inputs() + session.get_outputs()]
-    results = session.run(["more", "less"], input_feed={"a": A, "b": B.tolist()}, run_options=None)
-    described = meta.producer_name, meta.graph_name, meta.version, meta.custom_metadata_map
-    return ports, described, session.get_providers(), [result.tolist() for result in results]
-
-
-def test_changing_the_import_is_enough(tmp_path):
-    model = onnx.load_from_string(difference())
-    model.producer_name, model.model_version = "maker", 7
-    helper.set_model_props(model, {"characters": "a\né\n字"})
-    path = tmp_path / "model.onnx"
-    onnx.save(model, path)
-    assert ordinary_code(convolt, path) == ordinary_code(onnxruntime, path)
-
-
-def test_providers_fall_back_only_as_far_as_they_are_told():
-    absent = ("CUDAExecutionProvider", {"device_id": 99})
-    providers = ["CoreMLExecutionProvider", absent, "CPUExecutionProvider"]
-    assert convolt.InferenceSession(difference(), providers=providers).device == "cpu"
-    with pytest.raises(convolt.Error, match="cuda"):
-        convolt.InferenceSession(difference(), providers=[absent])
-    with pytest.raises(convolt.Error, match="CoreML"):
-        convolt.InferenceSession(difference(), providers=providers[:1])
-    assert convolt.get_available_providers()[-1] == "CPUExecutionProvider"
-
-
-def test_session_options_set_the_thread_count():
-    options = convolt.SessionOptions(intra_op_num_threads=3)
-    session = convolt.InferenceSession(difference(), "cpu", sess_options=options)
-    assert "3 threads" in session._session.device()[1]
 
 
 def unaligned(array):
@@ -88,9 +51,9 @@ def test_arrays_work_however_they_lie(session, form):
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8", "i4", "i1", "u1", "?"])
+@pytest.mark.parametrize("dtype", [known.name for known in ELEMENT_TYPES[:8]])
 def test_every_type_comes_back_as_an_array_of_its_own(rng, dtype, shape):
-    x = rng.uniform(0, 100, shape).astype(dtype)
+    x = np.array(rng.integers(-8, 8, shape)).astype(dtype)
     (y,) = convolt.InferenceSession(identity(shape, dtype), "cpu").run(None, {"x": x})
     np.testing.assert_array_equal(y, x, strict=True)
     assert y.flags.writeable and y.flags.c_contiguous and not np.shares_memory(x, y)
@@ -194,6 +157,43 @@ def test_profile_describes_each_layer(device):
     assert conv.microseconds > 0 or device.is_gpu
     assert sum(layer.microseconds for layer in layers) > 0 or device.emulated
     assert all(layer.microseconds == 0 for layer in session.profile(net.feeds, timed=False))
+
+
+PASS_OVER = """
+import sys, warnings, convolt
+warnings.simplefilter("always")
+print(*(convolt.InferenceSession(sys.argv[1]).device for _ in range(2)))
+"""
+
+
+def test_a_card_that_is_passed_over_is_warned_of_once():
+    settings = {
+        "CONVOLT_CUDA_DRIVER": BUILD / "double/libcuda.so",
+        "CONVOLT_CUDA_COMPILER": "absent.so",
+    }
+    done = execute(sys.executable, "-c", PASS_OVER, DEMO / "shapes.onnx", env=os.environ | settings)
+    assert done.stdout == "cpu cpu\n"
+    (warning,) = (line for line in done.stderr.splitlines() if "RuntimeWarning" in line)
+    assert warning.startswith("<string>:4") and "absent.so" in warning
+
+    settings["CONVOLT_CUDA_DRIVER"] = "absent.so"
+    done = execute(sys.executable, "-c", PASS_OVER, DEMO / "shapes.onnx", env=os.environ | settings)
+    assert done.stderr == "" or Path("/dev/nvidiactl").exists()
+
+
+def test_a_bad_index_is_raised_with_arrays_on_the_device(device):
+    net = Net()
+    x, index = net.input([3]), net.input(np.array([1]))
+    session = device.session(net.output(net.op("Gather", x, index)))
+    feeds = dict(zip(net.feeds, map(session.to_device, [A[0, :3], np.array([9])]), strict=True))
+    with pytest.raises(convolt.InvalidArgument, match="out of range"):
+        session.run(None, feeds)
+
+
+def test_a_tuned_session_gives_the_same_results(device):
+    net = Net()
+    net.output(net.conv(net.input([1, 8, 6, 6]), 8, 1))
+    device.check(net, session=pickle.loads(pickle.dumps(device.session(net, tune=True))))
 
 
 def test_devices_lists_the_cpu():

@@ -9,10 +9,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import convolt
 
-from .common import DEMO, ROOT, SHAPES, difference, execute, identity, json_lines
+from .common import DEMO, ROOT, SHAPES, difference, execute, identity, json_lines, small_model
 from .samples import lay_out_files, samples
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -60,6 +61,49 @@ def test_any_batch_fits_any_model(ray, rows):
     result = predictor({"id": np.arange(6), "a": a, "other": np.ones_like(a)})
     assert list(result) == ["id", "less", "more"]
     np.testing.assert_array_equal(result["less"], a - 1)
+
+
+def positions_of_nonzeros(rows):
+    """Its output has a row for each find, on an axis that is named like the input's."""
+    nodes = [
+        helper.make_node("NonZero", ["x"], ["found"]),
+        helper.make_node("Transpose", ["found"], ["listed"]),
+        helper.make_node("Cast", ["listed"], ["y"], to=TensorProto.FLOAT),
+    ]
+    return small_model(nodes, {"x": [rows, 3]}, {"y": ["n", 2]})
+
+
+@pytest.mark.parametrize("rows", ["n", 1, 2])
+def test_one_row_s_finds_never_go_to_another(ray, rows):
+    predictor = convolt.ray.Predictor(positions_of_nonzeros(rows))
+    with pytest.raises(convolt.Error, match=r"not one row for each input.*ragged=\['y'\]"):
+        predictor({"x": np.float32([[0, 0, 0], [1, 0, 1]])})
+
+
+@pytest.mark.parametrize("rows", ["n", 1])
+def test_ragged_outputs_are_kept_whole(ray, rows):
+    predictor = convolt.ray.Predictor(positions_of_nonzeros(rows), ragged=["y"])
+    cells = predictor({"x": np.float32([[0, 0, 0], [1, 0, 1], [0, 1, 0]])})["y"]
+    assert [cell.tolist() for cell in cells] == [[], [[0, 0], [0, 2]], [[0, 1]]]
+
+
+@pytest.mark.parametrize("rows", ["n", 1, 4])
+def test_rows_that_a_model_mixes_run_alone(ray, rows):
+    nodes = [
+        helper.make_node("ReduceMax", ["x"], ["most"]),
+        helper.make_node("Div", ["x", "most"], ["y"]),
+    ]
+    predictor = convolt.ray.Predictor(small_model(nodes, {"x": [rows, 2]}, {"y": [rows, 2]}))
+    x = np.arange(1, 13, dtype=np.float32).reshape(6, 2)
+    np.testing.assert_allclose(predictor({"x": x})["y"], x / x[:, 1:], 1e-6)
+
+
+def test_rows_that_stay_apart_run_together(ray):
+    predictor = convolt.ray.Predictor(DEMO / "shapes.onnx", preprocess=convolt.Preprocess())
+    core = predictor.session._session = mock.Mock(wraps=predictor.session._session)
+    result = predictor({"image": np.array([str(DEMO / "images" / f"{s}.png") for s in SHAPES])})
+    (scores,) = result.values()
+    assert (scores.argmax(1).tolist(), core.run.call_count) == ([0, 1, 2, 3, 4], 1)
 
 
 def test_wrong_columns_are_refused(ray):
