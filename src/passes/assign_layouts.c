@@ -145,7 +145,6 @@ static cv_status deliver_output(cv_placer *pass, int port) {
 }
 
 static cv_status assign(cv_placer *pass) {
-    CV_TRY(cv_assign_types(pass->graph, pass->target));
     cv_gather_facts(pass);
     CV_TRY(lay_out_sources(pass));
     for (cv_node *node = pass->graph->first; node; node = node->next)

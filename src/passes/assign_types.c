@@ -1,10 +1,11 @@
 /* Decides the types that each node computes in, and the type that each value is stored in. */
+#include "ops/attention.h"
 #include "ops/conv.h"
 #include "ops/grid_sample.h"
 #include "ops/matmul.h"
 #include "ops/recurrent.h"
 #include "ops/roi_align.h"
-#include "passes/passes.h"
+#include "passes/rewrites.h"
 
 static bool is_single_or_half(cv_type type) {
     return type == CV_FLOAT32 || type == CV_FLOAT16;
@@ -15,7 +16,7 @@ static bool is_conv_or_matmul(const cv_node *node) {
 }
 
 static bool is_product(const cv_node *node) {
-    return is_conv_or_matmul(node) || node->op == &cv_recurrent_op;
+    return is_conv_or_matmul(node) || node->op == &cv_attention_op || node->op == &cv_recurrent_op;
 }
 
 void cv_assign_node_types(cv_node *node, const cv_target *target) {
@@ -38,7 +39,8 @@ static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product)
         bool feeds = is_conv_or_matmul(node);
         for (int i = 0; i < node->output_count; i++)
             feeds |= feeds_product[node->outputs[i]->index];
-        for (int i = 0; feeds && i < node->input_count; i++)
+        int fed = feeds ? node->input_count : node->op == &cv_attention_op ? CV_FIRST_BIAS : 0;
+        for (int i = 0; i < fed; i++)
             if (node->inputs[i] && !holds_positions(node, i))
                 feeds_product[node->inputs[i]->index] = true;
     }

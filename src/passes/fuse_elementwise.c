@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "ops/elementwise.h"
-#include "passes/passes.h"
+#include "passes/rewrites.h"
 
 enum { MAX_FUSED_INPUTS = 12 };
 
@@ -205,7 +205,6 @@ static cv_status fuse(const fuser *pass) {
 cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target) {
     if (!target->accepts_fusion)
         return CONVOLT_OK;
-    CV_TRY(cv_assign_types(graph, target));
     fuser pass = {graph, target, cv_alloc((size_t)graph->value_count, sizeof(int))};
     CV_TRY_ALLOC(pass.depths);
     cv_status status = fuse(&pass);

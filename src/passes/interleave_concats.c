@@ -2,7 +2,7 @@
  * the two new axes instead lets the layout pass send each input straight to its shuffled place. */
 #include "ops/concat.h"
 #include "ops/view.h"
-#include "passes/passes.h"
+#include "passes/rewrites.h"
 
 enum { MOST_INPUTS = 8 };
 

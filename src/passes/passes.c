@@ -31,7 +31,11 @@ static cv_status merge_siblings(job *j) {
 }
 
 static cv_status apply_target_rules(job *j) {
-    return cv_apply_rules(j->graph, true, j->target->rules, j->target->rule_count);
+    return cv_apply_rules(j->graph, j->target, true, j->target->rules, j->target->rule_count);
+}
+
+static cv_status recognise_attention(job *j) {
+    return cv_apply_rules(j->graph, j->target, true, &(cv_rule){cv_recognise_attention}, 1);
 }
 
 static cv_status sink_views(job *j) {
@@ -77,7 +81,10 @@ static const pass passes[] = {
     {FOR_PLAN, "fold_padding", .rule = cv_fold_padding},
     {FOR_PLAN, "recognise_layer_norm", .rule = cv_recognise_layer_norm},
     {FOR_PLAN, "recognise_activation", .rule = cv_recognise_activation},
+    {FOR_PLAN, "recognise_group_norm", .rule = cv_recognise_groups},
     {FOR_PLAN, "target_rules", .run = apply_target_rules},
+    /* In a sweep of its own, since it needs to know that the scores have no other users. */
+    {FOR_PLAN, "recognise_attention", .run = recognise_attention},
     {FOR_PLAN, "sink_views", .run = sink_views},
     {FOR_PLAN, .run = assign_types},
     {FOR_PLAN, "fuse_elementwise", .run = fuse_elementwise},
@@ -123,11 +130,11 @@ static cv_status run_stage(job *j, stage wanted) {
             rules[rule_count++] = next->rule;
             continue;
         }
-        CV_TRY(cv_apply_rules(j->graph, wanted == FOR_PLAN, rules, rule_count));
+        CV_TRY(cv_apply_rules(j->graph, j->target, wanted == FOR_PLAN, rules, rule_count));
         rule_count = 0;
         CV_TRY(next->run(j));
     }
-    return cv_apply_rules(j->graph, wanted == FOR_PLAN, rules, rule_count);
+    return cv_apply_rules(j->graph, j->target, wanted == FOR_PLAN, rules, rule_count);
 }
 
 cv_status cv_simplify(cv_graph *graph, const convolt_port *ports, const cv_target *target) {

@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "ops/axes.h"
-#include "ops/elementwise.h"
 #include "ops/view.h"
 
 enum { MAX_NESTING = 64, MOST_LOOSE_STORES = 150000 };
@@ -29,7 +28,7 @@ void cv_gather_facts(cv_placer *pass) {
             note_parts(pass, node);
 }
 
-static int64_t alignment_for(const cv_placer *pass, cv_type storage) {
+int64_t cv_alignment_for(const cv_placer *pass, cv_type storage) {
     return cv_max(1, pass->target->alignment / (int64_t)cv_type_size(storage));
 }
 
@@ -37,13 +36,13 @@ static bool suits(const cv_placer *pass, const cv_value *value, const cv_layout 
                   cv_arrangement arrangement) {
     return layout->buffer->storage == value->storage &&
            cv_layout_matches(layout, &value->shape, arrangement,
-                             alignment_for(pass, value->storage));
+                             cv_alignment_for(pass, value->storage));
 }
 
 cv_status cv_add_buffer(cv_placer *pass, cv_buffer buffer, const cv_shape *shape,
                         cv_arrangement arrangement, cv_layout *layout) {
     *layout = (cv_layout){0};
-    int64_t alignment = alignment_for(pass, buffer.storage);
+    int64_t alignment = cv_alignment_for(pass, buffer.storage);
     int64_t span = cv_layout_arrange(layout, shape, arrangement, alignment);
     cv_buffer_note_rows(&buffer, shape, arrangement, alignment);
     buffer.bytes = (size_t)span * cv_type_size(buffer.storage);
@@ -64,65 +63,13 @@ cv_status cv_add_port_buffer(cv_placer *pass, const cv_value *value, cv_home hom
     return cv_add_buffer(pass, buffer, &value->shape, CV_DENSE, layout);
 }
 
-cv_arrangement cv_input_arrangement(const cv_layout_rule *rule, const cv_node *node, int index) {
-    bool is_own = node->op != &cv_elementwise_op && index < node->own_input_count;
-    return is_own && index < CV_RULED_INPUTS ? rule->inputs[index] : rule->operands;
-}
+/* What a writer can do besides the arrangement that it prefers. */
+typedef enum { ONLY_THAT, ANY_ROWS, ANY_LAYOUT } freedom;
 
-static cv_arrangement needed_by_users(const cv_placer *pass, const cv_value *value) {
-    for (int u = 0; u < value->user_count; u++) {
-        const cv_node *user = value->users[u];
-        if (!cv_node_is_kernel(user))
-            continue;
-        cv_layout_rule rule = pass->target->layout_rule(pass->target, user);
-        for (int i = 0; i < user->input_count; i++)
-            if (user->inputs[i] == value && cv_input_arrangement(&rule, user, i) != CV_ANY_LAYOUT)
-                return cv_input_arrangement(&rule, user, i);
-    }
-    return CV_ANY_LAYOUT;
-}
-
-/* The last of the axes, from axis 1, that are channels and lie innermost; 0 if there are none.
- * There are several where a channels-last image has been split into groups. */
-static int last_channel_axis(const cv_value *value) {
-    const cv_shape *shape = &value->shape;
-    for (int axis = 1; axis < shape->rank - 1; axis++)
-        if (shape->dims[axis] > 1 && value->layout.strides[axis] == 1)
-            return axis == 1 || value->layout.strides[1] < value->layout.strides[shape->rank - 1] ||
-                           shape->dims[1] == 1
-                       ? axis
-                       : 0;
-    return 0;
-}
-
-/* For a value that could have any arrangement. */
-static cv_arrangement natural_arrangement(const cv_placer *pass, const cv_value *value,
-                                          cv_arrangement otherwise) {
-    cv_arrangement needed = needed_by_users(pass, value);
-    return needed != CV_ANY_LAYOUT ? needed : otherwise;
-}
-
-static int channel_axis_of_largest_input(const cv_node *node) {
-    const cv_value *largest = NULL;
-    for (int i = 0; i < node->input_count; i++) {
-        const cv_value *input = node->inputs[i];
-        if (input && !input->constant &&
-            (!largest || cv_shape_count(&input->shape) > cv_shape_count(&largest->shape)))
-            largest = input;
-    }
-    bool alike = largest && largest->shape.rank == node->outputs[0]->shape.rank;
-    return alike ? last_channel_axis(largest) : 0;
-}
-
-cv_arrangement cv_like_largest_input(const cv_node *node) {
-    return channel_axis_of_largest_input(node) == 1 ? CV_CHANNELS_LAST : CV_DENSE;
-}
-
-static cv_status place(cv_placer *pass, cv_value *value, cv_arrangement arrangement, bool flexible,
+static cv_status place(cv_placer *pass, cv_value *value, cv_arrangement arrangement, freedom writer,
                        int nesting);
 
-/* The layout of a reshape's or a transpose's input that gives its output `layout`. */
-static bool undo_view(const cv_node *node, cv_layout *layout) {
+bool cv_undo_view(const cv_node *node, cv_layout *layout) {
     const cv_shape *from = &node->inputs[0]->shape;
     int inverse[CV_MAX_RANK];
     if (node->op == &cv_reshape_op)
@@ -132,32 +79,6 @@ static bool undo_view(const cv_node *node, cv_layout *layout) {
     for (int axis = 0; axis < from->rank; axis++)
         layout->strides[axis] = viewed.strides[inverse[axis]];
     return true;
-}
-
-/* Whether the node is the reshape back to an image, after a concat and a transpose. */
-static bool ends_shuffle(const cv_node *node) {
-    const cv_node *transpose = node->inputs[0]->producer;
-    const cv_node *concat = transpose->op == &cv_view_op ? transpose->inputs[0]->producer : NULL;
-    return node->op == &cv_reshape_op && node->outputs[0]->shape.rank == 4 && concat &&
-           concat->op == &cv_concat_op;
-}
-
-/* Its writers scatter anyway, so its pixels may start wherever aligns the slice that is read. */
-static cv_status place_shuffled(cv_placer *pass, cv_value *value) {
-    cv_value widened = *value;
-    int64_t alignment = alignment_for(pass, value->storage), lead = 0;
-    for (int u = 0; needed_by_users(pass, value) == CV_ANY_LAYOUT && u < value->user_count; u++) {
-        const cv_node *user = value->users[u];
-        if (user->op == &cv_view_op &&
-            needed_by_users(pass, user->outputs[0]) == CV_CHANNELS_LAST) {
-            int64_t start = ((const cv_view_attrs *)user->attrs)->start[1];
-            lead = cv_round_up(start, alignment) - start;
-        }
-    }
-    widened.shape.dims[1] += lead;
-    CV_TRY(cv_add_arena_buffer(pass, &widened, CV_CHANNELS_LAST, &value->layout));
-    value->layout.offset = lead;
-    return CONVOLT_OK;
 }
 
 /* Where the value's elements would otherwise be copied to: the caller's output or a slice of a
@@ -174,49 +95,39 @@ static cv_status find_destination(cv_placer *pass, const cv_value *value,
     if (facts->concat) {
         cv_value *whole = facts->concat->outputs[0];
         if (!whole->layout.buffer)
-            CV_TRY(place(pass, whole, natural_arrangement(pass, whole, arrangement), true,
+            CV_TRY(place(pass, whole, cv_natural_arrangement(pass, whole, arrangement), ANY_LAYOUT,
                          nesting + 1));
         *layout = cv_layout_advanced(whole->layout, cv_concat_axis(facts->concat), facts->start);
     } else if (user && (user->op == &cv_reshape_op || cv_find_inverse_permutation(user, inverse))) {
         CV_TRY(find_destination(pass, user->outputs[0], CV_DENSE, nesting + 1, layout));
-        if (!layout->buffer && pass->target->scatters_cheaply && ends_shuffle(user)) {
-            CV_TRY(place_shuffled(pass, user->outputs[0]));
+        if (!layout->buffer && pass->target->scatters_cheaply && cv_ends_shuffle(user)) {
+            CV_TRY(cv_place_shuffled(pass, user->outputs[0]));
             *layout = user->outputs[0]->layout;
         }
-        if (layout->buffer && !undo_view(user, layout))
+        if (layout->buffer && !cv_undo_view(user, layout))
             layout->buffer = NULL;
     }
     return CONVOLT_OK;
 }
 
-/* Attention's heads are transposed and then joined into rows or pixels, which would take a copy. */
-static cv_status find_joined_rows(cv_placer *pass, const cv_value *value, cv_layout *layout) {
-    const cv_node *transpose = cv_value_only_user(value);
-    int inverse[CV_MAX_RANK];
-    if (!transpose || !cv_find_inverse_permutation(transpose, inverse))
-        return CONVOLT_OK;
-    const cv_node *reshape = cv_value_only_user(transpose->outputs[0]);
-    if (!reshape || reshape->op != &cv_reshape_op || cv_is_empty(value))
-        return CONVOLT_OK;
-    const cv_value *joined = reshape->outputs[0];
-    cv_arrangement usual = joined->shape.rank == 4 ? CV_CHANNELS_LAST : CV_ROWS;
-    CV_TRY(cv_add_arena_buffer(pass, joined, natural_arrangement(pass, joined, usual), layout));
-    if (!undo_view(reshape, layout) || !undo_view(transpose, layout) ||
-        layout->strides[value->shape.rank - 1] != 1)
-        layout->buffer = NULL;
-    return CONVOLT_OK;
+static bool can_write(freedom writer, const cv_value *value, const cv_layout *layout) {
+    return writer == ANY_LAYOUT ||
+           (writer == ANY_ROWS && layout->buffer->storage == value->storage &&
+            layout->strides[value->shape.rank - 1] == 1);
 }
 
 /* Finds a place for a value that a kernel will write: its destination, or else a buffer of its own.
- * A `flexible` writer treats `arrangement` as a preference. */
-static cv_status place(cv_placer *pass, cv_value *value, cv_arrangement arrangement, bool flexible,
+ */
+static cv_status place(cv_placer *pass, cv_value *value, cv_arrangement arrangement, freedom writer,
                        int nesting) {
-    bool anywhere = flexible && needed_by_users(pass, value) == CV_ANY_LAYOUT;
+    if (cv_needed_by_users(pass, value) != CV_ANY_LAYOUT)
+        writer = ONLY_THAT;
     cv_layout offered = {0};
     CV_TRY(find_destination(pass, value, arrangement, nesting, &offered));
-    if (!offered.buffer && anywhere && arrangement == CV_ROWS && pass->target->scatters_cheaply)
-        CV_TRY(find_joined_rows(pass, value, &offered));
-    if (!offered.buffer || !(anywhere || suits(pass, value, &offered, arrangement)))
+    if (!offered.buffer && writer != ONLY_THAT && arrangement == CV_ROWS)
+        CV_TRY(cv_find_joined_rows(pass, value, &offered));
+    if (!offered.buffer ||
+        !(can_write(writer, value, &offered) || suits(pass, value, &offered, arrangement)))
         return cv_add_arena_buffer(pass, value, arrangement, &value->layout);
     value->layout = offered;
     return CONVOLT_OK;
@@ -234,14 +145,14 @@ static cv_status place_grouped(cv_placer *pass, cv_value *value, int axis) {
 }
 
 static bool is_free_to_place(const cv_placer *pass, const cv_value *value) {
-    return needed_by_users(pass, value) == CV_ANY_LAYOUT && !value->is_output &&
+    return cv_needed_by_users(pass, value) == CV_ANY_LAYOUT && !value->is_output &&
            !pass->facts[value->index].concat && !cv_is_empty(value);
 }
 
 /* Each aligned piece of a vector is a store of its own. */
 static bool is_costly_to_write(const cv_placer *pass, const cv_value *value) {
     const cv_layout *layout = &value->layout;
-    int64_t alignment = alignment_for(pass, layout->buffer->storage);
+    int64_t alignment = cv_alignment_for(pass, layout->buffer->storage);
     int64_t piece = INT64_C(1) << __builtin_ctzll((uint64_t)(layout->offset | alignment));
     return pass->facts[value->index].concat && layout->strides[1] == 1 && 2 * piece < alignment &&
            cv_shape_count(&value->shape) / piece > MOST_LOOSE_STORES;
@@ -249,27 +160,30 @@ static bool is_costly_to_write(const cv_placer *pass, const cv_value *value) {
 
 cv_status cv_place_result(cv_placer *pass, const cv_node *node, cv_value *value,
                           const cv_layout_rule *rule) {
+    freedom writer = rule->writes_any_layout ? ANY_LAYOUT
+                     : rule->writes_any_rows ? ANY_ROWS
+                                             : ONLY_THAT;
     if (rule->output != CV_ANY_LAYOUT) {
-        CV_TRY(place(pass, value, rule->output, rule->writes_any_layout, 0));
+        CV_TRY(place(pass, value, rule->output, writer, 0));
         return rule->minds_alignment && is_costly_to_write(pass, value)
                    ? cv_add_arena_buffer(pass, value, rule->output, &value->layout)
                    : CONVOLT_OK;
     }
-    int axis = channel_axis_of_largest_input(node);
+    int axis = cv_channel_axis_of_largest_input(node);
     if (axis > 1 && pass->target->scatters_cheaply && is_free_to_place(pass, value))
         return place_grouped(pass, value, axis);
-    return place(pass, value, natural_arrangement(pass, value, cv_like_largest_input(node)),
-                 rule->writes_any_layout, 0);
+    return place(pass, value, cv_natural_arrangement(pass, value, cv_like_largest_input(node)),
+                 writer, 0);
 }
 
 cv_status cv_place_copy(cv_placer *pass, cv_value *value, cv_arrangement usual) {
-    return place(pass, value, natural_arrangement(pass, value, usual), true, 0);
+    return place(pass, value, cv_natural_arrangement(pass, value, usual), ANY_LAYOUT, 0);
 }
 
 bool cv_can_read(const cv_placer *pass, const cv_value *value, cv_arrangement arrangement,
                  bool any_storage) {
     const cv_layout *layout = &value->layout;
     return any_storage ? cv_layout_matches(layout, &value->shape, arrangement,
-                                           alignment_for(pass, layout->buffer->storage))
+                                           cv_alignment_for(pass, layout->buffer->storage))
                        : suits(pass, value, layout, arrangement);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/concat.h"
-#include "passes/passes.h"
+#include "passes/rewrites.h"
 
 typedef struct {
     int output_port;               /* the first, if the value is an output */
@@ -41,8 +41,10 @@ cv_status cv_add_arena_buffer(cv_placer *pass, const cv_value *value, cv_arrange
 cv_status cv_add_port_buffer(cv_placer *pass, const cv_value *value, cv_home home, int port,
                              cv_layout *layout);
 
-cv_arrangement cv_input_arrangement(const cv_layout_rule *rule, const cv_node *node, int index);
-cv_arrangement cv_like_largest_input(const cv_node *node);
+/* In elements. */
+int64_t cv_alignment_for(const cv_placer *pass, cv_type storage);
+/* Turns the layout of a reshape's or a transpose's output into one for its input. */
+bool cv_undo_view(const cv_node *node, cv_layout *layout);
 bool cv_can_read(const cv_placer *pass, const cv_value *value, cv_arrangement arrangement,
                  bool any_storage);
 
@@ -50,3 +52,21 @@ bool cv_can_read(const cv_placer *pass, const cv_value *value, cv_arrangement ar
 cv_status cv_place_result(cv_placer *pass, const cv_node *node, cv_value *value,
                           const cv_layout_rule *rule);
 cv_status cv_place_copy(cv_placer *pass, cv_value *value, cv_arrangement usual);
+
+/* arrangements.c */
+cv_arrangement cv_input_arrangement(const cv_layout_rule *rule, const cv_node *node, int index);
+cv_arrangement cv_needed_by_users(const cv_placer *pass, const cv_value *value);
+/* For a value that could have any arrangement. */
+cv_arrangement cv_natural_arrangement(const cv_placer *pass, const cv_value *value,
+                                      cv_arrangement otherwise);
+/* Its last axis of channels, if they lie innermost; or else 0. */
+int cv_channel_axis_of_largest_input(const cv_node *node);
+cv_arrangement cv_like_largest_input(const cv_node *node);
+
+/* place_shuffles.c. Whether the node is the reshape back to an image, after a concat and a
+ * transpose; and the place for its result. */
+bool cv_ends_shuffle(const cv_node *node);
+cv_status cv_place_shuffled(cv_placer *pass, cv_value *value);
+
+/* place_heads.c. Leaves no buffer unless the value's rows are joined to others'. */
+cv_status cv_find_joined_rows(cv_placer *pass, const cv_value *value, cv_layout *layout);

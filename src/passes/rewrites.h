@@ -1,8 +1,7 @@
-/* The parts of cv_simplify and cv_recognise. */
+/* The rewrites in the table of passes. */
 #pragma once
 
-#include "graph/builder.h"
-#include "passes/target.h"
+#include "passes/passes.h"
 
 /* Passes over a graph as read. Each takes a tidy graph and leaves one. */
 
@@ -15,6 +14,21 @@ cv_status cv_fold_affine(cv_graph *graph, const cv_target *target);
 cv_status cv_sum_branches(cv_graph *graph);
 /* Joins 1x1 convolutions of one input into one, whose channels are then split. */
 cv_status cv_merge_siblings(cv_graph *graph);
+
+/* Passes over a specialised graph. */
+
+/* Moves transposes and reshapes below the elementwise nodes that use them. */
+cv_status cv_sink_views(cv_graph *graph);
+/* Sets each node's `types` and each value's `storage`. */
+cv_status cv_assign_types(cv_graph *graph, const cv_target *target);
+/* For a node that is added later, once its outputs have their storage. */
+void cv_assign_node_types(cv_node *node, const cv_target *target);
+/* Prepares a channel shuffle for being written in place. */
+cv_status cv_interleave_concats(cv_graph *graph);
+/* Merges elementwise nodes with each other, and into epilogues and prologues. */
+cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target);
+/* Gives every value a layout. Sets `buffer_count`; the buffers live in the graph's region. */
+cv_status cv_assign_layouts(cv_graph *graph, const cv_target *target, int *buffer_count);
 
 /* The output channels of a convolution whose weights and bias are well-formed constants that may
  * be replaced without storing the weights twice; otherwise 0. */
@@ -30,18 +44,26 @@ bool cv_is_constant_batch_norm(const cv_node *node, int64_t channels);
 cv_affine cv_batch_norm_channel(const cv_node *node, int64_t channel);
 
 /* Offers each node, in order, to each rule until one returns a value. Leaves the graph tidy. */
-cv_status cv_apply_rules(cv_graph *graph, bool specialised, const cv_rule *rules, int rule_count);
+cv_status cv_apply_rules(cv_graph *graph, const cv_target *target, bool specialised,
+                         const cv_rule *rules, int rule_count);
+/* For the builder that a rule is given. */
+const cv_target *cv_target_of(const cv_builder *builder);
 
 cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node);
 cv_value *cv_fold_padding(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_global_pool(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_layer_norm(cv_builder *builder, cv_node *node);
+cv_value *cv_recognise_groups(cv_builder *builder, cv_node *node);
+/* For the product with the values. */
+cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node);
 cv_value *cv_split_norm_groups(cv_builder *builder, cv_node *node);
 /* The only rule that needs no shapes. */
 cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 
 /* The function that makes `value`, before fusion; CV_FN_INPUT unless it is an elementwise one. */
 cv_function cv_function_of(const cv_value *value);
+/* False unless the node is a plain transpose. Input axis i is then output axis `inverse[i]`. */
+bool cv_find_inverse_permutation(const cv_node *node, int *inverse);
 /* The image whose groups of channels `node` normalises, through a reshape; or NULL. */
 cv_value *cv_grouped_image(const cv_node *node);
 /* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */

@@ -2,19 +2,30 @@
 #include "ops/elementwise.h"
 #include "passes/rewrites.h"
 
-cv_status cv_apply_rules(cv_graph *graph, bool specialised, const cv_rule *rules, int rule_count) {
+typedef struct {
+    cv_builder builder;
+    const cv_target *target;
+} rule_builder;
+
+const cv_target *cv_target_of(const cv_builder *builder) {
+    return ((const rule_builder *)builder)->target;
+}
+
+cv_status cv_apply_rules(cv_graph *graph, const cv_target *target, bool specialised,
+                         const cv_rule *rules, int rule_count) {
     if (rule_count == 0)
         return CONVOLT_OK;
-    cv_builder builder = {.graph = graph, .specialising = specialised};
+    rule_builder whole = {{.graph = graph, .specialising = specialised}, target};
+    cv_builder *builder = &whole.builder;
     for (cv_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->input_count; i++)
             node->inputs[i] = cv_value_current(node->inputs[i]);
-        builder.before = node;
-        builder.name = node->name;
+        builder->before = node;
+        builder->name = node->name;
         cv_value *result = NULL;
         for (int i = 0; i < rule_count && !result && node->output_count == 1; i++)
-            result = rules[i](&builder, node);
-        CV_TRY(cv_node_context(builder.status, node));
+            result = rules[i](builder, node);
+        CV_TRY(cv_node_context(builder->status, node));
         if (!result)
             continue;
         node->outputs[0]->replacement = result;

@@ -2,7 +2,7 @@
  * next to the kernel that can take it as an epilogue. */
 #include "ops/elementwise.h"
 #include "ops/view.h"
-#include "passes/passes.h"
+#include "passes/rewrites.h"
 
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
     const cv_view_attrs *view = node->attrs;

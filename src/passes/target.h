@@ -14,6 +14,7 @@ typedef struct {
     cv_arrangement operands; /* expression operands, and the inputs of elementwise nodes */
     cv_arrangement output;   /* CV_ANY_LAYOUT: as its users need, or else like its input */
     bool writes_any_layout;  /* `output` is only a preference, and so is its storage */
+    bool writes_any_rows;    /* `output` is CV_ROWS, but each row may lie anywhere */
     bool minds_alignment;    /* but many rows that start off it are quicker to copy than to write */
     bool reads_any_storage;
 } cv_layout_rule;
@@ -21,6 +22,13 @@ typedef struct {
 /* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
  * output, or NULL. It may instead change the node in place. */
 typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
+
+/* The attention that a target runs as one node. With no head allowed, it stays in pieces. */
+typedef struct {
+    int64_t widest_head; /* in channels */
+    int64_t fewest_queries, fewest_keys;
+    bool takes_float64;
+} cv_attention_limits;
 
 typedef struct cv_target cv_target;
 
@@ -32,6 +40,8 @@ struct cv_target {
     bool merges_siblings; /* 1x1 convolutions of one input are faster as one */
     bool scatters_cheaply; /* a kernel that writes with odd strides costs less than a copy */
     bool chains_shared_values;
+    bool normalizes_groups; /* runs cv_normalize_groups_op */
+    cv_attention_limits attention;
     int alignment; /* of rows, in bytes */
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32, unless this is their own type. */

@@ -22,24 +22,6 @@ static int64_t size_from_end(const cv_shape *shape, int axis) {
     return shape->dims[shape->rank - 1 - axis];
 }
 
-static cv_status infer(cv_node *node) {
-    const cv_attention_attrs *attrs = node->attrs;
-    return cv_set_output(node, 0, node->inputs[CV_QUERIES]->type, &attrs->result);
-}
-
-static double arithmetic(const cv_node *node) {
-    const cv_attention_attrs *attrs = node->attrs;
-    return 2.0 * (double)cv_shape_count(&attrs->scores) *
-           (double)(size_from_end(&node->inputs[CV_KEYS]->shape, 0) +
-                    size_from_end(&attrs->result, 0));
-}
-
-const cv_op cv_attention_op = {.name = "attention",
-                               .attrs_size = sizeof(cv_attention_attrs),
-                               .required_inputs = CV_FIRST_BIAS,
-                               .infer = infer,
-                               .arithmetic = arithmetic};
-
 /* What `value` is a constant multiple of, with the factor taken into `scale`; or else `value`. */
 static cv_value *unscaled(cv_value *value, double *scale) {
     cv_function function = cv_function_of(value);
