@@ -25,6 +25,8 @@ void KERNEL(copy)(const cv_block *source, const cv_area *result);
 void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
 void KERNEL(narrow)(const cv_block *source, int64_t columns, const cv_area *result);
 void KERNEL(resample)(const cv_resampling *row);
+void KERNEL(convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t width,
+                         uint32_t *pixels);
 void KERNEL(blend)(const cv_blend *blend);
 void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
 void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);

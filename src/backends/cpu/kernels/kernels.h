@@ -4,6 +4,7 @@
 #pragma once
 
 #include "graph/expression.h"
+#include "image/yuv.h"
 
 #define CV_MAX_PANEL_VECTORS 4
 #define CV_MAX_PANEL_COLUMNS 64
@@ -305,6 +306,9 @@ typedef struct {
     void (*blend)(const cv_blend *blend);
     void (*advance)(const cv_cells *cells);
     void (*resample)(const cv_resampling *row);
+    /* The row starts at an even column, whose samples `chroma` points at. */
+    void (*convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t width,
+                        uint32_t *pixels);
 
     /* NULL without bf16. */
     void (*multiply_pairs)(const cv_product *product);

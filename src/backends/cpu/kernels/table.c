@@ -33,6 +33,7 @@ const cv_kernels KERNEL(kernels) = {
     .blend = KERNEL(blend),
     .advance = KERNEL(advance),
     .resample = KERNEL(resample),
+    .convert_yuv = KERNEL(convert_yuv),
 #ifdef HAS_BF16
     .multiply_pairs = KERNEL(multiply_pairs),
     .transform_input_pairs = KERNEL(transform_input_pairs),
