@@ -25,7 +25,7 @@ include(GNUInstallDirs)
 # The library's code, for the shared and static libraries and for the C tests.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   src/base/*.c src/graph/*.c src/ops/*.c src/formats/*.c src/passes/*.c src/runtime/*.c
-  src/image/*.c src/backends/reference/*.c)
+  src/image/*.c src/detect/*.c src/quantize/*.c src/backends/reference/*.c)
 add_library(convolt_objects OBJECT ${core_sources})
 target_include_directories(convolt_objects PUBLIC include src)
 target_link_libraries(convolt_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})

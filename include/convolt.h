@@ -230,6 +230,11 @@ typedef struct {
     double arithmetic;   /* floating-point operations */
     double bytes;        /* least traffic to and from memory */
     double microseconds; /* 0 unless timed */
+
+    /* What its first operator multiplies and adds in, and how its result is stored. */
+    convolt_type operand_type, sum_type, result_type;
+    double estimated_microseconds; /* by the planner; 0 if it made no estimate */
+    bool is_tuned;                 /* its kernel was chosen by a measurement */
 } convolt_layer;
 
 /* `layer` is valid during the call only. */
@@ -427,6 +432,52 @@ CONVOLT_API convolt_status convolt_detector_run(convolt_detector *detector,
                                                 const convolt_image *images, size_t count,
                                                 convolt_detection *detections, size_t *counts,
                                                 void *stream);
+
+/* Quantising */
+
+/* Inputs like those that the model will meet. Each sample is read several times. */
+typedef struct {
+    size_t count; /* 10 or more; about 100 is usual */
+    /* Sets a tensor in host memory for each of the model's inputs, valid until the next call.
+     * Returning false ends the work with CONVOLT_STOPPED. */
+    bool (*read)(void *context, size_t index, convolt_tensor *inputs);
+    void *context;
+} convolt_samples;
+
+/* All zeros selects the defaults. */
+typedef struct {
+    const char *type; /* "int8" (or NULL) */
+    double tolerance; /* layers stay in float until the report's `error` is within it */
+    /* Optional. Told how far each stage has come. Returning false ends the work, as above. */
+    bool (*progress)(void *context, const char *stage, size_t done, size_t total);
+    void *context;
+    int64_t reserved[8]; /* must be zeros */
+} convolt_quantize_options;
+
+typedef struct {
+    const char *name;
+    double error; /* with this layer alone in 8 bits; NaN if it is of a kind that cannot be */
+} convolt_float_layer;
+
+/* Errors, agreement and times are measured on the samples that were held out of calibration. */
+typedef struct {
+    size_t calibrated, held_out;
+    size_t quantized_layer_count, float_layer_count;
+    const convolt_float_layer *float_layers;
+    /* Of the last layers' results: the root mean square error over the standard deviation. */
+    double error, tolerance;
+    double agreement; /* the share of top-1 answers that are float's; NaN unless it classifies */
+    double float_microseconds, quantized_microseconds; /* for one sample */
+    size_t file_bytes;
+} convolt_quantize_report;
+
+/* Writes the float32 ONNX model at `path` to `output` as a QDQ model, whole or not at all. Either
+ * kind of options may be NULL, and so may `report`. */
+CONVOLT_API convolt_status convolt_quantize(const char *path, const convolt_samples *samples,
+                                            const char *output, const convolt_options *options,
+                                            const convolt_quantize_options *quantize_options,
+                                            convolt_quantize_report **report);
+CONVOLT_API void convolt_quantize_report_free(convolt_quantize_report *report);
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,6 @@
 #include "image/image.h"
 #include "runtime/plan.h"
 
-typedef struct cv_backend cv_backend;
 /* A plan with its kernels chosen and its weights packed. Each back end has its own kind. */
 typedef void cv_executable;
 
@@ -43,8 +42,19 @@ struct cv_backend {
     convolt_device_info info;
     const cv_device_memory *device_memory; /* NULL for the host */
 
-    /* The session makes one `prepare` or `release` call at a time, though runs go on beside them.
-     * The plan outlives its executable, and no `run` call is using one that is released. */
+    bool tunes; /* as convolt_options.tune */
+
+    /* Offers each way to run exactly these nodes as one task. Each is the first user of the one
+     * before it, through input 0, and all have their layouts. Optional. */
+    void (*list_candidates)(const cv_backend *backend, const cv_plan *plan, cv_node *const *nodes,
+                            int count, cv_candidates *list);
+    /* Sets the task's `detail` from its choice, so that `prepare` has nothing to decide. Optional.
+     */
+    cv_status (*settle)(cv_backend *backend, cv_plan *plan, cv_plan_task *task);
+
+    /* The session makes one of the calls above, `prepare` or `release` at a time, though runs go on
+     * beside them. The plan outlives its executable, and no `run` call is using one that is
+     * released. */
     cv_status (*prepare)(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
     void (*release)(cv_backend *backend, cv_executable *executable);
     /* Borrows working memory from the back end, and allocates none for a plan that it has run. */

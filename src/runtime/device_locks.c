@@ -27,6 +27,7 @@ cv_status cv_device_open(cv_device *device, const convolt_options *options) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     cv_backend *backend = NULL;
     CV_TRY(cv_backend_create(options, &backend, &device->notice));
+    backend->tunes = options && options->tune;
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&list_lock);
     *device = (cv_device){

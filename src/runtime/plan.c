@@ -2,13 +2,14 @@
 
 #include <string.h>
 
-#include "base/numbers.h"
 #include "graph/builder.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "passes/passes.h"
+#include "runtime/choose.h"
 #include "runtime/schedule.h"
+#include "runtime/tuning_record.h"
 
 static cv_status add_input(cv_graph *graph, const char *name, const cv_tensor *given,
                            cv_value **value) {
@@ -41,88 +42,32 @@ static cv_status specialise(const cv_graph *source, const cv_tensor *inputs, cv_
     return cv_graph_tidy(graph);
 }
 
-/* The earliest that another node might read the value from memory. */
-static int next_other_use(const cv_value *value) {
-    if (value->user_count < 2)
-        return INT32_MAX;
-    /* A view's users, and copies, are not among the value's own, and may come at any time. */
-    for (int u = 1; u < value->user_count; u++) {
-        bool reads_it = false;
-        for (int i = 0; i < value->users[u]->input_count; i++)
-            reads_it |= value->users[u]->inputs[i] == value;
-        if (!reads_it || !cv_node_is_kernel(value->users[u]))
-            return 0;
-    }
-    return value->users[1]->position;
+static void number_nodes(cv_plan *plan) {
+    for (cv_node *node = plan->graph->first; node; node = node->next)
+        node->position = plan->node_count++;
 }
 
-/* The run of nodes from `first` that the target wants as one kernel. It ends before any other
- * node needs a value from within it. */
-static cv_plan_task find_chain(cv_node *first, const cv_target *target) {
-    cv_plan_task task = {.nodes = {first}, .node_count = 1};
-    int64_t deadline = INT32_MAX;
-    while (target->chain_length && task.node_count < CV_MAX_CHAIN) {
-        const cv_node *last = task.nodes[task.node_count - 1];
-        const cv_value *link = last->outputs[0];
-        if (last->output_count != 1 || link->is_output || link->user_count == 0 ||
-            (link->user_count > 1 && !target->chains_shared_values))
-            break;
-        cv_node *next = link->users[0];
-        deadline = cv_min(deadline, next_other_use(link));
-        if (!cv_node_is_kernel(next) || next->inputs[0] != link || next->position >= deadline)
-            break;
-        task.nodes[task.node_count++] = next;
-    }
-    if (task.node_count > 1)
-        task.node_count = (int)cv_max(1, target->chain_length(target, task.nodes, task.node_count));
-    return task;
+static cv_status choose(cv_plan *plan, cv_backend *backend, const cv_pick *picks) {
+    cv_pick *recorded = picks ? NULL : cv_read_tuning_record(backend, plan);
+    cv_status status = cv_choose_tasks(plan, backend, picks ? picks : recorded);
+    cv_free(recorded);
+    return status;
 }
 
-static int number_nodes(cv_graph *graph) {
-    int count = 0;
-    for (cv_node *node = graph->first; node; node = node->next)
-        node->position = count++;
-    return count;
-}
-
-/* A chain runs where its last node stood, by when every operand is ready. */
-static cv_status form_tasks(cv_plan *plan, const cv_target *target) {
-    int node_count = number_nodes(plan->graph);
-    CV_TRY_ALLOC(plan->tasks = cv_region_alloc(&plan->graph->region, (size_t)node_count,
-                                               sizeof *plan->tasks));
-    bool *chained = cv_region_alloc(&plan->graph->region, (size_t)node_count, sizeof *chained);
-    CV_TRY_ALLOC(chained);
-    for (cv_node *node = plan->graph->first; node; node = node->next) {
-        if (chained[node->position])
-            continue;
-        cv_plan_task task = find_chain(node, target);
-        for (int n = 1; n < task.node_count; n++) {
-            chained[task.nodes[n]->position] = true;
-            if (task.nodes[n]->inputs[0]->user_count == 1)
-                task.nodes[n]->inputs[0]->layout.buffer->home = CV_ON_CHIP;
-        }
-        plan->tasks[task.nodes[task.node_count - 1]->position] = task;
-    }
-    for (int position = 0; position < node_count; position++)
-        if (plan->tasks[position].node_count > 0)
-            plan->tasks[plan->task_count++] = plan->tasks[position];
-    return CONVOLT_OK;
-}
-
-static cv_status build(cv_plan *plan, const cv_graph *source, const cv_tensor *inputs,
-                       const cv_target *target) {
+static cv_status build(cv_plan *plan, const cv_plan_request *request) {
+    const cv_target *target = &request->backend->target;
     CV_TRY(cv_graph_create(&plan->graph));
-    CV_TRY(specialise(source, inputs, plan->graph));
+    CV_TRY(specialise(request->graph, request->inputs, plan->graph));
     CV_TRY(cv_fit_to_target(plan->graph, target, &plan->buffer_count));
-    CV_TRY(form_tasks(plan, target));
+    number_nodes(plan);
+    CV_TRY(choose(plan, request->backend, request->picks));
     return cv_schedule(plan, target->overlaps_steps);
 }
 
-cv_status cv_plan_create(const cv_graph *graph, const cv_tensor *inputs, const cv_target *target,
-                         bool shapes_vary, cv_plan **plan) {
+cv_status cv_plan_create(const cv_plan_request *request, cv_plan **plan) {
     CV_TRY_ALLOC(*plan = cv_alloc(1, sizeof **plan));
-    (*plan)->shapes_vary = shapes_vary;
-    cv_status status = build(*plan, graph, inputs, target);
+    (*plan)->shapes_vary = request->shapes_vary;
+    cv_status status = build(*plan, request);
     if (status != CONVOLT_OK) {
         cv_plan_free(*plan);
         *plan = NULL;
@@ -175,8 +120,14 @@ static double bytes_moved(cv_value *const *values, int count, cv_type narrowest)
 
 void cv_plan_describe(const cv_plan_task *task, cv_text *operators, convolt_layer *layer) {
     const cv_value *result = task->nodes[task->node_count - 1]->outputs[0];
-    *layer = (convolt_layer){
-        .name = task->nodes[0]->name, .rank = result->shape.rank, .dims = result->shape.dims};
+    *layer = (convolt_layer){.name = task->nodes[0]->name,
+                             .rank = result->shape.rank,
+                             .dims = result->shape.dims,
+                             .operand_type = (convolt_type)task->nodes[0]->types.operand,
+                             .sum_type = (convolt_type)task->nodes[0]->types.sum,
+                             .result_type = (convolt_type)result->layout.buffer->storage,
+                             .estimated_microseconds = task->choice.microseconds,
+                             .is_tuned = task->is_tuned};
     operators->length = 0;
     for (int n = 0; n < task->node_count; n++) {
         const cv_node *node = task->nodes[n];

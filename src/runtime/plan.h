@@ -3,12 +3,18 @@
 
 #include "base/text.h"
 #include "passes/target.h"
+#include "runtime/candidates.h"
+
+typedef struct cv_backend cv_backend;
 
 /* One node, or a chain whose inner values stay on the chip. It has elements to write. */
 typedef struct {
     cv_node *nodes[CV_MAX_CHAIN];
     int node_count;
-    int *after; /* the earlier tasks that it must wait for, less those that they wait for */
+    cv_candidate choice;
+    bool is_tuned;      /* a measurement made that choice */
+    const void *detail; /* what the back end has worked out from it */
+    int *after;         /* the earlier tasks that it must wait for, less those that they wait for */
     int after_count;
 } cv_plan_task;
 
@@ -17,17 +23,31 @@ typedef struct {
 typedef struct {
     cv_graph *graph; /* specialised; its inputs and outputs have the run's types and shapes */
     cv_plan_task *tasks;
-    int task_count;
+    int node_count, task_count;
     int buffer_count;
     size_t arena_bytes;
     bool shapes_vary; /* the session may plan this graph for other shapes too */
     bool is_last;     /* it will not plan this graph again, even if preparing this plan fails */
 } cv_plan;
 
-/* `inputs` give a type and shape for each input of `graph`. Those with `data` decide shapes: their
- * elements are copied into the plan as constants. `graph` must outlive the plan. */
-cv_status cv_plan_create(const cv_graph *graph, const cv_tensor *inputs, const cv_target *target,
-                         bool shapes_vary, cv_plan **plan);
+/* A choice for the task that begins at some node. All zeros is none. */
+typedef struct {
+    int node_count;
+    cv_candidate candidate;
+} cv_pick;
+
+typedef struct {
+    const cv_graph *graph; /* must outlive the plan */
+    /* A type and shape for each of its inputs. Those with `data` decide shapes: their elements are
+     * copied into the plan as constants. */
+    const cv_tensor *inputs;
+    cv_backend *backend;
+    bool shapes_vary;
+    /* By the position of each node of the plan. NULL: those that tuning has recorded, if any. */
+    const cv_pick *picks;
+} cv_plan_request;
+
+cv_status cv_plan_create(const cv_plan_request *request, cv_plan **plan);
 void cv_plan_free(cv_plan *plan);
 
 /* For a back end that has packed the weights of the task's convolutions and matrix products. Frees

@@ -5,6 +5,7 @@
 #include "ops/concat.h"
 #include "ops/elementwise.h"
 #include "runtime/array.h"
+#include "runtime/tuner.h"
 
 typedef struct cached_plan {
     struct cached_plan *older;
@@ -172,9 +173,9 @@ static cv_status make_plan(const cv_segment *segment, const convolt_tensor *inpu
     CV_TRY_ALLOC(cached);
     atomic_init(&cached->references, 1);
     CV_TRY(copy_key(segment, inputs, cached));
+    cv_plan_request request = {segment->graph, cached->inputs, backend, segment->shapes_vary, NULL};
     cv_plan *plan = NULL;
-    CV_TRY(cv_plan_create(segment->graph, cached->inputs, &backend->target, segment->shapes_vary,
-                          &plan));
+    CV_TRY(backend->tunes ? cv_plan_and_tune(&request, &plan) : cv_plan_create(&request, &plan));
     cached->plan = plan;
     plan->is_last = segment->plans_once;
     if (plan->is_last)

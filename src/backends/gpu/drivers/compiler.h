@@ -4,12 +4,7 @@
 #include <limits.h>
 
 #include "backends/gpu/drivers/api.h"
-#include "base/text.h"
-
-typedef struct {
-    char *bytes; /* freed with cv_free */
-    size_t size;
-} cv_binary;
+#include "base/disk_cache.h"
 
 enum { CV_MAX_COMPILER_OPTIONS = 8 };
 

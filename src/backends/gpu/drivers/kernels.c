@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "backends/gpu/drivers/device.h"
-#include "backends/gpu/drivers/disk_cache.h"
 #include "backends/gpu/drivers/library.h"
 #include "backends/gpu/drivers/source.h"
 #include "base/memory.h"
@@ -154,7 +153,7 @@ static cv_status load(cv_gpu *gpu, const job *done) {
 static cv_status run_jobs(batch *work) {
     CV_TRY(complete_sources(work));
     work->dump_folder = cv_setting("CONVOLT_DUMP_KERNELS");
-    work->cache = cv_disk_cache_open();
+    work->cache = cv_disk_cache_open(true);
     cv_status status = find_binaries(work);
     if (work->cache >= 0)
         close(work->cache);

@@ -196,9 +196,21 @@ void cv_define_index_report(cv_kernel *kernel, const cv_value *indices, int64_t 
 
 const char *cv_stored_type(cv_type storage) {
     static const char *const names[] = {
-        [CV_FLOAT32] = "float",       [CV_FLOAT16] = "half",       [CV_FLOAT64] = "double",
-        [CV_INT64] = "long long",     [CV_INT32] = "int",          [CV_INT8] = "signed char",
-        [CV_UINT8] = "unsigned char", [CV_BOOL] = "unsigned char",
+        [CV_FLOAT32] = "float",
+        [CV_FLOAT16] = "half",
+        [CV_FLOAT64] = "double",
+        [CV_INT64] = "long long",
+        [CV_INT32] = "int",
+        [CV_INT8] = "signed char",
+        [CV_UINT8] = "unsigned char",
+        [CV_BOOL] = "unsigned char",
+        [CV_BFLOAT16] = "Bfloat",
+        [CV_INT16] = "short",
+        [CV_UINT16] = "unsigned short",
+        [CV_UINT32] = "unsigned",
+        [CV_UINT64] = "unsigned long long",
+        [CV_INT4] = "signed char",
+        [CV_UINT4] = "unsigned char",
     };
     return names[storage];
 }
@@ -206,7 +218,7 @@ const char *cv_stored_type(cv_type storage) {
 const char *cv_computed_type(cv_type type) {
     if (type == CV_BOOL)
         return "bool";
-    return cv_stored_type(type == CV_FLOAT16 ? CV_FLOAT32 : type);
+    return cv_stored_type(type == CV_FLOAT16 || type == CV_BFLOAT16 ? CV_FLOAT32 : type);
 }
 
 cv_address cv_address_of(const cv_value *value) {

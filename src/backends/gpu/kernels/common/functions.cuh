@@ -55,9 +55,9 @@ BINARY(prelu, a < 0 ? a * b : a)
 BINARY(equal, a == b)
 BINARY(less, a < b)
 BINARY(less_equal, a <= b)
-BINARY(and, (a && b))
-BINARY(or, a || b)
-BINARY(xor, a != b)
+BINARY(and, T(a &b))
+BINARY(or, T(a | b))
+BINARY(xor, T(a ^ b))
 
 UNARY(neg, -x)
 UNARY(abs, x <= 0 ? T(0) - x : x)
@@ -81,6 +81,34 @@ DEVICE long long to_integer(T x) {
     return (long long)x;
 }
 
+// The upper half of a float. It is only loaded, stored and cast.
+struct Bfloat {
+    unsigned short bits;
+
+    DEVICE operator float() const {
+        return __uint_as_float((unsigned)bits << 16);
+    }
+    DEVICE void operator=(float value) {
+        unsigned word = __float_as_uint(value);
+        bits = value != value ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+    }
+};
+
+DEVICE float round_to_bfloat(float x) {
+    Bfloat rounded;
+    rounded = x;
+    return rounded;
+}
+
+template <class T>
+DEVICE unsigned long long to_unsigned(T x) {
+    if constexpr (is_real<T>) {
+        if (x >= T(0x1p63))
+            return x < T(0x1p64) ? (unsigned long long)x : ~0ull;
+    }
+    return to_integer(x);
+}
+
 #define CAST(name, Type, result)                                                                   \
     template <class T>                                                                             \
     DEVICE Type cast_to_##name(T x) {                                                              \
@@ -93,6 +121,13 @@ CAST(int64, long long, to_integer(x))
 CAST(int32, int, to_integer(x))
 CAST(int8, signed char, to_integer(x))
 CAST(uint8, unsigned char, to_integer(x))
+CAST(bfloat16, float, round_to_bfloat((float)x))
+CAST(int16, short, to_integer(x))
+CAST(uint16, unsigned short, to_integer(x))
+CAST(uint32, unsigned, to_integer(x))
+CAST(uint64, unsigned long long, to_unsigned(x))
+CAST(int4, signed char, ((to_integer(x) & 15) ^ 8) - 8)
+CAST(uint4, unsigned char, to_integer(x) & 15)
 CAST(bool, bool, x != 0)
 
 template <class T>
@@ -100,7 +135,7 @@ DEVICE T fn_div(T a, T b) {
     if constexpr (is_real<T>)
         return a / b;
     else
-        return b == 0 ? 0 : (long long)b == -1 ? T(0ull - a) : a / b;
+        return b == 0 ? 0 : b < 0 && b == T(-1) ? T(0ull - a) : a / b;
 }
 
 template <class T>
@@ -108,7 +143,7 @@ DEVICE T fn_fmod(T a, T b) {
     if constexpr (is_real<T>)
         return (T)fmod((double)a, (double)b);
     else
-        return b == 0 || (long long)b == -1 ? 0 : a % b;
+        return b == 0 || (b < 0 && b == T(-1)) ? 0 : a % b;
 }
 
 template <class T>

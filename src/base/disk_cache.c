@@ -1,8 +1,9 @@
-#include "backends/gpu/drivers/disk_cache.h"
+#include "base/disk_cache.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "backends/gpu/drivers/library.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/settings.h"
 #include "base/transfer.h"
 
 enum { DEFAULT_LIMIT_BYTES = 512 << 20, MAX_BINARY_BYTES = 64 << 20, NAME_BYTES = 64 };
@@ -44,11 +45,11 @@ static void make_folders(char *path) {
     mkdir(path, S_IRWXU);
 }
 
-int cv_disk_cache_open(void) {
+int cv_disk_cache_open(bool may_create) {
     char path[PATH_MAX];
     if (!choose_folder(path))
         return -1;
-    if (access(path, F_OK) != 0)
+    if (may_create && access(path, F_OK) != 0)
         make_folders(path);
     int cache = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (cache < 0)
