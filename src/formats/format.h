@@ -23,6 +23,7 @@ void cv_graph_list_free(cv_graph_list *list);
 typedef struct {
     cv_region strings; /* every name, and the arrays of `info` */
     convolt_model_info info;
+    const char *(*denotations)[CV_MAX_RANK]; /* of each input's axes; may be NULL, as may each */
     cv_graph *graph;         /* tidy; its inputs and outputs match the ports of `info` */
     cv_graph_list subgraphs; /* that a session copies when it is made */
     cv_graph_list unrolled;  /* that its plans read, so they last as long as `strings` */
