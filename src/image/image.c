@@ -17,6 +17,20 @@ double cv_image_tap_weight(const cv_image_axis *axis, const cv_image_taps *taps,
     return axis->reach - fabs(taps->first + tap + 0.5 - taps->centre);
 }
 
+void cv_image_read_pixel(const cv_image_job *job, int x, int y, uint8_t bytes[3]) {
+    const uint8_t *pixel = job->pixels + y * job->row_bytes + (int64_t)x * job->pixel_bytes;
+    const cv_chroma *chroma = &job->chroma;
+    if (!chroma->step) {
+        for (int byte = 0; byte < 3; byte++)
+            bytes[byte] = byte < job->pixel_bytes ? pixel[byte] : 0;
+        return;
+    }
+    int64_t sample = y / 2 * chroma->row_bytes + (int64_t)(x / 2) * chroma->step;
+    uint32_t rgb = cv_yuv_to_rgb(&chroma->matrix, *pixel, chroma->u[sample], chroma->v[sample]);
+    for (int byte = 0; byte < 3; byte++)
+        bytes[byte] = (uint8_t)(rgb >> 8 * byte);
+}
+
 void cv_image_store(const cv_image_job *job, int64_t pixel, int channel, double value) {
     cv_tensor target = {.type = job->type, .data = job->target};
     if (job->type == CV_UINT8)
@@ -31,11 +45,11 @@ static double evaluate_channel(const cv_image_job *job, const cv_image_taps *row
     double sum = 0, total_weight = 0;
     for (int row = 0; row < rows->count; row++)
         for (int column = 0; column < columns->count; column++) {
-            const uint8_t *pixel = job->pixels + (rows->first + row) * job->row_bytes +
-                                   (int64_t)(columns->first + column) * job->pixel_bytes;
+            uint8_t pixel[3];
+            cv_image_read_pixel(job, columns->first + column, rows->first + row, pixel);
             double weight = cv_image_tap_weight(&job->y, rows, row) *
                             cv_image_tap_weight(&job->x, columns, column);
-            for (int byte = 0; byte < cv_min(job->pixel_bytes, 3); byte++)
+            for (int byte = 0; byte < 3; byte++)
                 sum += weight * job->mix[channel][byte] * pixel[byte];
             total_weight += weight;
         }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/tensor.h"
+#include "image/yuv.h"
 
 /* The GPU's kernels/preprocess.cuh mirrors these two. */
 typedef struct {
@@ -15,7 +16,8 @@ typedef struct {
 typedef struct {
     const uint8_t *pixels;
     int64_t row_bytes;
-    int pixel_bytes; /* 1, 3 or 4; a fourth byte is ignored */
+    int pixel_bytes;  /* 1, 3 or 4; a fourth byte is ignored */
+    cv_chroma chroma; /* with it, `pixels` are Y, and a pixel's bytes below are its R, G and B */
     cv_image_axis x, y;
 
     /* Channel c of the result is shift[c] plus the sum of mix[c][k] times byte k of the pixel. */
@@ -38,6 +40,8 @@ cv_image_taps cv_image_find_taps(const cv_image_axis *axis, int position);
 /* To be divided by the sum over the taps. */
 double cv_image_tap_weight(const cv_image_axis *axis, const cv_image_taps *taps, int tap);
 
+/* The first three bytes of a pixel of the source. A grey one has zeros for the last two. */
+void cv_image_read_pixel(const cv_image_job *job, int x, int y, uint8_t bytes[3]);
 /* Stores the value of a channel at `pixel`, which counts from the target's top left corner. */
 void cv_image_store(const cv_image_job *job, int64_t pixel, int channel, double value);
 /* The plain implementation, in double. */

@@ -9,10 +9,12 @@
 static const struct {
     int bytes;
     int colour_bytes[3]; /* where red, green and blue lie */
+    int chroma_step;
 } formats[] = {
-    [CONVOLT_RGB] = {3, {0, 1, 2}},  [CONVOLT_BGR] = {3, {2, 1, 0}},
-    [CONVOLT_RGBA] = {4, {0, 1, 2}}, [CONVOLT_BGRA] = {4, {2, 1, 0}},
-    [CONVOLT_GREY] = {1, {0, 0, 0}},
+    [CONVOLT_RGB] = {3, {0, 1, 2}, 0},  [CONVOLT_BGR] = {3, {2, 1, 0}, 0},
+    [CONVOLT_RGBA] = {4, {0, 1, 2}, 0}, [CONVOLT_BGRA] = {4, {2, 1, 0}, 0},
+    [CONVOLT_GREY] = {1, {0, 0, 0}, 0}, [CONVOLT_NV12] = {1, {0, 1, 2}, 2},
+    [CONVOLT_I420] = {1, {0, 1, 2}, 1},
 };
 
 cv_status cv_image_check_size(const char *what, int64_t width, int64_t height) {
@@ -23,7 +25,7 @@ cv_status cv_image_check_size(const char *what, int64_t width, int64_t height) {
 }
 
 cv_status cv_image_check_options(const convolt_preprocess *options) {
-    if ((unsigned)options->resize > CONVOLT_LETTERBOX)
+    if ((unsigned)options->resize > CONVOLT_CORNER)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown kind of resize %d", (int)options->resize);
     double crop = options->crop_fraction;
     if (crop != 0 && !(crop >= SMALLEST_CROP && crop <= 1))
@@ -38,16 +40,85 @@ cv_status cv_image_check_options(const convolt_preprocess *options) {
     return CONVOLT_OK;
 }
 
+static cv_status check_pitch(const char *name, size_t pitch, size_t least) {
+    if (!pitch || (pitch >= least && pitch <= INT32_MAX))
+        return CONVOLT_OK;
+    return cv_fail(CONVOLT_INVALID_ARGUMENT, "its %s must be from %zu to %d, not %zu", name, least,
+                   INT32_MAX, pitch);
+}
+
 cv_status cv_image_check(const convolt_image *image) {
     if ((unsigned)image->format >= CV_COUNT(formats))
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown pixel format %d", (int)image->format);
     CV_TRY(cv_image_check_size("it", image->width, image->height));
     if (!image->pixels)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "its pixels are NULL");
-    size_t least = (size_t)image->width * (size_t)formats[image->format].bytes;
-    if (image->row_bytes && (image->row_bytes < least || image->row_bytes > INT32_MAX))
-        return cv_fail(CONVOLT_INVALID_ARGUMENT, "its row_bytes must be from %zu to %d, not %zu",
-                       least, INT32_MAX, image->row_bytes);
+    size_t width = (size_t)image->width, step = (size_t)formats[image->format].chroma_step;
+    CV_TRY(
+        check_pitch("row_bytes", image->row_bytes, width * (size_t)formats[image->format].bytes));
+    if (!step)
+        return CONVOLT_OK;
+    if ((unsigned)image->yuv > CONVOLT_BT709_FULL)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown kind of YUV %d", (int)image->yuv);
+    return check_pitch("chroma_row_bytes", image->chroma_row_bytes, (width + 1) / 2 * step);
+}
+
+static int32_t to_fixed(double value) {
+    return (int32_t)lrint(ldexp(value, CV_YUV_FRACTION_BITS));
+}
+
+/* A standard gives the shares of red and blue in Y. U and V are B - Y and R - Y, scaled to fit. */
+static cv_yuv_matrix matrix_for(convolt_yuv yuv) {
+    bool full = yuv == CONVOLT_BT601_FULL || yuv == CONVOLT_BT709_FULL;
+    bool hd = yuv == CONVOLT_BT709 || yuv == CONVOLT_BT709_FULL;
+    double red = hd ? 0.2126 : 0.299, blue = hd ? 0.0722 : 0.114, green = 1 - red - blue;
+    double black = full ? 0 : 16, y_gain = full ? 1 : 255.0 / 219, gain = full ? 1 : 255.0 / 224;
+    double v_red = 2 * (1 - red) * gain, u_blue = 2 * (1 - blue) * gain;
+    return (cv_yuv_matrix){
+        .y_gain = to_fixed(y_gain),
+        .offset = to_fixed(0.5 - black * y_gain),
+        .v_red = to_fixed(v_red),
+        .u_green = to_fixed(-u_blue * blue / green),
+        .v_green = to_fixed(-v_red * red / green),
+        .u_blue = to_fixed(u_blue),
+    };
+}
+
+static cv_chroma find_chroma(const convolt_image *image, int64_t luma_row_bytes) {
+    int step = formats[image->format].chroma_step;
+    if (!step)
+        return (cv_chroma){0};
+    int64_t pitch = image->chroma_row_bytes ? (int64_t)image->chroma_row_bytes
+                    : step == 2             ? cv_max(luma_row_bytes, cv_round_up(image->width, 2))
+                                            : cv_ceil_div(luma_row_bytes, 2);
+    const uint8_t *u =
+        image->chroma[0] ? image->chroma[0] : image->pixels + image->height * luma_row_bytes;
+    const uint8_t *v = step == 2          ? u + 1
+                       : image->chroma[1] ? image->chroma[1]
+                                          : u + cv_ceil_div(image->height, 2) * pitch;
+    return (cv_chroma){u, v, pitch, step, matrix_for(image->yuv)};
+}
+
+/* A job that knows only its source. */
+static cv_image_job job_from(const convolt_image *image) {
+    int pixel_bytes = formats[image->format].bytes;
+    int64_t row_bytes = image->row_bytes ? (int64_t)image->row_bytes : image->width * pixel_bytes;
+    return (cv_image_job){image->pixels, row_bytes, pixel_bytes,
+                          .chroma = find_chroma(image, row_bytes)};
+}
+
+convolt_status convolt_image_to_rgb(const convolt_image *image, uint8_t *rgb) {
+    if (!image || !rgb || image->memory != CONVOLT_HOST)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the image and the result must be in host memory");
+    CV_TRY(cv_add_context(cv_image_check(image), "the image"));
+    cv_image_job job = job_from(image);
+    for (int y = 0; y < image->height; y++)
+        for (int x = 0; x < image->width; x++) {
+            uint8_t bytes[3];
+            cv_image_read_pixel(&job, x, y, bytes);
+            for (int colour = 0; colour < 3; colour++)
+                *rgb++ = bytes[formats[image->format].colour_bytes[colour]];
+        }
     return CONVOLT_OK;
 }
 
@@ -74,12 +145,21 @@ static convolt_rectangle place_letterbox(int image_width, int image_height, int 
     return place;
 }
 
+/* Sizes are rounded down, as in YOLOX. */
+static convolt_rectangle place_in_corner(int64_t image_width, int64_t image_height, int width,
+                                         int height) {
+    return (convolt_rectangle){
+        .width = cv_max(cv_min(image_width * height / image_height, width), 1),
+        .height = cv_max(cv_min(image_height * width / image_width, height), 1)};
+}
+
 static convolt_rectangle place_image(const convolt_preprocess *options, int image_width,
                                      int image_height, int width, int height) {
     double fraction = options->crop_fraction ? options->crop_fraction : 1;
     switch (options->resize) {
     case CONVOLT_CROP: return place_crop(fraction, image_width, image_height, width, height);
     case CONVOLT_LETTERBOX: return place_letterbox(image_width, image_height, width, height);
+    case CONVOLT_CORNER: return place_in_corner(image_width, image_height, width, height);
     default: return (convolt_rectangle){.width = width, .height = height};
     }
 }
@@ -130,20 +210,15 @@ static void set_colours(const convolt_preprocess *options, convolt_pixel_format 
 
 cv_image_job cv_image_job_for(const convolt_preprocess *options, const convolt_image *image,
                               const cv_image_target *target) {
-    int pixel_bytes = formats[image->format].bytes;
     convolt_rectangle place =
         place_image(options, image->width, image->height, target->width, target->height);
-    cv_image_job job = {
-        .pixels = image->pixels,
-        .row_bytes = image->row_bytes ? (int64_t)image->row_bytes : image->width * pixel_bytes,
-        .pixel_bytes = pixel_bytes,
-        .x = axis_for(options, image->width, target->width, place.x, place.width),
-        .y = axis_for(options, image->height, target->height, place.y, place.height),
-        .type = target->type,
-        .channels = target->channels,
-        .channel_stride = target->channels_last ? 1 : (int64_t)target->width * target->height,
-        .pixel_stride = target->channels_last ? target->channels : 1,
-    };
+    cv_image_job job = job_from(image);
+    job.x = axis_for(options, image->width, target->width, place.x, place.width);
+    job.y = axis_for(options, image->height, target->height, place.y, place.height);
+    job.type = target->type;
+    job.channels = target->channels;
+    job.channel_stride = target->channels_last ? 1 : (int64_t)target->width * target->height;
+    job.pixel_stride = target->channels_last ? target->channels : 1;
     set_colours(options, image->format, &job);
     return job;
 }

@@ -1,4 +1,5 @@
 /* convolt_session_preprocess: fits a batch to a model's input, and hands each image to a device. */
+#include "base/numbers.h"
 #include "image/job.h"
 #include "runtime/array.h"
 #include "runtime/session.h"
@@ -64,14 +65,30 @@ static cv_status provide_batch(cv_backend *backend, const cv_image_target *targe
     return cv_array_provide(backend, batch, stream);
 }
 
+static convolt_tensor bytes_at(const uint8_t *data, int64_t count, convolt_memory memory) {
+    return (convolt_tensor){CONVOLT_UINT8, memory, 1, {count}, .data = (void *)data};
+}
+
 static cv_status upload_and_process(cv_backend *backend, cv_image_job *job, void *stream) {
-    int64_t bytes =
-        (job->y.source_size - 1) * job->row_bytes + (int64_t)job->x.source_size * job->pixel_bytes;
-    convolt_tensor pixels = {CONVOLT_UINT8, CONVOLT_HOST, 1, {bytes}, .data = (void *)job->pixels};
-    convolt_tensor copy = {CONVOLT_UINT8, CONVOLT_DEVICE, 1, {bytes}, .data = NULL};
+    cv_chroma *chroma = &job->chroma;
+    int64_t width = job->x.source_size, height = job->y.source_size;
+    int64_t chroma_bytes =
+        (height - 1) / 2 * chroma->row_bytes + cv_ceil_div(width, 2) * chroma->step;
+    const uint8_t **planes[] = {&job->pixels, &chroma->u, &chroma->v};
+    int64_t sizes[] = {(height - 1) * job->row_bytes + width * job->pixel_bytes, chroma_bytes,
+                       chroma->step == 1 ? chroma_bytes : 0};
+    convolt_tensor copy = bytes_at(NULL, sizes[0] + sizes[1] + sizes[2], CONVOLT_DEVICE);
     CV_TRY(cv_array_allocate(backend, &copy, stream));
-    job->pixels = copy.data;
-    cv_status status = cv_array_copy(backend, &copy, &pixels, stream);
+    const uint8_t *next = copy.data;
+    cv_status status = CONVOLT_OK;
+    for (int i = 0; i < CV_COUNT(planes) && sizes[i] && status == CONVOLT_OK; next += sizes[i++]) {
+        convolt_tensor source = bytes_at(*planes[i], sizes[i], CONVOLT_HOST);
+        convolt_tensor target = bytes_at(next, sizes[i], CONVOLT_DEVICE);
+        status = cv_array_copy(backend, &target, &source, stream);
+        *planes[i] = next;
+    }
+    if (chroma->step == 2)
+        chroma->v = chroma->u + 1;
     if (status == CONVOLT_OK)
         status = backend->preprocess(backend, job, stream);
     cv_array_free(backend, &copy, stream);

@@ -9,10 +9,10 @@ typedef struct {
     const cv_image_job *job;
     const cv_kernels *kernels;
     int first_column;   /* of the target, that the image covers */
-    int64_t first_byte; /* of each source row, that those columns read */
+    int64_t first_read; /* the first column of the source that they read; even in a video frame */
     cv_resampling row;  /* all that is the same for every row */
-    float *scratch;     /* zeroed; for each worker: averages, planes, then row weights */
-    int64_t average_floats, worker_floats;
+    float *scratch;     /* zeroed; for each worker: averages, planes, row weights, a frame's RGB */
+    int64_t average_floats, rgb_offset, worker_floats;
 } resizer;
 
 static void find_weights(const cv_image_axis *axis, const cv_image_taps *taps, float *weights,
@@ -37,7 +37,7 @@ static cv_status plan_columns(resizer *resizer, cv_region *region) {
     cv_resampling *row = &resizer->row;
     int begin = (int)cv_max(job->x.begin, 0), end = (int)cv_min(job->x.end, job->x.target_size);
     resizer->first_column = begin;
-    resizer->first_byte = (int64_t)cv_image_find_taps(&job->x, begin).first * job->pixel_bytes;
+    resizer->first_read = cv_image_find_taps(&job->x, begin).first & (job->chroma.step ? ~1 : ~0);
     row->columns = end - begin;
     row->weight_pitch = cv_round_up(row->columns, WIDEST_VECTOR);
     row->tap_count = most_taps(&job->x, begin, end);
@@ -47,9 +47,9 @@ static cv_status plan_columns(resizer *resizer, cv_region *region) {
     CV_TRY_ALLOC(offsets && weights);
     for (int64_t x = 0; x < row->columns; x++) {
         cv_image_taps taps = cv_image_find_taps(&job->x, begin + (int)x);
-        offsets[x] = (int32_t)(taps.first * job->pixel_bytes - resizer->first_byte);
+        offsets[x] = (int32_t)((taps.first - resizer->first_read) * row->pixel_bytes);
         find_weights(&job->x, &taps, weights + x, row->weight_pitch);
-        row->span = offsets[x] + taps.count * job->pixel_bytes;
+        row->span = offsets[x] + taps.count * row->pixel_bytes;
     }
     row->offsets = offsets;
     row->weights = weights;
@@ -70,6 +70,29 @@ static void write_run(const cv_image_job *job, int64_t pixel, int channel, const
         target[i * stride] = values[i * step];
 }
 
+/* Points `row` at the source rows of its taps. A video frame's are first converted into `rgb`. */
+static void provide_rows(const resizer *resizer, const cv_image_taps *taps, uint32_t *rgb,
+                         cv_resampling *row) {
+    const cv_image_job *job = resizer->job;
+    row->pixels =
+        job->pixels + taps->first * job->row_bytes + resizer->first_read * job->pixel_bytes;
+    row->row_bytes = job->row_bytes;
+    if (!job->chroma.step)
+        return;
+    int64_t width = row->span / row->pixel_bytes;
+    for (int tap = 0; tap < taps->count; tap++) {
+        cv_chroma chroma = job->chroma;
+        int64_t sample =
+            (taps->first + tap) / 2 * chroma.row_bytes + resizer->first_read / 2 * chroma.step;
+        chroma.u += sample;
+        chroma.v += sample;
+        resizer->kernels->convert_yuv(row->pixels + tap * job->row_bytes, &chroma, width,
+                                      rgb + tap * width);
+    }
+    row->pixels = (const uint8_t *)rgb;
+    row->row_bytes = row->span;
+}
+
 /* The usual input is written in place, and any other by way of the scratch. */
 static void resize_row(const resizer *resizer, int y, float *scratch) {
     const cv_image_job *job = resizer->job;
@@ -81,7 +104,7 @@ static void resize_row(const resizer *resizer, int y, float *scratch) {
     float *planes = scratch + resizer->average_floats, *weights = planes + 3 * row.columns;
     if (taps.count) {
         find_weights(&job->y, &taps, weights, 1);
-        row.pixels = job->pixels + taps.first * job->row_bytes + resizer->first_byte;
+        provide_rows(resizer, &taps, (uint32_t *)(scratch + resizer->rgb_offset), &row);
         row.row_weights = weights;
         row.row_count = taps.count;
         row.averages = scratch;
@@ -108,17 +131,20 @@ static cv_status resize(cv_cpu *cpu, const cv_image_job *job, cv_region *region)
     resizer resizer = {
         .job = job,
         .kernels = cpu->kernels,
-        .row = {.row_bytes = job->row_bytes, .pixel_bytes = job->pixel_bytes},
+        .row = {.pixel_bytes = job->chroma.step ? (int)sizeof(uint32_t) : job->pixel_bytes},
     };
     cv_resampling *row = &resizer.row;
     memcpy(row->mix, job->mix, sizeof row->mix);
     memcpy(row->shift, job->shift, sizeof row->shift);
     CV_TRY(plan_columns(&resizer, region));
 
-    int64_t overreach = (row->tap_count + 4) * job->pixel_bytes;
-    int64_t other_floats = 3 * row->columns + most_taps(&job->y, 0, job->y.target_size);
+    int64_t overreach = (row->tap_count + 4) * row->pixel_bytes;
+    int64_t most_rows = most_taps(&job->y, 0, job->y.target_size);
+    int64_t rgb_pixels = job->chroma.step ? most_rows * row->span / row->pixel_bytes : 0;
     resizer.average_floats = row->span + overreach;
-    resizer.worker_floats = cv_round_up(resizer.average_floats + other_floats, WIDEST_VECTOR);
+    resizer.rgb_offset =
+        cv_round_up(resizer.average_floats + 3 * row->columns + most_rows, WIDEST_VECTOR);
+    resizer.worker_floats = resizer.rgb_offset + cv_round_up(rgb_pixels, WIDEST_VECTOR);
     size_t bytes = (size_t)(resizer.worker_floats * cv_thread_pool_size(cpu->pool)) * sizeof(float);
     resizer.scratch = cv_alloc_data(bytes);
     CV_TRY_ALLOC(resizer.scratch);

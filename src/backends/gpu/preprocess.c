@@ -11,12 +11,14 @@ static const char *element_name(cv_type type) {
 }
 
 static cv_status launch(cv_gpu *gpu, const cv_image_job *job, void *stream) {
-    char source[256];
+    char source[320];
     snprintf(source, sizeof source,
              "typedef %s Element;\n"
-             "constexpr int PIXEL_BYTES = %d, TILE_WIDTH = %d, TILE_HEIGHT = %d, JOB_BYTES = %zu;\n"
+             "constexpr int PIXEL_BYTES = %d, CHROMA_STEP = %d, YUV_FRACTION_BITS = %d;\n"
+             "constexpr int TILE_WIDTH = %d, TILE_HEIGHT = %d, JOB_BYTES = %zu;\n"
              "#include \"preprocess.cuh\"\n",
-             element_name(job->type), job->pixel_bytes, TILE_WIDTH, TILE_HEIGHT, sizeof *job);
+             element_name(job->type), job->pixel_bytes, job->chroma.step, CV_YUV_FRACTION_BITS,
+             TILE_WIDTH, TILE_HEIGHT, sizeof *job);
     cv_gpu_launch launch = {
         .grid = {(unsigned)cv_ceil_div(job->x.target_size, TILE_WIDTH),
                  (unsigned)cv_ceil_div(job->y.target_size, TILE_HEIGHT), 1},

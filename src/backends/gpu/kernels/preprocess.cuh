@@ -1,10 +1,17 @@
 // Resizes and normalises an image. A thread makes one pixel of the result, and a warp takes
 // neighbours in a row, whose taps overlap in the L1 cache.
 //
-// The host defines Element and PIXEL_BYTES. Sizes are arguments, so one kernel serves all images.
+// The host defines Element, PIXEL_BYTES and CHROMA_STEP (0 unless the pixels are YUV). Sizes are
+// arguments, so one kernel serves all images of a format.
 #pragma once
 
-// These two mirror cv_image_axis and cv_image_job.
+// These mirror cv_chroma, cv_image_axis and cv_image_job.
+struct Chroma {
+    const unsigned char *u, *v;
+    long long row_bytes;
+    int step, y_gain, offset, v_red, u_green, v_green, u_blue;
+};
+
 struct Axis {
     int source_size, target_size;
     long long begin, end;
@@ -15,6 +22,7 @@ struct Job {
     const unsigned char *pixels;
     long long row_bytes;
     int pixel_bytes;
+    Chroma chroma;
     Axis x, y;
     float mix[3][3], shift[3], fill[3];
     Element *target;
@@ -24,7 +32,7 @@ struct Job {
 
 static_assert(sizeof(Job) == JOB_BYTES, "the host's job has another layout");
 
-constexpr int COLOURS = PIXEL_BYTES < 3 ? PIXEL_BYTES : 3;
+constexpr int COLOURS = PIXEL_BYTES == 1 && CHROMA_STEP == 0 ? 1 : 3;
 
 struct Taps {
     int first, count;
@@ -45,27 +53,46 @@ DEVICE bool covers(const Axis &axis, int position) {
     return position >= axis.begin && position < axis.end;
 }
 
-// Sets the weighted sums of a row's bytes, and returns the sum of the weights.
-DEVICE float sum_row(const unsigned char *pixel, const Taps &taps, float (&sums)[COLOURS]) {
-    float total = 0, distance = taps.first_distance;
-    for (int tap = 0; tap < taps.count; tap++, distance += 1, pixel += PIXEL_BYTES) {
-        float weight = taps.reach - fabsf(distance);
-        total += weight;
+// Gives the first bytes of a pixel, or the R, G and B that its Y, U and V stand for.
+DEVICE void read_pixel(const Job &job, int x, int y, float (&bytes)[3]) {
+    const unsigned char *pixel = job.pixels + y * job.row_bytes + x * PIXEL_BYTES;
+    if (CHROMA_STEP == 0) {
 #pragma unroll
         for (int byte = 0; byte < COLOURS; byte++)
-            sums[byte] += weight * (float)pixel[byte];
+            bytes[byte] = (float)pixel[byte];
+        return;
+    }
+    const Chroma &chroma = job.chroma;
+    long long sample = (y >> 1) * chroma.row_bytes + (x >> 1) * CHROMA_STEP;
+    int grey = *pixel * chroma.y_gain + chroma.offset;
+    int blue = chroma.u[sample] - 128, red = chroma.v[sample] - 128;
+    int fixed[] = {grey + red * chroma.v_red, grey + blue * chroma.u_green + red * chroma.v_green,
+                   grey + blue * chroma.u_blue};
+#pragma unroll
+    for (int byte = 0; byte < 3; byte++)
+        bytes[byte] = fminf(fmaxf((float)(fixed[byte] >> YUV_FRACTION_BITS), 0.0f), 255.0f);
+}
+
+// Sets the weighted sums of a row's bytes, and returns the sum of the weights.
+DEVICE float sum_row(const Job &job, int y, const Taps &taps, float (&sums)[COLOURS]) {
+    float total = 0, distance = taps.first_distance;
+    for (int tap = 0; tap < taps.count; tap++, distance += 1) {
+        float weight = taps.reach - fabsf(distance), pixel[3];
+        total += weight;
+        read_pixel(job, taps.first + tap, y, pixel);
+#pragma unroll
+        for (int byte = 0; byte < COLOURS; byte++)
+            sums[byte] += weight * pixel[byte];
     }
     return total;
 }
 
 DEVICE void average(const Job &job, int x, int y, float (&bytes)[COLOURS]) {
     Taps columns(job.x, x), rows(job.y, y);
-    const unsigned char *row =
-        job.pixels + rows.first * job.row_bytes + columns.first * PIXEL_BYTES;
     float total = 0, distance = rows.first_distance;
-    for (int tap = 0; tap < rows.count; tap++, distance += 1, row += job.row_bytes) {
+    for (int tap = 0; tap < rows.count; tap++, distance += 1) {
         float sums[COLOURS] = {}, weight = rows.reach - fabsf(distance);
-        total += weight * sum_row(row, columns, sums);
+        total += weight * sum_row(job, rows.first + tap, columns, sums);
 #pragma unroll
         for (int byte = 0; byte < COLOURS; byte++)
             bytes[byte] += weight * sums[byte];
