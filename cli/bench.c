@@ -10,6 +10,7 @@
 
 typedef struct {
     convolt_session *session;
+    const options *options;
     const convolt_tensor *inputs;
     convolt_tensor *outputs; /* allocated by the first run, and reused */
     convolt_memory memory;
@@ -34,8 +35,9 @@ static bool time_round(const workload *work, size_t runs, double *seconds) {
     const convolt_model_info *model = convolt_session_model(work->session);
     double start = seconds_now();
     for (size_t i = 0; i < runs; i++)
-        if (!check(convolt_session_run(work->session, work->inputs, model->input_count,
-                                       work->outputs, model->output_count, NULL)))
+        if (!check_run(model, work->options, work->inputs,
+                       convolt_session_run(work->session, work->inputs, model->input_count,
+                                           work->outputs, model->output_count, NULL)))
             return false;
     bool finished = work->memory == CONVOLT_HOST || wait_for_device(work->session);
     *seconds = seconds_now() - start;
@@ -56,11 +58,11 @@ static int compare_times(const void *a, const void *b) {
     return (difference > 0) - (difference < 0);
 }
 
-static bool time_rounds(const workload *work, double duration, timing *timing) {
+static bool time_rounds(const workload *work, timing *timing) {
     size_t runs, rounds = 0;
     if (!time_round(work, 1, &timing->first) || !choose_round(work, &runs))
         return false;
-    double *times = NULL, end = seconds_now() + duration;
+    double *times = NULL, end = seconds_now() + work->options->seconds;
     bool ran = true;
     for (; ran && (rounds < FEWEST_ROUNDS || seconds_now() < end); rounds++) {
         times = grow(times, rounds, sizeof(double));
@@ -77,8 +79,8 @@ static bool time_rounds(const workload *work, double duration, timing *timing) {
 }
 
 /* Times runs whose inputs and outputs are all in `memory`. */
-static bool measure(convolt_session *session, const convolt_tensor *feeds, convolt_memory memory,
-                    double duration, timing *timing) {
+static bool measure(convolt_session *session, const options *options, const convolt_tensor *feeds,
+                    convolt_memory memory, timing *timing) {
     const convolt_model_info *model = convolt_session_model(session);
     convolt_tensor *inputs = allocate(model->input_count, sizeof(convolt_tensor));
     convolt_tensor *outputs = allocate(model->output_count, sizeof(convolt_tensor));
@@ -87,8 +89,8 @@ static bool measure(convolt_session *session, const convolt_tensor *feeds, convo
         ready = copy_tensor(session, &feeds[i], memory, &inputs[i]);
     for (size_t i = 0; i < model->output_count; i++)
         outputs[i].memory = memory;
-    bool timed =
-        ready && time_rounds(&(workload){session, inputs, outputs, memory}, duration, timing);
+    workload work = {session, options, inputs, outputs, memory};
+    bool timed = ready && time_rounds(&work, timing);
     free_tensors(session, inputs, model->input_count);
     free_tensors(session, outputs, model->output_count);
     return timed;
@@ -129,26 +131,29 @@ static void print_report(convolt_session *session, const options *options,
 
 static void print_report_json(convolt_session *session, const options *options,
                               const measurements *measured) {
-    printf(
-        "{\"device\": \"%s\", \"precision\": \"%s\", \"runs\": %zu, \"first_run_ms\": %.6f, "
-        "\"median_ms\": %.6f, \"best_ms\": %.6f, \"host_to_host_ms\": %.6f, \"arithmetic\": %.0f",
-        convolt_session_device(session)->name, precision_name(options->session.precision),
-        measured->resident.runs, 1e3 * measured->host.first, 1e3 * measured->resident.median,
-        1e3 * measured->resident.best, 1e3 * measured->host.median, measured->profile.arithmetic);
-    if (options->profile) {
-        fputs(", \"layers\": ", stdout);
-        profile_print_json(&measured->profile);
-    }
-    puts("}");
+    enum { DECIMALS = 6 };
+    json out = {.file = stdout};
+    json_object(&out, NULL);
+    json_string(&out, "device", convolt_session_device(session)->name);
+    json_string(&out, "precision", precision_name(options->session.precision));
+    json_integer(&out, "runs", (int64_t)measured->resident.runs);
+    json_rounded(&out, "first_run_ms", 1e3 * measured->host.first, DECIMALS);
+    json_rounded(&out, "median_ms", 1e3 * measured->resident.median, DECIMALS);
+    json_rounded(&out, "best_ms", 1e3 * measured->resident.best, DECIMALS);
+    json_rounded(&out, "host_to_host_ms", 1e3 * measured->host.median, DECIMALS);
+    json_rounded(&out, "arithmetic", measured->profile.arithmetic, 0);
+    if (options->profile)
+        profile_write_layers(&measured->profile, &out);
+    json_end(&out);
 }
 
 static bool measure_all(convolt_session *session, const options *options,
                         const convolt_tensor *feeds, measurements *measured) {
-    if (!measure(session, feeds, CONVOLT_HOST, options->seconds, &measured->host))
+    if (!measure(session, options, feeds, CONVOLT_HOST, &measured->host))
         return false;
     measured->resident = measured->host;
     if (is_on_gpu(session) &&
-        !measure(session, feeds, CONVOLT_DEVICE, options->seconds, &measured->resident))
+        !measure(session, options, feeds, CONVOLT_DEVICE, &measured->resident))
         return false;
     return profile_take(session, feeds, options->profile || options->trace, &measured->profile);
 }

@@ -17,24 +17,28 @@ static void print_text_report(const convolt_model_info *model, const double *err
 
 static void print_json_report(const convolt_model_info *model, const double *errors,
                               const convolt_check_report *report) {
-    printf("{\"passed\": %s, \"tolerance\": %g, \"outputs\": [", report->passed ? "true" : "false",
-           report->tolerance);
+    json out = {.file = stdout};
+    json_object(&out, NULL);
+    json_bool(&out, "passed", report->passed);
+    json_number(&out, "tolerance", report->tolerance);
+    json_array(&out, "outputs");
     for (size_t i = 0; i < model->output_count; i++) {
-        print_json_string(stdout, i ? ", {\"name\": " : "{\"name\": ", model->outputs[i].name);
-        fputs(", \"error\": ", stdout);
-        print_json_number(stdout, errors[i]);
-        putchar('}');
+        json_object(&out, NULL);
+        json_string(&out, "name", model->outputs[i].name);
+        json_number(&out, "error", errors[i]);
+        json_end(&out);
     }
-    putchar(']');
+    json_end(&out);
     if (report->layer) {
-        print_json_string(stdout, ", \"layer\": {\"name\": ", report->layer);
-        print_json_string(stdout, ", \"operation\": ", report->operation);
-        print_json_string(stdout, ", \"value\": ", report->value);
-        fputs(", \"error\": ", stdout);
-        print_json_number(stdout, report->layer_error);
-        printf(", \"overflows\": %s}", report->overflows ? "true" : "false");
+        json_object(&out, "layer");
+        json_string(&out, "name", report->layer);
+        json_string(&out, "operation", report->operation);
+        json_string(&out, "value", report->value);
+        json_number(&out, "error", report->layer_error);
+        json_bool(&out, "overflows", report->overflows);
+        json_end(&out);
     }
-    puts("}");
+    json_end(&out);
 }
 
 static bool explain(const convolt_check_report *report) {
@@ -53,8 +57,10 @@ static bool compare(const convolt_model *model, const options *options,
     const convolt_model_info *info = convolt_model_describe(model);
     double *errors = allocate(info->output_count, sizeof(double));
     convolt_check_report report;
-    bool compared = check(convolt_model_check(model, &options->session, feeds, info->input_count,
-                                              options->tolerance, errors, &report));
+    bool compared =
+        check_run(info, options, feeds,
+                  convolt_model_check(model, &options->session, feeds, info->input_count,
+                                      options->tolerance, errors, &report));
     if (compared)
         (options->json ? print_json_report : print_text_report)(info, errors, &report);
     free(errors);

@@ -1,12 +1,14 @@
 /* convolt devices. */
 #include "commands.h"
 
-static void print_device(const convolt_device_info *device, bool json) {
-    if (json) {
-        print_json_string(stdout, "{\"name\": ", device->name);
-        printf(", \"usable\": %s, \"description\": ", device->usable ? "true" : "false");
-        print_json_string(stdout, "", device->description);
-        puts("}");
+static void print_device(const convolt_device_info *device, bool as_json) {
+    if (as_json) {
+        json out = {.file = stdout};
+        json_object(&out, NULL);
+        json_string(&out, "name", device->name);
+        json_bool(&out, "usable", device->usable);
+        json_string(&out, "description", device->description);
+        json_end(&out);
     } else {
         print_column(device->name, 11);
         fputs(device->usable ? "" : "not usable: ", stdout);

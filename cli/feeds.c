@@ -1,69 +1,35 @@
 #include "feeds.h"
 
-#include "npy.h"
-#include "picture.h"
-#include "sources.h"
 #include "tensors.h"
-
-static bool feed_from_picture(convolt_session *session, const options *options, size_t input,
-                              const file_content *content, convolt_tensor *tensor) {
-    picture picture;
-    bool fed = picture_decode(content, &picture);
-    convolt_image image = {picture.pixels, picture.width, picture.height,
-                           .format = picture.channels == 1 ? CONVOLT_GREY : CONVOLT_RGB};
-    fed = fed && check(convolt_session_preprocess(session, input, &options->preprocess, &image, 1,
-                                                  tensor, NULL));
-    free(picture.pixels);
-    return fed;
-}
-
-/* An array of bytes is an image if it is [H, W] or [H, W, C] and the model wants a batch. */
-static bool view_as_image(const convolt_tensor *array, const convolt_port *port, bool bgr,
-                          convolt_image *image) {
-    int64_t channels = array->rank == 2 ? 1 : array->rank == 3 ? array->dims[2] : 0;
-    if (array->type != CONVOLT_UINT8 || port->rank != 4 || (array->dims[0] | array->dims[1]) >> 31)
-        return false;
-    *image = (convolt_image){array->data, (int)array->dims[1], .height = (int)array->dims[0]};
-    switch (channels) {
-    case 1: image->format = CONVOLT_GREY; return true;
-    case 3: image->format = bgr ? CONVOLT_BGR : CONVOLT_RGB; return true;
-    case 4: image->format = bgr ? CONVOLT_BGRA : CONVOLT_RGBA; return true;
-    default: return false;
-    }
-}
-
-static bool feed_from_npy(convolt_session *session, const options *options, size_t input,
-                          const file_content *content, convolt_tensor *tensor) {
-    convolt_tensor array;
-    if (!npy_decode(session, content, &array))
-        return false;
-    convolt_image image;
-    const convolt_port *port = &convolt_session_model(session)->inputs[input];
-    if (!view_as_image(&array, port, options->bgr_arrays, &image)) {
-        *tensor = array;
-        return true;
-    }
-    bool fed = check(
-        convolt_session_preprocess(session, input, &options->preprocess, &image, 1, tensor, NULL));
-    convolt_tensor_free(session, &array, NULL);
-    return fed;
-}
 
 bool feed_from_file(convolt_session *session, const options *options, size_t input,
                     const char *path, convolt_tensor *tensor) {
-    file_content content;
-    *tensor = (convolt_tensor){0};
-    if (!read_file(path, &content))
-        return false;
-    bool fed;
-    if (is_picture(&content))
-        fed = feed_from_picture(session, options, input, &content, tensor);
-    else if (is_npy(&content))
-        fed = feed_from_npy(session, options, input, &content, tensor);
-    else
-        fed = fail("%s", content.size ? "it is not a JPEG, PNG or .npy file" : "the file is empty");
-    free(content.bytes);
-    return fed;
+    sample sample = {0};
+    FILE *file = open_input(path);
+    bool fed = file && sample_read(&(sampler){session, options, .input = input}, file, &sample);
+    if (file)
+        fclose(file);
+    *tensor = sample.tensor;
+    return fed || fail_about(path);
+}
+
+bool check_run(const convolt_model_info *model, const options *options,
+               const convolt_tensor *inputs, convolt_status status) {
+    enum { USUAL_STRIDE = 32 };
+    if (check(status))
+        return true;
+    bool about_shapes = status == CONVOLT_INVALID_ARGUMENT || status == CONVOLT_INVALID_MODEL;
+    for (size_t i = 0; about_shapes && options->input_count && i < model->input_count; i++) {
+        const convolt_port *port = &model->inputs[i];
+        int rows = port->dims[1] < 0 && port->dims[3] > 0 ? 1 : 2;
+        long long height = inputs[i].dims[rows], width = inputs[i].dims[rows + 1];
+        if (inputs[i].rank == 4 && inputs[i].type == port->type && port->dims[2] < 0 &&
+            (width | height) % USUAL_STRIDE)
+            return fail("the model fails at %lldx%lld pixels, and many need sides that are "
+                        "multiples of %d; resize images with --size, as in --size 640x640: %s",
+                        width, height, USUAL_STRIDE, failure());
+    }
+    return false;
 }
 
 bool copy_tensor(convolt_session *session, const convolt_tensor *source, convolt_memory memory,
@@ -83,17 +49,10 @@ static bool host_feed_from_file(convolt_session *session, const options *options
                     convolt_session_model(session)->inputs[input].name, list->count);
     convolt_tensor feed;
     if (!feed_from_file(session, options, input, path, &feed))
-        return fail_about(path);
+        return false;
     bool copied = copy_tensor(session, &feed, CONVOLT_HOST, tensor);
     convolt_tensor_free(session, &feed, NULL);
     return copied;
-}
-
-bool needs_shape(const convolt_port *port) {
-    bool open = port->rank < 0;
-    for (int axis = 1; axis < port->rank; axis++)
-        open |= port->dims[axis] < 0;
-    return open;
 }
 
 /* Sets the rank and dims of the tensors that --shape names. */

@@ -1,10 +1,9 @@
 /* Tensors for a model's inputs, from files or made up. */
 #pragma once
 
-#include "options.h"
+#include "samples.h"
 
-/* An image is pre-processed on the session's device, and stays there. Safe from several threads.
- * A failure does not name the file. */
+/* As sample_read, for the tensor alone. A failure names the file. */
 bool feed_from_file(convolt_session *session, const options *options, size_t input,
                     const char *path, convolt_tensor *tensor);
 
@@ -12,8 +11,9 @@ bool feed_from_file(convolt_session *session, const options *options, size_t inp
  * gives. An open first size is 1. Release them with free_tensors, after a failure too. */
 bool feeds_for_one_run(convolt_session *session, const options *options, convolt_tensor **tensors);
 
-/* Whether the model leaves open a size that only --shape can give. */
-bool needs_shape(const convolt_port *port);
+/* As `check`, for the status of a run. Says so if an image's own size is the likely cause. */
+bool check_run(const convolt_model_info *model, const options *options,
+               const convolt_tensor *inputs, convolt_status status);
 
 /* Gives a copy of `source` in `memory`. */
 bool copy_tensor(convolt_session *session, const convolt_tensor *source, convolt_memory memory,

@@ -1,11 +1,19 @@
 #include "files.h"
 
 #include <errno.h>
-#include <stdatomic.h>
+#include <pthread.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define LONGEST_STREAM ((size_t)1 << 30)
+
+FILE *open_input(const char *path) {
+    FILE *file = strcmp(path, "-") == 0 ? fdopen(dup(STDIN_FILENO), "rb") : fopen(path, "rb");
+    if (!file)
+        set_failure("%s", strerror(errno));
+    return file;
+}
 
 static bool read_all(FILE *file, file_content *content) {
     struct stat status;
@@ -26,18 +34,64 @@ static bool read_all(FILE *file, file_content *content) {
     }
 }
 
-bool read_file(const char *path, file_content *content) {
+bool read_stream(FILE *file, file_content *content) {
     *content = (file_content){0};
-    FILE *file = fopen(path, "rb");
+    if (read_all(file, content))
+        return true;
+    free(content->bytes);
+    *content = (file_content){0};
+    return false;
+}
+
+bool read_file(const char *path, file_content *content) {
+    FILE *file = open_input(path);
     if (!file)
-        return fail("%s", strerror(errno));
-    bool complete = read_all(file, content);
+        return false;
+    bool complete = read_stream(file, content);
     fclose(file);
-    if (!complete) {
-        free(content->bytes);
-        *content = (file_content){0};
-    }
     return complete;
+}
+
+/* The main thread changes the list of drafts only while it holds these signals back. */
+static const int endings[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+static sigset_t ending_set;
+static pthread_t main_thread;
+static draft *newest_draft;
+
+static void remove_drafts_and_end(int number) {
+    if (pthread_self() != main_thread) {
+        pthread_kill(main_thread, number);
+        return;
+    }
+    for (const draft *draft = newest_draft; draft; draft = draft->older)
+        unlink(draft->temporary);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+void drafts_watch_signals(void) {
+    main_thread = pthread_self();
+    sigemptyset(&ending_set);
+    for (size_t i = 0; i < COUNT(endings); i++) {
+        sigaddset(&ending_set, endings[i]);
+        if (signal(endings[i], remove_drafts_and_end) == SIG_IGN)
+            signal(endings[i], SIG_IGN); /* as nohup asks */
+    }
+    signal(SIGXFSZ, SIG_IGN); /* so that a write fails, and its draft is removed */
+}
+
+static void hold_signals(bool held) {
+    pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &ending_set, NULL);
+}
+
+static void forget_temporary(draft *gone) {
+    for (draft **link = &newest_draft; *link; link = &(*link)->older)
+        if (*link == gone) {
+            *link = gone->older;
+            break;
+        }
+    free(gone->temporary);
+    gone->temporary = NULL;
 }
 
 static bool cannot_write(const char *path) {
@@ -45,7 +99,7 @@ static bool cannot_write(const char *path) {
 }
 
 bool draft_open(draft *draft, const char *path) {
-    static atomic_uint serial;
+    static unsigned serial;
     memset(draft, 0, sizeof *draft);
     draft->path = format_text("%s", path);
     struct stat status;
@@ -55,12 +109,16 @@ bool draft_open(draft *draft, const char *path) {
     }
     const char *slash = strrchr(path, '/');
     int folder_length = slash ? (int)(slash - path) + 1 : 0;
+    hold_signals(true);
     do {
         free(draft->temporary);
         draft->temporary =
             format_text("%.*s.convolt-%d-%u", folder_length, path, getpid(), serial++);
         draft->file = fopen(draft->temporary, "wbx");
     } while (!draft->file && errno == EEXIST);
+    draft->older = newest_draft;
+    newest_draft = draft;
+    hold_signals(false);
     return draft->file || cannot_write(path);
 }
 
@@ -71,20 +129,28 @@ bool draft_close(draft *draft) {
     return written || cannot_write(draft->path);
 }
 
-bool draft_publish(draft *draft) {
-    if (draft->temporary && rename(draft->temporary, draft->path) != 0)
-        return cannot_write(draft->path);
-    free(draft->temporary);
-    draft->temporary = NULL;
-    return true;
+bool drafts_publish(draft *drafts, size_t count) {
+    bool published = true;
+    hold_signals(true);
+    for (draft *draft = drafts; published && draft < drafts + count; draft++) {
+        published = !draft->temporary || rename(draft->temporary, draft->path) == 0 ||
+                    cannot_write(draft->path);
+        if (published)
+            forget_temporary(draft);
+    }
+    hold_signals(false);
+    return published;
 }
 
 void draft_free(draft *draft) {
     if (draft->file)
         fclose(draft->file);
-    if (draft->temporary)
+    if (draft->temporary) {
+        hold_signals(true);
         unlink(draft->temporary);
-    free(draft->temporary);
+        forget_temporary(draft);
+        hold_signals(false);
+    }
     free(draft->path);
 }
 

@@ -8,19 +8,26 @@ typedef struct {
     size_t size;
 } file_content;
 
+/* "-" is standard input. Returns NULL after a failure. */
+FILE *open_input(const char *path);
 /* Pipes work too. A failure does not name the file. */
+bool read_stream(FILE *file, file_content *content);
 bool read_file(const char *path, file_content *content);
 
-/* A file under a temporary name, until it is published. */
-typedef struct {
+/* A file under a temporary name, until it is published. Only the main thread makes them. */
+typedef struct draft {
     FILE *file;
     char *path, *temporary;
+    struct draft *older;
 } draft;
 
+/* Makes the signals that end the command remove its drafts first. */
+void drafts_watch_signals(void);
 bool draft_open(draft *draft, const char *path);
 /* Fails if any write did. */
 bool draft_close(draft *draft);
-bool draft_publish(draft *draft);
+/* No such signal comes between the first and the last. */
+bool drafts_publish(draft *drafts, size_t count);
 /* Removes the file unless it was published. All zeros is a draft that was never opened. */
 void draft_free(draft *draft);
 

@@ -51,50 +51,53 @@ static void print_model_text(const convolt_model_info *model) {
     print_field("weights", amount_text((double)model->weight_bytes, "B").chars);
 }
 
-static void print_port_json(const convolt_port *port) {
-    print_json_string(stdout, "{\"name\": ", port->name);
-    printf(", \"type\": \"%s\", \"shape\": %s", convolt_type_name(port->type),
-           port->rank < 0 ? "null" : "[");
-    for (int axis = 0; axis < port->rank; axis++) {
-        fputs(axis ? ", " : "", stdout);
-        if (port->dims[axis] >= 0)
-            printf("%" PRId64, port->dims[axis]);
-        else if (port->dim_names[axis])
-            print_json_string(stdout, "", port->dim_names[axis]);
-        else
-            fputs("null", stdout);
+static void write_shape(json *out, const convolt_port *port) {
+    if (port->rank < 0) {
+        json_string(out, "shape", NULL);
+        return;
     }
-    fputs(port->rank < 0 ? "}" : "]}", stdout);
+    json_array(out, "shape");
+    for (int axis = 0; axis < port->rank; axis++) {
+        if (port->dims[axis] >= 0)
+            json_integer(out, NULL, port->dims[axis]);
+        else
+            json_string(out, NULL, port->dim_names[axis]);
+    }
+    json_end(out);
 }
 
-static void print_ports_json(const char *key, const convolt_port *ports, size_t count) {
-    printf(", \"%s\": [", key);
+static void write_ports(json *out, const char *key, const convolt_port *ports, size_t count) {
+    json_array(out, key);
     for (size_t i = 0; i < count; i++) {
-        fputs(i ? ", " : "", stdout);
-        print_port_json(&ports[i]);
+        json_object(out, NULL);
+        json_string(out, "name", ports[i].name);
+        json_string(out, "type", convolt_type_name(ports[i].type));
+        write_shape(out, &ports[i]);
+        json_end(out);
     }
-    putchar(']');
+    json_end(out);
 }
 
 /* `profile` is NULL if the cost of a run is not known. */
 static void print_json(const convolt_model_info *model, const profile *profile) {
-    printf("{\"format\": \"%s\", \"producer\": ", model->format);
-    print_json_string(stdout, "", model->producer ? model->producer : "");
-    print_ports_json("inputs", model->inputs, model->input_count);
-    print_ports_json("outputs", model->outputs, model->output_count);
-    fputs(", \"properties\": {", stdout);
-    for (size_t i = 0; i < model->property_count; i++) {
-        print_json_string(stdout, i ? ", " : "", model->properties[i].key);
-        print_json_string(stdout, ": ", model->properties[i].value);
-    }
-    printf("}, \"weight_bytes\": %zu", model->weight_bytes);
+    json out = {.file = stdout};
+    json_object(&out, NULL);
+    json_string(&out, "format", model->format);
+    json_string(&out, "producer", model->producer ? model->producer : "");
+    write_ports(&out, "inputs", model->inputs, model->input_count);
+    write_ports(&out, "outputs", model->outputs, model->output_count);
+    json_object(&out, "properties");
+    for (size_t i = 0; i < model->property_count; i++)
+        json_string(&out, model->properties[i].key, model->properties[i].value);
+    json_end(&out);
+    json_integer(&out, "weight_bytes", (int64_t)model->weight_bytes);
     if (profile) {
-        printf(
-            ", \"arithmetic\": %.0f, \"working_bytes\": %zu, \"traffic_bytes\": %.0f, \"layers\": ",
-            profile->arithmetic, profile->working_bytes, profile->bytes);
-        profile_print_json(profile);
+        json_rounded(&out, "arithmetic", profile->arithmetic, 0);
+        json_integer(&out, "working_bytes", (int64_t)profile->working_bytes);
+        json_rounded(&out, "traffic_bytes", profile->bytes, 0);
+        profile_write_layers(profile, &out);
     }
-    puts("}");
+    json_end(&out);
 }
 
 /* The ports are worth showing even if no run can be planned, unless one was asked for. */

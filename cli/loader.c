@@ -1,32 +1,66 @@
 #include "loader.h"
 
 #include <pthread.h>
-#include <sched.h>
 
-#include "feeds.h"
+#include "video.h"
+
+/* For files that are being decoded, or wait to be taken. The next to be taken may go past it. */
+#define MOST_BYTES_AHEAD ((size_t)512 << 20)
+
+typedef struct {
+    loader *loader;
+    size_t index; /* in the list */
+    size_t bytes; /* that the file holds, or is about to */
+    bool full;
+    sample sample;
+} slot;
 
 struct loader {
-    convolt_session *session;
-    const options *options;
-    size_t input;
+    sampler sampler;
     const source_list *files;
+    FILE *only_file; /* opened early, to see whether it is a video; a pipe opens only once */
+    video video;     /* has no file unless it is */
+    bool video_failed;
     pthread_t *threads;
     size_t thread_count;
 
     pthread_mutex_t lock;
     pthread_cond_t filled, emptied;
-    sample *ring; /* a slot is full when it has a source */
+    slot *ring;
     size_t ring_size;
-    size_t started, taken;
+    size_t started, taken, bytes;
     bool stopping;
 };
 
-static sample load(const loader *loader, const source *source) {
-    sample sample = {.source = source};
-    if (!feed_from_file(loader->session, loader->options, loader->input, source->path,
-                        &sample.tensor))
-        sample.failure = format_text("%s", failure());
-    return sample;
+/* With the lock held. */
+static void count_bytes(slot *slot, size_t bytes) {
+    loader *loader = slot->loader;
+    if (bytes < slot->bytes)
+        pthread_cond_broadcast(&loader->emptied);
+    loader->bytes = loader->bytes - slot->bytes + bytes;
+    slot->bytes = bytes;
+}
+
+static void wait_for_room(void *context, size_t more_bytes) {
+    slot *slot = context;
+    loader *loader = slot->loader;
+    pthread_mutex_lock(&loader->lock);
+    while (loader->bytes + more_bytes > MOST_BYTES_AHEAD && slot->index != loader->taken)
+        pthread_cond_wait(&loader->emptied, &loader->lock);
+    count_bytes(slot, slot->bytes + more_bytes);
+    pthread_mutex_unlock(&loader->lock);
+}
+
+static void load(const loader *loader, slot *slot) {
+    sampler sampler = loader->sampler;
+    sampler.expect = wait_for_room;
+    sampler.context = slot;
+    slot->sample = (sample){.source = loader->files->items[slot->index]};
+    FILE *file = loader->only_file ? loader->only_file : open_input(slot->sample.source.path);
+    if (!file || !sample_read(&sampler, file, &slot->sample))
+        slot->sample.failure = format_text("%s", failure());
+    if (file && file != loader->only_file)
+        fclose(file);
 }
 
 static void *work(void *argument) {
@@ -37,75 +71,108 @@ static void *work(void *argument) {
             pthread_cond_wait(&loader->emptied, &loader->lock);
             continue;
         }
-        size_t index = loader->started++;
+        slot *own = &loader->ring[loader->started % loader->ring_size];
+        *own = (slot){loader, .index = loader->started++};
         pthread_mutex_unlock(&loader->lock);
-        sample sample = load(loader, &loader->files->items[index]);
+        load(loader, own);
         pthread_mutex_lock(&loader->lock);
-        loader->ring[index % loader->ring_size] = sample;
+        count_bytes(own, sample_bytes(&own->sample));
+        own->full = true;
         pthread_cond_signal(&loader->filled);
     }
     pthread_mutex_unlock(&loader->lock);
     return NULL;
 }
 
-static size_t count_threads(const options *options, size_t file_count) {
-    cpu_set_t cpus;
-    size_t count = (size_t)options->session.threads;
-    if (!count)
-        count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
-    return count < file_count ? count : file_count;
+static bool start_threads(loader *loader, size_t lead) {
+    int asked = loader->sampler.options->session.threads;
+    size_t wanted = (size_t)(asked ? asked : convolt_cpu_count());
+    wanted = wanted < loader->files->count ? wanted : loader->files->count;
+    loader->threads = allocate(wanted, sizeof(pthread_t));
+    loader->ring_size = lead + wanted;
+    loader->ring = allocate(loader->ring_size, sizeof(slot));
+    while (loader->thread_count < wanted &&
+           pthread_create(&loader->threads[loader->thread_count], NULL, work, loader) == 0)
+        loader->thread_count++;
+    return loader->thread_count || fail("cannot start a thread to read the inputs");
 }
 
-loader *loader_start(convolt_session *session, const options *options, size_t input,
-                     const source_list *files, size_t lead) {
-    size_t wanted = count_threads(options, files->count);
+loader *loader_start(const sampler *sampler, const source_list *files, size_t lead) {
     loader *created = allocate(1, sizeof(loader));
     *created = (loader){
-        .session = session,
-        .options = options,
-        .input = input,
+        .sampler = *sampler,
         .files = files,
-        .threads = allocate(wanted, sizeof(pthread_t)),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .filled = PTHREAD_COND_INITIALIZER,
         .emptied = PTHREAD_COND_INITIALIZER,
-        .ring = allocate(lead + wanted, sizeof(sample)),
-        .ring_size = lead + wanted,
     };
-    while (created->thread_count < wanted &&
-           pthread_create(&created->threads[created->thread_count], NULL, work, created) == 0)
-        created->thread_count++;
-    if (created->thread_count)
+    const char *path = files->items[0].path;
+    FILE *file = created->only_file = sources_are_many(files) ? NULL : open_input(path);
+    bool started =
+        file && is_video(file)
+            ? video_start(file, sampler->options->yuv, &created->video) || fail_about(path)
+            : start_threads(created, lead < files->count ? lead : files->count);
+    if (started)
         return created;
     loader_stop(created);
-    set_failure("cannot start a thread to read the inputs");
     return NULL;
 }
 
-sample loader_next(loader *loader) {
-    pthread_mutex_lock(&loader->lock);
-    sample *slot = &loader->ring[loader->taken % loader->ring_size];
-    while (!slot->source)
+bool loader_reads_video(const loader *loader) {
+    return loader->video.file != NULL;
+}
+
+/* Frames need no decoding, so the caller's thread reads them. */
+static bool next_frame(loader *loader, sample *next) {
+    if (loader->video_failed || video_has_ended(&loader->video))
+        return false;
+    *next = (sample){.source = loader->files->items[0]};
+    next->source.is_frame = true;
+    next->source.frame = loader->taken++;
+    convolt_image frame;
+    loader->video_failed = !video_read_frame(&loader->video, &frame) ||
+                           !sample_from_image(&loader->sampler, frame, next);
+    if (loader->video_failed)
+        next->failure = format_text("%s", failure());
+    return true;
+}
+
+/* With the lock held. */
+static sample take(loader *loader) {
+    slot *slot = &loader->ring[loader->taken % loader->ring_size];
+    while (!slot->full)
         pthread_cond_wait(&loader->filled, &loader->lock);
-    sample next = *slot;
-    *slot = (sample){0};
+    slot->full = false;
+    count_bytes(slot, 0);
     loader->taken++;
     pthread_cond_broadcast(&loader->emptied);
+    return slot->sample;
+}
+
+bool loader_next(loader *loader, sample *next) {
+    if (loader_reads_video(loader))
+        return next_frame(loader, next);
+    if (loader->taken == loader->files->count)
+        return false;
+    pthread_mutex_lock(&loader->lock);
+    *next = take(loader);
     pthread_mutex_unlock(&loader->lock);
-    return next;
+    return true;
 }
 
 void loader_stop(loader *loader) {
     pthread_mutex_lock(&loader->lock);
     loader->stopping = true;
     pthread_cond_broadcast(&loader->emptied);
+    while (loader->taken < loader->started) {
+        sample unused = take(loader);
+        sample_free(loader->sampler.session, &unused);
+    }
     pthread_mutex_unlock(&loader->lock);
     for (size_t i = 0; i < loader->thread_count; i++)
         pthread_join(loader->threads[i], NULL);
-    for (size_t i = 0; i < loader->ring_size; i++) {
-        convolt_tensor_free(loader->session, &loader->ring[i].tensor, NULL);
-        free(loader->ring[i].failure);
-    }
+    if (loader->only_file)
+        fclose(loader->only_file);
     free(loader->ring);
     free(loader->threads);
     free(loader);

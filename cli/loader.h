@@ -1,19 +1,14 @@
-/* Threads that decode a list of files ahead of their use. */
+/* The samples of a list of files, which threads decode ahead of their use, or of one video. */
 #pragma once
 
-#include "sources.h"
-
-typedef struct {
-    const source *source;
-    convolt_tensor tensor;
-    char *failure; /* NULL if the tensor was made */
-} sample;
+#include "samples.h"
 
 typedef struct loader loader;
 
-/* The threads finish up to `lead` files before they are asked for. Returns NULL after a failure. */
-loader *loader_start(convolt_session *session, const options *options, size_t input,
-                     const source_list *files, size_t lead);
-/* Waits for the next file, in the list's order. The caller frees its tensor and its failure. */
-sample loader_next(loader *loader);
+/* The threads finish up to `lead` files before they are asked for, as far as a bound on their
+ * memory allows. Returns NULL after a failure. */
+loader *loader_start(const sampler *sampler, const source_list *files, size_t lead);
+bool loader_reads_video(const loader *loader);
+/* Waits for the next sample, in the list's order, which the caller frees. False at the end. */
+bool loader_next(loader *loader, sample *next);
 void loader_stop(loader *loader);

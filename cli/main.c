@@ -1,9 +1,9 @@
 /* The convolt command: choosing what to do, and the help. */
 #include <errno.h>
 #include <locale.h>
-#include <signal.h>
 
 #include "commands.h"
+#include "files.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -16,7 +16,7 @@ typedef struct {
 
 static const command commands[] = {
     {"run", RUN, command_run, "MODEL [NAME=]INPUT...",
-     "Run a model on JPEG, PNG or .npy files, or on folders of them.",
+     "Run a model on images, video or .npy files, or on folders of them.",
      "  convolt run resnet50.onnx cat.jpg --imagenet --labels classes.txt\n"
      "  convolt run resnet50.onnx photos/ --imagenet --top 1 --json > answers.jsonl\n"
      "  convolt run head.onnx template=z.npy search=x.npy -o results\n"},
@@ -56,6 +56,8 @@ static bool perform(const command *command, const options *options) {
     convolt_session *session = NULL;
     if (options->model && !check(convolt_session_open(options->model, &options->session, &session)))
         return false;
+    if (session)
+        print_notice(session);
     bool done = command->perform(session, options);
     convolt_session_free(session);
     return done;
@@ -95,7 +97,7 @@ static int dispatch(int count, char **arguments) {
 
 int main(int count, char **arguments) {
     setlocale(LC_CTYPE, "C.UTF-8");
-    signal(SIGXFSZ, SIG_IGN); /* so that a write fails, and its draft is removed */
+    drafts_watch_signals();
     if (count < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

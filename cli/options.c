@@ -89,13 +89,18 @@ static void use_imagenet(convolt_preprocess *preprocess) {
 // clang-format off
 typedef enum {
     OUTPUT, TOP, LABELS, BATCH, SHAPE, SECONDS, PROFILE, TRACE, TOLERANCE,
+    OUTPUT_FILE, TYPE, ERROR_BUDGET,
     DEVICE, PRECISION, THREADS, JSON, HELP,
-    IMAGENET, RESIZE, SIZE, CROP, FILL, NO_ANTIALIAS, SCALE, MEAN, STD, BGR, PIXELS,
+    IMAGENET, RESIZE, SIZE, CROP, FILL, NO_ANTIALIAS, SCALE, MEAN, STD, BGR, PIXELS, YUV,
     FLAG_COUNT,
 } flag_id;
 // clang-format on
 
-enum { FEEDING = RUN | BENCH | CHECK, OPENING = FEEDING | INFO, ALL = OPENING | DEVICES };
+enum {
+    FEEDING = RUN | BENCH | CHECK | QUANTIZE,
+    OPENING = FEEDING | INFO,
+    ALL = OPENING | DEVICES
+};
 
 static const struct {
     const char *name, *value;
@@ -111,13 +116,18 @@ static const struct {
     [PROFILE] = {"profile", NULL, BENCH, "time each layer"},
     [TRACE] = {"trace", "FILE", BENCH, "write the layers' times for ui.perfetto.dev"},
     [TOLERANCE] = {"tolerance", "X", CHECK, "relative L2 error; the default suits the precision"},
+    [OUTPUT_FILE] = {"output", "FILE", QUANTIZE, "the quantised model to write (-o for short)"},
+    [TYPE] = {"type", "int8|fp8", QUANTIZE, "default: int8"},
+    [ERROR_BUDGET] = {"tolerance", "X", QUANTIZE,
+                      "layers stay in float until the error is within this"},
     [DEVICE] = {"device", "NAME", OPENING, "auto (default), cpu, cuda[:N], musa[:N] or reference"},
-    [PRECISION] = {"precision", "fp32|fp16|bf16", OPENING, "fp16 is for GPUs, and bf16 for CPUs"},
+    [PRECISION] = {"precision", "fp32|fp16|bf16", OPENING & ~QUANTIZE,
+                   "fp16 is for GPUs, and bf16 for CPUs"},
     [THREADS] = {"threads", "N", OPENING, "default: one for each CPU"},
     [JSON] = {"json", NULL, ALL, "print JSON, an object on each line"},
     [HELP] = {"help", NULL, ALL, "print this text (-h for short)"},
     [IMAGENET] = {"imagenet", NULL, FEEDING, "--crop 0.875, with ImageNet's mean and deviation"},
-    [RESIZE] = {"resize", "stretch|crop|letterbox", FEEDING, "default: stretch"},
+    [RESIZE] = {"resize", "HOW", FEEDING, "stretch (default), crop, letterbox or corner"},
     [SIZE] = {"size", "WIDTHxHEIGHT", FEEDING, "if the model's is open; default: the image's"},
     [CROP] = {"crop", "FRACTION", FEEDING, "crop to this much of the shorter side"},
     [FILL] = {"fill", "LEVEL", FEEDING, "the grey around a letterbox, 0 (default) to 255"},
@@ -127,10 +137,11 @@ static const struct {
     [STD] = {"std", "X[,Y,Z]", FEEDING, "default: 1"},
     [BGR] = {"bgr", NULL, FEEDING, "the model takes blue first"},
     [PIXELS] = {"pixels", "rgb|bgr", FEEDING, "the order in a .npy file of 8-bit pixels"},
+    [YUV] = {"yuv", "bt601|bt709", FEEDING, "the colours of a video (default: bt601)"},
 };
 
 static bool apply_image_flag(flag_id flag, const char *value, convolt_preprocess *preprocess) {
-    static const char *const resizes[] = {"stretch", "crop", "letterbox", NULL};
+    static const char *const resizes[] = {"stretch", "crop", "letterbox", "corner", NULL};
     int choice;
     switch (flag) {
     case IMAGENET: use_imagenet(preprocess); return true;
@@ -168,6 +179,9 @@ static bool apply_flag(flag_id flag, const char *value, options *options) {
     case SECONDS: options->seconds = parse_real(value); return options->seconds >= 0;
     case PROFILE: options->profile = true; return true;
     case TRACE: options->trace = value; return *value;
+    case OUTPUT_FILE: options->output_file = value; return *value;
+    case TYPE: options->type = value; return true;
+    case ERROR_BUDGET:
     case TOLERANCE: options->tolerance = parse_real(value); return options->tolerance > 0;
     case DEVICE: options->session.device = value; return true;
     case PRECISION:
@@ -181,8 +195,19 @@ static bool apply_flag(flag_id flag, const char *value, options *options) {
     case PIXELS:
         options->bgr_arrays = strcmp(value, "bgr") == 0;
         return options->bgr_arrays || strcmp(value, "rgb") == 0;
+    case YUV:
+        options->yuv = strcmp(value, "bt709") == 0 ? CONVOLT_BT709 : CONVOLT_BT601;
+        return options->yuv == CONVOLT_BT709 || strcmp(value, "bt601") == 0;
     default: return apply_image_flag(flag, value, &options->preprocess);
     }
+}
+
+/* Two commands may give one name different meanings. */
+static int meaning_of(int flag, command_bit command) {
+    for (int other = 0; other < FLAG_COUNT; other++)
+        if (flags[other].commands & command && strcmp(flags[other].name, flags[flag].name) == 0)
+            return other;
+    return flag;
 }
 
 /* Sets the value of each flag that is given; "" if it takes none. */
@@ -191,8 +216,8 @@ static bool scan_flags(command_bit command, int count, char **arguments,
     enum { FIRST_CODE = 256 };
     struct option known[FLAG_COUNT + 1] = {0};
     for (int flag = 0; flag < FLAG_COUNT; flag++)
-        known[flag] =
-            (struct option){flags[flag].name, !!flags[flag].value, NULL, FIRST_CODE + flag};
+        known[flag] = (struct option){flags[flag].name, !!flags[flag].value, NULL,
+                                      FIRST_CODE + meaning_of(flag, command)};
     for (int code; (code = getopt_long(count, arguments, ":ho:", known, NULL)) != -1;) {
         if (code == ':')
             return fail("%s needs a value", arguments[optind - 1]);
@@ -200,7 +225,9 @@ static bool scan_flags(command_bit command, int count, char **arguments,
             return fail("unknown option -%c", optopt);
         if (code == '?')
             return fail("unknown option %s", arguments[optind - 1]);
-        int flag = code == 'h' ? HELP : code == 'o' ? OUTPUT : code - FIRST_CODE;
+        int flag = code == 'h'   ? HELP
+                   : code == 'o' ? meaning_of(OUTPUT, command)
+                                 : code - FIRST_CODE;
         if (!(flags[flag].commands & command))
             return fail("%s does not take --%s", arguments[0], flags[flag].name);
         values[flag] = flags[flag].value ? optarg : "";
@@ -229,6 +256,8 @@ bool options_parse(command_bit command, int count, char **arguments, options *op
     options->input_count = (size_t)(count - optind);
     if (options->input_count && !(command & FEEDING))
         return fail("unexpected argument '%s'", options->inputs[0]);
+    if (command == QUANTIZE && !options->output_file && !options->help)
+        return fail("give the file to write, with -o");
     return options->model || options->help || command == DEVICES || fail("no model was given");
 }
 

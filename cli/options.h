@@ -3,7 +3,7 @@
 
 #include "report.h"
 
-typedef enum { RUN = 1, BENCH = 2, CHECK = 4, INFO = 8, DEVICES = 16 } command_bit;
+typedef enum { RUN = 1, BENCH = 2, CHECK = 4, INFO = 8, DEVICES = 16, QUANTIZE = 32 } command_bit;
 
 typedef struct {
     const char *model;
@@ -14,9 +14,10 @@ typedef struct {
 
     convolt_options session;
     convolt_preprocess preprocess;
+    convolt_yuv yuv;
     bool bgr_arrays; /* pixels in .npy files have blue first */
 
-    const char *output_folder, *labels, *trace;
+    const char *output_folder, *output_file, *labels, *trace, *type;
     int top, batch; /* 0 unless given */
     double seconds, tolerance;
     bool json, profile, help;

@@ -73,48 +73,53 @@ void profile_print_table(const profile *profile) {
     printf("%10.1f in %zu layers, each timed by itself\n", profile->microseconds, profile->count);
 }
 
-static void print_layer_json(FILE *file, const layer *layer) {
-    print_json_string(file, "{\"name\": ", layer->name);
-    print_json_string(file, ", \"operators\": ", layer->operators);
-    print_json_string(file, ", \"kernel\": ", layer->kernel);
-    fputs(", \"shape\": ", file);
-    print_json_dims(file, layer->dims, layer->rank);
-    fprintf(file, ", \"arithmetic\": %.0f, \"bytes\": %.0f, \"microseconds\": %.3f}",
-            layer->arithmetic, layer->bytes, layer->microseconds);
+static void write_layer(json *out, const char *key, const layer *layer) {
+    json_object(out, key);
+    json_string(out, "name", layer->name);
+    json_string(out, "operators", layer->operators);
+    json_string(out, "kernel", layer->kernel);
+    json_dims(out, "shape", layer->dims, layer->rank);
+    json_rounded(out, "arithmetic", layer->arithmetic, 0);
+    json_rounded(out, "bytes", layer->bytes, 0);
+    json_rounded(out, "microseconds", layer->microseconds, 3);
+    json_end(out);
 }
 
-void profile_print_json(const profile *profile) {
-    putchar('[');
-    for (size_t i = 0; i < profile->count; i++) {
-        fputs(i ? ", " : "", stdout);
-        print_layer_json(stdout, &profile->layers[i]);
-    }
-    putchar(']');
+void profile_write_layers(const profile *profile, json *out) {
+    json_array(out, "layers");
+    for (size_t i = 0; i < profile->count; i++)
+        write_layer(out, NULL, &profile->layers[i]);
+    json_end(out);
 }
 
-static void print_events(FILE *file, const profile *profile) {
+static void write_events(json *out, const profile *profile) {
     long long start = 0; /* in whole nanoseconds, so that rounding makes no events overlap */
-    fputs("{\"traceEvents\": [", file);
+    json_object(out, NULL);
+    json_array(out, "traceEvents");
     for (size_t i = 0; i < profile->count; i++) {
         const layer *layer = &profile->layers[i];
         long long duration = (long long)(layer->microseconds * 1e3);
-        fprintf(file, "%s\n{\"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"dur\": %.3f, ",
-                i ? "," : "", (double)start / 1e3, (double)duration / 1e3);
-        print_json_string(file, "\"name\": ", *layer->name ? layer->name : layer->operators);
-        fputs(", \"args\": ", file);
-        print_layer_json(file, layer);
-        fputc('}', file);
+        json_object(out, NULL);
+        json_string(out, "ph", "X");
+        json_integer(out, "pid", 1);
+        json_integer(out, "tid", 1);
+        json_rounded(out, "ts", (double)start / 1e3, 3);
+        json_rounded(out, "dur", (double)duration / 1e3, 3);
+        json_string(out, "name", *layer->name ? layer->name : layer->operators);
+        write_layer(out, "args", layer);
+        json_end(out);
         start += duration;
     }
-    fputs("\n]}\n", file);
+    json_end(out);
+    json_end(out);
 }
 
 bool profile_write_trace(const profile *profile, const char *path) {
     draft draft;
     bool written = draft_open(&draft, path);
     if (written) {
-        print_events(draft.file, profile);
-        written = draft_close(&draft) && draft_publish(&draft);
+        write_events(&(json){.file = draft.file}, profile);
+        written = draft_close(&draft) && drafts_publish(&draft, 1);
     }
     draft_free(&draft);
     return written;

@@ -23,6 +23,7 @@ bool profile_take(convolt_session *session, const convolt_tensor *inputs, bool t
 void profile_free(profile *profile);
 
 void profile_print_table(const profile *profile);
-void profile_print_json(const profile *profile);
+/* As the member "layers". */
+void profile_write_layers(const profile *profile, json *out);
 /* In the Trace Event format, with the layers laid end to end. */
 bool profile_write_trace(const profile *profile, const char *path);

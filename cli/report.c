@@ -26,11 +26,20 @@ const char *failure(void) {
     return cause;
 }
 
-void print_failure(void) {
+static void print_message(const char *message) {
     fflush(stdout);
     fputs("convolt: ", stderr);
-    print_text(stderr, cause);
+    print_text(stderr, message);
     fputc('\n', stderr);
+}
+
+void print_failure(void) {
+    print_message(cause);
+}
+
+void print_notice(const convolt_session *session) {
+    if (convolt_session_notice(session))
+        print_message(convolt_session_notice(session));
 }
 
 static void *or_exit(void *memory) {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "convolt.h"
-#include "text.h"
+#include "json.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF(index) __attribute__((format(printf, index, (index) + 1)))
@@ -20,6 +20,8 @@ bool check(convolt_status status);
 bool fail_about(const char *subject);
 const char *failure(void);
 void print_failure(void);
+/* Says why the session is not on a GPU that is present, if that is so. */
+void print_notice(const convolt_session *session);
 
 /* For small things. These end the command if memory runs out. */
 void *allocate(size_t count, size_t size);

@@ -4,23 +4,21 @@
 
 #include "tensors.h"
 
-static void print_values(const convolt_tensor *tensor, size_t most, bool json) {
+static void print_first_values(const convolt_tensor *tensor) {
+    enum { MOST = 8 };
     size_t count = element_count(tensor);
-    for (size_t i = 0; i < count && i < most; i++) {
+    for (size_t i = 0; i < count && i < MOST; i++) {
         fputs(i ? ", " : "", stdout);
         if (tensor->type == CONVOLT_INT64)
             printf("%" PRId64, ((const int64_t *)tensor->data)[i]);
-        else if (json)
-            print_json_number(stdout, element_at(tensor, i));
         else
             printf("%g", element_at(tensor, i));
     }
-    fputs(count > most ? ", ..." : "", stdout);
+    fputs(count > MOST ? ", ..." : "", stdout);
 }
 
-static void print_output_text(const results *results, const char *name,
-                              const convolt_tensor *tensor, const char *path) {
-    enum { VALUES_SHOWN = 8 };
+static void print_output(const results *results, const char *name, const convolt_tensor *tensor,
+                         const char *path) {
     fputs("  ", stdout);
     print_text(stdout, name);
     printf("  %s %s", convolt_type_name(tensor->type), dims_text(tensor->dims, tensor->rank).chars);
@@ -29,53 +27,58 @@ static void print_output_text(const results *results, const char *name,
         print_text(stdout, path);
     } else if (!results->options->top) {
         fputs("  ", stdout);
-        print_values(tensor, VALUES_SHOWN, false);
+        print_first_values(tensor);
     }
     putchar('\n');
     if (results->options->top)
-        results_print_top(results, tensor);
+        results_print_top(results, tensor, NULL);
 }
 
-static void print_output_json(const results *results, const char *name,
-                              const convolt_tensor *tensor, const char *path) {
-    print_json_string(stdout, "{\"name\": ", name);
-    printf(", \"type\": \"%s\", \"shape\": ", convolt_type_name(tensor->type));
-    print_json_dims(stdout, tensor->dims, tensor->rank);
-    if (path) {
-        print_json_string(stdout, ", \"file\": ", path);
+static void write_values(json *out, const convolt_tensor *tensor) {
+    json_array(out, "values");
+    for (size_t i = 0, count = element_count(tensor); i < count; i++) {
+        if (tensor->type == CONVOLT_INT64)
+            json_integer(out, NULL, ((const int64_t *)tensor->data)[i]);
+        else
+            json_number(out, NULL, element_at(tensor, i));
     }
+    json_end(out);
+}
+
+static void write_output(json *out, const results *results, const char *name,
+                         const convolt_tensor *tensor, const char *path) {
+    json_object(out, NULL);
+    json_string(out, "name", name);
+    json_string(out, "type", convolt_type_name(tensor->type));
+    json_dims(out, "shape", tensor->dims, tensor->rank);
+    if (path)
+        json_string(out, "file", path);
     if (results->options->top) {
-        fputs(", \"top\": [", stdout);
-        results_print_top(results, tensor);
-        putchar(']');
+        json_array(out, "top");
+        results_print_top(results, tensor, out);
+        json_end(out);
     } else if (!path) {
-        fputs(", \"values\": [", stdout);
-        print_values(tensor, SIZE_MAX, true);
-        putchar(']');
+        write_values(out, tensor);
     }
-    putchar('}');
-}
-
-static void begin_json(const source *source) {
-    print_json_string(stdout, "{\"input\": ", source ? source->path : "");
+    json_end(out);
 }
 
 static void print_outputs(const results *results, const source *source,
                           const convolt_tensor *outputs, const draft *drafts) {
-    bool json = results->options->json;
-    if (json) {
-        begin_json(source);
-        fputs(", \"outputs\": [", stdout);
-    } else if (source) {
-        print_text(stdout, source->path);
-        putchar('\n');
+    const convolt_model_info *model = results->model;
+    if (!results->options->json) {
+        if (source)
+            source_print(source);
+        for (size_t i = 0; i < model->output_count; i++)
+            print_output(results, model->outputs[i].name, &outputs[i], drafts[i].path);
+        return;
     }
-    for (size_t i = 0; i < results->model->output_count; i++) {
-        fputs(json && i ? ", " : "", stdout);
-        (json ? print_output_json : print_output_text)(results, results->model->outputs[i].name,
-                                                       &outputs[i], drafts[i].path);
-    }
-    fputs(json ? "]}\n" : "", stdout);
+    json out = source_begin_json(source);
+    json_array(&out, "outputs");
+    for (size_t i = 0; i < model->output_count; i++)
+        write_output(&out, results, model->outputs[i].name, &outputs[i], drafts[i].path);
+    json_end(&out);
+    json_end(&out);
 }
 
 bool results_write(const results *results, const source *source, const convolt_tensor *outputs) {
@@ -87,16 +90,5 @@ bool results_write(const results *results, const source *source, const convolt_t
     for (size_t i = 0; i < count; i++)
         draft_free(&drafts[i]);
     free(drafts);
-    fflush(stdout);
     return saved;
-}
-
-void results_write_failure(const results *results, const source *source) {
-    if (results->options->json) {
-        begin_json(source);
-        print_json_string(stdout, ", \"error\": ", failure());
-        puts("}");
-    }
-    fail_about(source->path);
-    print_failure();
 }

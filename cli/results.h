@@ -13,14 +13,11 @@ typedef struct {
 
 /* Fails if the labels fit none of these outputs. */
 bool results_check_labels(const results *results, const convolt_tensor *outputs);
-/* Fails if two files would be saved under one name. */
-bool results_check_names(const results *results, const source_list *files);
 /* `source` is NULL for a model without inputs. */
 bool results_write(const results *results, const source *source, const convolt_tensor *outputs);
-/* Reports this thread's failure as the result for `source`. */
-void results_write_failure(const results *results, const source *source);
 
 /* The parts of results_write. No file appears until all are written. */
 bool results_save(const results *results, const source *source, const convolt_tensor *outputs,
                   draft *drafts);
-void results_print_top(const results *results, const convolt_tensor *tensor);
+/* As text, if `out` is NULL. */
+void results_print_top(const results *results, const convolt_tensor *tensor, json *out);

@@ -1,36 +1,30 @@
 /* convolt run. One input may have many files, which are batched; each other input has one. */
-#include <errno.h>
-
+#include "batches.h"
 #include "commands.h"
 #include "feeds.h"
-#include "loader.h"
-#include "progress.h"
 #include "results.h"
 #include "tensors.h"
 
-enum { CPU_BATCH = 8, GPU_BATCH = 32 };
-
 typedef struct {
+    batcher batcher; /* first, so that its callback can cast to the runner */
     convolt_session *session;
     const convolt_model_info *model;
     results results;
     convolt_tensor *inputs; /* that of the varying input is lent for each run */
     size_t varying;
-
-    sample *batch;
-    size_t batch_count, batch_limit;
     size_t fixed_rows; /* the batch size that the model demands, if more than 1 */
 
-    progress progress;
-    size_t done, failed;
+    convolt_tensor examined; /* the last stack of which it was asked whether rows stay apart */
+    bool apart;
 } runner;
 
 /* Release the outputs after a failure too. */
 static bool run_model(runner *runner, convolt_tensor **outputs) {
     const convolt_model_info *model = runner->model;
     *outputs = allocate(model->output_count, sizeof(convolt_tensor));
-    return check(convolt_session_run(runner->session, runner->inputs, model->input_count, *outputs,
-                                     model->output_count, NULL));
+    return check_run(model, runner->results.options, runner->inputs,
+                     convolt_session_run(runner->session, runner->inputs, model->input_count,
+                                         *outputs, model->output_count, NULL));
 }
 
 static bool run_with(runner *runner, const convolt_tensor *input, convolt_tensor **outputs) {
@@ -42,170 +36,87 @@ static bool run_with(runner *runner, const convolt_tensor *input, convolt_tensor
 
 /* Failing to deliver a result ends the command: the rest would fail alike. */
 static bool deliver(runner *runner, const source *source, const convolt_tensor *outputs) {
-    progress_hide(&runner->progress);
-    runner->done++;
+    batcher_begin_result(&runner->batcher);
     return results_check_labels(&runner->results, outputs) &&
-           results_write(&runner->results, source, outputs) &&
-           (!ferror(stdout) || fail("cannot write to standard output: %s", strerror(errno)));
+           results_write(&runner->results, source, outputs) && batcher_end_result();
 }
 
-/* A bad file among many is reported, and the rest go on. */
-static bool reject(runner *runner, const source *source) {
-    if (!runner->results.many)
-        return fail_about(source->path);
-    progress_hide(&runner->progress);
-    runner->done++;
-    runner->failed++;
-    results_write_failure(&runner->results, source);
-    return true;
-}
-
-static bool run_alone(runner *runner, const sample *sample) {
-    convolt_tensor *outputs;
-    bool going = run_with(runner, &sample->tensor, &outputs)
-                     ? deliver(runner, sample->source, outputs)
-                     : reject(runner, sample->source);
-    free_tensors(runner->session, outputs, runner->model->output_count);
+static bool deliver_rows(runner *runner, const sample *samples, size_t count,
+                         const convolt_tensor *outputs) {
+    convolt_tensor *rows = allocate(runner->model->output_count, sizeof(convolt_tensor));
+    bool going = true;
+    for (size_t row = 0; going && row < count; row++) {
+        for (size_t i = 0; i < runner->model->output_count; i++)
+            rows[i] = tensor_row(&outputs[i], row);
+        going = deliver(runner, &samples[row].source, rows);
+    }
+    free(rows);
     return going;
 }
 
 /* Spare rows repeat the last sample. */
-static bool stack_samples(runner *runner, size_t rows, convolt_tensor *stack) {
-    *stack = runner->batch[0].tensor;
-    stack->dims[0] = (int64_t)rows;
-    stack->data = NULL;
+static bool fill_stack(runner *runner, const sample *samples, size_t count, convolt_tensor *stack) {
     if (!check(convolt_tensor_allocate(runner->session, stack, NULL)))
         return false;
-    for (size_t i = 0; i < rows; i++) {
-        const sample *sample =
-            &runner->batch[i < runner->batch_count ? i : runner->batch_count - 1];
+    for (size_t i = 0; i < (size_t)stack->dims[0]; i++) {
         convolt_tensor row = tensor_row(stack, i);
+        const sample *sample = &samples[i < count ? i : count - 1];
         if (!check(convolt_tensor_copy(runner->session, &row, &sample->tensor, NULL)))
             return false;
     }
     return true;
 }
 
-static bool have_rows(const runner *runner, const convolt_tensor *outputs, size_t rows) {
-    for (size_t i = 0; i < runner->model->output_count; i++)
-        if (outputs[i].rank < 1 || outputs[i].dims[0] != (int64_t)rows)
-            return false;
-    return true;
-}
-
-static bool deliver_rows(runner *runner, const convolt_tensor *outputs) {
-    size_t count = runner->model->output_count;
-    convolt_tensor *rows = allocate(count, sizeof(convolt_tensor));
-    bool going = true;
-    for (size_t row = 0; going && row < runner->batch_count; row++) {
-        for (size_t i = 0; i < count; i++)
-            rows[i] = tensor_row(&outputs[i], row);
-        going = deliver(runner, runner->batch[row].source, rows);
+static bool keeps_rows_apart(runner *runner, const convolt_tensor *stack) {
+    if (!are_alike(stack, &runner->examined)) {
+        runner->examined = *stack;
+        if (convolt_session_keeps_rows(runner->session, stack, 1, NULL, &runner->apart) !=
+            CONVOLT_OK)
+            runner->apart = false;
     }
-    free(rows);
-    return going;
+    return runner->apart;
 }
 
-static bool can_stack(const convolt_tensor *tensor) {
-    return tensor->rank > 0 && tensor->dims[0] == 1;
-}
+/* Files share a run only where the graph proves that each has its own row of every output.
+ * Otherwise a file has all of the outputs, and fills every row of a fixed batch. */
+static bool process(batcher *batcher, const sample *samples, size_t count) {
+    runner *runner = (void *)batcher;
+    convolt_tensor stack = samples[0].tensor, *outputs = NULL;
+    size_t rows = runner->fixed_rows ? runner->fixed_rows : count;
+    bool stacks = rows > 1 && stack.rank > 0 && stack.dims[0] == 1;
+    stack.dims[0] = (int64_t)rows;
+    stack.data = NULL;
+    bool apart = stacks && keeps_rows_apart(runner, &stack);
+    if (count > 1 && !apart)
+        return batcher_split(batcher, samples, count);
 
-/* If the batch fails, or its outputs have no row for each file, the files run one at a time. */
-static bool run_batch(runner *runner) {
-    size_t rows = runner->fixed_rows ? runner->fixed_rows : runner->batch_count;
-    convolt_tensor stack = {0}, *outputs = NULL;
-    bool tried = rows > 1 && can_stack(&runner->batch[0].tensor);
-    bool ran = tried && stack_samples(runner, rows, &stack) && run_with(runner, &stack, &outputs);
-    bool going = true;
-    if (ran && have_rows(runner, outputs, rows)) {
-        going = deliver_rows(runner, outputs);
-    } else {
-        if (ran)
-            runner->batch_limit = 1;
-        for (size_t i = 0; going && i < runner->batch_count; i++)
-            going = run_alone(runner, &runner->batch[i]);
-    }
+    bool ran = (!stacks || fill_stack(runner, samples, count, &stack)) &&
+               run_with(runner, stacks ? &stack : &samples[0].tensor, &outputs);
+    bool going;
+    if (ran)
+        going = apart ? deliver_rows(runner, samples, count, outputs)
+                      : deliver(runner, &samples[0].source, outputs);
+    else
+        going = count > 1 ? batcher_split(batcher, samples, count)
+                          : batcher_reject(batcher, &samples[0].source);
     free_tensors(runner->session, outputs, runner->model->output_count);
     convolt_tensor_free(runner->session, &stack, NULL);
     return going;
 }
 
-static bool flush_batch(runner *runner) {
-    bool going = !runner->batch_count || run_batch(runner);
-    while (runner->batch_count)
-        convolt_tensor_free(runner->session, &runner->batch[--runner->batch_count].tensor, NULL);
-    return going;
-}
-
-static bool fits_batch(const runner *runner, const convolt_tensor *tensor) {
-    const convolt_tensor *first = &runner->batch[0].tensor;
-    return can_stack(tensor) && tensor->type == first->type && tensor->memory == first->memory &&
-           tensor->rank == first->rank &&
-           memcmp(tensor->dims, first->dims, (size_t)first->rank * sizeof(int64_t)) == 0;
-}
-
-static bool take_sample(runner *runner, sample sample) {
-    bool going = (!sample.failure && fits_batch(runner, &sample.tensor)) || flush_batch(runner);
-    if (going && !sample.failure) {
-        runner->batch[runner->batch_count++] = sample;
-        return runner->batch_count < runner->batch_limit || flush_batch(runner);
-    }
-    if (going) {
-        set_failure("%s", sample.failure);
-        going = reject(runner, sample.source);
-    }
-    convolt_tensor_free(runner->session, &sample.tensor, NULL);
-    free(sample.failure);
-    return going;
-}
-
-/* Whether the model says that row i of every output belongs to row i of its input. */
-static bool declares_batch(const convolt_model_info *model) {
-    const char *name = model->inputs[0].dim_names[0];
-    for (size_t i = 0; name && i < model->output_count; i++) {
-        const convolt_port *port = &model->outputs[i];
-        if (port->rank < 1 || !port->dim_names[0] || strcmp(port->dim_names[0], name) != 0)
-            return false;
-    }
-    return name != NULL;
-}
-
-static void choose_batch(runner *runner, size_t file_count) {
+static bool run_files(runner *runner, const source_list *files) {
+    const options *options = runner->results.options;
     const convolt_port *port = &runner->model->inputs[0];
-    size_t limit = (size_t)runner->results.options->batch;
+    size_t limit = (size_t)options->batch;
     if (runner->model->input_count != 1 || port->rank < 1 || port->dims[0] == 1)
         limit = 1;
     else if (port->dims[0] > 1)
         limit = runner->fixed_rows = (size_t)port->dims[0];
-    else if (!limit)
-        limit = !declares_batch(runner->model) ? 1
-                : is_on_gpu(runner->session)   ? GPU_BATCH
-                                               : CPU_BATCH;
-    runner->batch_limit = limit < file_count ? limit : file_count;
-}
-
-static bool run_files(runner *runner, const source_list *files) {
-    runner->results.many = files->count > 1 || files->from_folder;
-    choose_batch(runner, files->count);
-    if (!results_check_names(&runner->results, files))
-        return false;
-    loader *loader = loader_start(runner->session, runner->results.options, runner->varying, files,
-                                  runner->batch_limit);
-    if (!loader)
-        return false;
-    runner->batch = allocate(runner->batch_limit, sizeof(sample));
-    runner->progress = progress_start(files->count);
-    bool going = true;
-    for (size_t i = 0; going && i < files->count; i++) {
-        progress_show(&runner->progress, runner->done);
-        going = take_sample(runner, loader_next(loader));
-    }
-    going = going && flush_batch(runner);
-    progress_hide(&runner->progress);
-    loader_stop(loader);
-    free(runner->batch);
-    return going &&
-           (!runner->failed || fail("%zu of %zu files failed", runner->failed, files->count));
+    runner->results.many = sources_are_many(files);
+    runner->batcher =
+        (batcher){{runner->session, options, .input = runner->varying}, limit, .process = process};
+    return (!options->output_folder || sources_check_names(files, options->output_folder)) &&
+           batcher_run(&runner->batcher, files);
 }
 
 static bool choose_varying(runner *runner, const source_list *lists) {
@@ -214,7 +125,7 @@ static bool choose_varying(runner *runner, const source_list *lists) {
     for (size_t i = 0; i < runner->model->input_count; i++) {
         if (!lists[i].count)
             return fail("no file was given for input '%s'", ports[i].name);
-        if (lists[i].count == 1 && !lists[i].from_folder)
+        if (!sources_are_many(&lists[i]))
             continue;
         if (found)
             return fail("inputs '%s' and '%s' both have many files, and only one input may",
@@ -230,7 +141,7 @@ static bool run_sources(runner *runner, const source_list *lists) {
         const char *path = lists[i].items[0].path;
         if (i != runner->varying &&
             !feed_from_file(runner->session, runner->results.options, i, path, &runner->inputs[i]))
-            return fail_about(path);
+            return false;
     }
     if (runner->model->input_count)
         return run_files(runner, &lists[runner->varying]);

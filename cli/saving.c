@@ -24,9 +24,9 @@ static char *output_path(const char *folder, const char *name, size_t index) {
 bool results_save(const results *results, const source *source, const convolt_tensor *outputs,
                   draft *drafts) {
     const convolt_model_info *model = results->model;
-    char *folder = results->many
-                       ? format_text("%s/%s", results->options->output_folder, source->name)
-                       : format_text("%s", results->options->output_folder);
+    const char *root = results->options->output_folder;
+    bool has_own_folder = results->many || (source && source->is_frame);
+    char *folder = has_own_folder ? source_path_in(source, root) : format_text("%s", root);
     bool saved = make_folder(folder);
     for (size_t i = 0; saved && i < model->output_count; i++) {
         char *path = output_path(folder, model->outputs[i].name, i);
@@ -37,29 +37,7 @@ bool results_save(const results *results, const source *source, const convolt_te
             saved = draft_close(&drafts[i]);
         }
     }
-    for (size_t i = 0; saved && i < model->output_count; i++)
-        saved = draft_publish(&drafts[i]);
+    saved = saved && drafts_publish(drafts, model->output_count);
     free(folder);
     return saved;
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const source *)a)->name, ((const source *)b)->name);
-}
-
-bool results_check_names(const results *results, const source_list *files) {
-    if (!results->options->output_folder)
-        return true;
-    source *sorted = allocate(files->count, sizeof(source));
-    memcpy(sorted, files->items, files->count * sizeof(source));
-    qsort(sorted, files->count, sizeof(source), compare_names);
-    bool distinct = true;
-    for (size_t i = 1; distinct && i < files->count; i++)
-        if (compare_names(&sorted[i - 1], &sorted[i]) == 0)
-            distinct = fail("the results of %s and %s would both be saved in %s/%s; give a folder "
-                            "that holds both",
-                            sorted[i - 1].path, sorted[i].path, results->options->output_folder,
-                            sorted[i].name);
-    free(sorted);
-    return distinct;
 }

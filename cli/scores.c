@@ -34,21 +34,18 @@ static int compare_scores(const void *first, const void *second) {
     return order ? order : (a->index > b->index) - (a->index < b->index);
 }
 
-static void print_score_json(score score, const char *label, const size_t *row) {
-    putchar('{');
+static void write_score(json *out, score score, const char *label, const size_t *row) {
+    json_object(out, NULL);
     if (row)
-        printf("\"row\": %zu, ", *row);
-    printf("\"index\": %zu, ", score.index);
-    if (label) {
-        print_json_string(stdout, "\"label\": ", label);
-        fputs(", ", stdout);
-    }
-    fputs("\"score\": ", stdout);
-    print_json_number(stdout, score.value);
-    putchar('}');
+        json_integer(out, "row", (int64_t)*row);
+    json_integer(out, "index", (int64_t)score.index);
+    if (label)
+        json_string(out, "label", label);
+    json_number(out, "score", score.value);
+    json_end(out);
 }
 
-static void print_score_text(score score, const char *label, const size_t *row) {
+static void print_score(score score, const char *label, const size_t *row) {
     if (row)
         printf("    row %-4zu", *row);
     printf("  %10.4f  %5zu%s", score.value, score.index, label ? "  " : "");
@@ -56,9 +53,8 @@ static void print_score_text(score score, const char *label, const size_t *row) 
     putchar('\n');
 }
 
-void results_print_top(const results *results, const convolt_tensor *tensor) {
+void results_print_top(const results *results, const convolt_tensor *tensor, json *out) {
     size_t rows = row_count(tensor), classes = class_count(tensor);
-    bool json = results->options->json;
     score *scores = allocate(classes, sizeof(score));
     for (size_t row = 0; row < rows; row++) {
         for (size_t i = 0; i < classes; i++)
@@ -67,8 +63,10 @@ void results_print_top(const results *results, const convolt_tensor *tensor) {
         for (size_t i = 0; i < classes && i < (size_t)results->options->top; i++) {
             const labels *labels = &results->labels;
             const char *label = classes == labels->count ? labels->names[scores[i].index] : NULL;
-            fputs(json && (row || i) ? ", " : "", stdout);
-            (json ? print_score_json : print_score_text)(scores[i], label, rows > 1 ? &row : NULL);
+            if (out)
+                write_score(out, scores[i], label, rows > 1 ? &row : NULL);
+            else
+                print_score(scores[i], label, rows > 1 ? &row : NULL);
         }
     }
     free(scores);

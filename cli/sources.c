@@ -1,11 +1,11 @@
 #include "sources.h"
 
 #include <dirent.h>
+#include <picture.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "npy.h"
-#include "picture.h"
 
 size_t take_input_name(const convolt_model_info *model, const char **argument) {
     for (size_t i = 0; i < model->input_count; i++) {
@@ -28,13 +28,17 @@ bool refuse_input_name(const convolt_model_info *model, const char *argument) {
 
 static void add_source(source_list *list, char *path, size_t name_offset) {
     list->items = grow(list->items, list->count, sizeof(source));
-    list->items[list->count++] = (source){path, path + name_offset};
+    list->items[list->count++] = (source){path, .name = path + name_offset};
 }
 
 /* Formats that cannot be decoded count too, so that no image is passed over in silence. */
 static bool has_input_extension(const char *name) {
-    static const char *const extensions[] = {".jpg", ".jpeg", ".png", ".npy",  ".avif", ".bmp",
-                                             ".gif", ".heic", ".tif", ".tiff", ".webp"};
+    static const char *const extensions[] = {
+        ".apng", ".arw", ".avif", ".bmp",  ".cr2",  ".cr3",  ".dcm",  ".dds",  ".dib", ".dng",
+        ".exr",  ".gif", ".hdr",  ".heic", ".heif", ".ico",  ".j2k",  ".jfif", ".jp2", ".jpe",
+        ".jpeg", ".jpg", ".jpx",  ".jxl",  ".mpo",  ".nef",  ".npy",  ".orf",  ".pam", ".pbm",
+        ".pcx",  ".pfm", ".pgm",  ".png",  ".pnm",  ".ppm",  ".psd",  ".qoi",  ".raf", ".ras",
+        ".rw2",  ".sgi", ".svg",  ".tga",  ".tif",  ".tiff", ".webp", ".y4m"};
     const char *dot = strrchr(name, '.');
     for (size_t i = 0; dot && i < COUNT(extensions); i++)
         if (strcasecmp(dot, extensions[i]) == 0)
@@ -43,13 +47,13 @@ static bool has_input_extension(const char *name) {
 }
 
 static bool has_input_content(const char *path) {
-    uint8_t start[16] = {0};
+    uint8_t start[PICTURE_SIGNATURE_BYTES];
     FILE *file = fopen(path, "rb");
     if (!file)
         return false;
-    file_content content = {start, fread(start, 1, sizeof start - 1, file)};
+    file_content content = {start, fread(start, 1, sizeof start, file)};
     fclose(file);
-    return is_picture(&content) || is_npy(&content);
+    return picture_format(start, content.size) || is_npy(&content);
 }
 
 static bool is_same_file(const struct stat *status, const char *path) {
@@ -116,7 +120,7 @@ static bool add_argument(source_list *list, const char *path, const options *opt
     walk_folder(&(walk){list, length + 1, options->output_folder}, folder);
     free(folder);
     list->from_folder = true;
-    return list->count > before || fail("%s: the folder has no JPEG, PNG or .npy files", path);
+    return list->count > before || fail("%s: the folder has no images or .npy files", path);
 }
 
 /* An argument without a name goes to the model's only input, or to the first that has nothing. */
@@ -157,4 +161,43 @@ void sources_free(const convolt_model_info *model, source_list *lists) {
         free(lists[input].items);
     }
     free(lists);
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const source *)a)->name, ((const source *)b)->name);
+}
+
+bool sources_check_names(const source_list *files, const char *folder) {
+    source *sorted = allocate(files->count, sizeof(source));
+    memcpy(sorted, files->items, files->count * sizeof(source));
+    qsort(sorted, files->count, sizeof(source), compare_names);
+    bool distinct = true;
+    for (size_t i = 1; distinct && i < files->count; i++)
+        if (compare_names(&sorted[i - 1], &sorted[i]) == 0)
+            distinct = fail("the results of %s and %s would both be saved in %s/%s; give a folder "
+                            "that holds both",
+                            sorted[i - 1].path, sorted[i].path, folder, sorted[i].name);
+    free(sorted);
+    return distinct;
+}
+
+char *source_path_in(const source *source, const char *folder) {
+    return source->is_frame ? format_text("%s/%06zu", folder, source->frame)
+                            : format_text("%s/%s", folder, source->name);
+}
+
+void source_print(const source *source) {
+    print_text(stdout, source->path);
+    if (source->is_frame)
+        printf("  frame %zu", source->frame);
+    putchar('\n');
+}
+
+json source_begin_json(const source *source) {
+    json out = {.file = stdout};
+    json_object(&out, NULL);
+    json_string(&out, "input", source ? source->path : "");
+    if (source && source->is_frame)
+        json_integer(&out, "frame", (int64_t)source->frame);
+    return out;
 }

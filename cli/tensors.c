@@ -13,6 +13,11 @@ size_t tensor_bytes(const convolt_tensor *tensor) {
     return element_count(tensor) * convolt_type_size(tensor->type);
 }
 
+bool are_alike(const convolt_tensor *a, const convolt_tensor *b) {
+    return a->type == b->type && a->memory == b->memory && a->rank == b->rank &&
+           memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
+}
+
 static double half_value(uint16_t bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
     double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
@@ -45,4 +50,11 @@ void free_tensors(convolt_session *session, convolt_tensor *tensors, size_t coun
     for (size_t i = 0; tensors && i < count; i++)
         convolt_tensor_free(session, &tensors[i], NULL);
     free(tensors);
+}
+
+bool needs_shape(const convolt_port *port) {
+    bool open = port->rank < 0;
+    for (int axis = 1; axis < port->rank; axis++)
+        open |= port->dims[axis] < 0;
+    return open;
 }

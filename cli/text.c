@@ -1,7 +1,6 @@
 #include "text.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 #include <wchar.h>
 #include <wctype.h>
@@ -48,8 +47,8 @@ void print_column(const char *text, int width) {
     printf("%*s", columns < width ? width - columns : 1, "");
 }
 
-void print_json_string(FILE *file, const char *before, const char *text) {
-    fprintf(file, "%s\"", before);
+void print_quoted(FILE *file, const char *text) {
+    fputc('"', file);
     for (size_t length; *text; text += length) {
         wint_t character;
         length = decode(text, &character);
@@ -63,20 +62,6 @@ void print_json_string(FILE *file, const char *before, const char *text) {
             fwrite(text, 1, length, file);
     }
     fputc('"', file);
-}
-
-void print_json_number(FILE *file, double value) {
-    if (!isfinite(value))
-        fputs("null", file);
-    else
-        fprintf(file, "%.*g", fabs(value) < 1e9 && value == (float)value ? 9 : 17, value);
-}
-
-void print_json_dims(FILE *file, const int64_t *dims, int rank) {
-    fputc('[', file);
-    for (int axis = 0; axis < rank; axis++)
-        fprintf(file, "%s%" PRId64, axis ? ", " : "", dims[axis]);
-    fputc(']', file);
 }
 
 short_text dims_text(const int64_t *dims, int rank) {

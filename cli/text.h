@@ -10,11 +10,8 @@ bool is_utf8(const char *text);
 int print_text(FILE *file, const char *text);
 /* As print_text, followed by spaces up to `width`. */
 void print_column(const char *text, int width);
-/* Writes `before` as it is, and then `text` as a string. */
-void print_json_string(FILE *file, const char *before, const char *text);
-/* JSON has no NaN or infinity: they become null. */
-void print_json_number(FILE *file, double value);
-void print_json_dims(FILE *file, const int64_t *dims, int rank);
+/* As a JSON string. */
+void print_quoted(FILE *file, const char *text);
 
 typedef struct {
     char chars[CONVOLT_MAX_RANK * 21 + 8];

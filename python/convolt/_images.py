@@ -1,6 +1,5 @@
 """How images become a model's input."""
 
-import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +9,13 @@ import numpy as np
 
 from convolt import _core
 from convolt._errors import Error
+from convolt._reading import from_pillow, read_image
 
-_RESIZES = ("stretch", "crop", "letterbox")  # in the order of convolt_resize
+# In the order of convolt_resize and convolt_yuv, and with the numbers of convolt_pixel_format.
+_RESIZES = ("stretch", "crop", "letterbox", "corner")
+_YUVS = ("bt601", "bt709", "bt601-full", "bt709-full")
+_FORMATS = {"rgb": 0, "bgr": 1, "nv12": 5, "i420": 6}
+_CHOICES = {"resize": _RESIZES, "pixels": _FORMATS, "yuv": _YUVS, "model_order": ("rgb", "bgr")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,18 +23,21 @@ class Preprocess:
     """A bilinear resize, then `(pixel * scale - mean) / std`, run on the session's device.
 
     Args:
-        resize: "stretch"; "crop", which covers the input and cuts the edges evenly; or
-            "letterbox", which centres the whole image on the grey level `fill`.
+        resize: "stretch"; "crop", which covers the input and cuts the edges evenly;
+            "letterbox", which centres the whole image on the grey level `fill`; or "corner",
+            which puts it in the top left corner.
         antialias: True resizes as Pillow does, and False as OpenCV does.
         size: (width, height), where the model leaves them open. By default, the image's own.
         crop_fraction: How much of the shorter side a crop keeps.
         scale: By default 1/255, or 1 for a uint8 input.
         mean: One number, or three in the model's channel order. So is `std`.
-        pixels: The channel order of the arrays that are given. OpenCV's is "bgr".
+        pixels: The channel order of the arrays that are given. OpenCV's is "bgr". A video
+            frame in "nv12" or "i420" is one array of [H * 3 / 2, W].
+        yuv: What such a frame's numbers stand for. Y is from 16 to 235 unless the range is full.
         model_order: The channel order that the model takes.
     """
 
-    resize: Literal["stretch", "crop", "letterbox"] = "stretch"
+    resize: Literal["stretch", "crop", "letterbox", "corner"] = "stretch"
     antialias: bool = True
     size: tuple[int, int] | None = None
     crop_fraction: float = 1.0
@@ -38,15 +45,14 @@ class Preprocess:
     scale: float | None = None
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
-    pixels: Literal["rgb", "bgr"] = "rgb"
+    pixels: Literal["rgb", "bgr", "nv12", "i420"] = "rgb"
+    yuv: Literal["bt601", "bt709", "bt601-full", "bt709-full"] = "bt601"
     model_order: Literal["rgb", "bgr"] = "rgb"
 
     def __post_init__(self) -> None:
-        if self.resize not in _RESIZES:
-            raise Error(f"resize must be stretch, crop or letterbox, not {self.resize!r}")
-        for order in (self.pixels, self.model_order):
-            if order not in ("rgb", "bgr"):
-                raise Error(f"a channel order must be rgb or bgr, not {order!r}")
+        for name, choices in _CHOICES.items():
+            if (choice := getattr(self, name)) not in choices:
+                raise Error(f"{name} must be one of {', '.join(choices)}, not {choice!r}")
         for name in ("mean", "std"):
             values = tuple(np.ravel(getattr(self, name)).tolist())
             if len(values) not in (1, 3):
@@ -92,32 +98,14 @@ def split_images(images: Any) -> Sequence[Any]:
     return images if isinstance(images, list | tuple) else [images]
 
 
-def as_pixels(image: Any, options: Preprocess) -> tuple[Any, bool]:
-    """An array of pixels, and whether it has blue first."""
-    if isinstance(image, str | os.PathLike | bytes):
-        return _read(image), False
-    if hasattr(image, "getexif"):
-        return _from_pillow(image), False
-    return image, options.pixels == "bgr"
-
-
-def _read(source: str | os.PathLike[str] | bytes) -> Any:
-    from PIL import Image
-
-    try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            return _from_pillow(image)
-    except (OSError, Image.DecompressionBombError) as error:
-        name = "the image" if isinstance(source, bytes) else os.fspath(source)
-        raise Error(f"cannot read {name}: {error}") from error
-
-
-def _from_pillow(image: Any) -> Any:
-    from PIL import ImageOps
-
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I;16"):  # convert() would clip it
-        return np.rint(np.asarray(upright) / 257).astype(np.uint8)
-    if upright.mode not in ("L", "RGB", "RGBA"):
-        upright = upright.convert("RGBA")
-    return np.asarray(upright)
+def as_pixels(image: Any, options: Preprocess) -> tuple[Any, ...]:
+    """An array of pixels, its format, and its kind of YUV."""
+    pixels = options.pixels
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8:
+            raise Error(f"an image must have uint8 pixels, not {image.dtype.name}")
+    elif isinstance(image, str | os.PathLike | bytes):
+        image, pixels = read_image(image), "rgb"
+    elif hasattr(image, "getexif"):
+        image, pixels = from_pillow(image), "rgb"
+    return image, _FORMATS[pixels], _YUVS.index(options.yuv)

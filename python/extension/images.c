@@ -1,13 +1,7 @@
 /* _core.Session.preprocess, and _core.place. */
-#include "core.h"
+#include "images.h"
 
-typedef struct {
-    convolt_image *items;
-    size_t count;
-} image_list;
-
-/* The tuple comes from Preprocess._fields. */
-static int parse_options(PyObject *fields, void *result) {
+int parse_preprocess(PyObject *fields, void *result) {
     convolt_preprocess *options = result;
     int resize, antialias, bgr;
     if (!PyArg_ParseTuple(fields, "ip(ii)dff(fff)(fff)p:Preprocess", &resize, &antialias,
@@ -67,24 +61,42 @@ static bool has_dense_rows(const strided *view) {
     return tensor->rank < 2 || tensor->dims[rows] <= 1 || view->strides[rows] >= stride;
 }
 
-static convolt_pixel_format format_of(int64_t channels, bool bgr) {
+/* Sets the size, and the format if `image` has that of three channels. */
+static bool fit_image(const pixel_axes *axes, const char *name, convolt_image *image) {
+    int64_t rows = axes->dims[ROWS], channels = axes->dims[CHANNELS];
+    image->width = (int)axes->dims[COLUMNS];
+    image->height = (int)rows;
+    image->row_bytes = rows > 1 ? (size_t)axes->strides[ROWS] : 0;
+    if (image->format == CONVOLT_NV12 || image->format == CONVOLT_I420) {
+        image->height = (int)(rows / 3 * 2);
+        return (channels == 1 && rows % 3 == 0 && image->width % 2 == 0) ||
+               fail("input '%s' takes a frame as [H * 3 / 2, W], where H and W are even, not %lld "
+                    "rows of %d pixels with %d channels",
+                    name, (long long)rows, image->width, (int)channels);
+    }
     if (channels == 1)
-        return CONVOLT_GREY;
-    if (channels == 3)
-        return bgr ? CONVOLT_BGR : CONVOLT_RGB;
-    return bgr ? CONVOLT_BGRA : CONVOLT_RGBA;
+        image->format = CONVOLT_GREY;
+    else if (channels == 4)
+        image->format = image->format == CONVOLT_BGR ? CONVOLT_BGRA : CONVOLT_RGBA;
+    return true;
 }
 
-/* `item` is an array, and whether it has blue first. */
+/* `item` comes from as_pixels. I420 has two rows of a plane in each of the array's, so no gaps. */
 static bool add_images(job *job, loan *loan, PyObject *item, const char *name, image_list *list) {
     PyObject *array;
-    int bgr;
+    int format, yuv;
     strided view;
     pixel_axes axes;
     convolt_port port = {.name = name, .type = CONVOLT_UINT8};
-    if (!PyArg_ParseTuple(item, "Op", &array, &bgr) ||
-        !borrow_if(has_dense_rows, job, array, &port, loan, &view) ||
+    if (!PyArg_ParseTuple(item, "Oii", &array, &format, &yuv) ||
+        !borrow_if(format == CONVOLT_I420 ? is_dense : has_dense_rows, job, array, &port, loan,
+                   &view) ||
         !find_axes(&view, name, &axes))
+        return false;
+    convolt_image image = {.format = (convolt_pixel_format)format,
+                           .memory = view.tensor.memory,
+                           .yuv = (convolt_yuv)yuv};
+    if (!fit_image(&axes, name, &image))
         return false;
     size_t count = list->count + (size_t)axes.dims[IMAGES];
     convolt_image *items =
@@ -94,15 +106,17 @@ static bool add_images(job *job, loan *loan, PyObject *item, const char *name, i
         return false;
     }
     list->items = items;
-    for (int64_t i = 0; i < axes.dims[IMAGES]; i++)
-        items[list->count++] = (convolt_image){
-            .pixels = (const uint8_t *)view.tensor.data + i * axes.strides[IMAGES],
-            .width = (int)axes.dims[COLUMNS],
-            .height = (int)axes.dims[ROWS],
-            .row_bytes = axes.dims[ROWS] > 1 ? (size_t)axes.strides[ROWS] : 0,
-            .format = format_of(axes.dims[CHANNELS], bgr),
-            .memory = view.tensor.memory,
-        };
+    for (int64_t i = 0; i < axes.dims[IMAGES]; i++) {
+        image.pixels = (const uint8_t *)view.tensor.data + i * axes.strides[IMAGES];
+        items[list->count++] = image;
+    }
+    return true;
+}
+
+bool borrow_images(job *job, PyObject *items, const char *name, image_list *list) {
+    for (size_t i = 0; i < job->loan_count; i++)
+        if (!add_images(job, &job->loans[i], PyTuple_GetItem(items, (Py_ssize_t)i), name, list))
+            return false;
     return true;
 }
 
@@ -121,7 +135,7 @@ PyObject *session_preprocess(PyObject *self, PyObject *arguments) {
     PyObject *items, *stream;
     Py_ssize_t input;
     convolt_preprocess options;
-    if (!PyArg_ParseTuple(arguments, "nO&O!O", &input, parse_options, &options, &PyTuple_Type,
+    if (!PyArg_ParseTuple(arguments, "nO&O!O", &input, parse_preprocess, &options, &PyTuple_Type,
                           &items, &stream) ||
         !PyTuple_GetItem(session->input_names, input))
         return NULL;
@@ -129,10 +143,7 @@ PyObject *session_preprocess(PyObject *self, PyObject *arguments) {
     if (!job)
         return NULL;
     image_list images = {0};
-    bool borrowed = true;
-    for (size_t i = 0; borrowed && i < job->loan_count; i++)
-        borrowed = add_images(job, &job->loans[i], PyTuple_GetItem(items, (Py_ssize_t)i),
-                              session->model->inputs[input].name, &images);
+    bool borrowed = borrow_images(job, items, session->model->inputs[input].name, &images);
     PyObject *batch = borrowed ? make_batch(session, job, (size_t)input, &options, &images) : NULL;
     PyMem_Free(images.items);
     job_release(job);
@@ -143,7 +154,7 @@ PyObject *place_image(PyObject *Py_UNUSED(module), PyObject *arguments) {
     convolt_preprocess options;
     convolt_rectangle place;
     int image_width, image_height, width, height;
-    if (!PyArg_ParseTuple(arguments, "O&(ii)(ii)", parse_options, &options, &image_width,
+    if (!PyArg_ParseTuple(arguments, "O&(ii)(ii)", parse_preprocess, &options, &image_width,
                           &image_height, &width, &height) ||
         !check(
             convolt_preprocess_place(&options, image_width, image_height, width, height, &place)))

@@ -16,11 +16,11 @@ SHAPES = (DEMO / "labels.txt").read_text().split()
 
 
 def execute(*words, status=0, **options):
-    """Runs a program, checks its exit status, and returns what subprocess.run does."""
+    """Runs a program, checks its exit status (unless None), and returns its CompletedProcess."""
     words = [word if isinstance(word, bytes) else str(word) for word in words]
     options = {"capture_output": True, "encoding": "utf-8", "timeout": 600} | options
     done = subprocess.run(words, **options)
-    assert done.returncode == status, f"{words}\n{done.stdout}\n{done.stderr}"
+    assert status in (None, done.returncode), f"{words}\n{done.stdout}\n{done.stderr}"
     return done
 
 
@@ -64,3 +64,10 @@ def difference(shape=("n", 4), names=("a", "b")):
 
 def noise(rng, *shape):
     return rng.integers(0, 256, shape, np.uint8)
+
+
+def y4m(frames, fields=""):
+    """A YUV4MPEG2 video. Each frame is a sequence of planes."""
+    height, width = frames[0][0].shape
+    header = f"YUV4MPEG2 W{width} H{height} {fields}".rstrip().encode() + b"\n"
+    return header + b"".join(b"FRAME\n" + b"".join(map(np.ndarray.tobytes, f)) for f in frames)

@@ -5,15 +5,29 @@ import os
 import pty
 import resource
 import shutil
+import signal
 import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
 from onnx import helper
+from PIL import Image
 
 from support import Net
 
-from .common import DEMO, SHAPES, command, difference, identity, json_lines, small_model
+from .common import (
+    BUILD,
+    DEMO,
+    SHAPES,
+    command,
+    difference,
+    execute,
+    identity,
+    json_lines,
+    small_model,
+)
 
 CLASSIFY = ["run", DEMO / "shapes.onnx", "--labels", DEMO / "labels.txt", "--top=1", "--json"]
 AWKWARD = 'a"b\\c\n\x1b[31m\u202e/../é'
@@ -89,6 +103,69 @@ def test_outputs_without_a_batch_axis_are_not_split(flags):
     assert [line["outputs"][0]["values"] for line in lines] == [[i, 10] for i in range(len(files))]
 
 
+def constant(name, value):
+    return helper.make_node("Constant", [], [name], value_ints=value)
+
+
+# Each keeps the count of rows, and the name of their axis, but not whose they are.
+MIXERS = {
+    "found": [
+        helper.make_node("NonZero", ["x"], ["where"]),
+        helper.make_node("Cast", ["where"], ["columns"], to=1),
+        helper.make_node("Transpose", ["columns"], ["y"]),
+    ],
+    "shared": [helper.make_node("Softmax", ["x"], ["y"], axis=0)],
+    "reversed": [
+        constant("back", [-1]),
+        constant("end", [-9]),
+        constant("axes", [0]),
+        helper.make_node("Slice", ["x", "back", "end", "axes", "back"], ["y"]),
+    ],
+}
+
+
+@pytest.mark.parametrize("rows, flags", [("n", []), ("n", ["--batch=2"]), (2, [])])
+@pytest.mark.parametrize("mixer", MIXERS)
+def test_no_file_gets_the_results_of_another(mixer, rows, flags):
+    model = write_model(small_model(MIXERS[mixer], {"x": [rows, 2]}, {"y": [rows, 2]}))
+    np.save("none.npy", np.float32([[0, 0]]))
+    np.save("two.npy", np.float32([[3, 4]]))
+    together = command("run", model, "none.npy", "two.npy", "--json", *flags).stdout
+    alone = [command("run", model, name, "--json").stdout for name in ("none.npy", "two.npy")]
+    assert together == "".join(alone)
+    if mixer == "found":
+        assert json_lines(together)[0]["outputs"][0]["values"] == []
+
+
+def test_memory_does_not_grow_with_the_number_of_large_photos():
+    node = helper.make_node("GlobalAveragePool", ["x"], ["y"])
+    model = write_model(small_model([node], {"x": ["n", 3, "h", "w"]}, {"y": ["n", 3, 1, 1]}))
+    Image.new("L", (4000, 3000)).save("a.jpg")
+    words = [BUILD / "convolt", "run", model, *["a.jpg"] * 10, "--device=cpu", "--threads=10"]
+    # A process's peak starts from its parent's, so a small one stands between.
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:]);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    *results, kilobytes = execute(sys.executable, "-c", script, *words).stdout.splitlines()
+    assert results.count("a.jpg") == 10 and int(kilobytes) < 1_200_000
+
+
+def test_a_size_that_the_model_s_strides_do_not_divide_is_named():
+    nodes = [
+        helper.make_node("MaxPool", ["x"], ["half"], kernel_shape=[2, 2], strides=[2, 2]),
+        helper.make_node("Constant", [], ["twice"], value_floats=[1.0, 1.0, 2.0, 2.0]),
+        helper.make_node("Resize", ["half", "", "twice"], ["whole"]),
+        helper.make_node("Concat", ["x", "whole"], ["y"], axis=1),
+    ]
+    model = write_model(small_model(nodes, {"x": ["n", 3, "h", "w"]}, {"y": None}))
+    Image.new("RGB", (45, 30)).save("a.png")
+    for name in ("run", "bench", "check"):
+        message = command(name, model, "a.png", status=1).stderr
+        assert "45x30" in message and "--size" in message
+    command("run", model, "a.png", "--size=32x32")
+
+
 def test_inputs_go_by_name_or_in_order():
     model = write_model(difference([1]))
     np.save("five.npy", np.float32([5]))
@@ -159,10 +236,52 @@ def test_outputs_are_written_whole_or_not_at_all(tmp_path):
     assert {p.name: p.read_text() for p in (tmp_path / "out").iterdir()} == {"large.npy": "earlier"}
 
 
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interruption_leaves_no_drafts(tmp_path, ending):
+    np.save("x.npy", np.ones(1, np.float32))
+    (tmp_path / "out").mkdir()
+    os.mkfifo("out/more.npy")  # the command waits here, with the first output's draft written
+    words = [BUILD / "convolt", "run", write_model(difference([1])), "x.npy", "x.npy", "-o", "out"]
+    with subprocess.Popen(
+        words, preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL)
+    ) as process:
+        while len(os.listdir("out")) < 2 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(ending)
+    assert process.returncode == -ending and os.listdir("out") == ["more.npy"]
+
+
 def test_results_never_overwrite_each_other():
     shutil.copy(DEMO / "images" / "star.png", ".")
     done = command(*CLASSIFY, "star.png", DEMO / "images" / "star.png", "-o", "out", status=1)
     assert "would both be saved in out/star.png" in done.stderr
+
+
+def test_no_image_in_a_folder_is_passed_over():
+    os.mkdir("in")
+    kinds = {"a.ppm": "PPM", "b.jp2": "JPEG2000", "c.tga": "TGA", "d": "GIF", "e.dat": "BMP"}
+    for name, kind in kinds.items():
+        Image.new("RGB", (8, 8)).save(f"in/{name}", kind)
+    with open("in/notes", "w") as file:
+        file.write("BMW and other makes of car")
+    answers = labels_of(command(*CLASSIFY, "in", status=1).stdout)
+    assert list(answers) == [f"in/{name}" for name in kinds]
+    assert answers["in/b.jp2"].startswith("JPEG 2000 files are not read")
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        (b"\n\n<!DOCTYPE html>\n<html></html>", "an HTML page"),
+        (b"\xef\xbb\xbf<html lang=en>", "an HTML page"),
+        (b"\x14\0\0\0ORTM" + bytes(64), ".ort format"),
+        (b"\x1c\0\0\0TFL3" + bytes(64), "TensorFlow Lite"),
+        (b"PK\3\4" + bytes(64), "PyTorch checkpoint"),
+    ],
+)
+def test_what_is_given_in_a_model_s_place_is_named(content, cause):
+    assert cause in command("info", write_model(content), status=1).stderr
 
 
 def test_progress_shows_on_a_terminal_only():

@@ -1,4 +1,4 @@
-"""The command reads a file alike however it was saved, and refuses a damaged one."""
+"""The command and Python read a file alike however it was saved, and refuse a damaged one."""
 
 import io
 import struct
@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 import convolt
 
@@ -21,7 +21,10 @@ def feed(tmp_path):
         (tmp_path / "model.onnx").write_bytes(identity(shape, dtype))
         (tmp_path / "input.jpg").write_bytes(content)  # the extension is not to be believed
         words = ["model.onnx", "input.jpg", "-o", "out", "--device=cpu", *flags]
-        done = command("run", *words, cwd=tmp_path, status=status)
+        done = command("run", *words, cwd=tmp_path, status=None)
+        if "built without" in done.stderr:
+            pytest.skip(done.stderr)
+        assert done.returncode == status, done.stderr
         return done.stderr if status else np.load(tmp_path / "out" / "y.npy")
 
     return run
@@ -49,9 +52,15 @@ def png(width, height, depth, colour_type, rows, interlaced=False):
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, bodies))
 
 
+def read_in_python(content, **options):
+    session = convolt.InferenceSession(identity(["n", 3, "h", "w"]), "cpu")
+    return session.preprocess(content, convolt.Preprocess(scale=1, **options))
+
+
 def assert_pixels(feed, content, expected, tolerance=1e-3):
-    actual = feed(content, "--scale=1")[0].transpose(1, 2, 0)
-    np.testing.assert_allclose(actual, np.asarray(expected), rtol=0, atol=tolerance)
+    actual = feed(content, "--scale=1")
+    np.testing.assert_array_equal(actual, read_in_python(content))
+    np.testing.assert_allclose(actual[0].transpose(1, 2, 0), expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -61,16 +70,28 @@ def assert_pixels(feed, content, expected, tolerance=1e-3):
         ("PNG", "P", {"transparency": 3}),
         *[("JPEG", mode, {}) for mode in ("L", "RGB", "CMYK")],
         ("JPEG", "RGB", {"progressive": True}),
+        *[
+            ("WEBP", mode, {"lossless": lossless})
+            for mode in ("RGB", "RGBA")
+            for lossless in (0, 1)
+        ],
+        ("WEBP", "RGB", {"save_all": True, "append_images": [Image.new("RGB", (34, 21))]}),
+        *[("TIFF", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK")],
+        *[("TIFF", "RGB", {"compression": name}) for name in ("tiff_lzw", "jpeg", "packbits")],
+        ("TIFF", "RGB", {"big_tiff": True}),
+        *[("BMP", mode, {}) for mode in ("1", "L", "P", "RGB", "RGBA")],
     ],
 )
 def test_images_decode_as_pillow_decodes_them(feed, rng, kind, mode, options):
     image = Image.fromarray(noise(rng, 21, 34, 4), "CMYK" if mode == "CMYK" else "RGBA")
-    content = saved(image.convert(mode), kind, **options)
+    content = saved((image.convert("RGB") if mode == "P" else image).convert(mode), kind, **options)
     assert_pixels(
         feed,
         content,
         Image.open(io.BytesIO(content)).convert("RGBA").convert("RGB"),
-        1.001 if kind == "JPEG" else 1e-3,
+        1.001
+        if "JPEG" in (kind, options.get("compression", "").upper()) or mode == "CMYK"
+        else 1e-3,
     )
 
 
@@ -90,14 +111,78 @@ def test_sixteen_bit_and_interlaced_png(feed, rng):
     assert_pixels(feed, png(11, 9, 8, 2, rows, interlaced=True), pixels)
 
 
-@pytest.mark.parametrize("kind, byte_order", [("JPEG", ">"), ("PNG", "<")])
+@pytest.mark.parametrize(
+    "kind, byte_order", [("JPEG", ">"), ("PNG", "<"), ("WEBP", ">"), ("TIFF", "<")]
+)
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_is_applied(feed, rng, kind, byte_order, orientation):
     exif = Image.Exif()
     exif.endian = byte_order
     exif.update({0x10F: "maker", 0x112: orientation})
-    content = saved(Image.fromarray(noise(rng, 16, 24, 3)), kind, exif=exif)
+    content = saved(Image.fromarray(noise(rng, 70, 90, 3)), kind, exif=exif)
     assert_pixels(feed, content, ImageOps.exif_transpose(Image.open(io.BytesIO(content))), 1.001)
+
+
+def orientation_elsewhere():
+    """Options that save an orientation of 6 in each of its less usual places."""
+    exif, upright = Image.Exif(), Image.Exif()
+    exif[0x112], upright[0x10F] = 6, "maker"
+    attribute = '<rdf:Description tiff:Orientation="6"/>'
+    element = "<tiff:Orientation>6</tiff:Orientation>"
+    profile, xmp = PngImagePlugin.PngInfo(), PngImagePlugin.PngInfo()
+    digits = exif.tobytes().hex()
+    profile.add_text(
+        "Raw profile type exif", f"\nexif\n 32\n{digits[:8]}\n{digits[8:]}\n", zip=True
+    )
+    xmp.add_itxt("XML:com.adobe.xmp", element)
+    return [
+        ("JPEG", {"xmp": attribute.encode()}),
+        ("JPEG", {"xmp": element.encode(), "exif": upright}),
+        ("JPEG", {"xmp": attribute.replace("6", "3").encode(), "exif": exif}),
+        ("WEBP", {"xmp": attribute.encode()}),
+        ("PNG", {"pnginfo": profile}),
+        ("PNG", {"pnginfo": xmp}),
+    ]
+
+
+@pytest.mark.parametrize("kind, options", orientation_elsewhere())
+def test_orientation_is_found_in_xmp_and_text_chunks(feed, rng, kind, options):
+    content = saved(Image.fromarray(noise(rng, 16, 24, 3)), kind, **options)
+    assert_pixels(feed, content, np.rot90(Image.open(io.BytesIO(content)), -1), 1.001)
+
+
+def test_cmyk_needs_no_adobe_marker(feed):
+    content = saved(Image.new("RGB", (8, 8), (200, 120, 40)).convert("CMYK"), "JPEG", quality=100)
+    assert b"Adobe" in content
+    assert_pixels(feed, content.replace(b"Adobe", b"Other"), np.full((8, 8, 3), (200, 120, 40)), 1)
+
+
+def tiled_tiff(grey):
+    """Of 16-bit samples, in tiles of 16x16. It has two or more."""
+    rows, columns = (-(-side // 16) for side in grey.shape)
+    whole = np.zeros((rows * 16, columns * 16), "<u2")
+    whole[: len(grey), : grey.shape[1]] = grey
+    tiles, count = whole.reshape(rows, 16, columns, 16).swapaxes(1, 2).tobytes(), rows * columns
+    lists = np.array([8 + 8 * count + 512 * np.arange(count), [512] * count], "<u4").tobytes()
+    tags = [(256, 1, grey.shape[1]), (257, 1, len(grey)), (258, 1, 16), (262, 1, 1), (322, 1, 16)]
+    tags += [(323, 1, 16), (324, count, 8), (325, count, 8 + 4 * count)]
+    directory = b"".join(struct.pack("<HHII", tag, 4, *rest) for tag, *rest in tags)
+    start = struct.pack("<4sI", b"II*\0", 8 + len(lists + tiles))
+    return start + lists + tiles + struct.pack("<H", len(tags)) + directory + bytes(4)
+
+
+def test_sixteen_bit_tiff_in_strips_and_tiles(feed, rng):
+    grey = noise(rng, 21, 37)
+    deep = grey * np.uint16(257)
+    for content in (saved(Image.fromarray(deep), "TIFF"), tiled_tiff(deep)):
+        assert_pixels(feed, content, np.dstack([grey] * 3))
+
+
+def test_two_hundred_megapixels_are_read(feed):
+    content = saved(Image.new("L", (16320, 12240), 90), "JPEG")
+    actual = feed(content, "--scale=1", "--size=2x2", "--no-antialias")
+    np.testing.assert_array_equal(actual, read_in_python(content, size=(2, 2), antialias=False))
+    assert actual.round().max() == 90
 
 
 def test_image_flags_match_python(feed, rng):
@@ -138,12 +223,23 @@ def test_npy_of_any_rank_and_version(feed, shape, version):
 
 PHOTO = Image.fromarray(noise(np.random.default_rng(0), 64, 64, 3))
 ARRAY = npy(np.zeros((1, 3, 4, 4), np.float32))
-BAD_FILES = {
-    "the file is empty": b"",
-    "not a JPEG, PNG or .npy file": saved(PHOTO, "BMP"),
+BAD_IMAGES = {
     "Premature end": saved(PHOTO, "JPEG")[:-500],
     "PNG file: it is cut short": saved(PHOTO, "PNG")[:-500],
+    "WebP file: it is damaged or cut short": saved(PHOTO, "WEBP")[:-500],
+    "cannot decode the TIFF file": saved(PHOTO, "TIFF")[:-500],
+    "BMP file: it is damaged or cut short": saved(PHOTO, "BMP")[:-5],
     "the image is 60000x60000": png(60000, 60000, 8, 2, []),
+    "float32, whose range is not known": saved(PHOTO.convert("F"), "TIFF"),
+    "int32, whose range is not known": saved(PHOTO.convert("I"), "TIFF"),
+    "only a preview": saved(PHOTO, "TIFF", tiffinfo={254: 1}),
+}
+BAD_FILES = BAD_IMAGES | {
+    "the file is empty": b"",
+    "not a JPEG, PNG, WebP, TIFF or BMP file": b"some words",
+    "GIF files are not read": saved(PHOTO, "GIF"),
+    "uint8 pixels, as [H, W] or [H, W, C], not int32 4x4x3": npy(np.zeros((4, 4, 3), np.int32)),
+    "compressed video (MP4": b"\0\0\0\x20ftypisom" + bytes(64),
     "cannot hold 1x3x4x4 float32": ARRAY[:-1],
     "cannot hold 4611686018427387904x4": ARRAY.replace(
         b"(1, 3, 4, 4), }" + b" " * 12, b"(4611686018427387904, 4), }"
@@ -160,6 +256,9 @@ def test_bad_files_are_refused_with_the_cause(feed, tmp_path, cause):
     message = feed(BAD_FILES[cause], status=1)
     assert cause in message and "input.jpg" in message
     assert not (tmp_path / "out").exists()
+    if cause in BAD_IMAGES:
+        with pytest.raises(convolt.Error, match=cause):
+            read_in_python(BAD_IMAGES[cause])
 
 
 def classify(labels, tmp_path, status=0):

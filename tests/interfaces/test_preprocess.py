@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 import convolt
 from convolt import Preprocess
@@ -68,6 +68,14 @@ def test_letterbox_centres_the_image_on_the_fill(device, rng, source, place):
     assert Preprocess(**options).place(source[::-1], (40, 40)) == place
 
 
+def test_corner_puts_the_image_at_the_top_left(device, rng):
+    image = noise(rng, 47, 100, 3)
+    expected = Image.new("RGB", (40, 40), (114, 114, 114))
+    expected.paste(Image.fromarray(image).resize((40, 18), Image.Resampling.BILINEAR))
+    actual = levels(device, image, size=(40, 40), resize="corner", fill=114)
+    assert np.abs(actual - np.asarray(expected)).max() <= ONE_LEVEL
+
+
 def test_normalisation_follows_the_models_channel_order(device, rng):
     image = noise(rng, 5, 7, 3)
     mean, std = (0.1, 0.5, 0.9), (0.2, 0.3, 0.4)
@@ -99,7 +107,7 @@ def test_random_settings_match_the_reference(device, rng):
     dtype, tolerance = [(np.float32, 1e-5), (np.float16, 2e-3), (np.uint8, 1)][rng.integers(3)]
     model = identity(["n", *np.roll(shape, -rng.integers(2)).tolist()], dtype)
     options = Preprocess(
-        resize=str(rng.choice(["stretch", "crop", "letterbox"])),
+        resize=str(rng.choice(["stretch", "crop", "letterbox", "corner"])),
         antialias=bool(rng.integers(2)),
         crop_fraction=rng.uniform(0.3, 1),
         fill=rng.uniform(0, 255),
@@ -138,10 +146,43 @@ def test_pillow_images_paths_and_bytes_are_decoded_upright(rng, tmp_path):
     np.testing.assert_allclose(batch, np.broadcast_to(grey / 255, (4, 3, 5, 8)), atol=1e-6)
 
 
+def test_a_pillow_image_is_taken_as_it_stands(rng):
+    content, exif = io.BytesIO(), Image.Exif()
+    exif[0x112] = 6
+    Image.fromarray(noise(rng, 50, 120, 3)).save(content, "JPEG", exif=exif)
+    photo = Image.open(content)
+    for image in (photo, photo.crop((0, 0, 100, 40)), photo.transpose(Image.Transpose.ROTATE_270)):
+        np.testing.assert_allclose(levels(REFERENCE, image), np.asarray(image), atol=1e-4)
+
+
+@pytest.mark.parametrize("white", [255, 1023, 65535])
+def test_deep_images_are_scaled_by_their_range(rng, white):
+    grey = noise(rng, 5, 8)
+    samples = np.rint(grey * (white / 255)).astype(">u2" if white > 255 else "u1")
+    content = f"P5\n8 5\n{white}\n".encode() + samples.tobytes()
+    for image in (content, Image.open(io.BytesIO(content))):
+        np.testing.assert_allclose(levels(REFERENCE, image)[..., 0], grey, atol=1e-4)
+
+
+def test_formats_that_only_pillow_reads_are_upright_or_refused(rng):
+    if not features.check("avif"):
+        pytest.skip("this Pillow has no AVIF")
+    content, exif = io.BytesIO(), Image.Exif()
+    exif[0x112] = 6
+    Image.fromarray(noise(rng, 16, 24, 3)).save(content, "AVIF", exif=exif)
+    assert levels(REFERENCE, content.getvalue()).shape == (24, 16, 3)
+    with pytest.raises(convolt.Error, match="cannot read the image"):
+        levels(REFERENCE, content.getvalue()[:-100])
+
+
 @pytest.mark.parametrize(
     "shape, images, options, cause",
     [
         ([1, 3, 4, 4], np.zeros((4, 4, 3), np.float32), {}, "uint8 pixels, not float32"),
+        ([1, 3, 4, 4], np.zeros((4, 4, 3), np.uint16), {}, "uint8 pixels, not uint16"),
+        ([1, 3, 4, 4], Image.new("F", (4, 4), 0.5), {}, "mode 'F' is not known"),
+        ([1, 3, 4, 4], Image.new("I", (4, 4), 999), {}, "mode 'I' is not known"),
+        ([1, 3, 4, 4], np.zeros((4, 4), np.uint8), {"pixels": "nv12"}, r"\[H \* 3 / 2, W\]"),
         ([1, 3, 4, 4], np.zeros((3, 8, 8), np.uint8), {}, r"not \(3, 8, 8\)"),
         ([1, 3, 4, 4], np.zeros((0, 8, 3), np.uint8), {}, "8x0 pixels"),
         ([1, 3, 4, 4], np.zeros((1, 70000), np.uint8), {}, "from 1 to 65535"),
