@@ -15,11 +15,12 @@ static bool is_computable(cv_type type) {
     return cv_is_single(type) || type == CV_BOOL;
 }
 
-/* Whether it is the cast that ends a saturating conversion to bytes. */
+/* Whether it is the cast that ends a saturating conversion to 16 bits or fewer. */
 static bool casts_into_range(const cv_step *cast, const cv_step *arg) {
-    double least = cast->type == CV_INT8 ? INT8_MIN : 0;
-    return (cast->type == CV_INT8 || cast->type == CV_UINT8) && arg->function == CV_FN_CLAMP &&
-           arg->alpha >= least && arg->alpha <= arg->beta && arg->beta <= least + UINT8_MAX;
+    return !cv_type_is_float(cast->type) && cast->type != CV_BOOL &&
+           cv_type_bits(cast->type) <= 16 && arg->function == CV_FN_CLAMP &&
+           arg->alpha >= (double)cv_type_least(cast->type) && arg->alpha <= arg->beta &&
+           arg->beta <= (double)cv_type_greatest(cast->type);
 }
 
 /* Other types can be read, but only to be converted, or as an exponent. */

@@ -54,6 +54,7 @@ static void compute_piece(void *context, int64_t piece, int worker) {
 static cv_status run_tasks(const cv_cpu_plan *plan, job *work) {
     const cv_run *run = work->frame.run;
     for (int i = 0; i < plan->plan->task_count; i++) {
+        CV_TRY(cv_check_stop(run->stop));
         double start = run->microseconds ? cv_microseconds() : 0;
         for (work->stage = plan->tasks[i].stages; work->stage; work->stage = work->stage->next)
             for (work->frame.round = 0; work->frame.round <= work->stage->repeats;

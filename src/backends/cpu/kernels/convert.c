@@ -50,7 +50,13 @@ static void widen_row(cv_block from, int64_t count, float *to) {
     case CV_FLOAT64: CONVERT_ROW(double, from.data, stride, count, to, (float)); break;
     case CV_INT64: CONVERT_ROW(int64_t, from.data, stride, count, to, (float)); break;
     case CV_INT32: CONVERT_ROW(int32_t, from.data, stride, count, to, (float)); break;
+    case CV_UINT64: CONVERT_ROW(uint64_t, from.data, stride, count, to, (float)); break;
+    case CV_UINT32: CONVERT_ROW(uint32_t, from.data, stride, count, to, (float)); break;
+    case CV_INT16: CONVERT_ROW(int16_t, from.data, stride, count, to, (float)); break;
+    case CV_UINT16: CONVERT_ROW(uint16_t, from.data, stride, count, to, (float)); break;
+    case CV_INT4:
     case CV_INT8: CONVERT_ROW(int8_t, from.data, stride, count, to, (float)); break;
+    case CV_UINT4:
     case CV_UINT8: CONVERT_ROW(uint8_t, from.data, stride, count, to, (float)); break;
     default: CONVERT_ROW(uint8_t, from.data, stride, count, to, from_truth);
     }
@@ -68,6 +74,8 @@ void KERNEL(widen)(const cv_block *source, const cv_area *result) {
 void KERNEL(store_as)(cv_type storage, const float *from, int64_t count, void *to) {
     if (storage == CV_FLOAT16)
         CONVERT_ROW(float, from, 1, count, (uint16_t *)to, to_half);
+    else if (storage == CV_INT16 || storage == CV_UINT16)
+        CONVERT_ROW(float, from, 1, count, (uint16_t *)to, (uint16_t)(int32_t));
     else
         CONVERT_ROW(float, from, 1, count, (uint8_t *)to, (uint8_t)(int32_t));
 }

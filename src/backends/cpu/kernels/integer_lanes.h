@@ -12,6 +12,9 @@ static void IN_LANES(load_row)(cv_block from, int64_t count, LANE *to) {
     case CV_FLOAT32: CONVERT_ROW(float, from.data, stride, count, to, TRUNCATED); break;
     case CV_INT64: CONVERT_ROW(int64_t, from.data, stride, count, to, (LANE)); break;
     case CV_INT32: CONVERT_ROW(int32_t, from.data, stride, count, to, (LANE)); break;
+    case CV_UINT32: CONVERT_ROW(uint32_t, from.data, stride, count, to, (LANE)); break;
+    case CV_INT16: CONVERT_ROW(int16_t, from.data, stride, count, to, (LANE)); break;
+    case CV_UINT16: CONVERT_ROW(uint16_t, from.data, stride, count, to, (LANE)); break;
     case CV_INT8: CONVERT_ROW(int8_t, from.data, stride, count, to, (LANE)); break;
     case CV_UINT8: CONVERT_ROW(uint8_t, from.data, stride, count, to, (LANE)); break;
     default: CONVERT_ROW(uint8_t, from.data, stride, count, to, IS_TRUE);
@@ -38,6 +41,8 @@ static void IN_LANES(store_row)(size_t size, const LANE *from, int64_t count, vo
         memmove(to, from, (size_t)count * size);
     else if (size == sizeof(int32_t))
         CONVERT_ROW(LANE, from, 1, count, (int32_t *)to, (int32_t));
+    else if (size == sizeof(int16_t))
+        CONVERT_ROW(LANE, from, 1, count, (uint16_t *)to, (uint16_t));
     else
         CONVERT_ROW(LANE, from, 1, count, (uint8_t *)to, (uint8_t));
 }
@@ -59,6 +64,9 @@ static void IN_LANES(store_piece)(size_t size, const LANE *from, cv_integer_area
 static void IN_LANES(wrap)(cv_type type, int64_t count, LANE *values) {
     switch (type) {
     case CV_INT32: CONVERT_ROW(LANE, values, 1, count, values, (LANE)(int32_t)); break;
+    case CV_UINT32: CONVERT_ROW(LANE, values, 1, count, values, (LANE)(uint32_t)); break;
+    case CV_INT16: CONVERT_ROW(LANE, values, 1, count, values, (LANE)(int16_t)); break;
+    case CV_UINT16: CONVERT_ROW(LANE, values, 1, count, values, (LANE)(uint16_t)); break;
     case CV_INT8: CONVERT_ROW(LANE, values, 1, count, values, (LANE)(int8_t)); break;
     case CV_UINT8: CONVERT_ROW(LANE, values, 1, count, values, (uint8_t)); break;
     default: CONVERT_ROW(LANE, values, 1, count, values, IS_TRUE);

@@ -148,7 +148,7 @@ static bool computes_in_integers(const cv_expression *expression) {
 }
 
 static cv_type widened(cv_type lanes, cv_type held) {
-    if (lanes == CV_INT64 || held == CV_INT64)
+    if (lanes == CV_INT64 || held == CV_INT64 || held == CV_UINT32)
         return CV_INT64;
     return held == CV_UINT8 || held == CV_BOOL ? lanes : CV_INT32;
 }
@@ -166,7 +166,17 @@ static cv_type narrowest_lanes(const cv_expression *expression) {
     return lanes;
 }
 
+/* No lanes hold these types, so they can only be read, as floats. */
+static bool is_rare(cv_type type) {
+    return type == CV_UINT64 || type == CV_BFLOAT16 || cv_type_bits(type) == 4;
+}
+
 static bool has_kernel(const cv_node *node) {
+    const cv_expression *expression = &node->epilogue;
+    cv_type result = expression->steps[expression->count - 1].type;
+    for (int i = 0; i < expression->count; i++)
+        if (is_rare(expression->steps[i].type) && (is_rare(result) || !cv_type_is_float(result)))
+            return false;
     return computes_in_integers(&node->epilogue) || cv_formula_compiles(&node->epilogue);
 }
 
