@@ -48,7 +48,7 @@ static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product)
 
 static cv_type storage_for(const cv_value *value, bool feeds_product, const cv_target *target) {
     if (target->literal || !is_single_or_half(value->type))
-        return value->type;
+        return cv_unrounded_type(value->type);
     return feeds_product || value->type == target->narrow_storage ? target->narrow_storage
                                                                   : CV_FLOAT32;
 }

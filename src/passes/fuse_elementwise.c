@@ -169,7 +169,7 @@ static void inline_scalars(cv_node *node) {
             continue;
         const cv_tensor *constant = node->inputs[step->input]->constant;
         if (constant && cv_shape_count(&constant->shape) == 1 &&
-            (constant->type != CV_INT64 || fabs(cv_tensor_real(constant, 0)) < 0x1p53))
+            (cv_type_is_float(constant->type) || fabs(cv_tensor_real(constant, 0)) < 0x1p53))
             *step = (cv_step){CV_FN_CONSTANT, step->type, .alpha = cv_tensor_real(constant, 0)};
         else
             step->input = add_operand(&compact, node->inputs[step->input]);
