@@ -41,7 +41,13 @@ class _Tensor(c.Structure):
 
 
 class _Options(c.Structure):
-    _fields_ = (("device", c.c_char_p), ("precision", c.c_int), ("threads", c.c_int))
+    _fields_ = (
+        ("device", c.c_char_p),
+        ("precision", c.c_int),
+        ("threads", c.c_int),
+        ("tune", c.c_bool),
+        ("reserved", c.c_int64 * 14),
+    )
 
 
 class _DeviceInfo(c.Structure):
