@@ -29,7 +29,7 @@ from convolt._onnxruntime.options import (
     set_default_logger_verbosity,
 )
 from convolt._onnxruntime.providers import get_all_providers, get_available_providers, get_device
-from convolt._onnxruntime.swap import install_as_onnxruntime
+from convolt._onnxruntime import install_as_onnxruntime
 from convolt._onnxruntime.values import OrtValue
 from convolt._records import Device, Layer, ModelMetadata, NodeArg, devices
 from convolt._session import InferenceSession

@@ -3,9 +3,8 @@
 import abc
 import functools
 import os
-import traceback
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from convolt import _core
@@ -25,8 +24,10 @@ from convolt._source import ModelSource
 
 
 @functools.cache
-def _workers(process: int) -> ThreadPoolExecutor:
+def _workers(process: int) -> Any:
     """One for each process, since a forked child has none of its parent's threads."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
+
     return ThreadPoolExecutor(4, "convolt")
 
 
@@ -140,8 +141,8 @@ class OnnxRuntimeSession(abc.ABC):
                 outputs, error = [], str(failure)
             try:
                 callback(outputs, user_data, error)
-            except Exception:  # no one reads the worker's result
-                traceback.print_exc()
+            except Exception as failure:  # no one reads the worker's result
+                sys.excepthook(type(failure), failure, failure.__traceback__)
 
         _workers(os.getpid()).submit(run_and_report)
 

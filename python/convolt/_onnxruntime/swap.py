@@ -75,17 +75,13 @@ class _Finder(importlib.metadata.DistributionFinder, importlib.abc.Loader):
         return [_Distribution(name)] if name in _DISTRIBUTIONS else []
 
 
-def install_as_onnxruntime() -> None:
-    """From now on in this process, `import onnxruntime` and its submodules give Convolt.
-
-    Call it before importing the packages that use ONNX Runtime. That need not be installed.
-    """
+def install() -> None:
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
     imported = [name for name in sys.modules if name.partition(".")[0] == "onnxruntime"]
     if imported:
         message = "onnxruntime was imported already, and the modules that imported it keep it"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     for name in imported:
         del sys.modules[name]
     sys.meta_path.insert(0, _Finder())
