@@ -15,6 +15,7 @@ from convolt._errors import (
     Unsupported,
 )
 from convolt._images import IMAGENET, Preprocess
+from convolt._onnxruntime import install_as_onnxruntime
 from convolt._onnxruntime.binding import IOBinding
 from convolt._onnxruntime.options import (
     ExecutionMode,
@@ -29,7 +30,6 @@ from convolt._onnxruntime.options import (
     set_default_logger_verbosity,
 )
 from convolt._onnxruntime.providers import get_all_providers, get_available_providers, get_device
-from convolt._onnxruntime import install_as_onnxruntime
 from convolt._onnxruntime.values import OrtValue
 from convolt._records import Device, Layer, ModelMetadata, NodeArg, devices
 from convolt._session import InferenceSession

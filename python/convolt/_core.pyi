@@ -6,7 +6,9 @@ from numpy.typing import NDArray
 
 _Port: TypeAlias = tuple[str, str, list[int | str | None]]
 _Device: TypeAlias = tuple[str, str, bool]
-_Layer: TypeAlias = tuple[str, str, str, tuple[int, ...], float, float, float]
+_Layer: TypeAlias = tuple[
+    str, str, str, tuple[int, ...], float, float, float, str, str, str, float, bool
+]
 _Metadata: TypeAlias = tuple[str, str, str, str, int]
 
 version: str

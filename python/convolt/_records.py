@@ -57,6 +57,14 @@ class Layer:
     """The least traffic to and from memory."""
     microseconds: float
     """Zero unless timed."""
+    operand_type: str
+    """What its first operator multiplies, such as "float16"."""
+    sum_type: str
+    result_type: str
+    estimated_microseconds: float
+    """The planner's estimate, or zero if it made none."""
+    is_tuned: bool
+    """Its kernel was chosen by a measurement."""
 
 
 @dataclass(frozen=True)

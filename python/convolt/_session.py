@@ -165,7 +165,7 @@ class InferenceSession(OnnxRuntimeSession):
         Args:
             images: One image, or a list of them in any sizes. An image is a uint8 array on the
                 host or the GPU, shaped [H, W], [H, W, C] or [N, H, W, C] with 1, 3 or 4 channels;
-                or a Pillow image; or a file's path or bytes, which Pillow then decodes.
+                or a Pillow image; or a file's path or bytes.
             options: By default, those that the session has for this input, or `Preprocess()`.
         """
         index = self._input_index(name)

@@ -46,9 +46,12 @@ PyObject *describe_device(const convolt_device_info *device) {
 }
 
 PyObject *describe_layer(const convolt_layer *layer) {
-    return Py_BuildValue("NNNNddd", text_object(layer->name), text_object(layer->operators),
+    return Py_BuildValue("NNNNdddsssdN", text_object(layer->name), text_object(layer->operators),
                          text_object(layer->kernel), dims_tuple(layer->dims, layer->rank),
-                         layer->arithmetic, layer->bytes, layer->microseconds);
+                         layer->arithmetic, layer->bytes, layer->microseconds,
+                         convolt_type_name(layer->operand_type), convolt_type_name(layer->sum_type),
+                         convolt_type_name(layer->result_type), layer->estimated_microseconds,
+                         PyBool_FromLong(layer->is_tuned));
 }
 
 PyObject *list_devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {

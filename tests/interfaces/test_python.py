@@ -153,6 +153,8 @@ def test_profile_describes_each_layer(device):
     layers = session.profile(net.feeds)
     (conv,) = [layer for layer in layers if "conv" in layer.operators]
     assert (conv.shape, conv.arithmetic) == ((1, 4, 6, 6), 2 * 8 * 9 * 4 * 36)
+    assert conv.sum_type == "float32"
+    assert conv.operand_type == "float32" or device.precision != "fp32"
     # On a GPU a small layer can hide wholly behind the launch of the one before it.
     assert conv.microseconds > 0 or device.is_gpu
     assert sum(layer.microseconds for layer in layers) > 0 or device.emulated
