@@ -38,7 +38,6 @@ static void destroy(cv_backend *backend) {
 
 static cv_status create(int ordinal, const convolt_options *options, bool automatic,
                         cv_backend **backend) {
-    static const cv_rule rules[] = {cv_recognise_group_norm};
     (void)ordinal, (void)automatic;
     const cv_kernels *kernels = NULL;
     bool has_bf16 = false;
@@ -56,8 +55,13 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
         .target = {.alignment = sizeof(float),
                    .narrow_storage = CV_FLOAT32,
                    .product_operand = options->precision == CONVOLT_BF16 ? CV_BFLOAT16 : CV_FLOAT32,
-                   .rules = rules,
-                   .rule_count = CV_COUNT(rules),
+                   .normalizes_groups = true,
+                   /* Shorter rows are quicker to normalise side by side, and fewer to share by
+                      columns. */
+                   .attention = {.widest_head = INT64_MAX,
+                                 .fewest_queries = 24,
+                                 .fewest_keys = 32,
+                                 .takes_float64 = true},
                    .layout_rule = cv_cpu_layout_rule,
                    .accepts_fusion = cv_cpu_accepts_fusion,
                    .chain_length = cv_cpu_chain_length},

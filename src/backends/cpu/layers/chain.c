@@ -168,8 +168,6 @@ static int64_t float_bytes(const cv_value *value) {
 }
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
-    if (cv_is_attention(nodes, count))
-        return CV_ATTENTION_NODES;
     const cv_cpu *cpu = (const cv_cpu *)target;
     int64_t least_bytes = cv_thread_pool_size(cpu->pool) == 1 ? MIN_VALUE_BYTES : MIN_SHARED_BYTES;
     int64_t weight_bytes = 0;
@@ -195,8 +193,6 @@ int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int coun
 }
 
 cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task) {
-    if (cv_is_attention(task->nodes, task->node_count))
-        return cv_prepare_attention(plan, task->nodes);
     chain self = {.stage.compute = compute_piece};
     describe_chain(task->nodes, task->node_count, &self);
     for (int i = 0; i < self.count; i++) {

@@ -4,10 +4,11 @@
 #include "ops/reduce.h"
 
 static const cv_layer_kind *const kinds[] = {
-    &cv_conv_layer,   &cv_pool_layer,      &cv_matmul_layer,    &cv_elementwise_layer,
-    &cv_reduce_layer, &cv_normalize_layer, &cv_resize_layer,    &cv_sample_layer,
-    &cv_pad_layer,    &cv_recurrent_layer, &cv_gather_layer,    &cv_scatter_layer,
-    &cv_topk_layer,   &cv_cumsum_layer,    &cv_roi_align_layer, &cv_group_norm_layer,
+    &cv_conv_layer,      &cv_pool_layer,      &cv_matmul_layer,    &cv_elementwise_layer,
+    &cv_reduce_layer,    &cv_normalize_layer, &cv_resize_layer,    &cv_sample_layer,
+    &cv_pad_layer,       &cv_recurrent_layer, &cv_gather_layer,    &cv_scatter_layer,
+    &cv_topk_layer,      &cv_cumsum_layer,    &cv_roi_align_layer, &cv_group_norm_layer,
+    &cv_attention_layer,
 };
 
 static bool has_elements(const cv_node *node) {

@@ -17,7 +17,7 @@ typedef struct {
 extern const cv_layer_kind cv_conv_layer, cv_pool_layer, cv_matmul_layer, cv_elementwise_layer,
     cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_sample_layer, cv_pad_layer,
     cv_recurrent_layer, cv_gather_layer, cv_scatter_layer, cv_topk_layer, cv_cumsum_layer,
-    cv_roi_align_layer, cv_group_norm_layer;
+    cv_roi_align_layer, cv_group_norm_layer, cv_attention_layer;
 
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
@@ -43,14 +43,6 @@ bool cv_has_image_epilogue(const cv_node *node);
 cv_arrangement cv_image_operand_arrangement(const cv_node *node);
 /* For an input that may have any layout, provided that it is stored as float32. */
 cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise);
-
-/* A rule that makes the nodes of cv_group_norm_layer. */
-cv_value *cv_recognise_group_norm(cv_builder *builder, cv_node *node);
-
-/* A kind of chain. */
-#define CV_ATTENTION_NODES 3
-bool cv_is_attention(cv_node *const *nodes, int count);
-cv_status cv_prepare_attention(cv_cpu_plan *plan, cv_node *const *nodes);
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count);
 cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task);
