@@ -23,13 +23,12 @@ typedef struct {
     box *kept;
 } suppression;
 
-static box read_box(const suppression *job, int64_t index) {
-    const float *numbers = (const float *)job->boxes->data + 4 * index;
+static box box_of(const float *numbers, bool centred) {
     box result = {.area = 1};
     for (int axis = 0; axis < 2; axis++) {
         float a = numbers[axis], b = numbers[2 + axis];
-        result.low[axis] = job->centred ? a - b / 2 : fminf(a, b);
-        result.high[axis] = job->centred ? a + b / 2 : fmaxf(a, b);
+        result.low[axis] = centred ? a - b / 2 : fminf(a, b);
+        result.high[axis] = centred ? a + b / 2 : fmaxf(a, b);
         result.area *= result.high[axis] - result.low[axis];
     }
     return result;
@@ -47,6 +46,11 @@ static bool overlaps(const box *a, const box *b, float threshold) {
     return shared / (a->area + b->area - shared) > threshold;
 }
 
+bool cv_boxes_overlap(const float *a, const float *b, float threshold) {
+    box first = box_of(a, false), second = box_of(b, false);
+    return overlaps(&first, &second, threshold);
+}
+
 /* Writes a row for each box that one class of one image keeps, and returns their number. */
 static int64_t suppress(const suppression *job, int64_t image, int64_t category, int64_t *rows) {
     const int64_t *dims = job->scores->shape.dims;
@@ -58,7 +62,8 @@ static int64_t suppress(const suppression *job, int64_t image, int64_t category,
     cv_rank_elements(job->scores, true, job->candidates, count);
     for (int64_t i = 0; i < count && kept < job->most_kept; i++) {
         int64_t index = job->candidates[i] - first, rival = 0;
-        box next = read_box(job, image * dims[2] + index);
+        box next =
+            box_of((const float *)job->boxes->data + 4 * (image * dims[2] + index), job->centred);
         while (rival < kept && !overlaps(&job->kept[rival], &next, job->most_overlap))
             rival++;
         if (rival < kept)

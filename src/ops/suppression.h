@@ -12,3 +12,6 @@ typedef struct {
 } cv_suppression_attrs;
 
 extern const cv_op cv_suppression_op;
+
+/* Whether the intersection over union is above `threshold`. Each box is two opposite corners. */
+bool cv_boxes_overlap(const float *a, const float *b, float threshold);
