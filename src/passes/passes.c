@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "passes/quantized.h"
 #include "passes/rewrites.h"
 
 typedef struct {
@@ -13,6 +14,18 @@ typedef struct {
     const convolt_port *ports;
     int buffer_count;
 } job;
+
+static cv_status recognise_quantized(job *j) {
+    return j->target->sums_integers ? cv_recognise_quantized(j->graph, j->target) : CONVOLT_OK;
+}
+
+static cv_status keep_quantized(job *j) {
+    return j->target->sums_integers ? cv_keep_quantized(j->graph, j->target) : CONVOLT_OK;
+}
+
+static cv_status fuse_quantized(job *j) {
+    return j->target->sums_integers ? cv_fuse_quantized(j->graph, j->target) : CONVOLT_OK;
+}
 
 static cv_status fold_constants(job *j) {
     return cv_fold_constants(j->graph, j->ports);
@@ -69,6 +82,7 @@ typedef struct {
 } pass;
 
 static const pass passes[] = {
+    {FOR_SESSION, "recognise_quantized", .run = recognise_quantized},
     {FOR_SESSION, "fold_constants", .run = fold_constants},
     /* An activation must be one node before it can be compared with its sibling's. */
     {FOR_SESSION, "join_activations", .rule = cv_recognise_activation},
@@ -82,6 +96,8 @@ static const pass passes[] = {
     {FOR_PLAN, "recognise_layer_norm", .rule = cv_recognise_layer_norm},
     {FOR_PLAN, "recognise_activation", .rule = cv_recognise_activation},
     {FOR_PLAN, "recognise_group_norm", .rule = cv_recognise_groups},
+    {FOR_PLAN, "keep_quantized", .run = keep_quantized},
+    {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
     {FOR_PLAN, "target_rules", .run = apply_target_rules},
     /* In a sweep of its own, since it needs to know that the scores have no other users. */
     {FOR_PLAN, "recognise_attention", .run = recognise_attention},

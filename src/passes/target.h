@@ -41,6 +41,7 @@ struct cv_target {
     bool scatters_cheaply; /* a kernel that writes with odd strides costs less than a copy */
     bool chains_shared_values;
     bool normalizes_groups; /* runs cv_normalize_groups_op */
+    bool sums_integers;     /* runs the primitives of ops/quantized.h */
     cv_attention_limits attention;
     int alignment; /* of rows, in bytes */
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.

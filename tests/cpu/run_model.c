@@ -1,9 +1,10 @@
 /* Runs a model on the CPU, for tests of a library that Python cannot load.
  *
- * Usage: run_model MODEL < inputs > outputs. A tensor is its type, its rank and its dims as int64
- * numbers, and then its elements. */
+ * Usage: run_model MODEL fp32|bf16 < inputs > outputs. A tensor is its type, its rank and its dims
+ * as int64 numbers, and then its elements. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "convolt.h"
 
@@ -42,11 +43,11 @@ static void write_tensor(const convolt_tensor *tensor) {
 }
 
 int main(int argc, char **argv) {
-    require(argc == 2, "usage: run_model MODEL < inputs > outputs");
+    require(argc == 3, "usage: run_model MODEL fp32|bf16 < inputs > outputs");
     convolt_session *session = NULL;
     convolt_options options = {.device = "cpu", .threads = 2};
+    options.precision = strcmp(argv[2], "bf16") == 0 ? CONVOLT_BF16 : CONVOLT_FP32;
     require(convolt_session_open(argv[1], &options, &session) == CONVOLT_OK, NULL);
-    fprintf(stderr, "%s\n", convolt_session_device(session)->description);
 
     size_t inputs = convolt_session_model(session)->input_count;
     size_t outputs = convolt_session_model(session)->output_count;

@@ -9,6 +9,7 @@ from support.plans import steps_of
 
 STOPS = [
     "read",
+    "recognise_quantized",
     "fold_constants",
     "join_activations",
     "fold_affine",
@@ -20,6 +21,8 @@ STOPS = [
     "recognise_layer_norm",
     "recognise_activation",
     "recognise_group_norm",
+    "keep_quantized",
+    "fuse_quantized",
     "target_rules",
     "recognise_attention",
     "sink_views",

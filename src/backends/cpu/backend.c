@@ -3,20 +3,18 @@
 
 #include "backends/cpu/layers/layers.h"
 
-static void describe(const cv_kernels *kernels, bool has_bf16, int threads,
-                     convolt_device_info *info) {
+static void describe(const cv_instruction_set *set, int threads, convolt_device_info *info) {
     *info = (convolt_device_info){.name = "cpu", .usable = true};
-    snprintf(info->description, sizeof info->description, "%s%s, %d thread%s", kernels->name,
-             has_bf16 ? " with bf16" : "", threads, threads == 1 ? "" : "s");
+    snprintf(info->description, sizeof info->description, "%s%s, %d thread%s", set->name,
+             set->has_bf16 ? " with bf16" : "", threads, threads == 1 ? "" : "s");
 }
 
 static size_t list(convolt_device_info *devices, size_t capacity) {
     if (capacity == 0)
         return 1;
-    const cv_kernels *kernels = NULL;
-    bool has_bf16 = false;
-    if (cv_choose_kernels(&kernels, &has_bf16) == CONVOLT_OK) {
-        describe(kernels, has_bf16, cv_usable_cpus(), devices);
+    cv_instruction_set set;
+    if (cv_choose_instruction_set(&set) == CONVOLT_OK) {
+        describe(&set, cv_usable_cpus(), devices);
     } else {
         *devices = (convolt_device_info){.name = "cpu"};
         snprintf(devices->description, sizeof devices->description, "%s", convolt_error_message());
@@ -39,22 +37,24 @@ static void destroy(cv_backend *backend) {
 static cv_status create(int ordinal, const convolt_options *options, bool automatic,
                         cv_backend **backend) {
     (void)ordinal, (void)automatic;
-    const cv_kernels *kernels = NULL;
-    bool has_bf16 = false;
-    CV_TRY(cv_choose_kernels(&kernels, &has_bf16));
+    cv_instruction_set set;
+    CV_TRY(cv_choose_instruction_set(&set));
     if (options->precision == CONVOLT_FP16)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "fp16 is for GPUs; the CPU runs fp32 or bf16");
-    if (options->precision == CONVOLT_BF16 && !has_bf16)
+    if (options->precision == CONVOLT_BF16 && !set.has_bf16)
         return cv_fail(CONVOLT_UNSUPPORTED,
-                       "bf16 needs AVX-512 BF16, and this CPU runs %s without it", kernels->name);
+                       "bf16 needs AVX-512 BF16, and this CPU runs %s without it", set.name);
 
     cv_cpu *cpu = cv_alloc(1, sizeof *cpu);
     CV_TRY_ALLOC(cpu);
-    cpu->kernels = kernels;
+    cpu->set = set;
+    cpu->kernels = set.kernels;
+    bool rounds = options->precision == CONVOLT_BF16 && (set.bf16_is_quick || set.amx);
     cpu->backend = (cv_backend){
-        .target = {.alignment = sizeof(float),
+        .target = {.sums_integers = true,
+                   .alignment = sizeof(float),
                    .narrow_storage = CV_FLOAT32,
-                   .product_operand = options->precision == CONVOLT_BF16 ? CV_BFLOAT16 : CV_FLOAT32,
+                   .product_operand = rounds ? CV_BFLOAT16 : CV_FLOAT32,
                    .normalizes_groups = true,
                    /* Shorter rows are quicker to normalise side by side, and fewer to share by
                       columns. */
@@ -77,7 +77,7 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
         destroy(&cpu->backend);
         return status;
     }
-    describe(kernels, has_bf16, cv_thread_pool_size(cpu->pool), &cpu->backend.info);
+    describe(&set, cv_thread_pool_size(cpu->pool), &cpu->backend.info);
     *backend = &cpu->backend;
     return CONVOLT_OK;
 }

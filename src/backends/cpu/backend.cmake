@@ -1,6 +1,7 @@
 # Adds the CPU back end to convolt_objects, with its kernels once for each instruction set.
 file(GLOB cpu_sources CONFIGURE_DEPENDS
-  ${CMAKE_CURRENT_LIST_DIR}/*.c ${CMAKE_CURRENT_LIST_DIR}/layers/*.c)
+  ${CMAKE_CURRENT_LIST_DIR}/*.c ${CMAKE_CURRENT_LIST_DIR}/layers/*.c
+  ${CMAKE_CURRENT_LIST_DIR}/amx/*.c)
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.c)
 target_sources(convolt_objects PRIVATE ${cpu_sources})
 

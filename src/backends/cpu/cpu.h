@@ -2,6 +2,7 @@
  * after another, sharing the pieces of each among the threads. */
 #pragma once
 
+#include "backends/cpu/amx/amx.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "base/numbers.h"
 #include "base/thread_pool.h"
@@ -10,9 +11,19 @@
 
 #define CV_SPARE_WORKSPACES 64
 
+/* Kernels, and which of their optional instructions may run. */
+typedef struct {
+    const char *name;
+    const cv_kernels *kernels;
+    bool has_dot; /* products of CV_BYTE_WORD */
+    bool has_bf16, bf16_is_quick;
+    const cv_amx *amx; /* may be NULL */
+} cv_instruction_set;
+
 typedef struct {
     cv_backend backend;
-    const cv_kernels *kernels;
+    cv_instruction_set set;
+    const cv_kernels *kernels; /* the set's */
     cv_thread_pool *pool;
     cv_weight_cache weights;
     _Atomic(struct cv_workspace *) spare_workspaces[CV_SPARE_WORKSPACES];
@@ -78,8 +89,8 @@ void cv_cpu_free_workspaces(cv_cpu *cpu);
 cv_status cv_add_stage(cv_cpu_plan *plan, const cv_cpu_stage *stage, size_t size,
                        const char *kernel);
 
-/* The best kernels that this CPU runs, unless CONVOLT_CPU_ISA names others. */
-cv_status cv_choose_kernels(const cv_kernels **kernels, bool *has_bf16);
+/* The best that this CPU runs, unless CONVOLT_CPU_ISA names another. */
+cv_status cv_choose_instruction_set(cv_instruction_set *chosen);
 
 /* Whether kernels compute in this type; float16 values are stored as float32 between layers. */
 static inline bool cv_is_single(cv_type type) {

@@ -18,14 +18,6 @@ static uint32_t bf16_bits(float value) {
     return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-/* `odd` may be NULL. */
-static void pair_lines(const float *even, const float *odd, int64_t width, float *line) {
-    for (int64_t i = 0; i < width; i++) {
-        uint32_t word = bf16_bits(even[i]) | (odd ? bf16_bits(odd[i]) << 16 : 0);
-        memcpy(line + i, &word, sizeof word);
-    }
-}
-
 /* Whether each column is one run of channels with their taps, as a convolution stores it. */
 static bool is_one_run(const cv_weight_layout *layout) {
     return layout->taps.depth == 1 && layout->taps.strides[0] == 1 &&
@@ -58,30 +50,71 @@ static void read_panel(const packing *job, const cv_frame *frame, cv_panel panel
     }
 }
 
-static void order_lines(const cv_weight_layout *layout, const float *lines, int64_t width,
-                        float *to) {
-    int64_t taps = cv_loops_count(&layout->taps);
-    for (int64_t tap = 0; tap < taps; tap++) {
-        for (int64_t c = 0; c < layout->channels; c += 1 + layout->pairs, to += width) {
-            const float *line = lines + (c * taps + tap) * width;
-            if (layout->pairs)
-                pair_lines(line, c + 1 < layout->channels ? line + taps * width : NULL, width, to);
-            else
-                memcpy(to, line, (size_t)width * sizeof(float));
+/* Takes the zero points from a panel's weights, and sums its columns. */
+static void centre_lines(const packing *job, cv_panel panel, float *lines, int32_t *sums) {
+    const cv_tensor *given = job->layout.zeros;
+    float zeros[CV_MAX_PANEL_COLUMNS] = {0}, totals[CV_MAX_PANEL_COLUMNS] = {0};
+    for (int64_t i = 0; given && i < cv_range_size(panel.columns); i++) {
+        int64_t column = panel.group * job->layout.columns + panel.columns.first + i;
+        zeros[i] = (float)cv_tensor_real(given, column % cv_shape_count(&given->shape));
+    }
+    int64_t count = cv_loops_count(&job->layout.taps) * job->layout.channels;
+    for (; count > 0; count--, lines += panel.width) {
+        for (int64_t i = 0; i < panel.width; i++) {
+            lines[i] -= zeros[i];
+            totals[i] += lines[i]; /* exactly, within CV_MAX_QUANTIZED_DEPTH */
         }
     }
+    for (int64_t i = 0; i < panel.width; i++)
+        sums[i] = (int32_t)totals[i];
+}
+
+/* Makes one line of words from `count` lines of floats that lie `step` apart. */
+static void join_lines(cv_word word, const float *from, int64_t count, int64_t step, int64_t width,
+                       float *line) {
+    uint32_t words[CV_MAX_PANEL_COLUMNS] = {0};
+    int64_t bits = 32 / cv_word_channels(word);
+    for (int64_t shift = 0; shift < count * bits; shift += bits, from += step) {
+        for (int64_t i = 0; word == CV_BF16_WORD && i < width; i++)
+            words[i] |= bf16_bits(from[i]) << shift;
+        for (int64_t i = 0; word != CV_BF16_WORD && i < width; i++)
+            words[i] |= ((uint32_t)(int32_t)from[i] & ((1U << bits) - 1)) << shift;
+    }
+    memcpy(line, words, (size_t)width * sizeof *words);
+}
+
+static void order_lines(const packing *job, const float *lines, int64_t width, float *to) {
+    const cv_weight_layout *layout = &job->layout;
+    int64_t taps = cv_loops_count(&layout->taps), each = cv_word_channels(layout->word);
+    const float *end = to + job->panels.depth * width;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        for (int64_t c = 0; c < layout->channels; c += each, to += width) {
+            const float *line = lines + (c * taps + tap) * width;
+            if (layout->word == CV_FLOAT_WORD)
+                memcpy(to, line, (size_t)width * sizeof(float));
+            else
+                join_lines(layout->word, line, cv_min(each, layout->channels - c), taps * width,
+                           width, to);
+        }
+    }
+    memset(to, 0, (size_t)(end - to) * sizeof(float));
 }
 
 static void pack_panels(const cv_cpu_stage *stage, const cv_frame *frame, int64_t piece,
                         void *scratch) {
     const packing *job = (const packing *)stage;
-    float *packed = (float *)cv_panels_data(&job->panels, frame);
+    const cv_panels *panels = &job->panels;
+    float *packed = (float *)cv_panels_data(panels, frame);
     cv_range range = cv_split_piece(&job->split, piece).rows;
     for (int64_t i = range.first; i < range.end; i++) {
-        cv_panel panel = cv_panel_at(&job->panels, i);
+        cv_panel panel = cv_panel_at(panels, i);
         read_panel(job, frame, panel, stage->scratch_bytes ? scratch : packed + panel.offset);
+        if (cv_holds_integers(job->layout.word))
+            centre_lines(job, panel, scratch,
+                         (int32_t *)cv_column_sums(panels, cv_loops_count(&job->layout.groups)) +
+                             cv_padded_column(panels, panel));
         if (stage->scratch_bytes)
-            order_lines(&job->layout, scratch, panel.width, packed + panel.offset);
+            order_lines(job, scratch, panel.width, packed + panel.offset);
     }
 }
 
@@ -109,7 +142,8 @@ cv_status cv_hold_weights(cv_cpu_plan *plan, uint64_t key, void ***data) {
 
 static int64_t packed_bytes(const packing *job) {
     const cv_panels *panels = &job->panels;
-    return cv_loops_count(&job->layout.groups) * panels->vectors * panels->lanes * panels->depth *
+    int64_t lines = panels->depth + cv_holds_integers(job->layout.word);
+    return cv_loops_count(&job->layout.groups) * panels->vectors * panels->lanes * lines *
            (int64_t)sizeof(float);
 }
 
@@ -128,7 +162,7 @@ static bool packs_in_place(const cv_value *value, const packing *job) {
     bool in_order =
         (is_one_run(layout) || (layout->taps.depth == 0 && layout->channel_stride == 1)) &&
         layout->column_stride == job->panels.depth;
-    return exclusive && in_order && tensor->type == CV_FLOAT32 && !layout->pairs &&
+    return exclusive && in_order && tensor->type == CV_FLOAT32 && layout->word == CV_FLOAT_WORD &&
            layout->columns % job->panels.lanes == 0 &&
            (size_t)packed_bytes(job) == cv_tensor_bytes(tensor);
 }
@@ -165,18 +199,19 @@ cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_wei
                           cv_panels *panels) {
     int64_t lanes = plan->cpu->kernels->lanes, taps = cv_loops_count(&layout->taps);
     int64_t vectors = cv_ceil_div(layout->columns, lanes), groups = cv_loops_count(&layout->groups);
+    int64_t words = cv_ceil_div(layout->channels, cv_word_channels(layout->word));
     packing job = {.source = value->layout.buffer, .layout = *layout};
     job.layout.offset += value->layout.offset;
     job.panels = (cv_panels){.count = cv_ceil_div(vectors, layout->panel_vectors),
                              .columns = layout->columns,
                              .vectors = vectors,
                              .lanes = lanes,
-                             .depth = taps * cv_ceil_div(layout->channels, 1 + layout->pairs)};
+                             .depth = cv_round_up(taps * words, cv_max(1, layout->depth_granule))};
 
     job.split = cv_split_work(plan->cpu, (cv_work){groups * job.panels.count, 1,
                                                    .cell_cost = (double)panel_bytes(&job) / 8});
     job.stage = (cv_cpu_stage){.pieces = cv_split_count(&job.split), .compute = pack_panels};
-    if (layout->pairs || (taps > 1 && layout->channels > 1))
+    if (layout->word != CV_FLOAT_WORD || (taps > 1 && layout->channels > 1))
         job.stage.scratch_bytes = panel_bytes(&job);
 
     if (job.source->home == CV_IN_CONSTANT) {

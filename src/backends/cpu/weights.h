@@ -12,7 +12,10 @@ typedef struct {
     int64_t columns, column_stride;
     int64_t channels, channel_stride;
     int64_t panel_vectors; /* at most */
-    int64_t pairs;         /* whether a word holds two channels, in bf16 */
+    int64_t word;          /* a cv_word */
+    int64_t depth_granule; /* if set, lines of zeros make the depth a multiple of it */
+    /* For words of integers: taken from the weights; one, or one for each column. May be NULL. */
+    const cv_tensor *zeros;
 } cv_weight_layout;
 
 /* Each group's columns are cut into `count` panels of whole vectors. A panel has a line for each
@@ -47,6 +50,12 @@ static inline const float *cv_panels_data(const cv_panels *panels, const cv_fram
     return (const float *)(frame->shared + panels->shared_offset);
 }
 
+/* For words of integers: the sum of each column's weights, in whole vectors for each group. */
+static inline const int32_t *cv_column_sums(const cv_panels *panels, int64_t groups) {
+    return (const int32_t *)panels->constant +
+           groups * panels->vectors * panels->lanes * panels->depth;
+}
+
 static inline cv_panel cv_panel_at(const cv_panels *panels, int64_t index) {
     int64_t group = index / panels->count, lanes = panels->lanes;
     cv_range vectors =
@@ -55,4 +64,9 @@ static inline cv_panel cv_panel_at(const cv_panels *panels, int64_t index) {
                       {vectors.first * lanes, cv_min(vectors.end * lanes, panels->columns)},
                       (group * panels->vectors + vectors.first) * lanes * panels->depth,
                       cv_range_size(vectors) * lanes};
+}
+
+/* The panel's first column, where each group's are counted in whole vectors. */
+static inline int64_t cv_padded_column(const cv_panels *panels, cv_panel panel) {
+    return panel.group * panels->vectors * panels->lanes + panel.columns.first;
 }

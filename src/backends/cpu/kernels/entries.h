@@ -12,7 +12,7 @@
 #define WINOGRAD_TILES (REGISTERS / 8)
 
 void KERNEL(multiply)(const cv_product *product);
-void KERNEL(multiply_pairs)(const cv_product *product);
+void KERNEL(join_runs)(const cv_product *product, const cv_area *result);
 void KERNEL(slide)(const cv_slide *slide);
 bool KERNEL(transform_input)(const cv_winograd_input *tile);
 void KERNEL(transform_weights)(const cv_winograd_weights *weights);
@@ -44,6 +44,29 @@ void KERNEL(advance)(const cv_cells *cells);
 void KERNEL(rank)(const cv_ranking *ranking);
 void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
                           const cv_area *result);
+void KERNEL(requantize)(const cv_requantizing *work);
+void KERNEL(multiply_channels)(const cv_channel_product *product);
+void KERNEL(stack_bytes)(const cv_stacking *stacking);
+void KERNEL(map_bytes)(const uint8_t *entries, const cv_block *source,
+                       const cv_integer_area *result);
+void KERNEL(widen_to_shorts)(const cv_block *source, const cv_integer_area *result);
+void KERNEL(largest_bytes)(const uint8_t *const *lines, int64_t count, int64_t pitch,
+                           const cv_integer_area *result);
+void KERNEL(sum_bytes)(const cv_block *source, int64_t rows, int64_t columns, int32_t *sums);
+
+/* For a kind of word that the instruction set has. */
+INLINE vec add_products(cv_word word, vec a, vec weights, vec sums) {
+#ifdef HAS_BF16
+    if (word == CV_BF16_WORD)
+        return multiply_add_pairs(a, weights, sums);
+#endif
+#ifdef HAS_DOT
+    if (word == CV_BYTE_WORD)
+        return multiply_add_bytes(a, weights, sums);
+#endif
+    return word == CV_FLOAT_WORD ? multiply_add(a, weights, sums)
+                                 : multiply_add_shorts(a, weights, sums);
+}
 
 INLINE void activate(const cv_finish *finish, vec *sums, int count) {
     if (finish->activation == CV_CLAMP) {

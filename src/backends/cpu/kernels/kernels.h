@@ -5,6 +5,7 @@
 
 #include "graph/expression.h"
 #include "image/yuv.h"
+#include "ops/quantized.h"
 
 #define CV_MAX_PANEL_VECTORS 4
 #define CV_MAX_PANEL_COLUMNS 64
@@ -48,9 +49,23 @@ typedef struct {
     int64_t bytes;
 } cv_upcoming;
 
-/* Rows of `a` times one panel of weights. A row is `run_count` runs of `run_length` words, and a
- * word is a float or two bf16 numbers. The panel has a line of whole vectors for each word. */
+/* What 32 bits of a product's factors hold. Words of every kind are addressed as floats. Integers
+ * are summed in int32, and bytes are unsigned but for the weights'. */
+typedef enum { CV_FLOAT_WORD, CV_BF16_WORD, CV_SHORT_WORD, CV_BYTE_WORD } cv_word;
+
+static inline int64_t cv_word_channels(cv_word word) {
+    return word == CV_FLOAT_WORD ? 1 : word == CV_BYTE_WORD ? 4 : 2;
+}
+
+static inline bool cv_holds_integers(cv_word word) {
+    return word == CV_SHORT_WORD || word == CV_BYTE_WORD;
+}
+
+/* Rows of `a` times one panel of weights. A row is `run_count` runs of `run_length` words. The
+ * panel has a line of whole vectors for each word. Integer sums are written as whole vectors, and
+ * of the finish they take only the bias, which is int32. */
 typedef struct {
+    cv_word word;
     const float *a;
     int64_t a_pitch;
     const int64_t *row_offsets; /* if set, replaces `a_pitch` */
@@ -180,6 +195,38 @@ typedef struct {
     int64_t rows, columns;
 } cv_integer_area;
 
+/* A quantised node's steps, but for its table. Every block's columns are adjacent. */
+typedef struct {
+    const cv_requantization *steps;
+    cv_quantized_factors factors;
+    cv_block source, operand; /* uint8 or float32; or the source is int32 sums, in whole vectors */
+    int source_zero, operand_zero;
+    const float *multipliers, *shifts, *gains; /* of sums, in whole vectors */
+    cv_finish finish;                          /* of a result of floats */
+    cv_integer_area result;
+} cv_requantizing;
+
+/* Each word of the result takes one byte from each of four matrices, or from `fills` for one that
+ * is NULL. */
+typedef struct {
+    const uint8_t *lines[4];
+    uint8_t fills[4];
+    int64_t pitch;
+    cv_integer_area result;
+} cv_stacking;
+
+/* Sums for each channel by itself, at the cells of one line. All is in whole vectors. */
+typedef struct {
+    cv_word word;
+    const float *words;   /* [cell][channel] */
+    const float *weights; /* [channel vector][tap][lane] */
+    const int64_t *tap_offsets;
+    int64_t taps, cells, cell_step, channels;
+    const int32_t *starts;
+    int32_t *sums;
+    int64_t pitch;
+} cv_channel_product;
+
 /* Down each column of a matrix of float32, int32 or int64. */
 typedef struct {
     cv_type storage;
@@ -264,11 +311,13 @@ typedef struct {
 } cv_resampling;
 
 typedef struct {
-    const char *name;
     int lanes, panel_vectors, winograd_tiles;
+    int dot_zero;         /* products of CV_BYTE_WORD take this from each unsigned byte */
     const int *tile_rows; /* for panels of 1, 2 ... vectors */
 
     void (*multiply)(const cv_product *product);
+    /* Copies each row of `a` as one run, then zeros. Those are fewer than a vector. */
+    void (*join_runs)(const cv_product *product, const cv_area *result);
     void (*slide)(const cv_slide *slide);
     void (*pool)(const cv_pooling *pooling);
     /* True if some input is so much larger than a 3 x 3 window that its rounding would show there.
@@ -310,8 +359,20 @@ typedef struct {
     void (*convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t width,
                         uint32_t *pixels);
 
+    void (*requantize)(const cv_requantizing *work);
+    void (*multiply_channels)(const cv_channel_product *product);
+    void (*stack_bytes)(const cv_stacking *stacking);
+    /* Copies, through a table unless `entries` is NULL. The result may be the source. */
+    void (*map_bytes)(const uint8_t *entries, const cv_block *source,
+                      const cv_integer_area *result);
+    void (*widen_to_shorts)(const cv_block *source, const cv_integer_area *result);
+    /* The largest of `count` matrices, or zeros. */
+    void (*largest_bytes)(const uint8_t *const *lines, int64_t count, int64_t pitch,
+                          const cv_integer_area *result);
+    /* Adds each column of adjacent bytes to its sum. The sums are whole vectors. */
+    void (*sum_bytes)(const cv_block *source, int64_t rows, int64_t columns, int32_t *sums);
+
     /* NULL without bf16. */
-    void (*multiply_pairs)(const cv_product *product);
     void (*transform_input_pairs)(const cv_winograd_input *tile); /* in one chunk */
     void (*transform_weight_pairs)(const cv_winograd_weights *weights);
     /* Packs `columns` adjacent floats of each row into words; an odd one is paired with zero. */

@@ -13,9 +13,15 @@ enum {
 
 static const int tile_rows[] = TILE_ROWS;
 
-/* What one step takes of a row: a float, a word of two bf16 numbers, or two floats. The last is for
- * panels that fill half a vector, whose columns then have a lane for each of the two. */
-typedef enum { FLOATS, PAIRS, TWINS } step_kind;
+/* What one step takes of a row: a word, or two floats. The last is for panels that fill half a
+ * vector, whose columns then have a lane for each of the two. */
+typedef enum {
+    FLOATS = CV_FLOAT_WORD,
+    PAIRS = CV_BF16_WORD,
+    SHORTS = CV_SHORT_WORD,
+    BYTES = CV_BYTE_WORD,
+    TWINS
+} step_kind;
 
 typedef struct {
     int rows, vectors;
@@ -27,13 +33,10 @@ typedef struct {
     uintptr_t prefetch, prefetch_step;
 } progress;
 
-INLINE vec add_product(vec a, vec b, vec sum, bool pairs) {
-#ifdef HAS_BF16
-    if (pairs)
-        return multiply_add_pairs(a, b, sum);
-#endif
-    (void)pairs;
-    return multiply_add(a, b, sum);
+INLINE vec broadcast(const float *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return splat_word(word);
 }
 
 INLINE const float *row_start(const cv_product *product, int64_t row) {
@@ -57,10 +60,10 @@ INLINE void accumulate(const cv_product *product, const float *const *rows, prog
             }
             UNROLL
             for (int i = 0; i < shape.rows; i++) {
-                vec word = splat(rows[i][k]), *row = sums + i * shape.vectors;
+                vec word = broadcast(rows[i] + k), *row = sums + i * shape.vectors;
                 UNROLL
                 for (int j = 0; j < shape.vectors; j++)
-                    row[j] = add_product(word, weights[j], row[j], shape.step == PAIRS);
+                    row[j] = add_products((cv_word)shape.step, word, weights[j], row[j]);
             }
         } while (++k < end);
     }
@@ -125,7 +128,8 @@ INLINE void fetch_tile(const float *row, int64_t pitch, tile_shape shape, bool t
 INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape shape) {
     const cv_finish *finish = &product->finish;
     int last = shape.vectors - 1;
-    part tail = part_of(product->result.columns - last * LANES);
+    bool integers = cv_holds_integers((cv_word)shape.step);
+    part tail = part_of(integers ? LANES : product->result.columns - last * LANES);
     vec sums[MAX_ROWS * PANEL_VECTORS];
     UNROLL
     for (int j = 0; j < shape.vectors; j++) {
@@ -135,11 +139,12 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
             sums[i * shape.vectors + j] = bias;
     }
 
-    if (finish->residual)
+    if (!integers && finish->residual)
         fetch_tile(finish->residual + at->row * finish->residual_pitch, finish->residual_pitch,
                    shape, false);
-    fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch, shape,
-               true);
+    if (!integers)
+        fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch,
+                   shape, true);
     const float *rows[MAX_ROWS];
     UNROLL
     for (int i = 0; i < shape.rows; i++)
@@ -149,7 +154,7 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
     else
         accumulate(product, rows, at, shape, sums);
 
-    if (finish->residual) {
+    if (!integers && finish->residual) {
         const float *from = finish->residual + at->row * finish->residual_pitch;
         UNROLL
         for (int i = 0; i < shape.rows; i++, from += finish->residual_pitch) {
@@ -159,7 +164,8 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
             sums[i * shape.vectors + last] += load_part(from + last * LANES, tail);
         }
     }
-    activate(finish, sums, shape.rows * shape.vectors);
+    if (!integers)
+        activate(finish, sums, shape.rows * shape.vectors);
     int64_t pitch = product->result.pitch;
     float *to = product->result.data + at->row * pitch;
     UNROLL
@@ -215,6 +221,24 @@ static void multiply(const cv_product *product, const tile_table functions) {
     if (taller)
         functions[height][width](product, &at, taller);
     functions[height - 1][width](product, &at, tiles - taller);
+}
+
+void KERNEL(join_runs)(const cv_product *given, const cv_area *result) {
+    cv_product product = *given;
+    cv_area to = *result;
+    int64_t whole = product.run_length / LANES * LANES;
+    part tail = part_of(product.run_length - whole);
+    for (int64_t row = 0; row < to.rows; row++) {
+        float *line = to.data + row * to.pitch;
+        store(line + to.columns - LANES, splat(0));
+        for (int64_t run = 0; run < product.run_count; run++, line += product.run_length) {
+            const float *from = row_start(&product, row) + product.run_offsets[run];
+            for (int64_t i = 0; i < whole; i += LANES)
+                store(line + i, load_once(from + i));
+            if (whole < product.run_length)
+                store_part(line + whole, load_part(from + whole, tail), tail);
+        }
+    }
 }
 
 /* Lane i is the sum of the lanes of `terms[i]`. */
@@ -279,27 +303,40 @@ static bool suits_dots(const cv_product *product) {
            length >= MIN_DOT_LENGTH * columns && length <= MAX_DOT_LENGTH;
 }
 
-EACH_SHAPE(DEFINE_TILE, FLOATS)
-EACH_SHAPE(DEFINE_TILE, TWINS)
+#define DEFINE_TILES(name, kind)                                                                   \
+    EACH_SHAPE(DEFINE_TILE, kind)                                                                  \
+    static const tile_table name = {EACH_SHAPE(LIST_TILE, kind)};
 
-void KERNEL(multiply)(const cv_product *product) {
-    static const tile_table functions = {EACH_SHAPE(LIST_TILE, FLOATS)};
-    static const tile_table twin_functions = {EACH_SHAPE(LIST_TILE, TWINS)};
+DEFINE_TILES(float_tiles, FLOATS)
+DEFINE_TILES(twin_tiles, TWINS)
+DEFINE_TILES(short_tiles, SHORTS)
+#ifdef HAS_BF16
+DEFINE_TILES(pair_tiles, PAIRS)
+#endif
+#ifdef HAS_DOT
+DEFINE_TILES(byte_tiles, BYTES)
+#endif
+
+static void multiply_floats(const cv_product *product) {
     bool twins = 2 * product->result.columns <= LANES && product->is_only_panel &&
                  product->run_length >= MIN_TWIN_LENGTH;
     switch (suits_dots(product) ? product->result.columns : 0) {
     case 1: multiply_by_dots(product, 1); break;
     case 2: multiply_by_dots(product, 2); break;
     case 3: multiply_by_dots(product, 3); break;
-    default: multiply(product, twins ? twin_functions : functions);
+    default: multiply(product, twins ? twin_tiles : float_tiles);
     }
 }
 
+void KERNEL(multiply)(const cv_product *product) {
+    switch (product->word) {
 #ifdef HAS_BF16
-EACH_SHAPE(DEFINE_TILE, PAIRS)
-
-void KERNEL(multiply_pairs)(const cv_product *product) {
-    static const tile_table functions = {EACH_SHAPE(LIST_TILE, PAIRS)};
-    multiply(product, functions);
-}
+    case CV_BF16_WORD: multiply(product, pair_tiles); break;
 #endif
+#ifdef HAS_DOT
+    case CV_BYTE_WORD: multiply(product, byte_tiles); break;
+#endif
+    case CV_SHORT_WORD: multiply(product, short_tiles); break;
+    default: multiply_floats(product);
+    }
+}

@@ -5,22 +5,9 @@
 typedef float quad __attribute__((vector_size(4 * sizeof(float))));
 
 #define UNROLL_TAPS _Pragma("GCC unroll 6")
-#define BYTE_AT(lane, bytes) (bytes)[lane]
 
-INLINE vec load_bytes(const uint8_t *bytes) {
-#if LANES == 4
-    /* For these vectors the compiler would load each byte by itself. */
-    typedef uint8_t octets __attribute__((vector_size(sizeof(vec))));
-    typedef uint16_t shorts __attribute__((vector_size(sizeof(vec))));
-    int32_t word;
-    memcpy(&word, bytes, sizeof word);
-    shorts wide = (shorts)__builtin_shufflevector((octets)(bits){word}, (octets){0}, 0, 16, 1, 17,
-                                                  2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    bits levels = (bits)__builtin_shufflevector(wide, (shorts){0}, 0, 8, 1, 9, 2, 10, 3, 11);
-#else
-    bits levels = {EACH_LANE(BYTE_AT, bytes)};
-#endif
-    return __builtin_convertvector(levels, vec);
+INLINE vec load_levels(const uint8_t *bytes) {
+    return __builtin_convertvector((bits)widen_bytes(bytes, LANES), vec);
 }
 
 /* Every row has at least LANES bytes. The last vector overlaps the one before it. */
@@ -31,11 +18,11 @@ INLINE void average_rows(const cv_resampling *row, int row_count) {
     float *averages = row->averages;
     for (int64_t next = 0; next < span; next += LANES) {
         int64_t i = cv_min(next, span - LANES);
-        vec sum = load_bytes(pixels + i) * weights[0];
+        vec sum = load_levels(pixels + i) * weights[0];
         __builtin_prefetch(pixels + row_count * pitch + i, 0, 2); /* for the next row */
         UNROLL_TAPS
         for (int tap = 1; tap < row_count; tap++)
-            sum = multiply_add(load_bytes(pixels + tap * pitch + i), splat(weights[tap]), sum);
+            sum = multiply_add(load_levels(pixels + tap * pitch + i), splat(weights[tap]), sum);
         store(averages + i, sum);
     }
 }

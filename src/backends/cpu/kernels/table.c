@@ -1,17 +1,14 @@
 #include "backends/cpu/kernels/entries.h"
 
-#define QUOTE(name) #name
-#define NAME_OF(set) QUOTE(set)
-
 static const int tile_rows[] = TILE_ROWS;
 
 const cv_kernels KERNEL(kernels) = {
-    .name = NAME_OF(CV_INSTRUCTION_SET),
     .lanes = LANES,
     .panel_vectors = PANEL_VECTORS,
     .winograd_tiles = WINOGRAD_TILES,
     .tile_rows = tile_rows,
     .multiply = KERNEL(multiply),
+    .join_runs = KERNEL(join_runs),
     .slide = KERNEL(slide),
     .pool = KERNEL(pool),
     .transform_input = KERNEL(transform_input),
@@ -34,8 +31,17 @@ const cv_kernels KERNEL(kernels) = {
     .advance = KERNEL(advance),
     .resample = KERNEL(resample),
     .convert_yuv = KERNEL(convert_yuv),
+    .requantize = KERNEL(requantize),
+    .multiply_channels = KERNEL(multiply_channels),
+    .stack_bytes = KERNEL(stack_bytes),
+    .map_bytes = KERNEL(map_bytes),
+    .widen_to_shorts = KERNEL(widen_to_shorts),
+    .largest_bytes = KERNEL(largest_bytes),
+    .sum_bytes = KERNEL(sum_bytes),
+#ifdef HAS_DOT
+    .dot_zero = DOT_ZERO,
+#endif
 #ifdef HAS_BF16
-    .multiply_pairs = KERNEL(multiply_pairs),
     .transform_input_pairs = KERNEL(transform_input_pairs),
     .transform_weight_pairs = KERNEL(transform_weight_pairs),
     .narrow = KERNEL(narrow),

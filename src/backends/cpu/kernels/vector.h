@@ -6,7 +6,16 @@
  * - REGISTERS, how many of them there are;
  * - `part`, the first lanes of a vector, with loads that zero the rest and stores that skip them;
  * - multiply_add and square_root;
- * - at_least and at_most, which keep a NaN in x, and larger, which keeps one in either argument. */
+ * - at_least and at_most, which keep a NaN in x, and larger, which keeps one in either argument.
+ *
+ * A `vec` also carries integers, for these:
+ *
+ * - multiply_add_shorts, and with HAS_DOT multiply_add_bytes, which add each word's products to an
+ *   int32. The second runs only where the CPU has it, and takes DOT_ZERO from its unsigned bytes;
+ * - load_bytes, store_bytes and widen_bytes (to int32), which stop after `count` bytes;
+ * - round_to_bytes, from four vectors that fit once `zero` is added; NaN gives 0;
+ * - interleave_bytes, which makes a word of each column of four rows;
+ * - larger_bytes and look_up_bytes. */
 #pragma once
 
 #include <stdint.h>
@@ -31,6 +40,10 @@ typedef int32_t bits __attribute__((vector_size(sizeof(vec))));
 
 INLINE vec splat(float x) {
     return x - (vec){0};
+}
+
+INLINE vec splat_word(uint32_t word) {
+    return (vec)((bits){0} + (int32_t)word);
 }
 
 INLINE vec load(const float *from) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backends/cpu/layers/image.h"
-#include "ops/conv.h"
+#include "ops/pool.h"
 
 enum {
     MIN_VALUE_BYTES = 256 * 1024, /* on one thread, smaller values stay in cache anyway */
@@ -21,7 +21,7 @@ enum {
 typedef struct {
     const cv_image_layer *layer;
     cv_axis y;
-    int64_t width, line_floats; /* of the output */
+    int64_t width, line_bytes; /* of the output */
     int64_t window_offset;
 } member;
 
@@ -29,7 +29,7 @@ typedef struct {
     cv_cpu_stage stage;
     member members[CV_MAX_CHAIN];
     int count;
-    int64_t band_lines, window_floats;
+    int64_t band_lines, window_bytes;
     cv_split split;
 } chain;
 
@@ -44,20 +44,20 @@ static cv_range lines_read(const cv_axis *y, cv_range lines) {
 }
 
 /* Moves a window on to the lines `needed`, and returns those that it does not hold yet. */
-static cv_range slide_window(const member *owner, float *windows, cv_range *held, cv_range needed) {
+static cv_range slide_window(const member *owner, char *windows, cv_range *held, cv_range needed) {
     if (needed.first == needed.end)
         return needed;
-    float *window = windows + owner->window_offset;
+    char *window = windows + owner->window_offset;
     int64_t kept = cv_max(0, held->end - needed.first);
     if (kept > 0 && needed.first > held->first)
-        memmove(window, window + (needed.first - held->first) * owner->line_floats,
-                (size_t)(kept * owner->line_floats) * sizeof(float));
+        memmove(window, window + (needed.first - held->first) * owner->line_bytes,
+                (size_t)(kept * owner->line_bytes));
     *held = needed;
     return (cv_range){needed.first + kept, needed.end};
 }
 
 static void compute_strip(const chain *self, const cv_frame *frame, int64_t image, cv_range strip,
-                          float *windows) {
+                          char *windows) {
     int last = self->count - 1;
     cv_point origin = {.matrix = image};
     cv_range held[CV_MAX_CHAIN] = {{0}}, fresh[CV_MAX_CHAIN];
@@ -67,13 +67,14 @@ static void compute_strip(const chain *self, const cv_frame *frame, int64_t imag
             fresh[i] = slide_window(&self->members[i], windows, &held[i],
                                     lines_read(&self->members[i + 1].y, fresh[i + 1]));
 
-        cv_image_work work = {.image = image, .scratch = windows + self->window_floats};
+        cv_image_work work = {.image = image, .scratch = windows + self->window_bytes};
         work.input = cv_view_address(&self->members[0].layer->input, frame, origin);
         for (int i = 0; i <= last; i++, work.input = work.output) {
             const member *next = &self->members[i];
-            work.output = i == last
-                              ? cv_view_address(&next->layer->output, frame, origin)
-                              : windows + next->window_offset - held[i].first * next->line_floats;
+            work.output =
+                i == last
+                    ? cv_view_address(&next->layer->output, frame, origin)
+                    : (void *)(windows + next->window_offset - held[i].first * next->line_bytes);
             work.pixels = (cv_range){fresh[i].first * next->width, fresh[i].end * next->width};
             work.parts = (cv_range){0, next->layer->work.parts};
             if (work.pixels.first < work.pixels.end)
@@ -92,26 +93,30 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     }
 }
 
+static int64_t element_bytes(const cv_value *value) {
+    return cv_type_is_float(value->type) ? (int64_t)sizeof(float) : 1;
+}
+
 static member describe_member(const cv_node *node) {
     cv_axis axes[CV_MAX_SPATIAL];
     cv_describe_axes(node, axes);
     const cv_value *output = node->outputs[0];
     int64_t pitch =
         cv_max(cv_layout_pitch(&output->layout, &output->shape, 1), output->shape.dims[1]);
-    return (member){NULL, axes[CV_HEIGHT], axes[CV_WIDTH].outputs, axes[CV_WIDTH].outputs * pitch,
-                    0};
+    int64_t width = axes[CV_WIDTH].outputs;
+    return (member){NULL, axes[CV_HEIGHT], width, width * pitch * element_bytes(output), 0};
 }
 
 /* Places the windows for bands of this many lines. */
 static void place_windows(chain *self, int64_t band_lines) {
     self->band_lines = band_lines;
-    self->window_floats = 0;
+    self->window_bytes = 0;
     int64_t lines = band_lines;
     for (int i = self->count - 2; i >= 0; i--) {
         member *owner = &self->members[i];
         lines = cv_min(reach(&self->members[i + 1].y, lines), owner->y.outputs);
-        owner->window_offset = self->window_floats;
-        self->window_floats += cv_round_up(lines * owner->line_floats, CV_DATA_ALIGNMENT);
+        owner->window_offset = self->window_bytes;
+        self->window_bytes += cv_whole_lines(lines * owner->line_bytes);
     }
 }
 
@@ -122,7 +127,7 @@ static bool describe_chain(cv_node *const *nodes, int count, chain *self) {
         self->members[i] = describe_member(nodes[i]);
     for (int64_t lines = MAX_BAND_LINES; lines >= MIN_BAND_LINES; lines -= 2) {
         place_windows(self, lines);
-        if (self->window_floats * (int64_t)sizeof(float) <= WINDOW_BYTES)
+        if (self->window_bytes <= WINDOW_BYTES)
             return true;
     }
     return false;
@@ -131,7 +136,8 @@ static bool describe_chain(cv_node *const *nodes, int count, chain *self) {
 static double line_cost(const cv_node *node, const member *self) {
     const cv_shape *shape = &node->outputs[0]->shape;
     double operations = node->op->arithmetic ? node->op->arithmetic(node) : 0;
-    return (operations / 64 + (double)cv_shape_count(shape) / 4) /
+    return (operations * (double)element_bytes(node->inputs[0]) / 256 +
+            (double)cv_shape_count(shape) / 4) /
            (double)(shape->dims[0] * self->y.outputs);
 }
 
@@ -163,8 +169,8 @@ static bool is_worth_running(const cv_cpu *cpu, cv_node *const *nodes, int count
     return threads == 1 || piece <= share * (1 + MAX_REPEATED_WORK) + saved;
 }
 
-static int64_t float_bytes(const cv_value *value) {
-    return cv_shape_count(&value->shape) * (int64_t)sizeof(float);
+static int64_t stored_bytes(const cv_value *value) {
+    return cv_shape_count(&value->shape) * element_bytes(value);
 }
 
 int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
@@ -175,18 +181,18 @@ int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int coun
     for (; usable < count; usable++) {
         const cv_node *node = nodes[usable];
         if (node->inputs[0]->shape.rank != 4 ||
-            (usable > 0 && float_bytes(node->inputs[0]) < least_bytes) ||
+            (usable > 0 && stored_bytes(node->inputs[0]) < least_bytes) ||
             !cv_has_image_layer(cpu, node))
             break;
-        weight_bytes += node->op == &cv_conv_op ? float_bytes(node->inputs[1]) : 0;
+        weight_bytes += node->op != &cv_pool_op ? stored_bytes(node->inputs[1]) : 0;
         if (weight_bytes > MAX_WEIGHT_BYTES)
             break;
     }
     /* Of the chains that can run, the one that leaves the least to be written out. */
     int best = 1;
     for (int length = 2; length <= usable; length++)
-        if ((best == 1 || float_bytes(nodes[length - 1]->outputs[0]) <=
-                              float_bytes(nodes[best - 1]->outputs[0])) &&
+        if ((best == 1 || stored_bytes(nodes[length - 1]->outputs[0]) <=
+                              stored_bytes(nodes[best - 1]->outputs[0])) &&
             is_worth_running(cpu, nodes, length))
             best = length;
     return best;
@@ -201,7 +207,7 @@ cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task) {
         self.members[i].layer = layer;
         self.stage.scratch_bytes = cv_max(self.stage.scratch_bytes, layer->scratch_bytes);
     }
-    self.stage.scratch_bytes += self.window_floats * (int64_t)sizeof(float);
+    self.stage.scratch_bytes += self.window_bytes;
     self.split = cv_split_work(plan->cpu, chain_work(&self, task->nodes));
     self.stage.pieces = cv_split_count(&self.split);
     return cv_add_stage(plan, &self.stage, sizeof self, "bands");

@@ -7,7 +7,7 @@
 enum { RESIDUAL_STEPS = 3 }; /* the subject, an operand and their sum */
 
 static bool is_transposed(const cv_node *node) {
-    return node->op == &cv_conv_op && ((const cv_conv_attrs *)node->attrs)->transposed;
+    return node->op != &cv_pool_op && ((const cv_conv_attrs *)node->attrs)->transposed;
 }
 
 static bool is_pointwise(const cv_axis *axes) {
@@ -33,8 +33,8 @@ cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid 
         (cv_direct){.groups = attrs->groups, .channels = over_input.shape.dims[1] / attrs->groups};
     cv_describe_axes(node, direct->axes);
     bool evenly_spaced = cv_view_bind(&over_input, node->inputs[0], &direct->layer.input);
-    CV_TRY(
-        cv_image_layer_start(plan, node, grid, cv_node_input(node, 2), finishing, &direct->layer));
+    const cv_value *bias = node->op == &cv_conv_op ? cv_node_input(node, 2) : NULL;
+    CV_TRY(cv_image_layer_start(plan, node, grid, bias, finishing, &direct->layer));
     CV_TRY(cv_formula_create(plan, node, &node->prologue, &over_input, CV_NO_FINISH,
                              &direct->prologue));
 
@@ -47,10 +47,10 @@ cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid 
                                  .channels = direct->channels,
                                  .channel_stride = strides[1],
                                  .panel_vectors = plan->cpu->kernels->panel_vectors};
-    layout->pairs = direct->pairs = cv_direct_wants_pairs(node, direct, layout->columns);
     cv_loops_add(&layout->groups, attrs->groups, layout->columns * strides[0]);
     for (int axis = 2; axis < weights->shape.rank; axis++)
         cv_loops_add(&layout->taps, weights->shape.dims[axis], strides[axis]);
+    cv_choose_word(plan->cpu, node, attrs->groups, layout);
     return CONVOLT_OK;
 }
 
@@ -60,10 +60,8 @@ static cv_status create_direct(cv_cpu_plan *plan, const cv_node *node, const cv_
     CV_TRY_ALLOC(direct);
     cv_weight_layout layout;
     CV_TRY(cv_direct_start(plan, node, grid, CV_FINISH_WITH_BIAS, direct, &layout));
-    CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
-    cv_direct_complete(plan->cpu, direct);
     *layer = &direct->layer;
-    return CONVOLT_OK;
+    return cv_direct_complete(plan, node, grid, &layout, direct);
 }
 
 static bool fits_image_grid(const cv_node *node) {
@@ -71,20 +69,28 @@ static bool fits_image_grid(const cv_node *node) {
     return cv_image_layer_fits(node, &grid);
 }
 
+static bool reads_bytes(const cv_node *node) {
+    return node->inputs[0]->type == CV_UINT8;
+}
+
 bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
-    if ((node->op != &cv_conv_op && node->op != &cv_pool_op) || !cv_layer_is_usual(node) ||
+    bool windowed =
+        node->op == &cv_conv_op || node->op == &cv_pool_op || node->op == &cv_quantized_conv_op;
+    if (!windowed || !(reads_bytes(node) ? cv_has_elements(node) : cv_layer_is_usual(node)) ||
         !fits_image_grid(node))
         return false;
     if (cv_can_slide(node))
-        return cv_has_adjacent_channels(node->inputs[0]);
-    return node->op == &cv_conv_op && !is_transposed(node) && !cv_choose_winograd(cpu, node).form &&
+        return reads_bytes(node) ? cv_can_slide_bytes(node)
+                                 : cv_has_adjacent_channels(node->inputs[0]);
+    return node->op != &cv_pool_op && !is_transposed(node) && !cv_choose_winograd(cpu, node).form &&
            !cv_skipping_padding_pays(cpu, node);
 }
 
 cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
-    return cv_can_slide(node) ? cv_create_slide(plan, node, layer)
-                              : create_direct(plan, node, &grid, layer);
+    if (!cv_can_slide(node))
+        return create_direct(plan, node, &grid, layer);
+    return (reads_bytes(node) ? cv_create_byte_slide : cv_create_slide)(plan, node, layer);
 }
 
 /* A pointwise convolution can treat the whole batch as one image, and so read its weights once. */
@@ -105,7 +111,8 @@ static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
     if (!fits_image_grid(node))
         return CONVOLT_OK;
     if (is_transposed(node))
-        return cv_can_spread(node) ? cv_prepare_spread(plan, node) : cv_prepare_phases(plan, node);
+        return !reads_bytes(node) && cv_can_spread(node) ? cv_prepare_spread(plan, node)
+                                                         : cv_prepare_phases(plan, node);
     if (cv_choose_winograd(plan->cpu, node).form)
         return cv_prepare_winograd(plan, node);
     if (cv_skipping_padding_pays(plan->cpu, node))
@@ -113,7 +120,8 @@ static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
     cv_image_layer *layer = NULL;
     cv_grid grid = widest_grid(node);
     bool slides = cv_can_slide(node) && cv_has_image_layer(plan->cpu, node);
-    CV_TRY(slides ? cv_create_slide(plan, node, &layer) : create_direct(plan, node, &grid, &layer));
+    CV_TRY(slides ? cv_create_image_layer(plan, node, &layer)
+                  : create_direct(plan, node, &grid, &layer));
     return cv_add_image_stage(plan, layer);
 }
 
@@ -121,7 +129,7 @@ static cv_status prepare_pool(cv_cpu_plan *plan, const cv_node *node) {
     if (!cv_has_image_layer(plan->cpu, node))
         return CONVOLT_OK;
     cv_image_layer *layer = NULL;
-    CV_TRY(cv_create_slide(plan, node, &layer));
+    CV_TRY(cv_create_image_layer(plan, node, &layer));
     return cv_add_image_stage(plan, layer);
 }
 
@@ -137,6 +145,21 @@ static cv_layout_rule layout_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {leaves_input ? CV_ANY_LAYOUT : CV_CHANNELS_LAST},
                             .operands = cv_image_operand_arrangement(node),
                             .output = CV_CHANNELS_LAST};
+}
+
+/* An image's few planes are joined as they are staged. */
+static cv_layout_rule quantized_layout_rule(const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    bool is_source = !input->producer || input->producer->op == &cv_requantize_op;
+    cv_layout_rule rule = cv_image_rule(node);
+    if (is_source && input->shape.dims[1] <= cv_word_channels(CV_BYTE_WORD) && !cv_can_slide(node))
+        rule.inputs[0] = CV_ANY_LAYOUT;
+    rule.inputs[CV_QUANTIZED_INPUTS] = CV_CHANNELS_LAST;
+    return rule;
+}
+
+static bool quantized_accepts_fusion(const cv_node *node) {
+    return cv_takes_float_epilogue(node) && cv_operands_follow_pixels(node);
 }
 
 static bool prologue_ignores_pixels(const cv_node *node) {
@@ -187,3 +210,10 @@ const cv_layer_kind cv_pool_layer = {.op = &cv_pool_op,
                                      .layout_rule = layout_rule,
                                      .accepts_fusion = accepts_fusion,
                                      .prepare = prepare_pool};
+const cv_layer_kind cv_quantized_conv_layer = {.op = &cv_quantized_conv_op,
+                                               .layout_rule = quantized_layout_rule,
+                                               .accepts_fusion = quantized_accepts_fusion,
+                                               .prepare = prepare_conv,
+                                               .checks_types = true};
+const cv_layer_kind cv_byte_pool_layer = {
+    .op = &cv_pool_op, .layout_rule = cv_image_rule, .prepare = prepare_pool, .checks_types = true};

@@ -59,9 +59,8 @@ static void compute_band(const cv_direct *direct, const cv_frame *frame, const c
     const cv_image_layer *layer = &direct->layer;
     cv_point at = {work->image, lines.first * layer->granule,
                    panel.group * direct->weights.columns + panel.columns.first};
-    cv_area band = {work->output + at.row * layer->output.row_stride + at.column,
-                    layer->output.row_stride, cv_range_size(lines) * layer->granule,
-                    cv_range_size(panel.columns)};
+    cv_area band = {cv_image_output(layer, work, at), layer->output.row_stride,
+                    cv_range_size(lines) * layer->granule, cv_range_size(panel.columns)};
     const float *bias = cv_panels_data(&layer->bias, frame);
     frame->kernels->copy(&(cv_block){bias ? bias + at.column : &zero, 0, bias != NULL, CV_FLOAT32},
                          &band);
@@ -93,8 +92,8 @@ bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node) {
     cv_axis axes[CV_MAX_SPATIAL];
     cv_describe_axes(node, axes);
     const cv_axis *y = &axes[CV_HEIGHT], *x = &axes[CV_WIDTH];
-    if (input->shape.rank > 4 || x->dilation == 1 || cv_can_slide(node) ||
-        !cv_has_no_prologue(node) || !cv_has_adjacent_channels(input))
+    if (node->op != &cv_conv_op || input->shape.rank > 4 || x->dilation == 1 ||
+        cv_can_slide(node) || !cv_has_no_prologue(node) || !cv_has_adjacent_channels(input))
         return false;
     const int64_t *weights = node->inputs[1]->shape.dims;
     int64_t filters = weights[0] / ((const cv_conv_attrs *)node->attrs)->groups;
@@ -108,7 +107,7 @@ bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node) {
             (double)cv_min(down, across) * product_cost(cv_max(down, across), vectors, weights[1]);
         direct += (double)(y->outputs * x->outputs) * (double)(vectors * weights[1]) / 2;
     }
-    return skipping * (node->types.operand == CV_BFLOAT16 ? 2 : 1) < MAX_SHARE_OF_DIRECT * direct;
+    return skipping * cv_gain_over_floats(cpu, node) < MAX_SHARE_OF_DIRECT * direct;
 }
 
 cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node) {
@@ -118,7 +117,7 @@ cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node) {
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
     cv_weight_layout layout;
     CV_TRY(cv_direct_start(plan, node, &grid, CV_NO_FINISH, direct, &layout));
-    layout.pairs = false;
+    layout.word = CV_FLOAT_WORD;
     CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
 
     int64_t lines = direct->weights.depth * direct->weights.vectors / direct->weights.count;

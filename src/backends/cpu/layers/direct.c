@@ -1,5 +1,6 @@
 /* Pixels are taken in blocks whose input stays in cache while each panel of weights passes over
  * it. A row of the product is a pixel's offset, and a run is a tap's, so there is no im2col. */
+#include "backends/cpu/layers/requantizer.h"
 #include "backends/cpu/layers/staging.h"
 
 enum {
@@ -10,6 +11,11 @@ enum {
     MIN_BLOCK_PIXELS = 48,
     MAX_BLOCK_PIXELS = 4096,
     EPILOGUE_FLOATS = 3072, /* computed before the rest of the epilogue catches up */
+    TILE_BLOCK_BYTES = 256 * 1024,
+    SMALL_TILE_BLOCK_BYTES = 24 * 1024,
+    SQUARE_ROWS = 2 * CV_TILE_SIDE,
+    /* The most that rows_for_call gives, and whole tiles of them. */
+    SUM_FLOATS = 2 * EPILOGUE_FLOATS,
 };
 
 typedef struct {
@@ -27,8 +33,14 @@ static int64_t tap_count(const cv_direct *direct) {
     return direct->axes[0].kernel * direct->axes[1].kernel * direct->axes[2].kernel;
 }
 
-static int64_t group_words(const cv_direct *direct) {
-    return cv_ceil_div(direct->channels, 1 + direct->pairs);
+/* Whether sums pass through scratch memory, rather than being finished in registers. */
+static bool sums_apart(const cv_direct *direct) {
+    return direct->amx || cv_holds_integers(direct->word);
+}
+
+/* The input's elements in each word, where it is read as it lies. */
+static int64_t word_elements(const cv_direct *direct) {
+    return cv_holds_integers(direct->word) ? (int64_t)sizeof(float) : 1;
 }
 
 static bool is_phase(const cv_direct *direct) {
@@ -52,9 +64,11 @@ static int64_t rows_for_call(const block *self, int64_t pixel, cv_panel panel) {
     int64_t rows = self->pixels.end - pixel, width = direct->axes[CV_WIDTH].outputs;
     if (is_phase(direct))
         rows = cv_min(rows, width - pixel % width);
-    if (direct->layer.epilogue.rest.count == 0)
+    if (direct->layer.epilogue.rest.count == 0 && !sums_apart(direct))
         return rows;
-    int64_t tile = self->frame->kernels->tile_rows[panel.width / direct->weights.lanes - 1];
+    int64_t tile = direct->amx
+                       ? SQUARE_ROWS
+                       : self->frame->kernels->tile_rows[panel.width / direct->weights.lanes - 1];
     int64_t most = EPILOGUE_FLOATS / panel.width / tile * tile;
     return rows < most + most / 2 ? rows : most;
 }
@@ -71,36 +85,70 @@ static cv_upcoming upcoming_for(const block *self, const float *lines, cv_panel 
     return (cv_upcoming){(const char *)self->afterwards.data + (part - parts.first) * share, share};
 }
 
+static void multiply_in_place(const block *self, cv_product *product, const cv_summed *target) {
+    const cv_image_layer *layer = &self->direct->layer;
+    product->result = target->sums;
+    product->result.data = cv_image_output(layer, self->work, target->at);
+    product->result.pitch = layer->output.row_stride * target->row_step;
+    product->finish = cv_image_finish(layer, self->frame, target->at, target->row_step);
+    self->frame->kernels->multiply(product);
+    cv_formula_apply(&layer->epilogue, self->frame, target->at, target->row_step, NULL,
+                     &product->result);
+}
+
+static void multiply_apart(const block *self, cv_product *product, const cv_summed *target) {
+    const cv_direct *direct = self->direct;
+    product->result = target->sums;
+    (direct->amx ? direct->amx->multiply : self->frame->kernels->multiply)(product);
+    cv_finish_sums(&direct->layer, self->frame, self->work, target);
+    if (is_phase(direct))
+        cv_finish_table(&direct->layer, self->frame, self->work, target);
+}
+
+static int64_t first_column(const cv_direct *direct, cv_panel panel) {
+    return panel.group * direct->weights.columns + panel.columns.first;
+}
+
 static void multiply_panel(const block *self, const float *weights, int64_t part) {
     const cv_direct *direct = self->direct;
-    const cv_image_layer *layer = &direct->layer;
-    const cv_kernels *kernels = self->frame->kernels;
     cv_panel panel = cv_panel_at(&direct->weights, part);
-    int64_t row_step = is_phase(direct) ? direct->pixel_steps[CV_WIDTH] : 1;
     cv_upcoming upcoming = upcoming_for(self, weights + panel.offset, panel, part);
     int64_t row_share = upcoming.bytes / cv_range_size(self->pixels) + (upcoming.bytes > 0);
+    cv_summed target = {{self->work->scratch, panel.width, 0, cv_range_size(panel.columns)},
+                        {self->work->image, 0, first_column(direct, panel)},
+                        is_phase(direct) ? direct->pixel_steps[CV_WIDTH] : 1,
+                        cv_padded_column(&direct->weights, panel)};
 
     cv_product product = self->product;
-    product.a += (panel.group - self->first_group) * group_words(direct);
+    product.a += (panel.group - self->first_group) * cv_group_words(direct);
     product.panel = weights + panel.offset;
+    int32_t starts[CV_MAX_PANEL_COLUMNS];
+    if (direct->layer.requantizer)
+        product.finish.bias = (const float *)cv_starting_sums(
+            direct->layer.requantizer, self->frame, target.padded_column, panel.width, starts);
     for (int64_t pixel = self->pixels.first, rows = 0; pixel < self->pixels.end; pixel += rows) {
-        rows = rows_for_call(self, pixel, panel);
-        cv_point at = {self->work->image, output_row(direct, pixel),
-                       panel.group * direct->weights.columns + panel.columns.first};
-        product.result =
-            (cv_area){self->work->output + at.row * layer->output.row_stride + at.column,
-                      layer->output.row_stride * row_step, rows, cv_range_size(panel.columns)};
-        product.finish = cv_image_finish(layer, self->frame, at, row_step);
+        target.sums.rows = rows = rows_for_call(self, pixel, panel);
+        target.at.row = output_row(direct, pixel);
         product.upcoming =
             (cv_upcoming){(const char *)upcoming.data + (pixel - self->pixels.first) * row_share,
                           rows * row_share};
-        (direct->pairs ? kernels->multiply_pairs : kernels->multiply)(&product);
-        cv_formula_apply(&layer->epilogue, self->frame, at, row_step, NULL, &product.result);
+        (sums_apart(direct) ? multiply_apart : multiply_in_place)(self, &product, &target);
         if (product.row_offsets)
             product.row_offsets += rows;
         else
             product.a += rows * product.a_pitch;
     }
+}
+
+static void look_up_block(const block *self) {
+    const cv_direct *direct = self->direct;
+    cv_panel last = cv_panel_at(&direct->weights, self->work->parts.end - 1);
+    int64_t first = first_column(direct, cv_panel_at(&direct->weights, self->work->parts.first));
+    int64_t end = first_column(direct, last) + cv_range_size(last.columns);
+    cv_finish_table(&direct->layer, self->frame, self->work,
+                    &(cv_summed){{NULL, 0, cv_range_size(self->pixels), end - first},
+                                 {self->work->image, self->pixels.first, first},
+                                 .row_step = 1});
 }
 
 /* The pixels lie in one plane. */
@@ -116,12 +164,13 @@ static cv_box enclosing_box(const cv_direct *direct, cv_range pixels) {
 
 static cv_block_source unstaged_source(const block *self, const cv_box *box) {
     cv_block_source source;
-    int64_t offset = self->first_group * self->direct->channels;
+    int64_t offset = self->first_group * cv_group_words(self->direct);
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
         const cv_axis *axis = &self->direct->axes[i];
-        offset += (box->cells[i].first * axis->stride - axis->pad) * axis->input_stride;
-        source.cell_steps[i] = axis->stride * axis->input_stride;
-        source.tap_steps[i] = axis->dilation * axis->input_stride;
+        int64_t stride = axis->input_stride / word_elements(self->direct);
+        offset += (box->cells[i].first * axis->stride - axis->pad) * stride;
+        source.cell_steps[i] = axis->stride * stride;
+        source.tap_steps[i] = axis->dilation * stride;
     }
     source.origin = (const float *)self->work->input + offset;
     return source;
@@ -134,12 +183,12 @@ static void list_runs(block *self, const cv_block_source *source, int64_t *offse
     cv_product *product = &self->product;
     bool joined = self->direct->groups == 1 && axes[CV_WIDTH].dilation == 1 &&
                   axes[CV_WIDTH].stride <= axes[CV_WIDTH].kernel &&
-                  source->tap_steps[CV_WIDTH] == group_words(self->direct);
+                  source->tap_steps[CV_WIDTH] == cv_group_words(self->direct);
     int64_t joined_taps = joined ? cv_max(1, axes[CV_WIDTH].kernel) : 1;
     product->run_offsets = offsets;
     product->is_pointwise = tap_count(self->direct) == 1;
     product->is_only_panel = self->direct->weights.count == 1;
-    product->run_length = joined_taps * group_words(self->direct);
+    product->run_length = joined_taps * cv_group_words(self->direct);
     for (int64_t z = 0; z < axes[CV_DEPTH].kernel; z++)
         for (int64_t y = 0; y < axes[CV_HEIGHT].kernel; y++)
             for (int64_t x = 0; x < axes[CV_WIDTH].kernel; x += joined_taps)
@@ -162,8 +211,36 @@ static void list_rows(block *self, const cv_block_source *source, const cv_box *
             *offsets++ = line + x * step;
 }
 
+/* Scratch memory holds the sums, these tables, the rows for tiles, and the staged input. */
 static int64_t table_bytes(const cv_direct *direct) {
     return cv_whole_lines((tap_count(direct) + direct->block_pixels) * (int64_t)sizeof(int64_t));
+}
+
+static int64_t sum_bytes(const cv_direct *direct) {
+    return sums_apart(direct) ? SUM_FLOATS * (int64_t)sizeof(float) : 0;
+}
+
+/* An odd number of cache lines, so that a tile's rows do not share cache sets. */
+static int64_t tile_pitch(const cv_direct *direct) {
+    return direct->weights.depth | CV_TILE_SIDE;
+}
+
+static int64_t tile_row_bytes(const cv_direct *direct) {
+    return direct->amx
+               ? (direct->block_pixels + CV_TILE_SIDE) * tile_pitch(direct) * (int64_t)sizeof(float)
+               : 0;
+}
+
+/* Tiles need each row to be one run, and rows evenly spaced. */
+static void line_up_rows(block *self, float *rows) {
+    static const int64_t no_offset = 0;
+    const cv_direct *direct = self->direct;
+    cv_product *product = &self->product;
+    cv_area to = {rows, tile_pitch(direct), cv_range_size(self->pixels), direct->weights.depth};
+    self->frame->kernels->join_runs(product, &to);
+    *product = (cv_product){direct->word,   rows,
+                            to.pitch,       .run_offsets = &no_offset,
+                            .run_count = 1, .run_length = to.columns};
 }
 
 static void compute_block(block self) {
@@ -175,18 +252,24 @@ static void compute_block(block self) {
     self.first_group = groups.first;
 
     cv_box box = enclosing_box(direct, self.pixels);
-    float *staging = (float *)((char *)work->scratch + table_bytes(direct));
+    int64_t *tables = (int64_t *)((char *)work->scratch + sum_bytes(direct));
+    float *tile_rows = (float *)((char *)tables + table_bytes(direct));
+    float *staging = (float *)((char *)tile_rows + tile_row_bytes(direct));
     cv_block_source source = direct->staged
                                  ? cv_stage_block(direct, self.frame, work, &box, groups, staging)
                                  : unstaged_source(&self, &box);
-    list_runs(&self, &source, work->scratch);
-    list_rows(&self, &source, &box, (int64_t *)work->scratch + tap_count(direct));
+    list_runs(&self, &source, tables);
+    list_rows(&self, &source, &box, tables + tap_count(direct));
+    if (direct->amx)
+        line_up_rows(&self, tile_rows);
 
     int64_t group_floats = panels->vectors * panels->lanes * panels->depth;
     const float *weights = cv_panels_data(panels, self.frame) +
                            cv_loops_offset(&direct->groups_by_image, work->image) * group_floats;
     for (int64_t part = work->parts.first; part < work->parts.end; part++)
         multiply_panel(&self, weights, part);
+    if (direct->layer.requantizer && !is_phase(direct))
+        look_up_block(&self);
 }
 
 static int64_t weight_bytes(const cv_direct *direct) {
@@ -219,16 +302,22 @@ static int64_t furthest_input(const cv_direct *direct, int64_t pixel) {
 
 static cv_upcoming next_input(const cv_direct *direct, const cv_image_work *work, cv_range pixels) {
     int64_t end = cv_min(work->pixels.end, pixels.end + cv_range_size(pixels));
-    if (!cv_view_is_adjacent_floats(&direct->layer.input))
+    if (direct->layer.input.column_stride != 1)
         return (cv_upcoming){work->input, 0};
+    int64_t size = (int64_t)cv_type_size(direct->layer.input.buffer->storage);
     int64_t first = furthest_input(direct, pixels.end - 1), last = furthest_input(direct, end - 1);
-    return (cv_upcoming){(const float *)work->input + first,
-                         cv_max(0, last - first) * (int64_t)sizeof(float)};
+    return (cv_upcoming){(const char *)work->input + first * size, cv_max(0, last - first) * size};
 }
 
 static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work) {
     const cv_direct *direct = (const cv_direct *)layer;
-    block self = {.direct = direct, .frame = frame, .work = work, .fetches_weights = true};
+    block self = {.direct = direct,
+                  .frame = frame,
+                  .work = work,
+                  .fetches_weights = true,
+                  .product.word = direct->word};
+    if (direct->amx)
+        direct->amx->begin();
     for (cv_range left = work->pixels; left.first < left.end; left.first = self.pixels.end) {
         self.pixels = (cv_range){left.first, block_end(direct, left)};
         self.afterwards =
@@ -236,6 +325,22 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
         compute_block(self);
         self.fetches_weights = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES;
     }
+    if (direct->amx)
+        direct->amx->end();
+}
+
+/* Whether the input is made of words as it lies. Only the arena is sure to be aligned. */
+static bool lies_in_words(const cv_direct *direct) {
+    const cv_view *input = &direct->layer.input;
+    if (direct->word != CV_BYTE_WORD)
+        return direct->word == CV_FLOAT_WORD && cv_view_is_adjacent_floats(input);
+    int64_t sizes = direct->channels | input->offset;
+    for (int i = 0; i < CV_MAX_SPATIAL; i++)
+        sizes |= direct->axes[i].input_stride;
+    for (int i = 0; i < input->matrices.depth; i++)
+        sizes |= input->matrices.strides[i];
+    return input->column_stride == 1 && sizes % word_elements(direct) == 0 &&
+           (input->buffer->home == CV_IN_ARENA || input->buffer->home == CV_ON_CHIP);
 }
 
 static bool needs_staging(const cv_direct *direct) {
@@ -245,17 +350,22 @@ static bool needs_staging(const cv_direct *direct) {
         int64_t last = (axis->outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation;
         padded |= axis->pad > 0 || last - axis->pad >= axis->inputs;
     }
-    return tap_count(direct) > 0 && (padded || direct->pairs || direct->prologue.rest.count ||
-                                     !cv_view_is_adjacent_floats(&direct->layer.input));
+    return tap_count(direct) > 0 &&
+           (padded || direct->prologue.rest.count || !lies_in_words(direct));
 }
 
 static int64_t choose_block_pixels(const cv_direct *direct) {
-    int64_t pixel_bytes = direct->groups * group_words(direct) * (int64_t)sizeof(float);
+    int64_t pixel_bytes = direct->groups * cv_group_words(direct) * (int64_t)sizeof(float);
     for (int i = 0; i < CV_MAX_SPATIAL; i++)
         pixel_bytes *= cv_max(1, cv_min(direct->axes[i].stride, direct->axes[i].kernel));
     int64_t bytes = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES ? LARGE_BLOCK_BYTES
                     : tap_count(direct) > 1                      ? WINDOWED_BLOCK_BYTES
                                                                  : SMALL_BLOCK_BYTES;
+    if (direct->amx) {
+        pixel_bytes = tile_pitch(direct) * (int64_t)sizeof(float);
+        bytes = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES ? TILE_BLOCK_BYTES
+                                                             : SMALL_TILE_BLOCK_BYTES;
+    }
     int64_t pixels = cv_max(MIN_BLOCK_PIXELS, cv_min(bytes / pixel_bytes, MAX_BLOCK_PIXELS));
     return cv_round_up(pixels, direct->tile_rows);
 }
@@ -267,38 +377,51 @@ static cv_box largest_box(const cv_direct *direct) {
     return (cv_box){{{0, 1}, {0, lines}, {0, cv_min(width, pixels)}}};
 }
 
-void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct) {
+static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
+    static const char *const names[] = {"direct", "direct bf16", "direct int16", "direct int8"};
     cv_image_layer *layer = &direct->layer;
     const cv_panels *panels = &direct->weights;
     int64_t vectors = cv_ceil_div(panels->vectors, panels->count);
-    direct->tile_rows = cpu->kernels->tile_rows[vectors - 1];
+    direct->tile_rows = direct->amx ? SQUARE_ROWS : cpu->kernels->tile_rows[vectors - 1];
     layer->granule = 1;
     layer->weights = panels;
     direct->staged = needs_staging(direct);
     direct->block_pixels = choose_block_pixels(direct);
 
     cv_box box = largest_box(direct);
-    layer->scratch_bytes =
-        table_bytes(direct) + (direct->staged ? cv_staging_bytes(direct, &box) : 0);
+    layer->scratch_bytes = sum_bytes(direct) + table_bytes(direct) + tile_row_bytes(direct) +
+                           (direct->staged ? cv_staging_bytes(direct, &box) : 0);
     layer->compute = compute;
-    layer->kernel = direct->pairs ? "direct bf16" : "direct";
+    layer->kernel = !direct->amx                   ? names[direct->word]
+                    : direct->word == CV_BYTE_WORD ? "amx int8"
+                                                   : "amx bf16";
 
     /* Two multiply-adds go in a cycle, and a cache line comes from another core's cache in four. */
-    double lines = (double)(vectors * panels->depth);
-    double input_lines = direct->groups > 1 ? 0 : (double)direct->channels / 16;
-    layer->work =
-        (cv_work){layer->pixels, direct->groups * panels->count, lines / 2 + 3 * (double)vectors,
-                  input_lines * (4 + (direct->staged ? 2 : 0)), 3 * lines};
+    double lines = (double)(vectors * panels->depth), line_cost = direct->amx ? 0.125 : 0.5;
+    double input_lines =
+        direct->groups > 1 ? 0 : (double)direct->channels / 16 / (double)word_elements(direct);
+    double lining_up = direct->amx ? (double)panels->depth / 8 : 0;
+    layer->work = (cv_work){layer->pixels, direct->groups * panels->count,
+                            lines * line_cost + 3 * (double)vectors,
+                            input_lines * (4 + (direct->staged ? 2 : 0)) + lining_up, 3 * lines};
+}
+
+cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                             const cv_weight_layout *layout, cv_direct *direct) {
+    cv_weight_layout packed = *layout;
+    direct->word = (cv_word)layout->word;
+    direct->amx = cv_choose_amx(plan->cpu, layout, direct->groups, direct->layer.pixels);
+    packed.depth_granule = direct->amx ? CV_TILE_SIDE : 0;
+    CV_TRY(cv_pack_weights(plan, node->inputs[1], &packed, &direct->weights));
+    if (cv_holds_integers(direct->word))
+        CV_TRY(cv_create_requantizer(plan, node, grid, &direct->weights, direct->word,
+                                     &direct->layer));
+    choose_blocks(plan->cpu, direct);
+    return CONVOLT_OK;
 }
 
 void cv_direct_make_line(cv_direct *direct) {
     int64_t pixels = direct->layer.pixels;
     direct->axes[CV_DEPTH] = direct->axes[CV_HEIGHT] = (cv_axis){1, 1, 1, 1, 1, 0, 0};
     direct->axes[CV_WIDTH] = (cv_axis){pixels, pixels, 1, 1, 1, 0, direct->layer.input.row_stride};
-}
-
-bool cv_direct_wants_pairs(const cv_node *node, const cv_direct *direct, int64_t columns) {
-    bool splits_a_word = direct->groups > 1 && direct->channels % 2;
-    return node->types.operand == CV_BFLOAT16 && !splits_a_word && direct->channels > 1 &&
-           columns > 1;
 }

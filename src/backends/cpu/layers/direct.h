@@ -2,31 +2,35 @@
 #pragma once
 
 #include "backends/cpu/layers/image.h"
+#include "backends/cpu/layers/words.h"
 
 typedef struct {
     cv_image_layer layer;
     cv_axis axes[CV_MAX_SPATIAL];
     int64_t groups, channels; /* channels are a group's */
     cv_formula prologue;      /* the same for every pixel */
-    bool pairs;               /* multiplies in bf16 */
-    cv_panels weights;
     cv_loops groups_by_image; /* where images have weights of their own */
     /* For one phase of a transposed convolution: output cell o is pixel `first_pixel` plus the sum
      * of o * `pixel_steps`. All zeros otherwise. */
     int64_t first_pixel, pixel_steps[CV_MAX_SPATIAL];
 
     /* Set by cv_direct_complete. */
+    cv_word word;
+    const cv_amx *amx; /* if set, its tiles multiply a copy of each block's rows */
+    cv_panels weights;
     bool staged;
     int64_t tile_rows, block_pixels;
 } cv_direct;
 
 /* Sets the axes of a pointwise product whose input's rows are evenly spaced: one long line. */
 void cv_direct_make_line(cv_direct *direct);
-/* Chooses the blocks, and fills in the rest of `layer`. */
-void cv_direct_complete(const cv_cpu *cpu, cv_direct *direct);
+/* Packs the node's weights, chooses the blocks, and fills in the rest of `layer`. */
+cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                             const cv_weight_layout *layout, cv_direct *direct);
 
-/* Whether bf16 is asked for, and pays for rounding the input. */
-bool cv_direct_wants_pairs(const cv_node *node, const cv_direct *direct, int64_t columns);
+static inline int64_t cv_group_words(const cv_direct *direct) {
+    return cv_ceil_div(direct->channels, cv_word_channels(direct->word));
+}
 
 /* Everything of a convolution but its weights, which `layout` then describes as if it were not
  * transposed, and cv_direct_complete. */

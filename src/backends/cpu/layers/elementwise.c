@@ -1,34 +1,39 @@
 /* Elementwise expressions and copies, between any strides. */
 #include "ops/elementwise.h"
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/elementwise.h"
 
-enum { ROWS_TOGETHER = 16, PART_COLUMNS = 1024, FEW_ROWS = 8, FEW_ELEMENTS = 256 };
+enum { FEW_ROWS = 8, FEW_ELEMENTS = 256 };
 
 typedef struct {
-    cv_cpu_stage stage;
-    cv_point size;
-    cv_view output;
+    cv_elementwise_stage base;
     cv_formula formula;
     const cv_expression *integers; /* if set, replaces the formula */
     cv_type lanes;
     const cv_view *inputs; /* for each of its steps that is one */
     int64_t odd_offset; /* if set, the stage interleaves its operand with what lies this far on */
-    cv_split split;
 } elementwise_stage;
 
 /* For a result that is not stored as float32. */
-static void compute_and_convert(const elementwise_stage *self, const cv_frame *frame,
-                                cv_point first, const cv_area *result, float *scratch) {
-    for (int64_t row = 0; row < result->rows; row += ROWS_TOGETHER) {
-        for (int64_t column = 0; column < result->columns; column += PART_COLUMNS) {
+static void compute_and_convert(const cv_elementwise_stage *stage, const cv_frame *frame,
+                                cv_point at, const cv_area *result, void *scratch) {
+    cv_area floats = {scratch, result->columns, result->rows, result->columns};
+    cv_formula_apply(&((const elementwise_stage *)stage)->formula, frame, at, 1, NULL, &floats);
+    for (int64_t i = 0; i < floats.rows; i++, at.row++)
+        frame->kernels->store_as(stage->output.buffer->storage, floats.data + i * floats.pitch,
+                                 floats.columns, cv_view_address(&stage->output, frame, at));
+}
+
+void cv_compute_in_blocks(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point first,
+                          const cv_area *result, void *scratch, cv_elementwise_function compute) {
+    for (int64_t row = 0; row < result->rows; row += CV_BLOCK_ROWS) {
+        for (int64_t column = 0; column < result->columns; column += CV_BLOCK_COLUMNS) {
             cv_point at = {first.matrix, first.row + row, first.column + column};
-            int64_t columns = cv_min(PART_COLUMNS, result->columns - column);
-            cv_area floats = {scratch, columns, cv_min(ROWS_TOGETHER, result->rows - row), columns};
-            cv_formula_apply(&self->formula, frame, at, 1, NULL, &floats);
-            for (int64_t i = 0; i < floats.rows; i++, at.row++)
-                frame->kernels->store_as(self->output.buffer->storage, scratch + i * columns,
-                                         columns, cv_view_address(&self->output, frame, at));
+            compute(stage, frame, at,
+                    &(cv_area){cv_view_address(&stage->output, frame, at), result->pitch,
+                               cv_min(CV_BLOCK_ROWS, result->rows - row),
+                               cv_min(CV_BLOCK_COLUMNS, result->columns - column)},
+                    scratch);
         }
     }
 }
@@ -44,31 +49,38 @@ static void compute_integers(const elementwise_stage *self, const cv_frame *fram
         &(cv_integer_area){result->data, result->pitch, result->rows, result->columns}, scratch);
 }
 
+static void compute_expression(const cv_elementwise_stage *stage, const cv_frame *frame,
+                               cv_point at, const cv_area *result, void *scratch) {
+    const elementwise_stage *self = (const elementwise_stage *)stage;
+    if (self->odd_offset) {
+        cv_block even = cv_view_block(self->formula.operands, frame, at), odd = even;
+        odd.data = (const float *)even.data + self->odd_offset;
+        frame->kernels->interleave(
+            &even, &odd,
+            &(cv_area){result->data, result->pitch, result->rows, 2 * result->columns});
+    } else if (self->integers) {
+        compute_integers(self, frame, at, result, scratch);
+    } else if (stage->output.buffer->storage != CV_FLOAT32) {
+        cv_compute_in_blocks(stage, frame, at, result, scratch, compute_and_convert);
+    } else {
+        cv_formula_apply(&self->formula, frame, at, 1, NULL, result);
+    }
+}
+
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
                           void *scratch) {
-    const elementwise_stage *self = (const elementwise_stage *)stage;
+    const cv_elementwise_stage *self = (const cv_elementwise_stage *)stage;
     cv_piece piece = cv_split_piece(&self->split, index);
-    int64_t column = piece.parts.first * PART_COLUMNS;
-    int64_t columns = cv_min(piece.parts.end * PART_COLUMNS, self->size.column) - column;
+    int64_t column = piece.parts.first * CV_BLOCK_COLUMNS;
+    int64_t columns = cv_min(piece.parts.end * CV_BLOCK_COLUMNS, self->size.column) - column;
     while (piece.rows.first < piece.rows.end) {
         cv_range sets;
         int64_t matrix =
-            cv_take_matrix(&piece.rows, cv_ceil_div(self->size.row, ROWS_TOGETHER), &sets);
-        cv_point at = {matrix, sets.first * ROWS_TOGETHER, column};
+            cv_take_matrix(&piece.rows, cv_ceil_div(self->size.row, CV_BLOCK_ROWS), &sets);
+        cv_point at = {matrix, sets.first * CV_BLOCK_ROWS, column};
         cv_area result = {cv_view_address(&self->output, frame, at), self->output.row_stride,
-                          cv_min(sets.end * ROWS_TOGETHER, self->size.row) - at.row, columns};
-        if (self->odd_offset) {
-            cv_block even = cv_view_block(self->formula.operands, frame, at), odd = even;
-            odd.data = (const float *)even.data + self->odd_offset;
-            result.columns *= 2;
-            frame->kernels->interleave(&even, &odd, &result);
-        } else if (self->integers) {
-            compute_integers(self, frame, at, &result, scratch);
-        } else if (self->output.buffer->storage != CV_FLOAT32) {
-            compute_and_convert(self, frame, at, &result, scratch);
-        } else {
-            cv_formula_apply(&self->formula, frame, at, 1, NULL, &result);
-        }
+                          cv_min(sets.end * CV_BLOCK_ROWS, self->size.row) - at.row, columns};
+        self->compute(self, frame, at, &result, scratch);
     }
 }
 
@@ -101,7 +113,7 @@ static void choose_rows(const cv_node *node, cv_grid *grid) {
     cv_grid_choose_rows(grid, best_first, best_end);
 }
 
-static cv_grid choose_grid(const cv_node *node) {
+cv_grid cv_elementwise_grid(const cv_node *node) {
     cv_grid grid = cv_memory_order_grid(node->outputs[0]);
     int rank = grid.shape.rank, first = cv_node_run_start(node, &grid, rank);
     if (cv_grid_loops(&grid, node->outputs[0], first, rank).strides[0] == 1)
@@ -192,32 +204,36 @@ static cv_status bind_integers(cv_cpu_plan *plan, const cv_node *node, const cv_
     return CONVOLT_OK;
 }
 
+void cv_share_elementwise(const cv_cpu *cpu, const cv_node *node, const cv_grid *grid, int steps,
+                          cv_elementwise_stage *self) {
+    self->size = cv_grid_size(grid);
+    cv_view_bind(grid, node->outputs[0], &self->output);
+    int64_t vectors = cv_min(self->size.row, CV_BLOCK_ROWS) *
+                      cv_ceil_div(cv_min(self->size.column, CV_BLOCK_COLUMNS), cpu->kernels->lanes);
+    self->split =
+        cv_split_work(cpu, (cv_work){self->size.matrix * cv_ceil_div(self->size.row, CV_BLOCK_ROWS),
+                                     cv_ceil_div(self->size.column, CV_BLOCK_COLUMNS),
+                                     (double)vectors * (2 + 2 * steps), 100, 0});
+    self->stage = (cv_cpu_stage){.pieces = cv_split_count(&self->split), .compute = compute_piece};
+}
+
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     if (!has_kernel(node))
         return CONVOLT_OK;
-    cv_grid grid = choose_grid(node);
-    elementwise_stage self = {.odd_offset = narrow_to_even_outputs(node, &grid)};
-    self.size = cv_grid_size(&grid);
-    cv_view_bind(&grid, node->outputs[0], &self.output);
+    cv_grid grid = cv_elementwise_grid(node);
+    elementwise_stage self = {.base.compute = compute_expression,
+                              .odd_offset = narrow_to_even_outputs(node, &grid)};
     CV_TRY(
         computes_in_integers(&node->epilogue)
             ? bind_integers(plan, node, &grid, &self)
             : cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.formula));
-
-    int64_t vectors =
-        cv_min(self.size.row, ROWS_TOGETHER) *
-        cv_ceil_div(cv_min(self.size.column, PART_COLUMNS), plan->cpu->kernels->lanes);
-    self.split = cv_split_work(
-        plan->cpu, (cv_work){self.size.matrix * cv_ceil_div(self.size.row, ROWS_TOGETHER),
-                             cv_ceil_div(self.size.column, PART_COLUMNS),
-                             (double)vectors * (2 + 2 * (self.integers ? self.integers->count
-                                                                       : self.formula.rest.count)),
-                             100, 0});
-    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
-    if (self.output.buffer->storage != CV_FLOAT32)
-        self.stage.scratch_bytes = cv_max(sizeof(float[ROWS_TOGETHER][PART_COLUMNS]),
-                                          sizeof(char[CV_MAX_STEPS][CV_INTEGER_PIECE_BYTES]));
-    return cv_add_stage(plan, &self.stage, sizeof self,
+    cv_share_elementwise(plan->cpu, node, &grid,
+                         self.integers ? self.integers->count : self.formula.rest.count,
+                         &self.base);
+    if (self.base.output.buffer->storage != CV_FLOAT32)
+        self.base.stage.scratch_bytes =
+            cv_max(sizeof(cv_float_block), sizeof(char[CV_MAX_STEPS][CV_INTEGER_PIECE_BYTES]));
+    return cv_add_stage(plan, &self.base.stage, sizeof self,
                         self.odd_offset ? "interleave"
                         : self.integers ? "integers"
                                         : "elementwise");

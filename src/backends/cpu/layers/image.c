@@ -12,9 +12,9 @@ typedef struct {
 } image_stage;
 
 void cv_describe_axes(const cv_node *node, cv_axis *axes) {
-    const cv_window *window = node->op == &cv_conv_op
-                                  ? &((const cv_conv_attrs *)node->attrs)->window
-                                  : &((const cv_pool_attrs *)node->attrs)->window;
+    const cv_window *window = node->op == &cv_pool_op
+                                  ? &((const cv_pool_attrs *)node->attrs)->window
+                                  : &((const cv_conv_attrs *)node->attrs)->window;
     cv_geometry geometry = cv_window_geometry(window, node);
     const cv_value *input = node->inputs[0];
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
@@ -35,8 +35,11 @@ bool cv_has_adjacent_channels(const cv_value *image) {
 }
 
 bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid) {
-    cv_view output;
-    return cv_view_bind(grid, node->outputs[0], &output) && cv_view_is_adjacent_floats(&output) &&
+    cv_view output, operand;
+    const cv_value *other = cv_is_quantized_product(node) ? cv_quantized_operand(node) : NULL;
+    return cv_view_bind(grid, node->outputs[0], &output) && output.column_stride == 1 &&
+           (output.buffer->storage == CV_FLOAT32 || cv_type_size(output.buffer->storage) == 1) &&
+           (!other || (cv_view_bind(grid, other, &operand) && operand.column_stride == 1)) &&
            cv_formula_fits(node, &node->epilogue, grid);
 }
 
@@ -47,6 +50,7 @@ cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_
     layer->images = size.matrix;
     layer->pixels = size.row;
     cv_view_bind(grid, node->outputs[0], &layer->output);
+    layer->writes_bytes = !cv_type_is_float(node->outputs[0]->type);
     CV_TRY(cv_pack_vector(plan, bias, &layer->bias));
     if (bias && finishing == CV_FINISH_WITH_BIAS)
         finishing = CV_FINISH;

@@ -9,7 +9,7 @@ typedef struct {
     int64_t image;
     cv_range pixels, parts;
     const void *input; /* the image's first pixel, which need not itself be in memory */
-    float *output;     /* likewise */
+    float *output;     /* likewise; it may hold bytes, as cv_image_output knows */
     void *scratch;
 } cv_image_work;
 
@@ -19,7 +19,9 @@ typedef struct cv_image_layer {
     cv_view input, output; /* of the input's rows, only the matrices' places are used */
     cv_formula epilogue;
     cv_panels bias;
+    const struct cv_requantizer *requantizer; /* of a quantised node */
     const cv_panels *weights; /* if they are worth fetching ahead; each part is a panel */
+    bool writes_bytes;
     int64_t images, pixels;
     int64_t granule; /* work starts and ends on multiples of this many pixels */
     cv_work work;    /* for one image; rows are granules, and parts are sets of channels */
@@ -48,6 +50,13 @@ cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_
 /* The finish for the output's rows from `at`. */
 cv_finish cv_image_finish(const cv_image_layer *layer, const cv_frame *frame, cv_point at,
                           int64_t row_step);
+/* Where the output's element at `at` lies. */
+static inline void *cv_image_output(const cv_image_layer *layer, const cv_image_work *work,
+                                    cv_point at) {
+    int64_t size = layer->writes_bytes ? 1 : (int64_t)sizeof(float);
+    return (char *)work->output + (at.row * layer->output.row_stride + at.column) * size;
+}
+
 /* Runs the layer, which lives as long as the plan, as a stage. */
 cv_status cv_add_image_stage(cv_cpu_plan *plan, const cv_image_layer *layer);
 
@@ -58,6 +67,10 @@ cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image
 /* Depthwise convolution or pooling. */
 bool cv_can_slide(const cv_node *node);
 cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
+
+/* The same on bytes, for a node that can slide: a quantised convolution, or a max pool. */
+bool cv_can_slide_bytes(const cv_node *node);
+cv_status cv_create_byte_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
 
 /* A matrix product, whose rows are the pixels. False if it has no kernel. */
 bool cv_matmul_grid(const cv_node *node, cv_grid *grid);

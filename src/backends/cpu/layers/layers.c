@@ -4,14 +4,34 @@
 #include "ops/reduce.h"
 
 static const cv_layer_kind *const kinds[] = {
-    &cv_conv_layer,      &cv_pool_layer,      &cv_matmul_layer,    &cv_elementwise_layer,
-    &cv_reduce_layer,    &cv_normalize_layer, &cv_resize_layer,    &cv_sample_layer,
-    &cv_pad_layer,       &cv_recurrent_layer, &cv_gather_layer,    &cv_scatter_layer,
-    &cv_topk_layer,      &cv_cumsum_layer,    &cv_roi_align_layer, &cv_group_norm_layer,
+    &cv_conv_layer,
+    &cv_pool_layer,
+    &cv_matmul_layer,
+    &cv_elementwise_layer,
+    &cv_reduce_layer,
+    &cv_normalize_layer,
+    &cv_resize_layer,
+    &cv_sample_layer,
+    &cv_pad_layer,
+    &cv_recurrent_layer,
+    &cv_gather_layer,
+    &cv_scatter_layer,
+    &cv_topk_layer,
+    &cv_cumsum_layer,
+    &cv_roi_align_layer,
+    &cv_group_norm_layer,
     &cv_attention_layer,
+    /* The first that fits a node is taken, and these are for what floats leave. */
+    &cv_quantized_conv_layer,
+    &cv_quantized_matmul_layer,
+    &cv_quantized_mean_layer,
+    &cv_requantize_layer,
+    &cv_look_up_layer,
+    &cv_byte_pool_layer,
+    &cv_byte_resize_layer,
 };
 
-static bool has_elements(const cv_node *node) {
+bool cv_has_elements(const cv_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && cv_shape_count(&node->inputs[i]->shape) == 0)
             return false;
@@ -19,14 +39,14 @@ static bool has_elements(const cv_node *node) {
 }
 
 bool cv_layer_is_usual(const cv_node *node) {
-    return has_elements(node) && cv_is_single(node->inputs[0]->type) &&
+    return cv_has_elements(node) && cv_is_single(node->inputs[0]->type) &&
            (cv_is_single(node->outputs[0]->type) || node->op == &cv_reduce_op);
 }
 
 static const cv_layer_kind *kind_of(const cv_node *node) {
     for (int i = 0; i < CV_COUNT(kinds); i++)
         if (kinds[i]->op == node->op &&
-            (kinds[i]->checks_types ? has_elements(node) : cv_layer_is_usual(node)))
+            (kinds[i]->checks_types ? cv_has_elements(node) : cv_layer_is_usual(node)))
             return kinds[i];
     return NULL;
 }
@@ -78,6 +98,11 @@ cv_layout_rule cv_any_layout_rule(const cv_node *node) {
 
 bool cv_has_no_prologue(const cv_node *node) {
     return node->prologue.count == 0;
+}
+
+bool cv_takes_float_epilogue(const cv_node *node) {
+    return cv_has_no_prologue(node) && node->outputs[0]->type == CV_FLOAT32 &&
+           cv_formula_compiles(&node->epilogue);
 }
 
 bool cv_operands_follow(const cv_node *node, unsigned axes) {

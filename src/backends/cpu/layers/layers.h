@@ -18,10 +18,14 @@ extern const cv_layer_kind cv_conv_layer, cv_pool_layer, cv_matmul_layer, cv_ele
     cv_reduce_layer, cv_normalize_layer, cv_resize_layer, cv_sample_layer, cv_pad_layer,
     cv_recurrent_layer, cv_gather_layer, cv_scatter_layer, cv_topk_layer, cv_cumsum_layer,
     cv_roi_align_layer, cv_group_norm_layer, cv_attention_layer;
+extern const cv_layer_kind cv_quantized_conv_layer, cv_quantized_matmul_layer,
+    cv_quantized_mean_layer, cv_requantize_layer, cv_look_up_layer, cv_byte_pool_layer,
+    cv_byte_resize_layer;
 
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
 cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node);
+bool cv_has_elements(const cv_node *node);
 /* Whether the node's types and sizes are ones that kernels take. */
 bool cv_layer_is_usual(const cv_node *node);
 
@@ -33,6 +37,8 @@ cv_layout_rule cv_either_arrangement_rule(const cv_node *node);
 cv_layout_rule cv_any_layout_rule(const cv_node *node);
 /* An `accepts_fusion` for kernels with no limits of their own on an epilogue. */
 bool cv_has_no_prologue(const cv_node *node);
+/* The same for a kind that checks types. */
+bool cv_takes_float_epilogue(const cv_node *node);
 /* Whether each operand of the epilogue varies along all of `axes`, which has a bit for each, or
  * along none. */
 bool cv_operands_follow(const cv_node *node, unsigned axes);

@@ -40,7 +40,7 @@ static cv_status pack_b(cv_cpu_plan *plan, const cv_node *node, const cv_grid *g
                                .channels = direct->channels,
                                .channel_stride = b->layout.strides[2 * rank - 3 - column_axis],
                                .panel_vectors = plan->cpu->kernels->panel_vectors};
-    layout.pairs = direct->pairs = cv_direct_wants_pairs(node, direct, layout.columns);
+    cv_choose_word(plan->cpu, node, 1, &layout);
     for (int axis = 0; axis < rank - 2; axis++)
         cv_loops_add(&layout.groups, b->shape.dims[axis], b->layout.strides[axis]);
 
@@ -50,7 +50,7 @@ static cv_status pack_b(cv_cpu_plan *plan, const cv_node *node, const cv_grid *g
         matrices /= size;
         cv_loops_add(&direct->groups_by_image, grid->shape.dims[axis], size > 1 ? matrices : 0);
     }
-    return cv_pack_weights(plan, b, &layout, &direct->weights);
+    return cv_direct_complete(plan, node, grid, &layout, direct);
 }
 
 bool cv_matmul_grid(const cv_node *node, cv_grid *grid) {
@@ -68,9 +68,7 @@ cv_status cv_create_matmul(cv_cpu_plan *plan, const cv_node *node, cv_image_laye
     direct->groups = 1;
     direct->channels = inner_size(node);
     cv_direct_make_line(direct);
-    CV_TRY(pack_b(plan, node, &grid, direct));
-    cv_direct_complete(plan->cpu, direct);
-    return CONVOLT_OK;
+    return pack_b(plan, node, &grid, direct);
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
@@ -83,11 +81,18 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {
-    (void)node;
-    return (cv_layout_rule){.output = CV_ROWS};
+    bool sums_bytes = node->op == &cv_quantized_matmul_op;
+    cv_layout_rule rule = {.output = CV_ROWS};
+    rule.inputs[CV_QUANTIZED_INPUTS] = sums_bytes ? CV_ROWS : CV_ANY_LAYOUT;
+    return rule;
 }
 
 const cv_layer_kind cv_matmul_layer = {.op = &cv_matmul_op,
                                        .layout_rule = layout_rule,
                                        .accepts_fusion = cv_has_no_prologue,
                                        .prepare = prepare};
+const cv_layer_kind cv_quantized_matmul_layer = {.op = &cv_quantized_matmul_op,
+                                                 .layout_rule = layout_rule,
+                                                 .accepts_fusion = cv_takes_float_epilogue,
+                                                 .prepare = prepare,
+                                                 .checks_types = true};

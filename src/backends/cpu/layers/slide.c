@@ -41,9 +41,8 @@ static void compute_band(const cv_slide_layer *self, const cv_frame *frame,
                         taps.first * slide.y.kernel * slide.x.kernel * self->weights.lanes;
     slide.first_line = lines.first - plane * self->plane_lines;
     slide.lines = cv_range_size(lines);
-    slide.result =
-        (cv_area){work->output + at.row * layer->output.row_stride + at.column,
-                  layer->output.row_stride, slide.lines * slide.width, cv_range_size(channels)};
+    slide.result = (cv_area){cv_image_output(layer, work, at), layer->output.row_stride,
+                             slide.lines * slide.width, cv_range_size(channels)};
     slide.finish = cv_image_finish(layer, frame, at, 1);
     if (self->patch_cells)
         cv_pool_by_axes(self, frame->kernels, &slide, work->scratch);

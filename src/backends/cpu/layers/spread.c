@@ -104,9 +104,7 @@ static cv_status create_product(cv_cpu_plan *plan, const cv_node *node, spread_l
                                .channels = product->channels,
                                .channel_stride = columns,
                                .panel_vectors = plan->cpu->kernels->panel_vectors};
-    CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &product->weights));
-    cv_direct_complete(plan->cpu, product);
-    return CONVOLT_OK;
+    return cv_direct_complete(plan, node, &grid, &layout, product);
 }
 
 cv_status cv_prepare_spread(cv_cpu_plan *plan, const cv_node *node) {

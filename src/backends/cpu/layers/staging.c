@@ -1,8 +1,12 @@
 #include "backends/cpu/layers/staging.h"
 
-#include <string.h>
+#include <wchar.h>
+
+#include "backends/cpu/layers/requantizer.h"
 
 enum { ROUNDING_FLOATS = 4096 };
+
+_Static_assert(sizeof(wchar_t) == sizeof(float), "padding is written by wmemset");
 
 /* The input cells that are copied along one axis: `count` runs of `length` cells, `step` apart. */
 typedef struct {
@@ -16,6 +20,7 @@ typedef struct {
     cv_point at; /* for the prologue */
     int64_t channels, words;
     float *unrounded;
+    uint32_t padding; /* a word of it */
 } copier;
 
 /* One stretch of the input, or else a run for each tap if strides or dilation leave wide gaps. */
@@ -37,11 +42,13 @@ static int64_t input_cell(const runs *along, int64_t index) {
 }
 
 static int64_t unrounded_floats(const cv_direct *direct) {
-    return direct->pairs ? cv_round_up(direct->groups * direct->channels, ROUNDING_FLOATS) : 0;
+    return direct->word != CV_FLOAT_WORD
+               ? cv_round_up(direct->groups * direct->channels, ROUNDING_FLOATS)
+               : 0;
 }
 
 int64_t cv_staging_bytes(const cv_direct *direct, const cv_box *box) {
-    int64_t words = cv_ceil_div(direct->groups * direct->channels, 1 + direct->pairs);
+    int64_t words = direct->groups * cv_group_words(direct);
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
         runs along = runs_for(&direct->axes[i], box->cells[i]);
         words *= cell_count(&along);
@@ -57,9 +64,46 @@ static void copy_unrounded(const copier *job, const cv_block *from, const cv_are
     cv_formula_apply(prologue, job->frame, job->at, 0, readable ? from : NULL, to);
 }
 
+/* Words of four bytes, from up to four planes. */
+static void join_planes(const copier *job, cv_block from, int64_t count, float *to) {
+    cv_stacking planes = {.result = {to, count, 1, count}};
+    for (int64_t i = 0; i < job->channels; i++)
+        planes.lines[i] = (const uint8_t *)from.data + i * from.column_stride;
+    job->frame->kernels->stack_bytes(&planes);
+}
+
+/* What follows a group's last channel in its word meets a weight of zero, so it may be anything. */
+static void copy_bytes(const copier *job, cv_block from, int64_t count, float *to) {
+    const cv_kernels *kernels = job->frame->kernels;
+    const cv_direct *direct = job->direct;
+    int64_t each = cv_word_channels(direct->word), run = job->channels;
+    if (direct->groups == 1 && from.row_stride == 1 && count <= ROUNDING_FLOATS &&
+        run <= cv_word_channels(CV_BYTE_WORD)) {
+        join_planes(job, from, count, direct->word == CV_BYTE_WORD ? to : job->unrounded);
+        if (direct->word == CV_BYTE_WORD)
+            return;
+        from = (cv_block){job->unrounded, sizeof(float), 1, CV_UINT8};
+        run = job->words * each;
+    } else if (direct->channels % each) {
+        run = direct->channels;
+    }
+    for (int64_t done = 0; done < job->channels; done += run, to += cv_ceil_div(run, each)) {
+        cv_integer_area area = {to, job->words * each, count, run};
+        if (direct->word == CV_BYTE_WORD)
+            kernels->map_bytes(NULL, &from, &area);
+        else
+            kernels->widen_to_shorts(&from, &area);
+        from.data = (const uint8_t *)from.data + run * from.column_stride;
+    }
+}
+
 static void copy_pixels(const copier *job, cv_block from, int64_t count, float *to) {
     const cv_kernels *kernels = job->frame->kernels;
-    if (!job->direct->pairs) {
+    if (cv_holds_integers(job->direct->word)) {
+        copy_bytes(job, from, count, to);
+        return;
+    }
+    if (job->direct->word == CV_FLOAT_WORD) {
         copy_unrounded(job, &from, &(cv_area){to, job->words, count, job->channels});
         return;
     }
@@ -82,7 +126,7 @@ static void copy_pixels(const copier *job, cv_block from, int64_t count, float *
 
 static void clear_pixels(const copier *job, int64_t count, float *to) {
     if (count > 0)
-        memset(to, 0, (size_t)(count * job->words) * sizeof(float));
+        wmemset((wchar_t *)to, (wchar_t)job->padding, (size_t)(count * job->words));
 }
 
 /* `offset` leads from `image` to the line's first pixel. */
@@ -115,7 +159,10 @@ cv_block_source cv_stage_block(const cv_direct *direct, const cv_frame *frame,
                   {work->image, 0, groups.first * direct->channels},
                   cv_range_size(groups) * direct->channels,
                   .unrounded = memory};
-    job.words = cv_ceil_div(job.channels, 1 + direct->pairs);
+    job.words = cv_range_size(groups) * cv_group_words(direct);
+    if (direct->layer.requantizer)
+        job.padding = cv_input_zero(direct->layer.requantizer, frame) *
+                      (direct->word == CV_BYTE_WORD ? 0x01010101U : 0x00010001U);
     float *to = memory + unrounded_floats(direct);
 
     runs along[CV_MAX_SPATIAL];

@@ -1,5 +1,5 @@
 /* A copy of what one block of a direct convolution reads. Making it adds the padding, applies the
- * prologue, brings channels together and rounds to bf16, so the product needs none of those. */
+ * prologue, brings channels together and makes them words, so the product needs none of those. */
 #pragma once
 
 #include "backends/cpu/layers/direct.h"

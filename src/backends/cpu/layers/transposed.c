@@ -39,8 +39,9 @@ static int64_t phases_along(const cv_axis *axis) {
     return cv_min(axis->stride, axis->outputs);
 }
 
-static cv_status create_phase(cv_cpu_plan *plan, const cv_value *weights, cv_weight_layout layout,
+static cv_status create_phase(cv_cpu_plan *plan, const cv_node *node, cv_weight_layout layout,
                               int64_t index, int64_t count, cv_direct *phase) {
+    const cv_value *weights = node->inputs[1];
     int64_t pixel_stride = phase->layer.pixels;
     phase->layer.pixels = 1;
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
@@ -58,9 +59,8 @@ static cv_status create_phase(cv_cpu_plan *plan, const cv_value *weights, cv_wei
         layout.offset += last_tap * stride;
         cv_loops_add(&layout.taps, phase->axes[i].kernel, tap_step * stride);
     }
-    CV_TRY(cv_pack_weights(plan, weights, &layout, &phase->weights));
-    cv_direct_complete(plan->cpu, phase);
-    return CONVOLT_OK;
+    cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
+    return cv_direct_complete(plan, node, &grid, &layout, phase);
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
@@ -102,7 +102,8 @@ static cv_status add_stage(cv_cpu_plan *plan, const cv_direct *phases, int64_t c
     }
     self.split = cv_split_work(plan->cpu, work);
     self.stage.pieces = cv_split_count(&self.split);
-    return cv_add_stage(plan, &self.stage, sizeof self, phases->pairs ? "phases bf16" : "phases");
+    static const char *const names[] = {"phases", "phases bf16", "phases int16", "phases int8"};
+    return cv_add_stage(plan, &self.stage, sizeof self, names[phases->word]);
 }
 
 static int64_t count_phases(const cv_node *node) {
@@ -129,7 +130,7 @@ cv_status cv_prepare_phases(cv_cpu_plan *plan, const cv_node *node) {
     CV_TRY_ALLOC(phases);
     for (int64_t i = 0; i < count; i++) {
         phases[i] = whole;
-        CV_TRY(create_phase(plan, weights, layout, i, count, &phases[i]));
+        CV_TRY(create_phase(plan, node, layout, i, count, &phases[i]));
     }
     return add_stage(plan, phases, count,
                      whole.layer.pixels * grid.shape.dims[1] * (int64_t)sizeof(float));

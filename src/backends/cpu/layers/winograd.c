@@ -133,7 +133,9 @@ static void multiply_kept(const block *work, cv_panel panel) {
     const winograd_stage *self = work->self;
     const block_layout *layout = &self->layout;
     int64_t point_floats = self->method.words * panel.width;
-    cv_product product = {.a = work->scratch,
+    cv_product product = {.word =
+                              self->method.form == CV_WINOGRAD_BF16 ? CV_BF16_WORD : CV_FLOAT_WORD,
+                          .a = work->scratch,
                           .a_pitch = layout->tile_stride,
                           .run_offsets = &no_offset,
                           .run_count = 1,
@@ -146,8 +148,7 @@ static void multiply_kept(const block *work, cv_panel panel) {
     for (int64_t point = 0; point < point_count(self); point++) {
         product.upcoming =
             (cv_upcoming){product.panel + point_floats, point_floats * (int64_t)sizeof(float)};
-        (self->method.form == CV_WINOGRAD_BF16 ? kernels->multiply_pairs
-                                               : kernels->multiply)(&product);
+        kernels->multiply(&product);
         product.a += layout->point_stride;
         product.panel += point_floats;
         product.result.data += sum_stride;
@@ -293,10 +294,9 @@ cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node) {
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
     cv_weight_layout layout;
     CV_TRY(cv_direct_start(plan, node, &grid, CV_FINISH_WITH_BIAS, direct, &layout));
-    layout.pairs = direct->pairs = false;
+    layout.word = CV_FLOAT_WORD;
     layout.panel_vectors = keeps ? layout.panel_vectors : CV_LEAN_VECTORS;
-    CV_TRY(cv_pack_weights(plan, node->inputs[1], &layout, &direct->weights));
-    cv_direct_complete(plan->cpu, direct);
+    CV_TRY(cv_direct_complete(plan, node, &grid, &layout, direct));
     if (keeps)
         CV_TRY(keep_transformed(plan, &self));
 

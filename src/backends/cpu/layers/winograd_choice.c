@@ -24,7 +24,8 @@ bool cv_is_winograd_window(const cv_node *node) {
     const cv_conv_attrs *attrs = node->attrs;
     const cv_window *window = &attrs->window;
     const cv_shape *weights = &node->inputs[1]->shape;
-    if (weights->rank != 4 || attrs->transposed || weights->dims[1] < MIN_CHANNELS)
+    if (node->op != &cv_conv_op || weights->rank != 4 || attrs->transposed ||
+        weights->dims[1] < MIN_CHANNELS)
         return false;
     return window->kernel[0] == window->kernel[1] &&
            (window->kernel[0] == 3 || window->kernel[0] == 5) && window->stride[0] == 1 &&
@@ -75,8 +76,8 @@ static double cost(const cv_cpu *cpu, const cv_node *node, const cv_winograd_met
     const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
     double lines = (double)weight_lines(cpu, node);
     if (method->form == CV_NO_WINOGRAD)
-        return (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]) * lines *
-               (node->types.operand == CV_BFLOAT16 ? 0.26 : 0.5);
+        return (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]) * lines * 0.5 /
+               cv_gain_over_floats(cpu, node);
     double vectors =
         (double)(group_vectors(cpu, node) + cv_ceil_div(weights[1], cpu->kernels->lanes));
     double tile = lines * method->product_cost + vectors * method->transform_cost;
@@ -121,7 +122,7 @@ cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     cv_winograd_method method = in_fp32(cpu, node, 1);
     if (cost(cpu, node, &method) < cost(cpu, node, &best))
         best = method;
-    if (node->types.operand == CV_BFLOAT16 && node->inputs[1]->constant &&
+    if (node->types.operand == CV_BFLOAT16 && cpu->set.bf16_is_quick && node->inputs[1]->constant &&
         node->inputs[1]->shape.dims[3] == 3 && weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
         method = describe(cpu, node, CV_WINOGRAD_BF16);
         if (cost(cpu, node, &method) < cost(cpu, node, &best))

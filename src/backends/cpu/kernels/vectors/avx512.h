@@ -1,4 +1,4 @@
-/* AVX-512. The two bf16 operations run only where the CPU has them. */
+/* AVX-512. The bf16 operations and the dot product run only where the CPU has them. */
 #pragma once
 
 #include <immintrin.h>
@@ -67,4 +67,83 @@ INLINE vec multiply_add_pairs(vec a, vec b, vec c) {
 /* The lanes of `first` and then of `second`, rounded to bf16. */
 INLINE vec narrow_to_pairs(vec first, vec second) {
     return (vec)_mm512_cvtne2ps_pbh(second, first);
+}
+
+#define HAS_DOT 1
+#define DOT_ZERO 0
+
+/* In assembly, so that the compiler does not use VNNI elsewhere. */
+INLINE vec multiply_add_bytes(vec a, vec b, vec c) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+}
+
+INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
+    return (vec)_mm512_add_epi32((__m512i)c, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+}
+
+INLINE __mmask64 first_bytes(int64_t count) {
+    return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+}
+
+INLINE vec load_bytes(const uint8_t *from, int64_t count) {
+    return (vec)_mm512_maskz_loadu_epi8(first_bytes(count), from);
+}
+
+INLINE void store_bytes(uint8_t *to, vec x, int64_t count) {
+    _mm512_mask_storeu_epi8(to, first_bytes(count), (__m512i)x);
+}
+
+INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
+    return (vec)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(part_of(count), from));
+}
+
+INLINE vec larger_bytes(vec a, vec b) {
+    return (vec)_mm512_max_epu8((__m512i)a, (__m512i)b);
+}
+
+/* Packing and unpacking stay within each quarter of a vector, which this makes up for. */
+INLINE __m512i transpose_words(__m512i x) {
+    return _mm512_permutexvar_epi32(
+        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), x);
+}
+
+INLINE __m512i round_to_shorts(const vec *two, int zero) {
+    return _mm512_adds_epi16(
+        _mm512_packs_epi32(_mm512_cvtps_epi32(two[0]), _mm512_cvtps_epi32(two[1])),
+        _mm512_set1_epi16((short)zero));
+}
+
+INLINE vec round_to_bytes(const vec *four, int zero) {
+    return (vec)transpose_words(
+        _mm512_packus_epi16(round_to_shorts(four, zero), round_to_shorts(four + 2, zero)));
+}
+
+INLINE void interleave_bytes(const vec *rows, vec *words) {
+    __m512i a = transpose_words((__m512i)rows[0]), b = transpose_words((__m512i)rows[1]);
+    __m512i c = transpose_words((__m512i)rows[2]), d = transpose_words((__m512i)rows[3]);
+    __m512i ab[] = {_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)};
+    __m512i cd[] = {_mm512_unpacklo_epi8(c, d), _mm512_unpackhi_epi8(c, d)};
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        words[2 * i] = (vec)_mm512_unpacklo_epi16(ab[i], cd[i]);
+        words[2 * i + 1] = (vec)_mm512_unpackhi_epi16(ab[i], cd[i]);
+    }
+}
+
+/* The entries for the low byte of each 16 bits, in the low bytes. */
+INLINE __m512i look_up_low_bytes(const __m512i *table, __m512i x) {
+    __m512i pair = _mm512_srli_epi16(x, 1);
+    __m512i pairs = _mm512_mask_blend_epi16(_mm512_movepi16_mask(_mm512_slli_epi16(x, 8)),
+                                            _mm512_permutex2var_epi16(table[0], pair, table[1]),
+                                            _mm512_permutex2var_epi16(table[2], pair, table[3]));
+    return _mm512_mask_srli_epi16(pairs, _mm512_test_epi16_mask(x, _mm512_set1_epi16(1)), pairs, 8);
+}
+
+INLINE vec look_up_bytes(const uint8_t *entries, vec x) {
+    __m512i table[4];
+    memcpy(table, entries, sizeof table);
+    __m512i odd = look_up_low_bytes(table, _mm512_srli_epi16((__m512i)x, 8));
+    return (vec)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, look_up_low_bytes(table, (__m512i)x),
+                                       _mm512_slli_epi16(odd, 8));
 }

@@ -1,6 +1,7 @@
-/* Partial loads and stores for the sets that have four lanes and no masks. */
+/* What the sets share that have four lanes and no masks. */
 #pragma once
 
+#include <stdbool.h>
 #include <string.h>
 
 #define LANES 4
@@ -38,4 +39,48 @@ INLINE void store_part(float *to, vec x, part lanes) {
         store_few(to, x, lanes);
     else
         memcpy(to, &x, sizeof x);
+}
+
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
+typedef int16_t eight_shorts __attribute__((vector_size(16)));
+
+INLINE vec load_bytes(const uint8_t *from, int64_t count) {
+    vec x = {0};
+    if (count >= 16)
+        memcpy(&x, from, 16);
+    else
+        memcpy(&x, from, (size_t)count);
+    return x;
+}
+
+INLINE void store_bytes(uint8_t *to, vec x, int64_t count) {
+    if (count >= 16)
+        memcpy(to, &x, 16);
+    else if (count == 8)
+        memcpy(to, &x, 8);
+    else
+        memcpy(to, &x, (size_t)count);
+}
+
+INLINE eight_shorts zip_bytes(vec a, vec b, bool high) {
+    sixteen_bytes x = (sixteen_bytes)a, y = (sixteen_bytes)b;
+    return (eight_shorts)(high ? __builtin_shufflevector(x, y, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28,
+                                                         13, 29, 14, 30, 15, 31)
+                               : __builtin_shufflevector(x, y, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5,
+                                                         21, 6, 22, 7, 23));
+}
+
+INLINE void interleave_bytes(const vec *rows, vec *words) {
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        eight_shorts ab = zip_bytes(rows[0], rows[1], i), cd = zip_bytes(rows[2], rows[3], i);
+        words[2 * i] = (vec)__builtin_shufflevector(ab, cd, 0, 8, 1, 9, 2, 10, 3, 11);
+        words[2 * i + 1] = (vec)__builtin_shufflevector(ab, cd, 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+}
+
+INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
+    vec rows[4] = {count >= LANES ? load_bytes(from, LANES) : load_bytes(from, count)}, words[4];
+    interleave_bytes(rows, words);
+    return words[0];
 }

@@ -35,3 +35,43 @@ INLINE vec larger(vec a, vec b) {
 INLINE vec square_root(vec x) {
     return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }
+
+INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
+    typedef uint32_t words __attribute__((vector_size(16)));
+#ifdef __SSE2__
+    return (vec)((words)c + (words)__builtin_ia32_pmaddwd128((eight_shorts)a, (eight_shorts)b));
+#else
+    lane_bits x = (lane_bits)a, y = (lane_bits)b;
+    lane_bits low = ((lane_bits)((words)x << 16) >> 16) * ((lane_bits)((words)y << 16) >> 16);
+    return (vec)((words)c + (words)(low + (x >> 16) * (y >> 16)));
+#endif
+}
+
+INLINE vec larger_bytes(vec a, vec b) {
+    return replace_where((lane_bits)((sixteen_bytes)b > (sixteen_bytes)a), a, b);
+}
+
+/* Adding 1.5 * 2^23 rounds, and leaves the result in the low bits. */
+INLINE vec round_to_bytes(const vec *four, int zero) {
+    lane_bits words[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        vec x = replace_where(four[i] != four[i], four[i], (vec){0} - (float)zero);
+        words[i] = (lane_bits)(x + 12582912.0F) + zero;
+    }
+    sixteen_bytes halves[2];
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        halves[i] = (sixteen_bytes)__builtin_shufflevector(
+            (eight_shorts)words[2 * i], (eight_shorts)words[2 * i + 1], 0, 2, 4, 6, 8, 10, 12, 14);
+    return (vec)__builtin_shufflevector(halves[0], halves[1], 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20,
+                                        22, 24, 26, 28, 30);
+}
+
+INLINE vec look_up_bytes(const uint8_t *entries, vec x) {
+    sixteen_bytes found = (sixteen_bytes)x;
+    UNROLL
+    for (int i = 0; i < 16; i++)
+        found[i] = entries[found[i]];
+    return (vec)found;
+}

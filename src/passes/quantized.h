@@ -1,0 +1,28 @@
+/* The passes that turn Q and DQ around float operators into the primitives of ops/quantized.h. */
+#pragma once
+
+#include "ops/quantized.h"
+#include "passes/target.h"
+
+/* On a graph as read, before its constants are folded. */
+cv_status cv_recognise_quantized(cv_graph *graph, const cv_target *target);
+/* On a specialised graph, before any other fusion. Moves each Q up to the integers that its floats
+ * came from. */
+cv_status cv_keep_quantized(cv_graph *graph, const cv_target *target);
+/* After that. Makes what follows a quantised node part of its steps. */
+cv_status cv_fuse_quantized(cv_graph *graph, const cv_target *target);
+
+/* The bytes that `value` is a plain DQ of, or NULL. */
+cv_value *cv_dequantized(const cv_value *value, cv_quantization *quantization);
+/* Whether the table would leave `x` as it is. */
+bool cv_table_keeps(const cv_table *table, const cv_value *x);
+/* Returns `x` if the table changes nothing. */
+cv_value *cv_build_look_up(cv_builder *builder, cv_value *x, const cv_table *table);
+/* The table that does `first` and then `second`. */
+cv_table cv_compose_tables(const cv_table *first, const cv_table *second);
+/* Quantises `value` by one table, if it depends on one tensor of bytes alone; or NULL. */
+cv_value *cv_tabulate(cv_builder *builder, cv_value *value, cv_quantization quantization);
+/* A plain Q. */
+cv_value *cv_build_quantized(cv_builder *builder, cv_value *value, cv_quantization quantization);
+/* False unless `value` is made by an activation that sums can take. */
+bool cv_quantized_activation_of(const cv_value *value, cv_step *activation);
