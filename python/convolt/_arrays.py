@@ -10,6 +10,13 @@ from convolt._errors import InvalidArgument
 from convolt._types import BY_NAME, ELEMENT_TYPES, as_held, dtype_named
 
 
+class BareAddress:
+    """Memory on a card. An address says nothing of streams, so it counts as on the current one."""
+
+    def __init__(self, interface: dict[str, Any], card: int) -> None:
+        self.__cuda_array_interface__, self.card = interface, card
+
+
 def as_dense(value: Any, name: str, model_type: str) -> tuple[Any, int]:
     """A dense copy of `value`, on the device where it lies, and its convolt_type or else -1.
 
@@ -71,6 +78,8 @@ def own_stream(array: Any) -> Any:
         return getattr(torch, array.device.type).current_stream(array.device)
     if cupy and isinstance(array, cupy.ndarray):
         return _cupy_stream(cupy, array.device.id)
+    if isinstance(array, BareAddress):
+        return next(iter(current_streams(array.card)), None)
     return getattr(array, "__cuda_array_interface__", {}).get("stream")
 
 
@@ -79,5 +88,7 @@ def stream_owner(stream: Any) -> Any:
 
     DLPack passes a bare handle. PyTorch never destroys its streams, but CuPy does.
     """
+    if not isinstance(stream, int):
+        return stream
     cupy = sys.modules.get("cupy")
-    return cupy.cuda.get_current_stream() if cupy and isinstance(stream, int) else stream
+    return cupy.cuda.get_current_stream() if cupy else None

@@ -67,6 +67,10 @@ class InferenceSession(OnnxRuntimeSession):
             provider_options, threads = threads, None
         if precision not in _PRECISIONS:
             raise InvalidArgument(f"precision must be fp32, fp16 or bf16, not {precision!r}")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(
+                f"sess_options must be convolt.SessionOptions, not {type(sess_options)}"
+            )
         if providers and device != "auto":
             raise InvalidArgument("give either a device or providers, not both")
 

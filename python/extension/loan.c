@@ -140,7 +140,13 @@ static bool borrow_by_exchange(job *job, const dl_exchange *table, PyObject *obj
     if (table->current_stream(job->engine.device.kind, job->engine.device.ordinal, &loan->stream))
         return false;
     loan->has_stream = true;
-    job_offer_stream(job, loan->stream, Py_None);
+    PyObject *owner =
+        loan->stream ? PyObject_CallFunction(core.stream_owner, "n", stream_number(loan->stream))
+                     : Py_NewRef(Py_None);
+    if (!owner)
+        return false;
+    job_offer_stream(job, loan->stream, owner);
+    Py_DECREF(owner);
     return check(order_streams(job->engine.handle, loan->stream, job->stream));
 }
 

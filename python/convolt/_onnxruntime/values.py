@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt import _core
-from convolt._arrays import current_streams, is_on_gpu, layout_of
+from convolt._arrays import BareAddress, is_on_gpu, layout_of
 from convolt._errors import InvalidArgument
 from convolt._types import ELEMENT_TYPES, dtype_named, element_type
 
@@ -40,17 +40,6 @@ def as_dtype(given: Any) -> np.dtype[Any]:
         if known.onnx_number == given:
             return dtype_named(known.name)
     raise InvalidArgument(f"Convolt does not take ONNX's element type {given}")
-
-
-class _BareDeviceMemory:
-    """An address says nothing of streams, so it is taken to be used on the current one."""
-
-    def __init__(self, interface: dict[str, Any], card: int) -> None:
-        self._interface, self._card = interface, card
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return self._interface | {"stream": next(iter(current_streams(self._card)), None)}
 
 
 class OrtValue:
@@ -98,7 +87,7 @@ class OrtValue:
         }
         if device == "cpu":
             return cls(np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype))
-        return cls(_BareDeviceMemory(interface, int(device.partition(":")[2])), device)
+        return cls(BareAddress(interface, int(device.partition(":")[2])), device)
 
     def numpy(self) -> NDArray[Any]:
         """On the CPU, the value's own memory; from a GPU, a copy."""
@@ -161,7 +150,7 @@ class OrtValue:
         return array.astype(dtype or array.dtype, copy=bool(copy))
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        if isinstance(self._array, _BareDeviceMemory):
+        if isinstance(self._array, BareAddress):
             raise BufferError("a value that was bound by its address has no DLPack form")
         return self._array.__dlpack__(**keywords)
 
