@@ -55,11 +55,13 @@ static void attend(walk *w, int64_t row, double *weights, cv_tensor *result) {
     }
     for (int64_t key = 0; key < keys; key++)
         total += weights[key] = exp(weights[key] - largest);
+    for (int64_t key = 0; key < keys; key++)
+        weights[key] = isnan(total) && w->attrs->zeroes_nan_rows ? 0 : weights[key] / total;
     for (int64_t channel = 0; channel < width; channel++) {
         double sum = 0;
         for (int64_t key = 0; key < keys; key++)
             sum += weights[key] * element(w, CV_VALUES, key, channel);
-        cv_tensor_set_real(result, row * width + channel, sum / total);
+        cv_tensor_set_real(result, row * width + channel, sum);
     }
 }
 

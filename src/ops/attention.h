@@ -10,10 +10,12 @@
 enum { CV_QUERIES, CV_KEYS, CV_VALUES, CV_FIRST_BIAS };
 
 typedef struct {
-    double scale;
+    double scale;    /* positive */
     cv_shape scores; /* [..., M, N], to whose leading axes the queries and keys broadcast */
     cv_shape biased[CV_ATTENTION_BIASES];
     cv_shape result; /* [..., M, E], likewise for the values */
+    /* Weights that are NaN, as a row's all are when it has no key left, count as 0. */
+    bool zeroes_nan_rows;
 } cv_attention_attrs;
 
 extern const cv_op cv_attention_op;

@@ -15,15 +15,6 @@ static bool pools_single_cells(const cv_node *node) {
     return true;
 }
 
-static bool is_filled_with(const cv_value *operand, double number) {
-    int64_t count = cv_shape_count(&operand->shape), same = 0;
-    if (!operand->constant || !cv_type_is_float(operand->type) || count > LONGEST_SCAN)
-        return false;
-    while (same < count && cv_tensor_real(operand->constant, same) == number)
-        same++;
-    return same == count;
-}
-
 /* Adding zero turns -0 into 0, so it goes only from a norm, where PyTorch puts it. */
 static bool passes_operand(const cv_node *node, int kept) {
     cv_function function = cv_function_of(node->outputs[0]);
@@ -32,9 +23,9 @@ static bool passes_operand(const cv_node *node, int kept) {
         return false;
     const cv_node *source = node->inputs[kept]->producer;
     if (function == CV_FN_MUL || (function == CV_FN_DIV && kept == 0))
-        return is_filled_with(node->inputs[1 - kept], 1);
+        return cv_is_filled_with(node->inputs[1 - kept], 1, LONGEST_SCAN);
     return function == CV_FN_ADD && source && source->op == &cv_normalize_op &&
-           is_filled_with(node->inputs[1 - kept], 0);
+           cv_is_filled_with(node->inputs[1 - kept], 0, LONGEST_SCAN);
 }
 
 cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node) {

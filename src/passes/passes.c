@@ -47,10 +47,6 @@ static cv_status apply_target_rules(job *j) {
     return cv_apply_rules(j->graph, j->target, true, j->target->rules, j->target->rule_count);
 }
 
-static cv_status recognise_attention(job *j) {
-    return cv_apply_rules(j->graph, j->target, true, &(cv_rule){cv_recognise_attention}, 1);
-}
-
 static cv_status sink_views(job *j) {
     return cv_sink_views(j->graph);
 }
@@ -79,6 +75,7 @@ typedef struct {
     const char *name; /* NULL if no plan can do without it */
     cv_status (*run)(job *j);
     cv_rule rule;
+    bool counts_users; /* which earlier rules leave stale, so it starts a sweep */
 } pass;
 
 static const pass passes[] = {
@@ -95,12 +92,14 @@ static const pass passes[] = {
     {FOR_PLAN, "fold_padding", .rule = cv_fold_padding},
     {FOR_PLAN, "recognise_layer_norm", .rule = cv_recognise_layer_norm},
     {FOR_PLAN, "recognise_activation", .rule = cv_recognise_activation},
+    {FOR_PLAN, "rejoin_slices", .rule = cv_rejoin_slices},
     {FOR_PLAN, "recognise_group_norm", .rule = cv_recognise_groups},
     {FOR_PLAN, "keep_quantized", .run = keep_quantized},
     {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
     {FOR_PLAN, "target_rules", .run = apply_target_rules},
-    /* In a sweep of its own, since it needs to know that the scores have no other users. */
-    {FOR_PLAN, "recognise_attention", .run = recognise_attention},
+    {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention, .counts_users = true},
+    {FOR_PLAN, "gather_rows", .rule = cv_gather_rows, .counts_users = true},
+    {FOR_PLAN, "activate_parts", .rule = cv_activate_parts, .counts_users = true},
     {FOR_PLAN, "sink_views", .run = sink_views},
     {FOR_PLAN, .run = assign_types},
     {FOR_PLAN, "fuse_elementwise", .run = fuse_elementwise},
@@ -142,13 +141,14 @@ static cv_status run_stage(job *j, stage wanted) {
         const pass *next = &passes[i];
         if (next->stage != wanted || (next->name && (i >= stop || j->target->literal)))
             continue;
-        if (next->rule) {
-            rules[rule_count++] = next->rule;
-            continue;
+        if (next->run || next->counts_users) {
+            CV_TRY(cv_apply_rules(j->graph, j->target, wanted == FOR_PLAN, rules, rule_count));
+            rule_count = 0;
         }
-        CV_TRY(cv_apply_rules(j->graph, j->target, wanted == FOR_PLAN, rules, rule_count));
-        rule_count = 0;
-        CV_TRY(next->run(j));
+        if (next->run)
+            CV_TRY(next->run(j));
+        else
+            rules[rule_count++] = next->rule;
     }
     return cv_apply_rules(j->graph, j->target, wanted == FOR_PLAN, rules, rule_count);
 }

@@ -33,6 +33,17 @@ static cv_value *unscaled(cv_value *value, double *scale) {
     return value;
 }
 
+/* The same, also where the multiple has then been transposed. */
+static cv_value *unscaled_factor(cv_builder *builder, cv_value *value, double *scale) {
+    const cv_node *view = value->producer;
+    if (!view)
+        return value;
+    if (view->op != &cv_view_op)
+        return unscaled(value, scale);
+    cv_value *before = unscaled(view->inputs[0], scale);
+    return before == view->inputs[0] ? value : cv_build_view(builder, before, view->attrs);
+}
+
 /* Whether the value is an unshared stage of the scores: the same matrices, in the same order. */
 static bool is_stage(const cv_value *value, const cv_shape *scores) {
     const cv_shape *shape = &value->shape;
@@ -71,6 +82,9 @@ static const cv_node *trace_scores(attention *found, cv_value *value, const cv_s
         return before == value ? trace_row_scales(found, value)
                                : trace_scores(found, before, scores, steps + 1);
     }
+    /* A mask that hides nothing. */
+    if (cv_is_filled_with(node->inputs[1], 0, INT64_MAX))
+        return trace_scores(found, node->inputs[0], scores, steps + 1);
     for (int i = 0; i < 2 && found->biases < CV_ATTENTION_BIASES; i++) {
         attention trial = *found;
         trial.attrs.biased[trial.biases] = value->shape;
@@ -85,11 +99,28 @@ static const cv_node *trace_scores(attention *found, cv_value *value, const cv_s
     return NULL;
 }
 
-static const cv_node *trace_softmax(cv_value *weights) {
+/* The x of `where(is_nan(x), 0, x)`, which PyTorch puts after a masked softmax; or NULL. */
+static cv_value *before_zeroing_nan(const cv_value *value) {
+    if (cv_function_of(value) != CV_FN_WHERE || !cv_value_only_user(value))
+        return NULL;
+    cv_value *const *terms = value->producer->inputs, *x = terms[2];
+    double replacement = 0;
+    bool fits = cv_function_of(terms[0]) == CV_FN_IS_NAN && terms[0]->producer->inputs[0] == x &&
+                cv_value_only_user(terms[0]) && x->user_count == 2 && !x->is_output &&
+                cv_is_scalar_for(terms[1], x, &replacement) && replacement == 0;
+    return fits ? x : NULL;
+}
+
+static const cv_node *trace_softmax(attention *found, cv_value *weights) {
     const cv_shape *scores = &weights->shape;
     while (is_stage(weights, scores) && weights->producer->op == &cv_reshape_op)
         weights = weights->producer->inputs[0];
-    if (!is_stage(weights, scores) || weights->producer->op != &cv_normalize_op)
+    if (!is_stage(weights, scores))
+        return NULL;
+    cv_value *unzeroed = before_zeroing_nan(weights);
+    found->attrs.zeroes_nan_rows = unzeroed != NULL;
+    weights = unzeroed ? unzeroed : weights;
+    if (!weights->producer || weights->producer->op != &cv_normalize_op)
         return NULL;
     const cv_normalize_attrs *normalize = weights->producer->attrs;
     bool along_keys = normalize->axes == 1U << (weights->shape.rank - 1);
@@ -126,20 +157,27 @@ static cv_value *build_attention(cv_builder *builder, cv_value *weights, cv_valu
                                  bool values_across, const cv_shape *result) {
     const cv_shape *scores = &weights->shape;
     attention found = {.attrs = {.scale = 1, .result = *result}};
-    const cv_node *softmax = cv_shape_count(scores) > 0 ? trace_softmax(weights) : NULL;
+    const cv_attention_limits *limits = &cv_target_of(builder)->attention;
+    const cv_node *softmax = cv_shape_count(scores) > 0 ? trace_softmax(&found, weights) : NULL;
     const cv_node *product = softmax ? trace_scores(&found, softmax->inputs[0], scores, 0) : NULL;
-    if (!product ||
-        !is_within(&cv_target_of(builder)->attention, product->inputs[0], scores, result))
+    if (!product || !is_within(limits, product->inputs[0], scores, result))
+        return NULL;
+    if (found.attrs.zeroes_nan_rows && !limits->zeroes_nan_rows)
         return NULL;
     found.attrs.scores = product->outputs[0]->shape;
     cv_value **inputs = found.inputs;
-    inputs[CV_QUERIES] = unscaled(product->inputs[0], &found.attrs.scale);
+    inputs[CV_QUERIES] = unscaled_factor(builder, product->inputs[0], &found.attrs.scale);
     if (found.row_scales)
         inputs[CV_QUERIES] =
             cv_build_binary(builder, CV_FN_MUL, inputs[CV_QUERIES], found.row_scales);
-    inputs[CV_KEYS] = transposed_if(builder, unscaled(product->inputs[1], &found.attrs.scale),
-                                    !transposes_right(product));
+    inputs[CV_KEYS] =
+        transposed_if(builder, unscaled_factor(builder, product->inputs[1], &found.attrs.scale),
+                      !transposes_right(product));
     inputs[CV_VALUES] = transposed_if(builder, values, values_across);
+    if (found.attrs.scale < 0) {
+        inputs[CV_QUERIES] = cv_build_unary(builder, CV_FN_NEG, inputs[CV_QUERIES]);
+        found.attrs.scale = -found.attrs.scale;
+    }
     for (int i = 0; i < found.biases; i++)
         if (found.bias_scales[i] != 1)
             inputs[CV_FIRST_BIAS + i] = cv_build_with_scalar(

@@ -56,3 +56,12 @@ bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scal
     *scalar = cv_tensor_real(value->constant, 0);
     return true;
 }
+
+bool cv_is_filled_with(const cv_value *operand, double number, int64_t longest) {
+    int64_t count = cv_shape_count(&operand->shape), same = 0;
+    if (!operand->constant || !cv_type_is_float(operand->type) || count > longest)
+        return false;
+    while (same < count && cv_tensor_real(operand->constant, same) == number)
+        same++;
+    return same == count;
+}

@@ -4,6 +4,8 @@
 #include "ops/view.h"
 #include "passes/rewrites.h"
 
+enum { MOST_VIEWS = 4 }; /* that one node passes */
+
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
     const cv_view_attrs *view = node->attrs;
     const cv_shape *from = &node->inputs[0]->shape;
@@ -36,12 +38,18 @@ static bool shape_before_reshape(const cv_value *operand, const cv_node *reshape
     return true;
 }
 
-/* Reshaping anything else might take a copy. */
+/* Reshaping anything else might take a copy. A residual is worth that risk if its rows stay whole
+ * and the sum can then join a kernel. */
 static bool passes_reshape(const cv_value *operand, const cv_node *reshape) {
+    const cv_value *source = reshape->inputs[0];
     cv_shape shape;
     int64_t count = cv_shape_count(&operand->shape);
-    bool is_vector = count == 1 || count == operand->shape.dims[operand->shape.rank - 1];
-    return (operand->constant || is_vector) && shape_before_reshape(operand, reshape, &shape);
+    int64_t length = operand->shape.rank > 0 ? operand->shape.dims[operand->shape.rank - 1] : 1;
+    bool is_residual =
+        cv_shape_equal(&operand->shape, &reshape->outputs[0]->shape) && source->shape.rank > 0 &&
+        source->shape.dims[source->shape.rank - 1] == length && cv_node_is_kernel(source->producer);
+    return (operand->constant || count == length || is_residual) &&
+           shape_before_reshape(operand, reshape, &shape);
 }
 
 static bool can_sink(const cv_node *view, const cv_node *user, int *inverse) {
@@ -87,6 +95,7 @@ static cv_status sink(cv_graph *graph, cv_node *view, cv_node *user, const int *
                          .producer = user,
                          .users = middle->users,
                          .user_count = 1};
+    source->users[0] = user;
     user->outputs[0] = view->inputs[0] = middle;
     view->outputs[0] = result;
     result->producer = view;
@@ -101,19 +110,25 @@ static void skip_inner_reshape(cv_node *reshape) {
         reshape->inputs[0] = middle->producer->inputs[0];
 }
 
+/* A view before `node` that can go below it, or NULL. */
+static cv_node *find_view(const cv_node *node, int *inverse) {
+    for (int i = 0; node->op == &cv_elementwise_op && i < node->input_count; i++) {
+        cv_node *view = node->inputs[i]->producer;
+        if (view && (view->op == &cv_view_op || view->op == &cv_reshape_op) &&
+            cv_value_only_user(node->inputs[i]) == node && can_sink(view, node, inverse))
+            return view;
+    }
+    return NULL;
+}
+
 cv_status cv_sink_views(cv_graph *graph) {
     for (cv_node *node = graph->first; node; node = node->next) {
         if (node->op == &cv_reshape_op)
             skip_inner_reshape(node);
-        for (int i = 0; node->op == &cv_elementwise_op && i < node->input_count; i++) {
-            cv_node *view = node->inputs[i]->producer;
-            int inverse[CV_MAX_RANK];
-            if (view && (view->op == &cv_view_op || view->op == &cv_reshape_op) &&
-                cv_value_only_user(node->inputs[i]) == node && can_sink(view, node, inverse)) {
-                CV_TRY(sink(graph, view, node, inverse));
-                break;
-            }
-        }
+        int inverse[CV_MAX_RANK];
+        cv_node *view = NULL;
+        for (int passed = 0; passed < MOST_VIEWS && (view = find_view(node, inverse)); passed++)
+            CV_TRY(sink(graph, view, node, inverse));
     }
     return cv_graph_tidy(graph);
 }

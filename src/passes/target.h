@@ -27,7 +27,7 @@ typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
 typedef struct {
     int64_t widest_head; /* in channels */
     int64_t fewest_queries, fewest_keys;
-    bool takes_float64;
+    bool takes_float64, zeroes_nan_rows;
 } cv_attention_limits;
 
 typedef struct cv_target cv_target;
