@@ -4,7 +4,7 @@
 #include "ops/axes.h"
 #include "ops/view.h"
 
-enum { MAX_NESTING = 64, MOST_LOOSE_STORES = 150000 };
+enum { MAX_NESTING = 64 };
 
 /* Of a value's concats the last is chosen, since earlier ones are often parts of it, and then
  * become views. */
@@ -155,7 +155,7 @@ static bool is_costly_to_write(const cv_placer *pass, const cv_value *value) {
     int64_t alignment = cv_alignment_for(pass, layout->buffer->storage);
     int64_t piece = INT64_C(1) << __builtin_ctzll((uint64_t)(layout->offset | alignment));
     return pass->facts[value->index].concat && layout->strides[1] == 1 && 2 * piece < alignment &&
-           cv_shape_count(&value->shape) / piece > MOST_LOOSE_STORES;
+           cv_shape_count(&value->shape) / piece > pass->target->most_loose_stores;
 }
 
 cv_status cv_place_result(cv_placer *pass, const cv_node *node, cv_value *value,

@@ -44,6 +44,8 @@ struct cv_target {
     bool sums_integers;     /* runs the primitives of ops/quantized.h */
     cv_attention_limits attention;
     int alignment; /* of rows, in bytes */
+    /* A kernel that minds alignment makes no more stores than this that are off it. */
+    int64_t most_loose_stores;
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32, unless this is their own type. */
     cv_type narrow_storage;

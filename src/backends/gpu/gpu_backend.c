@@ -2,10 +2,8 @@
 #include "backends/gpu/gpu_backend.h"
 
 #include "backends/gpu/listing.h"
-#include "backends/gpu/operators/attention.h"
 #include "backends/gpu/operators/operators.h"
 #include "backends/gpu/operators/tuning.h"
-#include "passes/rewrites.h"
 
 static const cv_gpu_traits *traits_of(const cv_target *target) {
     return &((const cv_gpu_backend *)target)->traits;
@@ -66,7 +64,6 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         return CONVOLT_OUT_OF_MEMORY;
     }
     bool half_precision = options->precision == CONVOLT_FP16;
-    static const cv_rule rules[] = {cv_split_norm_groups, cv_recognise_attention};
     bool fuses_attention = half_precision && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
     backend->base = (cv_backend){
         .target = {.overlaps_steps =
@@ -77,8 +74,9 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .alignment = 16,
                    .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
                    .product_operand = half_precision ? CV_FLOAT16 : CV_FLOAT32,
-                   .rules = rules,
-                   .rule_count = CV_COUNT(rules) - !fuses_attention,
+                   .normalizes_groups = true,
+                   .attention = {.widest_head = fuses_attention ? 128 : 0},
+                   .most_loose_stores = 150000,
                    .layout_rule = layout_rule,
                    .accepts_fusion = accepts_fusion,
                    .chain_length = chain_length},

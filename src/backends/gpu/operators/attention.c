@@ -1,5 +1,5 @@
 /* Attention in one kernel, whose scores never reach memory. */
-#include "backends/gpu/operators/attention.h"
+#include "ops/attention.h"
 
 #include "backends/gpu/operators/operators.h"
 #include "base/numbers.h"

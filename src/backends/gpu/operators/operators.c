@@ -4,6 +4,7 @@ static const cv_gpu_operator *const operators[] = {
     &cv_gpu_elementwise,
     &cv_gpu_reduce,
     &cv_gpu_normalize,
+    &cv_gpu_normalize_groups,
     &cv_gpu_pool,
     &cv_gpu_depthwise,
     &cv_gpu_thin_conv,

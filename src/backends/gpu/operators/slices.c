@@ -2,7 +2,8 @@
 #include "backends/gpu/operators/operators.h"
 #include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
-#include "ops/normalize.h"
+#include "ops/axes.h"
+#include "ops/normalize_groups.h"
 #include "ops/reduce.h"
 
 enum {
@@ -76,7 +77,8 @@ static slicing join_small_groups(slicing s, const cv_node *node) {
         dims[1] == 1 || width % dims[2] != 0)
         return s;
     slicing joined = s;
-    joined.space = (cv_space){{3, {dims[0], dims[1] * dims[2], dims[3]}}, 1, width, s.space.shape};
+    joined.space =
+        (cv_space){{3, {dims[0], dims[1] * dims[2], dims[3]}}, 1, width, s.space.logical};
     joined.axes = 1U << 2;
     joined.lane_group = (int)dims[2];
     return cv_space_suits(&joined.space, node) ? joined : s;
@@ -201,14 +203,41 @@ static int normalizing_passes(const slicing *s) {
     return s->splits == 1 ? 1 : merges_apart ? 3 : 2;
 }
 
+/* The value's natural space, once it is seen in this shape. */
+static cv_space space_in_shape(const cv_value *value, const cv_shape *shape) {
+    cv_value reshaped = *value;
+    reshaped.shape = *shape;
+    if (!cv_shape_equal(shape, &value->shape))
+        cv_layout_reshape(&value->layout, &value->shape, shape, &reshaped.layout);
+    cv_space space = cv_natural_space(&reshaped);
+    space.logical = value->shape;
+    return space;
+}
+
+/* A GroupNorm's channels are two axes, and its pixels are one where all strides allow. */
+static cv_shape shape_in_groups(const cv_node *node) {
+    const cv_shape *image = &node->inputs[0]->shape;
+    cv_space space = {cv_grouped_shape(node), .logical = *image};
+    if (cv_space_suits(&space, node))
+        return space.shape;
+    space.shape.rank = image->rank + 1;
+    for (int axis = 2; axis < image->rank; axis++)
+        space.shape.dims[axis + 1] = image->dims[axis];
+    return space.shape;
+}
+
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
-    cv_space space = cv_natural_space(node->inputs[0]);
+    bool in_groups = node->op == &cv_normalize_groups_op;
+    cv_shape shape = in_groups ? shape_in_groups(node) : node->inputs[0]->shape;
+    cv_space space = space_in_shape(node->inputs[0], &shape);
+    cv_space written = space_in_shape(node->outputs[0], &shape);
     /* Scattered loads cost less than scattered stores. */
-    if (space.axis == space.shape.rank - 1 && cv_natural_space(node->outputs[0]).axis != space.axis)
-        space = cv_natural_space(node->outputs[0]);
-    slicing s =
-        slices_of(node->inputs[0], space, normalize->axes, SUMMARY_ELEMENTS * element_bytes(node));
+    if (space.axis == space.shape.rank - 1 && written.axis != space.axis)
+        space = written;
+    slicing s = slices_of(node->inputs[0], space,
+                          in_groups ? cv_axis_range(2, shape.rank) : normalize->axes,
+                          SUMMARY_ELEMENTS * element_bytes(node));
     s = plan_slices(generator, join_small_groups(s, node), MOST_HELD);
     int64_t row_strides[CV_MAX_RANK];
     cv_space_row_strides(&s.space, row_strides);
@@ -231,3 +260,5 @@ const cv_gpu_operator cv_gpu_reduce = {
     .op = &cv_reduce_op, .takes_epilogue = true, .generate = generate_reduce};
 const cv_gpu_operator cv_gpu_normalize = {
     .op = &cv_normalize_op, .takes_epilogue = true, .generate = generate_normalize};
+const cv_gpu_operator cv_gpu_normalize_groups = {
+    .op = &cv_normalize_groups_op, .takes_epilogue = true, .generate = generate_normalize};
