@@ -11,7 +11,8 @@ PYTEST = $(IN_BUILD) $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadgroup
 FILES = git ls-files --cached --others --exclude-standard
 needs = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/$(1).installed)
 
-.PHONY: all demo test sanitized test-sanitizers fuzz test-wheels test-musa bench lint format clean
+.PHONY: all demo test sanitized test-sanitizers fuzz wheel test-wheels test-packages check-packages \
+    test-musa bench lint format clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target convolt_command
@@ -70,10 +71,22 @@ fuzz: sanitized
 	        -artifact_prefix=$(BUILD)/ $(BUILD)/corpus/$$format || exit; \
 	done
 
-# Installs from a wheel and from a git URL, each into a clean environment.
+wheel:
+	.ci/install-packages build
+	.ci/build-wheel dist
+
+# Installs from that wheel and from a git URL, each into a clean environment.
 test-wheels: $(call needs,test)
 	$(BUILD_ALL)
 	$(IN_BUILD) $(PYTHON) -m pytest tests/interfaces/check_wheels.py
+
+# Other packages with Convolt in ONNX Runtime's place. Their pins need an environment apart.
+test-packages:
+	$(MAKE) check-packages VENV=$(VENV)/packages
+
+check-packages: $(call needs,packages)
+	$(BUILD_ALL)
+	$(IN_BUILD) $(PYTHON) -m pytest tests/interfaces/check_packages.py $(ARGS)
 
 bench: $(call needs,bench)
 	$(BUILD_ALL)
