@@ -19,5 +19,8 @@ typedef struct {
     const cv_graph *body;
     int carried;
     const convolt_port *stacked; /* as declared, for a loop of no steps */
+    /* For each carried vector, whether the body only adds to its end. The body then gets an empty
+     * one, and the loop joins the additions, which takes linear time. May be NULL. */
+    const bool *appends;
 } cv_loop_attrs;
 extern const cv_op cv_loop_op;

@@ -3,16 +3,12 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
+#include "ops/rearrange.h"
 #include "ops/reduction.h"
 #include "ops/view.h"
 
 static cv_value *swap_last_axes(cv_builder *builder, cv_value *x) {
-    int permutation[CV_MAX_RANK], rank = x->shape.rank;
-    if (rank < 2)
-        return x;
-    for (int axis = 0; axis < rank; axis++)
-        permutation[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-    return cv_build_transpose(builder, x, permutation);
+    return cv_build_move_axis(builder, x, -1, -2);
 }
 
 /* Adds an axis of size 1 before the last `behind` axes. */

@@ -167,3 +167,39 @@ const cv_op cv_pad_by_op = {
     .deciding_inputs = CV_INPUT_BIT(1) | CV_INPUT_BIT(3),
     .lower = lower,
 };
+
+static cv_status lower_centre(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_shape *shape = &node->inputs[0]->shape;
+    cv_integers axes = ((const cv_centre_attrs *)node->attrs)->axes, sizes;
+    if (axes.count == 0)
+        axes = cv_first_axes(shape->rank);
+    CV_TRY(cv_resolve_axes(&axes, shape->rank, NULL));
+    CV_TRY(cv_require_count(node->inputs[1], axes.count, "the sizes"));
+    CV_TRY(cv_read_integers(node->inputs[1], &sizes));
+    int64_t amounts[2 * CV_MAX_RANK] = {0};
+    for (int i = 0; i < axes.count; i++) {
+        CV_TRY(cv_shape_check(CV_SHAPE(sizes.values[i])));
+        int64_t axis = axes.values[i], growth = sizes.values[i] - shape->dims[axis];
+        amounts[axis] = growth / 2;
+        amounts[shape->rank + axis] = growth - growth / 2;
+    }
+    results[0] = CV_BUILD(builder, &cv_pad_by_op, NULL, node->inputs[0],
+                          cv_build_integers(builder, amounts, 2 * shape->rank));
+    return builder->status;
+}
+
+const cv_op cv_centre_op = {
+    .name = "centre",
+    .attrs_size = sizeof(cv_centre_attrs),
+    .required_inputs = 2,
+    .deciding_inputs = CV_INPUT_BIT(1),
+    .sizing_inputs = CV_INPUT_BIT(1),
+    .lower = lower_centre,
+};
+
+cv_value *cv_build_lengthened(cv_builder *builder, cv_value *x, int axis, int64_t size,
+                              double fill) {
+    cv_pad_attrs pad = {.value = fill};
+    pad.end[axis] = size - x->shape.dims[axis];
+    return pad.end[axis] > 0 ? CV_BUILD(builder, &cv_pad_op, &pad, x) : x;
+}

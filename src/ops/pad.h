@@ -1,7 +1,7 @@
 /* Padding on any axes. */
 #pragma once
 
-#include "graph/op.h"
+#include "ops/axes.h"
 
 /* `a b c` with two cells in front. Amounts beyond the axis keep repeating the pattern. */
 typedef enum {
@@ -32,3 +32,14 @@ typedef struct {
 } cv_pad_by_attrs;
 
 extern const cv_op cv_pad_by_op;
+
+/* Crops or pads with zeros about the centre, to the sizes of input 1. An odd cell is at the end. */
+typedef struct {
+    cv_integers axes; /* none means all */
+} cv_centre_attrs;
+
+extern const cv_op cv_centre_op;
+
+/* Pads the end of one axis with `fill`, up to `size`. For a specialising builder. */
+cv_value *cv_build_lengthened(cv_builder *builder, cv_value *x, int axis, int64_t size,
+                              double fill);

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
+#include "ops/reduction.h"
 #include "ops/view.h"
 
 static cv_value *repeat_blocks(cv_builder *builder, cv_value *parameter, int axis, int64_t block) {
@@ -25,6 +26,10 @@ static cv_status align(cv_builder *builder, const cv_node *node, int index, cv_t
     if (cv_shape_count(&parameter->shape) == 1) {
         *result = cv_build_reshape(builder, parameter, &(cv_shape){0});
         return builder->status;
+    }
+    if (attrs->block == 0 && parameter->shape.rank > 1) {
+        *result = parameter;
+        return cv_require_fit(parameter, &shape, role);
     }
     int axis;
     CV_TRY(cv_resolve_axis(attrs->axis, shape.rank, &axis));
@@ -50,7 +55,7 @@ static cv_status lower_quantize(cv_builder *builder, const cv_node *node, cv_val
     const cv_quantize_attrs *attrs = node->attrs;
     cv_value *scale = node->inputs[1], *zero = cv_node_input(node, 2);
     cv_type type = chosen(attrs->output_type, zero ? zero->type : CV_UINT8);
-    if (type != CV_UINT8 && type != CV_INT8)
+    if (cv_type_is_float(type) || type == CV_BOOL || cv_type_bits(type) > 16)
         return cv_fail(CONVOLT_UNSUPPORTED, "cannot quantise to %s", cv_type_name(type));
     cv_type division = chosen(attrs->division_type, scale->type);
     division = cv_type_is_float(division) ? division : CV_FLOAT64;
@@ -93,4 +98,34 @@ const cv_op cv_dequantize_op = {
     .attrs_size = sizeof(cv_quantize_attrs),
     .required_inputs = 2,
     .lower = lower_dequantize,
+};
+
+static cv_value *bound_with_zero(cv_builder *builder, cv_value *x, bool upper) {
+    cv_value *extreme = cv_build_reduce(builder, upper ? CV_REDUCE_MAX : CV_REDUCE_MIN, x,
+                                        cv_axis_range(0, x->shape.rank));
+    extreme = cv_build_reshape(builder, extreme, &(cv_shape){0});
+    return cv_build_with_scalar(builder, upper ? CV_FN_MAX : CV_FN_MIN, extreme, 0);
+}
+
+static cv_status lower_dynamic(cv_builder *builder, const cv_node *node, cv_value **results) {
+    cv_value *x = node->inputs[0];
+    CV_TRY(cv_require_type(x, CV_FLOAT32, "the input"));
+    cv_value *least = bound_with_zero(builder, x, false);
+    cv_value *range = cv_build_binary(builder, CV_FN_SUB, bound_with_zero(builder, x, true), least);
+    cv_value *scale = cv_build_where(builder, cv_build_with_scalar(builder, CV_FN_EQUAL, range, 0),
+                                     cv_build_scalar(builder, CV_FLOAT32, 1),
+                                     cv_build_with_scalar(builder, CV_FN_DIV, range, UINT8_MAX));
+    cv_quantize_attrs attrs = {.output_type = CV_UINT8, .division_type = CV_FLOAT32};
+    cv_value *zero = CV_BUILD(builder, &cv_quantize_op, &attrs,
+                              cv_build_unary(builder, CV_FN_NEG, least), scale);
+    cv_value *all[] = {CV_BUILD(builder, &cv_quantize_op, &attrs, x, scale, zero), scale, zero};
+    for (int i = 0; i < CV_COUNT(all) && i < node->output_count; i++)
+        results[i] = all[i];
+    return builder->status;
+}
+
+const cv_op cv_dynamic_quantize_op = {
+    .name = "dynamic_quantize",
+    .required_inputs = 1,
+    .lower = lower_dynamic,
 };

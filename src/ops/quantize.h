@@ -1,6 +1,6 @@
 /* Linear quantisation, as composites. Inputs: x, a scale, and an optional zero point of the
  * scale's shape: one element, one for each position along `axis`, or with `block` x's own shape but
- * for one element to each block along `axis`. */
+ * for one element to each block along `axis`. Without `block` it may also broadcast to x. */
 #pragma once
 
 #include "graph/op.h"
@@ -14,3 +14,7 @@ typedef struct {
 
 extern const cv_op cv_quantize_op;   /* saturate(round(x / scale) + zero) */
 extern const cv_op cv_dequantize_op; /* (x - zero) * scale */
+
+/* Quantises x to uint8 over its own range, which is widened to hold 0. The outputs are the
+ * integers, the scale and the zero point. No attributes. */
+extern const cv_op cv_dynamic_quantize_op;

@@ -24,6 +24,34 @@ const cv_op cv_transpose_op = {
     .lower = lower_transpose,
 };
 
+static cv_status lower_move_axis(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_move_axis_attrs *attrs = node->attrs;
+    int rank = node->inputs[0]->shape.rank, from, to, permutation[CV_MAX_RANK];
+    results[0] = node->inputs[0];
+    if (rank < 2)
+        return CONVOLT_OK;
+    CV_TRY(cv_resolve_axis(attrs->from, rank, &from));
+    CV_TRY(cv_resolve_axis(attrs->to, rank, &to));
+    for (int axis = 0; axis < rank; axis++) {
+        int among_others = axis - (axis > to);
+        permutation[axis] = axis == to ? from : among_others + (among_others >= from);
+    }
+    results[0] = cv_build_transpose(builder, node->inputs[0], permutation);
+    return builder->status;
+}
+
+const cv_op cv_move_axis_op = {
+    .name = "transpose",
+    .attrs_size = sizeof(cv_move_axis_attrs),
+    .required_inputs = 1,
+    .lower = lower_move_axis,
+};
+
+cv_value *cv_build_move_axis(cv_builder *builder, cv_value *x, int64_t from, int64_t to) {
+    return from == to ? x
+                      : CV_BUILD(builder, &cv_move_axis_op, (&(cv_move_axis_attrs){from, to}), x);
+}
+
 static cv_status lower_expand(cv_builder *builder, const cv_node *node, cv_value **results) {
     cv_shape shape;
     CV_TRY(cv_read_dims(node->inputs[1], &shape));

@@ -102,3 +102,25 @@ const cv_op cv_unsqueeze_op = {
     .deciding_inputs = CV_INPUT_BIT(1),
     .lower = lower_unsqueeze,
 };
+
+static cv_status lower_align(cv_builder *builder, const cv_node *node, cv_value **results) {
+    const cv_align_attrs *attrs = node->attrs;
+    cv_shape shape = node->inputs[0]->shape;
+    int rank = node->inputs[1]->shape.rank, axis = rank;
+    if (cv_shape_count(&shape) != 1)
+        CV_TRY(cv_resolve_axis(attrs->axis, rank, &axis));
+    bool misfits =
+        shape.rank == 1 && axis < rank && shape.dims[0] != node->inputs[1]->shape.dims[axis];
+    while (!misfits && shape.rank < rank - axis)
+        shape.dims[shape.rank++] = 1;
+    results[0] = cv_build_reshape(builder, node->inputs[0], &shape);
+    return builder->status;
+}
+
+const cv_op cv_align_op = {
+    .name = "align",
+    .attrs_size = sizeof(cv_align_attrs),
+    .required_inputs = 2,
+    .shape_only_inputs = CV_INPUT_BIT(1),
+    .lower = lower_align,
+};

@@ -19,3 +19,11 @@ extern const cv_op cv_flatten_op;
 
 /* Inputs: x and axes. Without that input, squeeze drops every size of 1. No attributes. */
 extern const cv_op cv_squeeze_op, cv_unsqueeze_op;
+
+/* Appends sizes of 1 to input 0, so that it broadcasts to input 1 from `axis` on. A vector
+ * of another size than that axis stays as it is. */
+typedef struct {
+    int64_t axis;
+} cv_align_attrs;
+
+extern const cv_op cv_align_op;

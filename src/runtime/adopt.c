@@ -89,7 +89,8 @@ static bool jumps(const cv_node *node) {
         return function_jumps(node->attrs);
     if (node->op == &cv_reduction_op)
         return ((const cv_reduction_attrs *)node->attrs)->kind >= CV_REDUCE_ARGMAX;
-    return node->op == &cv_topk_by_op || node->op == &cv_hardmax_op || node->op->evaluate_dynamic;
+    return node->op == &cv_topk_by_op || node->op == &cv_hardmax_op ||
+           node->op == &cv_dynamic_quantize_op || node->op->evaluate_dynamic;
 }
 
 typedef struct {

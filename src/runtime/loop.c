@@ -18,12 +18,17 @@ typedef struct {
     int carried;
     int64_t steps;
     convolt_tensor *arguments;
-    convolt_tensor *results; /* a row for each step; only the last row's carried values have data */
+    convolt_tensor *results; /* a row for each step; earlier rows keep no value that was replaced */
     size_t width;
 } loop;
 
 static convolt_tensor *row_of(const loop *run, int64_t step) {
     return run->results + (size_t)step * run->width;
+}
+
+static bool appends(const loop *run, int carried) {
+    const cv_loop_attrs *attrs = run->node->attrs;
+    return attrs->appends && attrs->appends[carried];
 }
 
 static void free_arrays(const loop *run, convolt_tensor *arrays, size_t count) {
@@ -56,10 +61,40 @@ static cv_status take_step(loop *run, int64_t *goes_on) {
     CV_TRY(add_row(run));
     CV_TRY(cv_program_run(run->body, &run->call));
     const convolt_tensor *row = row_of(run, number);
-    memcpy(run->arguments + CV_LOOP_CARRIED, row + 1, (size_t)run->carried * sizeof *row);
+    for (int i = 0; i < run->carried; i++) {
+        if (appends(run, i))
+            continue;
+        run->arguments[CV_LOOP_CARRIED + i] = row[1 + i];
+        if (number > 0)
+            free_arrays(run, &row_of(run, number - 1)[1 + i], 1);
+    }
     if (number > 0)
-        free_arrays(run, row_of(run, number - 1), 1 + (size_t)run->carried);
+        free_arrays(run, row_of(run, number - 1), 1);
     return cv_array_read_integer(row, "the condition", goes_on);
+}
+
+/* Copies `part` to `place`, and moves that past it. */
+static cv_status append(const loop *run, convolt_tensor *place, const convolt_tensor *part) {
+    CV_TRY(cv_array_copy(run->backend, place, part, run->call.stream));
+    place->data = (char *)place->data + cv_array_bytes(part);
+    return CONVOLT_OK;
+}
+
+static cv_status join(const loop *run, int index, const convolt_tensor *first,
+                      convolt_tensor *output) {
+    CV_REQUIRE(first->type == CONVOLT_INT64 && first->rank == 1, "input %d is no sequence",
+               CV_LOOP_CARRIED + index);
+    cv_shape shape = *CV_SHAPE(first->dims[0]);
+    for (int64_t step = 0; step < run->steps; step++)
+        shape.dims[0] += row_of(run, step)[1 + index].dims[0];
+    CV_TRY(cv_shape_check(&shape));
+    cv_array_describe(output, CV_INT64, &shape);
+    CV_TRY(cv_array_allocate(run->backend, output, run->call.stream));
+    convolt_tensor place = *output;
+    CV_TRY(append(run, &place, first));
+    for (int64_t step = 0; step < run->steps; step++)
+        CV_TRY(append(run, &place, &row_of(run, step)[1 + index]));
+    return CONVOLT_OK;
 }
 
 /* What a value would have been in a loop of no steps. */
@@ -85,8 +120,7 @@ static cv_status stack(const loop *run, int index, convolt_tensor *output) {
         cv_tensor view = cv_array_view(part);
         CV_REQUIRE(view.type == first.type && cv_shape_equal(&view.shape, &first.shape),
                    "the parts of output %d differ in type or shape", index);
-        CV_TRY(cv_array_copy(run->backend, &place, part, run->call.stream));
-        place.data = (char *)place.data + cv_array_bytes(part);
+        CV_TRY(append(run, &place, part));
     }
     return CONVOLT_OK;
 }
@@ -100,11 +134,16 @@ static cv_status iterate(loop *run, const cv_call *call) {
     if (conditional)
         CV_TRY(cv_array_read_integer(&call->inputs[CV_LOOP_CONDITION], "the condition", &goes_on));
     memcpy(run->arguments, call->inputs, (size_t)node->input_count * sizeof *call->inputs);
+    for (int i = 0; i < run->carried; i++)
+        if (appends(run, i))
+            run->arguments[CV_LOOP_CARRIED + i] = (convolt_tensor){CONVOLT_INT64, .rank = 1};
     while (run->steps < count && (goes_on || !conditional))
         CV_TRY(take_step(run, &goes_on));
     for (int i = 0; i < run->carried; i++)
-        CV_TRY(cv_array_deliver(run->backend, &call->outputs[i],
-                                &run->arguments[CV_LOOP_CARRIED + i], call->stream));
+        CV_TRY(appends(run, i)
+                   ? join(run, i, &call->inputs[CV_LOOP_CARRIED + i], &call->outputs[i])
+                   : cv_array_deliver(run->backend, &call->outputs[i],
+                                      &run->arguments[CV_LOOP_CARRIED + i], call->stream));
     for (int i = run->carried; i < node->output_count; i++)
         CV_TRY(stack(run, i, &call->outputs[i]));
     return CONVOLT_OK;

@@ -1,5 +1,8 @@
 #include "runtime/model.h"
 
+#include <string.h>
+#include <strings.h>
+
 #include "base/mapped_file.h"
 #include "graph/builder.h"
 
@@ -38,6 +41,34 @@ convolt_status convolt_model_from_bytes(const void *bytes, size_t size, convolt_
 
 const convolt_model_info *convolt_model_describe(const convolt_model *model) {
     return &model->imported.info;
+}
+
+static bool is_called(const cv_imported *model, size_t input, int axis, const char *name,
+                      bool by_denotation) {
+    const char *own = !by_denotation       ? model->info.inputs[input].dim_names[axis]
+                      : model->denotations ? model->denotations[input][axis]
+                                           : NULL;
+    return own && (by_denotation ? strcasecmp : strcmp)(own, name) == 0;
+}
+
+convolt_status convolt_model_fix_size(convolt_model *model, const char *name, bool by_denotation,
+                                      int64_t size) {
+    if (!model || !name)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the model or the name is NULL");
+    if (size < 0 || size > CV_MAX_ELEMENTS)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the size for '%s' is out of range", name);
+    if (model->references > 1)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the model already has a session");
+    for (size_t i = 0; i < model->imported.info.input_count; i++) {
+        convolt_port *port = (convolt_port *)&model->imported.info.inputs[i];
+        for (int axis = 0; axis < port->rank; axis++) {
+            if (port->dims[axis] < 0 && is_called(&model->imported, i, axis, name, by_denotation)) {
+                port->dims[axis] = size;
+                port->dim_names[axis] = NULL;
+            }
+        }
+    }
+    return CONVOLT_OK;
 }
 
 /* The graphs go at once, and with them every weight that no session has kept. */
