@@ -14,9 +14,8 @@ from .table import operators
 
 OPERATORS = {operator.name: operator for operator in operators()}
 TYPES = {
-    getattr(TensorProto, name)
-    for name in ("FLOAT", "FLOAT16", "DOUBLE", "INT64", "INT32", "INT8", "UINT8", "BOOL")
-}
+    getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL")
+} | {getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (4, 8, 16, 32, 64)}
 SPELLED_OUT = "several"
 
 
@@ -28,8 +27,8 @@ def _graphs(graph):
                 yield from _graphs(attribute.g)
 
 
-def _types(graph):
-    ports = [*graph.input, *graph.output]
+def _types(graph, outermost=True):
+    ports = [*graph.input, *graph.output] if outermost else []
     yield from (port.type.tensor_type.elem_type for port in ports if port.HasField("type"))
     yield from (tensor.data_type for tensor in graph.initializer)
     for node in graph.node:
@@ -40,15 +39,20 @@ def _types(graph):
                 yield attribute.i
 
 
-def _is_listed(node):
-    return node.domain == "" and node.op_type in OPERATORS
+def _is_listed(node, opset):
+    return (
+        node.domain == "" and node.op_type in OPERATORS and OPERATORS[node.op_type].since <= opset
+    )
 
 
 def _group(model):
     """The test's operator, SPELLED_OUT if it has several, or None if it should be refused."""
     graphs = list(_graphs(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
-    if not all(map(_is_listed, nodes)) or any(set(_types(graph)) - TYPES for graph in graphs):
+    opset = max((entry.version for entry in model.opset_import if not entry.domain), default=0)
+    if not all(_is_listed(node, opset) for node in nodes) or any(
+        set(_types(graph, graph is graphs[0])) - TYPES for graph in graphs
+    ):
         return None
     return nodes[0].op_type if len(model.graph.node) == 1 else SPELLED_OUT
 

@@ -18,9 +18,9 @@ class Operator:
     note: str
 
 
-def operators():
-    """Each operator once, with its first opset."""
-    table = (_SOURCES / "operators.c").read_text().split("operators[] = {")[1].split("\n};")[0]
+def operators(source="operators.c"):
+    """Each operator of one domain once, with its first opset."""
+    table = (_SOURCES / source).read_text().split("operators[] = {")[1].split("\n};")[0]
     found, group = {}, ""
     for line in table.splitlines():
         if heading := re.fullmatch(r"    /\* (.*) \*/", line):
@@ -38,7 +38,7 @@ def document():
     """The page as it should be: its own introduction, then the list."""
     lines = ["", f"The latest opset is {latest_opset()}."]
     group = None
-    for operator in operators():
+    for operator in [*operators(), *operators("microsoft.c")]:
         if operator.group != group:
             group = operator.group
             lines += [

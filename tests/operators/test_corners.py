@@ -89,3 +89,15 @@ def test_a_convolution_of_nothing_but_padding_gives_the_bias(device, rng, extent
     device.check(
         net.output(y), expected=[np.broadcast_to(bias.reshape(-1, *[1] * len(extent)), shape)]
     )
+
+
+def test_float16_is_rounded_only_where_it_is_cast_or_stored(device, rng):
+    """The squares are beyond float16, as in a norm that an exporter spells out."""
+    net = Net(rng)
+    x = net.random([4, 64], 400).astype(np.float16)
+    name = net.input(x)
+    size = net.op("Sqrt", net.op("ReduceMean", net.op("Mul", name, name), [1]))
+    wide = x.astype(np.float64)
+    expected = wide / np.sqrt((wide * wide).mean(1, keepdims=True))
+    (result,) = device.run(net.output(net.op("Div", name, size)))
+    np.testing.assert_allclose(result, expected, 2e-3)

@@ -25,6 +25,8 @@ MISRECORDED = re.compile(
     "|attention_4d_causal_fp16_expanded"
     # Before onnx 1.24 these divided by a fractional output size, against the specification.
     + ("|resize_downsample_scales_(linear|cubic)_align_corners" if _ONNX < (1, 24) else "")
+    # And this counted positions in another shape than the output's.
+    + ("|maxunpool_export_with_output_shape" if _ONNX < (1, 24) else "")
 )
 
 
@@ -51,7 +53,18 @@ def _check(device, case):
             assert_close(results[0], expected, max(device.tolerance, np.finfo(expected.dtype).eps))
             continue
         for result, expected in zip(results, map(as_array, outputs), strict=True):
-            if device.precision != "fp32" or expected.dtype.kind != "f":
+            if re.search("cast.*FLOAT.*_to_U?INT4", case.name):  # undefined outside the range
+                defined = expected.astype(np.float32) == feeds[names[0]]
+                np.testing.assert_array_equal(result[defined], expected[defined], strict=True)
+            elif expected.dtype.name == "bfloat16":  # the tolerance is ONNX's own for this type
+                assert result.dtype == expected.dtype
+                wide = result.astype(np.float32), expected.astype(np.float32)
+                np.testing.assert_allclose(*wide, 2**-6, case.atol, strict=True)
+            elif "dft_inverse" in case.name:  # its zeros were recorded with float32's noise
+                assert_close(
+                    result, expected, 1e-6 if device.precision == "fp32" else device.tolerance
+                )
+            elif device.precision != "fp32" or expected.dtype.kind != "f":
                 assert_close(result, expected, device.tolerance)
             else:
                 np.testing.assert_allclose(result, expected, case.rtol, case.atol, strict=True)

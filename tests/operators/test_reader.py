@@ -36,7 +36,9 @@ def test_the_operator_page_is_current():
     assert table.DOCUMENT.read_text() == table.document(), "run tests/operators/table.py"
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4", "i8", "u1", "bool"])
+@pytest.mark.parametrize(
+    "dtype", ["f2", "f4", "f8", "bool", *(s + n for s in "iu" for n in "1248")]
+)
 @pytest.mark.parametrize("raw", [False, True])
 def test_each_type_in_each_storage(dtype, raw):
     array = np.array([[0, -1, 100], [-128, 7, 1]]).astype(dtype)
@@ -47,11 +49,53 @@ def test_each_type_in_each_storage(dtype, raw):
     np.testing.assert_array_equal(_run(model), array, strict=True)
 
 
-def test_an_initializer_listed_as_an_input_is_a_constant():
-    model = _model("y = Add(x, w)", ports="(float[3] w, float[3] x) => (float[3] y)")
-    model.graph.initializer.append(numpy_helper.from_array(WEIGHTS, "w"))
-    assert [port.name for port in REFERENCE.session(model).get_inputs()] == ["x"]
-    np.testing.assert_array_equal(_run(model), X + WEIGHTS)
+@pytest.mark.parametrize("name", ["INT4", "UINT4", "BFLOAT16"])
+@pytest.mark.parametrize("raw", [False, True])
+def test_types_that_numpy_lacks(name, raw):
+    code = getattr(TensorProto, name)
+    numbers = np.array([0, 7, 3] if name == "UINT4" else [-8, 7, -1], np.float32)
+    array = numbers.astype(helper.tensor_dtype_to_np_dtype(code))
+    model = _model("y = Cast<to = 1>(w)")
+    model.graph.initializer.append(helper.make_tensor("w", code, [3], array, raw))
+    np.testing.assert_array_equal(_run(model), numbers, strict=True)
+
+
+def test_an_initializer_listed_as_an_input_may_be_fed(device, tmp_path):
+    body = """a = Add(x, w)
+        y = If(c) <then_branch = t () => (float r) { r = Mul(a, v) },
+                   else_branch = e () => (float r) { r = Neg(a) }>"""
+    ports = "(float[3] w, float[3] x, bool c, float[?] v, float[3] unused) => (float[3] y)"
+    model = _model(body, ports=ports)
+    for name, value in {"w": WEIGHTS, "v": -WEIGHTS, "c": np.array(True), "unused": X}.items():
+        model.graph.initializer.append(numpy_helper.from_array(value, name))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    session = device.session(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").unlink()
+    assert [port.name for port in session.get_inputs()] == ["x"]
+    for feeds, expected in [
+        ({"w": X}, 2 * X * -WEIGHTS),
+        ({}, (X + WEIGHTS) * -WEIGHTS),
+        ({"v": X[1:2], "unused": X}, (X + WEIGHTS) * X[1]),
+        ({"w": -X}, 0 * X),
+        ({"c": np.array(False)}, -X - WEIGHTS),
+    ]:
+        np.testing.assert_array_equal(session.run(None, feeds | {"x": X})[0], expected)
+    with pytest.raises(convolt.Error, match="input 'w': its shape is 2"):
+        session.run(None, {"x": X, "w": X[:2]})
+
+
+def test_an_initializer_that_nothing_uses_is_never_read():
+    model = _model("y = Neg(x)")
+    graph = model.graph
+    graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [1], [b"cat"]))
+    graph.input.append(helper.make_tensor_value_info("words", TensorProto.STRING, [1]))
+    graph.initializer.add(name="hollow", data_type=TensorProto.FLOAT, dims=[1] * 9)
+    graph.initializer.add(name="lost", data_type=TensorProto.FLOAT, data_location="EXTERNAL")
+    graph.sparse_initializer.add().values.name = "sparse"
+    np.testing.assert_array_equal(_run(model), -X)
+    for name, cause in [("words", "type string"), ("sparse", "sparse initializers")]:
+        graph.node[0].input[0] = name
+        assert cause in _refusal(model, convolt.Unsupported)
 
 
 def test_ports_and_metadata():
@@ -124,23 +168,38 @@ def test_deep_nesting_is_refused():
 
 def test_everything_unsupported_is_listed_once_in_one_message():
     body = """
-        a = Det(x)  b = Det(a)  c = other.Conv(b)  d = Cast<to = 16>(c)
+        a = Det(x)  b = Det(a)  c = other.Conv(b)  d = Cast<to = 17>(c)
         e = Pad<mode = "mirror">(d, x)  f = Relu<slope = 2.0>(e)
-        y = If(f) <then_branch = t () => (float r) { r = DFT(x) },
+        y = If(f) <then_branch = t () => (float r) { r = STFT(x) },
                    else_branch = e () => (float r) { r = Relu(x) }>"""
-    assert _refusal(_model(body), convolt.Unsupported).split(": ")[-1].split(", ") == [
+    listed, advice = _refusal(_model(body), convolt.Unsupported).split(": ")[-1].split(". ")
+    assert advice.startswith("Export the model in float32")
+    assert listed.split(", ") == [
         "Det",
         "other.Conv",
-        "Cast with type bfloat16",
+        "Cast with type float8e4m3fn",
         "Pad with mode 'mirror'",
         "Relu with attribute slope",
-        "DFT",
+        "STFT",
     ]
 
 
-@pytest.mark.parametrize("opset", [6, table.latest_opset() + 1])
+@pytest.mark.parametrize("opset", [8, table.latest_opset() + 1])
 def test_an_unknown_opset_is_refused(opset):
-    assert f"opset {opset}" in _refusal(_model("y = Add(x, x)", opset), convolt.Unsupported)
+    assert f"opset {opset}" in _refusal(_model("y = Sign(x)", opset), convolt.Unsupported)
+
+
+@pytest.mark.parametrize(
+    ("domain", "operator", "advice"),
+    [
+        ("com.microsoft.nchwc", "Conv", "before ONNX Runtime's optimiser"),
+        ("ai.onnx.ml", "SVMClassifier", "run this model in ONNX Runtime"),
+        ("mmdeploy", "TRTBatchedNMS", "extract_model"),
+    ],
+)
+def test_a_refusal_says_what_to_do(domain, operator, advice):
+    message = _refusal(_model(f"y = {domain}.{operator}(x)"), convolt.Unsupported)
+    assert f"{domain}.{operator}" in message and advice in message
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,16 @@ import pytest
 from operators.node_cases import OPERATORS, as_array, cases
 from support import REFERENCE
 
-OPSETS = range(7, onnx.defs.onnx_opset_version() + 1)
 # What an older schema computes differently, though it takes the same node.
-CHANGED_AT = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16, "Resize": 11}
+CHANGED_AT = {
+    "Softmax": 13,
+    "LogSoftmax": 13,
+    "Hardmax": 13,
+    "RoiAlign": 16,
+    "Resize": 11,
+    "DFT": 20,
+    "Selu": 6,
+}
 
 
 def single_node_cases(operator):
@@ -25,7 +32,7 @@ def valid_copies(model):
     """The model at the first opset of each schema that accepts it."""
     operator = model.graph.node[0].op_type
     seen = set()
-    for opset in OPSETS:
+    for opset in range(OPERATORS[operator].since, onnx.defs.onnx_opset_version() + 1):
         copy = onnx.load_from_string(model.SerializeToString())
         copy.opset_import[0].version = opset
         refusals = onnx.defs.SchemaError, onnx.checker.ValidationError

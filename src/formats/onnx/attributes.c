@@ -16,6 +16,10 @@ static const cv_bytes *find(cv_onnx_node *node, const char *name) {
     return NULL;
 }
 
+bool cv_onnx_has(cv_onnx_node *node, const char *name) {
+    return find(node, name) != NULL;
+}
+
 const cv_bytes *cv_onnx_attribute_of(cv_onnx_node *node, const char *name, cv_onnx_kind kind) {
     const cv_bytes *message = find(node, name);
     if (!message || cv_proto_find(*message, ATTRIBUTE_KIND).value == kind)
@@ -29,7 +33,7 @@ int64_t cv_onnx_int(cv_onnx_node *node, const char *name, int64_t fallback) {
     return message ? (int64_t)cv_proto_find(*message, KIND_INT + 1).value : fallback;
 }
 
-static double read_float(cv_onnx_node *node, const char *name, double fallback) {
+double cv_onnx_float(cv_onnx_node *node, const char *name, double fallback) {
     const cv_bytes *message = cv_onnx_attribute_of(node, name, KIND_FLOAT);
     return message ? cv_proto_float(cv_proto_find(*message, KIND_FLOAT + 1).value) : fallback;
 }
@@ -112,7 +116,7 @@ static cv_status fill_member(cv_onnx_node *node, const cv_onnx_rule *rule) {
         return CONVOLT_OK;
     }
     if (rule->member == CV_MEMBER_DOUBLE) {
-        *(double *)member = fixed ? rule->value : read_float(node, rule->name, rule->value);
+        *(double *)member = fixed ? rule->value : cv_onnx_float(node, rule->name, rule->value);
         return CONVOLT_OK;
     }
     int64_t value = isnan(rule->value) ? 0 : (int64_t)rule->value;
@@ -126,7 +130,7 @@ static cv_status fill_member(cv_onnx_node *node, const cv_onnx_rule *rule) {
         if (code != 0 || isnan(rule->value)) {
             CV_TRY(node->status);
             CV_TRY(cv_onnx_type(code, &type));
-            value = type;
+            value = cv_onnx_held_type(type);
         }
     }
     return store_integer(rule, member, value);

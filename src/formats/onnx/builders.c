@@ -11,11 +11,15 @@
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
 #include "ops/fold_blocks.h"
+#include "ops/gather.h"
 #include "ops/generate.h"
+#include "ops/non_zero.h"
 #include "ops/pool.h"
+#include "ops/reshape.h"
 #include "ops/rnn.h"
 #include "ops/scatter.h"
 #include "ops/slice.h"
+#include "ops/unique.h"
 
 /* Reads a list of one value for each spatial axis, or of two if there are `ends`. Every such list
  * of a node must agree on `rank`, which is 0 until one is found. */
@@ -186,7 +190,7 @@ cv_status cv_onnx_build_dropout(cv_onnx_node *node) {
     cv_value *shape =
         CV_BUILD(builder, &cv_shape_of_op, &(cv_shape_of_attrs){.end = CV_MAX_RANK}, x);
     cv_value *kept = cv_build_scalar(builder, CV_BOOL, 1);
-    if (node->scope->importer->opset < 10)
+    if (node->scope->opset < 10)
         kept = CV_BUILD(builder, &cv_cast_like_op, NULL, kept, x);
     node->outputs[1] = CV_BUILD(builder, &cv_fill_op, NULL, shape, kept);
     return builder->status;
@@ -201,6 +205,13 @@ cv_status cv_onnx_build_batch_norm(cv_onnx_node *node) {
 }
 
 cv_status cv_onnx_build_upsample(cv_onnx_node *node) {
+    if (node->scope->opset < 7 && !node->inputs[1]) {
+        double scales[] = {1, 1, cv_onnx_float(node, "height_scale", 1),
+                           cv_onnx_float(node, "width_scale", 1)};
+        cv_onnx_set_input(node, 1, cv_build_blank(node->builder, CV_FLOAT32, CV_SHAPE(4)));
+        CV_TRY(node->builder->status);
+        cv_tensor_set_reals(node->inputs[1]->constant, 4, scales);
+    }
     CV_TRY(cv_onnx_require_inputs(node, 0, 2));
     cv_onnx_set_input(node, 2, node->inputs[1]);
     node->inputs[1] = NULL;
@@ -246,14 +257,28 @@ cv_status cv_onnx_build_mod(cv_onnx_node *node) {
     return cv_onnx_build_elementwise(node);
 }
 
+static cv_value *aligned(cv_builder *builder, cv_value *x, cv_value *other, int64_t axis) {
+    return CV_BUILD(builder, &cv_align_op, &(cv_align_attrs){axis}, x, other);
+}
+
+/* Before opset 7, an attribute says where the second operand's axes stand among the first's. */
+static cv_status take_operands(cv_onnx_node *node) {
+    cv_function function = ((const cv_elementwise_attrs *)node->attrs)->function;
+    CV_TRY(cv_onnx_require_inputs(node, 0, cv_function_arity(function)));
+    if (node->scope->opset < 7 && cv_function_arity(function) == 2 &&
+        (function == CV_FN_PRELU || cv_onnx_has(node, "axis")))
+        node->inputs[1] =
+            aligned(node->builder, node->inputs[1], node->inputs[0], cv_onnx_int(node, "axis", 1));
+    return CONVOLT_OK;
+}
+
 cv_status cv_onnx_build_elementwise(cv_onnx_node *node) {
-    const cv_elementwise_attrs *attrs = node->attrs;
-    CV_TRY(cv_onnx_require_inputs(node, 0, cv_function_arity(attrs->function)));
+    CV_TRY(take_operands(node));
     return cv_onnx_build(node);
 }
 
 cv_status cv_onnx_build_swapped(cv_onnx_node *node) {
-    CV_TRY(cv_onnx_require_inputs(node, 0, 2));
+    CV_TRY(take_operands(node));
     node->outputs[0] =
         CV_BUILD(node->builder, node->op, node->attrs, node->inputs[1], node->inputs[0]);
     return node->builder->status;
@@ -270,5 +295,72 @@ cv_status cv_onnx_build_chain(cv_onnx_node *node) {
 
 cv_status cv_onnx_build_variadic(cv_onnx_node *node) {
     CV_TRY(cv_onnx_require_inputs(node, 0, node->input_count));
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_cast(cv_onnx_node *node) {
+    cv_type type;
+    CV_TRY(cv_onnx_require_inputs(node, 0, 1));
+    if (!cv_onnx_attribute_of(node, "to", KIND_INT))
+        return node->status ? node->status
+                            : cv_fail(CONVOLT_INVALID_MODEL, "attribute to is missing");
+    CV_TRY(cv_onnx_type(cv_onnx_int(node, "to", 0), &type));
+    node->outputs[0] = cv_build_cast(node->builder, node->inputs[0], type);
+    if (cv_onnx_held_type(type) != type)
+        node->outputs[0] = cv_build_cast(node->builder, node->outputs[0], cv_onnx_held_type(type));
+    return node->builder->status;
+}
+
+cv_value *cv_onnx_with_number(cv_builder *builder, cv_function function, cv_value *x,
+                              double number) {
+    cv_value *scalar = cv_build_scalar(builder, CV_FLOAT64, number);
+    return cv_build_binary(builder, function, x,
+                           CV_BUILD(builder, &cv_cast_like_op, NULL, scalar, x));
+}
+
+cv_value *cv_onnx_pick(cv_builder *builder, cv_value *x, int64_t axis, int64_t position) {
+    return CV_BUILD(builder, &cv_take_op, &(cv_take_attrs){axis}, x,
+                    cv_build_scalar(builder, CV_INT64, (double)position));
+}
+
+cv_status cv_onnx_build_image_scaler(cv_onnx_node *node) {
+    cv_builder *builder = node->builder;
+    CV_TRY(cv_onnx_require_inputs(node, 0, 1));
+    cv_value *y =
+        cv_onnx_with_number(builder, CV_FN_MUL, node->inputs[0], cv_onnx_float(node, "scale", 1));
+    cv_value *bias = cv_onnx_attribute_value(node, "bias", KIND_FLOATS);
+    if (bias && cv_shape_count(&bias->shape) > 0) {
+        bias = aligned(builder, CV_BUILD(builder, &cv_cast_like_op, NULL, bias, node->inputs[0]),
+                       node->inputs[0], 1);
+        y = cv_build_binary(builder, CV_FN_ADD, y, bias);
+    }
+    node->outputs[0] = y;
+    return builder->status;
+}
+
+cv_status cv_onnx_build_fourier(cv_onnx_node *node) {
+    int64_t axis = cv_onnx_int(node, "axis", 1);
+    cv_onnx_set_input(node, 2, cv_build_integers(node->builder, &axis, 1));
+    return cv_onnx_build(node);
+}
+
+cv_status cv_onnx_build_compress(cv_onnx_node *node) {
+    cv_builder *builder = node->builder;
+    CV_TRY(cv_onnx_require_inputs(node, 0, 2));
+    cv_value *x = node->inputs[0], *vector = cv_build_integers(builder, (int64_t[]){-1}, 1);
+    cv_value *condition = CV_BUILD(builder, &cv_reshape_to_op, NULL, node->inputs[1], vector);
+    cv_value *kept =
+        cv_onnx_pick(builder, CV_BUILD(builder, &cv_non_zero_op, NULL, condition), 0, 0);
+    if (!cv_onnx_has(node, "axis"))
+        x = CV_BUILD(builder, &cv_reshape_to_op, NULL, x, vector);
+    node->outputs[0] =
+        CV_BUILD(builder, &cv_take_op, &(cv_take_attrs){cv_onnx_int(node, "axis", 0)}, x, kept);
+    return builder->status;
+}
+
+cv_status cv_onnx_build_unique(cv_onnx_node *node) {
+    cv_unique_attrs *attrs = node->attrs;
+    attrs->flattens = !cv_onnx_has(node, "axis");
+    attrs->axis = cv_onnx_int(node, "axis", 0);
     return cv_onnx_build(node);
 }

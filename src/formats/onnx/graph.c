@@ -1,11 +1,30 @@
 /* Graphs, and the names within them. */
 #include "formats/onnx/importer.h"
+#include "ops/elementwise.h"
 
 enum { DEEPEST_NESTING = 32, MOST_PORTS = 1 << 16 };
+
+static cv_status read_initializer(cv_onnx_scope *scope, cv_name *entry) {
+    cv_value *value = NULL;
+    cv_status status = entry->kind == CV_NAME_SPARSE
+                           ? cv_fail(CONVOLT_UNSUPPORTED, "sparse initializers")
+                           : cv_onnx_constant(scope, entry->tensor, &value);
+    CV_TRY(cv_add_context(cv_onnx_defer(scope->importer, status), "initializer '%.*s'",
+                          CV_BYTES_TEXT(entry->name)));
+    if (status == CONVOLT_OK) {
+        entry->value = value;
+        CV_TRY_ALLOC(value->name = cv_onnx_string(scope->importer, entry->name));
+    }
+    return CONVOLT_OK;
+}
 
 cv_status cv_onnx_use(cv_onnx_scope *scope, cv_bytes name, cv_value **value) {
     cv_name *entry = cv_names_entry(&scope->names, name);
     CV_TRY_ALLOC(entry);
+    if (entry->kind == CV_NAME_ABSENT)
+        return cv_fail(CONVOLT_UNSUPPORTED, "a subgraph or result that needs an absent input");
+    if (!entry->value && entry->kind != CV_NAME_PLAIN)
+        CV_TRY(read_initializer(scope, entry));
     if (!entry->value) {
         const char *text = cv_onnx_string(scope->importer, name);
         CV_TRY_ALLOC(text);
@@ -36,16 +55,16 @@ cv_status cv_onnx_define(cv_onnx_scope *scope, cv_bytes name, cv_value *value) {
     return CONVOLT_OK;
 }
 
-static cv_status read_initializers(cv_onnx_scope *scope, cv_bytes message) {
-    if (cv_proto_count(message, GRAPH_SPARSE_INITIALIZER) > 0)
-        CV_TRY(cv_onnx_defer(scope->importer, cv_fail(CONVOLT_UNSUPPORTED, "sparse initializers")));
-    for (cv_field tensor; cv_proto_next(&message, GRAPH_INITIALIZER, &tensor);) {
-        cv_bytes name = cv_proto_find(tensor.bytes, TENSOR_NAME).bytes;
-        cv_value *value = NULL;
-        cv_status status =
-            cv_onnx_defer(scope->importer, cv_onnx_constant(scope, tensor.bytes, &value));
-        CV_TRY(cv_add_context(status, "initializer '%.*s'", CV_BYTES_TEXT(name)));
-        CV_TRY(cv_onnx_define(scope, name, value));
+static cv_status note_initializers(cv_onnx_scope *scope, cv_bytes message, bool sparse) {
+    int number = sparse ? GRAPH_SPARSE_INITIALIZER : GRAPH_INITIALIZER;
+    for (cv_field field; cv_proto_next(&message, number, &field);) {
+        cv_bytes tensor = sparse ? cv_proto_find(field.bytes, SPARSE_VALUES).bytes : field.bytes;
+        cv_bytes name = cv_proto_find(tensor, TENSOR_NAME).bytes;
+        CV_TRY(cv_onnx_define(scope, name, NULL));
+        cv_name *entry = cv_names_entry(&scope->names, name);
+        CV_TRY_ALLOC(entry);
+        entry->kind = sparse ? CV_NAME_SPARSE : CV_NAME_INITIALIZER;
+        entry->tensor = tensor;
     }
     return CONVOLT_OK;
 }
@@ -69,20 +88,26 @@ static cv_status describe_input(cv_onnx_importer *importer, cv_bytes input, conv
     if (name.size == 0 || cv_proto_find(input, PORT_TYPE).bytes.size == 0)
         return cv_fail(CONVOLT_INVALID_MODEL, "input '%.*s' lacks a name or a type",
                        CV_BYTES_TEXT(name));
+    size_t index = (size_t)importer->model->graph->input_count;
+    CV_TRY(cv_onnx_denotations(importer, input, importer->model->denotations[index]));
     return cv_onnx_defer(importer, cv_onnx_port(importer, input, port));
 }
 
-/* An input that has an initializer is a constant: old exporters list every weight as one. */
+/* An input that has an initializer is a constant, unless a run replaces it. */
 static cv_status read_inputs(cv_onnx_scope *scope, cv_bytes message) {
     cv_graph *graph = scope->builder.graph;
     convolt_port *ports = NULL;
-    CV_TRY(allocate_ports(scope, cv_proto_count(message, GRAPH_INPUT), &graph->inputs,
-                          scope->depth == 0 ? &ports : NULL));
+    cv_imported *model = scope->importer->model;
+    size_t count = cv_proto_count(message, GRAPH_INPUT);
+    CV_TRY(allocate_ports(scope, count, &graph->inputs, scope->depth == 0 ? &ports : NULL));
+    if (ports)
+        CV_TRY_ALLOC(model->denotations =
+                         cv_region_alloc(&model->strings, count, sizeof *model->denotations));
     for (cv_field input; cv_proto_next(&message, GRAPH_INPUT, &input);) {
         cv_bytes name = cv_proto_find(input.bytes, PORT_NAME).bytes;
         const cv_name *entry = cv_names_entry(&scope->names, name);
         CV_TRY_ALLOC(entry);
-        if (entry->defined && (!entry->value || entry->value->constant))
+        if (entry->kind != CV_NAME_PLAIN)
             continue;
         convolt_port *port = ports ? &ports[graph->input_count] : NULL;
         if (port)
@@ -90,11 +115,38 @@ static cv_status read_inputs(cv_onnx_scope *scope, cv_bytes message) {
         cv_value *value = cv_graph_add_value(graph, port ? port->name : NULL);
         CV_TRY_ALLOC(value);
         graph->inputs[graph->input_count++] = value;
+        if (port && port->type == CONVOLT_BFLOAT16)
+            value = cv_build_cast(&scope->builder, value, CV_FLOAT32);
+        CV_TRY(scope->builder.status);
         CV_TRY(cv_onnx_define(scope, name, value));
     }
     if (ports) {
-        scope->importer->model->info.inputs = ports;
-        scope->importer->model->info.input_count = (size_t)graph->input_count;
+        model->info.inputs = ports;
+        model->info.input_count = (size_t)graph->input_count;
+    }
+    return CONVOLT_OK;
+}
+
+/* Each port shares its name with its constant, which is how a session finds that. */
+static cv_status list_fed_initializers(cv_onnx_scope *scope, cv_bytes message) {
+    convolt_model_info *info = &scope->importer->model->info;
+    size_t most = cv_proto_count(message, GRAPH_INPUT) - info->input_count;
+    convolt_port *ports = cv_region_alloc(&scope->importer->model->strings, most, sizeof *ports);
+    CV_TRY_ALLOC(info->initializers = ports);
+    for (cv_field input; most > 0 && cv_proto_next(&message, GRAPH_INPUT, &input);) {
+        const cv_name *entry =
+            cv_names_entry(&scope->names, cv_proto_find(input.bytes, PORT_NAME).bytes);
+        CV_TRY_ALLOC(entry);
+        if (entry->kind != CV_NAME_INITIALIZER || !cv_proto_find(input.bytes, PORT_TYPE).bytes.size)
+            continue;
+        convolt_port *port = &ports[info->initializer_count];
+        cv_status status = cv_onnx_port(scope->importer, input.bytes, port);
+        if (status == CONVOLT_UNSUPPORTED)
+            continue;
+        CV_TRY(status);
+        if (entry->value)
+            port->name = entry->value->name;
+        info->initializer_count++;
     }
     return CONVOLT_OK;
 }
@@ -107,11 +159,17 @@ static cv_status read_outputs(cv_onnx_scope *scope, cv_bytes message) {
         return cv_fail(CONVOLT_INVALID_MODEL, "a graph has no outputs");
     CV_TRY(allocate_ports(scope, count, &graph->outputs, scope->depth == 0 ? &ports : NULL));
     for (cv_field output; cv_proto_next(&message, GRAPH_OUTPUT, &output); graph->output_count++) {
-        CV_TRY(cv_onnx_use(scope, cv_proto_find(output.bytes, PORT_NAME).bytes,
-                           &graph->outputs[graph->output_count]));
-        if (ports)
-            CV_TRY(cv_onnx_defer(scope->importer, cv_onnx_port(scope->importer, output.bytes,
-                                                               &ports[graph->output_count])));
+        cv_value **value = &graph->outputs[graph->output_count];
+        CV_TRY(cv_onnx_use(scope, cv_proto_find(output.bytes, PORT_NAME).bytes, value));
+        if (!ports)
+            continue;
+        convolt_port *port = &ports[graph->output_count];
+        CV_TRY(cv_onnx_defer(scope->importer, cv_onnx_port(scope->importer, output.bytes, port)));
+        if (port->type == CONVOLT_BFLOAT16) {
+            *value = cv_build_cast(&scope->builder, *value, CV_BFLOAT16);
+            (*value)->name = port->name;
+        }
+        CV_TRY(scope->builder.status);
     }
     if (ports) {
         scope->importer->model->info.outputs = ports;
@@ -121,7 +179,8 @@ static cv_status read_outputs(cv_onnx_scope *scope, cv_bytes message) {
 }
 
 static cv_status read_graph(cv_onnx_scope *scope, cv_bytes message) {
-    CV_TRY(read_initializers(scope, message));
+    CV_TRY(note_initializers(scope, message, false));
+    CV_TRY(note_initializers(scope, message, true));
     CV_TRY(read_inputs(scope, message));
     cv_bytes nodes = message;
     for (cv_field node; cv_proto_next(&nodes, GRAPH_NODE, &node);)
@@ -135,7 +194,8 @@ static bool is_undefined(const cv_name *entry) {
     return entry->value && !entry->defined;
 }
 
-static cv_status check_all_defined(const cv_names *names) {
+cv_status cv_onnx_check_all_defined(const cv_onnx_scope *scope) {
+    const cv_names *names = &scope->names;
     const cv_value *first = NULL;
     for (size_t i = 0; i < names->capacity; i++)
         if (is_undefined(&names->entries[i]) &&
@@ -146,12 +206,15 @@ static cv_status check_all_defined(const cv_names *names) {
     return CONVOLT_OK;
 }
 
-cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message) {
+cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message, int64_t opset) {
     CV_TRY(cv_graph_create(&importer->model->graph));
-    cv_onnx_scope scope = {.importer = importer, .builder.graph = importer->model->graph};
+    cv_onnx_scope scope = {
+        .importer = importer, .builder.graph = importer->model->graph, .opset = opset};
     cv_status status = read_graph(&scope, message);
     if (status == CONVOLT_OK)
-        status = check_all_defined(&scope.names);
+        status = cv_onnx_check_all_defined(&scope);
+    if (status == CONVOLT_OK && importer->initializers_may_be_fed)
+        status = list_fed_initializers(&scope, message);
     cv_names_free(&scope.names);
     return status;
 }
@@ -185,12 +248,19 @@ static cv_status capture(cv_onnx_scope *scope, cv_onnx_scope *parent, cv_onnx_su
     return CONVOLT_OK;
 }
 
-cv_status cv_onnx_read_subgraph(cv_onnx_scope *parent, cv_onnx_subgraph *subgraph) {
+cv_status cv_onnx_enter(const cv_onnx_scope *parent, cv_graph *graph, cv_onnx_scope *scope) {
     if (parent->depth == DEEPEST_NESTING)
-        return cv_fail(CONVOLT_UNSUPPORTED, "graphs nested more than %d deep", DEEPEST_NESTING);
+        return cv_fail(CONVOLT_UNSUPPORTED, "graphs or functions nested more than %d deep",
+                       DEEPEST_NESTING);
+    *scope = (cv_onnx_scope){parent->importer, .builder.graph = graph, .depth = parent->depth + 1,
+                             .opset = parent->opset, .call = parent->call};
+    return CONVOLT_OK;
+}
+
+cv_status cv_onnx_read_subgraph(cv_onnx_scope *parent, cv_onnx_subgraph *subgraph) {
     CV_TRY(cv_graph_list_add(&parent->importer->model->subgraphs, &subgraph->graph));
-    cv_onnx_scope scope = {parent->importer, .builder.graph = subgraph->graph,
-                           .depth = parent->depth + 1};
+    cv_onnx_scope scope;
+    CV_TRY(cv_onnx_enter(parent, subgraph->graph, &scope));
     cv_status status = read_graph(&scope, subgraph->message);
     if (status == CONVOLT_OK)
         status = capture(&scope, parent, subgraph);

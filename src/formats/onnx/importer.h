@@ -8,21 +8,37 @@
 #include "graph/builder.h"
 
 typedef struct {
+    cv_bytes domain, name, overload, message;
+} cv_onnx_function;
+
+typedef struct {
     const cv_model_source *source;
     cv_imported *model;
-    int64_t opset;
+    bool initializers_may_be_fed;
+    cv_onnx_function *functions; /* sorted */
+    size_t function_count;
+    size_t inlining_left; /* bytes */
     cv_region scratch;
     cv_text unsupported; /* the list so far */
     bool damaged;
 } cv_onnx_importer;
 
-/* A graph being read: the model's own, or a subgraph. A name may be used before it is defined,
- * since files do not always keep their nodes in order, and since a subgraph uses outer values. */
+/* The call of a function, which its attribute references lead back to. */
+typedef struct cv_onnx_call {
+    cv_bytes node, function;
+    const struct cv_onnx_call *outer;
+} cv_onnx_call;
+
+/* A graph being read: the model's own, a subgraph, or the body of a function. A name may be used
+ * before it is defined, since files do not always keep their nodes in order, and since a subgraph
+ * uses outer values. */
 typedef struct {
     cv_onnx_importer *importer;
     cv_builder builder;
     cv_names names;
     int depth;
+    int64_t opset;
+    const cv_onnx_call *call; /* NULL outside functions */
 } cv_onnx_scope;
 
 /* A copy that lives as long as the model. NULL when out of memory. */
@@ -32,7 +48,12 @@ const char *cv_onnx_string(cv_onnx_importer *importer, cv_bytes text);
  * success, so that the rest of the file is looked at too. */
 cv_status cv_onnx_defer(cv_onnx_importer *importer, cv_status status);
 
+/* Sets `opset` if the message's fields of this number name one of the default domain. */
+cv_status cv_onnx_opset(cv_bytes message, int number, int64_t *opset);
+
 cv_status cv_onnx_type(int64_t code, cv_type *type);
+/* Within a graph, bfloat16 is held as float32. Ports and casts convert it. */
+cv_type cv_onnx_held_type(cv_type type);
 /* Reads a TensorProto as a constant of the scope's graph. */
 cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value);
 /* A constant from a field of numbers, of which there must be as many as `shape` holds. */
@@ -40,13 +61,21 @@ cv_status cv_onnx_constant_from(cv_onnx_scope *scope, cv_numbers numbers, cv_typ
                                 const cv_shape *shape, cv_value **value);
 /* Reads a ValueInfoProto. */
 cv_status cv_onnx_port(cv_onnx_importer *importer, cv_bytes message, convolt_port *port);
+/* For one that was read as a port. */
+cv_status cv_onnx_denotations(cv_onnx_importer *importer, cv_bytes message,
+                              const char **denotations);
 
 cv_status cv_onnx_use(cv_onnx_scope *scope, cv_bytes name, cv_value **value);
 /* `value` is NULL for something unsupported. */
 cv_status cv_onnx_define(cv_onnx_scope *scope, cv_bytes name, cv_value *value);
 
+/* Fails if a name was used and never defined. */
+cv_status cv_onnx_check_all_defined(const cv_onnx_scope *scope);
+/* Starts the scope of a subgraph or a function. The caller frees its names. */
+cv_status cv_onnx_enter(const cv_onnx_scope *parent, cv_graph *graph, cv_onnx_scope *scope);
+
 /* Reads the model's graph and its ports. */
-cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message);
+cv_status cv_onnx_main_graph(cv_onnx_importer *importer, cv_bytes message, int64_t opset);
 
 typedef struct {
     cv_bytes message;

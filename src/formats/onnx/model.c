@@ -1,7 +1,7 @@
 /* The model around the graph: its opset, its description, and the verdict on the whole file. */
 #include <string.h>
 
-#include "formats/onnx/importer.h"
+#include "formats/onnx/functions.h"
 
 const char *cv_onnx_string(cv_onnx_importer *importer, cv_bytes text) {
     return cv_region_string(&importer->model->strings, (const char *)text.at, text.size);
@@ -20,7 +20,7 @@ cv_status cv_onnx_defer(cv_onnx_importer *importer, cv_status status) {
         return status;
     cv_text *list = &importer->unsupported;
     const char *item = convolt_error_message();
-    if (list->length < CV_MESSAGE_BYTES && !is_listed(cv_text_string(list), item))
+    if (list->length < CV_MESSAGE_BYTES / 2 && !is_listed(cv_text_string(list), item))
         cv_text_add(list, "%s%s", list->length ? ", " : "", item[0] ? item : "?");
     return list->status;
 }
@@ -56,17 +56,17 @@ static cv_status read_description(cv_onnx_importer *importer, cv_bytes message, 
     return read_properties(importer, message);
 }
 
-static cv_status read_opset(cv_onnx_importer *importer, cv_bytes message) {
-    if (cv_proto_count(message, MODEL_OPSET) == 0)
-        return cv_fail(CONVOLT_INVALID_MODEL, "the ONNX model is incomplete: it names no opset");
-    for (cv_field opset; cv_proto_next(&message, MODEL_OPSET, &opset);) {
-        cv_bytes domain = cv_proto_find(opset.bytes, OPSET_DOMAIN).bytes;
+cv_status cv_onnx_opset(cv_bytes message, int number, int64_t *opset) {
+    for (cv_field entry; cv_proto_next(&message, number, &entry);) {
+        cv_bytes domain = cv_proto_find(entry.bytes, OPSET_DOMAIN).bytes;
         if (domain.size == 0 || cv_bytes_equal(domain, "ai.onnx"))
-            importer->opset = (int64_t)cv_proto_find(opset.bytes, OPSET_VERSION).value;
+            *opset = (int64_t)cv_proto_find(entry.bytes, OPSET_VERSION).value;
     }
-    if (importer->opset > CV_ONNX_LATEST_OPSET)
-        return cv_fail(CONVOLT_UNSUPPORTED, "opset %lld is not supported; the latest is %d",
-                       (long long)importer->opset, CV_ONNX_LATEST_OPSET);
+    if (*opset > CV_ONNX_LATEST_OPSET)
+        return cv_fail(CONVOLT_UNSUPPORTED,
+                       "opset %lld is not supported; the latest is %d. Export the model at an "
+                       "earlier opset, or convert it with onnx.version_converter",
+                       (long long)*opset, CV_ONNX_LATEST_OPSET);
     return CONVOLT_OK;
 }
 
@@ -74,9 +74,35 @@ static cv_status read_model(cv_onnx_importer *importer, cv_bytes message) {
     cv_field graph = cv_proto_find(message, MODEL_GRAPH);
     if (graph.wire != CV_WIRE_BYTES || importer->damaged)
         return cv_fail(CONVOLT_INVALID_MODEL, "this is not a model: it holds no graph");
-    CV_TRY(read_opset(importer, message));
+    if (cv_proto_count(message, MODEL_OPSET) == 0)
+        return cv_fail(CONVOLT_INVALID_MODEL, "the ONNX model is incomplete: it names no opset");
+    int64_t opset = 0;
+    CV_TRY(cv_onnx_opset(message, MODEL_OPSET, &opset));
+    /* Before version 4, every initializer had to be listed as an input. */
+    importer->initializers_may_be_fed = cv_proto_find(message, MODEL_IR_VERSION).value >= 4;
+    CV_TRY(cv_onnx_list_functions(importer, message));
     CV_TRY(read_description(importer, message, graph.bytes));
-    return cv_onnx_main_graph(importer, graph.bytes);
+    return cv_onnx_main_graph(importer, graph.bytes, opset);
+}
+
+/* What the user can do about a list of what is unsupported. */
+static const char *advice_for(const char *list) {
+    static const struct {
+        const char *sign, *advice;
+    } remedies[] = {
+        {"com.microsoft", "Use the model as it was before ONNX Runtime's optimiser, or save it "
+                          "again at level ORT_ENABLE_BASIC"},
+        {"training", "Export the model in evaluation mode"},
+        {"type float8", "Export the model in float32 or float16, or quantise it to int8"},
+        {"sequence, map", "Export the model with tensors as its inputs and outputs; for "
+                          "scikit-learn, set zipmap to False"},
+        {"ai.onnx.ml", "Convolt runs neural networks only; run this model in ONNX Runtime"},
+    };
+    for (int i = 0; i < CV_COUNT(remedies); i++)
+        if (strstr(list, remedies[i].sign))
+            return remedies[i].advice;
+    return "Export the model without them, or cut them off with onnx.utils.extract_model and do "
+           "that work in your program. docs/operators.md lists what is supported";
 }
 
 cv_status cv_onnx_import(const cv_model_source *source, cv_imported *model) {
@@ -88,8 +114,9 @@ cv_status cv_onnx_import(const cv_model_source *source, cv_imported *model) {
             cv_fail(CONVOLT_INVALID_MODEL,
                     "the file is damaged or cut short, or is neither an ONNX nor an MNN model");
     else if (importer.unsupported.length > 0 && status != CONVOLT_OUT_OF_MEMORY)
-        status = cv_fail(CONVOLT_UNSUPPORTED, "the model uses unsupported operators or types: %s",
-                         cv_text_string(&importer.unsupported));
+        status =
+            cv_fail(CONVOLT_UNSUPPORTED, "the model uses unsupported operators or types: %s. %s",
+                    importer.unsupported.chars, advice_for(importer.unsupported.chars));
     cv_text_free(&importer.unsupported);
     cv_region_free(&importer.scratch);
     return status;

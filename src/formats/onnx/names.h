@@ -9,6 +9,13 @@ typedef struct {
     cv_value *value;
     uint32_t hash;
     bool defined; /* false while the name has only been used */
+    enum {
+        CV_NAME_PLAIN,
+        CV_NAME_ABSENT,      /* an input that the call of a function leaves out */
+        CV_NAME_INITIALIZER, /* these two are read when they are first used */
+        CV_NAME_SPARSE,
+    } kind;
+    cv_bytes tensor; /* of an initializer */
 } cv_name;
 
 typedef struct {

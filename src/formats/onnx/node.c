@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "formats/onnx/functions.h"
 
 enum { MOST_ENTRIES = 1 << 20 }; /* of each list in a node */
 
@@ -44,7 +45,9 @@ static cv_status read_lists(cv_onnx_node *node, cv_bytes message, bool every_out
     cv_bytes rest = message;
     cv_field field;
     for (int i = 0; cv_proto_next(&rest, NODE_INPUT, &field); i++) {
-        if (field.bytes.size > 0) {
+        const cv_name *entry = cv_names_entry(&node->scope->names, field.bytes);
+        CV_TRY_ALLOC(entry);
+        if (field.bytes.size > 0 && entry->kind != CV_NAME_ABSENT) {
             CV_TRY(cv_onnx_use(node->scope, field.bytes, &node->inputs[i]));
             node->input_count = i + 1;
         }
@@ -54,20 +57,32 @@ static cv_status read_lists(cv_onnx_node *node, cv_bytes message, bool every_out
     for (int i = 0; cv_proto_next(&rest, NODE_OUTPUT, &field); i++)
         if (field.bytes.size > 0 || every_output_counts)
             node->output_count = i + 1;
-    for (rest = message; cv_proto_next(&rest, NODE_ATTRIBUTE, &field);)
-        node->attributes[node->attribute_count++] = (cv_onnx_attribute){
-            .name = cv_proto_find(field.bytes, ATTRIBUTE_NAME).bytes,
-            .message = field.bytes,
-        };
+    return CONVOLT_OK;
+}
+
+static cv_status read_attributes(cv_onnx_node *node, cv_bytes message) {
+    for (cv_field field; cv_proto_next(&message, NODE_ATTRIBUTE, &field);) {
+        cv_bytes name = cv_proto_find(field.bytes, ATTRIBUTE_NAME).bytes;
+        CV_TRY(cv_onnx_resolve_attribute(node->scope->importer, node->scope->call, &field.bytes));
+        if (field.bytes.size > 0)
+            node->attributes[node->attribute_count++] =
+                (cv_onnx_attribute){name, field.bytes, false};
+    }
+    /* Hints that opset 7 dropped. They change no result of a model that is not training. */
+    static const char *const hints[] = {"consumed_inputs", "is_test", "broadcast",
+                                        "output_sequence"};
+    for (int i = 0; node->scope->opset < 7 && i < CV_COUNT(hints); i++)
+        cv_onnx_has(node, hints[i]);
     return CONVOLT_OK;
 }
 
 static cv_status build(cv_onnx_node *node, cv_bytes message, const cv_onnx_operator *line,
-                       cv_region *region) {
-    if (node->scope->importer->opset < line->since)
-        return cv_fail(CONVOLT_UNSUPPORTED, "opset %" PRId64 " (it needs %d or later)",
-                       node->scope->importer->opset, line->since);
+                       int64_t opset, cv_region *region) {
+    if (opset < line->since)
+        return cv_fail(CONVOLT_UNSUPPORTED, "opset %" PRId64 " (it needs %d or later)", opset,
+                       line->since);
     CV_TRY(read_lists(node, message, line->most_outputs > MOST_ENTRIES));
+    CV_TRY(read_attributes(node, message));
     if (node->input_count > line->most_inputs)
         return cv_fail(CONVOLT_UNSUPPORTED, "%d inputs", node->input_count);
     if (node->output_count > cv_max(line->most_outputs, 1))
@@ -84,19 +99,40 @@ static cv_status build(cv_onnx_node *node, cv_bytes message, const cv_onnx_opera
     return node->builder->status;
 }
 
+/* The latest entry that is not too new, or else the first. */
+static const cv_onnx_operator *find_operator(const cv_onnx_operator *table, cv_bytes name,
+                                             int64_t opset) {
+    const cv_onnx_operator *found = NULL;
+    for (; table && table->name; table++)
+        if (cv_bytes_equal(name, table->name) && (!found || table->since <= opset))
+            found = table;
+    return found;
+}
+
 static cv_status read_operator(cv_onnx_node *node, cv_bytes message, cv_region *region) {
     cv_bytes domain = cv_proto_find(message, NODE_DOMAIN).bytes;
     cv_bytes name = cv_proto_find(message, NODE_OPERATOR).bytes;
-    if (domain.size > 0 && !cv_bytes_equal(domain, "ai.onnx"))
-        return cv_fail(CONVOLT_UNSUPPORTED, "%.*s.%.*s", CV_BYTES_TEXT(domain),
-                       CV_BYTES_TEXT(name));
-    const cv_onnx_operator *line = cv_onnx_find_operator(name, node->scope->importer->opset);
-    if (!line)
-        return cv_fail(CONVOLT_UNSUPPORTED, "%.*s", CV_BYTES_TEXT(name));
-    cv_status status = build(node, message, line, region);
-    if (status == CONVOLT_UNSUPPORTED)
-        return cv_fail(status, "%s with %s", line->name, convolt_error_message());
-    return cv_add_context(status, "node '%s' (%s)", node->builder->name, line->name);
+    bool is_default = domain.size == 0 || cv_bytes_equal(domain, "ai.onnx");
+    int64_t opset = is_default ? node->scope->opset : 1;
+    const cv_onnx_operator *line =
+        find_operator(is_default                                ? cv_onnx_operators
+                      : cv_bytes_equal(domain, "com.microsoft") ? cv_onnx_microsoft_operators
+                                                                : NULL,
+                      name, opset);
+    const cv_onnx_function *function =
+        line ? NULL : cv_onnx_find_function(node->scope->importer, message);
+    cv_status status = line       ? build(node, message, line, opset, region)
+                       : function ? read_lists(node, message, false)
+                                  : CONVOLT_UNSUPPORTED;
+    if (function && status == CONVOLT_OK)
+        status = cv_onnx_inline(node, message, function);
+    if (status != CONVOLT_UNSUPPORTED)
+        return cv_add_context(status, "node '%s' (%.*s)", node->builder->name, CV_BYTES_TEXT(name));
+    domain.size = is_default ? 0 : domain.size;
+    bool is_known = line || function;
+    return cv_fail(status, "%.*s%s%.*s%s%s", CV_BYTES_TEXT(domain), is_default ? "" : ".",
+                   CV_BYTES_TEXT(name), is_known ? " with " : "",
+                   is_known ? convolt_error_message() : "");
 }
 
 static cv_status read_node(cv_onnx_node *node, cv_bytes message, cv_region *region) {

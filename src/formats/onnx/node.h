@@ -9,7 +9,7 @@ typedef struct {
     bool read; /* an attribute that nothing reads makes its node unsupported */
 } cv_onnx_attribute;
 
-#define CV_ONNX_FIXED_INPUTS 8
+#define CV_ONNX_FIXED_INPUTS 12
 
 typedef struct {
     cv_onnx_scope *scope;
@@ -27,6 +27,7 @@ typedef struct {
 
 /* Each of these gives `fallback`, or nothing, if the attribute is absent or after a failure. */
 int64_t cv_onnx_int(cv_onnx_node *node, const char *name, int64_t fallback);
+double cv_onnx_float(cv_onnx_node *node, const char *name, double fallback);
 cv_integers cv_onnx_ints(cv_onnx_node *node, const char *name);
 /* The position of a string among `choices`. Spaces part them, and slashes part synonyms. */
 int cv_onnx_choice(cv_onnx_node *node, const char *name, const char *choices, int fallback);
@@ -34,6 +35,9 @@ int cv_onnx_choice(cv_onnx_node *node, const char *name, const char *choices, in
 const cv_bytes *cv_onnx_attribute_of(cv_onnx_node *node, const char *name, cv_onnx_kind kind);
 /* A number, a list of numbers or a tensor, as a constant. */
 cv_value *cv_onnx_attribute_value(cv_onnx_node *node, const char *name, cv_onnx_kind kind);
+
+/* Whether the attribute is there. It then counts as read. */
+bool cv_onnx_has(cv_onnx_node *node, const char *name);
 
 /* A rule that fills one member of an operator's attributes, or deals with one ONNX attribute. */
 typedef struct {
@@ -72,9 +76,8 @@ typedef struct {
     cv_status (*build)(cv_onnx_node *node); /* after the rules; the default is cv_onnx_build */
 } cv_onnx_operator;
 
-/* The line for an operator at an opset: the latest that is not too new, or else the first. NULL if
- * the operator is unknown. */
-const cv_onnx_operator *cv_onnx_find_operator(cv_bytes name, int64_t opset);
+/* The operators of the default domain and of com.microsoft. Each ends with an entry of no name. */
+extern const cv_onnx_operator cv_onnx_operators[], cv_onnx_microsoft_operators[];
 
 /* Builds one node of the operator `op`. */
 cv_status cv_onnx_build(cv_onnx_node *node);

@@ -1,12 +1,9 @@
-/* The table of ONNX operators. docs/operators.md is generated from it, with each comment that ends
- * the first line of an entry as that operator's note. */
-#include <limits.h>
-#include <math.h>
-
-#include "formats/onnx/builders.h"
+/* The operators of ONNX's default domain. */
+#include "formats/onnx/table.h"
 #include "ops/activation.h"
 #include "ops/affine_grid.h"
 #include "ops/batch_norm.h"
+#include "ops/bits.h"
 #include "ops/concat.h"
 #include "ops/control.h"
 #include "ops/conv.h"
@@ -15,14 +12,17 @@
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
 #include "ops/fold_blocks.h"
+#include "ops/fourier.h"
 #include "ops/gather.h"
 #include "ops/gemm.h"
 #include "ops/generate.h"
 #include "ops/grid_sample.h"
+#include "ops/integer_products.h"
 #include "ops/lp_pool.h"
 #include "ops/lrn.h"
 #include "ops/magnitudes.h"
 #include "ops/masks.h"
+#include "ops/multi_head.h"
 #include "ops/non_zero.h"
 #include "ops/norms.h"
 #include "ops/pad.h"
@@ -34,35 +34,14 @@
 #include "ops/rnn.h"
 #include "ops/roi_align.h"
 #include "ops/scatter.h"
+#include "ops/sequence.h"
 #include "ops/slice.h"
 #include "ops/suppression.h"
 #include "ops/topk.h"
+#include "ops/unique.h"
+#include "ops/unpool.h"
 
 // clang-format off
-
-/* An entry: the name, the first opset, the inner operator and the most inputs; then any more
- * members of cv_onnx_operator. */
-#define OP(name_, since_, op_, inputs, ...)                                                        \
-    {.name = (name_), .since = (since_), .op = (op_), .most_inputs = (inputs), __VA_ARGS__}
-#define ANY INT_MAX
-#define RULES(...) .rules = (const cv_onnx_rule[]){__VA_ARGS__, {.action = CV_RULE_END}}
-
-/* The rules of node.h. `op` names the struct cv_<op>_attrs. */
-#define MEMBER(op, member_)                                                                        \
-    .offset = offsetof(cv_##op##_attrs, member_),                                                  \
-    .member = _Generic(((cv_##op##_attrs *)0)->member_, int64_t: CV_MEMBER_INT64,                  \
-                       bool: CV_MEMBER_BOOL, double: CV_MEMBER_DOUBLE,                             \
-                       cv_integers: CV_MEMBER_LIST, default: CV_MEMBER_INT)
-#define REQUIRED NAN
-#define NUMBER(op, member, name, fallback)                                                         \
-    {CV_RULE_NUMBER, name, MEMBER(op, member), .value = (fallback)}
-#define CHOICE(op, member, name, choices_, fallback)                                               \
-    {CV_RULE_CHOICE, name, MEMBER(op, member), .value = (fallback), .choices = (choices_)}
-#define TYPE(op, member, name, fallback) {CV_RULE_TYPE, name, MEMBER(op, member), .value = (fallback)}
-#define FIXED(op, member, value_) {CV_RULE_FIXED, MEMBER(op, member), .value = (value_)}
-#define INPUT(index, name, kind) {CV_RULE_INPUT, name, .offset = (index), .value = (kind)}
-#define ONLY(name, value_) {CV_RULE_ONLY, name, .value = (value_)}
-#define IGNORED(name_) {CV_RULE_IGNORED, .name = (name_)}
 
 /* Families of entries. */
 #define FUNCTION(name, since, fn, inputs, ...)                                                     \
@@ -106,36 +85,45 @@
        RULES(FIXED(rnn, recurrent.cell, cell_), NUMBER(rnn, recurrent.clip, "clip", 0),            \
              NUMBER(rnn, batch_first, "layout", 0), NUMBER(rnn, size, "hidden_size", 0),           \
              IGNORED("activation_alpha"), IGNORED("activation_beta"), own_rule))
-#define QUANTIZATION(name, since, op)                                                              \
-    OP(name, since, op, 3,                                                                         \
-       RULES(NUMBER(quantize, axis, "axis", 1), NUMBER(quantize, block, "block_size", 0),          \
-             TYPE(quantize, output_type, "output_dtype", CV_DEFAULT_TYPE),                         \
-             TYPE(quantize, division_type, "precision", CV_DEFAULT_TYPE), IGNORED("saturate")))
+#define ATTENTION(name, since, lengthens)                                                          \
+    OP(name, since, &cv_multi_head_op, CV_HEADS_LENGTHS + 1, .most_outputs = 4,                    \
+       RULES(NUMBER(multi_head, query_heads, "q_num_heads", 0),                                    \
+             NUMBER(multi_head, key_heads, "kv_num_heads", 0),                                     \
+             NUMBER(multi_head, scale, "scale", 0), NUMBER(multi_head, cap, "softcap", 0),         \
+             NUMBER(multi_head, causal, "is_causal", 0),                                           \
+             NUMBER(multi_head, behind, "left_window_size", -1),                                   \
+             NUMBER(multi_head, ahead, "right_window_size", -1),                                   \
+             NUMBER(multi_head, shown_stage, "qk_matmul_output_mode", 0),                          \
+             FIXED(multi_head, lengthens_mask, lengthens), FIXED(multi_head, zeroes_blind, true),  \
+             IGNORED("softmax_precision")))
 #define BLOCKS(name, since, op)                                                                    \
     OP(name, since, op, 1, RULES(NUMBER(block, block, "blocksize", REQUIRED),                      \
                                  CHOICE(block, channel_major, "mode", "DCR CRD", 0)))
 
 /* An operator whose meaning changed has an entry for each meaning, oldest first. */
-static const cv_onnx_operator operators[] = {
+const cv_onnx_operator cv_onnx_operators[] = {
     /* Convolution and pooling */
-    OP("Conv", 7, &cv_conv_op, 3, /* 1 to 3 spatial axes */
+    OP("Conv", 1, &cv_conv_op, 3, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_conv, RULES(NUMBER(conv, groups, "group", 1))),
-    OP("ConvTranspose", 7, &cv_conv_op, 3, /* 1 to 3 spatial axes */
+    OP("ConvTranspose", 1, &cv_conv_op, 3, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_conv,
        RULES(NUMBER(conv, groups, "group", 1), FIXED(conv, transposed, true))),
     OP("DeformConv", 19, &cv_deform_conv_op, 5, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_conv,
        RULES(NUMBER(deform_conv, conv.groups, "group", 1),
              NUMBER(deform_conv, offset_groups, "offset_group", 1))),
-    OP("AveragePool", 7, &cv_pool_op, 1, /* 1 to 3 spatial axes */
+    OP("AveragePool", 1, &cv_pool_op, 1, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_pool,
        RULES(FIXED(pool, kind, CV_POOL_AVERAGE), NUMBER(pool, ceil_mode, "ceil_mode", 0),
              NUMBER(pool, count_padding, "count_include_pad", 0))),
-    OP("MaxPool", 7, &cv_pool_op, 1, /* 1 to 3 spatial axes */
+    OP("MaxPool", 1, &cv_pool_op, 1, /* 1 to 3 spatial axes */
        .most_outputs = 2, .build = cv_onnx_build_pool,
        RULES(FIXED(pool, kind, CV_POOL_MAX), NUMBER(pool, ceil_mode, "ceil_mode", 0),
              NUMBER(pool, column_major_indices, "storage_order", 0))),
-    OP("LpPool", 7, &cv_lp_pool_op, 1, /* 1 to 3 spatial axes */
+    OP("MaxUnpool", 9, &cv_unpool_op, 3,
+       RULES(NUMBER(unpool, kernel, "kernel_shape", REQUIRED), NUMBER(unpool, strides, "strides", 0),
+             NUMBER(unpool, pads, "pads", 0))),
+    OP("LpPool", 2, &cv_lp_pool_op, 1, /* 1 to 3 spatial axes */
        .build = cv_onnx_build_pool,
        RULES(NUMBER(lp_pool, power, "p", 2), NUMBER(lp_pool, pool.ceil_mode, "ceil_mode", 0))),
     OP("GlobalLpPool", 2, &cv_lp_pool_op, 1,
@@ -144,48 +132,59 @@ static const cv_onnx_operator operators[] = {
     OP("GlobalMaxPool", 1, &cv_global_pool_op, 1, RULES(FIXED(reduce, kind, CV_REDUCE_MAX))),
 
     /* Matrix products and recurrent layers */
-    OP("Gemm", 7, &cv_gemm_op, 3,
+    OP("Gemm", 1, &cv_gemm_op, 3,
        RULES(NUMBER(gemm, alpha, "alpha", 1), NUMBER(gemm, beta, "beta", 1),
              NUMBER(gemm, transpose_a, "transA", 0), NUMBER(gemm, transpose_b, "transB", 0))),
-    OP("MatMul", 7, &cv_numpy_matmul_op, 2),
+    OP("MatMul", 1, &cv_numpy_matmul_op, 2),
     OP("Einsum", 12, &cv_einsum_op, CV_EINSUM_INPUTS, /* 8 inputs at most */
        .build = cv_onnx_build_einsum),
-    RNN("LSTM", 7, CV_LSTM, 8, 3, /* the default activations; no `input_forget` */
+    RNN("LSTM", 1, CV_LSTM, 8, 3, /* the default activations; no `input_forget` */
         ONLY("input_forget", 0)),
-    RNN("GRU", 7, CV_GRU, 6, 2, /* the default activations */
+    RNN("GRU", 3, CV_GRU, 6, 2, /* the default activations */
         NUMBER(rnn, recurrent.linear_before_reset, "linear_before_reset", 0)),
 
+    /* Attention */
+    ATTENTION("Attention", 23, false),
+    ATTENTION("Attention", 24, true),
+    OP("RotaryEmbedding", 23, &cv_rotary_op, 4,
+       RULES(NUMBER(rotary, heads, "num_heads", 0), NUMBER(rotary, rotated, "rotary_embedding_dim", 0),
+             NUMBER(rotary, interleaved, "interleaved", 0))),
+
     /* Normalisation */
-    OP("BatchNormalization", 7, &cv_batch_norm_op, 5, /* no `spatial=0`; training from opset 14 */
+    OP("BatchNormalization", 1, &cv_batch_norm_op, 5, /* no `spatial=0`; training from opset 14 */
        .most_outputs = 3, .build = cv_onnx_build_batch_norm,
        RULES(NUMBER(batch_norm, epsilon, "epsilon", 1e-5F),
              NUMBER(batch_norm, momentum, "momentum", 0.9F), ONLY("spatial", 1))),
-    OP("InstanceNormalization", 7, &cv_group_norm_op, 3,
+    OP("InstanceNormalization", 1, &cv_group_norm_op, 3,
        RULES(NUMBER(group_norm, epsilon, "epsilon", 1e-5F))),
     OP("GroupNormalization", 18, &cv_group_norm_op, 3,
        RULES(NUMBER(group_norm, groups, "num_groups", REQUIRED),
              NUMBER(group_norm, epsilon, "epsilon", 1e-5F), IGNORED("stash_type"))),
-    OP("LayerNormalization", 7, &cv_layer_norm_op, 3, /* `stash_type` is float32 */
+    OP("LayerNormalization", 1, &cv_layer_norm_op, 3, /* `stash_type` is float32 */
        .most_outputs = 3,
        RULES(NUMBER(layer_norm, axis, "axis", -1), NUMBER(layer_norm, epsilon, "epsilon", 1e-5F),
              ONLY("stash_type", 1))),
     OP("RMSNormalization", 23, &cv_rms_norm_op, 2,
        RULES(NUMBER(rms_norm, axis, "axis", -1), NUMBER(rms_norm, epsilon, "epsilon", 1e-5F),
              IGNORED("stash_type"))),
+    OP("SimplifiedLayerNormalization", 1, &cv_rms_norm_op, 2, /* ONNX Runtime's name for it */
+       RULES(NUMBER(rms_norm, axis, "axis", -1), NUMBER(rms_norm, epsilon, "epsilon", 1e-5F),
+             IGNORED("stash_type"))),
+    OP("ImageScaler", 1, NULL, 1, .build = cv_onnx_build_image_scaler),
     OP("LpNormalization", 1, &cv_lp_norm_op, 1,
        RULES(NUMBER(lp_norm, axis, "axis", -1), NUMBER(lp_norm, power, "p", 2))),
-    OP("LRN", 7, &cv_lrn_op, 1,
+    OP("LRN", 1, &cv_lrn_op, 1,
        RULES(NUMBER(lrn, size, "size", REQUIRED), NUMBER(lrn, alpha, "alpha", 1e-4F),
              NUMBER(lrn, beta, "beta", 0.75), NUMBER(lrn, bias, "bias", 1))),
-    SOFTMAX("Softmax", 7, &cv_softmax_op, CV_SOFTMAX, true),
+    SOFTMAX("Softmax", 1, &cv_softmax_op, CV_SOFTMAX, true),
     SOFTMAX("Softmax", 13, &cv_softmax_op, CV_SOFTMAX, false),
-    SOFTMAX("LogSoftmax", 7, &cv_softmax_op, CV_LOG_SOFTMAX, true),
+    SOFTMAX("LogSoftmax", 1, &cv_softmax_op, CV_LOG_SOFTMAX, true),
     SOFTMAX("LogSoftmax", 13, &cv_softmax_op, CV_LOG_SOFTMAX, false),
-    SOFTMAX("Hardmax", 7, &cv_hardmax_op, CV_SOFTMAX, true),
+    SOFTMAX("Hardmax", 1, &cv_hardmax_op, CV_SOFTMAX, true),
     SOFTMAX("Hardmax", 13, &cv_hardmax_op, CV_SOFTMAX, false),
 
     /* Resampling */
-    UPSAMPLE("Upsample", 7),
+    UPSAMPLE("Upsample", 1),
     UPSAMPLE("Resize", 10),
     OP("Resize", 11, &cv_interpolate_op, 4,
        RULES(CHOICE(interpolate, sampling, "mode", "nearest linear cubic", CV_SAMPLE_NEAREST),
@@ -211,28 +210,37 @@ static const cv_onnx_operator operators[] = {
     ROI_ALIGN("RoiAlign", 16, true),
     OP("Col2Im", 18, &cv_fold_blocks_op, 3, /* 1 to 3 spatial axes; no bool */
        .build = cv_onnx_build_fold_blocks),
-    BLOCKS("DepthToSpace", 7, &cv_depth_to_space_op),
-    BLOCKS("SpaceToDepth", 7, &cv_space_to_depth_op),
+    OP("DFT", 17, &cv_fourier_op, 2, /* a length with a prime factor above 2,000 is refused */
+       .build = cv_onnx_build_fourier,
+       RULES(NUMBER(fourier, inverse, "inverse", 0), NUMBER(fourier, one_sided, "onesided", 0))),
+    OP("DFT", 20, &cv_fourier_op, 3,
+       RULES(NUMBER(fourier, inverse, "inverse", 0), NUMBER(fourier, one_sided, "onesided", 0))),
+    BLOCKS("DepthToSpace", 1, &cv_depth_to_space_op),
+    BLOCKS("SpaceToDepth", 1, &cv_space_to_depth_op),
 
     /* Moving elements */
-    OP("Pad", 7, &cv_pad_by_op, 4, /* negative amounts crop before any padding */
+    OP("Pad", 2, &cv_pad_by_op, 4, /* negative amounts crop before any padding */
        RULES(CHOICE(pad_by, mode, "mode", "constant reflect edge wrap", CV_PAD_CONSTANT),
              INPUT(1, "pads", KIND_INTS), INPUT(2, "value", KIND_FLOAT))),
-    OP("Concat", 7, &cv_concat_op, ANY, .build = cv_onnx_build_variadic,
+    OP("CenterCropPad", 18, &cv_centre_op, 2, RULES(NUMBER(centre, axes, "axes", 0))),
+    OP("Concat", 1, &cv_concat_op, ANY, .build = cv_onnx_build_variadic,
+       RULES(NUMBER(concat, axis, "axis", 1))),
+    OP("Concat", 4, &cv_concat_op, ANY, .build = cv_onnx_build_variadic,
        RULES(NUMBER(concat, axis, "axis", REQUIRED))),
-    OP("Split", 7, &cv_split_op, 2, .most_outputs = ANY, .build = cv_onnx_build_split,
+    OP("Split", 1, &cv_split_op, 2, .most_outputs = ANY, .build = cv_onnx_build_split,
        RULES(NUMBER(split, axis, "axis", 0), INPUT(1, "split", KIND_INTS))),
-    OP("Slice", 7, &cv_slice_op, 5,
+    OP("Slice", 1, &cv_slice_op, 5,
        RULES(INPUT(1, "starts", KIND_INTS), INPUT(2, "ends", KIND_INTS), INPUT(3, "axes", KIND_INTS))),
-    OP("Reshape", 7, &cv_reshape_to_op, 2, RULES(NUMBER(reshape_to, allow_zero, "allowzero", 0))),
-    OP("Flatten", 7, &cv_flatten_op, 1, RULES(NUMBER(flatten, axis, "axis", 1))),
-    OP("Transpose", 7, &cv_transpose_op, 1, RULES(NUMBER(transpose, permutation, "perm", 0))),
-    OP("Squeeze", 7, &cv_squeeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
-    OP("Unsqueeze", 7, &cv_unsqueeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
+    OP("Reshape", 1, &cv_reshape_to_op, 1, RULES(INPUT(1, "shape", KIND_INTS))),
+    OP("Reshape", 5, &cv_reshape_to_op, 2, RULES(NUMBER(reshape_to, allow_zero, "allowzero", 0))),
+    OP("Flatten", 1, &cv_flatten_op, 1, RULES(NUMBER(flatten, axis, "axis", 1))),
+    OP("Transpose", 1, &cv_transpose_op, 1, RULES(NUMBER(transpose, permutation, "perm", 0))),
+    OP("Squeeze", 1, &cv_squeeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
+    OP("Unsqueeze", 1, &cv_unsqueeze_op, 2, RULES(INPUT(1, "axes", KIND_INTS))),
     OP("Expand", 8, &cv_expand_op, 2),
-    OP("Tile", 7, &cv_tile_op, 2),
+    OP("Tile", 6, &cv_tile_op, 2),
     OP("Trilu", 14, &cv_triangle_op, 2, RULES(NUMBER(triangle, upper, "upper", 1))),
-    OP("Gather", 7, &cv_take_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
+    OP("Gather", 1, &cv_take_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
     OP("GatherElements", 11, &cv_take_along_op, 2, RULES(NUMBER(take, axis, "axis", 0))),
     OP("GatherND", 11, &cv_gather_nd_op, 2, RULES(NUMBER(gather_nd, batch_axes, "batch_dims", 0))),
     OP("ScatterND", 11, &cv_scatter_nd_op, 3, .build = cv_onnx_build_scatter),
@@ -241,9 +249,9 @@ static const cv_onnx_operator operators[] = {
        RULES(NUMBER(scatter, axis, "axis", 0))),
 
     /* Shapes, constants and types */
-    OP("Shape", 7, &cv_shape_of_op, 1,
+    OP("Shape", 1, &cv_shape_of_op, 1,
        RULES(NUMBER(shape_of, start, "start", 0), NUMBER(shape_of, end, "end", CV_MAX_RANK))),
-    OP("Size", 7, &cv_size_of_op, 1),
+    OP("Size", 1, &cv_size_of_op, 1),
     OP("Constant", 1, NULL, 0, /* no strings or sparse tensors */
        .build = cv_onnx_build_constant),
     OP("ConstantOfShape", 9, &cv_fill_op, 1, .build = cv_onnx_build_fill,
@@ -252,60 +260,71 @@ static const cv_onnx_operator operators[] = {
        RULES(NUMBER(eye, diagonal, "k", 0), TYPE(eye, type, "dtype", CV_DEFAULT_TYPE))),
     OP("OneHot", 9, &cv_one_hot_op, 3, RULES(NUMBER(one_hot, axis, "axis", -1))),
     OP("Range", 11, &cv_range_op, 3, RULES(IGNORED("stash_type"))),
-    FUNCTION("Cast", 7, CAST, 1, TYPE(elementwise, cast_to, "to", REQUIRED), IGNORED("saturate"),
-             IGNORED("round_mode")),
+    OP("Cast", 6, NULL, 1, .build = cv_onnx_build_cast,
+       RULES(IGNORED("saturate"), IGNORED("round_mode"))),
     OP("CastLike", 15, &cv_cast_like_op, 2, RULES(IGNORED("saturate"), IGNORED("round_mode"))),
     OP("Identity", 1, NULL, 1, .build = cv_onnx_build_identity),
-    OP("Dropout", 7, NULL, 3, /* no training; a mode that is an input is checked at each run */
+    OP("Dropout", 1, NULL, 3, /* no training; a mode that is an input is checked at each run */
        .most_outputs = 2, .build = cv_onnx_build_dropout, RULES(IGNORED("ratio"), IGNORED("seed"))),
-    QUANTIZATION("QuantizeLinear", 10, &cv_quantize_op), /* to int8 or uint8 */
+
+    /* Quantisation */
+    QUANTIZATION("QuantizeLinear", 10, &cv_quantize_op), /* to integers of 4, 8 or 16 bits */
     QUANTIZATION("DequantizeLinear", 10, &cv_dequantize_op),
+    OP("DynamicQuantizeLinear", 11, &cv_dynamic_quantize_op, 1, .most_outputs = 3),
+    OP("QLinearConv", 10, &cv_conv_op, 9, .build = cv_onnx_build_quantized_conv,
+       RULES(NUMBER(conv, groups, "group", 1))),
+    OP("QLinearMatMul", 10, &cv_numpy_matmul_op, 8, .build = cv_onnx_build_quantized_matmul),
+    OP("ConvInteger", 10, &cv_conv_integer_op, 4, .build = cv_onnx_build_conv,
+       RULES(NUMBER(conv, groups, "group", 1))),
+    OP("MatMulInteger", 10, &cv_matmul_integer_op, 4),
 
     /* Activations */
-    FUNCTION("Relu", 7, RELU, 1),
-    FUNCTION("LeakyRelu", 7, LEAKY_RELU, 1, NUMBER(elementwise, alpha, "alpha", 0.01F)),
-    FUNCTION("PRelu", 7, PRELU, 2),
-    FUNCTION("Elu", 7, ELU, 1, NUMBER(elementwise, alpha, "alpha", 1)),
-    FUNCTION("Sigmoid", 7, SIGMOID, 1),
-    FUNCTION("Tanh", 7, TANH, 1),
-    FUNCTION("HardSigmoid", 7, HARD_SIGMOID, 1, NUMBER(elementwise, alpha, "alpha", 0.2F),
+    FUNCTION("Relu", 1, RELU, 1),
+    FUNCTION("LeakyRelu", 1, LEAKY_RELU, 1, NUMBER(elementwise, alpha, "alpha", 0.01F)),
+    FUNCTION("PRelu", 1, PRELU, 2),
+    FUNCTION("Elu", 1, ELU, 1, NUMBER(elementwise, alpha, "alpha", 1)),
+    FUNCTION("Sigmoid", 1, SIGMOID, 1),
+    FUNCTION("Tanh", 1, TANH, 1),
+    FUNCTION("HardSigmoid", 1, HARD_SIGMOID, 1, NUMBER(elementwise, alpha, "alpha", 0.2F),
              NUMBER(elementwise, beta, "beta", 0.5)),
     FUNCTION("HardSwish", 14, HARD_SWISH, 1),
-    FUNCTION("Softplus", 7, SOFTPLUS, 1),
+    FUNCTION("Softplus", 1, SOFTPLUS, 1),
     FUNCTION_BY("Gelu", 20, GELU, 1, cv_onnx_build_gelu),
-    OP("Clip", 7, &cv_clip_op, 3, RULES(INPUT(1, "min", KIND_FLOAT), INPUT(2, "max", KIND_FLOAT))),
-    ACTIVATION("Selu", 7, CV_SELU, NUMBER(activation, alpha, "alpha", 1.67326324F),
+    OP("Clip", 1, &cv_clip_op, 3, RULES(INPUT(1, "min", KIND_FLOAT), INPUT(2, "max", KIND_FLOAT))),
+    ACTIVATION("Selu", 1, CV_SELU, NUMBER(activation, alpha, "alpha", 1.6732F),
+               NUMBER(activation, beta, "gamma", 1.0507F)),
+    ACTIVATION("Selu", 6, CV_SELU, NUMBER(activation, alpha, "alpha", 1.67326324F),
                NUMBER(activation, beta, "gamma", 1.05070099F)),
     ACTIVATION("Celu", 12, CV_CELU, NUMBER(activation, alpha, "alpha", 1)),
-    ACTIVATION("ThresholdedRelu", 7, CV_THRESHOLDED_RELU, NUMBER(activation, alpha, "alpha", 1)),
+    ACTIVATION("ThresholdedRelu", 1, CV_THRESHOLDED_RELU, NUMBER(activation, alpha, "alpha", 1)),
     ACTIVATION("Shrink", 9, CV_SHRINK, NUMBER(activation, alpha, "lambd", 0.5),
                NUMBER(activation, beta, "bias", 0)),
     ACTIVATION("Swish", 24, CV_SWISH, NUMBER(activation, alpha, "alpha", 1)),
     ACTIVATION("Mish", 18, CV_MISH),
-    ACTIVATION("Softsign", 7, CV_SOFTSIGN),
+    ACTIVATION("Softsign", 1, CV_SOFTSIGN),
 
     /* Arithmetic */
-    FUNCTION("Add", 7, ADD, 2),
-    FUNCTION("Sub", 7, SUB, 2),
-    FUNCTION("Mul", 7, MUL, 2),
-    FUNCTION("Div", 7, DIV, 2), /* an integer divided by zero is 0 */
-    FUNCTION("Pow", 7, POW, 2),
+    FUNCTION("Add", 1, ADD, 2),
+    FUNCTION("Sub", 1, SUB, 2),
+    FUNCTION("Mul", 1, MUL, 2),
+    FUNCTION("Div", 1, DIV, 2), /* an integer divided by zero is 0 */
+    FUNCTION("Pow", 1, POW, 2),
     FUNCTION_BY("Mod", 10, MOD, 2, cv_onnx_build_mod),
-    FUNCTION_BY("Sum", 7, ADD, ANY, cv_onnx_build_chain),
-    FUNCTION_BY("Min", 7, MIN, ANY, cv_onnx_build_chain),
-    FUNCTION_BY("Max", 7, MAX, ANY, cv_onnx_build_chain),
-    OP("Mean", 7, &cv_mean_op, ANY),
-    FUNCTION("Neg", 7, NEG, 1),
-    FUNCTION("Abs", 7, ABS, 1),
+    FUNCTION_BY("Sum", 1, ADD, ANY, cv_onnx_build_chain),
+    FUNCTION_BY("Min", 1, MIN, ANY, cv_onnx_build_chain),
+    FUNCTION_BY("Max", 1, MAX, ANY, cv_onnx_build_chain),
+    OP("Mean", 1, &cv_mean_op, ANY),
+    FUNCTION("Neg", 1, NEG, 1),
+    FUNCTION("Abs", 1, ABS, 1),
     FUNCTION("Sign", 9, SIGN, 1),
-    FUNCTION("Reciprocal", 7, RECIPROCAL, 1),
-    FUNCTION("Floor", 7, FLOOR, 1),
-    FUNCTION("Ceil", 7, CEIL, 1),
+    FUNCTION("Reciprocal", 1, RECIPROCAL, 1),
+    FUNCTION("Floor", 1, FLOOR, 1),
+    FUNCTION("Ceil", 1, CEIL, 1),
     FUNCTION("Round", 11, ROUND, 1),
-    FUNCTION("Sqrt", 7, SQRT, 1),
-    FUNCTION("Exp", 7, EXP, 1),
+    FUNCTION("Sqrt", 1, SQRT, 1),
+    FUNCTION("Exp", 1, EXP, 1),
     ACTIVATION("Expm1", 29, CV_EXPM1),
-    FUNCTION("Log", 7, LOG, 1),
+    FUNCTION("Log", 1, LOG, 1),
     ACTIVATION("Log1p", 29, CV_LOG1P),
     FUNCTION("Erf", 9, ERF, 1), /* floats */
     FUNCTION("Sin", 7, SIN, 1),
@@ -321,57 +340,73 @@ static const cv_onnx_operator operators[] = {
     FUNCTION("Atanh", 9, ATANH, 1),
 
     /* Comparisons and logic */
-    FUNCTION("Equal", 7, EQUAL, 2),
-    FUNCTION("Less", 7, LESS, 2),
+    FUNCTION("Equal", 1, EQUAL, 2),
+    FUNCTION("Less", 1, LESS, 2),
     FUNCTION("LessOrEqual", 12, LESS_EQUAL, 2),
-    FUNCTION_BY("Greater", 7, LESS, 2, cv_onnx_build_swapped),
+    FUNCTION_BY("Greater", 1, LESS, 2, cv_onnx_build_swapped),
     FUNCTION_BY("GreaterOrEqual", 12, LESS_EQUAL, 2, cv_onnx_build_swapped),
     FUNCTION("IsNaN", 9, IS_NAN, 1),
     OP("IsInf", 10, &cv_is_infinite_op, 1,
        RULES(NUMBER(is_infinite, positive, "detect_positive", 1),
              NUMBER(is_infinite, negative, "detect_negative", 1))),
     FUNCTION("Not", 1, NOT, 1),
-    FUNCTION("And", 7, AND, 2),
-    FUNCTION("Or", 7, OR, 2),
-    FUNCTION("Xor", 7, XOR, 2),
+    FUNCTION("And", 1, AND, 2),
+    FUNCTION("Or", 1, OR, 2),
+    FUNCTION("Xor", 1, XOR, 2),
     FUNCTION("Where", 9, WHERE, 3),
+    FUNCTION("BitwiseAnd", 18, AND, 2),
+    FUNCTION("BitwiseOr", 18, OR, 2),
+    FUNCTION("BitwiseXor", 18, XOR, 2),
+    OP("BitwiseNot", 18, &cv_complement_op, 1),
+    OP("BitShift", 11, &cv_shift_op, 2, RULES(CHOICE(shift, left, "direction", "RIGHT LEFT", REQUIRED))),
 
     /* Reductions and ranking */
-    REDUCTION("ReduceSum", 7, CV_REDUCE_SUM, CV_PLAIN_REDUCTION),
-    REDUCTION("ReduceMean", 7, CV_REDUCE_MEAN, CV_PLAIN_REDUCTION),
-    REDUCTION("ReduceProd", 7, CV_REDUCE_PRODUCT, CV_PLAIN_REDUCTION),
-    REDUCTION("ReduceMax", 7, CV_REDUCE_MAX, CV_PLAIN_REDUCTION),
-    REDUCTION("ReduceMin", 7, CV_REDUCE_MIN, CV_PLAIN_REDUCTION),
-    REDUCTION("ReduceL1", 7, CV_REDUCE_SUM, CV_SUM_OF_MAGNITUDES),
-    REDUCTION("ReduceL2", 7, CV_REDUCE_SUM, CV_ROOT_SUM_OF_SQUARES),
-    REDUCTION("ReduceSumSquare", 7, CV_REDUCE_SUM, CV_SUM_OF_SQUARES),
-    REDUCTION("ReduceLogSum", 7, CV_REDUCE_SUM, CV_LOG_OF_SUM),
-    REDUCTION("ReduceLogSumExp", 7, CV_REDUCE_SUM, CV_LOG_SUM_EXP),
-    ARG_EXTREME("ArgMax", 7, CV_REDUCE_ARGMAX),
-    ARG_EXTREME("ArgMin", 7, CV_REDUCE_ARGMIN),
-    OP("TopK", 7, &cv_topk_by_op, 2, /* always sorted */
+    REDUCTION("ReduceSum", 1, CV_REDUCE_SUM, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceMean", 1, CV_REDUCE_MEAN, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceProd", 1, CV_REDUCE_PRODUCT, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceMax", 1, CV_REDUCE_MAX, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceMin", 1, CV_REDUCE_MIN, CV_PLAIN_REDUCTION),
+    REDUCTION("ReduceL1", 1, CV_REDUCE_SUM, CV_SUM_OF_MAGNITUDES),
+    REDUCTION("ReduceL2", 1, CV_REDUCE_SUM, CV_ROOT_SUM_OF_SQUARES),
+    REDUCTION("ReduceSumSquare", 1, CV_REDUCE_SUM, CV_SUM_OF_SQUARES),
+    REDUCTION("ReduceLogSum", 1, CV_REDUCE_SUM, CV_LOG_OF_SUM),
+    REDUCTION("ReduceLogSumExp", 1, CV_REDUCE_SUM, CV_LOG_SUM_EXP),
+    ARG_EXTREME("ArgMax", 1, CV_REDUCE_ARGMAX),
+    ARG_EXTREME("ArgMin", 1, CV_REDUCE_ARGMIN),
+    OP("TopK", 1, &cv_topk_by_op, 2, /* always sorted */
        .most_outputs = 2,
        RULES(NUMBER(topk, axis, "axis", -1), NUMBER(topk, k, "k", -1),
              NUMBER(topk, largest, "largest", 1), IGNORED("sorted"))),
     OP("CumSum", 11, &cv_cumsum_by_op, 2,
        RULES(NUMBER(cumsum, exclusive, "exclusive", 0), NUMBER(cumsum, reverse, "reverse", 0))),
 
+    /* Sequences */
+    OP("SequenceEmpty", 11, NULL, 0, .build = cv_onnx_build_empty_list, RULES(IGNORED("dtype"))),
+    OP("SequenceConstruct", 11, &cv_list_of_op, ANY, .build = cv_onnx_build_variadic),
+    OP("SequenceInsert", 11, &cv_list_insert_op, 3),
+    OP("SequenceErase", 11, &cv_list_erase_op, 2),
+    OP("SequenceAt", 11, &cv_list_at_op, 2, .build = cv_onnx_build_list_at),
+    OP("SequenceLength", 11, &cv_list_length_op, 1, .build = cv_onnx_build_list_length),
+    OP("SplitToSequence", 11, &cv_list_split_op, 2,
+       RULES(NUMBER(list_split, axis, "axis", 0), NUMBER(list_split, keeps_axis, "keepdims", 1))),
+    OP("ConcatFromSequence", 11, &cv_list_concat_op, 1, .build = cv_onnx_build_list_concat,
+       RULES(NUMBER(list_concat, axis, "axis", REQUIRED), NUMBER(list_concat, stacks, "new_axis", 0))),
+
     /* Decided by the data */
-    OP("If", 7, &cv_branch_op, 1, /* the host waits for a condition that depends on the data */
+    OP("If", 1, &cv_branch_op, 1, /* the host waits for a condition that depends on the data */
        .most_outputs = ANY, .build = cv_onnx_build_if),
-    OP("Loop", 7, &cv_loop_op, ANY, /* the host starts each step */
+    OP("Loop", 1, &cv_loop_op, ANY, /* the host starts each step */
        .most_outputs = ANY, .build = cv_onnx_build_loop),
+    OP("Scan", 9, &cv_loop_op, ANY, /* the host starts each step */
+       .most_outputs = ANY, .build = cv_onnx_build_scan),
+    OP("Compress", 9, NULL, 2, /* the host reads the condition */
+       .build = cv_onnx_build_compress),
+    OP("Unique", 11, &cv_unique_op, 1, /* runs on the host */
+       .most_outputs = 4, .build = cv_onnx_build_unique, RULES(NUMBER(unique, sorted, "sorted", 1))),
     OP("NonZero", 9, &cv_non_zero_op, 1), /* runs on the host */
     OP("NonMaxSuppression", 10, &cv_suppression_op, 5, /* runs on the host */
        RULES(NUMBER(suppression, centred_boxes, "center_point_box", 0))),
+    {0},
 };
 
 // clang-format on
-
-const cv_onnx_operator *cv_onnx_find_operator(cv_bytes name, int64_t opset) {
-    const cv_onnx_operator *found = NULL;
-    for (int i = 0; i < CV_COUNT(operators); i++)
-        if (cv_bytes_equal(name, operators[i].name) && (!found || operators[i].since <= opset))
-            found = &operators[i];
-    return found;
-}

@@ -112,3 +112,7 @@ float cv_proto_float(uint64_t bits) {
 bool cv_bytes_equal(cv_bytes bytes, const char *text) {
     return bytes.size == strlen(text) && memcmp(bytes.at, text, bytes.size) == 0;
 }
+
+int cv_bytes_compare(cv_bytes a, cv_bytes b) {
+    return a.size != b.size ? (a.size > b.size) - (a.size < b.size) : memcmp(a.at, b.at, a.size);
+}

@@ -43,6 +43,7 @@ bool cv_numbers_next(cv_numbers *numbers, uint64_t *value);
 size_t cv_numbers_count(cv_numbers numbers);
 
 float cv_proto_float(uint64_t bits);
+int cv_bytes_compare(cv_bytes a, cv_bytes b);
 bool cv_bytes_equal(cv_bytes bytes, const char *text);
 
 /* The arguments of "%.*s", cut to a length that suits a message. */

@@ -18,11 +18,15 @@ cv_status cv_onnx_type(int64_t code, cv_type *type) {
     };
     if (code < 0 || code >= CV_COUNT(names))
         return cv_fail(CONVOLT_UNSUPPORTED, "type number %" PRId64, code);
-    for (*type = CV_FLOAT32; *type <= CV_BOOL; ++*type)
+    for (*type = CV_FLOAT32; *type < CV_TYPE_COUNT; ++*type)
         if (strcmp(cv_type_name(*type), names[code]) == 0)
             return CONVOLT_OK;
     *type = CV_FLOAT32;
     return cv_fail(CONVOLT_UNSUPPORTED, "type %s", names[code]);
+}
+
+cv_type cv_onnx_held_type(cv_type type) {
+    return type == CV_BFLOAT16 ? CV_FLOAT32 : type;
 }
 
 /* The constant's elements are left unset. */
@@ -57,6 +61,8 @@ static cv_numbers listed_elements(cv_bytes message, cv_type type) {
     case CV_FLOAT32: return cv_proto_numbers(message, TENSOR_FLOATS, CV_WIRE_32);
     case CV_FLOAT64: return cv_proto_numbers(message, TENSOR_DOUBLES, CV_WIRE_64);
     case CV_INT64: return cv_proto_numbers(message, TENSOR_INT64S, CV_WIRE_VARINT);
+    case CV_UINT32:
+    case CV_UINT64: return cv_proto_numbers(message, TENSOR_UINT64S, CV_WIRE_VARINT);
     default: return cv_proto_numbers(message, TENSOR_INT32S, CV_WIRE_VARINT);
     }
 }
@@ -127,6 +133,34 @@ static cv_status read_external(cv_onnx_scope *scope, cv_bytes message, cv_type t
     return status;
 }
 
+static cv_status read_elements(cv_onnx_scope *scope, cv_bytes message, cv_type type,
+                               const cv_shape *shape, cv_value **value) {
+    if (cv_proto_find(message, TENSOR_IS_EXTERNAL).value)
+        return read_external(scope, message, type, shape, value);
+    cv_bytes raw = cv_proto_find(message, TENSOR_RAW).bytes;
+    if (raw.size == 0)
+        return cv_onnx_constant_from(scope, listed_elements(message, type), type, shape, value);
+    if (raw.size != bytes_of(type, shape))
+        return wrong_size(type, shape);
+    return copy_raw(scope, raw.at, scope->importer->source->path != NULL, type, shape, value);
+}
+
+/* From bfloat16, or from bytes that each hold two elements, the first in the low bits. */
+static cv_status widen(cv_value *value, cv_type type, const cv_shape *shape) {
+    const cv_tensor *stored = value->constant;
+    cv_tensor *wide = NULL;
+    CV_TRY(cv_tensor_create(type, shape, &wide));
+    for (int64_t i = 0, count = cv_shape_count(shape); i < count; i++) {
+        if (stored->type == CV_BFLOAT16)
+            cv_tensor_set_real(wide, i, cv_tensor_real(stored, i));
+        else
+            cv_tensor_set_integer(wide, i, cv_tensor_integer(stored, i / 2) >> (i % 2 * 4));
+    }
+    cv_value_set_constant(value, wide);
+    cv_tensor_release(wide);
+    return CONVOLT_OK;
+}
+
 cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value) {
     cv_type type;
     CV_TRY(cv_onnx_type((int64_t)cv_proto_find(message, TENSOR_TYPE).value, &type));
@@ -139,15 +173,28 @@ cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **va
     }
     if (cv_shape_check(&shape) != CONVOLT_OK)
         return CONVOLT_INVALID_MODEL;
+    bool is_packed = cv_type_bits(type) == 4;
+    cv_shape bytes = {1, {(cv_shape_count(&shape) + 1) / 2}};
+    CV_TRY(read_elements(scope, message, is_packed ? CV_UINT8 : type, is_packed ? &bytes : &shape,
+                         value));
+    return is_packed || type == CV_BFLOAT16 ? widen(*value, cv_onnx_held_type(type), &shape)
+                                            : CONVOLT_OK;
+}
 
-    if (cv_proto_find(message, TENSOR_IS_EXTERNAL).value)
-        return read_external(scope, message, type, &shape, value);
-    cv_bytes raw = cv_proto_find(message, TENSOR_RAW).bytes;
-    if (raw.size == 0)
-        return cv_onnx_constant_from(scope, listed_elements(message, type), type, &shape, value);
-    if (raw.size != bytes_of(type, &shape))
-        return wrong_size(type, &shape);
-    return copy_raw(scope, raw.at, scope->importer->source->path != NULL, type, &shape, value);
+static cv_field tensor_type_of(cv_bytes port) {
+    return cv_proto_find(cv_proto_find(port, PORT_TYPE).bytes, TYPE_TENSOR);
+}
+
+cv_status cv_onnx_denotations(cv_onnx_importer *importer, cv_bytes message,
+                              const char **denotations) {
+    cv_bytes shape = cv_proto_find(tensor_type_of(message).bytes, TYPE_SHAPE).bytes;
+    cv_field dim;
+    for (int axis = 0; axis < CV_MAX_RANK && cv_proto_next(&shape, SHAPE_DIM, &dim); axis++) {
+        cv_bytes text = cv_proto_find(dim.bytes, DIM_DENOTATION).bytes;
+        if (text.size > 0)
+            CV_TRY_ALLOC(denotations[axis] = cv_onnx_string(importer, text));
+    }
+    return CONVOLT_OK;
 }
 
 static cv_status read_dims(cv_onnx_importer *importer, cv_bytes shape, convolt_port *port) {
@@ -168,10 +215,9 @@ static cv_status read_dims(cv_onnx_importer *importer, cv_bytes shape, convolt_p
 cv_status cv_onnx_port(cv_onnx_importer *importer, cv_bytes message, convolt_port *port) {
     *port = (convolt_port){.rank = -1};
     CV_TRY_ALLOC(port->name = cv_onnx_string(importer, cv_proto_find(message, PORT_NAME).bytes));
-    cv_bytes declared = cv_proto_find(message, PORT_TYPE).bytes;
-    if (declared.size == 0)
+    if (cv_proto_find(message, PORT_TYPE).bytes.size == 0)
         return CONVOLT_OK;
-    cv_field tensor = cv_proto_find(declared, TYPE_TENSOR);
+    cv_field tensor = tensor_type_of(message);
     if (!tensor.present)
         return cv_fail(CONVOLT_UNSUPPORTED, "a sequence, map, optional or sparse input or output");
     cv_type type;
