@@ -1,8 +1,17 @@
 /* _core.Session: opening, describing and closing. */
 #include "core.h"
 
-static bool fix_sizes(convolt_model *Py_UNUSED(model), PyObject *sizes) {
-    return PyTuple_Size(sizes) == 0 || fail("free-dimension overrides are not supported");
+/* `sizes` holds the arguments of convolt_model_fix_size for each axis. */
+static bool fix_sizes(convolt_model *model, PyObject *sizes) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(sizes); i++) {
+        const char *name;
+        int by_denotation;
+        long long size;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(sizes, i), "spL", &name, &by_denotation, &size) ||
+            !check(convolt_model_fix_size(model, name, by_denotation, size)))
+            return false;
+    }
+    return true;
 }
 
 /* Reads `path`, or else `bytes`. */

@@ -60,6 +60,14 @@ def test_inputs_are_let_go_once_the_run_is_done(device):
     assert alive() is None
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int4"])
+def test_types_that_numpy_lacks_stay_themselves_on_the_device(device, dtype):
+    session, x = device.session(identity([2, 4], dtype)), (A - 4).astype(dtype)
+    (y,) = session.run(None, {"x": session.to_device(x)})
+    assert y.dtype == x.dtype
+    np.testing.assert_array_equal(np.asarray(y), x, strict=True)
+
+
 def test_a_gpu_array_is_refused_where_it_cannot_be_read(device):
     if not device.is_gpu:
         pytest.skip("needs a GPU or its double")

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import convolt
 
@@ -110,6 +110,37 @@ def test_output_shapes_are_inferred(runtime):
     model = small_model(nodes, {"x": ["n", 3]}, {"twice": None, "most": ["a", "b"]})
     session = runtime.InferenceSession(model, providers=CPU)
     assert [port.shape for port in session.get_outputs()] == [["n", 6], [1, 3]]
+
+
+@on_both
+def test_free_dimensions_can_be_fixed(runtime, tmp_path):
+    model = onnx.load_from_string(difference(["n", "width"]))
+    for port in model.graph.input:
+        port.type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    onnx.save(model, tmp_path / "model.onnx")
+    options = runtime.SessionOptions()
+    options.add_free_dimension_override_by_name("width", 4)
+    options.add_free_dimension_override_by_name("absent", 9)
+    options.add_free_dimension_override_by_denotation("DATA_BATCH", 2)
+    session = runtime.InferenceSession(tmp_path / "model.onnx", options, CPU)
+    assert [port.shape for port in session.get_inputs() + session.get_outputs()] == [[2, 4]] * 4
+    np.testing.assert_array_equal(session.run(["less"], {"a": A, "b": B})[0], A - 1)
+    with pytest.raises(errors_of(runtime).InvalidArgument):
+        session.run(None, {"a": A[:1], "b": B[:1]})
+
+
+@on_both
+def test_an_initializer_that_is_an_input_may_be_fed(runtime):
+    model = onnx.load_from_string(difference([2, 4]))
+    model.graph.initializer.append(numpy_helper.from_array(B, "b"))
+    session = runtime.InferenceSession(model.SerializeToString(), providers=CPU)
+    assert [port.name for port in session.get_inputs()] == ["a"]
+    (weight,) = session.get_overridable_initializers()
+    assert (weight.name, weight.shape, weight.type) == ("b", [2, 4], "tensor(float)")
+    for feeds, wanted in [({}, A - 1), ({"b": 3 * A}, -2 * A), ({}, A - 1)]:
+        np.testing.assert_array_equal(session.run(["less"], feeds | {"a": A})[0], wanted)
+    with pytest.raises(ValueError, match="missing"):
+        session.run(None, {"b": B})
 
 
 def endless():

@@ -51,7 +51,7 @@ def test_arrays_work_however_they_lie(session, form):
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
-@pytest.mark.parametrize("dtype", [known.name for known in ELEMENT_TYPES[:8]])
+@pytest.mark.parametrize("dtype", [known.name for known in ELEMENT_TYPES])
 def test_every_type_comes_back_as_an_array_of_its_own(rng, dtype, shape):
     x = np.array(rng.integers(-8, 8, shape)).astype(dtype)
     (y,) = convolt.InferenceSession(identity(shape, dtype), "cpu").run(None, {"x": x})
