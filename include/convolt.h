@@ -404,6 +404,7 @@ typedef struct {
     const char *family;
     const char *const *labels; /* by class, from the model's metadata */
     size_t label_count;        /* 0 if the model names no classes */
+    size_t class_count;        /* 0 if the model does not declare it */
     size_t max_detections;
     convolt_preprocess preprocess; /* the family's usual */
 } convolt_detector_info;

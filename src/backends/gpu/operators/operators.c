@@ -26,6 +26,7 @@ static const cv_gpu_operator *const operators[] = {
     &cv_gpu_scatter,
     &cv_gpu_cumsum,
     &cv_gpu_topk,
+    &cv_gpu_best_boxes,
     &cv_gpu_recurrent,
 };
 

@@ -63,5 +63,5 @@ extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matm
 extern const cv_gpu_operator cv_gpu_tiled_conv, cv_gpu_tiled_matmul, cv_gpu_direct_conv;
 extern const cv_gpu_operator cv_gpu_direct_pool, cv_gpu_pad, cv_gpu_resize, cv_gpu_grid_sample;
 extern const cv_gpu_operator cv_gpu_roi_align, cv_gpu_gather, cv_gpu_scatter, cv_gpu_cumsum;
-extern const cv_gpu_operator cv_gpu_topk, cv_gpu_recurrent;
+extern const cv_gpu_operator cv_gpu_topk, cv_gpu_best_boxes, cv_gpu_recurrent;
 extern const cv_gpu_chain cv_gpu_band, cv_gpu_cascade, cv_gpu_excitation, cv_gpu_upsampled_conv;
