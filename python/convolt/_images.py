@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from convolt import _core
-from convolt._errors import Error
+from convolt._errors import InvalidArgument
 from convolt._reading import from_pillow, read_image
 
 # In the order of convolt_resize and convolt_yuv, and with the numbers of convolt_pixel_format.
@@ -52,15 +52,15 @@ class Preprocess:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (choice := getattr(self, name)) not in choices:
-                raise Error(f"{name} must be one of {', '.join(choices)}, not {choice!r}")
+                raise InvalidArgument(f"{name} must be one of {', '.join(choices)}, not {choice!r}")
         for name in ("mean", "std"):
             values = tuple(np.ravel(getattr(self, name)).tolist())
             if len(values) not in (1, 3):
-                raise Error(f"{name} must be one number or three, not {len(values)}")
+                raise InvalidArgument(f"{name} must be one number or three, not {len(values)}")
             object.__setattr__(self, name, values * (3 // len(values)))
         # The C API reads a zero as "the default".
         if 0 in (self.scale, self.crop_fraction, *np.ravel(self.std), *(self.size or ())):
-            raise Error("size, crop_fraction, scale and std cannot be zero")
+            raise InvalidArgument("size, crop_fraction, scale and std cannot be zero")
         self.place((1, 1), self.size or (1, 1))  # the engine checks the ranges
 
     def place(
@@ -71,6 +71,21 @@ class Preprocess:
         Use it to map boxes back to the image. Both sizes are (width, height).
         """
         return _core.place(self._fields(), image_size, input_size)
+
+    @classmethod
+    def _from_fields(cls, fields: tuple[Any, ...]) -> "Preprocess":
+        """For options of the C API that leave the size open."""
+        resize, antialias, _, crop_fraction, fill, scale, mean, std, bgr = fields
+        return cls(
+            resize=cast(Any, _RESIZES[resize]),
+            antialias=bool(antialias),
+            crop_fraction=crop_fraction or 1.0,
+            fill=fill,
+            scale=scale or None,
+            mean=mean,
+            std=[value or 1.0 for value in std],
+            model_order="bgr" if bgr else "rgb",
+        )
 
     def _fields(self) -> tuple[Any, ...]:
         return (
@@ -103,7 +118,7 @@ def as_pixels(image: Any, options: Preprocess) -> tuple[Any, ...]:
     pixels = options.pixels
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8:
-            raise Error(f"an image must have uint8 pixels, not {image.dtype.name}")
+            raise InvalidArgument(f"an image must have uint8 pixels, not {image.dtype.name}")
     elif isinstance(image, str | os.PathLike | bytes):
         image, pixels = read_image(image), "rgb"
     elif hasattr(image, "getexif"):

@@ -15,6 +15,10 @@ cv_status cv_image_check(const convolt_image *image);
 /* `what` is the subject of the message. */
 cv_status cv_image_check_size(const char *what, int64_t width, int64_t height);
 
+/* Fits an input of a model. A size that neither it nor the options fix is the one given here. */
+cv_status cv_image_target_for(const convolt_port *port, const convolt_preprocess *options,
+                              int width, int height, cv_image_target *target);
+cv_shape cv_image_batch_shape(const cv_image_target *target, size_t count);
 /* For checked arguments. Leaves the job's `target` for the caller to set. */
 cv_image_job cv_image_job_for(const convolt_preprocess *options, const convolt_image *image,
                               const cv_image_target *target);

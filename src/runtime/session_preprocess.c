@@ -4,47 +4,13 @@
 #include "runtime/array.h"
 #include "runtime/session.h"
 
-static bool counts_colours(int64_t size) {
-    return size == 1 || size == 3;
-}
-
-/* `asked` is the caller's size, if any. A size that nobody fixes is the image's own. */
-static cv_status choose_side(const char *side, int64_t declared, int asked, int own,
-                             int64_t *size) {
-    if (declared >= 0 && asked && asked != declared)
-        return cv_fail(CONVOLT_INVALID_ARGUMENT, "its %s is fixed at %lld, and cannot be %d", side,
-                       (long long)declared, asked);
-    *size = declared >= 0 ? declared : asked ? asked : own;
-    return CONVOLT_OK;
-}
-
-static cv_status choose_target(const convolt_port *port, const convolt_preprocess *options,
-                               const convolt_image *image, cv_image_target *target) {
-    const int64_t *dims = port->rank < 0 ? (const int64_t[]){-1, -1, -1, -1} : port->dims;
-    bool last = !counts_colours(dims[1]) && counts_colours(dims[3]);
-    int64_t channels = dims[last ? 3 : 1] < 0 ? 3 : dims[last ? 3 : 1];
-    bool typed = port->type == CONVOLT_FLOAT32 || port->type == CONVOLT_FLOAT16 ||
-                 port->type == CONVOLT_UINT8;
-    if ((port->rank >= 0 && port->rank != 4) || !counts_colours(channels) || !typed)
-        return cv_fail(
-            CONVOLT_INVALID_ARGUMENT,
-            "it cannot take an image, which needs [N, C, H, W] or [N, H, W, C] with 1 or "
-            "3 channels of float32, float16 or uint8");
-    int64_t width, height;
-    CV_TRY(choose_side("width", dims[last ? 2 : 3], options->width, image->width, &width));
-    CV_TRY(choose_side("height", dims[last ? 1 : 2], options->height, image->height, &height));
-    CV_TRY(cv_image_check_size("it", width, height));
-    *target = (cv_image_target){(cv_type)port->type, (int)width, (int)height, (int)channels, last};
-    return CONVOLT_OK;
-}
-
 static cv_status choose_common_target(const convolt_port *port, const convolt_preprocess *options,
                                       const convolt_image *images, size_t count,
                                       cv_image_target *target) {
-    CV_TRY(choose_target(port, options, images, target));
+    CV_TRY(cv_image_target_for(port, options, images->width, images->height, target));
     for (size_t i = 1; i < count; i++) {
         cv_image_target other;
-        CV_TRY(choose_target(port, options, &images[i], &other));
+        CV_TRY(cv_image_target_for(port, options, images[i].width, images[i].height, &other));
         if (other.width != target->width || other.height != target->height)
             return cv_fail(CONVOLT_INVALID_ARGUMENT,
                            "its size is open and the images' sizes differ; choose a size");
@@ -54,13 +20,12 @@ static cv_status choose_common_target(const convolt_port *port, const convolt_pr
 
 static cv_status provide_batch(cv_backend *backend, const cv_image_target *target, size_t count,
                                convolt_tensor *batch, void *stream) {
-    cv_shape planar = {4, {(int64_t)count, target->channels, target->height, target->width}};
-    cv_shape packed = {4, {(int64_t)count, target->height, target->width, target->channels}};
+    cv_shape shape = cv_image_batch_shape(target, count);
     convolt_memory memory = backend->device_memory ? CONVOLT_DEVICE : CONVOLT_HOST;
     if (batch->data && batch->memory != memory)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "it must be on the session's device");
-    CV_TRY(cv_shape_check(&planar));
-    cv_array_describe(batch, target->type, target->channels_last ? &packed : &planar);
+    CV_TRY(cv_shape_check(&shape));
+    cv_array_describe(batch, target->type, &shape);
     batch->memory = memory;
     return cv_array_provide(backend, batch, stream);
 }
