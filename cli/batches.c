@@ -29,7 +29,7 @@ bool batcher_end_result(void) {
            fail("cannot write to standard output: %s", strerror(errno));
 }
 
-bool batcher_reject(batcher *batcher, const source *source) {
+static bool reject(batcher *batcher, const source *source) {
     if (source->is_frame)
         set_failure("frame %zu: %s", source->frame, failure());
     if (!batcher->many)
@@ -51,6 +51,10 @@ bool batcher_split(batcher *batcher, const sample *samples, size_t count) {
     for (size_t i = 0; going && i < count; i++)
         going = batcher->process(batcher, &samples[i], 1);
     return going;
+}
+
+bool batcher_fail(batcher *batcher, const sample *samples, size_t count) {
+    return count > 1 ? batcher_split(batcher, samples, count) : reject(batcher, &samples->source);
 }
 
 static bool flush(batcher *batcher, batch *batch) {
@@ -77,7 +81,7 @@ static bool add_sample(batcher *batcher, batch *batch, sample *next) {
     }
     if (going) {
         set_failure("%s", next->failure);
-        going = batcher_reject(batcher, &next->source);
+        going = reject(batcher, &next->source);
     }
     sample_free(batcher->sampler.session, next);
     return going;

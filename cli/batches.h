@@ -23,7 +23,7 @@ bool batcher_run(batcher *batcher, const source_list *files);
 /* For `process`. Each result is printed between these two. */
 void batcher_begin_result(batcher *batcher);
 bool batcher_end_result(void);
-/* Reports this thread's failure for `source`. After a bad file among many, the rest go on. */
-bool batcher_reject(batcher *batcher, const source *source);
-/* Processes each sample by itself, as after a batch that failed. */
+/* Processes each sample by itself. */
 bool batcher_split(batcher *batcher, const sample *samples, size_t count);
+/* After a failure: splits a batch, or reports a lone sample. After a bad file the rest go on. */
+bool batcher_fail(batcher *batcher, const sample *samples, size_t count);

@@ -154,8 +154,8 @@ void draft_free(draft *draft) {
     free(draft->path);
 }
 
-bool make_folder(const char *path) {
-    char *copy = format_text("%s/", path);
+bool make_folder_for(const char *path) {
+    char *copy = format_text("%s", path);
     bool made = true;
     for (char *slash = strchr(copy + 1, '/'); made && slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';

@@ -31,5 +31,5 @@ bool drafts_publish(draft *drafts, size_t count);
 /* Removes the file unless it was published. All zeros is a draft that was never opened. */
 void draft_free(draft *draft);
 
-/* Makes the folder and any missing parents. */
-bool make_folder(const char *path);
+/* Makes the folder that is to hold the file, and any missing parents. */
+bool make_folder_for(const char *path);

@@ -110,7 +110,7 @@ bool command_info(convolt_session *session, const options *options) {
     bool open = false;
     for (size_t i = 0; i < model->input_count; i++)
         open |= needs_shape(&model->inputs[i]);
-    bool fine = planned || (open && !options->shape_count);
+    bool fine = planned || (open && !options->shape_count && !options->plan);
 
     if (options->json) {
         print_json(model, planned ? &profile : NULL);
@@ -120,6 +120,10 @@ bool command_info(convolt_session *session, const options *options) {
             print_cost_text(session, feeds, &profile);
         else if (fine)
             puts("\nGive the open sizes with --shape to see the arithmetic and memory of a run.");
+        if (planned && options->plan) {
+            putchar('\n');
+            profile_print_plan(&profile);
+        }
     }
     profile_free(&profile);
     free_tensors(session, feeds, model->input_count);

@@ -20,15 +20,24 @@ static const command commands[] = {
      "  convolt run resnet50.onnx cat.jpg --imagenet --labels classes.txt\n"
      "  convolt run resnet50.onnx photos/ --imagenet --top 1 --json > answers.jsonl\n"
      "  convolt run head.onnx template=z.npy search=x.npy -o results\n"},
+    {"detect", DETECT, command_detect, "MODEL INPUT...",
+     "Find objects in images or video, with a YOLO or DETR model.",
+     "  convolt detect yolo11n.onnx photos/ --draw boxes\n"
+     "  convolt detect yolox_s.onnx cat.jpg --family yolox --labels coco.txt --json\n"
+     "  ffmpeg -i clip.mp4 -pix_fmt yuv420p -f yuv4mpegpipe - | convolt detect yolo11n.onnx -\n"},
     {"bench", BENCH, command_bench, "MODEL [[NAME=]INPUT...]",
      "Time a model, on random inputs unless some are given.",
      "  convolt bench resnet50.onnx --shape 64x3x224x224 --precision fp16\n"
      "  convolt bench resnet50.onnx --profile --trace layers.json\n"},
+    {"tune", TUNE, command_tune, "MODEL [[NAME=]INPUT...]",
+     "Time each layer's likeliest kernels, and keep the winners for later runs.",
+     "  convolt tune resnet50.onnx --shape 64x3x224x224 --precision fp16\n"},
     {"check", CHECK, command_check, "MODEL [[NAME=]INPUT...]",
      "Compare a device's answers with the reference, and name a layer that departs.",
      "  convolt check resnet50.onnx cat.jpg --imagenet --precision fp16\n"},
     {"info", INFO, command_info, "MODEL", "Show a model's inputs, outputs, arithmetic and memory.",
-     "  convolt info detector.onnx --shape 1x3x640x640\n"},
+     "  convolt info detector.onnx --shape 1x3x640x640\n"
+     "  convolt info resnet50.onnx --plan --precision fp16\n"},
     {"devices", DEVICES, command_devices, "", "List the devices, and why any cannot be used.",
      "  convolt devices --json\n"},
 };
@@ -54,7 +63,8 @@ static void print_help(const command *command) {
 
 static bool perform(const command *command, const options *options) {
     convolt_session *session = NULL;
-    if (options->model && !check(convolt_session_open(options->model, &options->session, &session)))
+    if (!(command->bit & (DETECT | DEVICES)) &&
+        !check(convolt_session_open(options->model, &options->session, &session)))
         return false;
     if (session)
         print_notice(session);

@@ -55,6 +55,12 @@ static double parse_real(const char *text) {
     return *text ? NAN : value;
 }
 
+/* Above 0, and up to 1. */
+static bool parse_share(const char *text, float *share) {
+    *share = (float)parse_real(text);
+    return *share > 0 && *share <= 1;
+}
+
 /* One number for every channel, or three. */
 static bool parse_channels(const char *text, float values[3]) {
     if (!strchr(text, ',')) {
@@ -88,16 +94,18 @@ static void use_imagenet(convolt_preprocess *preprocess) {
 /* Flags apply in this order, so that later ones can refine --imagenet. */
 // clang-format off
 typedef enum {
-    OUTPUT, TOP, LABELS, BATCH, SHAPE, SECONDS, PROFILE, TRACE, TOLERANCE,
+    FAMILY, DRAW, MIN_SCORE, MAX_OVERLAP, MAX_DETECTIONS, CLASS_NAMES,
+    OUTPUT, TOP, LABELS, BATCH, SHAPE, SECONDS, PROFILE, TRACE, TOLERANCE, PLAN,
     OUTPUT_FILE, TYPE, ERROR_BUDGET,
     DEVICE, PRECISION, THREADS, JSON, HELP,
-    IMAGENET, RESIZE, SIZE, CROP, FILL, NO_ANTIALIAS, SCALE, MEAN, STD, BGR, PIXELS, YUV,
+    IMAGENET, RESIZE, SIZE, CROP, FILL, NO_ANTIALIAS, ANTIALIAS, SCALE, MEAN, STD, BGR, RGB,
+    PIXELS, YUV,
     FLAG_COUNT,
 } flag_id;
 // clang-format on
 
 enum {
-    FEEDING = RUN | BENCH | CHECK | QUANTIZE,
+    FEEDING = RUN | BENCH | CHECK | QUANTIZE | DETECT | TUNE,
     OPENING = FEEDING | INFO,
     ALL = OPENING | DEVICES
 };
@@ -107,15 +115,24 @@ static const struct {
     unsigned commands;
     const char *help;
 } flags[FLAG_COUNT] = {
+    [FAMILY] = {"family", "NAME", DETECT, "yolov5, yolov8 (and later), yolox, detr or rtdetr"},
+    [DRAW] = {"draw", "DIR", DETECT, "write each picture with its boxes and names"},
+    [MIN_SCORE] = {"min-score", "X", DETECT, "default: 0.25"},
+    [MAX_OVERLAP] = {"max-overlap", "IOU", DETECT,
+                     "of two boxes of a class; default: the family's"},
+    [MAX_DETECTIONS] = {"max-detections", "N", DETECT, "in each image (default 300)"},
+    [CLASS_NAMES] = {"labels", "FILE", DETECT, "a class name on each line; default: the model's"},
     [OUTPUT] = {"output", "DIR", RUN, "write a .npy file for each output (-o for short)"},
     [TOP] = {"top", "K", RUN, "print the K highest scores"},
     [LABELS] = {"labels", "FILE", RUN, "a class name on each line; implies --top 5"},
-    [BATCH] = {"batch", "N", RUN, "files to run at once, if the model allows"},
-    [SHAPE] = {"shape", "[NAME=]1x3x224x224", BENCH | CHECK | INFO, "for an input with open sizes"},
-    [SECONDS] = {"seconds", "S", BENCH, "how long to measure (default 1)"},
+    [BATCH] = {"batch", "N", RUN | DETECT, "files to run at once, if the model allows"},
+    [SHAPE] = {"shape", "[NAME=]1x3x224x224", BENCH | TUNE | CHECK | INFO,
+               "for an input with open sizes"},
+    [SECONDS] = {"seconds", "S", BENCH | TUNE, "how long to measure (default 1)"},
     [PROFILE] = {"profile", NULL, BENCH, "time each layer"},
     [TRACE] = {"trace", "FILE", BENCH, "write the layers' times for ui.perfetto.dev"},
     [TOLERANCE] = {"tolerance", "X", CHECK, "relative L2 error; the default suits the precision"},
+    [PLAN] = {"plan", NULL, INFO, "list the layers, with their types and kernels"},
     [OUTPUT_FILE] = {"output", "FILE", QUANTIZE, "the quantised model to write (-o for short)"},
     [TYPE] = {"type", "int8|fp8", QUANTIZE, "default: int8"},
     [ERROR_BUDGET] = {"tolerance", "X", QUANTIZE,
@@ -132,10 +149,12 @@ static const struct {
     [CROP] = {"crop", "FRACTION", FEEDING, "crop to this much of the shorter side"},
     [FILL] = {"fill", "LEVEL", FEEDING, "the grey around a letterbox, 0 (default) to 255"},
     [NO_ANTIALIAS] = {"no-antialias", NULL, FEEDING, "resize as OpenCV does, not as Pillow does"},
+    [ANTIALIAS] = {"antialias", NULL, DETECT, "resize as Pillow does"},
     [SCALE] = {"scale", "X", FEEDING, "default: 1/255"},
     [MEAN] = {"mean", "X[,Y,Z]", FEEDING, "default: 0"},
     [STD] = {"std", "X[,Y,Z]", FEEDING, "default: 1"},
     [BGR] = {"bgr", NULL, FEEDING, "the model takes blue first"},
+    [RGB] = {"rgb", NULL, DETECT, "the model takes red first"},
     [PIXELS] = {"pixels", "rgb|bgr", FEEDING, "the order in a .npy file of 8-bit pixels"},
     [YUV] = {"yuv", "bt601|bt709", FEEDING, "the colours of a video (default: bt601)"},
 };
@@ -158,26 +177,34 @@ static bool apply_image_flag(flag_id flag, const char *value, convolt_preprocess
     case FILL:
         preprocess->fill = (float)parse_real(value);
         return preprocess->fill >= 0 && preprocess->fill <= 255;
-    case NO_ANTIALIAS: preprocess->no_antialias = true; return true;
+    case ANTIALIAS:
+    case NO_ANTIALIAS: preprocess->no_antialias = flag == NO_ANTIALIAS; return true;
     case SCALE: preprocess->scale = (float)parse_real(value); return preprocess->scale > 0;
     case MEAN: return parse_channels(value, preprocess->mean);
     case STD:
         return parse_channels(value, preprocess->std) && preprocess->std[0] > 0 &&
                preprocess->std[1] > 0 && preprocess->std[2] > 0;
-    default: preprocess->bgr = true; return true;
+    default: preprocess->bgr = flag == BGR; return true;
     }
 }
 
 static bool apply_flag(flag_id flag, const char *value, options *options) {
     int choice;
     switch (flag) {
+    case FAMILY: options->detector.family = value; return true;
+    case MIN_SCORE: return parse_share(value, &options->detector.min_score);
+    case MAX_OVERLAP: return parse_share(value, &options->detector.max_overlap);
+    case MAX_DETECTIONS: return parse_count(value, &options->detector.max_detections);
+    case DRAW:
     case OUTPUT: options->output_folder = value; return *value;
     case TOP: return parse_count(value, &options->top);
+    case CLASS_NAMES:
     case LABELS: options->labels = value; return true;
     case BATCH: return parse_count(value, &options->batch);
     case SHAPE: return true; /* collected as they come, since there may be several */
     case SECONDS: options->seconds = parse_real(value); return options->seconds >= 0;
     case PROFILE: options->profile = true; return true;
+    case PLAN: options->plan = true; return true;
     case TRACE: options->trace = value; return *value;
     case OUTPUT_FILE: options->output_file = value; return *value;
     case TYPE: options->type = value; return true;
@@ -238,7 +265,7 @@ static bool scan_flags(command_bit command, int count, char **arguments,
 }
 
 bool options_parse(command_bit command, int count, char **arguments, options *options) {
-    const char *values[FLAG_COUNT] = {0};
+    const char **values = options->values = allocate(FLAG_COUNT, sizeof(char *));
     options->seconds = 1;
     options->shapes = allocate((size_t)count, sizeof(char *));
     if (!scan_flags(command, count, arguments, values, options))
@@ -261,12 +288,20 @@ bool options_parse(command_bit command, int count, char **arguments, options *op
     return options->model || options->help || command == DEVICES || fail("no model was given");
 }
 
+void options_refine(const options *options, convolt_preprocess *preprocess) {
+    for (flag_id flag = IMAGENET; flag <= RGB; flag++)
+        if (options->values[flag])
+            apply_image_flag(flag, options->values[flag], preprocess);
+}
+
 void options_print_help(command_bit command) {
     for (int flag = 0; flag < FLAG_COUNT; flag++) {
         if (!(flags[flag].commands & command))
             continue;
         if (flag == IMAGENET)
-            puts("\nImages are resized, and each pixel becomes (pixel * scale - mean) / std:");
+            printf("\nImages are resized, and each pixel becomes (pixel * scale - mean) / std%s:\n",
+                   command == DETECT ? ".\nThe family's settings stand in for the defaults below"
+                                     : "");
         int used =
             printf("  --%s %s", flags[flag].name, flags[flag].value ? flags[flag].value : "");
         printf("%*s%s\n", 35 - used, "", flags[flag].help);
@@ -275,4 +310,5 @@ void options_print_help(command_bit command) {
 
 void options_free(options *options) {
     free(options->shapes);
+    free(options->values);
 }

@@ -12,11 +12,17 @@ static void add_layer(const convolt_layer *visited, void *context) {
         .arithmetic = visited->arithmetic,
         .bytes = visited->bytes,
         .microseconds = visited->microseconds,
+        .estimated_microseconds = visited->estimated_microseconds,
+        .operand_type = visited->operand_type,
+        .sum_type = visited->sum_type,
+        .result_type = visited->result_type,
+        .is_tuned = visited->is_tuned,
     };
     for (int axis = 0; axis < copy.rank; axis++)
         copy.dims[axis] = visited->dims[axis];
     profile->layers = grow(profile->layers, profile->count, sizeof(layer));
     profile->layers[profile->count++] = copy;
+    profile->tuned_count += copy.is_tuned;
     profile->arithmetic += copy.arithmetic;
     profile->bytes += copy.bytes;
     profile->microseconds += copy.microseconds;
@@ -48,7 +54,9 @@ static void widen(int *width, const char *text) {
     *width = needed > *width ? needed : *width;
 }
 
-void profile_print_table(const profile *profile) {
+/* `heading` and `print_figures` make the first columns. */
+static void print_table(const profile *profile, const char *heading,
+                        void (*print_figures)(const layer *layer, double total_microseconds)) {
     int operators = 0, kernel = 0, shape = 0;
     widen(&operators, "operators");
     widen(&kernel, "kernel");
@@ -58,19 +66,39 @@ void profile_print_table(const profile *profile) {
         widen(&kernel, layer->kernel);
         widen(&shape, dims_text(layer->dims, layer->rank).chars);
     }
-    printf("%10s %6s %9s %7s  %-*s%-*s%-*s%s\n", "us", "share", "GFLOP/s", "GB/s", operators,
-           "operators", kernel, "kernel", shape, "output", "name");
+    printf("%s%-*s%-*s%-*s%s\n", heading, operators, "operators", kernel, "kernel", shape, "output",
+           "name");
     for (const layer *layer = profile->layers; layer < profile->layers + profile->count; layer++) {
-        double time = layer->microseconds;
-        printf("%10.1f %5.1f%% %9.0f %7.0f  ", time, 100 * ratio(time, profile->microseconds),
-               ratio(layer->arithmetic, 1e3 * time), ratio(layer->bytes, 1e3 * time));
+        print_figures(layer, profile->microseconds);
         print_column(layer->operators, operators);
         print_column(layer->kernel, kernel);
         print_column(dims_text(layer->dims, layer->rank).chars, shape);
         print_text(stdout, layer->name);
         putchar('\n');
     }
+}
+
+static void print_time(const layer *layer, double total_microseconds) {
+    double time = layer->microseconds;
+    printf("%10.1f %5.1f%% %9.0f %7.0f  ", time, 100 * ratio(time, total_microseconds),
+           ratio(layer->arithmetic, 1e3 * time), ratio(layer->bytes, 1e3 * time));
+}
+
+void profile_print_times(const profile *profile) {
+    print_table(profile, "        us  share   GFLOP/s    GB/s  ", print_time);
     printf("%10.1f in %zu layers, each timed by itself\n", profile->microseconds, profile->count);
+}
+
+static void print_choices(const layer *layer, double total_microseconds) {
+    (void)total_microseconds;
+    double estimate = layer->estimated_microseconds;
+    printf("%10s  %-7s%-9s%-9s%-9s", estimate > 0 ? time_text(estimate / 1e6).chars : "",
+           layer->is_tuned ? "yes" : "", convolt_type_name(layer->operand_type),
+           convolt_type_name(layer->sum_type), convolt_type_name(layer->result_type));
+}
+
+void profile_print_plan(const profile *profile) {
+    print_table(profile, "  estimate  tuned  operands sums     result   ", print_choices);
 }
 
 static void write_layer(json *out, const char *key, const layer *layer) {
@@ -82,6 +110,12 @@ static void write_layer(json *out, const char *key, const layer *layer) {
     json_rounded(out, "arithmetic", layer->arithmetic, 0);
     json_rounded(out, "bytes", layer->bytes, 0);
     json_rounded(out, "microseconds", layer->microseconds, 3);
+    json_string(out, "operand_type", convolt_type_name(layer->operand_type));
+    json_string(out, "sum_type", convolt_type_name(layer->sum_type));
+    json_string(out, "result_type", convolt_type_name(layer->result_type));
+    if (layer->estimated_microseconds > 0)
+        json_rounded(out, "estimated_microseconds", layer->estimated_microseconds, 3);
+    json_bool(out, "tuned", layer->is_tuned);
     json_end(out);
 }
 

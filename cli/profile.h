@@ -7,12 +7,14 @@ typedef struct {
     char *name, *operators, *kernel;
     int rank;
     int64_t dims[CONVOLT_MAX_RANK];
-    double arithmetic, bytes, microseconds;
+    double arithmetic, bytes, microseconds, estimated_microseconds;
+    convolt_type operand_type, sum_type, result_type;
+    bool is_tuned;
 } layer;
 
 typedef struct {
     layer *layers;
-    size_t count;
+    size_t count, tuned_count;
     double arithmetic, bytes, microseconds; /* of all the layers */
     size_t working_bytes;
 } profile;
@@ -22,7 +24,9 @@ bool profile_take(convolt_session *session, const convolt_tensor *inputs, bool t
                   profile *profile);
 void profile_free(profile *profile);
 
-void profile_print_table(const profile *profile);
+/* Two tables: what each layer took, and what was planned for it. */
+void profile_print_times(const profile *profile);
+void profile_print_plan(const profile *profile);
 /* As the member "layers". */
 void profile_write_layers(const profile *profile, json *out);
 /* In the Trace Event format, with the layers laid end to end. */

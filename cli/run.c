@@ -97,8 +97,7 @@ static bool process(batcher *batcher, const sample *samples, size_t count) {
         going = apart ? deliver_rows(runner, samples, count, outputs)
                       : deliver(runner, &samples[0].source, outputs);
     else
-        going = count > 1 ? batcher_split(batcher, samples, count)
-                          : batcher_reject(batcher, &samples[0].source);
+        going = batcher_fail(batcher, samples, count);
     free_tensors(runner->session, outputs, runner->model->output_count);
     convolt_tensor_free(runner->session, &stack, NULL);
     return going;
@@ -115,7 +114,8 @@ static bool run_files(runner *runner, const source_list *files) {
     runner->results.many = sources_are_many(files);
     runner->batcher =
         (batcher){{runner->session, options, .input = runner->varying}, limit, .process = process};
-    return (!options->output_folder || sources_check_names(files, options->output_folder)) &&
+    return (!options->output_folder || !runner->results.many ||
+            sources_check_paths(files, options->output_folder, source_path_in)) &&
            batcher_run(&runner->batcher, files);
 }
 

@@ -27,10 +27,10 @@ bool results_save(const results *results, const source *source, const convolt_te
     const char *root = results->options->output_folder;
     bool has_own_folder = results->many || (source && source->is_frame);
     char *folder = has_own_folder ? source_path_in(source, root) : format_text("%s", root);
-    bool saved = make_folder(folder);
+    bool saved = true;
     for (size_t i = 0; saved && i < model->output_count; i++) {
         char *path = output_path(folder, model->outputs[i].name, i);
-        saved = draft_open(&drafts[i], path);
+        saved = make_folder_for(path) && draft_open(&drafts[i], path);
         free(path);
         if (saved) {
             npy_write(drafts[i].file, &outputs[i]);

@@ -163,21 +163,53 @@ void sources_free(const convolt_model_info *model, source_list *lists) {
     free(lists);
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const source *)a)->name, ((const source *)b)->name);
+/* A file that is read, or one that would be written for it. */
+typedef struct {
+    char *real_path;
+    const source *source;
+    bool is_result;
+} claim;
+
+static int compare_claims(const void *first, const void *second) {
+    const claim *a = first, *b = second;
+    int order = strcmp(a->real_path, b->real_path);
+    return order ? order : a->is_result - b->is_result;
 }
 
-bool sources_check_names(const source_list *files, const char *folder) {
-    source *sorted = allocate(files->count, sizeof(source));
-    memcpy(sorted, files->items, files->count * sizeof(source));
-    qsort(sorted, files->count, sizeof(source), compare_names);
+/* Takes over `path`. What does not exist yet has no other name. */
+static claim claim_path(char *path, const source *source, bool is_result) {
+    char *real_path = realpath(path, NULL);
+    if (real_path)
+        free(path);
+    return (claim){real_path ? real_path : path, source, is_result};
+}
+
+static bool check_claims(const claim *a, const claim *b) {
+    if (!b->is_result || strcmp(a->real_path, b->real_path) != 0)
+        return true;
+    if (!a->is_result)
+        return fail("the result of %s would replace %s; choose another folder", b->source->path,
+                    a->source->path);
+    return fail("the results of %s and %s would both be saved in %s; give a folder that holds both",
+                a->source->path, b->source->path, a->real_path);
+}
+
+bool sources_check_paths(const source_list *files, const char *folder,
+                         char *(*path_in)(const source *source, const char *folder)) {
+    size_t count = 2 * files->count;
+    claim *claims = allocate(count, sizeof(claim));
+    for (size_t i = 0; i < files->count; i++) {
+        const source *source = &files->items[i];
+        claims[2 * i] = claim_path(format_text("%s", source->path), source, false);
+        claims[2 * i + 1] = claim_path(path_in(source, folder), source, true);
+    }
+    qsort(claims, count, sizeof(claim), compare_claims);
     bool distinct = true;
-    for (size_t i = 1; distinct && i < files->count; i++)
-        if (compare_names(&sorted[i - 1], &sorted[i]) == 0)
-            distinct = fail("the results of %s and %s would both be saved in %s/%s; give a folder "
-                            "that holds both",
-                            sorted[i - 1].path, sorted[i].path, folder, sorted[i].name);
-    free(sorted);
+    for (size_t i = 1; distinct && i < count; i++)
+        distinct = check_claims(&claims[i - 1], &claims[i]);
+    for (size_t i = 0; i < count; i++)
+        free(claims[i].real_path);
+    free(claims);
     return distinct;
 }
 

@@ -29,8 +29,9 @@ bool refuse_input_name(const convolt_model_info *model, const char *argument);
 /* Gives a list for each input. Free them after a failure too. */
 bool sources_collect(const convolt_model_info *model, const options *options, source_list **lists);
 void sources_free(const convolt_model_info *model, source_list *lists);
-/* Fails if two files would be saved in `folder` under one name. */
-bool sources_check_names(const source_list *files, const char *folder);
+/* Fails if the results of two files would be saved under one path, or over a file of the list. */
+bool sources_check_paths(const source_list *files, const char *folder,
+                         char *(*path_in)(const source *source, const char *folder));
 
 /* The source's name, or its frame's number, within `folder`. The caller frees it. */
 char *source_path_in(const source *source, const char *folder);

@@ -2,8 +2,8 @@
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 
-add_library(convolt_pictures STATIC
-  cli/pictures/picture.c cli/pictures/orientation.c cli/pictures/jpeg.c cli/pictures/png.c)
+add_library(convolt_pictures STATIC cli/pictures/picture.c cli/pictures/orientation.c
+  cli/pictures/encoders.c cli/pictures/jpeg.c cli/pictures/png.c)
 target_include_directories(convolt_pictures PRIVATE include INTERFACE cli/pictures)
 target_link_libraries(convolt_pictures PUBLIC JPEG::JPEG PNG::PNG)
 

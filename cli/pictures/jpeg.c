@@ -1,10 +1,8 @@
 /* JPEG, through libjpeg. */
 #include "decoders.h"
 
+#include <jpeglib.h>
 #include <setjmp.h>
-#include <stdio.h>
-
-#include <jpeglib.h> /* after stdio.h, which it needs */
 
 #include <jerror.h> /* after jpeglib.h, whose settings number its codes */
 

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 typedef struct {
     uint8_t *pixels; /* dense grey, RGB or RGBA; the caller frees them */
@@ -30,3 +31,7 @@ enum { PICTURE_SIGNATURE_BYTES = 32, MOST_PIXELS = 1 << 28 };
 const char *picture_format(const uint8_t *bytes, size_t size);
 /* The caller sets the first group of fields, and zeros the rest. */
 bool picture_decode(decoding *job);
+
+/* Both take three channels. */
+bool picture_write_png(const picture *picture, FILE *file);
+bool picture_write_jpeg(const picture *picture, FILE *file);

@@ -9,6 +9,7 @@ from PIL import Image
 from support import Net
 
 from .common import ROOT, difference, noise
+from .detectors import ULTRALYTICS, planted
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CLASSES = 10
@@ -57,6 +58,8 @@ def lay_out_files(folder):
     (folder / "model.onnx").write_bytes(image_model("input", 224))
     (folder / "resnet50.onnx").write_bytes(image_model("image", 224))
     (folder / "detector.onnx").write_bytes(image_model("images", 640))
+    yolo = planted({"y": np.ones((9, 84), np.float32)}, metadata=ULTRALYTICS)
+    (folder / "yolo11n.onnx").write_bytes(yolo)
     (folder / "head.onnx").write_bytes(difference(names=("template", "search")))
     (folder / "classes.txt").write_text("".join(f"class {i}\n" for i in range(CLASSES)))
     (folder / "photos").mkdir()

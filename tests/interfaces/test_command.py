@@ -322,6 +322,22 @@ def test_bench_and_check(device):
     assert verdict["passed"] and verdict["outputs"][0]["error"] <= verdict["tolerance"]
 
 
+def test_info_lists_the_plan(device):
+    words = ["info", conv_model(), "--shape=1x8x6x6", "--plan", *on(device)]
+    (info,) = json_lines(command(*words, "--json").stdout)
+    (conv,) = [layer for layer in info["layers"] if "conv" in layer["operators"]]
+    assert conv["sum_type"] == "float32" and conv["tuned"] is False
+    assert (conv["operand_type"] == "float32") == (device.precision == "fp32")
+    (row,) = [row for row in command(*words).stdout.splitlines() if " conv " in row]
+    assert all(conv[key] in row for key in ("operators", "kernel", "operand_type", "result_type"))
+    assert "--shape" in command("info", "model.onnx", "--plan", status=1).stderr
+
+
+def test_the_reference_has_nothing_to_tune():
+    words = [conv_model(), "--shape=1x8x6x6", "--device=reference", "--seconds=0"]
+    assert "nothing to tune" in command("tune", *words).stdout
+
+
 def test_check_names_the_layer_that_departs():
     words = ["check", conv_model(), "--shape=1x8x6x6", "--device=cpu", "--tolerance=1e-12"]
     assert "first layer to depart is 'conv0'" in command(*words, status=1).stderr
@@ -332,7 +348,7 @@ def test_devices():
     assert {"cpu", "reference"} <= usable
 
 
-@pytest.mark.parametrize("name", ["run", "bench", "check", "info", "devices"])
+@pytest.mark.parametrize("name", ["run", "detect", "bench", "tune", "check", "info", "devices"])
 def test_help_has_examples(name):
     for words in (["--help"], [name, "--help"]):
         assert f"  convolt {name} " in command(*words).stdout.partition("Examples:")[2]
