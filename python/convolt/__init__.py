@@ -6,6 +6,7 @@ session = convolt.InferenceSession("resnet50.onnx", preprocess=convolt.IMAGENET)
 
 from convolt import _core, capi
 from convolt._core import DeviceArray
+from convolt._detector import Detection, Detector
 from convolt._errors import (
     DeviceError,
     Error,
@@ -38,6 +39,8 @@ __version__ = _core.version
 
 __all__ = [
     "IMAGENET",
+    "Detection",
+    "Detector",
     "Device",
     "DeviceArray",
     "DeviceError",

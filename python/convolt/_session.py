@@ -65,8 +65,7 @@ class InferenceSession(OnnxRuntimeSession):
             providers, precision = precision or providers, "fp32"
         if isinstance(threads, Sequence):
             provider_options, threads = threads, None
-        if precision not in _PRECISIONS:
-            raise InvalidArgument(f"precision must be fp32, fp16 or bf16, not {precision!r}")
+        precision_code(precision)
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(
                 f"sess_options must be convolt.SessionOptions, not {type(sess_options)}"
@@ -92,7 +91,7 @@ class InferenceSession(OnnxRuntimeSession):
     def _open(self, choices: Sequence[Choice]) -> None:
         """On the first of the devices that works."""
         choice, *others = choices
-        precision = _PRECISIONS.index(choice.precision(self._precision))
+        precision = precision_code(choice.precision(self._precision))
         sizes = tuple((*axis, size) for axis, size in self._sess_options._sizes.items())
         try:
             session = _core.Session(
@@ -103,13 +102,13 @@ class InferenceSession(OnnxRuntimeSession):
                 raise
             self._open(others)
             cause = str(error).removeprefix(f"{self._model_path}: ")
-            _warn_once(f"Convolt runs on {self.device}, because it cannot use {cause}")
+            warn_once(f"Convolt runs on {self.device}, because it cannot use {cause}")
             return
         self._session, self._choice, self._stream = session, choice, choice.stream()
         self.device = session.device()[0]
         self._input_names, self._output_names, self._feed_names = map(list, session.names())
         if notice := session.notice():
-            _warn_once(notice)
+            warn_once(notice)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_session"}
@@ -215,7 +214,13 @@ class InferenceSession(OnnxRuntimeSession):
         return ModelMetadata(*fields, dict(properties))
 
 
-def _warn_once(message: str) -> None:
+def precision_code(precision: str) -> int:
+    if precision not in _PRECISIONS:
+        raise InvalidArgument(f"precision must be fp32, fp16 or bf16, not {precision!r}")
+    return _PRECISIONS.index(precision)
+
+
+def warn_once(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -161,6 +161,8 @@ typedef struct {
 
 extern PyType_Spec session_spec;
 
+dl_device dl_device_of(const convolt_session *session);
+
 /* run.c */
 
 PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
@@ -180,3 +182,8 @@ PyObject *finish_job(session_object *session, job *job, convolt_status status,
 
 PyObject *session_preprocess(PyObject *self, PyObject *arguments);
 PyObject *place_image(PyObject *module, PyObject *arguments);
+
+/* detector.c */
+
+PyObject *open_detector(PyObject *module, PyObject *arguments);
+PyObject *detect(PyObject *module, PyObject *arguments);

@@ -86,6 +86,8 @@ static bool fill_state(void) {
 
 static PyMethodDef functions[] = {
     {"devices", list_devices, METH_NOARGS, NULL},
+    {"open_detector", open_detector, METH_VARARGS, NULL},
+    {"detect", detect, METH_VARARGS, NULL},
     {"place", place_image, METH_VARARGS, NULL},
     {0},
 };

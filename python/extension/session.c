@@ -62,7 +62,7 @@ static void close_handle(PyObject *capsule) {
     convolt_session_free(PyCapsule_GetPointer(capsule, NULL));
 }
 
-static dl_device dl_device_of(const convolt_session *session) {
+dl_device dl_device_of(const convolt_session *session) {
     const char *name = convolt_session_device(session)->name;
     const char *colon = strchr(name, ':');
     if (!colon)

@@ -1,0 +1,110 @@
+"""Detector."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from convolt import _core
+from convolt._errors import InvalidArgument
+from convolt._images import Preprocess, as_pixels, split_images
+from convolt._session import Precision, precision_code, warn_once
+from convolt._source import ModelSource
+
+
+class Detection(NamedTuple):
+    """An object in an image."""
+
+    class_index: int
+    label: str | None
+    score: float
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in the image's own pixels."""
+
+
+class Detector:
+    """Finds objects in images. Any number of threads may share it, and it pickles.
+
+    Args:
+        path_or_bytes: As for `InferenceSession`, like `device`, `precision`, `threads` and `tune`.
+        family: "yolov5", "yolov8" (and later), "yolox", "detr" or "rtdetr". By default, what the
+            model's metadata says.
+        labels: A name for each class. By default, those in the model's metadata.
+        min_score: What a detection must exceed; by default 0.25.
+        max_overlap: The IoU above which the weaker of two boxes of a class is dropped. By default,
+            the family's.
+        max_detections: For each image; by default 300.
+        image_options: Fields of `Preprocess`, in place of the family's usual: `pixels="bgr"` for
+            OpenCV's frames, say, or `size` where the model leaves it open.
+
+    Attributes:
+        device: Where the detector runs. `family`, `labels` and `preprocess` are also those in use.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        device: str = "auto",
+        precision: Precision = "fp32",
+        threads: int | None = None,
+        *,
+        family: str | None = None,
+        labels: Sequence[str] | None = None,
+        min_score: float | None = None,
+        max_overlap: float | None = None,
+        max_detections: int | None = None,
+        tune: bool = False,
+        **image_options: Any,
+    ) -> None:
+        limits = (min_score, max_overlap, max_detections)
+        if 0 in limits:  # the C API reads a zero as "the default"
+            raise InvalidArgument("min_score, max_overlap and max_detections must be above zero")
+        self._source = ModelSource(path_or_bytes)
+        self._session_options = (device, precision_code(precision), threads or 0, tune)
+        self._options = (family, *(limit or 0 for limit in limits))
+        own_labels, class_count, usual = self._open()
+        if labels is not None and class_count not in (0, len(labels)):
+            raise InvalidArgument(f"there are {len(labels)} labels for {class_count} classes")
+        self.labels = own_labels if labels is None else list(labels)
+        self.preprocess = dataclasses.replace(Preprocess._from_fields(usual), **image_options)
+
+    def _open(self) -> tuple[list[str], int, tuple[Any, ...]]:
+        model = self._source.value
+        self._detector, self.family, labels, class_count, usual, self.device, notice = (
+            _core.open_detector(
+                os.fsencode(model), isinstance(model, str), self._session_options, self._options
+            )
+        )
+        if notice:
+            warn_once(notice)
+        return labels, class_count, usual
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_detector"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+    def __call__(self, image: Any, *, stream: Any = None) -> list[Detection]:
+        """The objects in one image, best first.
+
+        The image is anything that `InferenceSession.preprocess` takes: a path, a file's bytes, a
+        Pillow image, or an array on the host or the GPU.
+        """
+        found = self.batch(image, stream=stream)
+        if len(found) != 1:
+            raise InvalidArgument(f"there are {len(found)} images; use batch() for any but one")
+        return found[0]
+
+    def batch(self, images: Any, *, stream: Any = None) -> list[list[Detection]]:
+        """The objects in each of a list of images, or of an array of [N, H, W, C]."""
+        pixels = tuple(as_pixels(image, self.preprocess) for image in split_images(images))
+        labels = self.labels
+        return [
+            [
+                Detection(index, labels[index] if 0 <= index < len(labels) else None, score, box)
+                for index, score, box in found
+            ]
+            for found in _core.detect(self._detector, self.preprocess._fields(), pixels, stream)
+        ]
