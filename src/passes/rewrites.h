@@ -58,7 +58,6 @@ cv_value *cv_rejoin_slices(cv_builder *builder, cv_node *node);
 cv_value *cv_activate_parts(cv_builder *builder, cv_node *node);
 cv_value *cv_gather_rows(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node);
-cv_value *cv_split_norm_groups(cv_builder *builder, cv_node *node);
 /* The only rule that needs no shapes. */
 cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 
@@ -66,7 +65,6 @@ cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 cv_function cv_function_of(const cv_value *value);
 /* False unless the node is a plain transpose. Input axis i is then output axis `inverse[i]`. */
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse);
-cv_value *cv_grouped_image(const cv_node *node);
 /* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */
 bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scalar);
 /* Whether it is a float constant of at most `longest` elements, all of which are `number`. */
