@@ -12,10 +12,14 @@ typedef struct {
     cv_split split;
 } packing;
 
-static uint32_t bf16_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+/* Every panel's width is a multiple of four. */
+typedef float four_floats __attribute__((vector_size(16)));
+typedef int32_t four_ints __attribute__((vector_size(16)));
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
+static four_words bf16_bits(four_floats values) {
+    four_words bits = (four_words)values, is_nan = (four_words)(values != values);
+    return (is_nan & 0x7fc0) | (~is_nan & (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 /* Whether each column is one run of channels with their taps, as a convolution stores it. */
@@ -51,36 +55,36 @@ static void read_panel(const packing *job, const cv_frame *frame, cv_panel panel
 }
 
 /* Takes the zero points from a panel's weights, and sums its columns. */
-static void centre_lines(const packing *job, cv_panel panel, float *lines, int32_t *sums) {
+static void centre_lines(const packing *job, cv_panel panel, four_floats *lines, int32_t *sums) {
     const cv_tensor *given = job->layout.zeros;
-    float zeros[CV_MAX_PANEL_COLUMNS] = {0}, totals[CV_MAX_PANEL_COLUMNS] = {0};
+    four_floats zeros[CV_MAX_PANEL_COLUMNS / 4] = {0}, totals[CV_MAX_PANEL_COLUMNS / 4] = {0};
     for (int64_t i = 0; given && i < cv_range_size(panel.columns); i++) {
         int64_t column = panel.group * job->layout.columns + panel.columns.first + i;
-        zeros[i] = (float)cv_tensor_real(given, column % cv_shape_count(&given->shape));
+        zeros[i / 4][i % 4] = (float)cv_tensor_real(given, column % cv_shape_count(&given->shape));
     }
-    int64_t count = cv_loops_count(&job->layout.taps) * job->layout.channels;
-    for (; count > 0; count--, lines += panel.width) {
-        for (int64_t i = 0; i < panel.width; i++) {
-            lines[i] -= zeros[i];
-            totals[i] += lines[i]; /* exactly, within CV_MAX_QUANTIZED_DEPTH */
-        }
-    }
+    /* The totals are exact, within CV_MAX_QUANTIZED_DEPTH. */
+    for (int64_t left = cv_loops_count(&job->layout.taps) * job->layout.channels; left > 0; left--)
+        for (int64_t i = 0; i < panel.width / 4; i++)
+            totals[i] += *lines++ -= zeros[i];
     for (int64_t i = 0; i < panel.width; i++)
-        sums[i] = (int32_t)totals[i];
+        sums[i] = (int32_t)totals[i / 4][i % 4];
 }
 
 /* Makes one line of words from `count` lines of floats that lie `step` apart. */
 static void join_lines(cv_word word, const float *from, int64_t count, int64_t step, int64_t width,
                        float *line) {
-    uint32_t words[CV_MAX_PANEL_COLUMNS] = {0};
-    int64_t bits = 32 / cv_word_channels(word);
-    for (int64_t shift = 0; shift < count * bits; shift += bits, from += step) {
-        for (int64_t i = 0; word == CV_BF16_WORD && i < width; i++)
-            words[i] |= bf16_bits(from[i]) << shift;
-        for (int64_t i = 0; word != CV_BF16_WORD && i < width; i++)
-            words[i] |= ((uint32_t)(int32_t)from[i] & ((1U << bits) - 1)) << shift;
+    int bits = 32 / (int)cv_word_channels(word);
+    for (int64_t i = 0; i < width; i += 4) {
+        four_words words = {0};
+        for (int part = 0; part < count; part++) {
+            four_floats values = *(const four_floats *)(from + part * step + i);
+            four_words own = word == CV_BF16_WORD
+                                 ? bf16_bits(values)
+                                 : (four_words) __builtin_convertvector(values, four_ints);
+            words |= (own & ((1U << bits) - 1)) << part * bits;
+        }
+        memcpy(line + i, &words, sizeof words);
     }
-    memcpy(line, words, (size_t)width * sizeof *words);
 }
 
 static void order_lines(const packing *job, const float *lines, int64_t width, float *to) {

@@ -1,7 +1,7 @@
 /* Kernels that move, compare and add bytes. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { BYTES = sizeof(vec) };
+enum { BYTES = sizeof(vec), MIN_TRANSPOSED = 4 };
 
 /* Rows that follow one another without gaps are quicker as one. */
 INLINE cv_integer_area joined(cv_integer_area area, int64_t source_pitch) {
@@ -10,20 +10,51 @@ INLINE cv_integer_area joined(cv_integer_area area, int64_t source_pitch) {
     return area;
 }
 
-INLINE void map_rows(const uint8_t *restrict entries, const cv_block *source, cv_integer_area to) {
-    int64_t pitch = source->row_stride;
-    const uint8_t *from = source->data;
-    to = joined(to, pitch);
+typedef vec (*byte_map)(const vec *table, vec x);
+
+INLINE vec unchanged(const vec *table, vec x) {
+    return (void)table, x;
+}
+
+INLINE void map_rows(byte_map map, const uint8_t *entries, cv_block source, cv_integer_area to) {
+    vec table[CV_TABLE_SIZE / BYTES];
+    UNROLL
+    for (int i = 0; entries && i < CV_COUNT(table); i++)
+        table[i] = load_bytes(entries + i * BYTES, BYTES);
+    to = joined(to, source.row_stride);
+    const uint8_t *from = source.data;
     uint8_t *row = to.data;
-    for (int64_t left = to.rows; left > 0; left--, from += pitch, row += to.pitch) {
-        for (int64_t i = 0; i < to.columns; i += BYTES) {
-            vec x = load_bytes(from + i, to.columns - i);
-            store_bytes(row + i, entries ? look_up_bytes(entries, x) : x, to.columns - i);
+    int64_t whole = to.columns / BYTES * BYTES, rest = to.columns - whole;
+    for (int64_t left = to.rows; left > 0; left--, from += source.row_stride, row += to.pitch) {
+        for (int64_t i = 0; i < whole; i += BYTES)
+            store_bytes(row + i, map(table, load_bytes(from + i, BYTES)), BYTES);
+        if (rest)
+            store_bytes(row + whole, map(table, load_bytes(from + whole, rest)), rest);
+    }
+}
+
+/* By way of floats, which have a quick transpose. */
+static void transpose_bytes(cv_block source, cv_integer_area to) {
+    vec floats[LANES][4];
+    for (int64_t row = 0; row < to.rows; row += LANES) {
+        for (int64_t column = 0; column < to.columns; column += BYTES) {
+            cv_area square = {(float *)floats, BYTES, cv_min(LANES, to.rows - row),
+                              cv_min(BYTES, to.columns - column)};
+            cv_block from = block_from(source, row, column);
+            KERNEL(copy)(&from, &square);
+            for (int64_t i = 0; i < square.rows; i++)
+                store_bytes((uint8_t *)to.data + (row + i) * to.pitch + column,
+                            round_to_bytes(floats[i], 0), square.columns);
         }
     }
 }
 
 static void gather_bytes(cv_block source, cv_integer_area to) {
+    source.storage = CV_UINT8;
+    if (source.row_stride == 1 && to.rows >= MIN_TRANSPOSED && to.columns >= MIN_TRANSPOSED) {
+        transpose_bytes(source, to);
+        return;
+    }
     for (int64_t row = 0; row < to.rows; row++) {
         const uint8_t *from = (const uint8_t *)source.data + row * source.row_stride;
         uint8_t *line = (uint8_t *)to.data + row * to.pitch;
@@ -51,7 +82,7 @@ void KERNEL(stack_bytes)(const cv_stacking *stacking) {
     UNROLL
     for (int i = 0; i < 4; i++) {
         lines[i] = stacking->lines[i];
-        fills[i] = splat_word(stacking->fills[i] * 0x01010101U);
+        fills[i] = splat_byte(stacking->fills[i]);
     }
     int64_t pitch = stacking->pitch;
     cv_integer_area to = joined(stacking->result, pitch);
@@ -72,10 +103,16 @@ void KERNEL(map_bytes)(const uint8_t *entries, const cv_block *source,
         gather_bytes(from, *result);
         from = (cv_block){result->data, result->pitch, 1, CV_UINT8};
     }
+#ifdef HAS_QUICK_LOOK_UP
+    if (entries && HAS_QUICK_LOOK_UP) {
+        map_rows(look_up_bytes_quickly, entries, from, *result);
+        return;
+    }
+#endif
     if (entries)
-        map_rows(entries, &from, *result);
+        map_rows(look_up_bytes, entries, from, *result);
     else if (from.data != result->data)
-        map_rows(NULL, &from, *result);
+        map_rows(unchanged, NULL, from, *result);
 }
 
 void KERNEL(widen_to_shorts)(const cv_block *source, const cv_integer_area *result) {

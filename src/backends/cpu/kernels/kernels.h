@@ -201,6 +201,7 @@ typedef struct {
     cv_quantized_factors factors;
     cv_block source, operand; /* uint8 or float32; or the source is int32 sums, in whole vectors */
     int source_zero, operand_zero;
+    bool is_bounded; /* sums and bytes, with no activation, cannot reach 2^31 */
     const float *multipliers, *shifts, *gains; /* of sums, in whole vectors */
     cv_finish finish;                          /* of a result of floats */
     cv_integer_area result;
@@ -215,13 +216,17 @@ typedef struct {
     cv_integer_area result;
 } cv_stacking;
 
-/* Sums for each channel by itself, at the cells of one line. All is in whole vectors. */
+#define CV_LEAST_CELLS 8
+
+/* Sums for each channel by itself, at the cells of one line. It reads and writes whole vectors, and
+ * CV_LEAST_CELLS at least. */
 typedef struct {
     cv_word word;
-    const float *words;   /* [cell][channel] */
-    const float *weights; /* [channel vector][tap][lane] */
-    const int64_t *tap_offsets;
-    int64_t taps, cells, cell_step, channels;
+    const float *words;   /* [stack][cell][channel] */
+    const float *weights; /* [channel vector][tap][stack][lane] */
+    int64_t stacks, stack_step;
+    int64_t taps, stride, dilation; /* along the line */
+    int64_t cells, channels;
     const int32_t *starts;
     int32_t *sums;
     int64_t pitch;

@@ -15,11 +15,22 @@ INLINE void transpose(vec *square) {
     }
 }
 
-INLINE void transpose_square(const float *from, int64_t stride, cv_area to) {
+/* Of float32, uint8 or int8. */
+INLINE vec load_column(cv_type storage, const void *from, int64_t offset, int64_t count) {
+    if (storage == CV_FLOAT32)
+        return load_part((const float *)from + offset, part_of(count));
+    int32_t sign = storage == CV_INT8 ? 128 : 0;
+    bits bytes = (bits)widen_bytes((const uint8_t *)from + offset, count);
+    return __builtin_convertvector((bytes ^ sign) - sign, vec);
+}
+
+INLINE void transpose_square(cv_block from, int64_t offset, cv_area to) {
     vec square[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++)
-        square[i] = i < to.columns ? load_part(from + i * stride, part_of(to.rows)) : splat(0);
+        square[i] = i < to.columns ? load_column(from.storage, from.data,
+                                                 offset + i * from.column_stride, to.rows)
+                                   : splat(0);
     transpose(square);
     UNROLL
     for (int i = 0; i < LANES; i++)
@@ -39,13 +50,23 @@ static int64_t copy_three_planes(const float *from, int64_t stride, cv_area to) 
     return row;
 }
 
-static void copy_transposed(const float *from, int64_t stride, cv_area to) {
-    int64_t done = to.columns == 3 && to.pitch == 3 ? copy_three_planes(from, stride, to) : 0;
-    for (int64_t row = done; row < to.rows; row += LANES)
+INLINE void transpose_squares(cv_block from, int64_t first_row, cv_area to) {
+    for (int64_t row = first_row; row < to.rows; row += LANES)
         for (int64_t column = 0; column < to.columns; column += LANES)
-            transpose_square(from + row + column * stride, stride,
+            transpose_square(from, row + column * from.column_stride,
                              (cv_area){to.data + row * to.pitch + column, to.pitch, to.rows - row,
                                        to.columns - column});
+}
+
+static void copy_transposed(const float *from, int64_t stride, cv_area to) {
+    int64_t done = to.columns == 3 && to.pitch == 3 ? copy_three_planes(from, stride, to) : 0;
+    transpose_squares((cv_block){from, 1, stride, CV_FLOAT32}, done, to);
+}
+
+static __attribute__((noinline)) void widen_transposed(cv_block from, cv_area to) {
+    if (from.storage == CV_FLOAT32)
+        __builtin_unreachable();
+    transpose_squares(from, 0, to);
 }
 
 static void copy_floats(cv_block source, cv_area to) {
@@ -83,9 +104,12 @@ INLINE void copy_few_columns(cv_block source, cv_area to, int columns) {
 
 void KERNEL(copy)(const cv_block *source, const cv_area *result) {
     bool strided = source->column_stride != 0 && source->column_stride != 1;
-    if (source->storage != CV_FLOAT32)
+    bool transposes = strided && source->row_stride == 1 && result->rows > 1;
+    if (transposes && (source->storage == CV_UINT8 || source->storage == CV_INT8))
+        widen_transposed(*source, *result);
+    else if (source->storage != CV_FLOAT32)
         KERNEL(widen)(source, result);
-    else if (strided && source->row_stride == 1 && result->rows > 1)
+    else if (transposes)
         copy_transposed(source->data, source->column_stride, *result);
     else if (result->columns == 1)
         copy_few_columns(*source, *result, 1);

@@ -1,6 +1,8 @@
 /* The steps of a quantised node, on four vectors at a time, whose bytes fill one. */
 #include "backends/cpu/kernels/entries.h"
 
+enum { MIN_JOINED_ROWS = 16 };
+
 /* Which steps there are. The usual lists are constants, and so get loops of their own. */
 typedef struct {
     cv_type source;
@@ -8,6 +10,7 @@ typedef struct {
     bool rounds;
     cv_function combine;
     cv_type operand, result;
+    bool is_bounded;
 } recipe;
 
 /* In locals, since a store of bytes could otherwise change any of it. */
@@ -19,7 +22,8 @@ typedef struct {
     cv_integer_area result;
     cv_quantized_factors factors;
     float alpha, beta, divisor;
-    float inner_low, inner_high, low, high;
+    float inner_low, inner_high;
+    uint8_t low, high;
     int source_zero, operand_zero, zero;
 } job;
 
@@ -107,8 +111,11 @@ INLINE void requantize_columns(const job *at, recipe steps, int64_t column, int 
             EACH_VECTOR x[i] = (x[i] + ROUNDING_SHIFT) - ROUNDING_SHIFT;
         }
         if (steps.combine != CV_FN_INPUT) {
-            const char *from = at->operand + row * at->operand_pitch;
-            apply_operand(at, steps, from + column * size_of(steps.operand), vectors, count, x);
+            const char *from =
+                at->operand + row * at->operand_pitch + column * size_of(steps.operand);
+            apply_operand(at, steps, from, vectors, count, x);
+            if (steps.source == CV_INT32)
+                __builtin_prefetch(from + at->result.rows * at->operand_pitch);
         } else if (steps.source != CV_INT32 && steps.result == CV_FLOAT32) {
             EACH_VECTOR x[i] *= at->factors.first;
         } else if (steps.source != CV_INT32) {
@@ -120,9 +127,14 @@ INLINE void requantize_columns(const job *at, recipe steps, int64_t column, int 
         }
         UNROLL
         for (int i = 0; i < 4; i++)
-            x[i] = i < vectors ? clamp(x[i], splat(at->low), splat(at->high)) : x[i % 2 % vectors];
-        store_bytes((uint8_t *)at->result.data + row * at->result.pitch + column,
-                    round_to_bytes(x, at->zero), count);
+            x[i] = i >= vectors       ? x[i % 2 % vectors]
+                   : steps.is_bounded ? x[i]
+                                      : at_most(x[i], splat(UINT8_MAX));
+        vec bytes = larger_bytes(round_to_bytes(x, at->zero), splat_byte(at->low));
+        uint8_t *to = (uint8_t *)at->result.data + row * at->result.pitch + column;
+        store_bytes(to, smaller_bytes(bytes, splat_byte(at->high)), count);
+        if (steps.source == CV_INT32) /* the rows that are being summed meanwhile */
+            __builtin_prefetch(to + at->result.rows * at->result.pitch, 1);
     }
 }
 
@@ -143,8 +155,8 @@ INLINE void requantize(const cv_requantizing *work, recipe steps) {
                     given->output.scale,
                     (float)(given->inner.low - given->inner.zero),
                     (float)(given->inner.high - given->inner.zero),
-                    (float)(given->output.low - given->output.zero),
-                    (float)(given->output.high - given->output.zero),
+                    (uint8_t)given->output.low,
+                    (uint8_t)given->output.high,
                     work->source_zero,
                     work->operand_zero,
                     given->output.zero};
@@ -166,7 +178,7 @@ INLINE void requantize(const cv_requantizing *work, recipe steps) {
 #define DEFINE_RECIPE(name, source, rounds, combine)                                               \
     static __attribute__((noinline)) void requantize_##name(const cv_requantizing *work) {         \
         requantize(work, (recipe){CV_##source, CV_FN_INPUT, rounds, CV_FN_##combine, CV_UINT8,     \
-                                  CV_UINT8});                                                      \
+                                  CV_UINT8, true});                                                \
     }
 EACH_USUAL_RECIPE(DEFINE_RECIPE)
 
@@ -178,16 +190,17 @@ static __attribute__((noinline)) void requantize_any(const cv_requantizing *work
     requantize(work, steps);
 }
 
-void KERNEL(requantize)(const cv_requantizing *work) {
+static void requantize_rows(const cv_requantizing *work) {
     const cv_requantization *given = work->steps;
     recipe steps = {work->source.storage,
                     given->activation.function,
                     given->inner.type == CV_UINT8,
                     given->combine,
                     given->combine == CV_FN_INPUT ? CV_UINT8 : work->operand.storage,
-                    given->output.type};
-    bool usual =
-        steps.activation == CV_FN_INPUT && steps.operand == CV_UINT8 && steps.result == CV_UINT8;
+                    given->output.type,
+                    false};
+    bool usual = work->is_bounded && steps.activation == CV_FN_INPUT && steps.operand == CV_UINT8 &&
+                 steps.result == CV_UINT8;
 #define TRY_RECIPE(name, from, first_rounds, function)                                             \
     if (usual && steps.source == CV_##from && steps.rounds == (first_rounds) &&                    \
         steps.combine == CV_FN_##function) {                                                       \
@@ -199,4 +212,54 @@ void KERNEL(requantize)(const cv_requantizing *work) {
         requantize_activated(work);
     else
         requantize_any(work, steps);
+}
+
+/* Whether each row fills one or two vectors, and four vectors could take several rows as one. */
+static bool has_narrow_rows(const cv_requantizing *work) {
+    int64_t columns = work->result.columns;
+    bool operand_fits = work->steps->combine == CV_FN_INPUT ||
+                        work->operand.row_stride == columns || work->operand.row_stride == 0;
+    return (columns == LANES || columns == 2 * LANES) && work->result.pitch == columns &&
+           work->source.row_stride == columns && operand_fits &&
+           work->result.rows >= MIN_JOINED_ROWS && work->steps->output.type == CV_UINT8;
+}
+
+INLINE const void *repeated(const void *row, cv_type type, int64_t columns, vec *room) {
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        int64_t bytes = LANES * size_of(type);
+        memcpy((char *)room + i * bytes, (const char *)row + (columns > LANES ? i % 2 : 0) * bytes,
+               (size_t)bytes);
+    }
+    return room;
+}
+
+void KERNEL(requantize)(const cv_requantizing *work) {
+    if (!has_narrow_rows(work)) {
+        requantize_rows(work);
+        return;
+    }
+    vec rooms[4][4];
+    cv_requantizing joined = *work;
+    int64_t columns = work->result.columns, together = columns == LANES ? 4 : 2;
+    if (work->source.storage == CV_INT32) {
+        joined.multipliers = repeated(work->multipliers, CV_FLOAT32, columns, rooms[0]);
+        joined.shifts = repeated(work->shifts, CV_FLOAT32, columns, rooms[1]);
+        joined.gains = repeated(work->gains, CV_FLOAT32, columns, rooms[2]);
+    }
+    if (work->operand.data && work->operand.row_stride == 0)
+        joined.operand.data =
+            repeated(work->operand.data, work->operand.storage, columns, rooms[3]);
+    joined.source.row_stride *= together;
+    joined.operand.row_stride *= together;
+    int64_t rows = work->result.rows / together, rest = work->result.rows % together;
+    joined.result = (cv_integer_area){work->result.data, 4 * LANES, rows, 4 * LANES};
+    requantize_rows(&joined);
+    if (rest == 0)
+        return;
+    joined.source = block_from(joined.source, rows, 0);
+    joined.operand = work->operand.data ? block_from(joined.operand, rows, 0) : work->operand;
+    joined.result =
+        (cv_integer_area){(uint8_t *)work->result.data + rows * 4 * LANES, 0, 1, rest * columns};
+    requantize_rows(&joined);
 }

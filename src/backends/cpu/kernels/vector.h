@@ -13,9 +13,9 @@
  * - multiply_add_shorts, and with HAS_DOT multiply_add_bytes, which add each word's products to an
  *   int32. The second runs only where the CPU has it, and takes DOT_ZERO from its unsigned bytes;
  * - load_bytes, store_bytes and widen_bytes (to int32), which stop after `count` bytes;
- * - round_to_bytes, from four vectors that fit once `zero` is added; NaN gives 0;
+ * - round_to_bytes, which adds `zero` to four vectors below 2^31 and saturates; NaN gives 0;
  * - interleave_bytes, which makes a word of each column of four rows;
- * - larger_bytes and look_up_bytes. */
+ * - larger_bytes, smaller_bytes and look_up_bytes, of which there may be a quicker kind. */
 #pragma once
 
 #include <stdint.h>
@@ -44,6 +44,10 @@ INLINE vec splat(float x) {
 
 INLINE vec splat_word(uint32_t word) {
     return (vec)((bits){0} + (int32_t)word);
+}
+
+INLINE vec splat_byte(uint8_t byte) {
+    return splat_word(byte * 0x01010101U);
 }
 
 INLINE vec load(const float *from) {

@@ -8,10 +8,9 @@
 #include "ops/pool.h"
 
 enum {
-    MAX_LINES = 64, /* under the kernel */
-    MAX_TAPS = 1024,
+    MAX_LINES = 64,  /* under the kernel */
+    MAX_TAPS = 64,   /* along one of those */
     MAX_SPAN = 4096, /* input cells for one block */
-    MIN_CELLS = 8,
     BLOCK_WORDS =
         3072, /* of the merged lines, and of the sums, so that both stay in the first cache */
     PART_CHANNELS = 64,
@@ -85,19 +84,18 @@ static void convolve_strip(const strip *at, cv_range lines) {
     const cv_axis *x = &self->axes[CV_WIDTH];
     int64_t channels = cv_range_size(at->channels), cells = cv_range_size(at->cells);
     float *sums = at->work->scratch, *words = sums + self->sum_words;
-    int64_t offsets[MAX_TAPS], taps = 0, pitch = cv_round_up(channels, self->weights.lanes);
-    for (int64_t tap = 0; tap < x->kernel; tap++)
-        for (int64_t stack = 0; stack < self->stacks; stack++)
-            offsets[taps++] = stack * self->stack_words + tap * x->dilation * channels;
+    int64_t pitch = cv_round_up(channels, self->weights.lanes);
     int32_t starts[CV_MAX_SUMMED_COLUMNS];
     cv_channel_product product = {
         self->word,
         words,
-        self->weights.constant + at->channels.first * taps,
-        offsets,
-        taps,
+        self->weights.constant + at->channels.first * self->weights.depth,
+        self->stacks,
+        self->stack_words,
+        x->kernel,
+        x->stride,
+        x->dilation,
         cells,
-        x->stride * channels,
         channels,
         cv_starting_sums(layer->requantizer, at->frame, at->channels.first, pitch, starts),
         .pitch = pitch};
@@ -106,7 +104,7 @@ static void convolve_strip(const strip *at, cv_range lines) {
     stack_lines(at, NULL, zero, (cv_range){at->inside.end, at->span}, words);
 
     /* Whole lines follow one another in the output, and so are finished together. */
-    int64_t together = cells == x->outputs ? self->sum_words / (cells * pitch) : 1;
+    int64_t together = cells == x->outputs ? cv_max(1, BLOCK_WORDS / (cells * pitch)) : 1;
     for (int64_t line = lines.first; line < lines.end;) {
         cv_summed block = {
             {sums, pitch, 0, channels},
@@ -181,8 +179,8 @@ bool cv_can_slide_bytes(const cv_node *node) {
     cv_describe_axes(node, axes);
     int64_t lines = axes[CV_DEPTH].kernel * axes[CV_HEIGHT].kernel;
     return (input->shape.dims[1] == 1 || input->layout.strides[1] == 1) && lines <= MAX_LINES &&
-           lines * axes[CV_WIDTH].kernel <= MAX_TAPS &&
-           span_of(&axes[CV_WIDTH], MIN_CELLS) <= MAX_SPAN;
+           axes[CV_WIDTH].kernel <= MAX_TAPS &&
+           span_of(&axes[CV_WIDTH], CV_LEAST_CELLS) <= MAX_SPAN;
 }
 
 static void choose_blocks(byte_slide *self, int64_t lanes) {
@@ -192,13 +190,13 @@ static void choose_blocks(byte_slide *self, int64_t lanes) {
     self->block_channels = cv_min(cv_max(fitting, PART_CHANNELS), CV_MAX_SUMMED_COLUMNS);
     if (self->channels <= cv_max(self->block_channels, MAX_UNCUT_CHANNELS))
         self->block_channels = self->channels;
-    int64_t most = cv_max(2 * MIN_CELLS, words / self->block_channels / x->stride);
+    int64_t most = cv_max(2 * CV_LEAST_CELLS, words / self->block_channels / x->stride);
     int64_t even = cv_ceil_div(x->outputs, cv_ceil_div(x->outputs, most));
-    self->block_cells = cv_min(cv_round_up(even, MIN_CELLS), x->outputs);
-    self->stack_words =
-        cv_round_up(span_of(x, self->block_cells) * self->block_channels + lanes, lanes);
-    self->sum_words =
-        cv_max(BLOCK_WORDS, self->block_cells * cv_round_up(self->block_channels, lanes));
+    self->block_cells = cv_min(cv_round_up(even, CV_LEAST_CELLS), x->outputs);
+    int64_t cells = cv_max(self->block_cells, CV_LEAST_CELLS),
+            pitch = cv_round_up(self->block_channels, lanes);
+    self->stack_words = cv_round_up(span_of(x, cells) * self->block_channels + lanes, lanes);
+    self->sum_words = cv_max(BLOCK_WORDS, cells * pitch) + CV_LEAST_CELLS * pitch;
     self->layer.scratch_bytes =
         (self->sum_words + self->stacks * self->stack_words) * (int64_t)sizeof(float);
 }

@@ -26,12 +26,13 @@ static void compute_and_convert(const cv_elementwise_stage *stage, const cv_fram
 
 void cv_compute_in_blocks(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point first,
                           const cv_area *result, void *scratch, cv_elementwise_function compute) {
-    for (int64_t row = 0; row < result->rows; row += CV_BLOCK_ROWS) {
+    int64_t rows = CV_BLOCK_ROWS * cv_max(1, CV_BLOCK_COLUMNS / result->columns);
+    for (int64_t row = 0; row < result->rows; row += rows) {
         for (int64_t column = 0; column < result->columns; column += CV_BLOCK_COLUMNS) {
             cv_point at = {first.matrix, first.row + row, first.column + column};
             compute(stage, frame, at,
                     &(cv_area){cv_view_address(&stage->output, frame, at), result->pitch,
-                               cv_min(CV_BLOCK_ROWS, result->rows - row),
+                               cv_min(rows, result->rows - row),
                                cv_min(CV_BLOCK_COLUMNS, result->columns - column)},
                     scratch);
         }
@@ -58,6 +59,12 @@ static void compute_expression(const cv_elementwise_stage *stage, const cv_frame
         frame->kernels->interleave(
             &even, &odd,
             &(cv_area){result->data, result->pitch, result->rows, 2 * result->columns});
+    } else if (self->integers && self->integers->count == 1 && self->inputs->buffer &&
+               cv_type_size(self->integers->steps[0].type) == 1) {
+        cv_block source = cv_view_block(self->inputs, frame, at);
+        frame->kernels->map_bytes(
+            NULL, &source,
+            &(cv_integer_area){result->data, result->pitch, result->rows, result->columns});
     } else if (self->integers) {
         compute_integers(self, frame, at, result, scratch);
     } else if (stage->output.buffer->storage != CV_FLOAT32) {

@@ -1,5 +1,6 @@
 /* Quantised nodes that compute each element by itself: Q, DQ, sums and products, and tables. */
 #include "backends/cpu/layers/elementwise.h"
+#include "backends/cpu/layers/requantizer.h"
 
 typedef struct {
     cv_elementwise_stage base;
@@ -68,6 +69,7 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     self.job = (cv_requantizing){&attrs->steps, cv_quantized_factors_of(node),
                                  .source_zero = attrs->input.zero,
                                  .operand_zero = attrs->steps.operand.zero};
+    self.job.is_bounded = cv_bounds_bytes(self.job.factors);
     return cv_add_stage(plan, &self.base.stage, sizeof self, "requantize");
 }
 

@@ -22,12 +22,14 @@ cv_status cv_create_requantizer(cv_cpu_plan *plan, const cv_node *node, const cv
                              factors + count,
                              factors + 2 * count,
                              .zero = weights ? node->inputs[CV_QUANTIZED_X_ZERO] : NULL};
+    self->is_bounded = cv_bounds_bytes(self->factors);
     int64_t zero = self->attrs->input.zero - (word == CV_BYTE_WORD ? kernels->dot_zero : 0);
     for (int64_t i = 0; i < columns; i++) {
         size_t place = (size_t)(i / group_columns * padded + i % group_columns);
         cv_quantized_column column = cv_quantized_column_of(node, i);
         int64_t weight_sum = weights ? self->weight_sums[place] : cv_shape_span(x, 2, x->rank);
         starts[place] = (int32_t)(column.offset - zero * weight_sum);
+        self->is_bounded &= fabsf(column.multiplier) <= 0.5F && fabsf(column.shift) < 0x1p29F;
         factors[place] = column.multiplier;
         factors[count + place] = column.shift;
         factors[2 * count + place] = column.gain;
@@ -70,6 +72,7 @@ void cv_finish_sums(const cv_image_layer *layer, const cv_frame *frame, const cv
     if (self) {
         job.steps = &self->attrs->steps;
         job.factors = self->factors;
+        job.is_bounded = self->is_bounded;
         job.source.storage = CV_INT32;
         job.multipliers = self->multipliers + block->padded_column;
         job.shifts = self->shifts + block->padded_column;

@@ -1,6 +1,8 @@
 /* Takes an image layer's sums through the rest of its node, and writes them. */
 #pragma once
 
+#include <math.h>
+
 #include "backends/cpu/layers/image.h"
 
 /* The most columns whose sums start at once. */
@@ -12,9 +14,15 @@ typedef struct cv_requantizer {
     cv_quantized_factors factors;
     const int32_t *starts, *weight_sums; /* the first are for x's own zero point */
     const float *multipliers, *shifts, *gains;
+    bool is_bounded;
     cv_view operand;
     const cv_value *zero; /* x's, if a run decides it */
 } cv_requantizer;
+
+/* Whether these keep every sum or product of two bytes below 2^31. */
+static inline bool cv_bounds_bytes(cv_quantized_factors factors) {
+    return fabsf(factors.first) < 0x1p14F && fabsf(factors.second) < 0x1p14F;
+}
 
 /* `weights` is NULL for a mean. */
 cv_status cv_create_requantizer(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,

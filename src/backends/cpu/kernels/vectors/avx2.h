@@ -102,6 +102,10 @@ INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
     return (vec)_mm256_cvtepu8_epi32(bytes);
 }
 
+INLINE vec smaller_bytes(vec a, vec b) {
+    return (vec)_mm256_min_epu8((__m256i)a, (__m256i)b);
+}
+
 INLINE vec larger_bytes(vec a, vec b) {
     return (vec)_mm256_max_epu8((__m256i)a, (__m256i)b);
 }
@@ -142,7 +146,8 @@ INLINE __m256i look_up_sixteen(const uint8_t *entries, __m256i x) {
 
 /* A shuffle picks by the low four bits, and gives 0 if the top one is set. Blends pick by the three
  * between. */
-INLINE vec look_up_bytes(const uint8_t *entries, vec bytes) {
+INLINE vec look_up_bytes(const vec *table, vec bytes) {
+    const uint8_t *entries = (const uint8_t *)table;
     __m256i x = (__m256i)bytes, flipped = x ^ _mm256_set1_epi8(INT8_MIN), found[8];
     UNROLL
     for (int i = 0; i < 8; i++)

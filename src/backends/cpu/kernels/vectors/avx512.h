@@ -98,6 +98,10 @@ INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
     return (vec)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(part_of(count), from));
 }
 
+INLINE vec smaller_bytes(vec a, vec b) {
+    return (vec)_mm512_min_epu8((__m512i)a, (__m512i)b);
+}
+
 INLINE vec larger_bytes(vec a, vec b) {
     return (vec)_mm512_max_epu8((__m512i)a, (__m512i)b);
 }
@@ -132,17 +136,27 @@ INLINE void interleave_bytes(const vec *rows, vec *words) {
 }
 
 /* The entries for the low byte of each 16 bits, in the low bytes. */
-INLINE __m512i look_up_low_bytes(const __m512i *table, __m512i x) {
+INLINE __m512i look_up_low_bytes(const vec *table, __m512i x) {
     __m512i pair = _mm512_srli_epi16(x, 1);
-    __m512i pairs = _mm512_mask_blend_epi16(_mm512_movepi16_mask(_mm512_slli_epi16(x, 8)),
-                                            _mm512_permutex2var_epi16(table[0], pair, table[1]),
-                                            _mm512_permutex2var_epi16(table[2], pair, table[3]));
+    __m512i pairs = _mm512_mask_blend_epi16(
+        _mm512_movepi16_mask(_mm512_slli_epi16(x, 8)),
+        _mm512_permutex2var_epi16((__m512i)table[0], pair, (__m512i)table[1]),
+        _mm512_permutex2var_epi16((__m512i)table[2], pair, (__m512i)table[3]));
     return _mm512_mask_srli_epi16(pairs, _mm512_test_epi16_mask(x, _mm512_set1_epi16(1)), pairs, 8);
 }
 
-INLINE vec look_up_bytes(const uint8_t *entries, vec x) {
-    __m512i table[4];
-    memcpy(table, entries, sizeof table);
+#define HAS_QUICK_LOOK_UP __builtin_cpu_supports("avx512vbmi")
+
+INLINE vec look_up_bytes_quickly(const vec *table, vec x) {
+    vec halves[] = {x, x};
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        __asm__("vpermi2b %2, %1, %0" : "+v"(halves[i]) : "v"(table[2 * i]), "v"(table[2 * i + 1]));
+    return (vec)_mm512_mask_blend_epi8(_mm512_movepi8_mask((__m512i)x), (__m512i)halves[0],
+                                       (__m512i)halves[1]);
+}
+
+INLINE vec look_up_bytes(const vec *table, vec x) {
     __m512i odd = look_up_low_bytes(table, _mm512_srli_epi16((__m512i)x, 8));
     return (vec)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, look_up_low_bytes(table, (__m512i)x),
                                        _mm512_slli_epi16(odd, 8));

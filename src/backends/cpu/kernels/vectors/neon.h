@@ -47,6 +47,10 @@ INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
                                                    vmull_high_s16(x, y)));
 }
 
+INLINE vec smaller_bytes(vec a, vec b) {
+    return (vec)vminq_u8((uint8x16_t)a, (uint8x16_t)b);
+}
+
 INLINE vec larger_bytes(vec a, vec b) {
     return (vec)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b);
 }
@@ -57,15 +61,16 @@ INLINE int16x4_t round_to_short(vec x) {
 }
 
 INLINE uint8x8_t round_eight(const vec *two, int zero) {
-    return vqmovun_s16(vaddq_s16(vcombine_s16(round_to_short(two[0]), round_to_short(two[1])),
-                                 vdupq_n_s16((int16_t)zero)));
+    return vqmovun_s16(vqaddq_s16(vcombine_s16(round_to_short(two[0]), round_to_short(two[1])),
+                                  vdupq_n_s16((int16_t)zero)));
 }
 
 INLINE vec round_to_bytes(const vec *four, int zero) {
     return (vec)vcombine_u8(round_eight(four, zero), round_eight(four + 2, zero));
 }
 
-INLINE vec look_up_bytes(const uint8_t *entries, vec x) {
+INLINE vec look_up_bytes(const vec *table, vec x) {
+    const uint8_t *entries = (const uint8_t *)table;
     uint8x16_t found = vdupq_n_u8(0);
     UNROLL
     for (int first = 0; first < 256; first += 64)

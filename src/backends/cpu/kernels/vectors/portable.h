@@ -47,6 +47,10 @@ INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
 #endif
 }
 
+INLINE vec smaller_bytes(vec a, vec b) {
+    return replace_where((lane_bits)((sixteen_bytes)b < (sixteen_bytes)a), a, b);
+}
+
 INLINE vec larger_bytes(vec a, vec b) {
     return replace_where((lane_bits)((sixteen_bytes)b > (sixteen_bytes)a), a, b);
 }
@@ -56,7 +60,8 @@ INLINE vec round_to_bytes(const vec *four, int zero) {
     lane_bits words[4];
     UNROLL
     for (int i = 0; i < 4; i++) {
-        vec x = replace_where(four[i] != four[i], four[i], (vec){0} - (float)zero);
+        vec low = (vec){0} - (float)zero;
+        vec x = at_most(replace_where(four[i] > low, low, four[i]), low + UINT8_MAX);
         words[i] = (lane_bits)(x + 12582912.0F) + zero;
     }
     sixteen_bytes halves[2];
@@ -68,10 +73,10 @@ INLINE vec round_to_bytes(const vec *four, int zero) {
                                         22, 24, 26, 28, 30);
 }
 
-INLINE vec look_up_bytes(const uint8_t *entries, vec x) {
+INLINE vec look_up_bytes(const vec *table, vec x) {
     sixteen_bytes found = (sixteen_bytes)x;
     UNROLL
     for (int i = 0; i < 16; i++)
-        found[i] = entries[found[i]];
+        found[i] = ((const uint8_t *)table)[found[i]];
     return (vec)found;
 }
