@@ -30,6 +30,7 @@ void KERNEL(convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t w
 void KERNEL(blend)(const cv_blend *blend);
 void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
 void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
+void KERNEL(weigh)(const cv_weighing *job);
 void KERNEL(pool)(const cv_pooling *pooling);
 void KERNEL(locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
 void KERNEL(widen)(const cv_block *source, const cv_area *result); /* for `copy` */

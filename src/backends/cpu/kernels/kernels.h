@@ -287,6 +287,19 @@ typedef struct {
     const float *centres, *scales, *shifts;
 } cv_rescaling;
 
+#define CV_WEIGHING_BIASES 2
+#define CV_WEIGHED_TOGETHER 4
+
+/* Each row x of `scale * scores + biases` becomes exp(x - max(x)). The scores have room for whole
+ * vectors, and they and the totals for a multiple of CV_WEIGHED_TOGETHER rows. */
+typedef struct {
+    cv_area scores;
+    float scale; /* positive */
+    int bias_count;
+    cv_block biases[CV_WEIGHING_BIASES]; /* of adjacent floats */
+    float *totals;
+} cv_weighing;
+
 typedef struct {
     int64_t offset;
     float weight;
@@ -357,6 +370,7 @@ typedef struct {
     void (*locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
     void (*rank)(const cv_ranking *ranking);
     void (*rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
+    void (*weigh)(const cv_weighing *weighing);
     void (*blend)(const cv_blend *blend);
     void (*advance)(const cv_cells *cells);
     void (*resample)(const cv_resampling *row);

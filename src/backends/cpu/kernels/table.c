@@ -27,6 +27,7 @@ const cv_kernels KERNEL(kernels) = {
     .locate = KERNEL(locate),
     .rank = KERNEL(rank),
     .rescale = KERNEL(rescale),
+    .weigh = KERNEL(weigh),
     .blend = KERNEL(blend),
     .advance = KERNEL(advance),
     .resample = KERNEL(resample),

@@ -2,6 +2,9 @@
  * scores never leave the second cache. */
 #include "ops/attention.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "backends/cpu/layers/image.h"
 #include "ops/matmul.h"
 
@@ -9,68 +12,65 @@ enum {
     BAND_FLOATS = 32 * 1024,
     BAND_ROWS = 24, /* a multiple of this, which suits the register tiles */
     MAX_BAND_ROWS = 8 * BAND_ROWS,
-    ROWS_IN_FIRST_CACHE = 4,
 };
 
 typedef struct {
-    cv_image_layer layer; /* its input is the queries */
+    cv_image_layer layer;
+    const cv_attention_attrs *attrs;
     cv_image_layer *scores, *mix;
-    cv_formula scale, biases[CV_ATTENTION_BIASES];
-    int64_t depth, keys, width;
-    int64_t query_bytes, score_bytes; /* of a band */
+    int bias_count;
+    cv_view biases[CV_ATTENTION_BIASES];
+    int64_t keys, width;
+    int64_t band_floats, bands; /* of the scores, and of each bias that must be copied */
 } attention_layer;
 
-/* `input` and `output` are where row `rows.first` lies. */
 static void multiply(const cv_image_layer *product, const cv_frame *frame, cv_image_work work) {
-    work.input = (const float *)work.input - work.pixels.first * product->input.row_stride;
-    work.output -= work.pixels.first * product->output.row_stride;
     work.parts = (cv_range){0, product->work.parts};
     product->compute(product, frame, &work);
 }
 
-/* Turns rows of scores into exponentials, and leaves their sums. Dividing by those waits for the
+/* Turns scores into weights, but for the factor that it finds for each row. That waits for the
  * result, which has fewer columns. */
-static void exponentiate(const attention_layer *self, const cv_frame *frame, cv_point at,
-                         cv_area scores, float *sums) {
-    static const float zeros[ROWS_IN_FIRST_CACHE];
-    for (int i = 0; i < CV_ATTENTION_BIASES; i++)
-        cv_formula_apply(&self->biases[i], frame, at, 1, NULL, &scores);
-    float largest[ROWS_IN_FIRST_CACHE];
-    cv_slices rows = {scores.data, scores.rows, scores.pitch, scores.columns, 1};
-    frame->kernels->fold(CV_FOLD_MAX, &rows, NULL, largest);
-    frame->kernels->rescale(&(cv_rescaling){true, largest, zeros, zeros}, &rows, &rows);
-    frame->kernels->fold(CV_FOLD_SUM, &rows, NULL, sums);
+static void weigh(const attention_layer *self, const cv_frame *frame, cv_point at, cv_area scores,
+                  float *factors) {
+    cv_weighing job = {scores, (float)self->attrs->scale, self->bias_count, .totals = factors};
+    cv_area spare = scores;
+    for (int i = 0; i < self->bias_count; i++) {
+        job.biases[i] = cv_view_block(&self->biases[i], frame, at);
+        if (cv_view_is_adjacent_floats(&self->biases[i]))
+            continue;
+        spare.data += self->band_floats;
+        frame->kernels->copy(&job.biases[i], &spare);
+        job.biases[i] = (cv_block){spare.data, spare.pitch, 1, CV_FLOAT32};
+    }
+    frame->kernels->weigh(&job);
+    for (int64_t row = 0; row < scores.rows; row++) {
+        bool is_zeroed = self->attrs->zeroes_nan_rows && isnan(factors[row]);
+        if (is_zeroed)
+            memset(scores.data + row * scores.pitch, 0, (size_t)self->keys * sizeof(float));
+        factors[row] = is_zeroed ? 0 : 1 / factors[row];
+    }
 }
 
 static void compute_band(const attention_layer *self, const cv_frame *frame,
                          const cv_image_work *work, cv_range rows) {
     static const float zeros[MAX_BAND_ROWS];
-    const cv_image_layer *layer = &self->layer;
-    int64_t count = cv_range_size(rows), pitch = self->mix->input.row_stride;
-    float *queries = work->scratch, *scores = (float *)((char *)queries + self->query_bytes);
-    void *scratch = (char *)scores + self->score_bytes;
+    float factors[MAX_BAND_ROWS];
     cv_point at = {work->image, rows.first, 0};
+    cv_area band = {work->scratch, self->mix->input.row_stride, cv_range_size(rows), self->keys};
+    float *scores = band.data - rows.first * band.pitch;
+    void *scratch = band.data + self->bands * self->band_floats;
+    multiply(self->scores, frame,
+             (cv_image_work){at.matrix, rows, {0}, work->input, scores, scratch});
+    weigh(self, frame, at, band, factors);
+    multiply(self->mix, frame,
+             (cv_image_work){at.matrix, rows, {0}, scores, work->output, scratch});
 
-    cv_block given = cv_view_block(&layer->input, frame, at);
-    cv_formula_apply(&self->scale, frame, at, 1, &given,
-                     &(cv_area){queries, self->scores->input.row_stride, count, self->depth});
-    multiply(self->scores, frame, (cv_image_work){at.matrix, rows, {0}, queries, scores, scratch});
-
-    float sums[MAX_BAND_ROWS];
-    for (int64_t row = 0; row < count; row += ROWS_IN_FIRST_CACHE) {
-        cv_area few = {scores + row * pitch, pitch, cv_min(ROWS_IN_FIRST_CACHE, count - row),
-                       self->keys};
-        exponentiate(self, frame, (cv_point){at.matrix, at.row + row, 0}, few, sums + row);
-    }
-    for (int64_t row = 0; row < count; row++)
-        sums[row] = 1 / sums[row];
-
-    cv_area result = {work->output + rows.first * layer->output.row_stride,
-                      layer->output.row_stride, count, self->width};
-    multiply(self->mix, frame, (cv_image_work){at.matrix, rows, {0}, scores, result.data, scratch});
-    cv_slices slices = {result.data, count, result.pitch, self->width, 1};
-    frame->kernels->rescale(&(cv_rescaling){false, zeros, sums, zeros}, &slices, &slices);
-    cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &result);
+    int64_t pitch = self->layer.output.row_stride;
+    cv_area result = {work->output + rows.first * pitch, pitch, band.rows, self->width};
+    cv_slices slices = {result.data, result.rows, pitch, self->width, 1};
+    frame->kernels->rescale(&(cv_rescaling){false, zeros, factors, zeros}, &slices, &slices);
+    cv_formula_apply(&self->layer.epilogue, frame, at, 1, NULL, &result);
 }
 
 static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work) {
@@ -79,18 +79,17 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
                      (cv_range){first, cv_min(first + layer->granule, work->pixels.end)});
 }
 
-static cv_grid matrices_of(cv_shape shape, int64_t columns) {
-    shape.dims[shape.rank - 1] = columns;
-    return cv_plain_grid(&shape, shape.rank - 2, shape.rank - 1);
+static cv_grid matrices_of(const cv_shape *shape) {
+    return cv_plain_grid(shape, shape->rank - 2, shape->rank - 1);
 }
 
-/* Matrices that exist only a band at a time, in scratch memory. */
-static cv_value in_bands(cv_shape shape, int64_t columns) {
+/* Scores exist only a band at a time, in scratch memory. They take the leading axes of `shape`. */
+static cv_value scores_like(const cv_shape *shape, int64_t keys) {
     static cv_buffer nowhere = {CV_ON_CHIP, .storage = CV_FLOAT32};
-    cv_value value = {"", .type = CV_FLOAT32, .shape = shape, .layout.buffer = &nowhere};
-    value.shape.dims[shape.rank - 1] = columns;
-    value.layout.strides[shape.rank - 2] = cv_whole_lines(columns * 4) / 4;
-    value.layout.strides[shape.rank - 1] = 1;
+    cv_value value = {"", .type = CV_FLOAT32, .shape = *shape, .layout.buffer = &nowhere};
+    value.shape.dims[shape->rank - 1] = keys;
+    value.layout.strides[shape->rank - 2] = cv_round_up(keys, CV_DATA_ALIGNMENT / sizeof(float));
+    value.layout.strides[shape->rank - 1] = 1;
     return value;
 }
 
@@ -107,62 +106,48 @@ static cv_status create_product(cv_cpu_plan *plan, const cv_node *attention, cv_
     return cv_create_matmul(plan, &product, layer);
 }
 
-/* Makes the formula for `function` of the subject and `operand`. */
-static cv_status create_step(cv_cpu_plan *plan, const cv_node *node, cv_function function,
-                             cv_step operand, const cv_grid *grid, cv_formula *formula) {
-    cv_step steps[] = {
-        {CV_FN_SUBJECT, .type = CV_FLOAT32}, operand, {function, CV_FLOAT32, .args = {0, 1}}};
-    return cv_formula_create(plan, node, &(cv_expression){CV_COUNT(steps), steps}, grid,
-                             CV_NO_FINISH, formula);
-}
-
-static cv_status create_formulas(cv_cpu_plan *plan, const cv_node *node, attention_layer *self) {
-    const cv_attention_attrs *attrs = node->attrs;
-    cv_grid grid = matrices_of(attrs->scores, self->depth);
-    cv_view_bind(&grid, node->inputs[CV_QUERIES], &self->layer.input);
-    cv_step scale = {CV_FN_CONSTANT, CV_FLOAT32, .alpha = attrs->scale};
-    CV_TRY(create_step(plan, node, CV_FN_MUL, scale, &grid, &self->scale));
-    for (int i = 0; CV_FIRST_BIAS + i < node->own_input_count; i++) {
-        cv_step bias = {CV_FN_INPUT, CV_FLOAT32, .input = CV_FIRST_BIAS + i};
-        grid = matrices_of(attrs->biased[i], self->keys);
-        CV_TRY(create_step(plan, node, CV_FN_ADD, bias, &grid, &self->biases[i]));
-    }
-    grid = matrices_of(attrs->result, self->width);
-    return cv_image_layer_start(plan, node, &grid, NULL, CV_NO_FINISH, &self->layer);
-}
-
 static double row_cost(const cv_image_layer *layer) {
     return layer->work.cell_cost * (double)layer->work.parts;
+}
+
+static void share_out(attention_layer *self) {
+    cv_image_layer *layer = &self->layer;
+    int64_t most =
+        cv_min(cv_round_up(cv_ceil_div(BAND_FLOATS, self->keys), BAND_ROWS), MAX_BAND_ROWS);
+    int64_t rows =
+        cv_round_up(cv_ceil_div(layer->pixels, cv_ceil_div(layer->pixels, most)), BAND_ROWS);
+    double cost = row_cost(self->scores) + (double)self->keys / 2 + row_cost(self->mix);
+    self->band_floats = rows * self->mix->input.row_stride;
+    layer->granule = rows;
+    layer->work = (cv_work){cv_ceil_div(layer->pixels, rows), 1, (double)rows * cost, 0, 0};
+    layer->scratch_bytes = self->bands * self->band_floats * (int64_t)sizeof(float) +
+                           cv_max(self->scores->scratch_bytes, self->mix->scratch_bytes);
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     const cv_attention_attrs *attrs = node->attrs;
     attention_layer *self = cv_region_alloc(&plan->region, 1, sizeof *self);
     CV_TRY_ALLOC(self);
-    self->depth = cv_size_from_end(&node->inputs[CV_KEYS]->shape, 0);
-    self->keys = cv_size_from_end(&attrs->scores, 0);
-    self->width = cv_size_from_end(&attrs->result, 0);
-    CV_TRY(create_formulas(plan, node, self));
-    CV_TRY(create_product(plan, node, in_bands(attrs->scores, self->depth), CV_KEYS,
-                          in_bands(attrs->scores, self->keys), &self->scores));
-    CV_TRY(create_product(plan, node, in_bands(attrs->result, self->keys), CV_VALUES,
+    *self = (attention_layer){.layer = {.kernel = "attention", .compute = compute},
+                              .attrs = attrs,
+                              .bias_count = node->own_input_count - CV_FIRST_BIAS,
+                              .keys = cv_size_from_end(&attrs->scores, 0),
+                              .width = cv_size_from_end(&attrs->result, 0),
+                              .bands = 1};
+    for (int i = 0; i < self->bias_count; i++) {
+        cv_grid grid = matrices_of(&attrs->biased[i]);
+        cv_view_bind(&grid, node->inputs[CV_FIRST_BIAS + i], &self->biases[i]);
+        self->bands += !cv_view_is_adjacent_floats(&self->biases[i]);
+    }
+    cv_grid grid = matrices_of(&attrs->result);
+    CV_TRY(cv_image_layer_start(plan, node, &grid, NULL, CV_NO_FINISH, &self->layer));
+    CV_TRY(create_product(plan, node, *node->inputs[CV_QUERIES], CV_KEYS,
+                          scores_like(&attrs->scores, self->keys), &self->scores));
+    CV_TRY(create_product(plan, node, scores_like(&attrs->result, self->keys), CV_VALUES,
                           *node->outputs[0], &self->mix));
-
-    cv_image_layer *layer = &self->layer;
-    int64_t rows =
-        cv_min(cv_round_up(cv_ceil_div(BAND_FLOATS, self->keys), BAND_ROWS), MAX_BAND_ROWS);
-    int64_t bands = cv_ceil_div(layer->pixels, rows);
-    rows = cv_min(rows, cv_round_up(cv_ceil_div(layer->pixels, bands), BAND_ROWS));
-    self->query_bytes = rows * self->scores->input.row_stride * (int64_t)sizeof(float);
-    self->score_bytes = rows * self->mix->input.row_stride * (int64_t)sizeof(float);
-    double cost = row_cost(self->scores) + (double)self->keys + row_cost(self->mix);
-    layer->kernel = "attention";
-    layer->granule = rows;
-    layer->work = (cv_work){cv_ceil_div(layer->pixels, rows), 1, (double)rows * cost, 0, 0};
-    layer->scratch_bytes = self->query_bytes + self->score_bytes +
-                           cv_max(self->scores->scratch_bytes, self->mix->scratch_bytes);
-    layer->compute = compute;
-    return cv_add_image_stage(plan, layer);
+    self->layer.input = self->scores->input;
+    share_out(self);
+    return cv_add_image_stage(plan, &self->layer);
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {
