@@ -1,7 +1,11 @@
-# A cmocka program for each tests/c/test_*.c, and the test double of the GPU driver.
+# A cmocka program for each tests/c/test_*.c, the test double of the GPU driver, and the program that
+# fits the cost profiles.
 enable_testing()
 include(tests/double/double.cmake OPTIONAL)
 include(tests/reliability/reliability.cmake)
+
+add_executable(fit_costs bench/fit_costs.c)
+target_link_libraries(fit_costs PRIVATE convolt_objects)
 
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_LIBRARY)

@@ -55,7 +55,7 @@ def test_any_tile(device, rng, forced):
     tile = f"{between(rng, 1, 2)},{between(rng, 1, 2)},{pick(rng, 32, 64)},1,"
     if device.precision == "fp32":
         tile = f"{between(rng, 1, 2)},1,{pick(rng, 32, 64)},1,"
-    assert tile in forced(net, f"product={tile}{between(rng, 1, 3)}")
+    assert tile in forced(net, f"gemm={tile}{between(rng, 1, 3)}")
 
 
 @pytest.mark.parametrize("split", [2, 4, 8])
@@ -66,7 +66,7 @@ def test_depth_shared_by_a_cluster(device, rng, forced, split):
     y = net.conv(_image(net, device, pick(rng, 64, 72, 128)), 72, 3)
     net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y)))))
     tile = f"{between(rng, 1, 2)},1,{pick(rng, 32, 64)},{split}"
-    assert tile in forced(net, f"product={tile}")
+    assert tile in forced(net, f"gemm={tile}")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_depth_shared_by_a_cluster(device, rng, forced, split):
 def test_blocks_that_go_on_to_further_tiles(device, rng, forced, channels, kernel, dilation):
     net = Net(rng)
     net.output(net.conv(_image(net, device, channels, many=True), 8, kernel, dilations=dilation))
-    kernels = forced(net, "product=1,1,32,1,1,1")
+    kernels = forced(net, "gemm=1,1,32,1,1,1")
     if device.precision == "fp16":
         assert ("staged" if _is_hopper(device) else "resident") in kernels
 

@@ -44,12 +44,24 @@ static cv_status grow(cv_gpu *gpu, void *finished, char **memory, size_t *bytes,
     return CONVOLT_OK;
 }
 
-static cv_status make_ready(cv_gpu *gpu, cv_gpu_context *context, void *stream, size_t arena_bytes,
-                            size_t pinned_bytes) {
+static cv_status grow_counters(cv_gpu *gpu, cv_gpu_context *context, void *stream, size_t needed) {
+    if (needed <= context->counter_bytes)
+        return CONVOLT_OK;
+    CV_TRY(grow(gpu, context->finished, &context->counters, &context->counter_bytes, needed,
+                cv_gpu_allocate, cv_gpu_free));
+    cv_status status = cv_gpu_zero(gpu, context->counters, context->counter_bytes, stream);
+    if (status != CONVOLT_OK)
+        context->counter_bytes = 0;
+    return status;
+}
+
+static cv_status make_ready(cv_gpu *gpu, cv_gpu_context *context, void *stream,
+                            const cv_gpu_needs *needs) {
     CV_TRY(grow(gpu, context->finished, &context->arena, &context->arena_bytes,
-                arena_bytes + CV_GPU_SLACK, cv_gpu_allocate, cv_gpu_free));
-    CV_TRY(grow(gpu, context->finished, &context->pinned, &context->pinned_bytes, pinned_bytes,
-                cv_gpu_allocate_pinned, cv_gpu_free_pinned));
+                needs->arena_bytes + CV_GPU_SLACK, cv_gpu_allocate, cv_gpu_free));
+    CV_TRY(grow(gpu, context->finished, &context->pinned, &context->pinned_bytes,
+                needs->pinned_bytes, cv_gpu_allocate_pinned, cv_gpu_free_pinned));
+    CV_TRY(grow_counters(gpu, context, stream, needs->counter_bytes));
     /* An equal handle may name a new stream, or another thread's; only the default is sure. */
     if (stream || context->stream)
         CV_TRY(cv_gpu_stream_wait(gpu, stream, context->finished));
@@ -57,8 +69,8 @@ static cv_status make_ready(cv_gpu *gpu, cv_gpu_context *context, void *stream, 
     return CONVOLT_OK;
 }
 
-cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, size_t arena_bytes,
-                                size_t pinned_bytes, cv_gpu_context **context) {
+cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, const cv_gpu_needs *needs,
+                                cv_gpu_context **context) {
     pthread_mutex_lock(&backend->lock);
     while (!(*context = choose(backend, stream)))
         pthread_cond_wait(&backend->context_returned, &backend->lock);
@@ -69,7 +81,7 @@ cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, size_t ar
     pthread_mutex_unlock(&backend->lock);
 
     if (status == CONVOLT_OK)
-        status = make_ready(backend->gpu, *context, stream, arena_bytes, pinned_bytes);
+        status = make_ready(backend->gpu, *context, stream, needs);
     if (status != CONVOLT_OK)
         cv_gpu_return_context(backend, *context);
     return status;
@@ -98,9 +110,8 @@ void cv_gpu_free_contexts(cv_gpu_backend *backend) {
         cv_gpu_context *context = &backend->contexts[i];
         if (context->finished)
             cv_gpu_event_free(backend->gpu, context->finished);
-        if (context->arena)
-            cv_gpu_free(backend->gpu, context->arena);
-        if (context->pinned)
-            cv_gpu_free_pinned(backend->gpu, context->pinned);
+        cv_gpu_free(backend->gpu, context->arena);
+        cv_gpu_free(backend->gpu, context->counters);
+        cv_gpu_free_pinned(backend->gpu, context->pinned);
     }
 }

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/gpu/gpu_backend.h"
-#include "backends/gpu/operators/tuning.h"
+#include "backends/gpu/choose.h"
+#include "backends/gpu/operators/overrides.h"
 #include "backends/gpu/operators/window.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
@@ -35,13 +35,13 @@ static bool needs_wide_indices(const cv_graph *graph) {
                        buffer->bytes / cv_type_size(buffer->storage) > LARGEST_NARROW_COUNT))
             return true;
     }
-    return cv_tuning_override("wide_indices", NULL, 0);
+    return cv_override("wide_indices", NULL, 0);
 }
 
 static cv_status generate(cv_generator *generator) {
     for (; generator->task < generator->plan->task_count; generator->task++) {
         const cv_plan_task *task = &generator->plan->tasks[generator->task];
-        CV_TRY(cv_node_context(cv_gpu_generate(generator, task), task->nodes[0]));
+        CV_TRY(cv_node_context(cv_gpu_emit(generator, task), task->nodes[0]));
     }
     return CONVOLT_OK;
 }
@@ -72,12 +72,10 @@ static cv_status allocate_tables(cv_gpu_executable *executable, const cv_generat
     executable->arguments = cv_region_alloc(region, pointers + sizes, sizeof(uint64_t));
     executable->relocations = cv_region_alloc(region, pointers, sizeof(cv_gpu_relocation));
     executable->weights = cv_region_alloc(region, pointers, sizeof(cv_packed *));
-    executable->repair_switches = cv_region_alloc(region, kernels, sizeof(int));
     executable->task_ends = cv_region_alloc(region, tasks, sizeof(int));
     executable->kernel_names = cv_region_alloc(region, tasks, sizeof(char *));
     CV_TRY_ALLOC(executable->launches && executable->arguments && executable->relocations &&
-                 executable->weights && executable->repair_switches && executable->task_ends &&
-                 executable->kernel_names);
+                 executable->weights && executable->task_ends && executable->kernel_names);
     return CONVOLT_OK;
 }
 
@@ -94,6 +92,8 @@ static cv_status add_pointer(cv_gpu_backend *backend, cv_gpu_executable *executa
         port = graph->input_count + graph->output_count;
         executable->reports_indices = true;
     }
+    if (address->kind == CV_AT_COUNTERS)
+        port = graph->input_count + graph->output_count + 1;
     executable->relocations[executable->relocation_count++] =
         (cv_gpu_relocation){executable->launch_count, word, port, address->offset};
     return CONVOLT_OK;
@@ -118,7 +118,7 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
     cv_gpu_launch *launch = &executable->launches[executable->launch_count];
     *launch = (cv_gpu_launch){
         .kernel = compiled,
-        .grid = {kernel->blocks, 1, kernel->cluster},
+        .grid = {kernel->blocks, 1, kernel->depth},
         .threads = kernel->threads,
         .shared_bytes = kernel->shared_bytes,
         .arguments = executable->arguments + executable->argument_words,
@@ -127,9 +127,7 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
         CV_TRY(add_pointer(backend, executable, &kernel->pointers[i]));
     for (int i = 0; i < kernel->size_count; i++)
         executable->arguments[executable->argument_words++] = (uint64_t)kernel->sizes[i];
-    if (kernel->ends_with_repair_switch)
-        executable->repair_switches[executable->repair_switch_count++] =
-            executable->argument_words - 1;
+    executable->slows_on_nan |= kernel->slows_on_nan;
     const char **name = &executable->kernel_names[kernel->task];
     char names[2 * sizeof kernel->name];
     snprintf(names, sizeof names, "%.40s%s%s", *name ? *name : "", *name ? " + " : "",
@@ -145,6 +143,7 @@ static cv_status build(cv_gpu_backend *backend, cv_generator *generator,
     CV_TRY(compile(backend->gpu, generator, &executable->region, &compiled));
     CV_TRY(allocate_tables(executable, generator));
     executable->arena_bytes = generator->arena_bytes;
+    executable->counter_bytes = (size_t)generator->counters * sizeof(int);
     for (cv_kernel *kernel = generator->first; kernel; kernel = kernel->next, compiled++) {
         if (kernel->packed_bytes > 0)
             CV_TRY(cv_gpu_pack_weights(backend, executable, kernel, *compiled));
@@ -163,7 +162,6 @@ cv_status cv_gpu_prepare(cv_backend *base, const cv_plan *plan, cv_executable **
     CV_TRY_ALLOC(executable);
     executable->plan = plan;
     cv_generator generator = {.traits = backend->traits,
-                              .choices = &backend->choices,
                               .plan = plan,
                               .wide_indices = needs_wide_indices(plan->graph),
                               .arena_bytes = plan->arena_bytes};

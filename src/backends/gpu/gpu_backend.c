@@ -1,9 +1,10 @@
 /* The `cuda` and `musa` devices: one back end over either driver. */
 #include "backends/gpu/gpu_backend.h"
 
+#include "backends/gpu/choose.h"
 #include "backends/gpu/listing.h"
 #include "backends/gpu/operators/operators.h"
-#include "backends/gpu/operators/tuning.h"
+#include "backends/gpu/operators/overrides.h"
 
 static const cv_gpu_traits *traits_of(const cv_target *target) {
     return &((const cv_gpu_backend *)target)->traits;
@@ -19,11 +20,8 @@ static cv_layout_rule layout_rule(const cv_target *target, const cv_node *node) 
 static bool accepts_fusion(const cv_target *target, const cv_node *node) {
     const cv_gpu_operator *entry = cv_gpu_find_operator(traits_of(target), node);
     return entry && (node->epilogue.count == 0 || entry->takes_epilogue) &&
-           (node->prologue.count == 0 || (entry->takes_prologue && entry->takes_prologue(node)));
-}
-
-static int chain_length(const cv_target *target, cv_node *const *nodes, int count) {
-    return cv_gpu_chain_length(traits_of(target), nodes, count);
+           (node->prologue.count == 0 ||
+            (entry->takes_prologue && entry->takes_prologue(traits_of(target), node)));
 }
 
 static const char *kernel_name(const cv_executable *executable, int task) {
@@ -41,7 +39,7 @@ static void destroy(cv_backend *base) {
     cv_gpu_close(backend->gpu);
     if (backend->copiers)
         cv_thread_pool_free(backend->copiers);
-    cv_region_free(&backend->choices.region);
+    cv_region_free(&backend->tilings.region);
     cv_free(backend);
 }
 
@@ -63,25 +61,26 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         cv_gpu_close(gpu);
         return CONVOLT_OUT_OF_MEMORY;
     }
-    bool half_precision = options->precision == CONVOLT_FP16;
-    bool fuses_attention = half_precision && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
+    cv_type operand = options->precision == CONVOLT_FP16 ? CV_FLOAT16 : CV_FLOAT32;
+    bool fuses_attention = operand == CV_FLOAT16 && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
     backend->base = (cv_backend){
         .target = {.overlaps_steps =
-                       cv_gpu_describe(gpu)->has_graphs && !cv_tuning_override("in_order", NULL, 0),
+                       cv_gpu_describe(gpu)->has_graphs && !cv_override("in_order", NULL, 0),
                    .merges_siblings = true,
                    .scatters_cheaply = true,
                    .chains_shared_values = true,
                    .alignment = 16,
-                   .narrow_storage = half_precision ? CV_FLOAT16 : CV_FLOAT32,
-                   .product_operand = half_precision ? CV_FLOAT16 : CV_FLOAT32,
+                   .narrow_storage = operand,
+                   .product_operand = operand,
                    .normalizes_groups = true,
                    .attention = {.widest_head = fuses_attention ? 128 : 0},
                    .most_loose_stores = 150000,
                    .layout_rule = layout_rule,
-                   .accepts_fusion = accepts_fusion,
-                   .chain_length = chain_length},
+                   .accepts_fusion = accepts_fusion},
         .info = cv_describe_card(vendor, ordinal, gpu),
         .device_memory = &cv_gpu_device_memory,
+        .list_candidates = cv_gpu_list_candidates,
+        .settle = cv_gpu_settle,
         .prepare = cv_gpu_prepare,
         .release = cv_gpu_release,
         .run = cv_gpu_run,
@@ -90,11 +89,12 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         .destroy = destroy,
     };
     backend->gpu = gpu;
-    backend->traits = (cv_gpu_traits){cv_gpu_describe(gpu), half_precision};
     backend->threads = options->threads;
     backend->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     backend->context_returned = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    cv_status status = create_packing_stream(backend);
+    cv_status status = cv_describe_traits(cv_gpu_describe(gpu), &backend->traits);
+    if (status == CONVOLT_OK)
+        status = create_packing_stream(backend);
     if (status == CONVOLT_OK)
         *result = &backend->base;
     else

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "backends/gpu/source/kernel.h"
+#include "backends/gpu/operators/reuse.h"
 #include "base/thread_pool.h"
 #include "runtime/backend.h"
 #include "runtime/weight_cache.h"
@@ -17,8 +17,8 @@ typedef struct {
     bool borrowed;
     void *finished; /* an event, recorded after each run; NULL until the first */
     void *stream;   /* of the latest run */
-    char *arena, *pinned;
-    size_t arena_bytes, pinned_bytes;
+    char *arena, *pinned, *counters;
+    size_t arena_bytes, pinned_bytes, counter_bytes;
 } cv_gpu_context;
 
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
     cv_gpu *gpu;
     cv_gpu_traits traits;
     cv_weight_cache weights;
-    cv_gpu_choices choices;
+    cv_kept_tilings tilings;
     void *packing_stream;
     int threads;
 
@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     cv_gpu_launch *launches;
     uint64_t *arguments;
-    char **ports; /* inputs, outputs, and the word for a bad index */
+    char **ports; /* inputs, outputs, the word for a bad index, and the counters */
     cv_gpu_graph *graph;
 } cv_gpu_binding;
 
@@ -61,12 +61,10 @@ typedef struct {
     int argument_words;
     cv_gpu_relocation *relocations; /* in the order of their launches */
     int relocation_count;
-    int *repair_switches; /* words of `arguments`; see cv_define_repair_switch */
-    int repair_switch_count;
     int *task_ends; /* by task: one past its last launch */
     const char **kernel_names;
-    size_t arena_bytes;
-    bool reports_indices;
+    size_t arena_bytes, counter_bytes;
+    bool reports_indices, slows_on_nan;
     cv_packed **weights;
     int weight_count;
     cv_gpu_binding bindings[CV_GPU_CONTEXTS];
@@ -85,9 +83,13 @@ cv_status cv_gpu_constant_address(cv_gpu_backend *backend, cv_gpu_executable *ex
                                   const cv_address *address, uint64_t *word);
 void cv_gpu_release_weights(cv_gpu_backend *backend, cv_gpu_executable *executable);
 
+typedef struct {
+    size_t arena_bytes, pinned_bytes, counter_bytes;
+} cv_gpu_needs;
+
 /* The work on `stream` is ordered after the context's last run. */
-cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, size_t arena_bytes,
-                                size_t pinned_bytes, cv_gpu_context **context);
+cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, const cv_gpu_needs *needs,
+                                cv_gpu_context **context);
 void cv_gpu_return_context(cv_gpu_backend *backend, cv_gpu_context *context);
 /* Waits for the runs that have been queued so far. */
 void cv_gpu_wait_for_contexts(cv_gpu_backend *backend);

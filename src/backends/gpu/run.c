@@ -8,7 +8,7 @@ static cv_status create_binding(const cv_gpu_executable *executable, cv_gpu_bind
     const cv_graph *graph = executable->plan->graph;
     size_t launch_bytes = (size_t)executable->launch_count * sizeof(cv_gpu_launch);
     size_t argument_bytes = (size_t)executable->argument_words * sizeof(uint64_t);
-    size_t port_bytes = (size_t)(graph->input_count + graph->output_count + 1) * sizeof(char *);
+    size_t port_bytes = (size_t)(graph->input_count + graph->output_count + 2) * sizeof(char *);
     CV_TRY_ALLOC(binding->launches = cv_alloc(1, launch_bytes + argument_bytes + port_bytes));
     binding->arguments = (uint64_t *)(binding->launches + executable->launch_count);
     binding->ports = (char **)(binding->arguments + executable->argument_words);
@@ -55,17 +55,6 @@ static cv_status launch(cv_gpu *gpu, const cv_gpu_executable *executable, cv_gpu
     return cv_gpu_graph_replay(gpu, binding->graph, stream);
 }
 
-static cv_status time_tasks(cv_gpu *gpu, const cv_gpu_executable *executable,
-                            cv_gpu_binding *binding, const cv_run *run) {
-    for (int i = 0; i < executable->repair_switch_count; i++)
-        binding->arguments[executable->repair_switches[i]] = false;
-    cv_status status =
-        cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream, run->microseconds);
-    for (int i = 0; i < executable->repair_switch_count; i++)
-        binding->arguments[executable->repair_switches[i]] = true;
-    return status;
-}
-
 static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *binding) {
     cv_gpu *gpu = staging->backend->gpu;
     const cv_gpu_executable *executable = staging->executable;
@@ -76,7 +65,8 @@ static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *bindi
     CV_TRY(cv_staging_begin(staging, binding->ports));
     CV_TRY(relocate(gpu, executable, staging->context->arena, binding));
     if (run->microseconds) {
-        CV_TRY(time_tasks(gpu, executable, binding, run));
+        CV_TRY(
+            cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream, run->microseconds));
         CV_TRY(cv_staging_begin(staging, binding->ports)); /* forgets the leftovers' bad indices */
     }
     CV_TRY(launch(gpu, executable, binding, is_first_run, run->stream));
@@ -98,10 +88,9 @@ static void recover(cv_gpu *gpu, cv_gpu_binding *binding, void *stream) {
 static cv_status borrow_and_run(cv_gpu_backend *backend, cv_gpu_executable *executable,
                                 const cv_run *run) {
     cv_staging staging = {backend, executable, run, NULL};
-    size_t arena_bytes = 0, pinned_bytes = 0;
     cv_gpu_context *context = NULL;
-    cv_staging_measure(&staging, &arena_bytes, &pinned_bytes);
-    CV_TRY(cv_gpu_borrow_context(backend, run->stream, arena_bytes, pinned_bytes, &context));
+    cv_gpu_needs needs = cv_staging_measure(&staging);
+    CV_TRY(cv_gpu_borrow_context(backend, run->stream, &needs, &context));
     staging.context = context;
     cv_gpu_binding *binding = &executable->bindings[context - backend->contexts];
     cv_status status = run_in_context(&staging, binding);

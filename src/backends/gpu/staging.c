@@ -66,13 +66,12 @@ static int *take_index_report(const cv_staging *staging, port_walk *walk) {
     return (int *)take(pinned, &walk->pinned_bytes, sizeof(int));
 }
 
-void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes) {
+cv_gpu_needs cv_staging_measure(const cv_staging *staging) {
     port_walk walk = first_port(staging);
     for (staged_port port; next_port(staging, &walk, &port);)
         continue;
     take_index_report(staging, &walk);
-    *arena_bytes = walk.arena_bytes;
-    *pinned_bytes = walk.pinned_bytes;
+    return (cv_gpu_needs){walk.arena_bytes, walk.pinned_bytes, staging->executable->counter_bytes};
 }
 
 typedef struct {
@@ -136,7 +135,8 @@ cv_status cv_staging_begin(const cv_staging *staging, char **ports) {
     int *report = take_index_report(staging, &walk);
     if (report)
         *report = 0;
-    *ports = (char *)report;
+    ports[0] = (char *)report;
+    ports[1] = staging->context->counters;
     return CONVOLT_OK;
 }
 

@@ -11,7 +11,7 @@ typedef struct {
 } cv_staging;
 
 /* The memory that the run needs of its context. */
-void cv_staging_measure(const cv_staging *staging, size_t *arena_bytes, size_t *pinned_bytes);
+cv_gpu_needs cv_staging_measure(const cv_staging *staging);
 /* Queues the inputs' copies, and sets where kernels find each port of a binding. */
 cv_status cv_staging_begin(const cv_staging *staging, char **ports);
 /* Queues the outputs' copies. If any tensor is on the host or an index might be bad, waits,

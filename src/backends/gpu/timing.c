@@ -56,13 +56,14 @@ static cv_status time_launches(const stopwatch *watch, const cv_gpu_launch *laun
     return status;
 }
 
-/* A short run-up puts the caches in the right state; a long one would only add its noise. */
+/* A short run-up puts the caches in the right state; a long one would only add its noise. But
+ * it runs on leftovers, which may be NaN, so kernels that mind that are run from the start. */
 static cv_status time_tasks(const stopwatch *watch, const cv_gpu_executable *executable,
                             const cv_gpu_launch *launches, const window_scratch *scratch,
                             double *microseconds) {
     const int *ends = executable->task_ends;
     for (int task = 0; task < executable->plan->task_count; task++) {
-        int start = task;
+        int start = executable->slows_on_nan ? 0 : task;
         for (double run_up = 0; start > 0 && run_up < RUN_UP_MICROSECONDS;)
             run_up += microseconds[--start] + 1;
         int first = start > 0 ? ends[start - 1] : 0;

@@ -16,6 +16,23 @@ DEVICE float shuffle_xor(float value, int lane_mask) {
 
 DEVICE void prefetch_to_l2(const void *) {}
 
+DEVICE void store_in_l2(float *global, const float *values) {
+    for (int i = 0; i < 4; i++)
+        global[i] = values[i];
+}
+
+DEVICE void load_from_l2(float *values, const float *global) {
+    store_in_l2(values, global);
+}
+
+DEVICE bool is_last_warp(int *counter, int warps) {
+    __syncwarp();
+    unsigned before = *counter;
+    if (threadIdx.x % 32 == 0)
+        *counter = before >= warps - 1u ? 0 : before + 1;
+    return machine->shuffle(before, 0) == warps - 1u;
+}
+
 DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
     machine->load_matrices(words, shared_row, false);
 }

@@ -96,9 +96,11 @@ typedef struct {
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
        void **, void **))
 
-/* Raised shared-memory limits, pools and graphs, for vendors where they are known to work. */
+/* Raised shared-memory limits, fills, pools and graphs, for vendors where they are known to work.
+ */
 #define CV_DRIVER_EXTENDED_CALLS(X)                                                                \
     X(FuncSetAttribute, , (void *, int, int))                                                      \
+    X(MemsetD8Async, , (void *, unsigned char, size_t, void *))                                    \
     X(MemPoolCreate, , (void **, const cv_driver_pool *))                                          \
     X(MemPoolSetAttribute, , (void *, int, void *))                                                \
     X(MemPoolDestroy, , (void *))                                                                  \

@@ -53,7 +53,8 @@ void cv_gpu_free_on(cv_gpu *gpu, void *memory, void *stream);
 /* Page-locked host memory, which kernels can also address directly. */
 cv_status cv_gpu_allocate_pinned(cv_gpu *gpu, size_t bytes, void **memory);
 void cv_gpu_free_pinned(cv_gpu *gpu, void *memory);
-/* Queued on `stream`. */
+/* Both are queued on `stream`. Only NVIDIA's cards can zero. */
+cv_status cv_gpu_zero(cv_gpu *gpu, void *memory, size_t bytes, void *stream);
 cv_status cv_gpu_copy(cv_gpu *gpu, void *target, convolt_memory target_memory, const void *source,
                       convolt_memory source_memory, size_t bytes, void *stream);
 

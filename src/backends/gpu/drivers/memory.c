@@ -81,6 +81,10 @@ void cv_gpu_free_pinned(cv_gpu *gpu, void *memory) {
         gpu->driver.api.MemFreeHost(memory);
 }
 
+cv_status cv_gpu_zero(cv_gpu *gpu, void *memory, size_t bytes, void *stream) {
+    return CV_GPU_CALL(gpu, MemsetD8Async, memory, 0, bytes, stream);
+}
+
 cv_status cv_gpu_copy(cv_gpu *gpu, void *target, convolt_memory target_memory, const void *source,
                       convolt_memory source_memory, size_t bytes, void *stream) {
     if (bytes == 0)

@@ -73,11 +73,7 @@ DEVICE void fetch_weights(const Arguments &args, Memory &memory, int first_chann
                   EXCITE + at / SLICE * (SLICE * CLUSTER) + first_channel + at % SLICE);
 }
 
-#if CLUSTER > 1
-CLUSTER_KERNEL(THREADS, 1, CLUSTER)(const Arguments args) {
-#else
-KERNEL(THREADS, 1)(const Arguments args) {
-#endif
+ENTRY(1)(const Arguments args) {
     start_dependents();
     Memory &memory = *(Memory *)shared_memory();
     const int first_channel = blockIdx.z * SLICE, own = threadIdx.x * 4;

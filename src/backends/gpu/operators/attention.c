@@ -1,6 +1,9 @@
 /* Attention in one kernel, whose scores never reach memory. */
 #include "ops/attention.h"
 
+#include <math.h>
+
+#include "backends/gpu/kernels/tensor/config.h"
 #include "backends/gpu/operators/operators.h"
 #include "base/numbers.h"
 
@@ -26,87 +29,112 @@ static int64_t row_step(const cv_value *matrices) {
 }
 
 typedef struct {
-    int shares, keys; /* in a tile */
-    int blocks_per_sm;
-} tiling;
+    const cv_node *node;
+    int64_t queries, keys, blocks;
+    cv_attention_config config; /* all of it that no tiling changes */
+} attention;
 
-typedef struct {
-    int64_t depth, width; /* channels of a key, and of a value */
-    int64_t key_pitch, value_pitch;
-} head;
-
-static head head_of(int64_t depth, int64_t width) {
-    /* Both pitches spread the rows that one instruction reads over all the banks. */
-    return (head){depth, width, (cv_ceil_div(depth, 32) | 1) * 64,
-                  cv_ceil_div(width, 16) * 32 + 16};
+static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
+    (void)traits;
+    attention *a = layer;
+    const cv_attention_attrs *attrs = nodes[0]->attrs;
+    const cv_shape *keys = &nodes[0]->inputs[CV_KEYS]->shape;
+    int64_t depth = cv_size_from_end(keys, 0), width = cv_size_from_end(&attrs->result, 0);
+    *a = (attention){nodes[0],
+                     cv_size_from_end(&attrs->scores, 1),
+                     cv_size_from_end(keys, 1),
+                     0,
+                     {.depth = (int)depth,
+                      .value_channels = (int)width,
+                      .biases = nodes[0]->own_input_count - CV_FIRST_BIAS,
+                      .scale_is_positive = attrs->scale > 0,
+                      /* Both spread the rows that one instruction reads over all the banks. */
+                      .key_pitch = (int)(cv_ceil_div(depth, 32) | 1) * 64,
+                      .value_pitch = (int)cv_ceil_div(width, 16) * 32 + 16}};
+    a->blocks = cv_shape_count(&attrs->result) / width / a->queries *
+                cv_ceil_div(a->queries, BLOCK_QUERIES);
+    return count == 1;
 }
 
-/* It holds the shares' tiles, and afterwards the sums that they join. */
-static int64_t shared_bytes(const head *h, const tiling *t) {
-    return cv_max((int64_t)t->shares * t->keys * (h->key_pitch + h->value_pitch),
-                  (int64_t)(t->shares - 1) * SHARE_THREADS * (16 + 2 * cv_round_up(h->width, 16)));
+/* Shared memory holds the shares' tiles, and afterwards the sums that they join. */
+static void lay_out_shared_memory(cv_attention_config *c) {
+    c->values_at = c->tile_keys * c->key_pitch;
+    c->tile_bytes = c->values_at + c->tile_keys * c->value_pitch;
+    c->shared_bytes = (int)cv_max((int64_t)c->shares * c->tile_bytes,
+                                  (int64_t)(c->shares - 1) * SHARE_THREADS *
+                                      (16 + 2 * cv_round_up(c->value_channels, 16)));
 }
 
-static tiling choose_tiling(const cv_generator *generator, const head *h, int64_t blocks,
-                            int64_t keys, bool has_bias) {
-    const cv_gpu_info *gpu = generator->traits.gpu;
-    int64_t load =
-        h->depth + h->width + (has_bias ? 64 : 0); /* a measure of a thread's registers */
-    tiling t = {1, MOST_TILE_KEYS, load <= 64 ? 4 : load <= 128 ? 3 : 2};
-    if (keys > MOST_TILE_KEYS && blocks <= gpu->multiprocessors)
-        t = load <= 128 ? (tiling){4, MOST_TILE_KEYS / 2, 1} : (tiling){2, MOST_TILE_KEYS, 1};
-    while (shared_bytes(h, &t) > gpu->shared_bytes)
-        *(t.keys == MOST_TILE_KEYS ? &t.keys : &t.shares) /= 2;
-    if (!generator->plan->shapes_vary) {
-        int64_t rounds = cv_ceil_div(keys, (int64_t)t.shares * t.keys);
-        t.keys = (int)cv_round_up(cv_ceil_div(keys, rounds * t.shares), 16);
+/* The numbers are shares, the most keys in a tile, and blocks on a multiprocessor. */
+static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
+    const attention *a = layer;
+    const cv_attention_config *c = &a->config;
+    int load = c->depth + c->value_channels + (c->biases > 0 ? 64 : 0); /* a measure of registers */
+    if (a->keys <= MOST_TILE_KEYS || a->blocks > traits->gpu->multiprocessors)
+        cv_try_tiling(search, CV_NUMBERS(1, MOST_TILE_KEYS, load <= 64 ? 4 : load <= 128 ? 3 : 2));
+    else if (load <= 128)
+        cv_try_tiling(search, CV_NUMBERS(4, MOST_TILE_KEYS / 2, 1));
+    else
+        cv_try_tiling(search, CV_NUMBERS(2, MOST_TILE_KEYS, 1));
+}
+
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    const attention *a = layer;
+    cv_attention_config *c = tiling;
+    *c = a->config;
+    c->shares = numbers[0];
+    c->tile_keys = numbers[1];
+    c->blocks_per_sm = (int)cv_max(numbers[2], 1);
+    if ((c->shares != 1 && c->shares != 2 && c->shares != 4) ||
+        (c->tile_keys != MOST_TILE_KEYS && c->tile_keys != MOST_TILE_KEYS / 2))
+        return INFINITY;
+    for (lay_out_shared_memory(c); c->shared_bytes > traits->gpu->shared_bytes;
+         lay_out_shared_memory(c))
+        *(c->tile_keys == MOST_TILE_KEYS ? &c->tile_keys : &c->shares) /= 2;
+    if (!traits->shapes_vary) {
+        int64_t rounds = cv_ceil_div(a->keys, (int64_t)c->shares * c->tile_keys);
+        c->tile_keys = (int)cv_round_up(cv_ceil_div(a->keys, rounds * c->shares), 16);
+        lay_out_shared_memory(c);
     }
-    return t;
+    return cv_plain_cycles(traits, &a->node, 1);
 }
 
-static cv_status generate(cv_generator *generator, const cv_node *node) {
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
     static const char *const biases[CV_ATTENTION_BIASES] = {"FirstBias", "SecondBias"};
+    const attention *a = layer;
+    const cv_attention_config *c = tiling;
+    const cv_node *node = a->node;
     const cv_attention_attrs *attrs = node->attrs;
-    const cv_shape *keys = &node->inputs[CV_KEYS]->shape;
-    int64_t queries = attrs->scores.dims[attrs->scores.rank - 2];
-    int64_t key_count = keys->dims[keys->rank - 2], depth = keys->dims[keys->rank - 1];
-    int64_t width = attrs->result.dims[attrs->result.rank - 1];
-    int bias_count = node->own_input_count - CV_FIRST_BIAS;
-    int64_t blocks =
-        cv_shape_count(&attrs->result) / width / queries * cv_ceil_div(queries, BLOCK_QUERIES);
-    head h = head_of(depth, width);
-    tiling t = choose_tiling(generator, &h, blocks, key_count, bias_count > 0);
-
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "attention %d,%d", t.shares, t.keys);
+    cv_kernel_name(kernel, "attention %d,%d", c->shares, c->tile_keys);
+    CV_DEFINE_CONFIG(kernel, cv_attention_config, "CONFIG", c);
     define_matrices(kernel, "Queries", &attrs->scores, node->inputs[CV_QUERIES]);
     define_matrices(kernel, "Keys", &attrs->scores, node->inputs[CV_KEYS]);
     define_matrices(kernel, "Values", &attrs->result, node->inputs[CV_VALUES]);
-    for (int i = 0; i < cv_min(bias_count, CV_ATTENTION_BIASES); i++) {
-        cv_space space = space_of_matrices(&attrs->biased[i], queries, key_count, 1);
+    for (int i = 0; i < CV_ATTENTION_BIASES; i++) {
+        if (i >= c->biases) {
+            cv_define_absent(kernel, biases[i], "NoTensor");
+            continue;
+        }
+        cv_space space = space_of_matrices(&attrs->biased[i], a->queries, a->keys, 1);
         cv_define_tensor(kernel, biases[i], &space, node->inputs[CV_FIRST_BIAS + i]);
     }
-    cv_space results = space_of_matrices(&attrs->result, queries, width, 8);
+    cv_space results = space_of_matrices(&attrs->result, a->queries, c->value_channels, 8);
     cv_define_finish(kernel, &results, node, NULL);
-    cv_define(kernel, "BIASES", bias_count);
-    cv_define(kernel, "BLOCKS_PER_SM", t.blocks_per_sm);
-    cv_define(kernel, "SHARES", t.shares);
-    cv_define(kernel, "DEPTH", depth);
-    cv_define(kernel, "VALUE_CHANNELS", width);
-    cv_define(kernel, "TILE_KEYS", t.keys);
-    cv_define(kernel, "KEY_PITCH", h.key_pitch);
-    cv_define(kernel, "VALUE_PITCH", h.value_pitch);
     cv_define_real(kernel, "SCALE", attrs->scale, false);
-    cv_define(kernel, "SCALE_IS_POSITIVE", attrs->scale > 0);
     cv_define_size(kernel, "KEY_STEP", row_step(node->inputs[CV_KEYS]));
     cv_define_size(kernel, "VALUE_STEP", row_step(node->inputs[CV_VALUES]));
-    cv_define_size(kernel, "QUERY_COUNT", queries);
-    cv_define_size(kernel, "KEY_COUNT", key_count);
-    cv_define_divisor(kernel, "QUERY_BLOCKS", cv_ceil_div(queries, BLOCK_QUERIES));
-    kernel->shared_bytes = (unsigned)shared_bytes(&h, &t);
-    return cv_kernel_end(kernel, "tensor/attention.cuh", blocks, t.shares * SHARE_THREADS);
+    cv_define_size(kernel, "QUERY_COUNT", a->queries);
+    cv_define_size(kernel, "KEY_COUNT", a->keys);
+    cv_define_divisor(kernel, "QUERY_BLOCKS", cv_ceil_div(a->queries, BLOCK_QUERIES));
+    kernel->shared_bytes = (unsigned)c->shared_bytes;
+    return cv_kernel_end(kernel, "tensor/attention.cuh", a->blocks, c->shares * SHARE_THREADS);
 }
+
+const cv_gpu_method cv_attention_method = {
+    "attention", CV_METHOD_TYPES(attention, cv_attention_config), match, list, fit, .emit = emit};
 
 static cv_layout_rule layout_rule(const cv_node *node) {
     (void)node;
@@ -116,4 +144,4 @@ static cv_layout_rule layout_rule(const cv_node *node) {
 const cv_gpu_operator cv_gpu_attention = {.op = &cv_attention_op,
                                           .layout_rule = layout_rule,
                                           .takes_epilogue = true,
-                                          .generate = generate};
+                                          .methods = {&cv_attention_method}};

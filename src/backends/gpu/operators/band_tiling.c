@@ -1,11 +1,10 @@
 #include <math.h>
 
 #include "backends/gpu/operators/band.h"
-#include "backends/gpu/operators/tuning.h"
-#include "base/numbers.h"
+#include "backends/gpu/operators/residency.h"
 #include "ops/conv.h"
 
-enum { MOST_PATCH_ROUNDS = 8 };
+enum { MOST_PATCH_ROUNDS = 8, MOST_REGISTERS = 248 };
 
 static int span(const cv_window *window, int axis, int outputs) {
     return (int)((outputs - 1) * window->stride[axis] + window->kernel[axis]);
@@ -17,146 +16,173 @@ static int filter_taps(const cv_band_chain *chain) {
     return filters ? (int)(window->kernel[CV_HEIGHT] * window->kernel[CV_WIDTH]) : 0;
 }
 
-static int band_rounds(const cv_band_tiling *t) {
+static int band_rounds(const cv_band_config *t) {
     return (int)cv_ceil_div((int64_t)t->height * t->width, 64 * (int64_t)t->warpgroups);
 }
 
-static int take(int *used, int64_t bytes) {
-    int at = *used;
-    *used += (int)cv_round_up(bytes, 128);
-    return at;
-}
-
-static void lay_out_shared_memory(const cv_band_chain *chain, cv_band_tiling *t) {
-    const cv_product *conv = &chain->conv;
+static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *chain,
+                                  cv_window_tile tile, cv_band_config *t) {
+    const cv_gemm *conv = &chain->conv;
     int64_t slot_columns =
-        conv->lines * t->chunk + (chain->projects ? chain->projection.packed_columns : 0);
-    int64_t source = (int64_t)t->patch_tiles * 64 * conv->lines * conv->slabs * 64;
+        conv->k_tiles * t->chunk + (t->projects ? chain->projection.packed_columns : 0);
+    int64_t source = (int64_t)t->patch_m_tiles * 64 * conv->k_tiles * conv->slabs * 64;
     if (conv->pairs_pixels)
         source = 8 * (int64_t)span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
                  ((span(&conv->geometry.window, CV_WIDTH, t->patch_width) + 2) / 2 * 2);
-    int64_t filtered = chain->projects
-                           ? (t->height * t->width | 1) * t->chunk * 2
-                           : chain->sums_channels * 512 * t->warpgroups * t->tile.channels;
-    t->slot_bytes = (int)slot_columns * CV_LINE_BYTES;
-    t->stages = (int)cv_min(t->chunks, 3);
-    t->shared_bytes = t->stages * t->slot_bytes;
-    t->barriers_at = take(&t->shared_bytes, 16 * (int64_t)t->stages);
+    int64_t filtered = t->projects ? (t->height * t->width | 1) * t->chunk * 2
+                                   : t->sums_channels * 512 * t->warpgroups * tile.channels;
+    int *used = &t->shared_bytes;
+    t->ring.slot_bytes = (int)slot_columns * CV_K_TILE_BYTES;
+    t->ring.stages = cv_fewest_stages(gpu, t->chunks);
+    *used = t->ring.stages * t->ring.slot_bytes;
+    t->ring.barriers_at = cv_take_shared(used, 16 * (int64_t)t->ring.stages);
     t->constants_at =
-        take(&t->shared_bytes, cv_constant_bytes(conv->node, (int64_t)t->chunk * t->chunks));
-    if (chain->projects)
-        t->project_constants_at =
-            take(&t->shared_bytes,
-                 cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
-    t->source_at = take(&t->shared_bytes, source);
-    t->chunk_at = take(&t->shared_bytes,
-                       chain->window ? (t->patch_height * t->patch_width | 1) * t->chunk * 2 : 0);
-    t->filtered_at = take(&t->shared_bytes, filtered);
+        cv_take_shared(used, cv_constant_bytes(conv->node, (int64_t)t->chunk * t->chunks));
+    if (t->projects)
+        t->projection_constants_at = cv_take_shared(
+            used, cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
+    t->source_at = cv_take_shared(used, source);
+    t->chunk_at = cv_take_shared(
+        used, t->has_window ? (t->patch_height * t->patch_width | 1) * t->chunk * 2 : 0);
+    t->filtered_at = cv_take_shared(used, filtered);
 }
 
-static int count_registers(const cv_band_chain *chain, const cv_band_tiling *t) {
-    int convolving = t->chunk * 3 / 4 + 8 * chain->conv.slabs * (int)cv_min(chain->conv.lines, 2);
-    int sliding = (t->tile.height + 1) * t->tile.width * t->tile.channels;
-    int held = filter_taps(chain) * t->tile.channels +
-               (chain->projects ? band_rounds(t) * (int)chain->projection.packed_columns / 2 : 0);
+static int count_registers(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_window_tile tile,
+                           const cv_band_config *t) {
+    int convolving = t->chunk * 3 / 4 +
+                     8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2) +
+                     (cv_gpu_has(gpu, CV_WARPGROUP_MMA) ? 0 : 12);
+    int sliding = (tile.height + 1) * tile.width * tile.channels;
+    int held =
+        filter_taps(chain) * tile.channels +
+        (t->projects ? band_rounds(t) * (int)chain->projection.packed_columns / 2 : 0) +
+        (t->ring.stages < t->chunks ? cv_ring_registers(gpu, t->ring.slot_bytes, t->warpgroups)
+                                    : 0);
     return (int)cv_round_up(24 + held + cv_max(convolving, sliding), 8);
 }
 
 /* Counts the instructions that each warp issues. A multiprocessor issues one for each warp of a
  * warpgroup in a cycle at best, and a warp by itself about every other cycle. */
-static double estimate(const cv_gpu_info *gpu, const cv_band_chain *chain, const cv_band_tiling *t,
-                       int64_t blocks) {
-    const cv_product *conv = &chain->conv;
+static double estimate(const cv_gpu_traits *traits, const cv_band_chain *chain, cv_window_tile tile,
+                       const cv_band_config *t, int64_t blocks) {
+    const cv_gpu_coefficients *costs = &traits->costs;
+    const cv_gemm *conv = &chain->conv;
     const cv_window *window = &chain->geometry.window;
-    double slabs = (double)conv->lines * conv->slabs;
-    double convolve = t->chunk * 2.5 + 20 + slabs * (t->chunk + (conv->pairs_pixels ? 32 : 16));
-    double load = 60 + 30 * slabs;
-    double cells = span(window, CV_HEIGHT, t->tile.height) * span(window, CV_WIDTH, t->tile.width);
-    double outputs = t->tile.height * t->tile.width * t->tile.channels;
-    double slide = 20 + outputs * (filter_taps(chain) + 6) + cells * (t->tile.channels + 1);
-    double sliders = chain->window ? t->height * t->width * t->chunk / outputs : 0;
-    double project = chain->projects ? band_rounds(t) * t->chunk *
-                                           (16.0 + (double)chain->projection.packed_columns) / 32
-                                     : 0;
-    double setup = 50 + 2 * filter_taps(chain);
+    double slabs = (double)conv->k_tiles * conv->slabs,
+           column = costs->band_tensor * cv_tensor_cycles(traits);
+    double convolve = t->chunk * costs->band_finish_channel + 20 +
+                      slabs * (t->chunk * column + costs->band_slab * (conv->pairs_pixels ? 2 : 1));
+    double load = costs->band_load + costs->band_load_slab * slabs;
+    double cells = span(window, CV_HEIGHT, tile.height) * span(window, CV_WIDTH, tile.width);
+    double outputs = tile.height * tile.width * tile.channels;
+    double slide = 20 + outputs * (filter_taps(chain) + 6) + cells * (tile.channels + 1);
+    double sliders = t->has_window ? t->height * t->width * t->chunk / outputs : 0;
+    double project =
+        t->projects
+            ? band_rounds(t) * t->chunk *
+                  (costs->band_slab + column * (double)chain->projection.packed_columns) / 32
+            : 0;
+    double setup = costs->band_setup + 2 * filter_taps(chain);
 
-    double rounds = ceil((double)t->patch_tiles / t->warpgroups);
-    double busy = t->patch_tiles * load + 150 * t->warpgroups +
-                  t->chunks * (t->patch_tiles * convolve + ceil(sliders / 32) / 4 * slide +
+    double rounds = ceil((double)t->patch_m_tiles / t->warpgroups);
+    double busy = t->patch_m_tiles * load + costs->band_warpgroup * t->warpgroups +
+                  t->chunks * (t->patch_m_tiles * convolve +
+                               ceil(sliders / 32) / 4 * slide * costs->band_slide +
                                t->warpgroups * (project + setup));
-    double alone = 1200 + 2 * rounds * load +
-                   t->chunks * (rounds * (2 * convolve + 60 * (double)conv->lines) +
-                                ceil(sliders / 128 / t->warpgroups) * slide * 1.6 + 2 * project +
-                                (t->chunks > 1 ? 400 : 100));
-    int64_t per_sm = cv_ceil_div(blocks, gpu->multiprocessors);
+    double alone =
+        costs->band_block + 2 * rounds * load +
+        t->chunks * (rounds * (2 * convolve + costs->band_k_tile_latency * (double)conv->k_tiles) +
+                     ceil(sliders / 128 / t->warpgroups) * slide * costs->band_slide_latency +
+                     2 * project + costs->band_chunk_latency * (t->chunks > 1 ? 1 : 0.25));
+    int64_t per_sm = cv_ceil_div(blocks, traits->gpu->multiprocessors);
     double throughput = (double)per_sm * busy,
            latency = (double)cv_ceil_div(per_sm, t->blocks_per_sm) * alone;
     return sqrt(throughput * throughput + latency * latency);
 }
 
-static void complete(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_band_tiling *t) {
+static bool is_well_formed(const cv_band_config *t, cv_window_tile tile) {
+    return t->height > 0 && t->width > 0 && t->warpgroups >= 1 && t->warpgroups <= 2 &&
+           (t->chunk == 32 || t->chunk == 64) && t->height % tile.height == 0 &&
+           t->width % tile.width == 0;
+}
+
+double cv_fit_band(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                   void *tiling) {
+    const cv_gpu_info *gpu = traits->gpu;
+    const cv_band_chain *chain = layer;
     const cv_geometry *geometry = &chain->geometry;
-    int64_t all_chunks = cv_ceil_div(geometry->out_channels, t->chunk);
-    t->cycles = INFINITY;
-    t->chunks =
-        (int)(chain->projects ? all_chunks
-                              : cv_ceil_div(all_chunks, cv_ceil_div(all_chunks, t->chunks)));
+    cv_band_config *t = &((cv_band_tiling *)tiling)->config;
+    cv_window_tile tile = ((cv_band_tiling *)tiling)->tile =
+        (cv_window_tile){(int)cv_max(numbers[5], 1), (int)cv_max(numbers[6], 1),
+                         filter_taps(chain) ? 2
+                         : numbers[6] > 2   ? 4
+                                            : 8};
+    *t = (cv_band_config){.height = numbers[0],
+                          .width = numbers[1],
+                          .warpgroups = numbers[2],
+                          .chunk = numbers[3],
+                          .has_window = chain->window != NULL,
+                          .projects = chain->projects,
+                          .sums_channels = chain->mean_nodes > 0};
+    if (!is_well_formed(t, tile))
+        return INFINITY;
+    t->all_chunks = (int)cv_ceil_div(geometry->out_channels, t->chunk);
+    t->chunk_groups =
+        t->projects || numbers[4] < 1 ? 1 : (int)cv_ceil_div(t->all_chunks, numbers[4]);
+    t->chunks = (int)cv_ceil_div(t->all_chunks, t->chunk_groups);
+    t->chunk_groups = (int)cv_ceil_div(t->all_chunks, t->chunks);
     t->patch_height = span(&geometry->window, CV_HEIGHT, t->height);
     t->patch_width = span(&geometry->window, CV_WIDTH, t->width);
-    t->patch_tiles = (int)cv_ceil_div((int64_t)t->patch_height * t->patch_width, 64);
-    if (t->height % t->tile.height != 0 || t->width % t->tile.width != 0 ||
-        t->patch_tiles > MOST_PATCH_ROUNDS / chain->conv.slabs * t->warpgroups)
-        return;
-    lay_out_shared_memory(chain, t);
-    int registers = count_registers(chain, t);
+    t->patch_m_tiles = (int)cv_ceil_div((int64_t)t->patch_height * t->patch_width, 64);
+    if (t->patch_m_tiles > MOST_PATCH_ROUNDS / chain->conv.slabs * t->warpgroups)
+        return INFINITY;
+    t->are_whole = !traits->shapes_vary && geometry->out[CV_HEIGHT] % t->height == 0 &&
+                   geometry->out[CV_WIDTH] % t->width == 0;
+    int64_t k_tile_registers = cv_ceil_div(t->patch_m_tiles, t->warpgroups) * 8 * chain->conv.slabs;
+    t->ahead = (int)cv_min(chain->conv.k_tiles, cv_max(1, 64 / k_tile_registers));
+    lay_out_shared_memory(gpu, chain, tile, t);
+
+    int registers = count_registers(gpu, chain, tile, t);
     int64_t blocks = geometry->batch * cv_ceil_div(geometry->out[CV_HEIGHT], t->height) *
-                     cv_ceil_div(geometry->out[CV_WIDTH], t->width) *
-                     cv_ceil_div(all_chunks, t->chunks);
+                     cv_ceil_div(geometry->out[CV_WIDTH], t->width) * t->chunk_groups;
     int64_t by_memory = (gpu->shared_bytes + CV_RESERVED_SHARED_BYTES) /
                         (t->shared_bytes + CV_RESERVED_SHARED_BYTES);
     t->blocks_per_sm = (int)cv_min(cv_min(by_memory, 512 / (cv_max(registers, 80) * t->warpgroups)),
-                                   cv_ceil_div(blocks, gpu->multiprocessors) + 1);
-    if (t->blocks_per_sm > 0 && registers <= 248)
-        t->cycles = estimate(gpu, chain, t, blocks);
+                                   cv_ceil_div(blocks, gpu->multiprocessors) +
+                                       cv_gpu_has(gpu, CV_DEPENDENT_LAUNCH));
+    if (t->blocks_per_sm < 1 || registers > MOST_REGISTERS)
+        return INFINITY;
+    /* A mean ends in a launch of its own. */
+    return cv_kernel_cycles(traits, estimate(traits, chain, tile, t, blocks), chain->bytes) +
+           (t->sums_channels ? cv_kernel_cycles(traits, traits->costs.plain_kernel, 0) : 0);
 }
 
-static void try_variants(const cv_gpu_info *gpu, const cv_band_chain *chain, int height, int width,
-                         cv_band_tiling *best) {
-    static const int chunk_counts[] = {1, 2, 3, 5, 8, 1 << 20};
-    int channels = filter_taps(chain) ? 2 : 8, wide = width % 7 == 0 ? 7 : 4;
-    const cv_window_tile tiles[] = {{channels == 2 ? 2 : 1, channels == 2 ? wide : 2, channels},
-                                    {1, channels == 2 ? wide : 1, channels},
-                                    {1, 2 - width % 2, channels}};
-    for (int variant = 0; variant < 4 * (chain->window ? CV_COUNT(tiles) : 1); variant++) {
-        for (int i = 0; i < CV_COUNT(chunk_counts); i++) {
-            cv_band_tiling t = {height,          width,
-                                1 + variant % 2, 32 << variant / 2 % 2,
-                                chunk_counts[i], .tile = tiles[chain->window ? variant / 4 : 2]};
-            complete(gpu, chain, &t);
-            if (t.cycles < best->cycles)
-                *best = t;
-            if ((int64_t)t.chunks * t.chunk >= chain->geometry.out_channels)
-                break;
+static void list_for_band(const cv_band_chain *chain, int height, int width,
+                          cv_gpu_search *search) {
+    static const int chunk_counts[] = {1, 2, 3, 5, 8, 0};
+    int wide = width % 7 == 0 ? 7 : 4, filters = filter_taps(chain) > 0;
+    const int tiles[][2] = {
+        {1 + filters, filters ? wide : 2}, {1, filters ? wide : 1}, {1, 2 - width % 2}};
+    for (int tile = chain->window ? 0 : 2; tile < CV_COUNT(tiles); tile++) {
+        for (int chunk = 32; chunk <= 64; chunk *= 2) {
+            for (int warpgroups = 1; warpgroups <= 2; warpgroups++) {
+                for (int i = 0; i < CV_COUNT(chunk_counts); i++) {
+                    int64_t most = chunk_counts[i];
+                    cv_try_tiling(search, CV_NUMBERS(height, width, warpgroups, chunk, (int)most,
+                                                     tiles[tile][0], tiles[tile][1]));
+                    if (chain->projects || most * chunk >= chain->geometry.out_channels)
+                        break;
+                }
+            }
         }
     }
 }
 
-cv_band_tiling cv_choose_band_tiling(const cv_gpu_info *gpu, const cv_band_chain *chain) {
+void cv_list_band_tilings(const cv_gpu_traits *traits, const void *chain, cv_gpu_search *search) {
     static const int sizes[][2] = {{2, 4},  {4, 4},  {2, 7},  {4, 7},   {7, 7},   {4, 8},
                                    {8, 8},  {4, 14}, {7, 14}, {8, 14},  {14, 14}, {4, 16},
                                    {8, 16}, {6, 20}, {8, 28}, {14, 28}, {16, 16}, {8, 32}};
-    cv_band_tiling best = {.tile = {1, 1, 2}};
-    if (cv_tuning_override("band",
-                           (int *[]){&best.height, &best.width, &best.warpgroups, &best.chunk,
-                                     &best.chunks, &best.tile.height, &best.tile.width},
-                           7)) {
-        best.tile.channels = filter_taps(chain) ? 2 : best.tile.width > 2 ? 4 : 8;
-        complete(gpu, chain, &best);
-        if (isfinite(best.cycles))
-            return best;
-    }
-    best.cycles = INFINITY;
+    (void)traits;
     for (int i = 0; i < CV_COUNT(sizes); i++)
-        try_variants(gpu, chain, sizes[i][0], sizes[i][1], &best);
-    return best;
+        list_for_band(chain, sizes[i][0], sizes[i][1], search);
 }

@@ -1,33 +1,25 @@
-/* Products that take their input from the registers of the layer before. */
+/* GEMMs that take their input from the registers of the layer before. */
 #include "backends/gpu/operators/cascade.h"
 
-#include <math.h>
-
-#include "backends/gpu/operators/choices.h"
-#include "backends/gpu/operators/product_tiling.h"
-#include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/normalize.h"
 
 enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_CHANNELS = 512, WIDEST_SUMS = 256 };
 
 static bool is_plain_pointwise(const cv_gpu_traits *traits, const cv_node *node, int axis,
-                               cv_product *product) {
-    return cv_plain_product_of(traits, node, product) && product->pointwise &&
-           (axis < 0 || product->axis == axis);
+                               cv_gemm *gemm) {
+    return node->types.operand == CV_FLOAT16 && cv_plain_gemm_of(traits, node, gemm) &&
+           gemm->pointwise && (axis < 0 || gemm->axis == axis);
 }
 
-static bool stores_middle(const cv_cascade *c) {
-    return !c->has_tail || c->middle.node->outputs[0]->user_count > 1;
-}
-
-static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cv_cascade *c) {
+static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
+                      cv_cascade *c) {
     const cv_node *first = c->first = nodes[0];
     const cv_value *input = first->inputs[0];
     if (first->op == &cv_normalize_op) {
         const cv_normalize_attrs *normalize = first->attrs;
         c->head = CV_HEAD_STANDARDIZES;
-        return is_plain_pointwise(traits, nodes[1], -1, &c->middle) &&
+        return count > 1 && is_plain_pointwise(traits, nodes[1], -1, &c->middle) &&
                normalize->kind == CV_STANDARDIZE && normalize->axes == 1U << c->middle.axis &&
                input->layout.buffer->storage == CV_FLOAT16 &&
                input->layout.strides[c->middle.axis] == 1 &&
@@ -37,184 +29,114 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, cv_cas
     if (is_plain_pointwise(traits, first, -1, &c->middle))
         return c->middle.geometry.out_channels >= 2 * c->middle.geometry.in_channels;
     c->head = CV_HEAD_CONVOLVES;
-    return cv_plain_product_of(traits, first, &c->conv) && c->conv.packed_columns <= WIDEST_SUMS &&
+    return count > 1 && cv_plain_gemm_of(traits, first, &c->conv) &&
+           c->conv.packed_columns <= WIDEST_SUMS &&
            is_plain_pointwise(traits, nodes[1], c->conv.axis, &c->middle);
 }
 
-/* The cycles that fusing saves. The traffic that it removes is counted in `separate`. */
-static double saving(const cv_gpu_info *gpu, const cv_cascade *c) {
-    double separate = cv_separate_product_cycles(gpu, &c->middle);
-    double bytes = cv_value_bytes(c->first->inputs[0]) + cv_operand_bytes(c->middle.node);
-    if (c->head == CV_HEAD_CONVOLVES)
-        separate += cv_separate_product_cycles(gpu, &c->conv);
-    if (c->head == CV_HEAD_STANDARDIZES)
-        separate += cv_kernel_cycles(gpu, 2000, 2 * cv_value_bytes(c->first->inputs[0]));
-    if (stores_middle(c))
-        bytes += cv_value_bytes(c->middle.node->outputs[0]);
-    if (c->has_tail) {
-        separate += cv_separate_product_cycles(gpu, &c->tail);
-        bytes += cv_value_bytes(c->tail.node->outputs[0]) + cv_operand_bytes(c->tail.node);
-    }
-    return separate - cv_kernel_cycles(gpu, c->tiling.cycles, bytes);
-}
-
-/* Describes the longest cascade of the nodes that the kernel could run, and returns its length. */
-static int match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, cv_cascade *c) {
-    *c = (cv_cascade){.length = 2};
-    if (!traits->half_precision || !find_head(traits, nodes, c) ||
+static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
+    cv_cascade *c = layer;
+    if (count > 3 || !find_head(traits, nodes, count, c) ||
         c->middle.geometry.in_channels > MOST_HELD_CHANNELS ||
         (c->head != CV_HEAD_CONVOLVES && c->middle.geometry.in_channels % 8 != 0) ||
         (c->head != CV_HEAD_LOADS && nodes[0]->outputs[0]->user_count != 1))
-        return 1;
+        return false;
     int tail_at = c->head == CV_HEAD_LOADS ? 1 : 2;
     c->has_tail = count > tail_at &&
                   is_plain_pointwise(traits, nodes[tail_at], c->middle.axis, &c->tail) &&
                   c->tail.packed_columns <= cv_min(WIDEST_SUMS, c->middle.packed_columns);
-    return c->length = tail_at + c->has_tail;
+    c->bytes = cv_task_bytes((const cv_node *const *)nodes, count);
+    return count == tail_at + c->has_tail;
 }
 
-static int longest_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    cv_cascade c;
-    return match(traits, nodes, count, &c);
+static bool is_alone(const cv_cascade *c) {
+    return c->head == CV_HEAD_LOADS && !c->has_tail;
 }
 
-static int best_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    int longest = count, always = 0, best = 1;
-    cv_tuning_override("cascade_nodes", (int *[]){&longest, &always}, 2);
-    double most = 0;
-    for (int length = 2; length <= cv_min(count, longest); length++) {
-        cv_cascade c;
-        match(traits, nodes, length, &c);
-        c.tiling = cv_choose_cascade_tiling(traits->gpu, &c);
-        if (!isfinite(c.tiling.cycles))
-            continue;
-        double saved = saving(traits->gpu, &c);
-        if (always || saved > most) {
-            most = saved;
-            best = length;
-        }
-    }
-    return best;
+/* On wgmma, a large 1x1 layer that widens is quicker with its input held than with its weights. */
+static bool holds_input(const cv_gpu_traits *traits, const void *layer) {
+    const cv_cascade *c = layer;
+    const cv_geometry *sizes = &c->middle.geometry;
+    return is_alone(c) && cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) && sizes->in_channels >= 128 &&
+           c->middle.rows * sizes->out_channels >=
+               HELD_OUTPUTS_PER_SM * (int64_t)traits->gpu->multiprocessors;
 }
 
-static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_address weights) {
-    cv_kernel_print(kernel, "#define LOADS %d\n#define STANDARDIZES %d\n#define CONVOLVES %d\n",
-                    CV_HEAD_LOADS, CV_HEAD_STANDARDIZES, CV_HEAD_CONVOLVES);
-    cv_define(kernel, "HEAD", c->head);
-    cv_define(kernel, "HELD_CHANNELS", c->middle.geometry.in_channels);
+static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
+    if (!is_alone(layer) || holds_input(traits, layer) || cv_is_thorough(search))
+        cv_list_cascade_tilings(traits, layer, search);
+}
+
+static cv_gpu_validity validity(const cv_gpu_traits *traits, const void *layer) {
+    const cv_cascade *c = layer;
+    int64_t staged = c->head == CV_HEAD_CONVOLVES ? cv_staged_bytes(traits->gpu, &c->conv) : 0;
+    return (cv_gpu_validity){2 * staged + (c->middle.node->outputs[0]->user_count > 1),
+                             c->middle.rows};
+}
+
+static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_staging_slots staging,
+                        cv_address weights) {
     if (c->head == CV_HEAD_CONVOLVES) {
-        cv_define_gather(kernel, &c->conv, c->conv.lines,
-                         &(cv_staging_slots){c->tiling.staged_bytes > 0,
-                                             (int)kernel->shared_bytes - c->tiling.staged_bytes});
-        cv_define_product_weights(kernel, "CONV_", &c->conv, weights);
-        cv_define_product_epilogue(kernel, "HeadEpilogue", &c->conv);
+        cv_define_gather(kernel, &c->conv, c->conv.k_tiles, staging);
+        cv_define_gemm_weights(kernel, "HEAD_WEIGHTS", "HEAD_SHAPE", &c->conv, weights);
+        cv_define_gemm_epilogue(kernel, "HeadEpilogue", &c->conv);
+        cv_kernel_include(kernel, "tensor/cascade/convolving_head.cuh");
         return;
     }
     cv_space space = cv_space_of(c->first->inputs[0], c->middle.axis, 8);
+    const cv_normalize_attrs *normalize = c->head == CV_HEAD_STANDARDIZES ? c->first->attrs : NULL;
     cv_kernel_print(kernel, "typedef half Stored;\n");
-    cv_define(kernel, "STAGED_DEPTH", 0);
     cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
-    if (c->head == CV_HEAD_STANDARDIZES) {
-        const cv_normalize_attrs *normalize = c->first->attrs;
-        cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
+    cv_define_real(kernel, "EPSILON", normalize ? normalize->epsilon : 0, false);
+    if (normalize)
         cv_define_epilogue(kernel, "HeadEpilogue", &space, c->first, NULL);
-    }
+    else
+        cv_define_absent(kernel, "HeadEpilogue", "NoSteps");
+    cv_kernel_include(kernel, "tensor/cascade/loading_head.cuh");
 }
 
-static void define_tiling(cv_kernel *kernel, const cv_cascade *c) {
-    static const char *const constants[] = {"HEAD_CONSTANTS_AT", "MIDDLE_CONSTANTS_AT",
-                                            "TAIL_CONSTANTS_AT"};
-    const cv_cascade_tiling *t = &c->tiling;
-    cv_define(kernel, "PREFETCHES", t->prefetches);
-    cv_define(kernel, "FETCHES_AHEAD", t->fetches_ahead);
-    cv_define(kernel, "OVERLAPS", t->warpgroups * t->blocks_per_sm <= 3);
-    cv_define(kernel, "BLOCKS_PER_SM", t->blocks_per_sm);
-    cv_define(kernel, "AHEAD", t->ahead);
-    cv_define(kernel, "CHUNKS", t->chunks);
-    cv_define(kernel, "CHUNK_GROUPS", t->chunk_groups);
-    cv_define(kernel, "STAGES", t->stages);
-    cv_define(kernel, "SLOT_BYTES", t->slot_bytes);
-    cv_define(kernel, "KEEPS_WEIGHTS", t->stages == t->steps);
-    cv_define_size(kernel, "ROW_TILES", t->row_tiles);
-    cv_define_size(kernel, "TILE_STRIDE", t->row_blocks);
-    kernel->shared_bytes = (unsigned)(t->stages * t->slot_bytes + CV_CASCADE_BARRIER_BYTES);
-    for (int stage = 0; stage < CV_COUNT(constants); stage++) {
-        cv_define(kernel, constants[stage], kernel->shared_bytes);
-        kernel->shared_bytes += (unsigned)cv_cascade_constant_bytes(c, t, stage);
-    }
-    kernel->shared_bytes += (unsigned)t->staged_bytes;
+static void define_later_stages(cv_kernel *kernel, const cv_cascade *c, bool stores_middle,
+                                cv_address middle, cv_address tail) {
+    cv_define_gemm_weights(kernel, "MIDDLE_WEIGHTS", "MIDDLE_SHAPE", &c->middle, middle);
+    cv_define_gemm_epilogue(kernel, "MiddleEpilogue", &c->middle);
+    cv_define_gemm_output(kernel, "MiddleOutput", stores_middle ? &c->middle : NULL);
+    const cv_gemm *last = c->has_tail ? &c->tail : NULL;
+    cv_define_gemm_weights(kernel, "TAIL_WEIGHTS", "TAIL_SHAPE", last, tail);
+    cv_define_gemm_epilogue(kernel, "TailEpilogue", last);
+    cv_define_gemm_output(kernel, "Output", last);
 }
 
-static cv_status generate_cascade(cv_generator *generator, const cv_node *const *nodes,
-                                  cv_cascade c) {
-    const cv_gpu_info *gpu = generator->traits.gpu;
-    CV_TRY(cv_reuse_choice(generator, nodes, c.length,
-                           c.head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c.conv) : 0,
-                           c.middle.rows, &c.tiling, sizeof c.tiling));
-    cv_fit_cascade_rows(gpu, &c, &c.tiling);
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    const cv_cascade *c = layer;
+    const cv_cascade_config *t = &((const cv_cascade_tiling *)tiling)->config;
+    cv_staging_slots staging = ((const cv_cascade_tiling *)tiling)->staging;
     cv_address head = {0}, middle, tail = {0};
-    if (c.head == CV_HEAD_CONVOLVES)
-        CV_TRY(cv_pack_product(generator, &c.conv, &head));
-    CV_TRY(cv_pack_product(generator, &c.middle, &middle));
-    if (c.has_tail)
-        CV_TRY(cv_pack_product(generator, &c.tail, &tail));
+    if (c->head == CV_HEAD_CONVOLVES)
+        CV_TRY(cv_pack_gemm(generator, &c->conv, &head));
+    CV_TRY(cv_pack_gemm(generator, &c->middle, &middle));
+    if (c->has_tail)
+        CV_TRY(cv_pack_gemm(generator, &c->tail, &tail));
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    const cv_cascade_tiling *t = &c.tiling;
     cv_kernel_name(kernel, "cascade %d,%d,%d%s", t->warpgroups, t->blocks_per_sm, t->chunks,
-                   t->staged_bytes         ? " staged"
-                   : t->stages == t->steps ? " resident"
-                                           : "");
-    define_tiling(kernel, &c);
-    define_head(kernel, &c, head);
-    cv_define_size(kernel, "ROWS", c.middle.rows);
-    cv_define(kernel, "STORES_MIDDLE", stores_middle(&c));
-    cv_define(kernel, "HAS_TAIL", c.has_tail);
-    cv_define_product_weights(kernel, "MIDDLE_", &c.middle, middle);
-    cv_define_product_epilogue(kernel, "MiddleEpilogue", &c.middle);
-    if (stores_middle(&c))
-        cv_define_product_output(kernel, "MiddleOutput", &c.middle);
-    if (c.has_tail) {
-        cv_define_product_weights(kernel, "TAIL_", &c.tail, tail);
-        cv_define_product_epilogue(kernel, "TailEpilogue", &c.tail);
-        cv_define_product_output(kernel, "Output", &c.tail);
-    }
-    return cv_kernel_end(kernel, "tensor/cascade.cuh", t->row_blocks * t->chunk_groups,
+                   staging.depth                ? " staged"
+                   : t->ring.stages == t->steps ? " resident"
+                                                : "");
+    int64_t row_blocks = cv_cascade_row_blocks(generator->traits.gpu, c, t);
+    CV_DEFINE_CONFIG(kernel, cv_cascade_config, "CONFIG", t);
+    cv_define_size(kernel, "ROWS", c->middle.rows);
+    cv_define_size(kernel, "ROW_TILES", cv_cascade_row_tiles(c, t));
+    cv_define_size(kernel, "TILE_STRIDE", row_blocks);
+    define_later_stages(kernel, c, t->stores_middle, middle, tail);
+    define_head(kernel, c, staging, head);
+    kernel->shared_bytes = (unsigned)t->shared_bytes;
+    return cv_kernel_end(kernel, "tensor/cascade.cuh", row_blocks * t->chunk_groups,
                          128 * t->warpgroups);
 }
 
-static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
-    cv_cascade c;
-    match(&generator->traits, nodes, count, &c);
-    c.tiling = cv_choose_cascade_tiling(generator->traits.gpu, &c);
-    return generate_cascade(generator, (const cv_node *const *)nodes, c);
-}
-
-/* A large 1x1 layer that widens is quicker with its input held than with its weights. */
-static bool holds_input(const cv_gpu_traits *traits, const cv_node *node, cv_cascade *c) {
-    *c = (cv_cascade){.first = node, .length = 1};
-    if (!traits->half_precision || !is_plain_pointwise(traits, node, -1, &c->middle))
-        return false;
-    const cv_geometry *sizes = &c->middle.geometry;
-    if (sizes->in_channels < 128 || sizes->in_channels > MOST_HELD_CHANNELS ||
-        sizes->in_channels % 8 != 0 || sizes->out_channels < 2 * sizes->in_channels ||
-        c->middle.rows * sizes->out_channels <
-            HELD_OUTPUTS_PER_SM * (int64_t)traits->gpu->multiprocessors)
-        return false;
-    c->tiling = cv_choose_cascade_tiling(traits->gpu, c);
-    return isfinite(c->tiling.cycles);
-}
-
-bool cv_suits_held_product(const cv_gpu_traits *traits, const cv_node *node) {
-    cv_cascade c;
-    return holds_input(traits, node, &c);
-}
-
-cv_status cv_generate_held_product(cv_generator *generator, const cv_node *node) {
-    cv_cascade c;
-    holds_input(&generator->traits, node, &c);
-    return generate_cascade(generator, &node, c);
-}
-
-const cv_gpu_chain cv_gpu_cascade = {longest_length, best_length, generate};
+const cv_gpu_method cv_cascade_method = {
+    "cascade",      CV_METHOD_TYPES(cv_cascade, cv_cascade_tiling),
+    match,          list,
+    cv_fit_cascade, holds_input,
+    validity,       emit};

@@ -1,106 +1,150 @@
 #include <math.h>
 
 #include "backends/gpu/operators/cascade.h"
-#include "backends/gpu/operators/tuning.h"
-#include "base/numbers.h"
+#include "backends/gpu/operators/residency.h"
 
-enum { CHUNK = 64, L1_BYTES = 64 << 10 /* left for loads in flight */ };
+enum {
+    CHUNK = 64,
+    MOST_WARPGROUPS = 4,
+    MOST_BLOCKS = 4,
+    MOST_CHUNKS = 12,
+    L1_BYTES = 64 << 10, /* left for loads in flight */
+};
 
-static int count_registers(const cv_cascade *c, int ahead) {
-    int64_t held = cv_round_up(c->middle.geometry.in_channels, 32) / 4;
+int64_t cv_cascade_row_tiles(const cv_cascade *c, const cv_cascade_config *t) {
+    return cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
+}
+
+int64_t cv_cascade_row_blocks(const cv_gpu_info *gpu, const cv_cascade *c,
+                              const cv_cascade_config *t) {
+    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
+    return cv_min(cv_cascade_row_tiles(c, t), cv_max(resident, 1));
+}
+
+/* The registers that are left over; negative if it would spill. */
+static int spare_registers(const cv_gpu_info *gpu, const cv_cascade *c, const cv_cascade_config *t,
+                           int ahead) {
+    int64_t held = cv_round_up(t->held_channels, 32) / 4;
     int64_t head =
         c->head == CV_HEAD_CONVOLVES ? 2 * held + 16 * (int64_t)(1 + ahead) + 12 : held + 32;
     bool has_operands = !cv_has_only_channel_operands(c->middle.node, c->middle.axis);
     int64_t body =
         held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
-    return (int)cv_max(head, body) + (c->head == CV_HEAD_CONVOLVES ? 32 : 16);
+    int others = c->head == CV_HEAD_CONVOLVES ? 32 : 16;
+    if (!cv_gpu_has(gpu,
+                    CV_WARPGROUP_MMA)) /* weights on their way to the products, and to the ring */
+        others += 16 + (t->ring.stages < t->steps
+                            ? cv_ring_registers(gpu, t->ring.slot_bytes, t->warpgroups)
+                            : 0);
+    return (int)(cv_min(248, 512 / (t->warpgroups * t->blocks_per_sm) / 8 * 8) -
+                 cv_max(head, body) - others);
 }
 
-int cv_cascade_constant_bytes(const cv_cascade *c, const cv_cascade_tiling *t, int stage) {
-    if (stage == 0)
-        return cv_constant_bytes(c->first, c->middle.geometry.in_channels);
-    if (stage == 1)
-        return cv_constant_bytes(c->middle.node, (int64_t)t->chunks * CHUNK);
-    return c->has_tail ? cv_constant_bytes(c->tail.node, c->tail.packed_columns) : 0;
-}
-
-/* In clock cycles, as for a product by itself. */
-static double estimate(const cv_gpu_info *gpu, const cv_cascade *c, const cv_cascade_tiling *t) {
-    double head_lines = c->head == CV_HEAD_CONVOLVES ? (double)c->conv.lines : 0;
-    double head = head_lines * fmax(2.0 * (double)c->conv.packed_columns, 180);
-    double held = (double)c->middle.geometry.in_channels;
-    double tensor = 2 * (held + (c->has_tail ? (double)c->tail.packed_columns : 0));
-    double finish = 32.0 * (3 + c->middle.node->epilogue.count);
-    double from_l2 = t->stages < t->steps ? (double)t->steps * t->slot_bytes / 36 : 0;
+static double estimate(const cv_gpu_traits *traits, const cv_cascade *c,
+                       const cv_cascade_config *t) {
+    const cv_gpu_coefficients *costs = &traits->costs;
+    double column = 2 * costs->cascade_tensor * cv_tensor_cycles(traits); /* for a K-tile */
+    double head = (double)c->conv.k_tiles *
+                  fmax(column * (double)c->conv.packed_columns, costs->cascade_k_tile);
+    double held = t->held_channels;
+    double tensor = column * (held + (c->has_tail ? (double)c->tail.packed_columns : 0));
+    double finish = costs->cascade_finish_step * (3 + c->middle.node->epilogue.count);
+    double from_l2 = t->ring.stages < t->steps
+                         ? (double)t->steps * t->ring.slot_bytes / costs->cascade_l2_bytes
+                         : 0;
     double busy =
         fmax(t->warpgroups * (head + 2 * held + t->chunks * fmax(tensor, finish)), from_l2);
-    double alone = 1500 + (c->head == CV_HEAD_STANDARDIZES ? 25 : 4) * held + head +
-                   110 * t->steps + t->chunks * (tensor + 1.5 * finish + 200);
-    int64_t rounds = cv_ceil_div(t->row_tiles, t->row_blocks);
-    int64_t blocks = cv_ceil_div(t->row_blocks * t->chunk_groups, gpu->multiprocessors);
-    return (double)rounds *
+    double alone =
+        costs->cascade_tile +
+        held * (t->standardizes ? costs->cascade_normed_channel : costs->cascade_held_channel) +
+        head + costs->cascade_step * t->steps +
+        t->chunks * (tensor + 1.5 * finish + costs->cascade_chunk);
+    int64_t row_blocks = cv_cascade_row_blocks(traits->gpu, c, t);
+    int64_t blocks = cv_ceil_div(row_blocks * t->chunk_groups, traits->gpu->multiprocessors);
+    return (double)cv_ceil_div(cv_cascade_row_tiles(c, t), row_blocks) *
            hypot((double)blocks * busy, (double)cv_ceil_div(blocks, t->blocks_per_sm) * alone);
 }
 
-void cv_fit_cascade_rows(const cv_gpu_info *gpu, const cv_cascade *c, cv_cascade_tiling *t) {
-    int64_t resident = (int64_t)gpu->multiprocessors * t->blocks_per_sm / t->chunk_groups;
-    t->row_tiles = cv_ceil_div(c->middle.rows, 64 * (int64_t)t->warpgroups);
-    t->row_blocks = cv_min(t->row_tiles, cv_max(resident, 1));
+static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_cascade *c, int staged_bytes,
+                                  cv_cascade_tiling *tiling) {
+    cv_cascade_config *t = &tiling->config;
+    int *used = &t->shared_bytes;
+    *used = t->ring.stages * t->ring.slot_bytes;
+    t->ring.barriers_at = cv_take_shared(used, cv_barrier_bytes(gpu));
+    t->head_constants_at = cv_take_shared(used, cv_constant_bytes(c->first, t->held_channels));
+    t->middle_constants_at =
+        cv_take_shared(used, cv_constant_bytes(c->middle.node, (int64_t)t->chunks * CHUNK));
+    t->tail_constants_at = cv_take_shared(
+        used, c->has_tail ? cv_constant_bytes(c->tail.node, c->tail.packed_columns) : 0);
+    tiling->staging = (cv_staging_slots){staged_bytes > 0, cv_take_shared(used, staged_bytes)};
 }
 
-static void complete(const cv_gpu_info *gpu, const cv_cascade *c, cv_cascade_tiling *t) {
-    int64_t all_chunks = cv_max(1, cv_ceil_div(c->middle.packed_columns, CHUNK));
-    int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.lines * CHUNK),
-                                  c->has_tail ? c->tail.packed_columns : 0);
-    int registers = (int)cv_min(248, 512 / (t->warpgroups * t->blocks_per_sm) / 8 * 8);
-    if (c->has_tail || c->head == CV_HEAD_CONVOLVES || t->chunks < 1 || t->chunks > all_chunks)
-        t->chunks = (int)all_chunks;
-    t->cycles = INFINITY;
-    t->slot_bytes = (int)cv_max(slot_columns, CHUNK) * CV_LINE_BYTES;
-    t->steps = (int)c->conv.lines + t->chunks * (1 + c->has_tail);
-    int room = cv_shared_bytes_each(gpu, t->blocks_per_sm) - CV_CASCADE_BARRIER_BYTES;
-    for (int stage = 0; stage < 3; stage++)
-        room -= cv_cascade_constant_bytes(c, t, stage);
-    t->chunk_groups = all_chunks / t->chunks;
-    cv_fit_cascade_rows(gpu, c, t);
+static bool fit_shared_memory(const cv_gpu_info *gpu, const cv_cascade *c,
+                              cv_cascade_tiling *tiling) {
+    cv_cascade_config *t = &tiling->config;
+    cv_ring_config *ring = &t->ring;
+    lay_out_shared_memory(gpu, c, 0, tiling);
+    int room = cv_shared_bytes_each(gpu, t->blocks_per_sm) - t->shared_bytes;
     int staged = c->head == CV_HEAD_CONVOLVES ? cv_staged_bytes(gpu, &c->conv) : 0;
-    if (staged > 0 && t->row_blocks < t->row_tiles &&
-        (staged + 128) * t->warpgroups + 4 * t->slot_bytes <= room)
-        t->staged_bytes = (staged + 128) * t->warpgroups;
-    room -= t->staged_bytes;
-    t->prefetches = t->row_tiles * t->warpgroups >= gpu->multiprocessors;
-    t->fetches_ahead = count_registers(c, 1) + 16 <= registers;
-    t->stages = (int)cv_min(t->steps, room / t->slot_bytes);
-    if (t->stages < t->steps)
-        t->stages = (int)cv_min(
-            t->stages, cv_max(4, cv_min(6, (room - L1_BYTES / t->blocks_per_sm) / t->slot_bytes)));
-    if (all_chunks % t->chunks != 0 || t->stages < cv_min(t->steps, 3) ||
-        count_registers(c, 1) > registers)
-        return;
-    for (t->ahead = (int)cv_min(cv_max(c->conv.lines, 1), t->prefetches ? 1 : 3); t->ahead > 1;
-         t->ahead--)
-        if (count_registers(c, t->ahead) <= registers)
-            break;
-    t->cycles = estimate(gpu, c, t);
+    staged = staged > 0 ? (staged + 128) * t->warpgroups : 0;
+    if (cv_cascade_row_blocks(gpu, c, t) == cv_cascade_row_tiles(c, t) ||
+        staged + 4 * ring->slot_bytes > room)
+        staged = 0;
+    room -= staged;
+    int fewest = cv_fewest_stages(gpu, t->steps);
+    int enough =
+        cv_ring_uses_registers(gpu)
+            ? fewest
+            : (int)cv_max(4, cv_min(6, (room - L1_BYTES / t->blocks_per_sm) / ring->slot_bytes));
+    ring->stages = (int)cv_min(t->steps, room / ring->slot_bytes);
+    if (ring->stages < t->steps)
+        ring->stages = (int)cv_min(ring->stages, enough);
+    lay_out_shared_memory(gpu, c, staged, tiling);
+    return ring->stages >= fewest;
 }
 
-cv_cascade_tiling cv_choose_cascade_tiling(const cv_gpu_info *gpu, const cv_cascade *c) {
-    cv_cascade_tiling best = {0};
-    if (cv_tuning_override("cascade",
-                           (int *[]){&best.warpgroups, &best.blocks_per_sm, &best.chunks}, 3)) {
-        complete(gpu, c, &best);
-        if (isfinite(best.cycles))
-            return best;
-    }
-    best.cycles = INFINITY;
-    for (int chunks = 0; chunks <= (c->has_tail || c->head == CV_HEAD_CONVOLVES ? 0 : 12);
-         chunks++) {
-        for (int shape = 0; shape < 4 * 4; shape++) {
-            cv_cascade_tiling t = {1 + shape % 4, 4 - shape / 4, .chunks = chunks};
-            complete(gpu, c, &t);
-            if (t.cycles < best.cycles)
-                best = t;
-        }
-    }
-    return best;
+static bool needs_every_chunk(const cv_cascade *c) {
+    return c->has_tail || c->head == CV_HEAD_CONVOLVES;
+}
+
+double cv_fit_cascade(const cv_gpu_traits *traits, const void *cascade, const int *numbers,
+                      void *tiling) {
+    const cv_gpu_info *gpu = traits->gpu;
+    const cv_cascade *c = cascade;
+    cv_cascade_config *t = &((cv_cascade_tiling *)tiling)->config;
+    int all_chunks = (int)cv_ceil_div(c->middle.packed_columns, CHUNK);
+    int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.k_tiles * CHUNK),
+                                  c->has_tail ? c->tail.packed_columns : 0);
+    *t = (cv_cascade_config){
+        .warpgroups = numbers[0],
+        .blocks_per_sm = (int)cv_max(numbers[1], 1),
+        .held_channels = (int)c->middle.geometry.in_channels,
+        .standardizes = c->head == CV_HEAD_STANDARDIZES,
+        .stores_middle = !c->has_tail || c->middle.node->outputs[0]->user_count > 1,
+        .has_tail = c->has_tail,
+        .chunks = needs_every_chunk(c) || numbers[2] < 1 ? all_chunks
+                                                         : (int)cv_min(numbers[2], all_chunks),
+        .ring.slot_bytes = (int)slot_columns * CV_K_TILE_BYTES};
+    if (t->warpgroups < 1 || t->warpgroups > MOST_WARPGROUPS || all_chunks % t->chunks != 0)
+        return INFINITY;
+    t->steps = (int)c->conv.k_tiles + t->chunks * (1 + c->has_tail);
+    t->chunk_groups = all_chunks / t->chunks;
+    if (!fit_shared_memory(gpu, c, tiling) || spare_registers(gpu, c, t, 1) < 0)
+        return INFINITY;
+    t->overlaps = cv_gpu_has(gpu, CV_WARPGROUP_MMA) && t->warpgroups * t->blocks_per_sm <= 3;
+    t->prefetches = cv_cascade_row_tiles(c, t) * t->warpgroups >= gpu->multiprocessors;
+    t->fetches_ahead = spare_registers(gpu, c, t, 1) >= 16;
+    t->ahead = (int)cv_min(cv_max(c->conv.k_tiles, 1), t->prefetches ? 1 : 3);
+    while (spare_registers(gpu, c, t, t->ahead) < 0)
+        t->ahead--;
+    return cv_kernel_cycles(traits, estimate(traits, c, t), c->bytes);
+}
+
+void cv_list_cascade_tilings(const cv_gpu_traits *traits, const void *cascade,
+                             cv_gpu_search *search) {
+    (void)traits;
+    for (int chunks = 0; chunks <= (needs_every_chunk(cascade) ? 0 : MOST_CHUNKS); chunks++)
+        for (int blocks = MOST_BLOCKS; blocks >= 1; blocks--)
+            for (int warpgroups = 1; warpgroups <= MOST_WARPGROUPS; warpgroups++)
+                cv_try_tiling(search, CV_NUMBERS(warpgroups, blocks, chunks));
 }

@@ -1,6 +1,5 @@
 #include "backends/gpu/operators/excitation.h"
 
-#include "backends/gpu/operators/product.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/reduce.h"
@@ -33,10 +32,13 @@ static excitation measure(const cv_gpu_traits *traits, cv_node *const *nodes) {
     return e;
 }
 
-static bool is_dense_layer(const cv_gpu_traits *traits, const cv_node *node) {
-    cv_product product;
-    return node->op == &cv_conv_op && cv_plain_product_of(traits, node, &product) &&
-           product.pointwise && cv_has_only_channel_operands(node, 1) &&
+static bool is_dense_layer(const cv_node *node) {
+    const cv_conv_attrs *conv = node->attrs;
+    if (node->op != &cv_conv_op || conv->groups != 1 || conv->transposed ||
+        node->prologue.count > 0)
+        return false;
+    cv_geometry geometry = cv_window_geometry(&conv->window, node);
+    return cv_is_pointwise(&geometry) && cv_has_only_channel_operands(node, 1) &&
            node->inputs[0]->user_count == 1;
 }
 
@@ -47,11 +49,11 @@ bool cv_is_pixel_mean(const cv_node *node) {
            reduce->axes == (1U << rank) - 4 && cv_is_single_variable(node->inputs[0]);
 }
 
-bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    const cv_shape *shape = count >= CV_EXCITATION_NODES ? &nodes[0]->inputs[0]->shape : NULL;
-    if (!shape || !cv_is_pixel_mean(nodes[0]) || !cv_has_only_channel_operands(nodes[0], 1) ||
-        !is_dense_layer(traits, nodes[1]) || !is_dense_layer(traits, nodes[2]) ||
-        nodes[2]->outputs[0]->shape.dims[1] != shape->dims[1])
+bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes) {
+    const cv_shape *shape = &nodes[0]->inputs[0]->shape;
+    if (!cv_gpu_has(traits->gpu, CV_WARP_MMA) || !cv_is_pixel_mean(nodes[0]) ||
+        !cv_has_only_channel_operands(nodes[0], 1) || !is_dense_layer(nodes[1]) ||
+        !is_dense_layer(nodes[2]) || nodes[2]->outputs[0]->shape.dims[1] != shape->dims[1])
         return false;
     excitation e = measure(traits, nodes);
     /* Each image fetches the weights again, so a large batch is better off as matrix products. */
@@ -90,25 +92,43 @@ cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
     define_epilogue(kernel, "SqueezeEpilogue", nodes[1]);
     define_epilogue(kernel, "ExciteEpilogue", nodes[2]);
     cv_define_tensor(kernel, "Output", &space, nodes[2]->outputs[0]);
-    kernel->cluster = (unsigned)e.cluster;
+    cv_kernel_set_cluster(kernel, e.cluster);
     kernel->shared_bytes = (unsigned)e.shared_bytes;
     return cv_kernel_end(kernel, "excitation.cuh", images, THREADS);
 }
 
+typedef struct {
+    cv_node *const *nodes;
+} excitation_layer;
+
 /* A larger image is reduced sooner by a kernel of its own. */
-static int chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    if (!cv_is_excitation(traits, nodes, count))
-        return 1;
+static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
+    if (count != CV_EXCITATION_NODES || !cv_is_excitation(traits, nodes))
+        return false;
+    ((excitation_layer *)layer)->nodes = nodes;
     const cv_shape *shape = &nodes[0]->inputs[0]->shape;
     int64_t shares = cv_min(MOST_SHARES, THREADS / (measure(traits, nodes).slice / 4));
-    bool is_small =
-        cv_shape_count(shape) / shape->dims[0] / shape->dims[1] <= MOST_OWN_TERMS * shares;
-    return is_small ? CV_EXCITATION_NODES : 1;
+    return cv_shape_count(shape) / shape->dims[0] / shape->dims[1] <= MOST_OWN_TERMS * shares;
 }
 
-static cv_status generate(cv_generator *generator, cv_node *const *nodes, int count) {
-    (void)count;
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    (void)numbers, (void)tiling;
+    return cv_plain_cycles(traits, (const cv_node *const *)((const excitation_layer *)layer)->nodes,
+                           CV_EXCITATION_NODES);
+}
+
+static bool always(const cv_gpu_traits *traits, const void *layer) {
+    (void)traits, (void)layer;
+    return true;
+}
+
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    (void)tiling;
+    cv_node *const *nodes = ((const excitation_layer *)layer)->nodes;
     return cv_generate_excitation(generator, nodes, nodes[0]->inputs[0]);
 }
 
-const cv_gpu_chain cv_gpu_excitation = {chain_length, NULL, generate};
+const cv_gpu_method cv_excitation_method = {
+    "excitation", CV_METHOD_TYPES(excitation_layer, char), match, .fit = fit, .is_favoured = always,
+    .emit = emit};

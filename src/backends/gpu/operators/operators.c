@@ -1,5 +1,7 @@
 #include "backends/gpu/operators/operators.h"
 
+#include "base/numbers.h"
+
 static const cv_gpu_operator *const operators[] = {
     &cv_gpu_elementwise,
     &cv_gpu_reduce,
@@ -38,40 +40,6 @@ const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const c
     return NULL;
 }
 
-static const cv_gpu_chain *find_chain(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
-                                      int *length) {
-    static const cv_gpu_chain *const chains[] = {&cv_gpu_band, &cv_gpu_cascade, &cv_gpu_excitation,
-                                                 &cv_gpu_upsampled_conv};
-    for (int i = 0; count > 1 && i < CV_COUNT(chains); i++) {
-        int offered = chains[i]->longest(traits, nodes, count);
-        if (offered > 1) {
-            *length = offered;
-            return chains[i];
-        }
-    }
-    return NULL;
-}
-
-int cv_gpu_chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    int length = 1;
-    const cv_gpu_chain *chain = find_chain(traits, nodes, count, &length);
-    return chain && chain->best ? chain->best(traits, nodes, length) : length;
-}
-
-cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task) {
-    int length = 1;
-    const cv_gpu_chain *chain =
-        find_chain(&generator->traits, task->nodes, task->node_count, &length);
-    if (chain)
-        return chain->generate(generator, task->nodes, length);
-    const cv_node *node = task->nodes[0];
-    const cv_gpu_operator *entry = cv_gpu_find_operator(&generator->traits, node);
-    if (!entry)
-        return cv_fail(CONVOLT_UNSUPPORTED, "no GPU kernel runs it on %s",
-                       cv_type_name(node->inputs[0]->type));
-    return entry->generate(generator, node);
-}
-
 bool cv_is_single_variable(const cv_value *value) {
     return (value->type == CV_FLOAT32 || value->type == CV_FLOAT16) && !value->constant &&
            cv_shape_count(&value->shape) > 0;
@@ -101,4 +69,31 @@ bool cv_has_only_channel_operands(const cv_node *node, int axis) {
             return false;
     }
     return true;
+}
+
+bool cv_match_node(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
+    (void)traits;
+    ((cv_node_layer *)layer)->node = nodes[0];
+    return count == 1;
+}
+
+static double value_bytes(const cv_value *value) {
+    return (double)cv_shape_count(&value->shape) *
+           (double)cv_type_size(value->layout.buffer->storage);
+}
+
+double cv_task_bytes(const cv_node *const *nodes, int count) {
+    double bytes = value_bytes(nodes[0]->inputs[0]);
+    for (int n = 0; n < count; n++) {
+        const cv_node *node = nodes[n];
+        for (int i = (int)cv_max(node->own_input_count, 1); i < node->input_count; i++)
+            bytes += value_bytes(node->inputs[i]);
+        if (n == count - 1 || node->outputs[0]->user_count > 1)
+            bytes += value_bytes(node->outputs[0]);
+    }
+    return bytes;
+}
+
+double cv_plain_cycles(const cv_gpu_traits *traits, const cv_node *const *nodes, int count) {
+    return cv_kernel_cycles(traits, traits->costs.plain_kernel, cv_task_bytes(nodes, count));
 }

@@ -1,7 +1,7 @@
 /* The GPU's kernels for each primitive. */
 #pragma once
 
-#include "backends/gpu/source/access.h"
+#include "backends/gpu/operators/method.h"
 #include "graph/op.h"
 
 typedef struct {
@@ -12,24 +12,14 @@ typedef struct {
     /* Optional: the default reads and writes any layout. */
     cv_layout_rule (*layout_rule)(const cv_node *node);
     bool takes_epilogue;
-    bool (*takes_prologue)(const cv_node *node); /* optional */
+    bool (*takes_prologue)(const cv_gpu_traits *traits, const cv_node *node); /* optional */
+    /* Either the one way to run it, or the methods to choose among. */
     cv_status (*generate)(cv_generator *generator, const cv_node *node);
+    const cv_gpu_method *methods[3];
 } cv_gpu_operator;
 
 /* NULL if there is none. */
 const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const cv_node *node);
-
-/* Kernels that run several nodes in a row. */
-typedef struct {
-    /* How many of the nodes it could run. Only one kernel offers more than 1 for given nodes. */
-    int (*longest)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
-    /* Optional: how many of those are worth running together. */
-    int (*best)(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
-    cv_status (*generate)(cv_generator *generator, cv_node *const *nodes, int count);
-} cv_gpu_chain;
-
-int cv_gpu_chain_length(const cv_gpu_traits *traits, cv_node *const *nodes, int count);
-cv_status cv_gpu_generate(cv_generator *generator, const cv_plan_task *task);
 
 /* Whether the value is computed with as float, has elements, and is not a constant, and so can be
  * given the layout and storage that a fast kernel asks for. */
@@ -63,5 +53,4 @@ extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matm
 extern const cv_gpu_operator cv_gpu_tiled_conv, cv_gpu_tiled_matmul, cv_gpu_direct_conv;
 extern const cv_gpu_operator cv_gpu_direct_pool, cv_gpu_pad, cv_gpu_resize, cv_gpu_grid_sample;
 extern const cv_gpu_operator cv_gpu_roi_align, cv_gpu_gather, cv_gpu_scatter, cv_gpu_cumsum;
-extern const cv_gpu_operator cv_gpu_topk, cv_gpu_best_boxes, cv_gpu_recurrent;
-extern const cv_gpu_chain cv_gpu_band, cv_gpu_cascade, cv_gpu_excitation, cv_gpu_upsampled_conv;
+extern const cv_gpu_operator cv_gpu_topk, cv_gpu_recurrent, cv_gpu_best_boxes;

@@ -1,6 +1,6 @@
 /* Reductions and normalisations. */
 #include "backends/gpu/operators/operators.h"
-#include "backends/gpu/operators/tuning.h"
+#include "backends/gpu/operators/overrides.h"
 #include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/normalize_groups.h"
@@ -199,7 +199,7 @@ static cv_status generate_reduce(cv_generator *generator, const cv_node *node) {
 static int normalizing_passes(const slicing *s) {
     int64_t lanes = s->along_channels ? 1 : s->space.width / s->lane_group;
     int64_t reread = s->splits * s->splits * s->slices * lanes * s->state_bytes;
-    bool merges_apart = reread > MOST_REREAD_BYTES || cv_tuning_override("merge_apart", NULL, 0);
+    bool merges_apart = reread > MOST_REREAD_BYTES || cv_override("merge_apart", NULL, 0);
     return s->splits == 1 ? 1 : merges_apart ? 3 : 2;
 }
 
@@ -246,7 +246,7 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
         CV_TRY_ALLOC(kernel);
         cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
         cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
-        cv_define(kernel, "IS_ROUGH", cv_may_be_rough(kernel, node->outputs[0]));
+        cv_define(kernel, "IS_ROUGH", cv_may_be_rough(node->outputs[0]));
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
         define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
         cv_define_finish(kernel, &s.space, node, NULL);

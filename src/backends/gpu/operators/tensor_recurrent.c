@@ -1,6 +1,8 @@
 /* LSTM and GRU on the tensor cores. See kernels/tensor/recurrent.cuh. */
+#include <math.h>
+
+#include "backends/gpu/kernels/tensor/config.h"
 #include "backends/gpu/operators/portable/portable.h"
-#include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 #include "ops/recurrent.h"
 
@@ -23,7 +25,7 @@ static int largest_cluster(const cv_gpu_info *gpu) {
 static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
     const cv_recurrent_attrs *recurrent = node->attrs;
     const cv_value *states = node->outputs[0];
-    return traits->half_precision && cv_gpu_has(traits->gpu, CV_WARP_MMA) &&
+    return node->types.operand == CV_FLOAT16 && cv_gpu_has(traits->gpu, CV_WARP_MMA) &&
            cv_is_single_variable(states) && node->inputs[CV_RECURRENT_WEIGHTS]->constant &&
            (recurrent->cell == CV_LSTM || recurrent->linear_before_reset) &&
            cv_ceil_div(states->shape.dims[2], WARP_UNITS) <=
@@ -57,7 +59,10 @@ static bool fits_at_once(const cv_gpu_info *gpu, int64_t teams, int cluster) {
 }
 
 /* A step's latency is all that counts, until the teams fill the card. */
-static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size) {
+static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
+    const cv_gpu_info *gpu = traits->gpu;
+    const int64_t *dims = cv_node_of(layer)->outputs[0]->shape.dims, batch = dims[1],
+                  size = dims[2];
     team t = complete((team){.cluster = 1, .items_each = 2, .ahead = 1}, batch, size);
     bool is_spread = t.warps > MOST_LONE_WARPS;
     while (t.cluster < largest_cluster(gpu) &&
@@ -70,14 +75,28 @@ static team form_team(const cv_gpu_info *gpu, int64_t batch, int64_t size) {
         t.items_each = 1;
     while (t.ahead < MOST_AHEAD && holds_all(t, t.ahead * 2, batch, size))
         t.ahead *= 2;
-    team forced = t;
-    if (cv_tuning_override("recurrent",
-                           (int *[]){&forced.cluster, &forced.items_each, &forced.ahead}, 3) &&
-        forced.cluster >= 1 && forced.cluster <= largest_cluster(gpu) &&
-        (forced.items_each == 1 || forced.items_each == 2) && forced.ahead >= 1 &&
-        complete(forced, batch, size).warps <= MOST_WARPS)
-        t = forced;
-    return complete(t, batch, size);
+    cv_try_tiling(search, CV_NUMBERS(t.cluster, t.items_each, t.ahead));
+}
+
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    const cv_node *node = cv_node_of(layer);
+    team t = {.cluster = numbers[0], .items_each = numbers[1], .ahead = numbers[2]};
+    if (t.cluster < 1 || t.cluster > largest_cluster(traits->gpu) || t.items_each < 1 ||
+        t.items_each > 2 || t.ahead < 1)
+        return INFINITY;
+    t = complete(t, node->outputs[0]->shape.dims[1], node->outputs[0]->shape.dims[2]);
+    /* There are two states of 16 bytes for each unit, and a barrier for each. */
+    int rows = (int)cv_round_up(t.cluster * t.warps * WARP_UNITS, 32);
+    *(cv_recurrent_config *)tiling = (cv_recurrent_config){.cluster = t.cluster,
+                                                           .warps = (int)t.warps,
+                                                           .sequences = t.items_each,
+                                                           .ahead = t.ahead,
+                                                           .held_tiles = (int)t.held_tiles,
+                                                           .state_rows = rows,
+                                                           .barriers_at = 32 * rows,
+                                                           .shared_bytes = 32 * rows + 16};
+    return t.warps <= MOST_WARPS ? cv_plain_cycles(traits, &node, 1) : INFINITY;
 }
 
 static cv_status pack_gates(cv_generator *generator, const cv_value *weights, cv_address *packed) {
@@ -94,25 +113,26 @@ static cv_status pack_gates(cv_generator *generator, const cv_value *weights, cv
     return cv_kernel_end(kernel, "tensor/pack_gates.cuh", count / PACKING_THREADS, PACKING_THREADS);
 }
 
-static cv_status generate(cv_generator *generator, const cv_node *node) {
-    const int64_t *dims = node->outputs[0]->shape.dims;
-    team t = form_team(generator->traits.gpu, dims[1], dims[2]);
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    const cv_node *node = cv_node_of(layer);
+    const cv_recurrent_config *c = tiling;
     cv_address packed;
     CV_TRY(pack_gates(generator, node->inputs[CV_RECURRENT_WEIGHTS], &packed));
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "recurrent %d,%d,%d", t.cluster, t.items_each, t.ahead);
+    cv_kernel_name(kernel, "recurrent %d,%d,%d", c->cluster, c->sequences, c->ahead);
+    CV_DEFINE_CONFIG(kernel, cv_recurrent_config, "CONFIG", c);
     cv_define_cells(kernel, node, true);
     cv_define_pointer(kernel, "WEIGHTS", packed, CV_FLOAT16);
-    cv_define(kernel, "CLUSTER", t.cluster);
-    cv_define(kernel, "ITEMS_EACH", t.items_each);
-    cv_define(kernel, "AHEAD", t.ahead);
-    cv_define(kernel, "HELD_TILES", t.held_tiles);
-    kernel->cluster = (unsigned)t.cluster;
-    /* Two states of 16 bytes for each unit, and their barriers. */
-    kernel->shared_bytes = (unsigned)(32 * cv_round_up(t.cluster * t.warps * WARP_UNITS, 32) + 16);
-    return cv_kernel_end(kernel, "tensor/recurrent.cuh", t.count, (int)t.warps * 32);
+    cv_kernel_set_cluster(kernel, c->cluster);
+    kernel->shared_bytes = (unsigned)c->shared_bytes;
+    int64_t teams = cv_ceil_div(node->outputs[0]->shape.dims[1], 4 * (int64_t)c->sequences);
+    return cv_kernel_end(kernel, "tensor/recurrent.cuh", teams, c->warps * 32);
 }
 
-const cv_gpu_operator cv_gpu_tensor_recurrent = {&cv_recurrent_op, suits, .generate = generate};
+const cv_gpu_method cv_recurrent_method = {
+    "recurrent", CV_METHOD_TYPES(cv_node_layer, cv_recurrent_config), cv_match_node, list, fit,
+    .emit = emit};
+const cv_gpu_operator cv_gpu_tensor_recurrent = {&cv_recurrent_op, suits,
+                                                 .methods = {&cv_recurrent_method}};

@@ -1,7 +1,8 @@
 /* Depthwise convolution and pooling. */
 #include "backends/gpu/operators/window.h"
 
-#include "backends/gpu/operators/tuning.h"
+#include <math.h>
+
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/pool.h"
@@ -64,13 +65,16 @@ static cv_window_tile halved(cv_window_tile tile) {
     return tile;
 }
 
+static int widest_vector(const cv_node *node) {
+    return 16 / (int)cv_type_size(node->inputs[0]->layout.buffer->storage);
+}
+
 /* Large tiles load each cell fewer times, and small ones make enough threads to fill the GPU. */
-static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *node,
-                                  const cv_geometry *geometry) {
+static cv_window_tile usual_tile(const cv_gpu_traits *traits, const cv_node *node,
+                                 const cv_geometry *geometry) {
     const cv_window *window = &geometry->window;
     int64_t taps = window->kernel[CV_HEIGHT] * window->kernel[CV_WIDTH];
-    int widest = 16 / (int)cv_type_size(node->inputs[0]->layout.buffer->storage);
-    cv_window_tile tile = {2, 2, widest};
+    cv_window_tile tile = {2, 2, widest_vector(node)};
     if (node->op == &cv_conv_op)
         tile = taps <= 9 ? (cv_window_tile){2, 4, 4} : (cv_window_tile){4, 4, 2};
     if (taps > 9 && node->op == &cv_conv_op && geometry->out[CV_WIDTH] % 4 != 0 &&
@@ -83,19 +87,51 @@ static cv_window_tile choose_tile(const cv_generator *generator, const cv_node *
 
     /* A rolled filter loads its weights for each tile, so small tiles gain less. */
     bool is_rolled = node->op == &cv_conv_op && unrolled_axes(window) < 2;
-    int64_t enough_threads =
-        (is_rolled ? 128 : 512) * (int64_t)generator->traits.gpu->multiprocessors;
+    int64_t enough_threads = (is_rolled ? 128 : 512) * (int64_t)traits->gpu->multiprocessors;
     int64_t vectors = cv_ceil_div(geometry->in_channels, tile.channels);
     while (tile.height * tile.width > 1 && total_tiles(geometry, tile) * vectors < enough_threads) {
-        if (generator->plan->shapes_vary)
+        if (traits->shapes_vary)
             tile.height = tile.width = 1;
         else
             tile = halved(tile);
     }
-    cv_tuning_override("window", (int *[]){&tile.height, &tile.width, &tile.channels}, 3);
+    return tile;
+}
+
+static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
+    static const cv_window_tile others[] = {{1, 1, 8}, {1, 2, 4}, {2, 2, 4}, {2, 4, 4},
+                                            {2, 2, 2}, {4, 4, 2}, {2, 7, 2}};
+    cv_geometry geometry = cv_window_node_geometry(cv_node_of(layer));
+    cv_window_tile usual = usual_tile(traits, cv_node_of(layer), &geometry);
+    cv_try_tiling(search, CV_NUMBERS(usual.height, usual.width, usual.channels));
+    for (int i = 0; i < CV_COUNT(others) && cv_is_thorough(search); i++)
+        cv_try_tiling(search, CV_NUMBERS(others[i].height, others[i].width, others[i].channels));
+}
+
+static bool is_same_tile(cv_window_tile a, cv_window_tile b) {
+    return a.height == b.height && a.width == b.width && a.channels == b.channels;
+}
+
+static cv_window_tile limited(const cv_node *node, const cv_geometry *geometry,
+                              cv_window_tile tile) {
     return (cv_window_tile){largest_tile(geometry, CV_HEIGHT, tile.height),
                             largest_tile(geometry, CV_WIDTH, tile.width),
-                            (int)cv_min(tile.channels, widest)};
+                            (int)cv_min(tile.channels, widest_vector(node))};
+}
+
+/* There is no cost model: any tile but the usual one is taken to be a little slower. */
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    const cv_node *node = cv_node_of(layer);
+    cv_geometry geometry = cv_window_node_geometry(node);
+    if (numbers[0] < 1 || numbers[1] < 1 || numbers[2] < 1)
+        return INFINITY;
+    cv_window_tile tile = *(cv_window_tile *)tiling =
+        limited(node, &geometry, (cv_window_tile){numbers[0], numbers[1], numbers[2]});
+    bool is_usual =
+        is_same_tile(tile, limited(node, &geometry, usual_tile(traits, node, &geometry)));
+    return cv_plain_cycles(traits, &node, 1) +
+           (is_usual ? 0 : 100 * tile.height + 10 * tile.width + tile.channels);
 }
 
 static int64_t filter_pitch(const cv_node *node) {
@@ -120,26 +156,27 @@ static void define_counted_cells(cv_kernel *kernel, const cv_geometry *geometry,
     }
 }
 
-void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, cv_window_tile tile,
-                           cv_address filters) {
-    cv_geometry geometry = cv_window_node_geometry(node);
-    cv_define_window(kernel, "", &geometry);
+void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, const cv_geometry *geometry,
+                           cv_window_tile tile, cv_address filters) {
+    cv_define_window(kernel, "", geometry);
     cv_define(kernel, "TILE_HEIGHT", tile.height);
     cv_define(kernel, "TILE_WIDTH", tile.width);
     cv_define(kernel, "WIDTH", tile.channels);
-    cv_define(kernel, "UNROLLED_AXES", unrolled_axes(&geometry.window));
+    cv_define(kernel, "UNROLLED_AXES", unrolled_axes(&geometry->window));
     cv_kernel_print(kernel, "#define FILTER 0\n#define MAXIMUM 1\n#define AVERAGE 2\n");
-    if (node->op == &cv_conv_op) {
+    if (node && node->op == &cv_conv_op) {
         cv_kernel_print(kernel, "#define WINDOW FILTER\n");
         cv_define_pointer(kernel, "FILTERS", filters, CV_FLOAT32);
         cv_define(kernel, "FILTER_PITCH", filter_pitch(node));
         return;
     }
-    const cv_pool_attrs *pool = node->attrs;
-    cv_kernel_print(kernel, "#define WINDOW %s\n",
-                    pool->kind == CV_POOL_MAX ? "MAXIMUM" : "AVERAGE");
-    if (pool->kind == CV_POOL_AVERAGE)
-        define_counted_cells(kernel, &geometry, pool->count_padding);
+    const cv_pool_attrs *pool = node ? node->attrs : NULL;
+    bool averages = pool && pool->kind == CV_POOL_AVERAGE;
+    cv_kernel_print(kernel, "#define WINDOW %s\n", averages ? "AVERAGE" : "MAXIMUM");
+    cv_define_null(kernel, "FILTERS", CV_FLOAT32);
+    cv_define(kernel, "FILTER_PITCH", 0);
+    if (averages)
+        define_counted_cells(kernel, geometry, pool->count_padding);
 }
 
 /* They go on through a pixel's padding where that is safe, since memory that is only partly written
@@ -153,9 +190,10 @@ static int64_t count_vectors(const cv_node *node, int width) {
     return cv_ceil_div(fills ? padded : channels, width);
 }
 
-static cv_status generate(cv_generator *generator, const cv_node *node) {
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    const cv_node *node = cv_node_of(layer);
     cv_geometry geometry = cv_window_node_geometry(node);
-    cv_window_tile tile = choose_tile(generator, node, &geometry);
+    cv_window_tile tile = *(const cv_window_tile *)tiling;
     cv_address filters;
     CV_TRY(cv_pack_filters(generator, node, &filters));
     cv_kernel *kernel = cv_kernel_begin(generator);
@@ -171,7 +209,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, resident) : 1;
     int64_t tile_stride = cv_ceil_div(tiles, repeats);
 
-    cv_define_window_tile(kernel, node, tile, filters);
+    cv_define_window_tile(kernel, node, &geometry, tile, filters);
     cv_define(kernel, "BLOCKS_PER_SM", blocks_per_sm);
     cv_define(kernel, "CONSTANT_WEIGHTS", node->op != &cv_conv_op || node->inputs[1]->constant);
     cv_define_rows_input(kernel, node->inputs[0], 1);
@@ -186,6 +224,10 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
                          THREADS);
 }
 
+const cv_gpu_method cv_window_method = {
+    "window",    CV_METHOD_TYPES(cv_node_layer, cv_window_tile), cv_match_node, list, fit,
+    .emit = emit};
+
 static cv_layout_rule window_rule(const cv_node *node) {
     cv_layout_rule rule = cv_channels_last_rule(node);
     rule.reads_any_storage = true;
@@ -193,6 +235,6 @@ static cv_layout_rule window_rule(const cv_node *node) {
 }
 
 const cv_gpu_operator cv_gpu_depthwise = {&cv_conv_op, cv_is_depthwise, window_rule,
-                                          .takes_epilogue = true, .generate = generate};
+                                          .takes_epilogue = true, .methods = {&cv_window_method}};
 const cv_gpu_operator cv_gpu_pool = {&cv_pool_op, is_plain_pool, window_rule,
-                                     .takes_epilogue = true, .generate = generate};
+                                     .takes_epilogue = true, .methods = {&cv_window_method}};

@@ -57,7 +57,7 @@ void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space
                       const cv_value *value);
 
 /* Whether the value is stored as halves, and so may come from the rough_ functions. */
-bool cv_may_be_rough(const cv_kernel *kernel, const cv_value *result);
+bool cv_may_be_rough(const cv_value *result);
 
 typedef struct {
     const cv_expression *expression; /* may have no steps */

@@ -21,7 +21,7 @@ cv_kernel *cv_kernel_begin(cv_generator *generator) {
     kernel->generator = generator;
     kernel->task = generator->task;
     kernel->sizes_are_arguments = generator->plan->shapes_vary;
-    kernel->cluster = 1;
+    kernel->depth = 1;
     *(generator->last ? &generator->last->next : &generator->first) = kernel;
     generator->last = kernel;
     return kernel;
@@ -58,6 +58,13 @@ cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int
                 "#define THREADS %d\n#include \"common/arguments.cuh\"\n"
                 "#include \"common/functions.cuh\"\n#include \"common/vector.cuh\"\n",
                 generator->wide_indices, kernel->pointer_count, kernel->size_count, threads);
+    if (kernel->is_clustered)
+        cv_text_add(&whole,
+                    "#include \"intrinsics/clusters.cuh\"\n#define ENTRY(blocks) "
+                    "CLUSTER_KERNEL(THREADS, blocks, %u)\n",
+                    kernel->depth);
+    else
+        cv_text_append(&whole, "#define ENTRY(blocks) KERNEL(THREADS, blocks)\n");
     cv_text_append(&whole, cv_text_string(&kernel->source));
     cv_text_add(&whole, "#include \"%s\"\n", file);
     keep_failure(generator, kernel->source.status);
@@ -177,9 +184,31 @@ void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, 
     cv_kernel_print(kernel, "\n");
 }
 
-void cv_define_repair_switch(cv_kernel *kernel) {
-    cv_kernel_print(kernel, "#define REPAIRS_NANS args.sizes[%d]\n", add_size(kernel, 1));
-    kernel->ends_with_repair_switch = true;
+void cv_define_null(cv_kernel *kernel, const char *name, cv_type storage) {
+    cv_kernel_print(kernel, "#define %s ((%s *)nullptr)\n", name, cv_stored_type(storage));
+}
+
+void cv_kernel_include(cv_kernel *kernel, const char *file) {
+    cv_kernel_print(kernel, "#include \"%s\"\n", file);
+}
+
+void cv_define_config(cv_kernel *kernel, const char *type, const char *name, const int *fields,
+                      size_t count) {
+    if (!strstr(cv_text_string(&kernel->source), "tensor/config.h"))
+        cv_kernel_include(kernel, "tensor/config.h");
+    cv_kernel_print(kernel, "constexpr %s %s = {", type, name);
+    for (size_t i = 0; i < count; i++)
+        cv_kernel_print(kernel, i + 1 < count ? "%d, " : "%d};\n", fields[i]);
+}
+
+void cv_define_absent(cv_kernel *kernel, const char *name, const char *stand_in) {
+    cv_kernel_include(kernel, "tensor/absent.cuh");
+    cv_kernel_print(kernel, "typedef %s %s;\n", stand_in, name);
+}
+
+void cv_kernel_set_cluster(cv_kernel *kernel, int64_t blocks) {
+    kernel->depth = (unsigned)blocks;
+    kernel->is_clustered = blocks > 1;
 }
 
 void cv_define_index_report(cv_kernel *kernel, const cv_value *indices, int64_t least,
@@ -237,5 +266,12 @@ cv_address cv_address_of(const cv_value *value) {
 cv_address cv_generator_scratch(cv_generator *generator, size_t bytes) {
     cv_address address = {.kind = CV_AT_ARENA, .offset = (int64_t)generator->arena_bytes};
     generator->arena_bytes += (size_t)cv_round_up((int64_t)bytes, CV_ARENA_ALIGNMENT);
+    return address;
+}
+
+cv_address cv_generator_counters(cv_generator *generator, int64_t count) {
+    cv_address address = {.kind = CV_AT_COUNTERS,
+                          .offset = generator->counters * (int64_t)sizeof(int)};
+    generator->counters += (int)count;
     return address;
 }

@@ -6,7 +6,7 @@
  * The first failure is kept in the generator, and later calls do no harm. */
 #pragma once
 
-#include "backends/gpu/drivers/gpu.h"
+#include "backends/gpu/operators/costs.h"
 #include "runtime/plan.h"
 
 typedef struct cv_kernel cv_kernel;
@@ -18,6 +18,7 @@ typedef struct {
         CV_AT_INPUT,
         CV_AT_OUTPUT,
         CV_AT_BAD_INDEX, /* see cv_define_index_report */
+        CV_AT_COUNTERS,  /* integers that are zero before and after each run */
         CV_AT_CONSTANT,  /* `constant`, as it is */
         CV_AT_PACKED,    /* what `packer` wrote */
     } kind;
@@ -28,24 +29,11 @@ typedef struct {
 } cv_address;
 
 typedef struct {
-    const cv_gpu_info *gpu;
-    bool half_precision;
-} cv_gpu_traits;
-
-#define CV_CHOICE_BUCKETS 256
-
-/* A session's tilings. See operators/choices.h. */
-typedef struct {
-    cv_region region;
-    struct cv_gpu_choice *buckets[CV_CHOICE_BUCKETS];
-} cv_gpu_choices;
-
-typedef struct {
     cv_gpu_traits traits;
-    cv_gpu_choices *choices;
     const cv_plan *plan;
     bool wide_indices;  /* some tensor has over 2^30 elements */
     size_t arena_bytes; /* the plan's, and the scratch memory after it */
+    int counters;       /* see CV_AT_COUNTERS */
     int task;           /* the one being written */
     cv_kernel *first, *last;
     cv_status status;
@@ -63,8 +51,9 @@ struct cv_kernel {
     cv_address pointers[CV_MAX_POINTERS];
     int64_t sizes[CV_MAX_SIZES];
     int pointer_count, size_count;
-    bool ends_with_repair_switch;
-    unsigned blocks, cluster, threads, shared_bytes; /* the grid is blocks x 1 x cluster */
+    bool slows_on_nan;
+    unsigned blocks, depth, threads, shared_bytes; /* the grid is blocks x 1 x depth */
+    bool is_clustered;                             /* along that depth */
 
     /* Set on a kernel that packs constants: it runs once, and sessions keep its result. */
     size_t packed_bytes;
@@ -75,12 +64,27 @@ struct cv_kernel {
 
 /* Adds a kernel that runs after the task's earlier ones. NULL when out of memory. */
 cv_kernel *cv_kernel_begin(cv_generator *generator);
-/* Ends the source with kernels/`file`, and defines THREADS. */
+/* Ends the source with kernels/`file`, and defines THREADS. The kernel may open with
+ * ENTRY(blocks on a multiprocessor), which declares its clusters too. */
 cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int threads);
 void cv_generator_free_kernels(cv_generator *generator);
 
 CV_PRINTF(2) void cv_kernel_print(cv_kernel *kernel, const char *format, ...);
 CV_PRINTF(2) void cv_kernel_name(cv_kernel *kernel, const char *format, ...);
+
+void cv_kernel_include(cv_kernel *kernel, const char *file);
+/* Blocks along z that form a cluster; 1 for none. */
+void cv_kernel_set_cluster(cv_kernel *kernel, int64_t blocks);
+
+/* Defines the constant `name` as `*config`, a struct of `type` from kernels/tensor/config.h. */
+#define CV_DEFINE_CONFIG(kernel, type, name, config)                                               \
+    cv_define_config(kernel, #type, name, (const int *)(const type *){config},                     \
+                     sizeof(type) / sizeof(int))
+void cv_define_config(cv_kernel *kernel, const char *type, const char *name, const int *fields,
+                      size_t count);
+/* For a stage that the kernel lacks. `stand_in` is NoSteps or NoTensor. */
+void cv_define_absent(cv_kernel *kernel, const char *name, const char *stand_in);
+void cv_define_null(cv_kernel *kernel, const char *name, cv_type storage);
 
 /* A number that the model fixes. The preprocessor may test it. */
 void cv_define(cv_kernel *kernel, const char *name, int64_t value);
@@ -91,10 +95,6 @@ void cv_define_divisor(cv_kernel *kernel, const char *name, int64_t value);
 /* A double: fixed by the model, or an argument where it `varies` with the input's shape. */
 void cv_define_real(cv_kernel *kernel, const char *name, double value, bool varies);
 void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, cv_type storage);
-/* Defines REPAIRS_NANS, which is false while layers are timed: they then run on leftovers, and
- * would spend their time on NaNs that a real run does not have. It must be the kernel's last
- * number. */
-void cv_define_repair_switch(cv_kernel *kernel);
 /* Defines REPORT_BAD_INDEX(), which leaves the task's number, from 1, for the host to find. The
  * run then waits for the GPU, so this does nothing where the graph proves that `indices` lie from
  * `least` to `most`. */
@@ -114,6 +114,8 @@ const char *cv_computed_type(cv_type type);
 cv_address cv_address_of(const cv_value *value);
 /* Memory that the kernels of one task may use between them. */
 cv_address cv_generator_scratch(cv_generator *generator, size_t bytes);
+
+cv_address cv_generator_counters(cv_generator *generator, int64_t count);
 
 /* Begins a kernel that rearranges `weights` into `bytes` at `*packed`. For a constant it runs
  * once for the session, and otherwise in every run. Its sizes are always arguments. */

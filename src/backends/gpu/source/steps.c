@@ -58,12 +58,12 @@ static void print_call(cv_kernel *kernel, const cv_step *step, bool rough) {
     cv_kernel_print(kernel, ")");
 }
 
-bool cv_may_be_rough(const cv_kernel *kernel, const cv_value *result) {
-    return kernel->generator->traits.half_precision && result->layout.buffer->storage == CV_FLOAT16;
+bool cv_may_be_rough(const cv_value *result) {
+    return result->storage == CV_FLOAT16 && result->layout.buffer->storage == CV_FLOAT16;
 }
 
 static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
-    bool rough = cv_may_be_rough(kernel, steps->result);
+    bool rough = cv_may_be_rough(steps->result);
     if (steps->bias)
         cv_kernel_print(kernel, "        values[lane] += x%d[lane];\n", BIAS);
     for (int i = 0; i < steps->expression->count; i++) {

@@ -14,10 +14,9 @@ constexpr int UNROLL_X = UNROLLED_AXES >= 1 ? CELLS_X : 1;
 
 constexpr int PLANE_TAPS = KERNEL_HEIGHT * KERNEL_WIDTH;
 
-#if WINDOW == FILTER
-// The filters of a thread's channels, in registers if they are few.
+// The filters of a thread's channels, in registers if they are few. A pooling has none.
 struct Filters {
-    static constexpr bool HELD = UNROLLED_AXES == 2 && KERNEL_DEPTH == 1;
+    static constexpr bool HELD = WINDOW == FILTER && UNROLLED_AXES == 2 && KERNEL_DEPTH == 1;
     Vector<float, WIDTH> held[HELD ? PLANE_TAPS : 1];
     const float *packed;
 
@@ -33,7 +32,6 @@ struct Filters {
         return HELD ? held[HELD ? tap : 0] : load(tap);
     }
 };
-#endif
 
 typedef float Tile[TILE_HEIGHT][TILE_WIDTH][WIDTH];
 

@@ -17,6 +17,34 @@ DEVICE void prefetch_to_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
+// Four floats, past the multiprocessor's own cache, which other blocks cannot see.
+DEVICE void store_in_l2(float *global, const float *values) {
+    asm volatile("st.global.cg.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(values[0]),
+                 "f"(values[1]), "f"(values[2]), "f"(values[3])
+                 : "memory");
+}
+
+DEVICE void load_from_l2(float *values, const float *global) {
+    asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3])
+                 : "l"(global)
+                 : "memory");
+}
+
+// Counts the warp in. The last of `warps` sees all that the others stored before, and sets the
+// counter back to zero.
+DEVICE bool is_last_warp(int *counter, int warps) {
+    unsigned before = 0;
+    __syncwarp();
+    if (threadIdx.x % 32 == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(counter), "r"(warps - 1)
+                     : "memory");
+    __syncwarp();
+    return __shfl_sync(0xffffffffu, before, 0) == warps - 1;
+}
+
 // word &= mask, at this point of the program and no earlier.
 DEVICE void mask_word(unsigned &word, unsigned mask) {
     asm volatile("and.b32 %0, %0, %1;" : "+r"(word) : "r"(mask));

@@ -173,11 +173,7 @@ struct Team {
     }
 };
 
-#if CLUSTER > 1
-CLUSTER_KERNEL(THREADS, 1, CLUSTER)(const Arguments args) {
-#else
-KERNEL(THREADS, 1)(const Arguments args) {
-#endif
+ENTRY(1)(const Arguments args) {
     start_dependents();
     wait_for_inputs();
     Team team = {args};

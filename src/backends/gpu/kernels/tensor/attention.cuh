@@ -6,13 +6,18 @@
 // are joined at the end.
 //
 // A thread has two rows, 8 apart. Of every 8 scores or results in a row, it has 2.
+//
+// Printed ahead of it: CONFIG and SCALE; the tensors Queries, Keys, Values, FirstBias and
+// SecondBias, and finish(); the sizes QUERY_COUNT, QUERY_BLOCKS, KEY_COUNT, KEY_STEP and
+// VALUE_STEP.
 #pragma once
 #include "tensor/lanes.cuh"
 
 typedef Vector<half, 8> Halves;
-constexpr int DEPTH_SLABS = (DEPTH + 31) / 32, VALUE_STEPS = (VALUE_CHANNELS + 15) / 16;
-constexpr int SHARE_THREADS = THREADS / SHARES, RESULT_GROUPS = (VALUE_CHANNELS + 31) / 32;
-constexpr int VALUES_AT = TILE_KEYS * KEY_PITCH, TILE_BYTES = VALUES_AT + TILE_KEYS * VALUE_PITCH;
+constexpr int SHARES = CONFIG.shares, TILE_KEYS = CONFIG.tile_keys;
+constexpr int DEPTH_SLABS = (CONFIG.depth + 31) / 32,
+              VALUE_STEPS = (CONFIG.value_channels + 15) / 16;
+constexpr int SHARE_THREADS = THREADS / SHARES, RESULT_GROUPS = (CONFIG.value_channels + 31) / 32;
 
 // Lanes past the last channel become zero.
 template <int Channels, class Stored>
@@ -68,7 +73,7 @@ struct PendingTile {
 
 // By group of 8 keys, then row and key.
 typedef float Scores[TILE_KEYS / 8][4];
-typedef float Sums[4 * RESULT_GROUPS][4]; // likewise, by channel
+typedef float Accumulators[4 * RESULT_GROUPS][4]; // likewise, by channel
 
 // Calls visit(score, row, key), where `key` counts from the thread's first.
 template <class Visit>
@@ -85,7 +90,7 @@ DEVICE void multiply_keys(Scores &scores, const Halves (&queries)[DEPTH_SLABS][2
     for (int i = 0; i < TILE_KEYS / 8 * DEPTH_SLABS; i++) {
         int group = i % (TILE_KEYS / 8), slab = i / (TILE_KEYS / 8);
         Halves key =
-            load_whole<8, 8>((const half *)(keys + (group * 8 + row_in_warp()) * KEY_PITCH) +
+            load_whole<8, 8>((const half *)(keys + (group * 8 + row_in_warp()) * CONFIG.key_pitch) +
                              slab * 32 + quad_lane() * 8);
         const Halves(&rows)[2] = queries[slab];
 #pragma unroll
@@ -97,8 +102,8 @@ DEVICE void multiply_keys(Scores &scores, const Halves (&queries)[DEPTH_SLABS][2
     }
 }
 
-DEVICE void multiply_values(Sums &sums, const Scores &weights, const char *values) {
-    values += threadIdx.x % 16 * VALUE_PITCH + threadIdx.x % 32 / 16 * 16;
+DEVICE void multiply_values(Accumulators &sums, const Scores &weights, const char *values) {
+    values += threadIdx.x % 16 * CONFIG.value_pitch + threadIdx.x % 32 / 16 * 16;
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 16; step++) {
         unsigned pairs[4];
@@ -109,7 +114,7 @@ DEVICE void multiply_values(Sums &sums, const Scores &weights, const char *value
 #pragma unroll
         for (int i = 0; i < VALUE_STEPS; i++) {
             unsigned words[4];
-            load_transposed_matrices(words, values + step * 16 * VALUE_PITCH + i * 32);
+            load_transposed_matrices(words, values + step * 16 * CONFIG.value_pitch + i * 32);
             mma_f16(sums[2 * i], pairs, words[0], words[1]);
             mma_f16(sums[2 * i + 1], pairs, words[2], words[3]);
         }
@@ -118,19 +123,17 @@ DEVICE void multiply_values(Sums &sums, const Scores &weights, const char *value
 
 DEVICE void fetch_biases(const Arguments &args, Scores &biases, const Index (&rows)[2],
                          Index first_key) {
-#if BIASES > 0
-    for_each_score(biases, [&](float &bias, int row, int key) {
-        Index column = fn_min(first_key + key, KEY_COUNT - 1);
-        bias = FirstBias::load(args, rows[row], column)[0];
-#if BIASES > 1
-        bias += SecondBias::load(args, rows[row], column)[0];
-#endif
-    });
-#endif
+    if constexpr (CONFIG.biases > 0)
+        for_each_score(biases, [&](float &bias, int row, int key) {
+            Index column = fn_min(first_key + key, KEY_COUNT - 1);
+            bias = FirstBias::load(args, rows[row], column)[0];
+            if constexpr (CONFIG.biases > 1)
+                bias += SecondBias::load(args, rows[row], column)[0];
+        });
 }
 
 // With no bias, scores are compared before they are scaled, and each then takes one multiply-add.
-constexpr bool SCALES_LATE = BIASES == 0 && SCALE_IS_POSITIVE;
+constexpr bool SCALES_LATE = CONFIG.biases == 0 && CONFIG.scale_is_positive;
 
 // A row's softmax so far.
 struct Running {
@@ -160,7 +163,7 @@ struct Running {
 };
 
 // Leaves all the shares' sums in the first.
-DEVICE void join_shares(Running (&running)[2], Sums &sums) {
+DEVICE void join_shares(Running (&running)[2], Accumulators &sums) {
     const int share = threadIdx.x / SHARE_THREADS;
     auto slot = [](int from, int word) -> float & {
         int row = (from - 1) * (4 + 8 * VALUE_STEPS) + word;
@@ -219,10 +222,10 @@ DEVICE void exchange_pairs(float (&values)[8]) {
     }
 }
 
-KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
+ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     start_dependents();
     const int share = SHARES > 1 ? threadIdx.x / SHARE_THREADS : 0;
-    char *shared = shared_memory() + share * TILE_BYTES;
+    char *shared = shared_memory() + share * CONFIG.tile_bytes;
     Index matrix = (int)blockIdx.x;
     const Index warp_query = take_coordinate(matrix, QUERY_BLOCKS) * (SHARE_THREADS / 2) +
                              (int)threadIdx.x % SHARE_THREADS / 32 * 16;
@@ -231,9 +234,9 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                            matrix * QUERY_COUNT + fn_min(query + 8, QUERY_COUNT - 1)};
     wait_for_inputs();
 
-    PendingTile<Keys, DEPTH, DEPTH_SLABS * 4, KEY_PITCH> keys = {
+    PendingTile<Keys, CONFIG.depth, DEPTH_SLABS * 4, CONFIG.key_pitch> keys = {
         Keys::row_offset(args, matrix * KEY_COUNT), KEY_STEP};
-    PendingTile<Values, VALUE_CHANNELS, VALUE_STEPS * 2, VALUE_PITCH> values = {
+    PendingTile<Values, CONFIG.value_channels, VALUE_STEPS * 2, CONFIG.value_pitch> values = {
         Values::row_offset(args, matrix * KEY_COUNT), VALUE_STEP};
     keys.fetch(args, share * TILE_KEYS);
     values.fetch(args, share * TILE_KEYS);
@@ -241,13 +244,14 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #pragma unroll
     for (int i = 0; i < 2 * DEPTH_SLABS; i++) {
         int channel = i / 2 * 32 + quad_lane() * 8;
-        queries[i / 2][i % 2] = to_halves<DEPTH>(
-            load_vector<Queries, DEPTH>(args, Queries::row_offset(args, rows[i % 2]), channel),
-            channel);
+        queries[i / 2][i % 2] =
+            to_halves<CONFIG.depth>(load_vector<Queries, CONFIG.depth>(
+                                        args, Queries::row_offset(args, rows[i % 2]), channel),
+                                    channel);
     }
 
     Running running[2];
-    Sums sums = {};
+    Accumulators sums = {};
 #pragma unroll 1
     for (Index round = 0; round < KEY_COUNT; round += SHARES * TILE_KEYS) {
         const Index first_key = round + share * TILE_KEYS;
@@ -257,7 +261,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         if (round > 0)
             __syncthreads();
         keys.put(shared, TILE_KEYS);
-        values.put(shared + VALUES_AT, KEY_COUNT - first_key);
+        values.put(shared + CONFIG.values_at, KEY_COUNT - first_key);
         __syncthreads();
         if (round + SHARES * TILE_KEYS < KEY_COUNT) {
             keys.fetch(args, first_key + SHARES * TILE_KEYS);
@@ -287,7 +291,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             score = running[row].weigh(score);
             running[row].total += score;
         });
-        multiply_values(sums, scores, shared + VALUES_AT);
+        multiply_values(sums, scores, shared + CONFIG.values_at);
     }
 
     if constexpr (SHARES > 1)
@@ -306,7 +310,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                 results[i] = sums[4 * group + i / 2][2 * row + i % 2] * scale;
             exchange_pairs(results);
             int channel = group * 32 + quad_lane() * 8;
-            if (query + 8 * row < QUERY_COUNT && channel < VALUE_CHANNELS)
+            if (query + 8 * row < QUERY_COUNT && channel < CONFIG.value_channels)
                 finish(args, rows[row], channel, results);
         }
     }

@@ -4,33 +4,26 @@
 #include "tensor/depth_order.cuh"
 #include "tensor/pixel.cuh"
 #include "tensor/results.cuh"
-#if STAGED_DEPTH > 0
-#include "tensor/staged_input.cuh"
-#endif
 
-#if HAS_PROLOGUE
 typedef SharedConstants<Prologue, VECTOR_LANES> PrologueConstants;
-#endif
 
-// A line on its way from memory.
-struct PendingLine {
-    Line line;
+// A K-tile on its way from memory.
+struct PendingKTile {
+    KTile tile;
     int channel[2];      // by slab
     unsigned kept[2][2]; // all ones for a part that was loaded, and zero for padding
-#if HAS_PROLOGUE
     Prologue::Operands operands[2][2];
-#endif
 
-    // The line is `line_number` lines past the vector `first_vector` of tap 0.
+    // It is `k_tile` K-tiles past the vector `first_vector` of tap 0.
     DEVICE void start_loading(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
-                              int first_vector, int line_number) {
+                              int first_vector, int k_tile) {
 #pragma unroll
-        for (int slab = 0; slab < CONV_SLABS; slab++) {
-            int depth = line_number * 8 + (SWAPS_SLABS ? 0 : slab * 4);
+        for (int slab = 0; slab < GATHER.slabs; slab++) {
+            int depth = k_tile * 8 + (GATHER.swaps_slabs ? 0 : slab * 4);
             DepthPosition at =
                 locate_vector(depth + (SHARED_TAP ? 0 : quad_lane()),
-                              FixedDivisor<CONV_RUN_VECTORS>(), FixedDivisor<CONV_TAPS>());
-            at.vector += first_vector + (SWAPS_SLABS ? (slab ^ swaps_slabs()) * 4 : 0);
+                              FixedDivisor<GATHER.run_vectors>(), FixedDivisor<GATHER.taps>());
+            at.vector += first_vector + (GATHER.swaps_slabs ? (slab ^ swaps_slabs()) * 4 : 0);
             channel[slab] = (at.vector + (SHARED_TAP ? quad_lane() : 0)) * VECTOR_LANES;
 #pragma unroll
             for (int row = 0; row < 2; row++)
@@ -41,37 +34,37 @@ struct PendingLine {
 
     // Odd rows fetch their slabs in the other order, so that one load spans all the banks.
     static DEVICE bool swaps_slabs() {
-        return SWAPS_SLABS && row_in_warp() % 2;
+        return GATHER.swaps_slabs && row_in_warp() % 2;
     }
 
     DEVICE void load(const Arguments &args, const Group &group, const Pixel &pixel,
                      DepthPosition at, int slab, int row) {
-        bool exists = CONV_WHOLE_LINES || (channel[slab] < GROUP_CHANNELS &&
-                                           group.first_channel + channel[slab] < CONV_CHANNELS);
-        const Tap tap(group, CONV_POINTWISE ? 0 : at.tap);
-        if (!CONV_POINTWISE)
+        bool exists =
+            GATHER.has_whole_k_tiles || (channel[slab] < GATHER.group_channels &&
+                                         group.first_channel + channel[slab] < GATHER.channels);
+        const Tap tap(group, GATHER.is_pointwise ? 0 : at.tap);
+        if (!GATHER.is_pointwise)
             exists &= pixel.HAS_MASK ? pixel.mask >> at.tap & 1 : pixel.covers(args, tap);
         if (exists)
-            line.parts[slab][row] = load_whole<VECTOR_LANES, VECTOR_LANES>(
+            tile.parts[slab][row] = load_whole<VECTOR_LANES, VECTOR_LANES>(
                 pixel.address(args, tap) + at.vector * VECTOR_LANES);
 
         // Made by arithmetic, since the assembler would turn a condition back into moves.
         unsigned bits =
-            CONV_POINTWISE
-                ? (STAGED_DEPTH > 0 ? ~0u : ~(unsigned)(pixel.out_row >> (8 * sizeof(Index) - 32)))
+            GATHER.is_pointwise
+                ? (GATHER.staged_tiles > 0 ? ~0u
+                                           : ~(unsigned)(pixel.out_row >> (8 * sizeof(Index) - 32)))
             : pixel.HAS_MASK ? pixel.mask << (31 - at.tap)
                              : ~0u;
-        kept[slab][row] =
-            exists || (CONV_WHOLE_LINES && pixel.HAS_MASK) ? (unsigned)((int)bits >> 31) : 0;
-#if HAS_PROLOGUE
-        if (exists)
+        kept[slab][row] = exists || (GATHER.has_whole_k_tiles && pixel.HAS_MASK)
+                              ? (unsigned)((int)bits >> 31)
+                              : 0;
+        if (GATHER.has_prologue && exists)
             operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
-#endif
     }
 
-#if HAS_PROLOGUE
     DEVICE void apply_prologue(const Group &group, int slab) {
-        if (!CONV_WHOLE_LINES && channel[slab] >= CONV_CHANNELS)
+        if (!GATHER.has_whole_k_tiles && channel[slab] >= GATHER.channels)
             return;
         auto constants = PrologueConstants(group.prologue_constants)[channel[slab]];
 #pragma unroll
@@ -79,33 +72,30 @@ struct PendingLine {
             float values[VECTOR_LANES];
 #pragma unroll
             for (int lane = 0; lane < VECTOR_LANES; lane++)
-                values[lane] = line.parts[slab][row][lane];
+                values[lane] = tile.parts[slab][row][lane];
             Prologue{constants, operands[slab][row]}.apply(values);
-            line.parts[slab][row] = SlabPart::from(values);
+            tile.parts[slab][row] = SlabPart::from(values);
         }
     }
-#endif
 
     // The last vector of a pixel may end in lanes that belong to no channel.
     DEVICE unsigned word_mask(int slab, int word) const {
-        constexpr int LANES_IN_LAST = CONV_CHANNELS % VECTOR_LANES, WORD_LANES = VECTOR_LANES / 4;
+        constexpr int LANES_IN_LAST = GATHER.channels % VECTOR_LANES, WORD_LANES = VECTOR_LANES / 4;
         int lanes = LANES_IN_LAST - word * WORD_LANES;
         if (LANES_IN_LAST == 0 || lanes >= WORD_LANES)
             return ~0u;
-        return channel[slab] != CONV_CHANNELS - LANES_IN_LAST ? ~0u : lanes > 0 ? 0xffff : 0;
+        return channel[slab] != GATHER.channels - LANES_IN_LAST ? ~0u : lanes > 0 ? 0xffff : 0;
     }
 
     // Masking also moves the words to where the product wants them. As plain moves, the assembler
     // would put them straight after the loads, and wait for those there.
     DEVICE Fragments take(const Group &group) {
-#if HAS_PROLOGUE
 #pragma unroll
-        for (int slab = 0; slab < CONV_SLABS; slab++)
+        for (int slab = 0; GATHER.has_prologue && slab < GATHER.slabs; slab++)
             apply_prologue(group, slab);
-#endif
-        Fragments fragments = fragments_of(line);
+        Fragments fragments = fragments_of(tile);
 #pragma unroll
-        for (int i = 0; i < 8 * CONV_SLABS; i++)
+        for (int i = 0; i < 8 * GATHER.slabs; i++)
             mask_word(fragments.words[i / 4][i % 4],
                       kept[i / 8][i % 2] & word_mask(i / 8, i % 8 / 2));
         Fragments ordered;
@@ -117,66 +107,68 @@ struct PendingLine {
     }
 };
 
-// Calls multiply(fragments, step, first, last) for Lines lines of the pixels' windows, from line
-// Lines * share. `first` and `last` mark the ends of each unrolled stretch. Ahead lines are in
+// Calls multiply(fragments, step, first, last) for KTiles of the pixels' windows, from number
+// KTiles * share. `first` and `last` mark the ends of each unrolled stretch. Ahead of them are in
 // flight.
-template <int Lines, int Ahead, int LeastStretch = 1, int Tiles, class Multiply>
-DEVICE void gather_lines(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
-                         int share, Multiply multiply) {
-    // The taps repeat every CONV_TAPS lines. Unrolled that far, they are constants.
-    constexpr bool REPEATS = SHARED_TAP && CONV_TAPS <= 9 && Lines % CONV_TAPS == 0;
-    constexpr int PERIOD = !REPEATS ? Ahead : CONV_TAPS % Ahead ? CONV_TAPS * Ahead : CONV_TAPS;
+template <int KTiles, int Ahead, int LeastStretch = 1, int Tiles, class Multiply>
+DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
+                           const Pixel (&pixels)[Tiles][2], int share, Multiply multiply) {
+    // The taps repeat every GATHER.taps K-tiles. Unrolled that far, they are constants.
+    constexpr bool REPEATS = SHARED_TAP && GATHER.taps <= 9 && KTiles % GATHER.taps == 0;
+    constexpr int PERIOD = !REPEATS              ? Ahead
+                           : GATHER.taps % Ahead ? GATHER.taps * Ahead
+                                                 : GATHER.taps;
     constexpr int STRETCH = (LeastStretch + PERIOD - 1) / PERIOD * PERIOD;
-    constexpr int UNROLLED = (Lines <= 12 && !REPEATS) || Lines < 2 * STRETCH ? Lines : STRETCH;
+    constexpr int UNROLLED = (KTiles <= 12 && !REPEATS) || KTiles < 2 * STRETCH ? KTiles : STRETCH;
 
-    PendingLine pending[Ahead][Tiles];
+    PendingKTile pending[Ahead][Tiles];
     auto start_loading = [&](int first_step, int step) {
-        int skipped = Lines * share + first_step;
+        int skipped = KTiles * share + first_step;
 #pragma unroll
         for (int tile = 0; tile < Tiles; tile++)
             pending[step % Ahead][tile].start_loading(
-                args, group, pixels[tile], REPEATS ? (unsigned)skipped / CONV_TAPS * 8 : 0,
+                args, group, pixels[tile], REPEATS ? (unsigned)skipped / GATHER.taps * 8 : 0,
                 REPEATS ? step : skipped + step);
     };
 #pragma unroll
     for (int step = 0; step < Ahead; step++)
         start_loading(0, step);
 #pragma unroll 1
-    for (int first_step = 0; first_step < Lines; first_step += UNROLLED) {
+    for (int first_step = 0; first_step < KTiles; first_step += UNROLLED) {
 #pragma unroll
         for (int step = 0; step < UNROLLED; step++) {
-            if (Lines % UNROLLED != 0 && step == Lines % UNROLLED && first_step + step == Lines)
+            if (KTiles % UNROLLED != 0 && step == KTiles % UNROLLED && first_step + step == KTiles)
                 break;
             Fragments fragments[Tiles];
 #pragma unroll
             for (int tile = 0; tile < Tiles; tile++)
                 fragments[tile] = pending[step % Ahead][tile].take(group);
-            if (first_step + step + Ahead < Lines)
+            if (first_step + step + Ahead < KTiles)
                 start_loading(first_step, step + Ahead);
-            multiply(fragments, first_step + step, step == 0 || step == Lines % UNROLLED,
-                     step + 1 == UNROLLED || step + 1 == Lines % UNROLLED);
+            multiply(fragments, first_step + step, step == 0 || step == KTiles % UNROLLED,
+                     step + 1 == UNROLLED || step + 1 == KTiles % UNROLLED);
         }
     }
 }
 
-// sums += the windows times `weights`, a stream whose first Lines steps are theirs. With Overlap a
-// line's products run while the next one's operands are made ready, at the cost of their registers.
-template <int Lines, int Ahead, bool Overlap, int Tiles, int Columns, class Weights,
-          class BeforeLine>
+// sums += the windows times `weights`, a stream whose first KTiles steps are theirs. With Overlap a
+// K-tile's products run while the next one's operands are made ready, at the cost of their
+// registers.
+template <int KTiles, int Ahead, bool Overlap, int Tiles, int Columns, class Weights,
+          class BeforeStep>
 DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
-                     int share, const Weights &weights, Sums<Columns> (&sums)[Tiles],
-                     BeforeLine before_line) {
+                     int share, Weights &weights, Accumulators<Columns> (&sums)[Tiles],
+                     BeforeStep before_step) {
 #pragma unroll
     for (int tile = 0; tile < Tiles; tile++)
         sums[tile].clear();
-    auto multiply = [&](Fragments(&line)[Tiles], int step, bool first, bool last) {
-        before_line(step);
-#if HAS_WARPGROUP_MMA
+    auto multiply = [&](Fragments(&a)[Tiles], int step, bool first, bool last) {
+        before_step(step);
         if constexpr (Overlap && !SPLITS_FLOATS) {
             const char *slot = weights.acquire(step);
             if (first)
                 pin(sums);
-            start_products<CONV_SLABS>(sums, line, slot);
+            start_products<GATHER.slabs>(sums, a, slot);
             end_product_group();
             if (!first) {
                 wait_for_products<1>();
@@ -187,11 +179,10 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
                 pin(sums);
                 weights.release(step);
             }
-            return;
+        } else {
+            multiply_k_tile<GATHER.slabs>(sums, a, weights.acquire(step));
+            weights.release(step);
         }
-#endif
-        multiply_line<CONV_SLABS>(sums, line, weights.acquire(step));
-        weights.release(step);
     };
-    gather_lines<Lines, Ahead, Overlap ? 4 : 1>(args, group, pixels, share, multiply);
+    gather_k_tiles<KTiles, Ahead, Overlap ? 4 : 1>(args, group, pixels, share, multiply);
 }

@@ -1,14 +1,14 @@
 // Narrow groups run merged, with zero weights between them. Zero times an infinity or a NaN is NaN,
 // so such an input would spoil its neighbours' outputs: any sum that is NaN is taken again,
-// plainly, over its own group alone.
+// plainly, over its own group alone. That reads the model's own WEIGHTS, as pack.cuh does.
 #pragma once
 #include "tensor/pixel.cuh"
 
 // `column` counts within the merged group.
 DEVICE float sum_within_group(const Arguments &args, const Group &group, Index row, int column) {
-    constexpr int CHANNELS = GROUP_CHANNELS / MERGED_GROUPS,
-                  OUTPUTS = GROUP_OUTPUTS / MERGED_GROUPS;
-    if (column >= GROUP_OUTPUTS || group.first_column + column >= CONV_OUTPUTS)
+    constexpr int CHANNELS = GATHER.group_channels / GATHER.merged_groups,
+                  OUTPUTS = GATHER.group_outputs / GATHER.merged_groups;
+    if (column >= GATHER.group_outputs || group.first_column + column >= GATHER.outputs)
         return 0;
     // Found again, and opaquely, so that the main loop need not keep it in registers.
     unsigned hidden = ~0u;
@@ -17,10 +17,10 @@ DEVICE float sum_within_group(const Arguments &args, const Group &group, Index r
     pixel.move_to(args, group, hidden ? row : 0);
     float sum = 0;
 #pragma unroll 1
-    for (int i = 0; i < CONV_TAPS * CHANNELS && sum == sum; i++) {
+    for (int i = 0; i < GATHER.taps * CHANNELS && sum == sum; i++) {
         Index number = i / CHANNELS, channel = i % CHANNELS;
         const Tap tap(group, number);
-        if (!CONV_POINTWISE && !pixel.covers(args, tap))
+        if (!GATHER.is_pointwise && !pixel.covers(args, tap))
             continue;
         Index weight = (group.first_column + column) * COLUMN_STRIDE + channel * CHANNEL_STRIDE;
         weight += take_coordinate(number, CONV_KERNEL_WIDTH) * STRIDE_X;
@@ -34,12 +34,12 @@ DEVICE float sum_within_group(const Arguments &args, const Group &group, Index r
 
 template <int Columns>
 DEVICE void keep_groups_apart(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
-                              int first_column, Sums<Columns> &sums) {
+                              int first_column, Accumulators<Columns> &sums) {
     float total = 0;
 #pragma unroll
     for (int i = 0; i < Columns / 2; i++)
         total += sums.values[i];
-    if (total == total || !REPAIRS_NANS)
+    if (total == total)
         return;
 #pragma unroll 1
     for (int i = 0; i < Columns / 2; i++) {

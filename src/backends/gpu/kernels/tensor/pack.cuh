@@ -1,7 +1,8 @@
-// Packs weights for tensor/product.cuh, as [group][line][part][column][128 bytes]. The lines carry
-// the 128-byte swizzle, so any run of columns is one plain copy away from being a tile.
+// Packs weights for mma.cuh, as [group][K-tile][part][column][128 bytes]. They carry the 128-byte
+// swizzle, so any run of columns is one plain copy away from being a tile.
 //
-// A thread makes one 32-bit word of each part.
+// A thread makes one 32-bit word of each part. Beyond PACKING, its numbers are arguments, so that
+// one compilation serves every layer.
 #pragma once
 #include "tensor/depth_order.cuh"
 
@@ -11,11 +12,11 @@ constexpr int WORD_LANES = 4 / sizeof(Stored);
 // phase of the output.
 DEVICE float weight_at(const Arguments &args, Index group, Index column, Index tap, Index channel) {
     Index tap_x = take_coordinate(tap, TAPS_X), tap_y = take_coordinate(tap, TAPS_Y), tap_z = tap;
-    if (TRANSPOSED) {
+    if (PACKING.is_transposed) {
         tap_x = tap_x * PHASES_X + take_coordinate(group, PHASES_X);
         tap_y = tap_y * PHASES_Y + take_coordinate(group, PHASES_Y);
     }
-    if (PAIRS_PIXELS && channel < 8) {
+    if (PACKING.pairs_pixels && channel < 8) {
         tap_x = tap_x * 2 + channel / 4;
         channel %= 4;
     }
@@ -37,20 +38,20 @@ KERNEL(THREADS, 1)(const Arguments args) {
     wait_for_inputs();
     Index rest = thread_in_grid();
     int word = (int)take_coordinate(rest, 32);
-    Index column = take_coordinate(rest, PACKED_COLUMNS), line_number = rest;
-    Index line = take_coordinate(rest, LINES), group = rest;
+    Index column = take_coordinate(rest, PACKED_COLUMNS), all_k_tiles = rest;
+    Index k_tile = take_coordinate(rest, K_TILES), group = rest;
     if (group >= GROUPS)
         return;
 
     int chunk = word / 4 ^ (int)column % 8, quad_lane = word % 4;
     Index out_channel = column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
     // A stem's operand comes from shared memory, in the hardware's own order.
-    int vector = PAIRS_PIXELS ? chunk : chunk / 4 * 4 + quad_lane;
-    DepthPosition at = locate_vector(line * 8 + vector, RUN_VECTORS, TAPS);
-    Index channel = (at.vector * 4 + (PAIRS_PIXELS ? quad_lane : chunk % 4)) * WORD_LANES;
+    int vector = PACKING.pairs_pixels ? chunk : chunk / 4 * 4 + quad_lane;
+    DepthPosition at = locate_vector(k_tile * 8 + vector, RUN_VECTORS, TAPS);
+    Index channel = (at.vector * 4 + (PACKING.pairs_pixels ? quad_lane : chunk % 4)) * WORD_LANES;
     float weight = weight_at(args, group, out_channel, at.tap, channel);
 
-    Index offset = (line_number * (3 - WORD_LANES) * PACKED_COLUMNS + column) * 32 + word;
+    Index offset = (all_k_tiles * (3 - WORD_LANES) * PACKED_COLUMNS + column) * 32 + word;
     unsigned *packed = (unsigned *)PACKED + offset;
     if (WORD_LANES == 2) {
         *packed = pack_halves(weight, weight_at(args, group, out_channel, at.tap, channel + 1));

@@ -3,42 +3,61 @@
 // A warp has 8 hidden units. The rows of its two tiles are their four gates, and the 8 columns are
 // sequences, so each thread ends a product with all the gates of one unit of two sequences. Only
 // the hidden state, as halves, passes between the warps of a team of CLUSTER blocks.
+//
+// Printed ahead of it: CONFIG, WEIGHTS and what common/cell.cuh needs.
 #pragma once
 #include "common/cell.cuh"
 #include "tensor/lanes.cuh"
-#if CLUSTER > 1
-#include "intrinsics/clusters.cuh"
-#endif
 
-constexpr int TEAM_UNITS = CLUSTER * THREADS / 4;
+constexpr int CLUSTER = CONFIG.cluster, SEQUENCES = CONFIG.sequences;
+constexpr int AHEAD = CONFIG.ahead, HELD_TILES = CONFIG.held_tiles;
 constexpr int DEPTH_TILES = (SIZE + 15) / 16;
 
 // The hidden state of this step and of the next, by unit and then by sequence.
-struct Exchange {
-    static constexpr int ROWS = (TEAM_UNITS + 31) / 32 * 32, SENT_BYTES = TEAM_UNITS * 16;
-    alignas(16) unsigned pairs[2][ROWS][4];
-#if CLUSTER > 1
-    Barrier filled[2];
-#endif
+struct States {
+    typedef unsigned State[CONFIG.state_rows][4];
+    State *pairs = (State *)shared_memory();
 
-    DEVICE void open() {
-        for (int i = threadIdx.x; i < 2 * ROWS * 4; i += THREADS)
-            pairs[i / 4 / ROWS][i / 4 % ROWS][i % 4] = 0;
-#if CLUSTER > 1
+    DEVICE void clear() const {
+        for (int i = threadIdx.x; i < 2 * CONFIG.state_rows * 4; i += THREADS)
+            ((unsigned *)pairs)[i] = 0;
+    }
+};
+
+// send() gives the team this thread's part of the state that step `time` starts from. Once all have
+// sent their part, all have also read the state before, so its room is free.
+template <bool InCluster>
+struct Exchange : States {
+    DEVICE void open() const {
+        clear();
+        __syncthreads();
+    }
+    DEVICE void send(Index time, int unit, unsigned pair) const {
+        pairs[time & 1][unit][quad_lane()] = pair;
+    }
+    DEVICE void receive(Index) const {
+        __syncthreads();
+    }
+};
+
+#if HAS_CLUSTERS
+#include "intrinsics/clusters.cuh"
+
+template <>
+struct Exchange<true> : States {
+    static constexpr int SENT_BYTES = CLUSTER * THREADS / 4 * 16;
+    Barrier *filled = (Barrier *)(shared_memory() + CONFIG.barriers_at);
+
+    DEVICE void open() const {
+        clear();
         if (threadIdx.x == 0) {
             init_barrier(&filled[0], 1);
             init_barrier(&filled[1], 1);
             publish_barriers();
         }
         sync_cluster();
-#else
-        __syncthreads();
-#endif
     }
-
-    // Gives the team this thread's part of the state that step `time` starts from.
-    DEVICE void send(Index time, int unit, unsigned pair) {
-#if CLUSTER > 1
+    DEVICE void send(Index time, int unit, unsigned pair) const {
         float row[4];
 #pragma unroll
         for (int i = 0; i < 4; i++)
@@ -49,20 +68,12 @@ struct Exchange {
                 send_to_block(rank, pairs[time & 1][unit], row, &filled[time & 1]);
         if (threadIdx.x == 0)
             arrive_expecting(&filled[time & 1], SENT_BYTES);
-#else
-        pairs[time & 1][unit][quad_lane()] = pair;
-#endif
     }
-
-    // Once all have sent their part, all have also read the state before, so its room is free.
-    DEVICE void receive([[maybe_unused]] Index time) {
-#if CLUSTER > 1
+    DEVICE void receive(Index time) const {
         wait_for_phase(&filled[time & 1], time >> 1 & 1);
-#else
-        __syncthreads();
-#endif
     }
 };
+#endif
 
 // A warp's share, as tensor/pack_gates.cuh wrote it. What registers cannot hold stays in the
 // caches.
@@ -106,39 +117,35 @@ struct Weights {
     }
 };
 
-#if CLUSTER > 1
-CLUSTER_KERNEL(THREADS, 1, CLUSTER)(const Arguments args) {
-#else
-KERNEL(THREADS, 1)(const Arguments args) {
-#endif
-    Exchange &exchange = *(Exchange *)shared_memory();
+ENTRY(1)(const Arguments args) {
+    const Exchange<(CLUSTER > 1)> exchange;
     const int unit = (blockIdx.z * THREADS + threadIdx.x) / 4;
-    const Index first_item = ((Index)blockIdx.x * 4 + quad_lane()) * ITEMS_EACH;
+    const Index first_item = ((Index)blockIdx.x * 4 + quad_lane()) * SEQUENCES;
     start_dependents();
     const Weights weights(args, fn_min(unit, SIZE - 1));
     exchange.open();
     wait_for_inputs();
 
     // A thread past the last unit or sequence repeats it, and stores nothing.
-    Cell cells[ITEMS_EACH];
-    CellState states[ITEMS_EACH] = {};
+    Cell cells[SEQUENCES];
+    CellState states[SEQUENCES] = {};
     struct {
-        Projected steps[AHEAD][ITEMS_EACH];
+        Projected steps[AHEAD][SEQUENCES];
     } upcoming; // fetched together, since a wait for one load is a wait for all
 
     auto exists = [&](int i) { return unit < SIZE && first_item + i < BATCH; };
     auto fetch = [&](Index first) {
 #pragma unroll
-        for (int i = 0; i < AHEAD * ITEMS_EACH; i++)
-            upcoming.steps[i / ITEMS_EACH][i % ITEMS_EACH] =
-                cells[i % ITEMS_EACH].fetch(args, fn_min(first + i / ITEMS_EACH, STEPS - 1));
+        for (int i = 0; i < AHEAD * SEQUENCES; i++)
+            upcoming.steps[i / SEQUENCES][i % SEQUENCES] =
+                cells[i % SEQUENCES].fetch(args, fn_min(first + i / SEQUENCES, STEPS - 1));
     };
     auto send = [&](Index time) {
-        unsigned pair = pack_halves(states[0].hidden, states[ITEMS_EACH - 1].hidden);
+        unsigned pair = pack_halves(states[0].hidden, states[SEQUENCES - 1].hidden);
         exchange.send(time, unit, unit < SIZE ? pair : 0);
     };
 #pragma unroll
-    for (int i = 0; i < ITEMS_EACH; i++) {
+    for (int i = 0; i < SEQUENCES; i++) {
         cells[i] = Cell::at(args, fn_min(unit, SIZE - 1), fn_min(first_item + i, BATCH - 1));
         states[i] = cells[i].first_state(args);
     }
@@ -157,17 +164,17 @@ KERNEL(THREADS, 1)(const Arguments args) {
             exchange.receive(time);
             weights.multiply(exchange.pairs[time & 1], products);
 #pragma unroll
-            for (int i = 0; i < ITEMS_EACH; i++)
+            for (int i = 0; i < SEQUENCES; i++)
                 states[i] = cells[i].advance(states[i], time, current.steps[slot][i], products[i]);
             send(time + 1);
 #pragma unroll
-            for (int i = 0; i < ITEMS_EACH; i++)
+            for (int i = 0; i < SEQUENCES; i++)
                 if (exists(i))
                     cells[i].store_step(args, time, states[i]);
         }
     }
 #pragma unroll
-    for (int i = 0; i < ITEMS_EACH; i++)
+    for (int i = 0; i < SEQUENCES; i++)
         if (exists(i))
             cells[i].store_last(args, states[i]);
     exchange.receive(STEPS); // a block's shared memory must outlive the stores to it

@@ -1,6 +1,6 @@
 // Takes a thread's sums through an epilogue, a vector of 8 channels at a time.
 #pragma once
-#include "tensor/product.cuh"
+#include "tensor/mma.cuh"
 
 struct EveryVector {
     DEVICE bool operator()(int, int) const {
@@ -18,16 +18,16 @@ struct SharedConstants {
     Entry *entries;
     int first_channel;
 
-    DEVICE explicit SharedConstants(char *filled) : entries((Entry *)filled), first_channel(0) {}
+    DEVICE explicit SharedConstants(char *shared, int first = 0)
+        : entries((Entry *)shared), first_channel(first) {}
 
     // A barrier must come before the first use. Sets that start at different warps load together.
-    DEVICE SharedConstants(const Arguments &args, char *shared, int first, int end, int warp = 1)
-        : entries((Entry *)shared), first_channel(first) {
+    DEVICE void fill(const Arguments &args, int end, int warp = 1) const {
 #pragma unroll 1
-        for (int i = (threadIdx.x + THREADS - warp * 32) % THREADS; first + i * Width < end;
+        for (int i = (threadIdx.x + THREADS - warp * 32) % THREADS; first_channel + i * Width < end;
              i += THREADS) {
             Entry entry;
-            entry.constants.fetch_constants(args, first + i * Width);
+            entry.constants.fetch_constants(args, first_channel + i * Width);
             entries[i] = entry;
         }
     }
@@ -67,6 +67,14 @@ struct TileEpilogue {
                 visit(i / 2, i % 2, pixels[i / 2][i % 2].out_row);
     }
 
+    // Straight from device memory, for tiles so narrow that registers are to spare.
+    DEVICE void fetch_constants(const Arguments &args) {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++)
+            if (channel(group) < end_channel)
+                constants[group].fetch_constants(args, channel(group));
+    }
+
     template <class Pixels, class Wanted>
     DEVICE void fetch(const Arguments &args, const Pixels &pixels, Wanted wanted) {
 #pragma unroll
@@ -83,7 +91,8 @@ struct TileEpilogue {
     // For sums whose operands have been fetched.
     template <class Target, class Pixels>
     DEVICE void store(const Arguments &args, const Pixels &pixels,
-                      const SharedConstants<Steps> &shared, const Sums<Columns> (&sums)[Tiles]) {
+                      const SharedConstants<Steps> &shared,
+                      const Accumulators<Columns> (&sums)[Tiles]) {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             take_constants(shared, group);

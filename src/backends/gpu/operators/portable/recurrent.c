@@ -108,7 +108,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_address states =
         cv_generator_scratch(generator, is_shared ? 0 : (size_t)(teams * t.state_bytes));
     cv_define_matrices(kernel, &matrices, packed);
-    cv_define_cells(kernel, node, cv_may_be_rough(kernel, node->outputs[0]));
+    cv_define_cells(kernel, node, cv_may_be_rough(node->outputs[0]));
     cv_define_pointer(kernel, "STATES", states, type);
     cv_define(kernel, "STATES_ARE_SHARED", is_shared);
     cv_define(kernel, "HOLDS_WEIGHTS", t.holds_weights);
@@ -118,7 +118,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_define(kernel, "PASS_UNITS", t.pass_units);
     cv_define(kernel, "SHARES", t.shares);
     cv_define(kernel, "PADDED_SIZE", cv_padded_columns(&matrices));
-    kernel->cluster = (unsigned)t.cluster;
+    cv_kernel_set_cluster(kernel, t.cluster);
     kernel->shared_bytes = (unsigned)(t.part_bytes + (is_shared ? t.state_bytes : 0));
     return cv_kernel_end(kernel, "portable/recurrent.cuh", teams, (int)t.threads);
 }

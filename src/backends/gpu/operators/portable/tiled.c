@@ -13,6 +13,7 @@ typedef struct {
     cv_tiled_shape shape;
     cv_tiling tiling;
     cv_space output;
+    double bytes; /* to and from memory */
     cv_address weights, partial_sums;
     /* See kernels/portable/phases.cuh. The shape then counts each phase as a group. */
     bool has_phases;
@@ -46,7 +47,8 @@ static bool maps_row_to_row(const cv_node *node) {
     return true;
 }
 
-static bool takes_prologue(const cv_node *node) {
+static bool takes_prologue(const cv_gpu_traits *traits, const cv_node *node) {
+    (void)traits;
     return cv_is_single_variable(node->inputs[0]) && maps_row_to_row(node) &&
            node->prologue.count <= LONGEST_PROLOGUE;
 }
@@ -198,7 +200,12 @@ static cv_status add_partial_sums(cv_generator *generator, const product *p) {
                               "portable/partial_sums.cuh");
 }
 
-static cv_status generate(cv_generator *generator, const cv_node *node) {
+/* It also competes for nodes that were laid out and fused for the tensor cores. */
+static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
+    const cv_node *node = nodes[0];
+    if (count != 1 || (is_conv(node) && !has_wide_groups(traits, node)) ||
+        (node->prologue.count > 0 && !takes_prologue(traits, node)))
+        return false;
     const cv_value *output = node->outputs[0];
     product p = {.node = node,
                  .matrices = is_conv(node) ? cv_conv_matrices(node, WIDTH) : matmul_matrices(node),
@@ -211,8 +218,31 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
                                .element_bytes = (int)cv_type_size(cv_working_type(output->type))};
     if (is_conv(node))
         split_into_phases(&p);
+    p.bytes = cv_task_bytes(&node, 1);
+    *(product *)layer = p;
+    return true;
+}
+
+/* It can beat mma.sync on fp32, and on a card that only imitates tensor cores. */
+static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
+    const cv_node *node = ((const product *)layer)->node;
+    bool may_win =
+        !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) &&
+        (node->types.operand != CV_FLOAT16 || traits->rates.mma_flops <= traits->rates.fma_flops);
+    if (may_win || cv_gpu_find_operator(traits, node)->methods[0] == &cv_tiled_method)
+        cv_list_tilings(search);
+}
+
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    const product *p = layer;
+    return cv_kernel_cycles(traits, cv_fit_tiling(traits, p->shape, numbers, tiling), p->bytes);
+}
+
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    product p = *(const product *)layer;
+    p.tiling = *(const cv_tiling *)tiling;
     CV_TRY(cv_pack_matrices(generator, &p.matrices, &p.weights));
-    p.tiling = cv_choose_tiling(generator, p.shape);
     if (p.tiling.splits == 1)
         return multiply(generator, &p);
     int64_t sums = p.tiling.splits * p.shape.groups * p.shape.rows * p.shape.columns;
@@ -221,14 +251,16 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     return add_partial_sums(generator, &p);
 }
 
+const cv_gpu_method cv_tiled_method = {
+    "tiled", CV_METHOD_TYPES(product, cv_tiling), match, list, fit, .emit = emit};
 const cv_gpu_operator cv_gpu_tiled_conv = {.op = &cv_conv_op,
                                            .suits = has_wide_groups,
                                            .layout_rule = conv_rule,
                                            .takes_epilogue = true,
                                            .takes_prologue = takes_prologue,
-                                           .generate = generate};
+                                           .methods = {&cv_tiled_method}};
 const cv_gpu_operator cv_gpu_tiled_matmul = {.op = &cv_matmul_op,
                                              .layout_rule = matmul_rule,
                                              .takes_epilogue = true,
                                              .takes_prologue = takes_prologue,
-                                             .generate = generate};
+                                             .methods = {&cv_tiled_method}};

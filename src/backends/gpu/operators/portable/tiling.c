@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "backends/gpu/operators/tuning.h"
 #include "base/numbers.h"
 
 enum {
@@ -59,24 +58,30 @@ static bool fits(const cv_tiling *tiling, const cv_tiled_shape *shape) {
 
 /* In clock cycles, on a multiprocessor that issues 128 threads' instructions in each, and reads 128
  * bytes of shared memory. A block that has it alone waits for memory at every step. */
-static double estimate(const cv_gpu_info *gpu, const cv_tiling *t, const cv_tiled_shape *shape) {
-    enum { FETCH_CYCLES = 550, BLOCK_CYCLES = 1200, LAUNCH_CYCLES = 4500, L2_BYTES_PER_CYCLE = 24 };
+static double estimate(const cv_gpu_traits *traits, const cv_tiling *t,
+                       const cv_tiled_shape *shape) {
+    const cv_gpu_info *gpu = traits->gpu;
+    const cv_gpu_coefficients *costs = &traits->costs;
     double warps = cv_tiling_threads(t) / 32.0, outputs = t->thread_rows * t->thread_columns;
     double reads = t->depth * (t->thread_rows + t->thread_columns) / 4.0;
     double inputs = vectors_each(t, t->rows), weights = vectors_each(t, t->columns);
-    double issue = warps / 4 * (t->depth * outputs + reads + 14 * inputs + 5 * weights + 30);
+    double issue = warps / 4 *
+                   (t->depth * outputs * 256 / traits->rates.fma_flops + reads + 14 * inputs +
+                    5 * weights + 30);
     double shared = warps * (2 * reads + 16 * inputs + 8 * weights);
-    double l2 = 4.0 * t->depth * (t->rows + t->columns) / L2_BYTES_PER_CYCLE;
-    double step = fmax(fmax(1.2 * issue, 1.2 * shared), l2), ends = warps / 4 * (5 * outputs + 120);
+    double l2 = 4.0 * t->depth * (t->rows + t->columns) / costs->tiled_l2_bytes;
+    double step = fmax(fmax(costs->tiled_issue * issue, costs->tiled_shared * shared), l2),
+           ends = warps / 4 * (5 * outputs + 120);
 
     double steps = (double)cv_tiling_steps(t, shape);
     int64_t blocks = cv_ceil_div(cv_tiling_blocks(t, shape), gpu->multiprocessors);
     double throughput = (double)blocks * (steps * step + ends);
     double latency = (double)cv_ceil_div(blocks, cv_tiling_blocks_per_sm(t, shape)) *
-                     (steps * fmax(FETCH_CYCLES, 0.6 * step) + BLOCK_CYCLES);
+                     (steps * fmax(costs->tiled_fetch, 0.6 * step) + costs->tiled_block);
     double summing =
-        8.0 * (double)partial_sums(t, shape) / L2_BYTES_PER_CYCLE / gpu->multiprocessors;
-    return hypot(throughput, latency) + (t->splits > 1 ? LAUNCH_CYCLES + summing : 0);
+        8.0 * (double)partial_sums(t, shape) / costs->tiled_l2_bytes / gpu->multiprocessors;
+    return hypot(throughput, latency) +
+           (t->splits > 1 ? costs->launch + costs->plain_kernel + summing : 0);
 }
 
 /* Few sizes of image then need kernels of their own. */
@@ -87,39 +92,23 @@ static int64_t coarsen(int64_t size) {
     return coarse;
 }
 
-static cv_tiling search(const cv_gpu_info *gpu, const cv_tiled_shape *shape) {
-    cv_tiling best = {0};
-    double least = INFINITY;
-    for (int i = 0; i < CV_COUNT(tiles); i++) {
-        cv_tiling t = tiles[i];
-        for (t.depth = SHALLOWEST_STEP; t.depth <= DEEPEST_STEP; t.depth *= 2) {
-            for (t.splits = 1; t.splits <= MOST_SPLITS && fits(&t, shape);
-                 t.splits += 1 + t.splits / 4) {
-                double cycles = estimate(gpu, &t, shape);
-                int64_t steps = cv_tiling_steps(&t, shape);
-                bool every_split_has_work = (t.splits - 1) * steps * t.depth < shape->depth;
-                if (every_split_has_work && cycles < least) {
-                    least = cycles;
-                    best = t;
-                }
-            }
-        }
-    }
-    return best;
+void cv_list_tilings(cv_gpu_search *search) {
+    for (int tile = 0; tile < CV_COUNT(tiles); tile++)
+        for (int depth = SHALLOWEST_STEP; depth <= DEEPEST_STEP; depth *= 2)
+            for (int splits = 1; splits <= MOST_SPLITS; splits += 1 + splits / 4)
+                cv_try_tiling(search, CV_NUMBERS(tile, depth, splits));
 }
 
-cv_tiling cv_choose_tiling(const cv_generator *generator, cv_tiled_shape shape) {
-    int tile = 0, depth = SHALLOWEST_STEP, splits = 1;
-    if (cv_tuning_override("tiled", (int *[]){&tile, &depth, &splits}, 3) && tile >= 0 &&
-        tile < CV_COUNT(tiles) && (depth == 8 || depth == 16 || depth == 32) && splits >= 1 &&
-        splits <= MOST_SPLITS) {
-        cv_tiling forced = tiles[tile];
-        forced.depth = depth;
-        forced.splits = splits;
-        if (fits(&forced, &shape))
-            return forced;
-    }
-    if (generator->plan->shapes_vary)
+double cv_fit_tiling(const cv_gpu_traits *traits, cv_tiled_shape shape, const int *numbers,
+                     cv_tiling *tiling) {
+    int tile = numbers[0], depth = numbers[1], splits = (int)cv_max(numbers[2], 1);
+    if (tile < 0 || tile >= CV_COUNT(tiles) || (depth != 8 && depth != 16 && depth != 32) ||
+        splits > MOST_SPLITS)
+        return INFINITY;
+    *tiling = tiles[tile];
+    tiling->depth = depth;
+    tiling->splits = splits;
+    if (traits->shapes_vary)
         shape.rows = coarsen(shape.rows);
-    return search(generator->traits.gpu, &shape);
+    return fits(tiling, &shape) ? estimate(traits, tiling, &shape) : INFINITY;
 }

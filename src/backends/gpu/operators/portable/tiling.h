@@ -1,7 +1,7 @@
 /* Chooses how the portable matrix kernel divides its work. */
 #pragma once
 
-#include "backends/gpu/source/kernel.h"
+#include "backends/gpu/operators/method.h"
 
 /* `groups` products, each of `rows` x `depth` by `depth` x `columns`. */
 typedef struct {
@@ -16,7 +16,11 @@ typedef struct {
     int splits;                      /* blocks that share a tile's depth */
 } cv_tiling;
 
-cv_tiling cv_choose_tiling(const cv_generator *generator, cv_tiled_shape shape);
+/* The numbers are the tile's own in a table, the depth of a step, and the splits. */
+void cv_list_tilings(cv_gpu_search *search);
+/* Returns the cycles that it computes for, or infinity. */
+double cv_fit_tiling(const cv_gpu_traits *traits, cv_tiled_shape shape, const int *numbers,
+                     cv_tiling *tiling);
 
 int cv_tiling_threads(const cv_tiling *tiling);
 int cv_tiling_blocks_per_sm(const cv_tiling *tiling, const cv_tiled_shape *shape);

@@ -1,21 +1,27 @@
-// Adds up the sums of a cluster's blocks, each of which took a share of the depth. Every vector has
+// Adds up the sums of a cluster's blocks, each of which took a share of K. Every vector has
 // an owner; the others send it their sums, and it adds them in a fixed order.
 #pragma once
 #include "common/cluster.cuh"
-#include "tensor/product.cuh"
+#include "tensor/mma.cuh"
 
-template <int Blocks, int Columns>
+template <int Blocks, int Tiles, int Columns>
 struct SplitSums {
     static constexpr int VECTORS = Columns / GROUP_COLUMNS * 2; // in a thread
-    static constexpr int INBOX_BYTES = THREADS * VECTORS * 32 / Blocks * (Blocks - 1);
     static constexpr int SLOTS = THREADS / 32 * VECTORS / Blocks;
 
     Vector<float, 4> *inbox;
     Barrier *received;
 
-    DEVICE SplitSums(char *shared, Barrier *barrier)
-        : inbox((Vector<float, 4> *)shared), received(barrier) {
-        open_inbox(received, INBOX_BYTES);
+    // The barrier lies just before the inbox.
+    DEVICE SplitSums(char *shared, int bytes)
+        : inbox((Vector<float, 4> *)shared), received((Barrier *)shared - 1) {
+        if constexpr (Blocks > 1)
+            open_inbox(received, bytes);
+    }
+
+    DEVICE void wait_until_open() const {
+        if constexpr (Blocks > 1)
+            cluster_wait();
     }
 
     static DEVICE int number(int group, int row) {
@@ -23,7 +29,7 @@ struct SplitSums {
     }
 
     static DEVICE bool owns(int group, int row) {
-        return number(group, row) % Blocks == blockIdx.z;
+        return Blocks == 1 || number(group, row) % Blocks == blockIdx.z;
     }
 
     // `sender` counts the other blocks, from the one after the owner.
@@ -33,13 +39,15 @@ struct SplitSums {
     }
 
     // Every thread waits, since a block's shared memory must outlive the stores to it.
-    DEVICE void exchange(const Sums<Columns> &sums) const {
+    DEVICE bool exchange(const Arguments &, const Accumulators<Columns> (&sums)[Tiles]) const {
+        if constexpr (Blocks == 1)
+            return true;
 #pragma unroll
         for (int i = 0; i < VECTORS; i++) {
             unsigned owner = number(i / 2, i % 2) % Blocks,
                      sender = (blockIdx.z - owner - 1) % Blocks;
             float values[8];
-            sums.read(i / 2, i % 2, values);
+            sums[0].read(i / 2, i % 2, values);
 #pragma unroll
             for (int half = 0; half < 2; half++)
                 if (owner != blockIdx.z)
@@ -47,6 +55,7 @@ struct SplitSums {
                                   received);
         }
         wait_for_phase(received, 0);
+        return true;
     }
 
     DEVICE void add_others(int group, int row, float (&values)[8]) const {

@@ -1,4 +1,4 @@
-#include "backends/gpu/operators/choices.h"
+#include "backends/gpu/operators/reuse.h"
 
 #include <string.h>
 
@@ -9,11 +9,11 @@
 
 enum { SIMILAR_RATIO = 3 };
 
-struct cv_gpu_choice {
+struct cv_kept_tiling {
     uint64_t key;
     int64_t size;
-    void *choice;
-    struct cv_gpu_choice *next;
+    void *tiling;
+    struct cv_kept_tiling *next;
 };
 
 static uint64_t hash_expression(uint64_t key, const cv_node *node, const cv_expression *steps) {
@@ -41,23 +41,21 @@ static uint64_t hash_node(uint64_t key, const cv_node *node) {
     return hash_expression(hash_expression(key, node, &node->prologue), node, &node->epilogue);
 }
 
-cv_status cv_reuse_choice(cv_generator *generator, const cv_node *const *nodes, int count,
-                          int64_t variant, int64_t size, void *choice, size_t bytes) {
-    if (!generator->plan->shapes_vary)
-        return CONVOLT_OK;
-    uint64_t key = cv_hash(cv_hash(CV_HASH_SEED, &variant, sizeof variant), &bytes, sizeof bytes);
-    for (int i = 0; i < count; i++)
-        key = hash_node(key, nodes[i]);
-    struct cv_gpu_choice **link = &generator->choices->buckets[key % CV_CHOICE_BUCKETS];
+cv_status cv_reuse_tiling(cv_kept_tilings *kept, const cv_gpu_method *method,
+                          const cv_plan_task *task, cv_gpu_validity validity, void *tiling) {
+    uint64_t key = cv_hash((uint64_t)validity.variant, method->name, strlen(method->name));
+    for (int i = 0; i < task->node_count; i++)
+        key = hash_node(key, task->nodes[i]);
+    struct cv_kept_tiling **link = &kept->buckets[key % CV_TILING_BUCKETS];
     for (; *link; link = &(*link)->next) {
-        if ((*link)->key == key && size <= SIMILAR_RATIO * (*link)->size &&
-            (*link)->size <= SIMILAR_RATIO * size) {
-            memcpy(choice, (*link)->choice, bytes);
+        if ((*link)->key == key && validity.size <= SIMILAR_RATIO * (*link)->size &&
+            (*link)->size <= SIMILAR_RATIO * validity.size) {
+            memcpy(tiling, (*link)->tiling, method->tiling_bytes);
             return CONVOLT_OK;
         }
     }
-    cv_region *region = &generator->choices->region;
-    struct cv_gpu_choice made = {key, size, cv_region_copy(region, choice, bytes), NULL};
-    CV_TRY_ALLOC(made.choice && (*link = cv_region_copy(region, &made, sizeof made)));
+    struct cv_kept_tiling made = {
+        key, validity.size, cv_region_copy(&kept->region, tiling, method->tiling_bytes), NULL};
+    CV_TRY_ALLOC(made.tiling && (*link = cv_region_copy(&kept->region, &made, sizeof made)));
     return CONVOLT_OK;
 }

@@ -1,9 +1,9 @@
 /* Lets a benchmark or a test force the choices that cost models would make.
  *
- * CONVOLT_GPU_TUNING holds entries such as "window=2,4,4 product=2,1,128". */
+ * CONVOLT_GPU_TUNING holds entries such as "window=2,4,4 gemm=2,1,128". */
 #pragma once
 
 #include <stdbool.h>
 
 /* Sets as many of `values` as the entry `name` has numbers for. False if there is no entry. */
-bool cv_tuning_override(const char *name, int *const *values, int count);
+bool cv_override(const char *name, int *values, int count);

@@ -1,7 +1,7 @@
 // A stem's left operand. The block copies its part of the image, in whatever layout and type the
 // model has it, to shared memory as pixels of four halves. A vector is then two taps of a row.
 #pragma once
-#include "tensor/product.cuh"
+#include "tensor/mma.cuh"
 
 // The image that Height x WIDTH outputs of the convolution read.
 template <int Height, int Columns>
@@ -29,7 +29,7 @@ struct ImagePatch {
                 auto source =
                     IMAGE + (image * IMAGE_STRIDE + y * IMAGE_Y_STRIDE + x * IMAGE_X_STRIDE);
 #pragma unroll
-                for (int channel = 0; channel < CONV_CHANNELS; channel++)
+                for (int channel = 0; channel < GATHER.channels; channel++)
                     values[i][channel] = load_element(source + channel * IMAGE_CHANNEL_STRIDE);
             }
 #pragma unroll
@@ -41,7 +41,7 @@ struct ImagePatch {
 
     // A tap past the last reads the first, and is then zeroed.
     static DEVICE int tap_offset(int tap) {
-        return tap < CONV_TAPS ? tap / PAIRS * PITCH + tap % PAIRS * 2 : 0;
+        return tap < GATHER.taps ? tap / PAIRS * PITCH + tap % PAIRS * 2 : 0;
     }
 
     DEVICE const half *window(unsigned output) const {
@@ -52,13 +52,13 @@ struct ImagePatch {
     }
 
     // For the 16 outputs from `first`, counted within the Height x Columns.
-    DEVICE Fragments load(int first, int line_number) const {
+    DEVICE Fragments load(int first, int k_tile) const {
         Fragments fragments;
 #pragma unroll
-        for (int step = 0; step < 2 * CONV_SLABS; step++) {
-            int tap = line_number * 8 + step * 2, lane = threadIdx.x % 32;
+        for (int step = 0; step < 2 * GATHER.slabs; step++) {
+            int tap = k_tile * 8 + step * 2, lane = threadIdx.x % 32;
             unsigned(&words)[4] = fragments.words[step];
-            if (tap / 4 >= CONV_ALL_SLABS)
+            if (tap / 4 >= GATHER.all_slabs)
                 break;
             // With an even stride every vector is aligned.
             if (CONV_STRIDE_WIDTH % 2 == 0)
@@ -72,7 +72,7 @@ struct ImagePatch {
                     words[i] = ((const unsigned *)window(
                         first + i % 2 * 8 +
                         row_in_warp()))[tap_offset(tap + i / 2) * 2 + quad_lane()];
-                if (tap + i / 2 >= CONV_TAPS)
+                if (tap + i / 2 >= GATHER.taps)
                     words[i] = 0;
                 // The pixel beside an odd kernel is outside the window, and might not be finite.
                 if (CONV_KERNEL_WIDTH % 2 != 0 && (tap + i / 2) % PAIRS == PAIRS - 1)

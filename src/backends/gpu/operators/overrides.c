@@ -1,9 +1,9 @@
-#include "backends/gpu/operators/tuning.h"
+#include "backends/gpu/operators/overrides.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-bool cv_tuning_override(const char *name, int *const *values, int count) {
+bool cv_override(const char *name, int *values, int count) {
     const char *at = getenv("CONVOLT_GPU_TUNING");
     size_t length = strlen(name);
     while (at && (strncmp(at, name, length) != 0 || at[length] != '=')) {
@@ -15,7 +15,7 @@ bool cv_tuning_override(const char *name, int *const *values, int count) {
     at += length;
     for (int i = 0; i < count && (*at == '=' || *at == ','); i++) {
         char *end = NULL;
-        *values[i] = (int)strtol(at + 1, &end, 10);
+        values[i] = (int)strtol(at + 1, &end, 10);
         at = end;
     }
     return true;

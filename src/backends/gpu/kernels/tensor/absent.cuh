@@ -1,0 +1,26 @@
+// What stands for the epilogue or the tensor of a stage that a kernel does not have. Only branches
+// that `if constexpr` discards name them.
+#pragma once
+
+struct NoConstants {
+    DEVICE void fetch_constants(const Arguments &, Index) {}
+};
+
+struct NoOperands {
+    DEVICE void fetch(const Arguments &, Index, Index) {}
+    template <int Count>
+    static DEVICE void prefetch(const Arguments &, Index, Index) {}
+};
+
+struct NoSteps : NoConstants, NoOperands {
+    typedef NoConstants Constants;
+    typedef NoOperands Operands;
+    DEVICE void apply(float *) const {}
+};
+
+struct NoTensor {
+    static DEVICE Vector<float, 1> load(const Arguments &, Index, Index) {
+        return {};
+    }
+    static DEVICE void store(const Arguments &, Index, Index, const float *) {}
+};

@@ -1,0 +1,51 @@
+// A cascade's head that is a convolution. It needs HEAD_SHAPE, HEAD_WEIGHTS, HeadEpilogue and what
+// gather.cuh does.
+#pragma once
+#include "tensor/cascade/rows.cuh"
+#include "tensor/gather.cuh"
+#include "tensor/staged_input.cuh"
+
+struct Head {
+    static constexpr int STEPS = HEAD_SHAPE.k_tiles; // of weights
+    decltype(stage_input(Arguments(), nullptr, 0, 0)) input;
+
+    DEVICE Head(const Arguments &args, char *shared, Index first_tile)
+        : input(stage_input(args, shared, first_tile, TILE_STRIDE)) {}
+
+    template <class Copy>
+    static DEVICE void copy_weights(const Arguments &args, int step, Copy copy) {
+        constexpr int BYTES = HEAD_SHAPE.columns * K_TILE_BYTES;
+        copy(0, (const char *)HEAD_WEIGHTS + step * BYTES, BYTES);
+    }
+
+    static DEVICE void prefetch_next_rows(const Arguments &, const Rows &) {}
+
+    template <class Weights>
+    DEVICE void run(const Arguments &args, const Rows &rows, Index first_row, Weights &weights,
+                    const SharedConstants<HeadEpilogue> &constants, KTile (&held)[HELD_K_TILES]) {
+        const Group group(0);
+        Pixel pixels[1][2];
+        pixels[0][0].move_to(args, group, first_row);
+        pixels[0][1].move_to(args, group, first_row + 8);
+        input.acquire(pixels);
+        Accumulators<HEAD_SHAPE.columns> sums[1];
+        // The head needs little from memory, so the middle's operands can come meanwhile.
+        convolve<STEPS, CONFIG.ahead, CONFIG.overlaps>(
+            args, group, pixels, 0, weights, sums, [&](int step) {
+                if (CONFIG.prefetches && step < CONFIG.chunks)
+                    prefetch_operands<MiddleEpilogue, CHUNK>(args, rows, step * CHUNK);
+            });
+        input.release(args);
+        TileEpilogue<HeadEpilogue, 1, HEAD_SHAPE.columns> epilogue(0, CONFIG.held_channels);
+        epilogue.fetch(args, rows, EveryVector());
+#pragma unroll
+        for (int i = 0; i < 2 * HELD_SLABS; i++) {
+            float values[8];
+            epilogue.take_constants(constants, i / 2);
+            sums[0].read(i / 2, i % 2, values);
+            epilogue.apply(0, i / 2, i % 2, values);
+            held[i / 4].parts[i / 2 % 2][i % 2] =
+                operand_from<CONFIG.held_channels>(values, slab_channel(i / 2));
+        }
+    }
+};

@@ -1,0 +1,81 @@
+// A cascade's head that loads the tensor Input. If it standardises, it needs EPSILON and
+// HeadEpilogue.
+#pragma once
+#include "tensor/cascade/rows.cuh"
+
+// Sums term(element) over one of the thread's rows, which its quad shares.
+template <class Term>
+DEVICE float sum_row(KTile (&held)[HELD_K_TILES], int row, bool exists, Term term) {
+    float sums[4] = {};
+#pragma unroll
+    for (int i = 0; i < 8 * HELD_SLABS; i++)
+        if (CONFIG.held_channels % 32 == 0 || slab_channel(i / 8) < CONFIG.held_channels)
+            sums[i % 4] += term(held[i / 16].parts[i / 8 % 2][row][i % 8]);
+            // Hides that the next pass converts the same halves: keeping the floats would spill.
+#pragma unroll
+    for (int i = 0; i < 4 * HELD_SLABS; i++)
+        mask_word(held[i / 8].parts[i / 4 % 2][row].parts[i % 4], exists ? ~0u : 0);
+    float sum = sums[0] + sums[1] + (sums[2] + sums[3]);
+    sum += shuffle_xor(sum, 1);
+    return sum + shuffle_xor(sum, 2);
+}
+
+DEVICE void standardize(const Rows &rows, const SharedConstants<HeadEpilogue> &constants,
+                        KTile (&held)[HELD_K_TILES]) {
+    float mean[2], scale[2];
+#pragma unroll
+    for (int row = 0; row < 2; row++) {
+        float sum = sum_row(held, row, rows[0][row].out_row >= 0, [](float x) { return x; });
+        // The second step makes the mean of equal elements exact.
+        mean[row] = sum * (1.0f / CONFIG.held_channels);
+        mean[row] += fmaf(mean[row], -CONFIG.held_channels, sum) * (1.0f / CONFIG.held_channels);
+        float squares = sum_row(held, row, rows[0][row].out_row >= 0,
+                                [&](float x) { return (x - mean[row]) * (x - mean[row]); });
+        scale[row] = rsqrtf(squares * (1.0f / CONFIG.held_channels) + (float)EPSILON);
+    }
+#pragma unroll
+    for (int slab = 0; slab < HELD_SLABS; slab++) {
+        if (CONFIG.held_channels % 32 != 0 && slab_channel(slab) >= CONFIG.held_channels)
+            break;
+        const HeadEpilogue epilogue = {constants[slab_channel(slab)]};
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
+            SlabPart &part = held[slab / 2].parts[slab % 2][row];
+            float values[8];
+#pragma unroll
+            for (int lane = 0; lane < 8; lane++)
+                values[lane] = (part[lane] - mean[row]) * scale[row];
+            epilogue.apply(values);
+            part = operand_from<CONFIG.held_channels>(values, slab_channel(slab));
+        }
+    }
+}
+
+struct Head {
+    static constexpr int STEPS = 0; // of weights
+
+    DEVICE Head(const Arguments &, char *, Index) {}
+
+    template <class Copy>
+    static DEVICE void copy_weights(const Arguments &, int, Copy) {}
+
+    static DEVICE void prefetch_next_rows(const Arguments &args, const Rows &rows) {
+#pragma unroll
+        for (int row = 0; row < 2; row++)
+            if (Index later = rows[0][row].out_row + TILE_STRIDE * (THREADS / 2); later < ROWS)
+                prefetch_operand<Input, CONFIG.held_channels>(args, later, 0);
+    }
+
+    template <class Weights>
+    DEVICE void run(const Arguments &args, const Rows &rows, Index, Weights &,
+                    const SharedConstants<HeadEpilogue> &constants,
+                    KTile (&held)[HELD_K_TILES]) const {
+#pragma unroll
+        for (int i = 0; i < 2 * HELD_SLABS; i++)
+            if (CONFIG.held_channels % 32 == 0 || slab_channel(i / 2) < CONFIG.held_channels)
+                held[i / 4].parts[i / 2 % 2][i % 2] = Input::load(
+                    args, fn_max(rows[0][i % 2].out_row, (Index)0), slab_channel(i / 2));
+        if constexpr (CONFIG.standardizes)
+            standardize(rows, constants, held);
+    }
+};

@@ -1,0 +1,125 @@
+// Convolution and matrix products as an implicit GEMM: pixels by taps-and-channels, times packed
+// weights. Where the block's weights fit in shared memory it keeps them, and goes on to further
+// pixels. Where there are few pixels, several blocks share K.
+//
+// Printed ahead of it: CONFIG, SHAPE and PACKED_WEIGHTS; what gather.cuh needs; Epilogue and
+// Output; the sizes CONV_GROUPS, ROW_TILES and TILE_STRIDE.
+#pragma once
+#include "tensor/gather.cuh"
+#include "tensor/results.cuh"
+#include "tensor/staged_input.cuh"
+#include "tensor/weight_stream.cuh"
+#if HAS_CLUSTERS
+#include "tensor/split_in_cluster.cuh"
+#else
+#include "tensor/split_in_memory.cuh"
+#endif
+
+constexpr int M_TILES = CONFIG.m_tiles, COLUMNS = CONFIG.columns;
+constexpr int BLOCK_ROWS = THREADS / 2 * M_TILES, PART_BYTES = COLUMNS * K_TILE_BYTES;
+// A short kernel that cannot start early must not wait for its constants before it loads its input.
+constexpr bool SHARES_CONSTANTS = HAS_BULK_COPY || GATHER.has_prologue || !CONFIG.fetches_early;
+
+// merged_groups.cuh is there only for the layers that need it.
+template <int Merged, int Tiles, class Sums>
+DEVICE void part_merged_groups(const Arguments &args, const Group &group,
+                               const Pixel (&pixels)[Tiles][2], int first_column,
+                               Sums (&sums)[Tiles]) {
+    if constexpr (Merged > 1) {
+#pragma unroll
+        for (int i = 0; i < Tiles; i++)
+            keep_groups_apart(args, group, pixels[i], first_column, sums[i]);
+    }
+}
+
+ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
+    start_dependents();
+    // Blocks that read the same pixels are neighbours, and so find them in the L2 cache.
+    Index first_tile = (int)blockIdx.x;
+    const int first_column =
+        (int)take_coordinate(first_tile, FixedDivisor<CONFIG.column_tiles>()) * COLUMNS;
+    const int group_index = (int)take_coordinate(first_tile, CONV_GROUPS);
+    const int share = CONFIG.split > 1 ? blockIdx.z : 0;
+    Group group(group_index);
+    char *shared = shared_memory();
+
+    const SplitSums<CONFIG.split, M_TILES, COLUMNS> split(shared + CONFIG.inbox_at,
+                                                          CONFIG.constants_at - CONFIG.inbox_at);
+    auto wanted = [&](int group, int row) { return split.owns(group, row); };
+    if (!SHAPE.is_constant)
+        wait_for_inputs();
+    auto copy_k_tile = [&](int step, auto copy) {
+        long long k_tile =
+            (long long)group_index * SHAPE.padded_k_tiles + share * CONFIG.k_tiles + step;
+#pragma unroll
+        for (int part = 0; part < WEIGHT_PARTS; part++) {
+            long long column = (k_tile * WEIGHT_PARTS + part) * SHAPE.columns + first_column;
+            copy(part * PART_BYTES, (const char *)PACKED_WEIGHTS + column * K_TILE_BYTES,
+                 PART_BYTES);
+        }
+    };
+    auto weights = stream_weights<CONFIG.ring.stages, CONFIG.ring.slot_bytes>(
+        shared, shared + CONFIG.ring.barriers_at, CONFIG.k_tiles, copy_k_tile);
+    if (CONFIG.ring.stages < CONFIG.k_tiles)
+        prefetch_weights(PACKED_WEIGHTS, (long long)CONV_GROUPS * SHAPE.k_tiles * SHAPE.columns *
+                                             WEIGHT_PARTS * K_TILE_BYTES);
+
+    const int first_output = group.first_column + first_column;
+    const int end_output = fn_min(
+        group.first_column + fn_min(first_column + COLUMNS, GATHER.group_outputs), SHAPE.outputs);
+    const SharedConstants<Epilogue> constants(shared + CONFIG.constants_at, first_output);
+    TileEpilogue<Epilogue, M_TILES, COLUMNS> epilogue(first_output, end_output);
+    if constexpr (SHARES_CONSTANTS) {
+        constants.fill(args, end_output);
+        if constexpr (GATHER.has_prologue) {
+            group.prologue_constants = shared + CONFIG.prologue_at;
+            PrologueConstants(group.prologue_constants).fill(args, GATHER.channels, 2);
+        }
+        __syncthreads();
+    } else {
+        epilogue.fetch_constants(args);
+    }
+    split.wait_until_open();
+    auto input = stage_input(args, shared, first_tile, TILE_STRIDE);
+
+    Index tile = first_tile;
+    do {
+        Pixel pixels[M_TILES][2];
+        Index first_row = tile * BLOCK_ROWS + (int)threadIdx.x / 32 * 16 * M_TILES + row_in_warp();
+#pragma unroll
+        for (int i = 0; i < 2 * M_TILES; i++)
+            pixels[i / 2][i % 2].move_to(args, group, first_row + i * 8);
+        wait_for_inputs();
+        if (CONFIG.fetches_early)
+            epilogue.fetch(args, pixels, wanted);
+
+        input.acquire(pixels);
+        Accumulators<COLUMNS> sums[M_TILES];
+        convolve<CONFIG.k_tiles, CONFIG.ahead, CONFIG.overlaps>(
+            args, group, pixels, share, weights, sums, [&](int step) {
+                // Any earlier, and the first K-tile would queue behind these.
+                if (!CONFIG.fetches_early && step == 0)
+                    prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output);
+            });
+        part_merged_groups<GATHER.merged_groups>(args, group, pixels, first_column, sums);
+        input.release(args);
+
+        if (!CONFIG.fetches_early)
+            epilogue.fetch(args, pixels, wanted);
+        if (!split.exchange(args, sums))
+            return;
+#pragma unroll
+        for (int i = 0; i < epilogue.GROUPS; i++) {
+            if (SHARES_CONSTANTS)
+                epilogue.take_constants(constants, i);
+            epilogue.for_each_vector(pixels, wanted, i, [&](int tile, int row, Index out_row) {
+                float values[8];
+                sums[tile].read(i, row, values);
+                split.add_others(i, row, values);
+                epilogue.apply(tile, i, row, values);
+                Output::store(args, out_row, epilogue.channel(i), values);
+            });
+        }
+        tile += TILE_STRIDE;
+    } while (CONFIG.keeps_weights && tile < ROW_TILES);
+}

@@ -1,0 +1,203 @@
+#include "backends/gpu/operators/gemm.h"
+
+#include "base/numbers.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+
+enum {
+    LARGEST_SPLIT = 8,
+    /* Channels, taps and K-tiles are counted in 32 bits by the kernels. */
+    LARGEST_DEPTH = 1 << 24,
+};
+
+int64_t cv_vector_lanes(const cv_gemm *gemm) {
+    return 16 / (int64_t)cv_type_size(gemm->storage);
+}
+
+static bool describe_matmul(cv_gemm *gemm) {
+    const cv_shape *a = &gemm->node->inputs[0]->shape, *b = &gemm->node->inputs[1]->shape;
+    const cv_shape *out = &gemm->node->outputs[0]->shape;
+    if (out->rank != a->rank ||
+        cv_shape_count(out) / out->dims[out->rank - 1] != cv_shape_count(a) / a->dims[a->rank - 1])
+        return false;
+    if (cv_shape_count(b) != b->dims[b->rank - 2] * b->dims[b->rank - 1])
+        gemm->matrices = cv_shape_count(a) / a->dims[a->rank - 1] / a->dims[a->rank - 2];
+    /* Tiny matrices would be mostly padding. */
+    if (gemm->matrices > 1 && cv_min(out->dims[out->rank - 2], out->dims[out->rank - 1]) < 16)
+        return false;
+    gemm->axis = a->rank - 1;
+    gemm->geometry =
+        (cv_geometry){.batch = cv_shape_count(a) / a->dims[gemm->axis] / gemm->matrices,
+                      .in_channels = a->dims[gemm->axis],
+                      .out_channels = out->dims[gemm->axis],
+                      .in = {1, 1, 1},
+                      .out = {1, 1, 1},
+                      .window = cv_window_default()};
+    return true;
+}
+
+/* Output o is phase (o + pad) % stride at position (o + pad) / stride, and its taps are those
+ * that are a whole number of strides from its phase. */
+static bool split_into_phases(cv_gemm *gemm) {
+    cv_geometry *geometry = &gemm->geometry;
+    cv_window *window = &geometry->window;
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
+        int64_t stride = window->stride[axis], pad = window->pad_begin[axis];
+        if (window->dilation[axis] != 1 || pad < 0)
+            return false;
+        gemm->phases[axis] = stride;
+        geometry->out[axis] = (geometry->out[axis] - 1 + pad) / stride - pad / stride + 1;
+        window->kernel[axis] = cv_ceil_div(window->kernel[axis], stride);
+        window->pad_begin[axis] = -(pad / stride);
+        window->stride[axis] = 1;
+    }
+    return gemm->node->inputs[0]->shape.rank <= 4;
+}
+
+static bool is_stem(const cv_gemm *gemm) {
+    const cv_window *window = &gemm->geometry.window;
+    bool is_stem = gemm->storage == CV_FLOAT16 && gemm->geometry.in_channels <= 4 &&
+                   gemm->node->inputs[0]->shape.rank == 4 && gemm->model_groups == 1 &&
+                   !gemm->transposed && gemm->node->inputs[1]->constant &&
+                   window->kernel[CV_WIDTH] > 1 && gemm->geometry.out_channels <= 256;
+    for (int axis = CV_HEIGHT; axis <= CV_WIDTH; axis++)
+        is_stem &=
+            window->kernel[axis] <= 8 && window->stride[axis] <= 4 && window->dilation[axis] == 1;
+    return is_stem;
+}
+
+int64_t cv_depth_taps(const cv_gemm *gemm, int axis) {
+    int64_t taps = gemm->geometry.window.kernel[axis];
+    return gemm->pairs_pixels && axis == CV_WIDTH ? cv_ceil_div(taps, 2) : taps;
+}
+
+static bool describe_conv(cv_gemm *gemm) {
+    const cv_conv_attrs *conv = gemm->node->attrs;
+    gemm->axis = 1;
+    gemm->geometry = cv_window_geometry(&conv->window, gemm->node);
+    gemm->model_groups = conv->groups;
+    gemm->transposed = conv->transposed;
+    gemm->pairs_pixels = is_stem(gemm);
+    return !conv->transposed || split_into_phases(gemm);
+}
+
+static bool merge_groups(cv_gemm *gemm) {
+    int64_t channels = gemm->geometry.in_channels / gemm->model_groups;
+    int64_t outputs = gemm->geometry.out_channels / gemm->model_groups, merged = 1;
+    while (merged < gemm->model_groups &&
+           (merged * channels % cv_vector_lanes(gemm) != 0 || merged * outputs % 8 != 0))
+        merged++;
+    /* kernels/tensor/merged_groups.cuh, which keeps a NaN within its group, is for these only. */
+    bool may_merge = gemm->storage == CV_FLOAT16 && !gemm->transposed;
+    if (merged > 1 && !may_merge)
+        return false;
+    if (may_merge)
+        merged *= cv_max(1, CV_GROUP_COLUMNS / (merged * outputs));
+    gemm->merged_groups = merged = cv_min(merged, gemm->model_groups);
+    gemm->groups = gemm->matrices * cv_ceil_div(gemm->model_groups, merged) *
+                   gemm->phases[CV_HEIGHT] * gemm->phases[CV_WIDTH];
+    gemm->group_channels = merged * channels;
+    gemm->group_outputs = merged * outputs;
+    return true;
+}
+
+static bool measure(cv_gemm *gemm) {
+    const cv_geometry *geometry = &gemm->geometry;
+    gemm->rows = geometry->batch;
+    gemm->taps = 1;
+    gemm->pointwise = !gemm->transposed && cv_is_pointwise(geometry);
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++) {
+        gemm->rows *= geometry->out[axis];
+        gemm->taps *= cv_depth_taps(gemm, axis);
+    }
+    int64_t vectors = cv_ceil_div(gemm->group_channels, cv_vector_lanes(gemm));
+    gemm->run_vectors = vectors % 8 == 0 ? 8 : vectors % 4 == 0 ? 4 : vectors;
+    if (gemm->taps == 1)
+        gemm->run_vectors = 8;
+    gemm->k_tiles = cv_ceil_div(vectors * gemm->taps, 8);
+    gemm->all_slabs = cv_ceil_div(vectors * gemm->taps, 4);
+    gemm->slabs = vectors * gemm->taps <= 4 ? 1 : 2;
+    /* Any split of the depth then finds zeros past its end. */
+    gemm->padded_k_tiles =
+        gemm->k_tiles + (gemm->matrices > 1 ? 0 : cv_min(gemm->k_tiles, LARGEST_SPLIT) - 1);
+    gemm->packed_columns = cv_round_up(gemm->group_outputs, CV_GROUP_COLUMNS);
+    return gemm->taps * geometry->in_channels < LARGEST_DEPTH &&
+           geometry->out_channels < LARGEST_DEPTH && gemm->groups < LARGEST_DEPTH;
+}
+
+bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm) {
+    *gemm = (cv_gemm){.node = node,
+                      .input = node->inputs[0],
+                      .upsampling = {1, 1},
+                      .storage = node->types.operand == CV_FLOAT16 ? CV_FLOAT16 : CV_FLOAT32,
+                      .phases = {1, 1, 1},
+                      .matrices = 1,
+                      .model_groups = 1};
+    if (!(gemm->storage == CV_FLOAT16 ? cv_gpu_has(traits->gpu, CV_WARP_MMA)
+                                      : cv_splits_floats(traits)) ||
+        (node->op != &cv_conv_op && node->op != &cv_matmul_op) ||
+        !cv_is_single_variable(node->inputs[0]) || cv_is_thin_stem(traits, node))
+        return false;
+    return (node->op == &cv_conv_op ? describe_conv(gemm) : describe_matmul(gemm)) &&
+           merge_groups(gemm) && measure(gemm);
+}
+
+bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm) {
+    return cv_gemm_of(traits, node, gemm) && gemm->groups == 1 && !gemm->transposed &&
+           gemm->model_groups == 1 && !gemm->pairs_pixels && node->prologue.count == 0 &&
+           node->inputs[1]->constant;
+}
+
+int cv_k_tile_bytes(const cv_gemm *gemm) {
+    return CV_K_TILE_BYTES * (gemm->storage == CV_FLOAT32 ? 2 : 1);
+}
+
+static int64_t constant_bytes_per_channel(const cv_node *node, const cv_expression *expression) {
+    int64_t bytes = 0;
+    for (int i = 0; i < expression->count; i++) {
+        const cv_step *step = &expression->steps[i];
+        if (step->function == CV_FN_INPUT && node->inputs[step->input]->constant)
+            bytes += cv_round_up((int64_t)cv_type_size(step->type), 4);
+    }
+    return bytes;
+}
+
+int cv_constant_bytes(const cv_node *node, int64_t channels) {
+    int64_t bias = cv_node_input(node, 2) ? sizeof(float) : 0;
+    return (int)(cv_round_up(channels, 64) *
+                 cv_max(bias + constant_bytes_per_channel(node, &node->epilogue), 2));
+}
+
+int cv_prologue_bytes(const cv_gemm *gemm) {
+    const cv_node *node = gemm->node;
+    if (node->prologue.count == 0)
+        return 0;
+    return (int)(cv_round_up(gemm->geometry.in_channels, 64) *
+                 cv_max(constant_bytes_per_channel(node, &node->prologue), 4));
+}
+
+int64_t cv_gemm_input_pitch(const cv_gemm *gemm) {
+    return cv_layout_pitch(&gemm->input->layout, &gemm->input->shape, gemm->axis);
+}
+
+int64_t cv_strip_pixels(const cv_gemm *gemm) {
+    const cv_window *window = &gemm->geometry.window;
+    return 16 + (window->kernel[CV_WIDTH] - 1) * window->dilation[CV_WIDTH];
+}
+
+int cv_staged_bytes(const cv_gpu_info *gpu, const cv_gemm *gemm) {
+    const cv_geometry *geometry = &gemm->geometry;
+    /* Whole pixels are copied, so most of each should be wanted. */
+    bool suits = cv_gpu_has(gpu, CV_BULK_COPY) && gemm->input == gemm->node->inputs[0] &&
+                 gemm->groups == 1 && gemm->merged_groups == 1 && !gemm->transposed &&
+                 geometry->window.kernel[CV_DEPTH] == 1 &&
+                 geometry->window.kernel[CV_HEIGHT] <= 8 &&
+                 geometry->window.pad_begin[CV_DEPTH] == 0 &&
+                 3 * cv_gemm_input_pitch(gemm) <= 4 * cv_round_up(geometry->in_channels, 8);
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
+        suits &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
+    double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] *
+                   (double)cv_strip_pixels(gemm) * (double)cv_gemm_input_pitch(gemm) *
+                   (double)cv_type_size(gemm->storage);
+    return suits && bytes < gpu->shared_bytes ? (int)bytes : 0;
+}

@@ -1,0 +1,75 @@
+/* A convolution or a matrix product, as the tensor-core kernels see it. config.h has the terms. */
+#pragma once
+
+#include "backends/gpu/kernels/tensor/config.h"
+#include "backends/gpu/operators/operators.h"
+
+#define CV_K_TILE_BYTES 128
+#define CV_GROUP_COLUMNS 32
+
+typedef struct {
+    const cv_node *node;
+    const cv_value *input;
+    int64_t upsampling[2]; /* repeats of its rows and columns, for a folded Resize */
+    int axis;              /* of the channels, in the input and the output */
+    cv_type storage;
+    /* A transposed convolution shows as the ordinary one that each phase of its output is. */
+    cv_geometry geometry;
+    bool transposed, pointwise;
+    /* A stem: so few channels that a vector holds two neighbouring pixels of four. */
+    bool pairs_pixels;
+    int64_t phases[CV_MAX_SPATIAL];
+
+    /* Narrow groups are merged, with zeros for the weights between them. */
+    int64_t model_groups, merged_groups;
+    int64_t matrices; /* of a batched product: each is a group, with `rows` of its own */
+    int64_t groups;   /* after merging, times the phases */
+    int64_t group_channels, group_outputs;
+
+    int64_t rows, taps, run_vectors;
+    int64_t k_tiles; /* these five are as in cv_packed_shape */
+    int slabs;
+    int64_t all_slabs;
+    int64_t padded_k_tiles, packed_columns;
+} cv_gemm;
+
+/* False if the tensor cores cannot run the node. Needs no layouts. */
+bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);
+/* The same, for the GEMMs that fused kernels take: one group, constant weights, no prologue. */
+bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);
+int64_t cv_vector_lanes(const cv_gemm *gemm);
+int64_t cv_gemm_input_pitch(const cv_gemm *gemm);
+/* The taps along an axis, where a stem's pair of pixels counts as one. */
+int64_t cv_depth_taps(const cv_gemm *gemm, int axis);
+/* Bytes of packed weights in one K-tile of one column. */
+int cv_k_tile_bytes(const cv_gemm *gemm);
+
+/* The shared memory that holds the constants of the node's epilogue for `channels`. */
+int cv_constant_bytes(const cv_node *node, int64_t channels);
+int cv_prologue_bytes(const cv_gemm *gemm);
+
+/* Input that the copy engine brings to shared memory. See kernels/tensor/staged_input.cuh. */
+typedef struct {
+    int depth; /* tiles ahead; 0 for none */
+    int at;    /* in shared memory */
+} cv_staging_slots;
+
+/* The pixels that a warp stages for one row of taps. */
+int64_t cv_strip_pixels(const cv_gemm *gemm);
+/* The shared memory that a warpgroup needs for each tile of depth. 0 if the input cannot be staged.
+ */
+int cv_staged_bytes(const cv_gpu_info *gpu, const cv_gemm *gemm);
+
+cv_status cv_pack_gemm(cv_generator *generator, const cv_gemm *gemm, cv_address *packed);
+/* Defines the pointer `weights` and the constant `shape`. `gemm` is NULL for an absent stage. */
+void cv_define_gemm_weights(cv_kernel *kernel, const char *weights, const char *shape,
+                            const cv_gemm *gemm, cv_address packed);
+/* Defines what kernels/tensor/gather.cuh needs (for a stem, image_patch.cuh), when it reads
+ * `k_tiles`. */
+void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
+                      cv_staging_slots staging);
+/* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. This and the
+ * next also take NULL. */
+void cv_define_gemm_epilogue(cv_kernel *kernel, const char *name, const cv_gemm *gemm);
+/* Defines tensor `name` for the node's result, on vectors of 8 channels. */
+void cv_define_gemm_output(cv_kernel *kernel, const char *name, const cv_gemm *gemm);

@@ -1,0 +1,219 @@
+#include "backends/gpu/operators/gemm_tiling.h"
+
+#include "backends/gpu/operators/residency.h"
+
+enum {
+    REGISTERS_PER_SM = 65536,
+    MOST_REGISTERS = 255,
+    MOST_COUNTED_OPERANDS = 8, /* so that the smallest tile always fits */
+    MOST_WARPGROUPS = 4,
+    MOST_M_TILES = 4,
+    MOST_COLUMNS = 256,
+    MOST_SPLIT = 8,
+    MOST_STAGES = 48,
+    MOST_PARTIAL_SUMS = 1 << 22,
+    STREAMING_STAGES = 5,
+    DEEPEST_STAGING = 4,
+    ROOMY_SHARED_BYTES = 128 << 10,
+    STAGED_BYTES_IN_FLIGHT = 48 << 10, /* on each multiprocessor, to keep memory busy */
+};
+
+static int block_rows(const cv_gemm_config *c) {
+    return 64 * c->warpgroups * c->m_tiles;
+}
+
+cv_gemm_rows cv_divide_rows(const cv_gemm *gemm, const cv_gemm_tiling *t) {
+    int64_t tiles = cv_ceil_div(gemm->rows, block_rows(&t->config));
+    return (cv_gemm_rows){tiles,
+                          t->config.keeps_weights ? cv_min(tiles, t->most_row_blocks) : tiles};
+}
+
+static int count_whole_operands(const cv_node *node) {
+    int count = 0;
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const cv_step *step = &node->epilogue.steps[i];
+        count += step->function == CV_FN_INPUT && !node->inputs[step->input]->constant;
+    }
+    return (int)cv_min(count, MOST_COUNTED_OPERANDS);
+}
+
+static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_config *c) {
+    bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
+    int k_tile = 8 * gemm->slabs, sums = c->columns / 2;
+    int pending = gemm->node->prologue.count > 0 ? 2 * k_tile : k_tile;
+    int per_tile = sums + k_tile + pending * c->ahead + (gemm->pointwise ? 4 : 8);
+    if (is_single) /* the operands' parts, and fresh sums */
+        per_tile += in_warps ? 16 + 8 : sums + 2 * k_tile;
+    if (c->overlaps)
+        per_tile += k_tile + 8;
+    if (c->fetches_early && gemm->node->input_count > gemm->node->own_input_count)
+        per_tile += in_warps && is_single ? sums : sums / 2;
+    if (gemm->merged_groups > 1)
+        per_tile += 8;
+    /* On wgmma, one operand of the epilogue fits where the K-tiles were. */
+    int operands = count_whole_operands(gemm->node);
+    if (operands > !in_warps)
+        per_tile = (int)cv_max(per_tile,
+                               sums + (in_warps ? 8 : 24) + operands * sums / (is_single ? 1 : 2));
+    int others = 20;
+    if (in_warps) /* weights on their way to the products, and to the ring; early constants */
+        others += (is_single ? 24 : 12) +
+                  cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups) +
+                  c->fetches_early * sums / 2;
+    return (int)cv_round_up(c->m_tiles * per_tile + others, 8);
+}
+
+static int blocks_that_fit(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_config *c) {
+    int registers = count_registers(gpu, gemm, c);
+    return registers > MOST_REGISTERS ? 0 : REGISTERS_PER_SM / (registers * 128 * c->warpgroups);
+}
+
+static bool can_split(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_config *c) {
+    if (c->split > gemm->k_tiles || gemm->merged_groups > 1 || gemm->matrices > 1)
+        return false;
+    if (cv_gpu_has(gpu, CV_CLUSTERS))
+        return c->m_tiles == 1 && (c->split & (c->split - 1)) == 0;
+    return gemm->rows * gemm->groups * gemm->packed_columns * c->split <= MOST_PARTIAL_SUMS;
+}
+
+/* Spends the registers: on blocks first, then on overlap, then on K-tiles in flight. `c` comes with
+ * the most blocks and K-tiles that are worth having. */
+static void fit_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_config *c) {
+    int most_ahead = c->ahead;
+    c->ahead = 1;
+    c->blocks_per_sm = (int)cv_min(c->blocks_per_sm, blocks_that_fit(gpu, gemm, c));
+    c->overlaps =
+        cv_gpu_has(gpu, CV_WARPGROUP_MMA) && gemm->storage == CV_FLOAT16 && c->k_tiles > 1;
+    c->overlaps &= blocks_that_fit(gpu, gemm, c) >= c->blocks_per_sm;
+    /* Other depths would unroll the loop over taps several times. */
+    if (gemm->taps > 1 && c->k_tiles > 2 * gemm->taps)
+        most_ahead = (int)cv_min(most_ahead, 3);
+    for (c->ahead = (int)cv_min(most_ahead, c->k_tiles); c->ahead > 1; c->ahead--)
+        if (blocks_that_fit(gpu, gemm, c) >= c->blocks_per_sm)
+            break;
+}
+
+static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_config *c) {
+    int inbox = cv_gpu_has(gpu, CV_CLUSTERS)
+                    ? block_rows(c) * c->columns * 4 / c->split * (c->split - 1)
+                    : 0;
+    c->shared_bytes = c->ring.stages * c->ring.slot_bytes;
+    c->ring.barriers_at = cv_take_shared(&c->shared_bytes, cv_barrier_bytes(gpu));
+    c->inbox_at = cv_take_shared(&c->shared_bytes, inbox);
+    c->constants_at = cv_take_shared(&c->shared_bytes, cv_constant_bytes(gemm->node, c->columns));
+    c->prologue_at = cv_take_shared(&c->shared_bytes, cv_prologue_bytes(gemm));
+}
+
+/* Gives up blocks until a ring fits. False if none does, or if `streams` would change nothing. */
+static bool fit_ring(const cv_gpu_info *gpu, const cv_gemm *gemm, bool is_light, bool streams,
+                     cv_gemm_config *c) {
+    cv_ring_config *ring = &c->ring;
+    lay_out_shared_memory(gpu, gemm, c);
+    int fixed = c->shared_bytes, fewest = cv_fewest_stages(gpu, c->k_tiles);
+    for (;; c->blocks_per_sm--) {
+        if (c->blocks_per_sm < 1)
+            return false;
+        int room = cv_shared_bytes_each(gpu, c->blocks_per_sm) - fixed;
+        ring->stages = (int)cv_min(cv_min(c->k_tiles, MOST_STAGES), room / ring->slot_bytes);
+        if (ring->stages >= fewest)
+            break;
+    }
+    /* What shared memory leaves is L1 cache, which holds the taps' common pixels. */
+    bool fits_whole = ring->stages == c->k_tiles;
+    bool crowds_l1 =
+        (fixed + ring->stages * ring->slot_bytes) * c->blocks_per_sm > ROOMY_SHARED_BYTES;
+    if (streams && (!fits_whole || !crowds_l1 || c->k_tiles <= STREAMING_STAGES))
+        return false;
+    if (!fits_whole && cv_ring_uses_registers(gpu))
+        ring->stages = fewest;
+    else if ((!fits_whole && !is_light) || streams)
+        ring->stages = (int)cv_min(
+            ring->stages,
+            cv_max(fewest, cv_min(STREAMING_STAGES,
+                                  ROOMY_SHARED_BYTES / c->blocks_per_sm / ring->slot_bytes)));
+    lay_out_shared_memory(gpu, gemm, c);
+    return true;
+}
+
+/* Pays only for blocks that go on to further tiles. */
+static void add_staging(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_tiling *t) {
+    cv_gemm_config *c = &t->config;
+    cv_gemm_rows rows = cv_divide_rows(gemm, t);
+    int bytes = c->m_tiles > 1 || rows.tiles <= rows.blocks
+                    ? 0
+                    : cv_staged_bytes(gpu, gemm) * c->warpgroups;
+    if (bytes == 0)
+        return;
+    int barriers = 128 * c->warpgroups;
+    int room = cv_shared_bytes_each(gpu, c->blocks_per_sm) - c->shared_bytes - barriers;
+    int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * c->blocks_per_sm) + 1;
+    t->staging.depth = (int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes));
+    if (t->staging.depth > 0) {
+        t->staging.at = cv_take_shared(&c->shared_bytes, barriers + t->staging.depth * bytes);
+        c->ahead = 1;
+    }
+}
+
+static bool is_well_formed(const cv_gemm_config *c) {
+    return c->warpgroups >= 1 && c->warpgroups <= MOST_WARPGROUPS && c->m_tiles >= 1 &&
+           c->m_tiles <= MOST_M_TILES && c->columns > 0 && c->columns <= MOST_COLUMNS &&
+           c->columns % CV_GROUP_COLUMNS == 0 && c->split <= MOST_SPLIT;
+}
+
+bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const int *numbers,
+                             cv_gemm_tiling *t) {
+    cv_gemm_config *c = &t->config;
+    *c = (cv_gemm_config){.warpgroups = numbers[0],
+                          .m_tiles = numbers[1],
+                          .columns = (int)cv_min(numbers[2], gemm->packed_columns),
+                          .split = (int)cv_max(numbers[3], 1),
+                          .ahead = numbers[4],
+                          .blocks_per_sm = numbers[5]};
+    if (!is_well_formed(c) || (c->split > 1 && !can_split(gpu, gemm, c)))
+        return false;
+    c->k_tiles = (int)cv_ceil_div(gemm->k_tiles, c->split);
+    c->column_tiles = (int)cv_ceil_div(gemm->packed_columns, c->columns);
+    c->ring.slot_bytes = c->columns * cv_k_tile_bytes(gemm);
+    int64_t others = c->column_tiles * gemm->groups * c->split;
+    int64_t wanted = cv_ceil_div(cv_divide_rows(gemm, t).tiles * others, gpu->multiprocessors);
+
+    /* With room to spare, the next kernel's blocks can start beside these. */
+    bool is_light = wanted * c->warpgroups * c->m_tiles <= 2;
+    bool leaves_room = is_light && cv_gpu_has(gpu, CV_DEPENDENT_LAUNCH);
+    c->fetches_early = is_light && c->columns * c->m_tiles <= 64;
+    if (c->ahead < 1)
+        c->ahead = is_light                             ? (c->k_tiles <= 9 ? 9 : 3)
+                   : c->k_tiles <= 4 && gemm->pointwise ? 4
+                                                        : 1;
+    c->blocks_per_sm = (int)cv_min(c->blocks_per_sm > 0 ? c->blocks_per_sm : 8 / c->warpgroups,
+                                   wanted + leaves_room);
+    fit_registers(gpu, gemm, c);
+    if (!fit_ring(gpu, gemm, is_light, numbers[6], c))
+        return false;
+    c->keeps_weights = c->ring.stages == c->k_tiles && c->split == 1;
+    t->most_row_blocks = cv_max(1, (int64_t)gpu->multiprocessors * c->blocks_per_sm / others);
+    add_staging(gpu, gemm, t);
+    return true;
+}
+
+static void try_shape(cv_gpu_search *search, int warpgroups, int m_tiles, int columns, int split,
+                      bool streams) {
+    cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, 0, 0, streams));
+    for (int ahead = 2; ahead <= 3 && split == 1 && cv_is_thorough(search); ahead++)
+        cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, ahead,
+                                         warpgroups == 1 ? 2 : 1, streams));
+}
+
+void cv_list_gemm_tilings(const cv_gpu_traits *traits, const cv_gemm *gemm, cv_gpu_search *search) {
+    static const int splits[] = {1, 2, 3, 4, 6, 8};
+    /* A warp needs several M-tiles to reuse the weights that it loads; a warpgroup does not. */
+    int most_tiles = cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) ? 1 : MOST_M_TILES;
+    int64_t widest = cv_min(MOST_COLUMNS, gemm->packed_columns);
+    for (int columns = CV_GROUP_COLUMNS; columns <= widest; columns += CV_GROUP_COLUMNS)
+        for (int streams = 0; streams < 2; streams++)
+            for (int i = 0; i < CV_COUNT(splits); i++)
+                for (int m_tiles = 1; m_tiles <= most_tiles && m_tiles * columns <= MOST_COLUMNS;
+                     m_tiles++)
+                    for (int warpgroups = 1; warpgroups <= MOST_WARPGROUPS; warpgroups++)
+                        try_shape(search, warpgroups, m_tiles, columns, splits[i], streams);
+}
