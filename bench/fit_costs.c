@@ -14,13 +14,14 @@
 #include <sys/file.h>
 
 #include "backends/gpu/choose.h"
+#include "base/clock.h"
 #include "passes/passes.h"
 #include "runtime/device.h"
 #include "runtime/model.h"
 #include "runtime/tuner.h"
 
-enum { MOST_CASES = 64, MOST_SAMPLES = 1 << 16, SWEEPS = 40 };
-static const cv_tuning_effort effort = {.rounds = 12, .trials = 24, .daring = 0.7};
+enum { MOST_CASES = 64, MOST_SAMPLES = 1 << 16, SWEEPS = 40, SECONDS_FOR_A_CASE = 120 };
+static const cv_tuning_effort effort = {.rounds = 1, .trials = 40, .daring = 0.7};
 
 typedef struct {
     const char *name;
@@ -54,7 +55,7 @@ static void open_case(char *words, model_case *c) {
                                                                                    : CONVOLT_FP32};
     c->request = (cv_plan_request){.graph = model->imported.graph, .inputs = &c->input};
     check(cv_backend_create(&options, &c->request.backend, NULL));
-    check(cv_simplify(model->imported.graph, port, &c->request.backend->target));
+    check(cv_simplify(model->imported.graph, NULL, &c->request.backend->target));
     check(cv_plan_create(&c->request, &c->plan));
     check(cv_survey_plan(c->request.backend, c->plan, &c->survey));
 }
@@ -91,7 +92,8 @@ static void measure(model_case *c) {
     cv_trial_data data;
     check(cv_trial_create(&c->request, NULL, &first));
     check(cv_trial_data_create(&first, &data));
-    check(cv_explore(&c->request, &data, &effort, &c->survey));
+    for (double end = cv_microseconds() + SECONDS_FOR_A_CASE * 1e6; cv_microseconds() < end;)
+        check(cv_explore(&c->request, &data, &effort, &c->survey));
     for (const cv_surveyed_layer *layer = c->survey.layers; layer; layer = layer->next)
         write_samples(layer);
     cv_trial_data_free(&data);

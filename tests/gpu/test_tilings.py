@@ -1,5 +1,8 @@
 """Each way of dividing a layer, and each fused kernel, whatever the cost models would pick."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -11,8 +14,8 @@ from support.draw import between, pick
 @pytest.fixture
 def forced(device, monkeypatch):
     """Checks a net with some choices forced, and returns the names of its kernels."""
-    if not device.is_gpu or "portable" in _description(device):
-        pytest.skip("the device has no tensor cores")
+    if not device.is_gpu or not _uses_tensor_cores(device):
+        pytest.skip("the device has no tensor cores, or none that pay at this precision")
 
     def check(net, tuning):
         monkeypatch.setenv("CONVOLT_GPU_TUNING", tuning)
@@ -32,6 +35,13 @@ def fused(device, forced):
 
 def _description(device):
     return next(card.description for card in convolt.devices() if card.name.startswith(device.name))
+
+
+def _uses_tensor_cores(device):
+    net = Net()
+    net.output(net.conv(net.input([1, 64, 8, 8]), 64))
+    with mock.patch.dict(os.environ, CONVOLT_GPU_TUNING="gemm=1,1,32"):
+        return "mma" in device.session(net).profile(net.feeds, timed=False)[-1].kernel
 
 
 def _is_hopper(device):
@@ -58,15 +68,20 @@ def test_any_tile(device, rng, forced):
     assert tile in forced(net, f"gemm={tile}{between(rng, 1, 3)}")
 
 
-@pytest.mark.parametrize("split", [2, 4, 8])
-def test_depth_shared_by_a_cluster(device, rng, forced, split):
-    if not _is_hopper(device):
-        pytest.skip("the device has no clusters")
+@pytest.mark.parametrize("split", [2, 3, 4, 6, 8])
+def test_k_shared_by_blocks(device, rng, forced, split):
+    """In a cluster, or else through memory, whose counters must be ready for the next run."""
+    if _is_hopper(device) and split % 3 == 0:
+        pytest.skip("a cluster's size is a power of two")
     net = Net(rng)
     y = net.conv(_image(net, device, pick(rng, 64, 72, 128)), 72, 3)
     net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y)))))
-    tile = f"{between(rng, 1, 2)},1,{pick(rng, 32, 64)},{split}"
+    m_tiles = 1 if _is_hopper(device) else between(rng, 1, 2)
+    tile = f"{between(rng, 1, 2)},{m_tiles},{pick(rng, 32, 64)},{split}"
     assert tile in forced(net, f"gemm={tile}")
+    session = device.session(net)
+    runs = [session.run(None, net.feeds)[0] for _ in range(3 if device.emulated else 300)]
+    assert all(np.array_equal(run, runs[0]) for run in runs)
 
 
 @pytest.mark.parametrize(

@@ -82,13 +82,13 @@ _DOUBLE = Path(convolt.__file__).parents[2] / "double"
 _CUDA_DOUBLE = {
     "CONVOLT_CUDA_DRIVER": _DOUBLE / "libcuda.so",
     "CONVOLT_CUDA_COMPILER": _DOUBLE / "libnvrtc.so",
-    "CONVOLT_DOUBLE_ARCH": "90,86,75,120",
+    "CONVOLT_DOUBLE_ARCH": "90,80,75,120",
 }
 _MUSA_DOUBLE = {"CONVOLT_MUSA_DRIVER": _DOUBLE / "libmusa.so"}
 _EMULATED_FORMS = {
     "cuda": [
         ("sm90", "cuda:0", _CUDA_DOUBLE),
-        ("sm86", "cuda:1", _CUDA_DOUBLE),
+        ("sm80", "cuda:1", _CUDA_DOUBLE),
         ("sm75", "cuda:2", _CUDA_DOUBLE),
         ("sm120", "cuda:3", _CUDA_DOUBLE),
         ("portable", "cuda:0", _CUDA_DOUBLE | {"CONVOLT_GPU_TIER": "portable"}),

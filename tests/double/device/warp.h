@@ -33,8 +33,8 @@ DEVICE bool is_last_warp(int *counter, int warps) {
     return machine->shuffle(before, 0) == warps - 1u;
 }
 
-DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
-    machine->load_matrices(words, shared_row, false);
+DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row, int offset = 0) {
+    machine->load_matrices(words, (const char *)shared_row + offset, false);
 }
 
 DEVICE void load_transposed_matrices(unsigned (&words)[4], const void *shared_row) {

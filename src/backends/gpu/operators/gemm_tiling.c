@@ -41,7 +41,7 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
     int k_tile = 8 * gemm->slabs, sums = c->columns / 2;
     int pending = gemm->node->prologue.count > 0 ? 2 * k_tile : k_tile;
-    int per_tile = sums + k_tile + pending * c->ahead + (gemm->pointwise ? 4 : 8);
+    int per_tile = sums + (in_warps ? 8 : k_tile) + pending * c->ahead + (gemm->pointwise ? 4 : 8);
     if (is_single) /* the operands' parts, and fresh sums */
         per_tile += in_warps ? 16 + 8 : sums + 2 * k_tile;
     if (c->overlaps)
@@ -53,11 +53,11 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     /* On wgmma, one operand of the epilogue fits where the K-tiles were. */
     int operands = count_whole_operands(gemm->node);
     if (operands > !in_warps)
-        per_tile = (int)cv_max(per_tile,
-                               sums + (in_warps ? 8 : 24) + operands * sums / (is_single ? 1 : 2));
+        per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
+                                             operands * c->operand_columns / (is_single ? 2 : 4));
     int others = 20;
     if (in_warps) /* weights on their way to the products, and to the ring; early constants */
-        others += (is_single ? 24 : 12) +
+        others += (is_single ? 32 : 24) +
                   cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups) +
                   c->fetches_early * sums / 2;
     return (int)cv_round_up(c->m_tiles * per_tile + others, 8);
@@ -181,6 +181,10 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     bool is_light = wanted * c->warpgroups * c->m_tiles <= 2;
     bool leaves_room = is_light && cv_gpu_has(gpu, CV_DEPENDENT_LAUNCH);
     c->fetches_early = is_light && c->columns * c->m_tiles <= 64;
+    bool is_crowded = !cv_gpu_has(gpu, CV_WARPGROUP_MMA) &&
+                      c->m_tiles * c->columns * cv_k_tile_bytes(gemm) > 128 * CV_K_TILE_BYTES;
+    c->operand_columns =
+        is_crowded ? (int)cv_round_up(c->columns / 2, CV_GROUP_COLUMNS) : c->columns;
     if (c->ahead < 1)
         c->ahead = is_light                             ? (c->k_tiles <= 9 ? 9 : 3)
                    : c->k_tiles <= 4 && gemm->pointwise ? 4

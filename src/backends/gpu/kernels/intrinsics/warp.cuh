@@ -51,11 +51,13 @@ DEVICE void mask_word(unsigned &word, unsigned mask) {
 }
 
 // Loads four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and receives
-// word l % 4 of row l / 4 of each.
-DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row) {
+// word l % 4 of row l / 4 of each. A constant `offset` costs no instruction.
+DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row, int offset = 0) {
+    unsigned address = shared_address(shared_row);
+    asm("" : "+r"(address)); // or the compiler would add the offset to some other term first
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(shared_address(shared_row))
+                 : "r"(address + offset)
                  : "memory");
 }
 

@@ -57,12 +57,13 @@ typedef struct {
     int warpgroups, blocks_per_sm;
     int m_tiles; /* for each warpgroup */
     int columns, column_tiles;
-    int split;         /* blocks that share K */
-    int k_tiles;       /* for each of them */
-    int ahead;         /* K-tiles of input in flight */
-    int keeps_weights; /* a block goes on to further rows */
-    int fetches_early; /* the epilogue's operands are loaded before the products */
-    int overlaps;      /* products run while the next K-tile is made ready */
+    int split;           /* blocks that share K */
+    int k_tiles;         /* for each of them */
+    int ahead;           /* K-tiles of input in flight */
+    int keeps_weights;   /* a block goes on to further rows */
+    int fetches_early;   /* the epilogue's operands are loaded before the products */
+    int operand_columns; /* or else those of this many columns are in flight at once */
+    int overlaps;        /* products run while the next K-tile is made ready */
     cv_ring_config ring;
     int inbox_at, constants_at, prologue_at, shared_bytes;
 } cv_gemm_config;

@@ -7,7 +7,11 @@
 
 typedef SharedConstants<Prologue, VECTOR_LANES> PrologueConstants;
 
-// A K-tile on its way from memory.
+// A warp that makes its own products takes a slab at a time, which leaves it more registers.
+constexpr int SLABS_AT_ONCE = HAS_WARPGROUP_MMA || GATHER.swaps_slabs ? GATHER.slabs : 1;
+
+// A K-tile on its way from memory. Its functions take Slabs of its slabs, from `first`.
+template <int Slabs>
 struct PendingKTile {
     KTile tile;
     int channel[2];      // by slab
@@ -16,9 +20,9 @@ struct PendingKTile {
 
     // It is `k_tile` K-tiles past the vector `first_vector` of tap 0.
     DEVICE void start_loading(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
-                              int first_vector, int k_tile) {
+                              int first_vector, int k_tile, int first) {
 #pragma unroll
-        for (int slab = 0; slab < GATHER.slabs; slab++) {
+        for (int slab = first; slab < first + Slabs; slab++) {
             int depth = k_tile * 8 + (GATHER.swaps_slabs ? 0 : slab * 4);
             DepthPosition at =
                 locate_vector(depth + (SHARED_TAP ? 0 : quad_lane()),
@@ -43,8 +47,12 @@ struct PendingKTile {
             GATHER.has_whole_k_tiles || (channel[slab] < GATHER.group_channels &&
                                          group.first_channel + channel[slab] < GATHER.channels);
         const Tap tap(group, GATHER.is_pointwise ? 0 : at.tap);
+        // Or the compiler would keep a register for each of its bits, throughout the loop.
+        unsigned mask = pixel.mask;
+        if (!HAS_WARPGROUP_MMA && !GATHER.is_pointwise)
+            asm volatile("" : "+r"(mask));
         if (!GATHER.is_pointwise)
-            exists &= pixel.HAS_MASK ? pixel.mask >> at.tap & 1 : pixel.covers(args, tap);
+            exists &= pixel.HAS_MASK ? mask >> at.tap & 1 : pixel.covers(args, tap);
         if (exists)
             tile.parts[slab][row] = load_whole<VECTOR_LANES, VECTOR_LANES>(
                 pixel.address(args, tap) + at.vector * VECTOR_LANES);
@@ -54,7 +62,7 @@ struct PendingKTile {
             GATHER.is_pointwise
                 ? (GATHER.staged_tiles > 0 ? ~0u
                                            : ~(unsigned)(pixel.out_row >> (8 * sizeof(Index) - 32)))
-            : pixel.HAS_MASK ? pixel.mask << (31 - at.tap)
+            : pixel.HAS_MASK ? mask << (31 - at.tap)
                              : ~0u;
         kept[slab][row] = exists || (GATHER.has_whole_k_tiles && pixel.HAS_MASK)
                               ? (unsigned)((int)bits >> 31)
@@ -89,15 +97,19 @@ struct PendingKTile {
 
     // Masking also moves the words to where the product wants them. As plain moves, the assembler
     // would put them straight after the loads, and wait for those there.
-    DEVICE Fragments take(const Group &group) {
+    DEVICE Fragments take(const Group &group, int first) {
 #pragma unroll
-        for (int slab = 0; GATHER.has_prologue && slab < GATHER.slabs; slab++)
+        for (int slab = first; GATHER.has_prologue && slab < first + Slabs; slab++)
             apply_prologue(group, slab);
-        Fragments fragments = fragments_of(tile);
+        const Fragments all = fragments_of(tile);
+        Fragments fragments;
 #pragma unroll
-        for (int i = 0; i < 8 * GATHER.slabs; i++)
-            mask_word(fragments.words[i / 4][i % 4],
-                      kept[i / 8][i % 2] & word_mask(i / 8, i % 8 / 2));
+        for (int i = 0; i < 8 * Slabs; i++) {
+            const int slab = first + i / 8;
+            unsigned &word = fragments.words[i / 4][i % 4];
+            word = all.words[2 * first + i / 4][i % 4];
+            mask_word(word, kept[slab][i % 2] & word_mask(slab, i % 8 / 2));
+        }
         Fragments ordered;
 #pragma unroll
         for (int i = 0; i < 16; i++)
@@ -107,10 +119,10 @@ struct PendingKTile {
     }
 };
 
-// Calls multiply(fragments, step, first, last) for KTiles of the pixels' windows, from number
-// KTiles * share. `first` and `last` mark the ends of each unrolled stretch. Ahead of them are in
-// flight.
-template <int KTiles, int Ahead, int LeastStretch = 1, int Tiles, class Multiply>
+// Calls multiply(fragments, step, slab, first, last) for KTiles of the pixels' windows, from number
+// KTiles * share, and Slabs slabs at a time. `first` and `last` mark the ends of each unrolled
+// stretch. Ahead K-tiles are in flight.
+template <int KTiles, int Slabs, int Ahead, int LeastStretch = 1, int Tiles, class Multiply>
 DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
                            const Pixel (&pixels)[Tiles][2], int share, Multiply multiply) {
     // The taps repeat every GATHER.taps K-tiles. Unrolled that far, they are constants.
@@ -121,32 +133,35 @@ DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
     constexpr int STRETCH = (LeastStretch + PERIOD - 1) / PERIOD * PERIOD;
     constexpr int UNROLLED = (KTiles <= 12 && !REPEATS) || KTiles < 2 * STRETCH ? KTiles : STRETCH;
 
-    PendingKTile pending[Ahead][Tiles];
-    auto start_loading = [&](int first_step, int step) {
+    PendingKTile<Slabs> pending[Ahead][Tiles];
+    auto start_loading = [&](int first_step, int step, int slab) {
         int skipped = KTiles * share + first_step;
 #pragma unroll
         for (int tile = 0; tile < Tiles; tile++)
             pending[step % Ahead][tile].start_loading(
                 args, group, pixels[tile], REPEATS ? (unsigned)skipped / GATHER.taps * 8 : 0,
-                REPEATS ? step : skipped + step);
+                REPEATS ? step : skipped + step, slab);
     };
 #pragma unroll
-    for (int step = 0; step < Ahead; step++)
-        start_loading(0, step);
+    for (int i = 0; i < Ahead * GATHER.slabs; i += Slabs)
+        start_loading(0, i / GATHER.slabs, i % GATHER.slabs);
 #pragma unroll 1
     for (int first_step = 0; first_step < KTiles; first_step += UNROLLED) {
 #pragma unroll
         for (int step = 0; step < UNROLLED; step++) {
             if (KTiles % UNROLLED != 0 && step == KTiles % UNROLLED && first_step + step == KTiles)
                 break;
-            Fragments fragments[Tiles];
 #pragma unroll
-            for (int tile = 0; tile < Tiles; tile++)
-                fragments[tile] = pending[step % Ahead][tile].take(group);
-            if (first_step + step + Ahead < KTiles)
-                start_loading(first_step, step + Ahead);
-            multiply(fragments, first_step + step, step == 0 || step == KTiles % UNROLLED,
-                     step + 1 == UNROLLED || step + 1 == KTiles % UNROLLED);
+            for (int slab = 0; slab < GATHER.slabs; slab += Slabs) {
+                Fragments fragments[Tiles];
+#pragma unroll
+                for (int tile = 0; tile < Tiles; tile++)
+                    fragments[tile] = pending[step % Ahead][tile].take(group, slab);
+                if (first_step + step + Ahead < KTiles)
+                    start_loading(first_step, step + Ahead, slab);
+                multiply(fragments, first_step + step, slab, step == 0 || step == KTiles % UNROLLED,
+                         step + 1 == UNROLLED || step + 1 == KTiles % UNROLLED);
+            }
         }
     }
 }
@@ -162,10 +177,13 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
 #pragma unroll
     for (int tile = 0; tile < Tiles; tile++)
         sums[tile].clear();
-    auto multiply = [&](Fragments(&a)[Tiles], int step, bool first, bool last) {
-        before_step(step);
-        if constexpr (Overlap && !SPLITS_FLOATS) {
-            const char *slot = weights.acquire(step);
+    const char *slot = nullptr;
+    auto multiply = [&](Fragments(&a)[Tiles], int step, int slab, bool first, bool last) {
+        if (slab == 0) {
+            before_step(step);
+            slot = weights.acquire(step);
+        }
+        if constexpr (Overlap) {
             if (first)
                 pin(sums);
             start_products<GATHER.slabs>(sums, a, slot);
@@ -180,9 +198,11 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
                 weights.release(step);
             }
         } else {
-            multiply_k_tile<GATHER.slabs>(sums, a, weights.acquire(step));
-            weights.release(step);
+            multiply_k_tile<SLABS_AT_ONCE>(sums, a, slot, slab);
+            if (slab + SLABS_AT_ONCE == GATHER.slabs)
+                weights.release(step);
         }
     };
-    gather_k_tiles<KTiles, Ahead, Overlap ? 4 : 1>(args, group, pixels, share, multiply);
+    gather_k_tiles<KTiles, SLABS_AT_ONCE, Ahead, Overlap ? 4 : 1>(args, group, pixels, share,
+                                                                  multiply);
 }

@@ -17,6 +17,7 @@
 
 constexpr int M_TILES = CONFIG.m_tiles, COLUMNS = CONFIG.columns;
 constexpr int BLOCK_ROWS = THREADS / 2 * M_TILES, PART_BYTES = COLUMNS * K_TILE_BYTES;
+constexpr int OPERAND_GROUPS = CONFIG.operand_columns / GROUP_COLUMNS;
 // A short kernel that cannot start early must not wait for its constants before it loads its input.
 constexpr bool SHARES_CONSTANTS = HAS_BULK_COPY || GATHER.has_prologue || !CONFIG.fetches_early;
 
@@ -105,7 +106,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         input.release(args);
 
         if (!CONFIG.fetches_early)
-            epilogue.fetch(args, pixels, wanted);
+            epilogue.fetch(args, pixels, wanted, 0, OPERAND_GROUPS);
         if (!split.exchange(args, sums))
             return;
 #pragma unroll
@@ -119,6 +120,8 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                 epilogue.apply(tile, i, row, values);
                 Output::store(args, out_row, epilogue.channel(i), values);
             });
+            if (!CONFIG.fetches_early)
+                epilogue.fetch(args, pixels, wanted, i + OPERAND_GROUPS, i + OPERAND_GROUPS + 1);
         }
         tile += TILE_STRIDE;
     } while (CONFIG.keeps_weights && tile < ROW_TILES);

@@ -21,7 +21,7 @@ template <int Slabs, int Tiles, int Columns>
 DEVICE void multiply_k_tile(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                             const char *weights, int first_slab = 0) {
     if constexpr (SPLITS_FLOATS) {
-        multiply_split_floats<Slabs>(sums, a, weights);
+        multiply_split_floats<Slabs>(sums, a, weights, first_slab);
     } else {
         pin(sums);
         start_products<Slabs>(sums, a, weights, first_slab);

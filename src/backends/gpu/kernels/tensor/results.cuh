@@ -76,9 +76,10 @@ struct TileEpilogue {
     }
 
     template <class Pixels, class Wanted>
-    DEVICE void fetch(const Arguments &args, const Pixels &pixels, Wanted wanted) {
+    DEVICE void fetch(const Arguments &args, const Pixels &pixels, Wanted wanted, int first = 0,
+                      int end = GROUPS) {
 #pragma unroll
-        for (int group = 0; group < GROUPS; group++)
+        for (int group = first; group < end && group < GROUPS; group++)
             for_each_vector(pixels, wanted, group, [&](int tile, int row, Index out_row) {
                 operands[tile][group][row].fetch(args, out_row, channel(group));
             });

@@ -7,7 +7,7 @@
 DEVICE void load_weights(unsigned (&words)[4], const char *weights, int first, int step) {
     const unsigned lane = threadIdx.x % 32, column = lane % 8 + lane / 16 * 8;
     const unsigned swizzled = (step * 2 + lane / 8 % 2) ^ lane % 8;
-    load_matrices(words, weights + (column * K_TILE_BYTES + swizzled * 16) + first * K_TILE_BYTES);
+    load_matrices(words, weights + (column * K_TILE_BYTES + swizzled * 16), first * K_TILE_BYTES);
 }
 
 // These products are over by the time that they have started.
@@ -44,7 +44,7 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
 // A slab and 16 columns at a time, so that the parts and the fresh sums take few registers.
 template <int Slabs, int Tiles, int Columns>
 DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
-                                  const char *weights) {
+                                  const char *weights, int first_slab) {
 #pragma unroll
     for (int slab = 0; slab < Slabs; slab++) {
         unsigned finite[Tiles][2][4], low[Tiles][2][4];
@@ -57,7 +57,8 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
             unsigned b[2][2][4]; // high and low, by step
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                load_weights(b[i / 2][i % 2], weights, i / 2 * Columns + first, slab * 2 + i % 2);
+                load_weights(b[i / 2][i % 2], weights, i / 2 * Columns + first,
+                             (first_slab + slab) * 2 + i % 2);
             float fresh[Tiles][8] = {};
             auto add_products = [&](int part, auto left) {
 #pragma unroll

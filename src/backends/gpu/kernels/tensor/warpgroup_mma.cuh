@@ -45,7 +45,7 @@ DEVICE void finish_products(Accumulators<Columns> (&sums)[Tiles]) {
 
 template <int Slabs, int Tiles, int Columns>
 DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
-                                  const char *weights) {
+                                  const char *weights, int first_slab) {
     Fragments finite[Tiles], low[Tiles];
     Accumulators<Columns> fresh[Tiles];
 #pragma unroll
@@ -57,9 +57,9 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
                         low[tile].words[i / 4][i % 4]);
     }
     pin(fresh);
-    start_products<Slabs>(fresh, low, weights);
-    start_products<Slabs>(fresh, finite, weights + Columns * K_TILE_BYTES);
-    start_products<Slabs>(fresh, a, weights);
+    start_products<Slabs>(fresh, low, weights, first_slab);
+    start_products<Slabs>(fresh, finite, weights + Columns * K_TILE_BYTES, first_slab);
+    start_products<Slabs>(fresh, a, weights, first_slab);
     finish_products(fresh);
 #pragma unroll
     for (int i = 0; i < Tiles * Columns / 2; i++)

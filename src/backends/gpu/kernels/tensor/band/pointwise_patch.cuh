@@ -26,8 +26,9 @@ struct Patch : PatchPlace {
             pixels[i / 2][i % 2].out_row = (band.image * IN_HEIGHT + y) * IN_WIDTH + x;
             pixels[i / 2][i % 2].move_to(args, group, band.image, 0, y, x);
         }
-        gather_k_tiles<CONV_SHAPE.k_tiles, CONFIG.ahead>(
-            args, group, pixels, 0, [&](Fragments(&rounds)[PATCH_ROUNDS], int k_tile, bool, bool) {
+        gather_k_tiles<CONV_SHAPE.k_tiles, GATHER.slabs, CONFIG.ahead>(
+            args, group, pixels, 0,
+            [&](Fragments(&rounds)[PATCH_ROUNDS], int k_tile, int, bool, bool) {
 #pragma unroll
                 for (int i = 0; i < PATCH_ROUNDS * 2 * GATHER.slabs; i++) {
                     int round = i % PATCH_ROUNDS, step = i / PATCH_ROUNDS;
