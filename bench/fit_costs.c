@@ -6,12 +6,14 @@
  * A CASE is PRECISION:BATCH:MODEL, such as fp16:64:resnet50.onnx. Several `measure` processes may
  * share one file and one card. Fitting runs no kernel, so the test double can stand for the card.
  */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "backends/gpu/choose.h"
 #include "base/clock.h"
@@ -30,6 +32,8 @@ typedef struct {
     cv_plan *plan;
     cv_survey survey;
 } model_case;
+
+static FILE *samples_file;
 
 static void check(cv_status status) {
     if (status != CONVOLT_OK) {
@@ -62,15 +66,14 @@ static void open_case(char *words, model_case *c) {
 
 /* Measuring */
 
-static FILE *samples_file;
-
 static cv_status run_alone_on_card(cv_backend *backend, cv_executable *executable,
                                    const cv_run *run) {
-    flock(fileno(samples_file), LOCK_EX);
+    int lock = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    flock(lock, LOCK_EX);
     cv_status status = cv_gpu_run(backend, executable, run);
     if (status == CONVOLT_OK)
         status = backend->device_memory->device_wait(backend);
-    flock(fileno(samples_file), LOCK_UN);
+    close(lock);
     return status;
 }
 
