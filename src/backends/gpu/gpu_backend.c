@@ -73,7 +73,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .narrow_storage = operand,
                    .product_operand = operand,
                    .normalizes_groups = true,
-                   .attention = {.widest_head = fuses_attention ? 128 : 0},
+                   .attention = {.widest_head = fuses_attention ? 128 : 0, .zeroes_nan_rows = true},
                    .most_loose_stores = 150000,
                    .layout_rule = layout_rule,
                    .accepts_fusion = accepts_fusion},

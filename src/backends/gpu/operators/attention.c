@@ -47,7 +47,7 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
                      {.depth = (int)depth,
                       .value_channels = (int)width,
                       .biases = nodes[0]->own_input_count - CV_FIRST_BIAS,
-                      .scale_is_positive = attrs->scale > 0,
+                      .zeroes_nan_rows = attrs->zeroes_nan_rows,
                       /* Both spread the rows that one instruction reads over all the banks. */
                       .key_pitch = (int)(cv_ceil_div(depth, 32) | 1) * 64,
                       .value_pitch = (int)cv_ceil_div(width, 16) * 32 + 16}};

@@ -9,6 +9,13 @@ KERNEL(THREADS, 1)(const Arguments args) {
     auto indices = Indices::load(args, row, channel);
     Index start = data_row(args, row);
     Result values[WIDTH] = {};
+    if (LANES_SHARE_INDEX && indices[0] >= 0 && indices[0] < AXIS_SIZE) {
+        auto loaded = Data::load_at(args, start + (Index)indices[0] * AXIS_STEP, channel);
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; lane++)
+            values[lane] = loaded[lane];
+        return finish(args, row, channel, values);
+    }
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++) {
         auto index = indices[lane] < 0 ? indices[lane] + AXIS_SIZE : indices[lane];

@@ -133,7 +133,7 @@ DEVICE void fetch_biases(const Arguments &args, Scores &biases, const Index (&ro
 }
 
 // With no bias, scores are compared before they are scaled, and each then takes one multiply-add.
-constexpr bool SCALES_LATE = CONFIG.biases == 0 && CONFIG.scale_is_positive;
+constexpr bool SCALES_LATE = CONFIG.biases == 0;
 
 // A row's softmax so far.
 struct Running {
@@ -301,13 +301,16 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
 #pragma unroll
     for (int row = 0; row < 2; row++) {
         float total = running[row].total + shuffle_xor(running[row].total, 1);
-        float scale = quick_reciprocal(total + shuffle_xor(total, 2));
+        total += shuffle_xor(total, 2);
+        // The total is 0 if a mask hid every key.
+        const bool is_zeroed = CONFIG.zeroes_nan_rows && !(total > 0);
+        float scale = quick_reciprocal(total);
 #pragma unroll
         for (int group = 0; group < RESULT_GROUPS; group++) {
             float results[8];
 #pragma unroll
             for (int i = 0; i < 8; i++)
-                results[i] = sums[4 * group + i / 2][2 * row + i % 2] * scale;
+                results[i] = is_zeroed ? 0 : sums[4 * group + i / 2][2 * row + i % 2] * scale;
             exchange_pairs(results);
             int channel = group * 32 + quad_lane() * 8;
             if (query + 8 * row < QUERY_COUNT && channel < CONFIG.value_channels)

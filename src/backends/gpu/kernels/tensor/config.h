@@ -104,7 +104,7 @@ typedef struct {
     int tile_keys;
     int depth, value_channels; /* of a head */
     int biases;
-    int scale_is_positive;
+    int zeroes_nan_rows;                               /* see ops/attention.h */
     int key_pitch, value_pitch, values_at, tile_bytes; /* each share has a tile, of these bytes */
     int shared_bytes;
 } cv_attention_config;

@@ -22,6 +22,10 @@ static cv_status generate_gather(cv_generator *generator, const cv_node *node) {
     cv_define_index_report(kernel, node->inputs[1], -data->shape.dims[axis],
                            data->shape.dims[axis] - 1);
     cv_define_tensor(kernel, "Indices", &space, node->inputs[1]);
+    cv_space source = cv_space_of(data, space.axis, space.width);
+    cv_define_tensor(kernel, "Data", &source, data);
+    cv_define(kernel, "LANES_SHARE_INDEX",
+              space.axis != axis && node->inputs[1]->shape.dims[space.axis] == 1);
     return cv_end_item_kernel(kernel, &space, node, NULL, 1, "portable/gather.cuh");
 }
 
