@@ -88,6 +88,7 @@ static bool use_declared_shape(const convolt_port *port, convolt_tensor *tensor)
 /* Floats lie in [-1, 1], and pixels take any level. Other integers may be indices, and are 0. */
 static void fill_random(convolt_tensor *tensor, unsigned short seed[3]) {
     enum { HALF_SIGN = 0x8000, HALF_OF_ONE_QUARTER = 0x3400, TWO_OCTAVES = 0x7ff };
+    enum { BFLOAT_OF_ONE_HALF = 0x3f00, ONE_OCTAVE = 0x7f };
     for (size_t i = 0, count = element_count(tensor); i < count; i++) {
         long bits = jrand48(seed);
         switch (tensor->type) {
@@ -96,6 +97,9 @@ static void fill_random(convolt_tensor *tensor, unsigned short seed[3]) {
         case CONVOLT_FLOAT16:
             ((uint16_t *)tensor->data)[i] =
                 HALF_OF_ONE_QUARTER + (bits & (HALF_SIGN | TWO_OCTAVES));
+            break;
+        case CONVOLT_BFLOAT16:
+            ((uint16_t *)tensor->data)[i] = BFLOAT_OF_ONE_HALF + (bits & (HALF_SIGN | ONE_OCTAVE));
             break;
         case CONVOLT_UINT8: ((uint8_t *)tensor->data)[i] = (uint8_t)(bits >> 16); break;
         default: memset(tensor->data, 0, tensor_bytes(tensor)); return;

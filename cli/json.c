@@ -61,6 +61,10 @@ void json_integer(json *out, const char *key, int64_t value) {
     fprintf(begin_value(out, key), "%" PRId64, value);
 }
 
+void json_digits(json *out, const char *key, const char *digits) {
+    fputs(digits, begin_value(out, key));
+}
+
 void json_bool(json *out, const char *key, bool value) {
     fputs(value ? "true" : "false", begin_value(out, key));
 }

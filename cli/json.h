@@ -22,5 +22,7 @@ void json_string(json *out, const char *key, const char *text);
 void json_number(json *out, const char *key, double value);
 void json_rounded(json *out, const char *key, double value, int decimals);
 void json_integer(json *out, const char *key, int64_t value);
+/* For a number that is already spelt out. */
+void json_digits(json *out, const char *key, const char *digits);
 void json_bool(json *out, const char *key, bool value);
 void json_dims(json *out, const char *key, const int64_t *dims, int rank);

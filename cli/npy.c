@@ -10,10 +10,13 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are written as 
 static const char magic[] = "\x93NUMPY";
 enum { MAGIC_BYTES = sizeof magic - 1, LENGTH_OFFSET = 8, HEADER_ALIGNMENT = 64 };
 
+/* NumPy lacks the last three. They are saved in a wider type, which reads back as itself. */
 static const char *const type_codes[] = {
-    [CONVOLT_FLOAT32] = "f4", [CONVOLT_FLOAT16] = "f2", [CONVOLT_FLOAT64] = "f8",
-    [CONVOLT_INT64] = "i8",   [CONVOLT_INT32] = "i4",   [CONVOLT_INT8] = "i1",
-    [CONVOLT_UINT8] = "u1",   [CONVOLT_BOOL] = "b1",
+    [CONVOLT_FLOAT32] = "f4",  [CONVOLT_FLOAT16] = "f2", [CONVOLT_FLOAT64] = "f8",
+    [CONVOLT_INT64] = "i8",    [CONVOLT_INT32] = "i4",   [CONVOLT_INT8] = "i1",
+    [CONVOLT_UINT8] = "u1",    [CONVOLT_BOOL] = "b1",    [CONVOLT_INT16] = "i2",
+    [CONVOLT_UINT16] = "u2",   [CONVOLT_UINT32] = "u4",  [CONVOLT_UINT64] = "u8",
+    [CONVOLT_BFLOAT16] = "f4", [CONVOLT_INT4] = "i1",    [CONVOLT_UINT4] = "u1",
 };
 
 typedef struct {
@@ -131,6 +134,10 @@ void npy_write(FILE *file, const convolt_tensor *tensor) {
     int start = LENGTH_OFFSET + 2;
     int length = ((start + used) / HEADER_ALIGNMENT + 1) * HEADER_ALIGNMENT - start;
     fprintf(file, "%s%c%c%c%c%-*s\n", magic, 1, 0, length & 255, length >> 8, length - 1, header);
-    if (element_count(tensor))
+    size_t count = element_count(tensor);
+    if (tensor->type == CONVOLT_BFLOAT16)
+        for (size_t i = 0; i < count; i++)
+            fwrite(&(float){(float)element_at(tensor, i)}, sizeof(float), 1, file);
+    else if (count)
         fwrite(tensor->data, 1, tensor_bytes(tensor), file);
 }

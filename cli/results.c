@@ -1,19 +1,12 @@
 #include "results.h"
 
-#include <inttypes.h>
-
 #include "tensors.h"
 
 static void print_first_values(const convolt_tensor *tensor) {
     enum { MOST = 8 };
     size_t count = element_count(tensor);
-    for (size_t i = 0; i < count && i < MOST; i++) {
-        fputs(i ? ", " : "", stdout);
-        if (tensor->type == CONVOLT_INT64)
-            printf("%" PRId64, ((const int64_t *)tensor->data)[i]);
-        else
-            printf("%g", element_at(tensor, i));
-    }
+    for (size_t i = 0; i < count && i < MOST; i++)
+        printf("%s%s", i ? ", " : "", element_text(tensor, i).chars);
     fputs(count > MOST ? ", ..." : "", stdout);
 }
 
@@ -37,8 +30,8 @@ static void print_output(const results *results, const char *name, const convolt
 static void write_values(json *out, const convolt_tensor *tensor) {
     json_array(out, "values");
     for (size_t i = 0, count = element_count(tensor); i < count; i++) {
-        if (tensor->type == CONVOLT_INT64)
-            json_integer(out, NULL, ((const int64_t *)tensor->data)[i]);
+        if (tensor->type == CONVOLT_INT64 || tensor->type == CONVOLT_UINT64)
+            json_digits(out, NULL, element_text(tensor, i).chars);
         else
             json_number(out, NULL, element_at(tensor, i));
     }

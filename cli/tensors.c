@@ -1,5 +1,6 @@
 #include "tensors.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 size_t element_count(const convolt_tensor *tensor) {
@@ -26,16 +27,39 @@ static double half_value(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
+static double bfloat_value(uint16_t bits) {
+    float value;
+    memcpy(&value, &(uint32_t){(uint32_t)bits << 16}, sizeof value);
+    return value;
+}
+
 double element_at(const convolt_tensor *tensor, size_t index) {
     switch (tensor->type) {
     case CONVOLT_FLOAT32: return ((const float *)tensor->data)[index];
     case CONVOLT_FLOAT16: return half_value(((const uint16_t *)tensor->data)[index]);
+    case CONVOLT_BFLOAT16: return bfloat_value(((const uint16_t *)tensor->data)[index]);
     case CONVOLT_FLOAT64: return ((const double *)tensor->data)[index];
     case CONVOLT_INT64: return (double)((const int64_t *)tensor->data)[index];
     case CONVOLT_INT32: return ((const int32_t *)tensor->data)[index];
+    case CONVOLT_INT16: return ((const int16_t *)tensor->data)[index];
+    case CONVOLT_UINT64: return (double)((const uint64_t *)tensor->data)[index];
+    case CONVOLT_UINT32: return ((const uint32_t *)tensor->data)[index];
+    case CONVOLT_UINT16: return ((const uint16_t *)tensor->data)[index];
+    case CONVOLT_INT4:
     case CONVOLT_INT8: return ((const int8_t *)tensor->data)[index];
     default: return ((const uint8_t *)tensor->data)[index];
     }
+}
+
+short_text element_text(const convolt_tensor *tensor, size_t index) {
+    short_text text;
+    if (tensor->type == CONVOLT_INT64)
+        sprintf(text.chars, "%" PRId64, ((const int64_t *)tensor->data)[index]);
+    else if (tensor->type == CONVOLT_UINT64)
+        sprintf(text.chars, "%" PRIu64, ((const uint64_t *)tensor->data)[index]);
+    else
+        sprintf(text.chars, "%g", element_at(tensor, index));
+    return text;
 }
 
 convolt_tensor tensor_row(const convolt_tensor *tensor, size_t index) {

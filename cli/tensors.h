@@ -9,6 +9,8 @@ size_t tensor_bytes(const convolt_tensor *tensor);
 bool are_alike(const convolt_tensor *a, const convolt_tensor *b);
 /* Of a tensor in host memory. */
 double element_at(const convolt_tensor *tensor, size_t index);
+/* Exact for 64-bit integers, which a double does not hold; six digits of the rest. */
+short_text element_text(const convolt_tensor *tensor, size_t index);
 /* Item `index` along the first axis, which keeps a size of 1. It shares the data. */
 convolt_tensor tensor_row(const convolt_tensor *tensor, size_t index);
 /* Releases each tensor, and the array. */

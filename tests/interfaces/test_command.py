@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 from PIL import Image
 
 from support import Net
@@ -190,6 +190,29 @@ def test_json_holds_exact_values_and_no_nan():
     assert line["outputs"][0]["values"][3:] == [None, None]
 
 
+@pytest.mark.parametrize(
+    "element, values",
+    [
+        (TensorProto.BFLOAT16, [-1.5, 2.0**100]),
+        (TensorProto.INT16, [-300, 7]),
+        (TensorProto.UINT16, [65535, 7]),
+        (TensorProto.UINT32, [2**32 - 1, 7]),
+        (TensorProto.UINT64, [2**64 - 1, 7]),
+        (TensorProto.INT4, [-8, 7]),
+    ],
+)
+def test_outputs_of_every_type_are_printed_and_saved(element, values):
+    value = helper.make_tensor("y", element, [2], values)
+    output = helper.make_tensor_value_info("y", element, [2])
+    graph = helper.make_graph(
+        [helper.make_node("Constant", [], ["y"], value=value)], "", [], [output]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    (line,) = json_lines(command("run", write_model(model.SerializeToString()), "--json").stdout)
+    command("run", "model.onnx", "-o", "out")
+    assert line["outputs"][0]["values"] == np.load("out/y.npy").tolist() == values
+
+
 def test_names_stay_text(tmp_path):
     names = [AWKWARD, "../up", "/root", "a/b", "a_b", "a%2Fb", ".", "x" * 300, "x" * 301]
     nodes = [helper.make_node("Relu", [AWKWARD + "in"], [name], name=AWKWARD) for name in names]
@@ -346,6 +369,15 @@ def test_check_names_the_layer_that_departs():
 def test_devices():
     usable = {d["name"] for d in json_lines(command("devices", "--json").stdout) if d["usable"]}
     assert {"cpu", "reference"} <= usable
+
+
+def test_a_card_that_cannot_be_used_is_reported_once(monkeypatch):
+    monkeypatch.setenv("CONVOLT_CUDA_DRIVER", str(BUILD / "double" / "libcuda.so"))
+    monkeypatch.setenv("CONVOLT_CUDA_COMPILER", "/absent")
+    monkeypatch.setenv("CONVOLT_MUSA_DRIVER", "/absent")
+    words = ["check", conv_model(), "--shape=1x8x6x6"]
+    (notice,) = command(*words).stderr.splitlines()
+    assert "cuda" in notice and command(*words, "--device=cpu").stderr == ""
 
 
 @pytest.mark.parametrize("name", ["run", "detect", "bench", "tune", "check", "info", "devices"])

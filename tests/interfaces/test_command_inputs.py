@@ -207,7 +207,9 @@ def test_image_flags_match_python(feed, rng):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("dtype", ["<f4", ">f4", ">f2", ">f8", ">i8", "<i4", "i1", "u1", "?"])
+@pytest.mark.parametrize(
+    "dtype", ["<f4", ">f4", ">f2", ">f8", ">i8", "<i4", "i1", "u1", "?", ">i2", "<u2", "<u4", ">u8"]
+)
 def test_npy_in_any_order(feed, rng, dtype, order):
     array = rng.integers(0, 3, (2, 3, 5)).astype(dtype, order=order)
     native = np.dtype(dtype).newbyteorder("=")
@@ -238,7 +240,7 @@ BAD_FILES = BAD_IMAGES | {
     "the file is empty": b"",
     "not a JPEG, PNG, WebP, TIFF or BMP file": b"some words",
     "GIF files are not read": saved(PHOTO, "GIF"),
-    "uint8 pixels, as [H, W] or [H, W, C], not int32 4x4x3": npy(np.zeros((4, 4, 3), np.int32)),
+    "uint8 pixels, as [H, W] or [H, W, C], not uint16 4x4x3": npy(np.zeros((4, 4, 3), np.uint16)),
     "compressed video (MP4": b"\0\0\0\x20ftypisom" + bytes(64),
     "cannot hold 1x3x4x4 float32": ARRAY[:-1],
     "cannot hold 4611686018427387904x4": ARRAY.replace(
