@@ -7,8 +7,11 @@
 #include <string.h>
 
 #include "ops/axes.h"
+#include "ops/bounds.h"
+#include "ops/gather.h"
 #include "ops/generate.h"
 #include "ops/rearrange.h"
+#include "passes/rewrites.h"
 #include "runtime/array.h"
 #include "runtime/session_run.h"
 #include "runtime/trace.h"
@@ -103,11 +106,9 @@ static bool are_equal_constants(const cv_tensor *a, const cv_tensor *b) {
            (a->data == b->data || memcmp(a->data, b->data, cv_tensor_bytes(a)) == 0);
 }
 
-/* A shared value that is repeated once for each row, as a class token is, has rows from then on. */
-static int64_t pitch_of_repeats(const prover *proof, const cv_op *op, const cv_value *single,
-                                const cv_value *batch) {
-    bool repeats = op == &cv_expand_op || op == &cv_tile_op || op == &cv_fill_op;
-    for (int axis = 0; repeats && axis < batch->shape.rank; axis++)
+/* The pitch of rows that lie one after another along the axis that grew. */
+static int64_t pitch_of_growth(const prover *proof, const cv_value *single, const cv_value *batch) {
+    for (int axis = 0; axis < batch->shape.rank; axis++)
         if (grows_along(proof, single, batch, axis) && cv_shape_count(&batch->shape) > 0)
             return stride_of(single, axis - 1);
     return MIXED;
@@ -123,9 +124,59 @@ static int64_t settle(const prover *proof, const cv_op *op, const cv_value *sing
         bool fits = axis != CV_MIXED_AXIS && grows_along(proof, single, batch, axis);
         return fits ? PITCH(batch) : MIXED;
     }
+    /* A shared value that is repeated for each row, as a class token is, has rows from then on. */
+    bool repeats = op == &cv_expand_op || op == &cv_tile_op || op == &cv_fill_op;
     if (!cv_shape_equal(&single->shape, &batch->shape))
-        return pitch_of_repeats(proof, op, single, batch);
+        return repeats ? pitch_of_growth(proof, single, batch) : MIXED;
     return batch->constant && single->constant ? MIXED : SHARED;
+}
+
+/* The pitch of integer constants in which row r is the single row plus r * step. */
+static int64_t pitch_of_steps(const prover *proof, const cv_value *single, const cv_value *batch,
+                              int64_t step) {
+    if (!single->constant || !batch->constant || proof->growth == 1)
+        return MIXED;
+    int64_t pitch = pitch_of_growth(proof, single, batch);
+    for (int64_t i = 0; pitch != MIXED && i < cv_shape_count(&batch->shape); i++) {
+        int64_t own = i / (pitch * proof->rows) * pitch + i % pitch, row = i / pitch % proof->rows;
+        if ((uint64_t)cv_tensor_integer(batch->constant, i) - (uint64_t)(row * step) !=
+            (uint64_t)cv_tensor_integer(single->constant, own))
+            return MIXED;
+    }
+    return pitch;
+}
+
+/* The same for such constants, or for their sum with a value that has rows. */
+static int64_t pitch_of_indices(const prover *proof, const cv_value *indices,
+                                const cv_value *single, const cv_value *batch, int64_t step) {
+    if (cv_function_of(indices) != CV_FN_ADD || !single->producer || !batch->producer)
+        return pitch_of_steps(proof, single, batch, step);
+    int side = batch->producer->inputs[1]->constant != NULL;
+    cv_value offsets = *batch->producer->inputs[side], *terms[2];
+    PITCH(&offsets) = pitch_of_steps(proof, single->producer->inputs[side], &offsets, step);
+    terms[side] = &offsets;
+    terms[!side] = batch->producer->inputs[!side];
+    cv_node sum = *batch->producer;
+    sum.inputs = terms;
+    return pitch_after(proof, &sum, 0);
+}
+
+/* PyTorch exports `x[arange(rows), picks]` as a gather from all rows, laid end to end. They stay
+ * apart if each row's indices lie within its own run. */
+static int64_t pitch_of_picks(const prover *proof, const cv_node *node, cv_traced inputs) {
+    const cv_value *data = inputs.sides[BATCH][0], *alone = inputs.sides[SINGLE][0];
+    int axis;
+    if (node->op != &cv_take_op || PITCH(data) <= SHARED ||
+        cv_resolve_axis(((const cv_take_attrs *)node->attrs)->axis, data->shape.rank, &axis) ||
+        axis != axis_of_rows(proof, data) || PITCH(data) != stride_of(alone, axis - 1))
+        return MIXED;
+    int64_t run = alone->shape.dims[axis];
+    cv_bounds bounds = cv_integer_bounds(inputs.sides[SINGLE][1]);
+    if (!(bounds.least >= 0 && bounds.most < (double)run))
+        return MIXED;
+    int64_t pitch = pitch_of_indices(proof, node->inputs[1], inputs.sides[SINGLE][1],
+                                     inputs.sides[BATCH][1], run);
+    return pitch > SHARED ? pitch * stride_of(data, axis) : MIXED;
 }
 
 /* Lowering may fold an operand into attributes, where the primitives would not show it. */
@@ -147,7 +198,7 @@ static void visit(cv_trace *trace, const cv_node *node, cv_traced inputs, cv_tra
     for (int i = 0; i < node->output_count; i++) {
         const cv_value *single = outputs.sides[SINGLE][i], *batch = outputs.sides[BATCH][i];
         int64_t pitch = are_equal_constants(single->constant, batch->constant) ? SHARED
-                        : mixed                                                ? MIXED
+                        : mixed ? pitch_of_picks(proof, node, inputs)
                                 : settle(proof, node->op, single, batch);
         if (pitch == PITCH(batch))
             continue;

@@ -70,6 +70,9 @@ static convolt_status profile_and_check(const convolt_model *model, convolt_sess
     if (status == CONVOLT_OK)
         status = convolt_session_profile(session, made.inputs, made.input_count, false,
                                          ignore_layer, NULL, NULL);
+    convolt_port ports[64];
+    if (status == CONVOLT_OK && made.output_count <= CV_COUNT(ports))
+        status = convolt_session_infer_outputs(session, ports);
     if (status == CONVOLT_OK && strcmp(options.device, "cpu") == 0)
         status = convolt_model_check(model, &options, made.inputs, made.input_count, 1e-300, NULL,
                                      &report);
@@ -283,6 +286,31 @@ static void print_peak(void) {
     printf("%ld\n", (long)allocator.peak_bytes);
 }
 
+static void *live_on_thread(void *unused) {
+    convolt_session *session = open_session();
+    uint64_t expected = run(session, 0);
+    convolt_session_free(session);
+    live_one_life(expected);
+    return unused;
+}
+
+/* How much of a thread's stack a session's life touches. */
+static void print_stack_use(void) {
+    enum { STACK_BYTES = 16 << 20, PAINT = 0xa5 };
+    static _Alignas(4096) unsigned char stack[STACK_BYTES];
+    memset(stack, PAINT, sizeof stack);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    REQUIRE(pthread_attr_init(&attributes) == 0);
+    REQUIRE(pthread_attr_setstack(&attributes, stack, sizeof stack) == 0);
+    REQUIRE(pthread_create(&thread, &attributes, live_on_thread, NULL) == 0);
+    pthread_join(thread, NULL);
+    size_t untouched = 0;
+    while (stack[untouched] == PAINT)
+        untouched++;
+    printf("%zu\n", sizeof stack - untouched);
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -295,6 +323,7 @@ static const struct {
     {"sizes", vary_sizes},
     {"loads", load_often},
     {"peak", print_peak},
+    {"stack", print_stack_use},
 };
 
 int main(int argc, char **argv) {

@@ -5,6 +5,7 @@ CONVOLT_STRESS names another build of it, such as one with a sanitizer. --scale 
 
 import json
 import os
+import re
 import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,6 +18,7 @@ import convolt
 from operators.node_cases import OPERATORS, cases
 
 from . import models
+from .test_limits import nested_branches
 
 BUILD = Path(convolt.__file__).parents[2]
 STRESS = os.environ.get("CONVOLT_STRESS") or BUILD / "stress"
@@ -30,7 +32,8 @@ on_models = pytest.mark.parametrize("model", [models.classifier, models.detector
 def stress(tmp_path):
     def run(trial, model, device, count):
         path = tmp_path / "model.onnx"
-        path.write_bytes(model().SerializeToString())
+        made = model()
+        path.write_bytes(made if isinstance(made, bytes) else made.SerializeToString())
         command = [STRESS, trial, path, device, str(int(count))]
         result = subprocess.run(command, capture_output=True, text=True, timeout=1800)
         assert result.returncode == 0, result.stderr
@@ -49,6 +52,19 @@ def scale(request):
 @on_models
 def test_each_allocation_may_fail(stress, model, host):
     assert int(stress("allocations", model, host, 1).split()[0]) > 50
+
+
+def test_a_thread_needs_no_more_stack_than_is_stated(stress):
+    """The deepest kernel could run within the deepest nesting, so the two are added."""
+    page = (Path(__file__).parents[2] / "docs/reliability.md").read_text()
+    stated = int(re.search(r"stack.*\| (\d+) KiB", page)[1]) << 10
+    uses = [
+        int(stress("stack", partial(models.with_stored_operands, case), "cpu", 1))
+        for operator in ("LRN", "ReduceLogSumExp", "TopK", "GridSample", "Conv", "Softmax")
+        for case in cases()[operator][:1]
+    ]
+    nested = int(stress("stack", partial(nested_branches, 32), "cpu", 1))
+    assert max(uses) + nested < stated
 
 
 def test_allocations_may_fail_in_each_operator(stress):

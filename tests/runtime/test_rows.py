@@ -56,7 +56,15 @@ def save(folder, body, ports="float[n, 6, 4, 4] x"):
     return folder / "model.onnx"
 
 
+def picks(stride, indices):
+    return f"""a = Reshape(x, v0_96)  b, best = TopK(a, v3)  whole = Cast<to = 7>(b)
+        r = Range(i0, n, i1)  c = Unsqueeze(r, v1)  first = Mul(c, {stride})
+        at = Add({indices}, first)  flat = Reshape(x, vm1)  y = Gather(flat, at)"""
+
+
 APART = {
+    "picks by row": picks("i96", "best"),
+    "fixed picks by row": picks("i96", "v3_95"),
     "classifier": """a = Conv(x, w5_6_3_3)  b = MaxPool<kernel_shape = [2, 2]>(a)  c = Flatten(b)
         d = Gemm(c, w5_3, w3)  y = Softmax(d)""",
     "heads": """s = Concat<axis = 0>(ns, v3_2_16)  a = Reshape(x, s)  b = Reshape(a, vm1_2_16)
@@ -83,6 +91,9 @@ APART = {
                    else_branch = b () => (float r) { r = Softmax<axis = 0>(x) }>""",
 }
 MIXED = {
+    "picks from other rows": picks("i48", "best"),
+    "picks from the row before": picks("i96", "v3_m1"),
+    "picks from anywhere": picks("i96", "whole"),
     "detections": """z = Constant<value = float {2}>()  a = Greater(x, z)  b = NonZero(a)
         c = Transpose(b)  y = Cast<to = 1>(c)""",
     "softmax": "y = Softmax<axis = 0>(x)",
