@@ -43,8 +43,10 @@ static cv_status merge_siblings(job *j) {
     return j->target->merges_siblings ? cv_merge_siblings(j->graph) : CONVOLT_OK;
 }
 
-static cv_status apply_target_rules(job *j) {
-    return cv_apply_rules(j->graph, j->target, true, j->target->rules, j->target->rule_count);
+/* Attention in pieces would rather have its scales as their epilogues. */
+static cv_status merge_projections(job *j) {
+    bool pays = j->target->merges_siblings && j->target->attention.widest_head > 0;
+    return pays ? cv_merge_projections(j->graph) : CONVOLT_OK;
 }
 
 static cv_status sink_views(job *j) {
@@ -86,6 +88,7 @@ static const pass passes[] = {
     {FOR_SESSION, "fold_affine", .run = fold_affine},
     {FOR_SESSION, "sum_branches", .run = sum_branches},
     {FOR_SESSION, "merge_siblings", .run = merge_siblings},
+    {FOR_SESSION, "merge_projections", .run = merge_projections},
 
     {FOR_PLAN, "drop_no_ops", .rule = cv_drop_no_op},
     {FOR_PLAN, "recognise_global_pool", .rule = cv_recognise_global_pool},
@@ -96,7 +99,6 @@ static const pass passes[] = {
     {FOR_PLAN, "recognise_group_norm", .rule = cv_recognise_groups},
     {FOR_PLAN, "keep_quantized", .run = keep_quantized},
     {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
-    {FOR_PLAN, "target_rules", .run = apply_target_rules},
     {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention, .counts_users = true},
     {FOR_PLAN, "gather_rows", .rule = cv_gather_rows, .counts_users = true},
     {FOR_PLAN, "activate_parts", .rule = cv_activate_parts, .counts_users = true},

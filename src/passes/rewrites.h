@@ -14,6 +14,8 @@ cv_status cv_fold_affine(cv_graph *graph, const cv_target *target);
 cv_status cv_sum_branches(cv_graph *graph);
 /* Joins 1x1 convolutions of one input into one, whose channels are then split. */
 cv_status cv_merge_siblings(cv_graph *graph);
+/* The same for the linear layers that lead to attention. */
+cv_status cv_merge_projections(cv_graph *graph);
 
 /* Passes over a specialised graph. */
 
@@ -42,6 +44,10 @@ typedef struct {
 bool cv_is_constant_batch_norm(const cv_node *node, int64_t channels);
 /* For a node that passed that test. */
 cv_affine cv_batch_norm_channel(const cv_node *node, int64_t channel);
+
+/* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
+ * output, or NULL. It may instead change the node in place. */
+typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
 
 /* Offers each node, in order, to each rule until one returns a value. Leaves the graph tidy. */
 cv_status cv_apply_rules(cv_graph *graph, const cv_target *target, bool specialised,

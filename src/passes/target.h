@@ -19,10 +19,6 @@ typedef struct {
     bool reads_any_storage;
 } cv_layout_rule;
 
-/* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
- * output, or NULL. It may instead change the node in place. */
-typedef cv_value *(*cv_rule)(cv_builder *builder, cv_node *node);
-
 /* The attention that a target runs as one node. With no head allowed, it stays in pieces. */
 typedef struct {
     int64_t widest_head; /* in channels */
@@ -51,10 +47,6 @@ struct cv_target {
     cv_type narrow_storage;
     /* The operand type of products of such values: float32, float16 or bfloat16. */
     cv_type product_operand;
-
-    /* Its own, for each plan. They may make nodes of operators that only its kernels know. */
-    const cv_rule *rules;
-    int rule_count;
 
     /* The nodes that these three are asked about have their types. */
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);

@@ -52,3 +52,21 @@ def test_only_like_siblings_merge(gpu, rng, branches, convolutions):
         net.output(net.activation(net.batch_norm(net.conv(x, channels, 1, stride)), activation))
     gpu.check(net)
     assert count_convolutions(net, gpu) == convolutions
+
+
+@pytest.mark.parametrize(
+    ("widths", "biased", "products"),
+    [([16, 16, 32], "qkv", 1), ([16, 16, 16], "v", 1), ([16, 16, 6], "", 2)],
+)
+def test_the_projections_of_attention_merge(gpu, rng, widths, biased, products):
+    net = Net(rng)
+    x, heads = net.input([2, 9, 24]), []
+    for name, width in zip("qkv", widths, strict=True):
+        y = net.op("MatMul", x, net.random([24, width], 0.1))
+        y = net.op("Add", net.random([width]), y) if name in biased else y
+        order = [0, 2, 3, 1] if name == "k" else [0, 2, 1, 3]
+        heads.append(net.op("Transpose", net.op("Reshape", y, [2, 9, 2, -1]), perm=order))
+    net.output(net.op("MatMul", net.op("Softmax", net.op("MatMul", *heads[:2])), heads[2]))
+    gpu.check(net)
+    steps = steps_of(net, device=gpu)
+    assert steps.count("matmul") == (products if "attention" in steps else 5)

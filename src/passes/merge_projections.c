@@ -1,0 +1,105 @@
+/* Joins the linear layers that make attention's queries, keys and values from one input, and
+ * splits their columns. */
+#include <string.h>
+
+#include "ops/elementwise.h"
+#include "ops/gemm.h"
+#include "ops/reshape.h"
+#include "ops/slice.h"
+#include "passes/rewrites.h"
+
+enum { MOST_PROJECTIONS = 3, SLICE_ALIGNMENT = 8 };
+
+typedef struct {
+    cv_node *product;
+    const cv_value *weights, *bias; /* the bias may be NULL */
+    cv_value *result;
+} projection;
+
+static int64_t columns_of(const projection *p) {
+    return p->weights->shape.dims[1];
+}
+
+static void take_bias(projection *p) {
+    const cv_node *sum = cv_value_only_user(p->result);
+    if (!sum || sum->output_count != 1 || cv_function_of(sum->outputs[0]) != CV_FN_ADD)
+        return;
+    const cv_value *bias = sum->inputs[sum->inputs[0] == p->result];
+    if (bias->constant && bias->type == p->weights->type && bias->shape.rank == 1 &&
+        bias->shape.dims[0] == columns_of(p)) {
+        p->bias = bias;
+        p->result = sum->outputs[0];
+    }
+}
+
+/* Its result must only be parted into heads: after a split, arithmetic could not be its epilogue.
+ */
+static bool describe(cv_node *node, const cv_value *input, projection *p) {
+    if (node->op != &cv_numpy_matmul_op || node->output_count != 1 || node->inputs[0] != input)
+        return false;
+    *p = (projection){node, node->inputs[1], NULL, node->outputs[0]};
+    if (!p->weights->constant || !cv_value_only_user(p->weights) ||
+        !cv_type_is_float(p->weights->type) || p->weights->shape.rank != 2 ||
+        cv_shape_count(&p->weights->shape) == 0 || columns_of(p) % SLICE_ALIGNMENT != 0)
+        return false;
+    take_bias(p);
+    const cv_node *user = cv_value_only_user(p->result);
+    return user && user->op == &cv_reshape_to_op;
+}
+
+static void copy_columns(const cv_value *from, cv_value *to, int64_t first) {
+    size_t size = cv_type_size(to->type);
+    size_t bytes = (size_t)from->shape.dims[from->shape.rank - 1] * size;
+    size_t pitch = (size_t)to->shape.dims[to->shape.rank - 1] * size;
+    char *start = (char *)to->constant->data + (size_t)first * size;
+    for (size_t row = 0; row < cv_tensor_bytes(from->constant) / bytes; row++)
+        memcpy(start + row * pitch, (const char *)from->constant->data + row * bytes, bytes);
+}
+
+static cv_status merge(cv_graph *graph, const projection *members, int count) {
+    cv_node *first = members[0].product;
+    cv_builder builder = {.graph = graph, .before = first, .name = first->name};
+    int64_t sizes[MOST_PROJECTIONS], columns = 0;
+    for (int i = 0; i < count; i++)
+        columns += sizes[i] = columns_of(&members[i]);
+    const cv_value *like = members[0].weights;
+    cv_value *weights =
+        cv_build_blank(&builder, like->type, &(cv_shape){2, {like->shape.dims[0], columns}});
+    cv_value *bias = cv_build_blank(&builder, like->type, &(cv_shape){1, {columns}});
+    CV_TRY(builder.status);
+    memset(bias->constant->data, 0, cv_tensor_bytes(bias->constant));
+    for (int64_t i = 0, start = 0; i < count; start += sizes[i++]) {
+        copy_columns(members[i].weights, weights, start);
+        if (members[i].bias)
+            copy_columns(members[i].bias, bias, start);
+    }
+    cv_value *whole = CV_BUILD(&builder, first->op, first->attrs, first->inputs[0], weights);
+    cv_value *inputs[] = {cv_build_binary(&builder, CV_FN_ADD, whole, bias),
+                          cv_build_integers(&builder, sizes, count)};
+    cv_value *slices[MOST_PROJECTIONS];
+    cv_build_node(&builder, &cv_split_op, &(cv_split_attrs){.axis = -1}, inputs, 2, slices, count);
+    CV_TRY(builder.status);
+    for (int i = 0; i < count; i++) {
+        slices[i]->name = members[i].result->name;
+        members[i].result->replacement = slices[i];
+    }
+    return CONVOLT_OK;
+}
+
+static bool are_alike(const projection *a, const projection *b) {
+    return a->weights->type == b->weights->type &&
+           a->weights->shape.dims[0] == b->weights->shape.dims[0];
+}
+
+cv_status cv_merge_projections(cv_graph *graph) {
+    for (const cv_value *value = graph->newest_value; value; value = value->older) {
+        projection members[MOST_PROJECTIONS];
+        int count = 0;
+        for (int i = 0; i < value->user_count && count < MOST_PROJECTIONS; i++)
+            count += describe(value->users[i], value, &members[count]) &&
+                     are_alike(&members[0], &members[count]);
+        if (count > 1)
+            CV_TRY(merge(graph, members, count));
+    }
+    return cv_graph_tidy(graph);
+}

@@ -1,0 +1,142 @@
+"""Attention's spellings become one node, and its near misses do not."""
+
+import numpy as np
+import pytest
+
+from support import Net
+from support.devices import CPU, REFERENCE
+from support.plans import steps_of
+
+BATCH, HEADS, QUERIES, KEYS, DEPTH = 2, 3, 26, 37, 8
+SCORES = [BATCH, HEADS, QUERIES, KEYS]
+
+
+def _constant(net, values):
+    return net.constant(np.asarray(values, net.dtype))
+
+
+def _random(net, *shape):
+    return net.random(shape).astype(net.dtype)
+
+
+def scaled(net, scores):
+    return net.op("Mul", scores, _constant(net, 0.3))
+
+
+def biased_then_scaled(net, scores):
+    return scaled(net, net.op("Add", net.input(_random(net, HEADS, 1, KEYS)), scores))
+
+
+def scaled_by_head(net, scores):
+    scores = net.op("Mul", _random(net, HEADS, 1, 1), scores)
+    return net.op("Add", scores, _random(net, QUERIES, KEYS))
+
+
+def masked_in_windows(net, scores):
+    scores = net.op("Add", scaled(net, scores), net.input(_random(net, QUERIES, 1)))
+    mask = np.where(net.random([2, 1, QUERIES, KEYS]) > 0.5, -np.inf, 0)
+    windows = net.op("Reshape", scores, [3, 2, 1, QUERIES, KEYS])
+    return net.op("Reshape", net.op("Add", windows, _constant(net, mask)), SCORES)
+
+
+def masked_by_nothing(net, scores):
+    return net.op("Add", scaled(net, scores), np.zeros([QUERIES, KEYS], net.dtype))
+
+
+def negated(net, scores):
+    return net.op("Div", scores, _constant(net, -3))
+
+
+def scaled_by_key(net, scores):
+    return net.op("Mul", scores, _random(net, KEYS) / 3)
+
+
+def also_an_output(net, scores):
+    net.output(scores)
+    return scaled(net, scores)
+
+
+def attention(rng, steps, dtype=np.float32, constant_queries=False, zeroes_nan=False):
+    net = Net(rng)
+    net.dtype = dtype
+    queries = _random(net, HEADS, QUERIES, DEPTH) / 2
+    keys = net.input(_random(net, BATCH, 1, DEPTH, KEYS))
+    scores = net.op("MatMul", queries if constant_queries else net.input(queries), keys)
+    weights = net.op("Softmax", steps(net, scores))
+    if zeroes_nan:
+        weights = net.op("Where", net.op("IsNaN", weights), _constant(net, 0), weights)
+    mixed = net.op("MatMul", weights, net.input(_random(net, HEADS, KEYS, 5)))
+    heads = net.op("Transpose", mixed, perm=[0, 2, 1, 3])
+    return net.output(net.op("Reshape", heads, [BATCH, QUERIES, -1]))
+
+
+def _fuses(device):
+    has_tensor_cores = device.name.startswith("cuda") and "portable" not in device.label
+    return device.name == "cpu" or (has_tensor_cores and device.precision == "fp16")
+
+
+SPELLINGS = [
+    scaled,
+    biased_then_scaled,
+    scaled_by_head,
+    masked_in_windows,
+    masked_by_nothing,
+    negated,
+]
+
+
+@pytest.mark.parametrize("constant_queries", [False, True])
+@pytest.mark.parametrize("steps", SPELLINGS)
+def test_attention_is_one_node(device, rng, steps, constant_queries):
+    net = attention(rng, steps, constant_queries=constant_queries)
+    device.check(net)
+    assert ("attention" in steps_of(net, device=device)) == _fuses(device)
+
+
+@pytest.mark.parametrize("steps", SPELLINGS)
+def test_the_plain_implementation(rng, steps):
+    net = attention(rng, steps, np.float64)
+    layers = CPU.session(net).profile(net.feeds, timed=False)
+    assert ("attention", "plain") in [(layer.operators, layer.kernel) for layer in layers]
+    np.testing.assert_allclose(CPU.run(net)[0], CPU.expect(net, net.feeds)[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("steps", [scaled_by_key, also_an_output])
+def test_a_near_miss_stays_in_pieces(device, rng, steps):
+    net = attention(rng, steps)
+    device.check(net)
+    assert "attention" not in steps_of(net, device=device)
+
+
+def test_heads_are_joined_without_a_copy(rng):
+    net = attention(rng, scaled)
+    layers = CPU.session(net).profile(net.feeds, timed=False)
+    assert [layer.operators for layer in layers] == ["attention"]
+
+
+def first_keys_hidden_from_one_row(count, number):
+    def steps(net, scores):
+        mask = np.zeros([QUERIES, KEYS], net.dtype)
+        mask[3, :count] = number
+        return net.op("Add", scaled(net, scores), mask)
+
+    return steps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("zeroes_nan", [False, True])
+@pytest.mark.parametrize(("count", "number"), [(KEYS, -np.inf), (1, np.nan), (2, np.inf)])
+def test_a_row_of_nan_weights_spoils_no_other(device, rng, count, number, zeroes_nan, dtype):
+    if dtype == np.float64 and device != CPU:
+        pytest.skip("this is for the plain implementation")
+    steps = first_keys_hidden_from_one_row(count, number)
+    net = attention(rng, steps, dtype, zeroes_nan=zeroes_nan)
+    (result,) = REFERENCE.run(net)
+    np.testing.assert_array_equal(result[:, 3], 0 if zeroes_nan else np.nan)
+    assert np.isfinite(np.delete(result, 3, 1)).all()
+    device.check(net, expected=[result])
+    assert ("attention" in steps_of(net, device=device)) == _fuses(device)
+
+
+def test_the_lowest_float_hides_keys(device, rng):
+    device.check(attention(rng, first_keys_hidden_from_one_row(KEYS - 1, np.finfo(np.float32).min)))
