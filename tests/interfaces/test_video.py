@@ -8,7 +8,7 @@ import pytest
 from convolt import Preprocess
 from support import REFERENCE
 
-from .common import BUILD, command, identity, json_lines, noise, y4m
+from .common import BUILD, ROOT, command, execute, identity, json_lines, noise, y4m
 
 OPEN = identity(["n", 3, "h", "w"])
 
@@ -134,3 +134,36 @@ def test_bad_video_is_refused_with_the_cause(rng, model):
         (b"\0\0\0\x20ftypisom" + bytes(64), "yuv4mpegpipe"),
     ]:
         assert cause in play(model, content, status=1)[1]
+
+
+PLANES_APART = """
+#include <convolt.h>
+#include <string.h>
+
+int main(int count, char **arguments) {
+    /* A frame of 4x4, packed and with its planes apart. */
+    uint8_t packed[24], y[4][7], u[2][5], v[2][5], expected[48], rgb[48];
+    for (int i = 0; i < 24; i++)
+        packed[i] = (uint8_t)(i * 53 + 20);
+    for (int i = 0; i < 16; i++)
+        y[i / 4][i % 4] = packed[i];
+    for (int i = 0; i < 4; i++)
+        u[i / 2][i % 2] = packed[16 + i], v[i / 2][i % 2] = packed[20 + i];
+    convolt_image whole = {packed, 4, 4, .format = CONVOLT_I420};
+    convolt_image apart = {*y, 4, 4, 7, CONVOLT_I420, .chroma = {*u, *v}, .chroma_row_bytes = 5};
+
+    convolt_session *session;
+    convolt_tensor batch = {0}, copy = {.data = rgb};
+    return count != 3 || convolt_image_to_rgb(&whole, expected) ||
+           convolt_session_open(arguments[1], &(convolt_options){arguments[2]}, &session) ||
+           convolt_session_preprocess(session, 0, NULL, &apart, 1, &batch, NULL) ||
+           convolt_tensor_copy(session, &copy, &batch, NULL) || memcmp(rgb, expected, sizeof rgb);
+}
+"""
+
+
+def test_planes_may_lie_apart_in_c(device, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(identity([1, 4, 4, 3], np.uint8))
+    linking = [f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lconvolt"]
+    execute("cc", "-xc", "-", *linking, "-o", tmp_path / "planes", input=PLANES_APART)
+    execute(tmp_path / "planes", tmp_path / "model.onnx", device.name)
