@@ -4,6 +4,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/gemm.h"
+#include "ops/rearrange.h"
 #include "ops/reshape.h"
 #include "ops/slice.h"
 #include "passes/rewrites.h"
@@ -32,8 +33,17 @@ static void take_bias(projection *p) {
     }
 }
 
-/* Its result must only be parted into heads: after a split, arithmetic could not be its epilogue.
- */
+/* Shapes are not known yet. Heads that are an axis of their own, beside the batch's, are just
+ * strides over a slice; joined with the batch they would take a copy. */
+static bool is_parted_into_heads(const cv_value *value) {
+    const cv_node *reshape = cv_value_only_user(value);
+    if (!reshape || reshape->op != &cv_reshape_to_op || reshape->output_count != 1)
+        return false;
+    const cv_node *transpose = cv_value_only_user(reshape->outputs[0]);
+    return transpose && transpose->op == &cv_transpose_op &&
+           ((const cv_transpose_attrs *)transpose->attrs)->permutation.count == 4;
+}
+
 static bool describe(cv_node *node, const cv_value *input, projection *p) {
     if (node->op != &cv_numpy_matmul_op || node->output_count != 1 || node->inputs[0] != input)
         return false;
@@ -43,8 +53,7 @@ static bool describe(cv_node *node, const cv_value *input, projection *p) {
         cv_shape_count(&p->weights->shape) == 0 || columns_of(p) % SLICE_ALIGNMENT != 0)
         return false;
     take_bias(p);
-    const cv_node *user = cv_value_only_user(p->result);
-    return user && user->op == &cv_reshape_to_op;
+    return is_parted_into_heads(p->result);
 }
 
 static void copy_columns(const cv_value *from, cv_value *to, int64_t first) {

@@ -70,3 +70,13 @@ def test_the_projections_of_attention_merge(gpu, rng, widths, biased, products):
     gpu.check(net)
     steps = steps_of(net, device=gpu)
     assert steps.count("matmul") == (products if "attention" in steps else 5)
+
+
+def test_projections_whose_heads_join_the_batch_stay_apart(gpu, rng):
+    """As in PyTorch's MultiheadAttention, where a slice of the result would have to be copied."""
+    net = Net(rng)
+    x = net.input([9, 2, 24])
+    for _ in range(2):
+        heads = net.op("Reshape", net.linear(x, 16), [9, 4, 8])
+        net.output(net.op("Transpose", heads, perm=[1, 0, 2]))
+    assert steps_of(net, device=gpu).count("matmul") == 2
