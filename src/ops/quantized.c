@@ -238,7 +238,9 @@ static cv_status evaluate_sums(const cv_node *node, const cv_tensor *const *inpu
         status = cv_tensor_create(CV_FLOAT32, &outputs[0]->shape, &values);
     if (status == CONVOLT_OK)
         status = sum_exactly(node, inputs, sums);
-    if (status == CONVOLT_OK) {
+    if (status == CONVOLT_OK && outputs[0]->type == CV_INT32) {
+        cv_tensor_set_reals(outputs[0], cv_shape_count(&sums->shape), sums->data);
+    } else if (status == CONVOLT_OK) {
         scale_sums(node, sums->data, values);
         store_results(node, inputs, values, outputs[0]);
     }

@@ -71,6 +71,17 @@ static const cv_node *open_sums(const cv_value *value, draft *fused) {
     return fused->attrs.steps.combine == CV_FN_INPUT && !fused->attrs.steps.has_table ? host : NULL;
 }
 
+static cv_value *fuse_cast(cv_builder *builder, cv_node *node) {
+    if (cv_function_of(node->outputs[0]) != CV_FN_CAST || node->outputs[0]->type != CV_FLOAT32)
+        return NULL;
+    const cv_node *host = sole_producer(node->inputs[0]);
+    if (!host || !cv_is_quantized_product(host) || host->outputs[0]->type != CV_INT32)
+        return NULL;
+    draft fused = draft_of(host);
+    fused.attrs.steps.output = CV_UNQUANTIZED;
+    return commit(builder, &fused, host, node);
+}
+
 /* A matrix product's bias is a node of its own. */
 static cv_value *fuse_bias(cv_builder *builder, cv_node *node) {
     for (int side = 0; side < 2 && cv_function_of(node->outputs[0]) == CV_FN_ADD; side++) {
@@ -153,6 +164,6 @@ static cv_value *fuse_table(cv_builder *builder, cv_node *node) {
 }
 
 cv_status cv_fuse_quantized(cv_graph *graph, const cv_target *target) {
-    static const cv_rule rules[] = {fuse_bias, fuse_requantize, fuse_table};
+    static const cv_rule rules[] = {fuse_cast, fuse_bias, fuse_requantize, fuse_table};
     return cv_apply_rules(graph, target, true, rules, CV_COUNT(rules));
 }

@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/gemm.h"
+#include "ops/integer_products.h"
 #include "ops/quantize.h"
 #include "passes/quantized.h"
 #include "passes/rewrites.h"
@@ -32,15 +33,18 @@ static bool allows_float32(int type) {
     return type == CV_DEFAULT_TYPE || type == CV_FLOAT32;
 }
 
+static cv_quantization in_uint8(cv_type type, float scale, const cv_value *zero) {
+    int offset = (zero ? (int)cv_tensor_integer(zero->constant, 0) : 0) + (type == CV_INT8) * 128;
+    return (cv_quantization){CV_UINT8, scale, offset, 0, UINT8_MAX};
+}
+
 /* What a Q or DQ node to or from `type` would be in uint8. False if it is not that simple. */
 static bool read_quantization(const cv_node *node, cv_type type, cv_quantization *result) {
     const cv_value *x = node->inputs[0], *scale = node->inputs[1], *zero = cv_node_input(node, 2);
     if (!is_byte(type) || x->constant || cv_shape_count(&x->shape) == 0 ||
         !is_one_constant(scale, CV_FLOAT32) || (zero && !is_one_constant(zero, type)))
         return false;
-    int offset = (zero ? (int)cv_tensor_integer(zero->constant, 0) : 0) + (type == CV_INT8) * 128;
-    *result = (cv_quantization){CV_UINT8, (float)cv_tensor_real(scale->constant, 0), offset, 0,
-                                UINT8_MAX};
+    *result = in_uint8(type, (float)cv_tensor_real(scale->constant, 0), zero);
     /* Within these, no product or ratio of scales leaves float32's range. */
     return result->scale > 0x1p-40F && result->scale < 0x1p40F;
 }
@@ -95,7 +99,7 @@ typedef struct {
 } product_attrs;
 
 static bool is_conv(const product_attrs *attrs) {
-    return attrs->op == &cv_conv_op;
+    return attrs->op == &cv_conv_op || attrs->op == &cv_conv_integer_op;
 }
 
 static bool transposes_weights(const product_attrs *attrs) {
@@ -149,19 +153,35 @@ static bool can_sum_in_integers(const cv_node *node) {
            cv_shape_count(&weights->shape) / columns <= CV_MAX_QUANTIZED_DEPTH << narrow;
 }
 
-static cv_value *build_product(cv_builder *builder, const cv_node *node, cv_value *x,
-                               cv_quantization input) {
+static cv_value *build_product(cv_builder *builder, const cv_node *node, cv_quantized_attrs attrs,
+                               cv_value *x, cv_value *zero) {
     const product_attrs *given = node->attrs;
-    cv_quantized_attrs attrs = cv_quantized_from(input);
     if (is_conv(given))
         attrs.conv = given->conv;
     else
         attrs.matmul.transpose_b = transposes_weights(given);
-    cv_value *inputs[CV_QUANTIZED_INPUTS] = {x};
-    for (int i = 1; i < CV_QUANTIZED_INPUTS; i++)
+    cv_value *inputs[CV_QUANTIZED_INPUTS] = {x, [CV_QUANTIZED_X_ZERO] = zero};
+    for (int i = 1; i < CV_QUANTIZED_X_ZERO; i++)
         inputs[i] = node->inputs[i];
     return cv_build_list(builder, is_conv(given) ? &cv_quantized_conv_op : &cv_quantized_matmul_op,
                          &attrs, inputs, CV_QUANTIZED_INPUTS);
+}
+
+static cv_status lower_integer_product(cv_builder *builder, const cv_node *node,
+                                       cv_value **results) {
+    const product_attrs *given = node->attrs;
+    cv_value *x = node->inputs[0], *zero = node->inputs[CV_QUANTIZED_X_ZERO];
+    if (!is_byte(x->type) || !can_sum_in_integers(node) ||
+        (zero && (zero->type != x->type || cv_shape_count(&zero->shape) != 1))) {
+        results[0] = CV_BUILD(builder, given->op, given, x, node->inputs[CV_QUANTIZED_WEIGHTS],
+                              zero, node->inputs[CV_QUANTIZED_ZEROS]);
+        return builder->status;
+    }
+    cv_quantized_attrs attrs = cv_quantized_from(in_uint8(x->type, 1, NULL));
+    attrs.steps.output.type = CV_INT32;
+    results[0] = build_product(builder, node, attrs, with_type(builder, x, CV_UINT8),
+                               zero ? with_type(builder, zero, CV_UINT8) : NULL);
+    return builder->status;
 }
 
 static cv_status lower_product(cv_builder *builder, const cv_node *node, cv_value **results) {
@@ -170,7 +190,7 @@ static cv_status lower_product(cv_builder *builder, const cv_node *node, cv_valu
     cv_quantization input;
     cv_value *x = cv_dequantized(inputs[0], &input);
     if (x && can_sum_in_integers(node)) {
-        results[0] = build_product(builder, node, x, input);
+        results[0] = build_product(builder, node, cv_quantized_from(input), x, NULL);
         return builder->status;
     }
     cv_value *weights =
@@ -185,6 +205,13 @@ static const cv_op product_op = {
     .attrs_size = sizeof(product_attrs),
     .required_inputs = 2,
     .lower = lower_product,
+};
+
+static const cv_op integer_product_op = {
+    .name = "integer_product",
+    .attrs_size = sizeof(product_attrs),
+    .required_inputs = 2,
+    .lower = lower_integer_product,
 };
 
 /* The DQ node that makes `value`, unless its zero point shows that it reads no bytes. */
@@ -212,8 +239,22 @@ static cv_value *hold_product(cv_builder *builder, cv_node *node) {
                     NULL);
 }
 
+static cv_value *hold_integer_product(cv_builder *builder, cv_node *node) {
+    if (node->op != &cv_conv_integer_op && node->op != &cv_matmul_integer_op)
+        return NULL;
+    product_attrs attrs = {.op = node->op, .weights.output_type = CV_DEFAULT_TYPE};
+    attrs.weights.axis = weights_column_axis(&attrs);
+    if (is_conv(&attrs))
+        attrs.conv = *(const cv_conv_attrs *)node->attrs;
+    cv_value *inputs[CV_QUANTIZED_INPUTS] = {
+        node->inputs[0], node->inputs[1], [CV_QUANTIZED_ZEROS] = cv_node_input(node, 3),
+        [CV_QUANTIZED_X_ZERO] = cv_node_input(node, 2)};
+    return cv_build_list(builder, &integer_product_op, &attrs, inputs, CV_QUANTIZED_INPUTS);
+}
+
 cv_status cv_recognise_quantized(cv_graph *graph, const cv_target *target) {
-    CV_TRY(cv_apply_rules(graph, target, false, &(cv_rule){hold_product}, 1));
+    static const cv_rule rules[] = {hold_product, hold_integer_product};
+    CV_TRY(cv_apply_rules(graph, target, false, rules, CV_COUNT(rules)));
     bool found = false;
     for (const cv_node *node = graph->first; node; node = node->next)
         found |= node->op == &product_op;

@@ -18,7 +18,7 @@ class QuantizedNet(Net):
 
     def integers(self, shape, element):
         limits = np.iinfo(element)
-        array = self.rng.integers(limits.min, limits.max, shape, element, endpoint=True)
+        array = np.asarray(self.rng.integers(limits.min, limits.max, shape, element, endpoint=True))
         if chance(self.rng, 0.2):  # pairs of these products overflow 16 bits
             return np.where(array % 4 == 0, limits.min, limits.max).astype(element)
         return array
@@ -157,6 +157,24 @@ def matrix_product(rng):
     return net.ending(net.op("Add", y, net.bias(scales)) if chance(rng) else y, -1)
 
 
+def integer_product(rng):
+    """As dynamic quantisation has them, with a zero point that each run decides."""
+    net, channels, element = QuantizedNet(rng), pick(rng, 3, 16, 50), pick(rng, np.int8, np.uint8)
+    x = net.input(net.integers([2, channels, 9, channels], net.element))
+    zero = pick(rng, net.input, net.constant, lambda _: None)(net.integers([], net.element))
+    group = pick(rng, None, 1, channels)
+    shape = [channels, channels // group, 3, 3] if group else [channels, channels]
+    zeros = pick(rng, None, net.integers([], element), net.integers([channels], element))
+    operands = x, net.integers(shape, element), zero, zeros
+    if group:
+        sums = net.op("ConvInteger", *operands, group=group, pads=[1, 0, 2, 1])
+    else:
+        sums = net.op("MatMulInteger", *operands)
+    if chance(rng):
+        return net.output(sums)
+    return net.output(net.op("Relu", net.op("Mul", net.op("Cast", sums, to=1), net.input([1]))))
+
+
 def between_products(rng):
     """Pools, joins and views, each on a product's bytes."""
     net = QuantizedNet(rng)
@@ -194,7 +212,15 @@ def inverted_residuals(rng):
     return net.output(net.q(net.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])))
 
 
-LAYERS = [convolution, pointwise, depthwise, transposed, matrix_product, between_products]
+LAYERS = [
+    convolution,
+    pointwise,
+    depthwise,
+    transposed,
+    matrix_product,
+    integer_product,
+    between_products,
+]
 
 
 def assert_exact(devices, net):

@@ -56,6 +56,16 @@ def convert_net(net, folder, *options):
     return convert(folder / "model.onnx", folder, *options)
 
 
+def rewrite(path, change):
+    """Changes a file in place, by way of its JSON."""
+    text = path.with_suffix(".json")
+    _apart(_convert, path.parent, ["-f", "MNN", "--modelFile", path, "--JsonFile", text])
+    net = json.loads(text.read_text())
+    change(net)
+    text.write_text(json.dumps(net))
+    return convert(text, path.parent, kind="JSON")
+
+
 def _run_mnn(path, feeds, output_names):
     settings = {"backend": "CPU", "precision": "high", "numThread": 1}
     runtime = MNN.nn.create_runtime_manager((settings,))

@@ -3,6 +3,7 @@
 #include "ops/activation.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
+#include "ops/quantize.h"
 #include "ops/view.h"
 
 /* The codes that are not one function of ours. */
@@ -230,13 +231,24 @@ cv_value *cv_mnn_select(cv_mnn_op *op) {
     return cv_build_where(op->builder, condition, op->inputs[1], op->inputs[2]);
 }
 
-/* The old int8 operators run in float, in the int8 range but without rounding. */
+cv_value *cv_mnn_round(cv_builder *builder, cv_value *x, cv_mnn_rounding to) {
+    if (x->producer && x->producer->op == &cv_dequantize_op)
+        return x;
+    if (to.low > INT8_MIN || to.high < INT8_MAX)
+        x = cv_mnn_clamp(builder, x, (to.low - to.zero) * to.scale, (to.high - to.zero) * to.scale);
+    cv_quantize_attrs attrs = {.output_type = CV_DEFAULT_TYPE, .division_type = CV_DEFAULT_TYPE};
+    cv_value *scale = cv_build_scalar(builder, CV_FLOAT32, to.scale);
+    cv_value *zero = cv_build_scalar(builder, CV_INT8, to.zero);
+    x = CV_BUILD(builder, &cv_quantize_op, &attrs, x, scale, zero);
+    return CV_BUILD(builder, &cv_dequantize_op, &attrs, x, scale, zero);
+}
+
 static cv_value *rescale(cv_mnn_op *op, cv_value *x, cv_flat_table quantisation, bool to_int8) {
     enum { TENSOR_SCALES = 3 };
     CV_MNN_TRY(op, cv_mnn_check_zero_points(quantisation));
     cv_flat_vector scales = cv_flat_list(quantisation, TENSOR_SCALES, sizeof(float));
     x = per_channel(op, CV_FN_MUL, x, cv_mnn_vector(op, CV_FLOAT32, scales));
-    return to_int8 ? cv_mnn_clamp(op->builder, x, INT8_MIN, INT8_MAX) : x;
+    return to_int8 ? cv_mnn_round(op->builder, x, CV_MNN_WHOLE_BYTES) : x;
 }
 
 cv_value *cv_mnn_rescale_int8(cv_mnn_op *op) {

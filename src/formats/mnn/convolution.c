@@ -1,4 +1,4 @@
-/* Convolutions: ordinary, depthwise, transposed, and the old int8 kinds. */
+/* Convolutions: ordinary, depthwise, transposed, and the int8 kinds. */
 #include <string.h>
 
 #include "formats/mnn/importer.h"
@@ -6,6 +6,7 @@
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/quantize.h"
 
 enum { CONV_COMMON };
 /* Of each pair, the width comes first. */
@@ -57,17 +58,26 @@ static cv_status shape_weights(const cv_conv_attrs *attrs, int64_t filters, cv_t
 
 static cv_status build_weights(cv_mnn_op *op, const cv_conv_attrs *attrs, int64_t filters,
                                cv_value **inputs) {
-    cv_tensor *weights = NULL, *bias = NULL;
-    cv_status status = op->variant & CV_MNN_INT8 ? cv_mnn_read_int8_weights(op, &weights, &bias)
-                                                 : cv_mnn_read_weights(op, &weights, &bias);
+    bool rounds =
+        op->input_rounding.scale > 0 && op->output_rounding.scale > 0 && !attrs->transposed;
+    cv_mnn_filters read = {0};
+    cv_status status = op->variant & CV_MNN_INT8 ? cv_mnn_read_int8_weights(op, &read)
+                                                 : cv_mnn_read_weights(op, rounds, &read);
     if (status == CONVOLT_OK)
-        status = shape_weights(attrs, filters, weights);
+        status = shape_weights(attrs, filters, read.weights);
     if (status == CONVOLT_OK) {
-        inputs[1] = cv_build_constant(op->builder, weights);
-        inputs[2] = bias->shape.dims[0] ? cv_build_constant(op->builder, bias) : NULL;
+        inputs[1] = cv_build_constant(op->builder, read.weights);
+        inputs[2] = read.bias->shape.dims[0] ? cv_build_constant(op->builder, read.bias) : NULL;
     }
-    cv_tensor_release(weights);
-    cv_tensor_release(bias);
+    if (status == CONVOLT_OK && read.scales) {
+        cv_quantize_attrs by_filter = {.axis = 0, .output_type = CV_FLOAT32};
+        inputs[1] = CV_BUILD(op->builder, &cv_dequantize_op, &by_filter, inputs[1],
+                             cv_build_constant(op->builder, read.scales));
+        inputs[0] = op->rounded_input = cv_mnn_round(op->builder, inputs[0], op->input_rounding);
+    }
+    cv_tensor_release(read.weights);
+    cv_tensor_release(read.scales);
+    cv_tensor_release(read.bias);
     return status;
 }
 
@@ -108,11 +118,10 @@ static const cv_op late_conv_op = {
     .lower = lower_late,
 };
 
-/* Int8 results are not rounded, but they do saturate: the scales were calibrated for that. */
 static cv_value *activate(cv_mnn_op *op, cv_flat_table common, cv_value *x) {
     bool relu = cv_flat_byte(common, RELU, 0), relu6 = cv_flat_byte(common, RELU6, 0);
-    if (op->variant & CV_MNN_INT8)
-        return cv_mnn_clamp(op->builder, x, relu || relu6 ? 0 : INT8_MIN, INT8_MAX);
+    if (op->variant & CV_MNN_INT8) /* its scales make 6 the top of the range */
+        relu |= relu6, relu6 = false;
     if (relu6)
         return cv_mnn_clamp(op->builder, x, 0, 6);
     return relu ? cv_build_unary(op->builder, CV_FN_RELU, x) : x;
@@ -124,6 +133,8 @@ cv_value *cv_mnn_convolution(cv_mnn_op *op) {
     CV_MNN_TRY(op, cv_mnn_check_channels_first(op));
     CV_MNN_TRY(op, read_attrs(op, common, &attrs.conv));
 
+    if (op->variant & CV_MNN_INT8)
+        op->input_rounding = op->output_rounding = CV_MNN_WHOLE_BYTES;
     cv_value *inputs[4] = {0};
     int count = op->input_count;
     if (attrs.conv.transposed && count > 1 && cv_flat_byte(common, HAS_OUTPUT_SHAPE, 0))
@@ -135,7 +146,8 @@ cv_value *cv_mnn_convolution(cv_mnn_op *op) {
     cv_value *sums = op->input_count == 1
                          ? cv_build_list(op->builder, &cv_conv_op, &attrs.conv, inputs, 3)
                          : cv_build_list(op->builder, &late_conv_op, &attrs, inputs, 4);
-    return activate(op, common, sums);
+    sums = activate(op, common, sums);
+    return op->rounded_input ? cv_mnn_round(op->builder, sums, op->output_rounding) : sums;
 }
 
 /* The convolution that makes `value`, directly or through one function. */

@@ -17,6 +17,11 @@ typedef struct {
     cv_type type;
 } cv_mnn_tag;
 
+/* How a newer int8 file rounds a tensor. A scale of 0 means that it does not. */
+typedef struct {
+    float scale, zero, low, high;
+} cv_mnn_rounding;
+
 typedef struct {
     cv_flat_file flat;
     const cv_model_source *source;
@@ -41,6 +46,10 @@ typedef struct {
     cv_value **outputs;      /* those after the first are set by the importer */
     cv_mnn_tag *output_tags; /* start as the tag of input 0 */
     int output_count;
+    /* Of the first input and output. An importer that rounds the input replaces it, and later
+     * operators then read that. */
+    cv_mnn_rounding input_rounding, output_rounding;
+    cv_value *rounded_input;
 } cv_mnn_op;
 
 typedef cv_value *cv_mnn_importer(cv_mnn_op *op);
@@ -95,10 +104,16 @@ cv_status cv_mnn_read_external(cv_mnn_file *file, cv_flat_vector external, size_
 /* The float32 vector in `slot`, or in the side file. NULL if it is empty. */
 cv_value *cv_mnn_floats(cv_mnn_op *op, int slot, int external_slot, size_t piece);
 
-/* weights.c: a convolution's weights and bias, as float32 vectors that the caller releases. The
- * bias may be empty. */
-cv_status cv_mnn_read_weights(cv_mnn_op *op, cv_tensor **weights, cv_tensor **bias);
-cv_status cv_mnn_read_int8_weights(cv_mnn_op *op, cv_tensor **weights, cv_tensor **bias);
+/* weights.c: a convolution's parameters, as vectors that the caller releases. */
+typedef struct {
+    cv_tensor *weights; /* float32, or int8 if there are scales */
+    cv_tensor *scales;  /* one, or one for each filter */
+    cv_tensor *bias;    /* may be empty */
+} cv_mnn_filters;
+
+/* With `keeps_integers`, weights stay int8 if they are stored so. */
+cv_status cv_mnn_read_weights(cv_mnn_op *op, bool keeps_integers, cv_mnn_filters *filters);
+cv_status cv_mnn_read_int8_weights(cv_mnn_op *op, cv_mnn_filters *filters);
 cv_status cv_mnn_check_zero_points(cv_flat_table quantisation);
 
 /* Moves an axis; either end may count from the last. Below rank 2 it does nothing. */
@@ -108,6 +123,10 @@ cv_value *cv_mnn_change_layout(cv_builder *builder, cv_value *x, cv_mnn_layout f
 /* One size may be -1. */
 cv_value *cv_mnn_reshape_to(cv_builder *builder, cv_value *x, const cv_shape *shape);
 cv_value *cv_mnn_clamp(cv_builder *builder, cv_value *x, double low, double high);
+/* The old int8 operators' tensors are floats that hold whole numbers. */
+#define CV_MNN_WHOLE_BYTES ((cv_mnn_rounding){1, 0, INT8_MIN, INT8_MAX})
+/* A Q and a DQ, unless `x` has just been through them. */
+cv_value *cv_mnn_round(cv_builder *builder, cv_value *x, cv_mnn_rounding to);
 /* Refuses an operator whose first input is channels-last. */
 cv_status cv_mnn_check_channels_first(const cv_mnn_op *op);
 /* One grouped convolution, if the inputs of a channel Concat are the pieces that the converter cut

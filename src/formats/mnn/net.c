@@ -1,4 +1,5 @@
 /* From the file's lists of tensors and operators to a graph and its ports. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,8 +8,18 @@
 #include "formats/mnn/importer.h"
 #include "formats/mnn/mnn.h"
 
-enum { NET_NAME = 0, NET_INFO = 2, NET_OPS, NET_OUTPUTS, NET_TENSORS = 7, NET_SUBGRAPHS = 10 };
+enum {
+    NET_NAME,
+    NET_DESCRIPTIONS,
+    NET_INFO,
+    NET_OPS,
+    NET_OUTPUTS,
+    NET_TENSORS = 7,
+    NET_SUBGRAPHS = 10
+};
 enum { INFO_VERSION = 2 };
+enum { DESCRIBED_TENSOR = 1, DESCRIBED_ROUNDING = 4 };
+enum { ROUNDING_SCALE, ROUNDING_ZERO, ROUNDING_LOW, ROUNDING_HIGH };
 enum { SUBGRAPH_NAME, SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS, SUBGRAPH_TENSORS, SUBGRAPH_OPS };
 enum { OP_INPUTS, OP_PARAMS_KIND, OP_PARAMS, OP_NAME, OP_OUTPUTS, OP_TYPE, OP_SIDE_FILE = 7 };
 enum { INPUT_DIMS, INPUT_TYPE, INPUT_LAYOUT };
@@ -21,6 +32,7 @@ typedef struct {
     cv_value *value; /* NULL until an operator makes it */
     cv_mnn_tag tag;
     bool used;
+    cv_mnn_rounding rounding;
 } tensor;
 
 /* The main graph, or a subgraph. */
@@ -54,6 +66,23 @@ static cv_status open_scope(scope *scope, cv_flat_vector names) {
         CV_TRY_ALLOC(scope->tensors[i].name);
     }
     return CONVOLT_OK;
+}
+
+/* Those that int8 could not hold are left out, and their layers run in float. */
+static void read_roundings(scope *scope, cv_flat_vector descriptions) {
+    for (size_t i = 0; i < descriptions.count; i++) {
+        cv_flat_table description = cv_flat_table_at(descriptions, i);
+        cv_flat_table table = cv_flat_child(description, DESCRIBED_ROUNDING);
+        size_t index = (size_t)cv_flat_int(description, DESCRIBED_TENSOR, 0);
+        cv_mnn_rounding to = {cv_flat_float(table, ROUNDING_SCALE, 0),
+                              cv_flat_float(table, ROUNDING_ZERO, 0),
+                              cv_flat_float(table, ROUNDING_LOW, INT8_MIN),
+                              cv_flat_float(table, ROUNDING_HIGH, INT8_MAX)};
+        if (index < scope->tensor_count && isfinite(to.scale) && to.zero == roundf(to.zero) &&
+            to.zero >= INT8_MIN && to.zero <= INT8_MAX && to.low >= INT8_MIN && to.low < to.high &&
+            to.high <= INT8_MAX)
+            scope->tensors[index].rounding = to;
+    }
 }
 
 static cv_status find_tensor(scope *scope, cv_flat_vector indexes, size_t position,
@@ -119,6 +148,7 @@ static cv_status gather_inputs(scope *scope, cv_mnn_op *op, int required) {
         input->used = true;
         op->inputs[i] = input->value;
         op->input_tags[i] = input->tag;
+        op->input_rounding = i == 0 ? input->rounding : op->input_rounding;
     }
     return CONVOLT_OK;
 }
@@ -132,14 +162,22 @@ static cv_status build_outputs(scope *scope, cv_mnn_op *op, cv_mnn_importer *imp
     CV_TRY_ALLOC(op->output_tags = allocate(scope, indexes.count, sizeof(cv_mnn_tag)));
     for (size_t i = 0; i < indexes.count; i++)
         op->output_tags[i] = op->input_tags[0];
+    tensor *first;
+    CV_TRY(find_tensor(scope, indexes, 0, &first));
+    op->output_rounding = first->rounding;
     op->outputs[0] = import(op);
     CV_TRY(scope->builder.status);
+    if (op->rounded_input) {
+        CV_TRY(find_tensor(scope, cv_flat_list(op->table, OP_INPUTS, 4), 0, &first));
+        first->value = op->rounded_input;
+    }
     for (size_t i = 0; i < indexes.count; i++) {
         tensor *output;
         CV_TRY(find_tensor(scope, indexes, i, &output));
         if (!op->outputs[i])
             return cv_fail(CONVOLT_UNSUPPORTED, "its output %zu is not supported", i);
-        *output = (tensor){output->name, op->outputs[i], op->output_tags[i], false};
+        *output =
+            (tensor){output->name, op->outputs[i], op->output_tags[i], false, output->rounding};
         if (!output->value->name[0])
             output->value->name = output->name;
     }
@@ -324,6 +362,7 @@ static cv_status import_net(cv_mnn_file *file) {
     CV_TRY(cv_graph_create(&model->graph));
     scope scope = {.file = file, .builder.graph = model->graph};
     CV_TRY(open_scope(&scope, cv_flat_list(net, NET_TENSORS, 4)));
+    read_roundings(&scope, cv_flat_list(net, NET_DESCRIPTIONS, 4));
     cv_flat_vector ops = cv_flat_list(net, NET_OPS, 4);
     size_t inputs = model->info.input_count = count_inputs(ops);
     scope.input_ports = cv_region_alloc(&model->strings, inputs, sizeof(convolt_port));

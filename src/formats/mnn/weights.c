@@ -1,4 +1,5 @@
-/* The many ways that a convolution's weights are stored. Each becomes float32. */
+/* The many ways that a convolution's weights are stored. Each becomes float32, unless the
+ * convolution runs on int8. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@ typedef struct {
     int encoding;
     cv_flat_vector buffer, scales, positions;
     bool half_scales;
+    size_t integer_filters; /* if set, integers with one scale for each of these are kept */
 } compressed;
 
 /* Most significant bit first. Past the end it gives zeros, and marks the file as damaged. */
@@ -154,8 +156,20 @@ static cv_status unpack_integers(const compressed *source, cv_tensor **weights) 
     return CONVOLT_OK;
 }
 
+static cv_status narrow_to_bytes(cv_tensor **weights) {
+    cv_tensor *bytes = NULL;
+    CV_TRY(cv_tensor_create(CV_INT8, &(*weights)->shape, &bytes));
+    for (int64_t i = 0; i < bytes->shape.dims[0]; i++)
+        ((int8_t *)bytes->data)[i] =
+            (int8_t)fminf(fmaxf(((float *)(*weights)->data)[i], INT8_MIN), INT8_MAX);
+    cv_tensor_release(*weights);
+    *weights = bytes;
+    return CONVOLT_OK;
+}
+
 /* Equal runs of weights each have a step, or a lowest value and a step. */
-static cv_status apply_scales(const compressed *source, cv_tensor *weights) {
+static cv_status apply_scales(const compressed *source, cv_mnn_filters *filters) {
+    cv_tensor *weights = filters->weights;
     float common = cv_flat_float(source->table, COMMON_SCALE, 0);
     int least = cv_flat_int(source->table, LEAST, 0);
     bool legacy = source->encoding == BYTES && least == 0 && fabsf(common) < 1e-6f;
@@ -167,6 +181,12 @@ static cv_status apply_scales(const compressed *source, cv_tensor *weights) {
     size_t count = (size_t)weights->shape.dims[0], runs = source->scales.count / (paired ? 2 : 1);
     if (runs == 0 || count % runs)
         return cv_fail(CONVOLT_INVALID_MODEL, "%zu scales do not fit %zu weights", runs, count);
+    if (!paired && runs == source->integer_filters) {
+        CV_TRY(create_vector(runs, &filters->scales));
+        for (size_t run = 0; run < runs; run++)
+            ((float *)filters->scales->data)[run] = scale_at(source, run) * common;
+        return narrow_to_bytes(&filters->weights);
+    }
     float *value = weights->data;
     for (size_t run = 0; run < runs; run++) {
         float low = paired ? scale_at(source, 2 * run) : 0;
@@ -189,7 +209,8 @@ static cv_status scatter_floats(const compressed *source, cv_tensor **weights) {
     return CONVOLT_OK;
 }
 
-static cv_status decompress(const compressed *source, cv_tensor **weights) {
+static cv_status decompress(const compressed *source, cv_mnn_filters *filters) {
+    cv_tensor **weights = &filters->weights;
     if (source->positions.count)
         return scatter_floats(source, weights);
     switch (source->encoding) {
@@ -199,9 +220,9 @@ static cv_status decompress(const compressed *source, cv_tensor **weights) {
         CV_TRY(create_vector(source->buffer.count / 2, weights));
         cv_mnn_widen(source->buffer.bytes, false, *weights);
         return CONVOLT_OK;
-    case BYTES: CV_TRY(copy_bytes(source->buffer, weights)); return apply_scales(source, *weights);
+    case BYTES: CV_TRY(copy_bytes(source->buffer, weights)); return apply_scales(source, filters);
     case DENSE:
-    case SPARSE: CV_TRY(unpack_integers(source, weights)); return apply_scales(source, *weights);
+    case SPARSE: CV_TRY(unpack_integers(source, weights)); return apply_scales(source, filters);
     default:
         return cv_fail(CONVOLT_UNSUPPORTED, "weight encoding %d is not supported",
                        source->encoding);
@@ -209,7 +230,7 @@ static cv_status decompress(const compressed *source, cv_tensor **weights) {
 }
 
 static cv_status read_compressed(cv_mnn_file *file, cv_flat_table table, cv_flat_vector external,
-                                 cv_tensor **weights) {
+                                 size_t integer_filters, cv_mnn_filters *filters) {
     bool half_scales = cv_flat_byte(table, SCALES_ARE_HALVES, 0);
     size_t scale_size = half_scales ? sizeof(uint16_t) : sizeof(float);
     compressed source = {
@@ -219,25 +240,27 @@ static cv_status read_compressed(cv_mnn_file *file, cv_flat_table table, cv_flat
         .scales = cv_flat_list(table, half_scales ? HALF_SCALES : SCALES, scale_size),
         .positions = cv_flat_list(table, SPARSE_POSITIONS, sizeof(uint32_t)),
         .half_scales = half_scales,
+        .integer_filters = integer_filters,
     };
     CV_TRY(cv_mnn_read_external(file, external, 0, 1, &source.buffer));
     CV_TRY(cv_mnn_read_external(file, external, 1, scale_size, &source.scales));
     CV_TRY(cv_mnn_read_external(file, external, 3, sizeof(uint32_t), &source.positions));
-    return decompress(&source, weights);
+    return decompress(&source, filters);
 }
 
-cv_status cv_mnn_read_weights(cv_mnn_op *op, cv_tensor **weights, cv_tensor **bias) {
+cv_status cv_mnn_read_weights(cv_mnn_op *op, bool keeps_integers, cv_mnn_filters *filters) {
     cv_flat_vector external = cv_flat_list(op->params, CONV_EXTERNAL, sizeof(int64_t));
     cv_flat_table compression = cv_flat_child(op->params, CONV_COMPRESSION);
     cv_flat_vector floats = cv_flat_list(op->params, CONV_BIAS, sizeof(float));
     size_t bias_piece = compression.position ? 2 : 1;
     CV_TRY(cv_mnn_read_external(op->file, external, bias_piece, sizeof(float), &floats));
-    CV_TRY(copy_floats(floats.bytes, floats.count, bias));
+    CV_TRY(copy_floats(floats.bytes, floats.count, &filters->bias));
     if (compression.position)
-        return read_compressed(op->file, compression, external, weights);
+        return read_compressed(op->file, compression, external, keeps_integers ? floats.count : 0,
+                               filters);
     floats = cv_flat_list(op->params, CONV_WEIGHTS, sizeof(float));
     CV_TRY(cv_mnn_read_external(op->file, external, 0, sizeof(float), &floats));
-    return copy_floats(floats.bytes, floats.count, weights);
+    return copy_floats(floats.bytes, floats.count, &filters->weights);
 }
 
 cv_status cv_mnn_check_zero_points(cv_flat_table quantisation) {
@@ -247,7 +270,7 @@ cv_status cv_mnn_check_zero_points(cv_flat_table quantisation) {
     return CONVOLT_OK;
 }
 
-cv_status cv_mnn_read_int8_weights(cv_mnn_op *op, cv_tensor **weights, cv_tensor **bias) {
+cv_status cv_mnn_read_int8_weights(cv_mnn_op *op, cv_mnn_filters *result) {
     cv_flat_table table = cv_flat_child(op->params, CONV_INT8);
     CV_TRY(cv_mnn_check_zero_points(table));
     cv_flat_vector integers = cv_flat_list(table, INT8_WEIGHTS, 1);
@@ -257,14 +280,12 @@ cv_status cv_mnn_read_int8_weights(cv_mnn_op *op, cv_tensor **weights, cv_tensor
     if (!integers.count || !filters || integers.count % filters ||
         (scales.count != filters && scales.count != 1))
         return cv_fail(CONVOLT_UNSUPPORTED, "it needs int8 weights, int32 biases and their scales");
-    CV_TRY(copy_bytes(integers, weights));
-    CV_TRY(create_vector(filters, bias));
-    float *value = (*weights)->data;
-    for (size_t filter = 0; filter < filters; filter++) {
-        float scale = cv_flat_float_at(scales, filter % scales.count);
-        ((float *)(*bias)->data)[filter] = (float)cv_flat_int_at(sums, filter) * scale;
-        for (const float *end = value + integers.count / filters; value < end; value++)
-            *value *= scale;
-    }
+    CV_TRY(cv_tensor_create(CV_INT8, CV_SHAPE((int64_t)integers.count), &result->weights));
+    memcpy(result->weights->data, integers.bytes, integers.count);
+    CV_TRY(copy_floats(scales.bytes, scales.count, &result->scales));
+    CV_TRY(create_vector(filters, &result->bias));
+    for (size_t filter = 0; filter < filters; filter++)
+        ((float *)result->bias->data)[filter] =
+            (float)cv_flat_int_at(sums, filter) * cv_flat_float_at(scales, filter % scales.count);
     return CONVOLT_OK;
 }

@@ -94,7 +94,7 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
 }
 
 static int64_t element_bytes(const cv_value *value) {
-    return cv_type_is_float(value->type) ? (int64_t)sizeof(float) : 1;
+    return cv_type_size(value->type) == 1 ? 1 : (int64_t)sizeof(float);
 }
 
 static member describe_member(const cv_node *node) {

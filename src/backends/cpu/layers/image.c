@@ -38,7 +38,7 @@ bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid) {
     cv_view output, operand;
     const cv_value *other = cv_is_quantized_product(node) ? cv_quantized_operand(node) : NULL;
     return cv_view_bind(grid, node->outputs[0], &output) && output.column_stride == 1 &&
-           (output.buffer->storage == CV_FLOAT32 || cv_type_size(output.buffer->storage) == 1) &&
+           output.buffer->storage != CV_FLOAT16 &&
            (!other || (cv_view_bind(grid, other, &operand) && operand.column_stride == 1)) &&
            cv_formula_fits(node, &node->epilogue, grid);
 }
@@ -50,7 +50,7 @@ cv_status cv_image_layer_start(cv_cpu_plan *plan, const cv_node *node, const cv_
     layer->images = size.matrix;
     layer->pixels = size.row;
     cv_view_bind(grid, node->outputs[0], &layer->output);
-    layer->writes_bytes = !cv_type_is_float(node->outputs[0]->type);
+    layer->writes_bytes = cv_type_size(node->outputs[0]->type) == 1;
     CV_TRY(cv_pack_vector(plan, bias, &layer->bias));
     if (bias && finishing == CV_FINISH_WITH_BIAS)
         finishing = CV_FINISH;

@@ -69,6 +69,11 @@ void cv_finish_sums(const cv_image_layer *layer, const cv_frame *frame, const cv
                            .factors.first = 1,
                            .source = {block->sums.data, block->sums.pitch, 1, CV_FLOAT32},
                            .result = result_of(layer, work, block)};
+    cv_area floats = {job.result.data, job.result.pitch, job.result.rows, job.result.columns};
+    if (self && self->attrs->steps.output.type == CV_INT32) {
+        frame->kernels->copy(&job.source, &floats);
+        return;
+    }
     if (self) {
         job.steps = &self->attrs->steps;
         job.factors = self->factors;
@@ -87,9 +92,7 @@ void cv_finish_sums(const cv_image_layer *layer, const cv_frame *frame, const cv
         job.finish = cv_image_finish(layer, frame, block->at, block->row_step);
     frame->kernels->requantize(&job);
     if (!layer->writes_bytes)
-        cv_formula_apply(
-            &layer->epilogue, frame, block->at, block->row_step, NULL,
-            &(cv_area){job.result.data, job.result.pitch, job.result.rows, job.result.columns});
+        cv_formula_apply(&layer->epilogue, frame, block->at, block->row_step, NULL, &floats);
 }
 
 void cv_finish_table(const cv_image_layer *layer, const cv_frame *frame, const cv_image_work *work,
