@@ -2,6 +2,8 @@
  * cache. */
 #include "backends/cpu/layers/winograd.h"
 
+#include <string.h>
+
 enum {
     BLOCK_BYTES = 400 * 1024,
     MAX_BLOCK_TILES = 64,
@@ -35,7 +37,7 @@ typedef struct {
 } block;
 
 typedef struct {
-    int64_t image, y, x; /* of the first output */
+    int64_t image, z, y, x; /* of the first output */
 } tile_place;
 
 static int64_t widest_panel(const winograd_stage *self) {
@@ -57,8 +59,9 @@ static block_layout lay_out_block(const winograd_stage *self, const cv_kernels *
     block_layout layout = {0};
     if (self->kept) {
         layout.set_tiles = tiles;
-        layout.tile_stride = layout.chunk_channels = pitch;
-        layout.point_stride = tiles * pitch + SKEW;
+        layout.chunk_channels = pitch; /* also from one plane to the next */
+        layout.tile_stride = self->method.planes * pitch;
+        layout.point_stride = tiles * layout.tile_stride + SKEW;
         layout.set_stride = points * layout.point_stride;
     } else {
         layout.set_tiles = kernels->winograd_tiles;
@@ -73,8 +76,9 @@ static block_layout lay_out_block(const winograd_stage *self, const cv_kernels *
 }
 
 static tile_place place_tile(const winograd_stage *self, int64_t tile) {
-    int64_t within = tile % self->method.image_tiles;
+    int64_t within = tile % self->method.plane_tiles;
     return (tile_place){tile / self->method.image_tiles,
+                        tile % self->method.image_tiles / self->method.plane_tiles,
                         within / self->method.tiles_across * self->method.outputs,
                         within % self->method.tiles_across * self->method.outputs};
 }
@@ -87,9 +91,10 @@ static unsigned cells_inside(const cv_axis *axis, int64_t output) {
     return (1U << end) - (1U << first);
 }
 
-static void transform_inputs(block *work, int64_t group) {
+static void transform_inputs(block *work, int64_t group, int64_t plane) {
     const winograd_stage *self = work->self;
     const block_layout *layout = &self->layout;
+    const cv_axis *z = &self->direct.axes[CV_DEPTH];
     const cv_axis *y = &self->direct.axes[CV_HEIGHT], *x = &self->direct.axes[CV_WIDTH];
     cv_winograd_input tile = {.row_stride = y->input_stride,
                               .pixel_stride = x->input_stride,
@@ -101,13 +106,16 @@ static void transform_inputs(block *work, int64_t group) {
     bool pairs = self->method.form == CV_WINOGRAD_BF16;
     /* In a tile of two outputs, the inputs that the transforms mix lie in both windows. */
     bool spreads = self->method.outputs > 2;
-    float *set = work->scratch;
-    work->uneven = 0;
+    float *set = work->scratch + plane * layout->chunk_channels;
+    work->uneven = plane > 0 ? work->uneven : 0;
     for (int64_t index = work->tiles.first, in_set = 0; index < work->tiles.end;) {
         tile_place place = place_tile(self, index);
         const float *image = cv_view_address(&self->direct.layer.input, work->frame,
                                              (cv_point){place.image, 0, group * tile.channels});
-        tile.rows = cells_inside(y, place.y);
+        int64_t depth = place.z * z->stride - z->pad + plane * z->dilation;
+        bool is_inside = depth >= 0 && depth < z->inputs;
+        image += is_inside ? depth * z->input_stride : 0;
+        tile.rows = is_inside ? cells_inside(y, place.y) : 0;
         for (; place.x < x->outputs && index < work->tiles.end;
              index++, place.x += self->method.outputs) {
             tile.corner =
@@ -125,20 +133,23 @@ static void transform_inputs(block *work, int64_t group) {
 }
 
 static int64_t kept_offset(const winograd_stage *self, cv_panel panel) {
-    return panel.offset / self->direct.weights.depth * point_count(self) * self->method.words;
+    return panel.offset / self->direct.weights.depth * point_count(self) * self->method.planes *
+           self->method.words;
 }
 
 static void multiply_kept(const block *work, cv_panel panel) {
-    static const int64_t no_offset = 0;
     const winograd_stage *self = work->self;
     const block_layout *layout = &self->layout;
-    int64_t point_floats = self->method.words * panel.width;
+    int64_t point_floats = self->method.planes * self->method.words * panel.width;
+    int64_t offsets[CV_WINOGRAD_PLANES];
+    for (int64_t plane = 0; plane < self->method.planes; plane++)
+        offsets[plane] = plane * layout->chunk_channels;
     cv_product product = {.word =
                               self->method.form == CV_WINOGRAD_BF16 ? CV_BF16_WORD : CV_FLOAT_WORD,
                           .a = work->scratch,
                           .a_pitch = layout->tile_stride,
-                          .run_offsets = &no_offset,
-                          .run_count = 1,
+                          .run_offsets = offsets,
+                          .run_count = self->method.planes,
                           .run_length = self->method.words,
                           .panel = self->kept + kept_offset(self, panel),
                           .result = {work->scratch + layout->sums, panel.width,
@@ -182,9 +193,10 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
     const winograd_stage *self = work->self;
     const cv_image_layer *layer = &self->direct.layer;
     int64_t side = self->method.outputs, width = self->direct.axes[CV_WIDTH].outputs;
+    int64_t height = self->direct.axes[CV_HEIGHT].outputs;
     tile_place place = place_tile(self, first);
     int64_t pixels = cv_min((work->tiles.end - first) * side, width - place.x);
-    cv_point at = {place.image, place.y * width + place.x,
+    cv_point at = {place.image, (place.z * height + place.y) * width + place.x,
                    panel.group * self->direct.weights.columns + panel.columns.first};
     cv_area line = {cv_view_address(&layer->output, work->frame, at), layer->output.row_stride,
                     pixels, cv_range_size(panel.columns)};
@@ -195,7 +207,7 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
                                    (first - work->tiles.first) * tile_floats,
                                tile_floats,
                                self->kept ? sum_matrix_floats(self) : panel.width,
-                               cv_min(side, self->direct.axes[CV_HEIGHT].outputs - place.y),
+                               cv_min(side, height - place.y),
                                width,
                                line,
                                cv_image_finish(layer, work->frame, at, 1)};
@@ -217,8 +229,9 @@ static void compute_block(block *work, cv_range parts) {
     const winograd_stage *self = work->self;
     for (int64_t part = parts.first; part < parts.end; part++) {
         cv_panel panel = cv_panel_at(&self->direct.weights, part);
-        if (part == parts.first || panel.columns.first == 0)
-            transform_inputs(work, panel.group);
+        bool starts_group = part == parts.first || panel.columns.first == 0;
+        for (int64_t plane = 0; starts_group && plane < self->method.planes; plane++)
+            transform_inputs(work, panel.group, plane);
         if (self->kept)
             multiply_kept(work, panel);
         else
@@ -242,24 +255,43 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     }
 }
 
+/* A point's lines for all the planes lie together. `spare` has room for those of one plane. */
+static void transform_panel(const winograd_stage *self, const cv_kernels *kernels, cv_panel panel,
+                            float *spare, float *kept) {
+    const cv_direct *direct = &self->direct;
+    int64_t planes = self->method.planes, floats = self->method.words * panel.width;
+    bool pairs = self->method.form == CV_WINOGRAD_BF16;
+    cv_winograd_weights weights = {(int)direct->axes[CV_WIDTH].kernel,
+                                   direct->weights.constant + panel.offset, direct->channels,
+                                   panel.width, planes > 1 ? spare : kept};
+    for (int64_t plane = 0; plane < planes; plane++) {
+        (pairs ? kernels->transform_weight_pairs : kernels->transform_weights)(&weights);
+        for (int64_t point = 0; planes > 1 && point < point_count(self); point++)
+            memcpy(kept + (point * planes + plane) * floats, spare + point * floats,
+                   (size_t)floats * sizeof(float));
+        weights.taps += direct->weights.depth / planes * panel.width;
+    }
+}
+
 static cv_status keep_transformed(cv_cpu_plan *plan, winograd_stage *self) {
     const cv_direct *direct = &self->direct;
-    const cv_kernels *kernels = plan->cpu->kernels;
     void **data = NULL;
     CV_TRY(cv_hold_weights(
         plan, cv_hash(direct->weights.key, &self->method.side, sizeof self->method.side), &data));
     if (!*data) {
-        CV_TRY_ALLOC(*data = cv_alloc_data((size_t)self->method.kept_bytes));
-        bool pairs = self->method.form == CV_WINOGRAD_BF16;
-        for (int64_t part = 0; part < direct->layer.work.parts; part++) {
+        int64_t floats = self->method.planes > 1
+                             ? point_count(self) * self->method.words * widest_panel(self)
+                             : 1;
+        float *spare = cv_alloc_data((size_t)floats * sizeof(float));
+        *data = spare ? cv_alloc_data((size_t)self->method.kept_bytes) : NULL;
+        for (int64_t part = 0; *data && part < direct->layer.work.parts; part++) {
             cv_panel panel = cv_panel_at(&direct->weights, part);
-            (pairs ? kernels->transform_weight_pairs : kernels->transform_weights)(
-                &(cv_winograd_weights){(int)direct->axes[CV_WIDTH].kernel,
-                                       direct->weights.constant + panel.offset, direct->channels,
-                                       panel.width, (float *)*data + kept_offset(self, panel)});
+            transform_panel(self, plan->cpu->kernels, panel, spare,
+                            (float *)*data + kept_offset(self, panel));
         }
+        cv_free(spare);
     }
-    self->kept = *data;
+    CV_TRY_ALLOC(self->kept = *data);
     return CONVOLT_OK;
 }
 
@@ -267,16 +299,16 @@ static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
     const cv_direct *direct = &self->direct;
     const cv_winograd_method *method = &self->method;
     int64_t set = self->kept ? direct->tile_rows : cpu->kernels->winograd_tiles;
-    int64_t tile_bytes =
-        point_count(self) * (method->words + widest_panel(self)) * (int64_t)sizeof(float);
+    int64_t tile_bytes = point_count(self) * (method->planes * method->words + widest_panel(self)) *
+                         (int64_t)sizeof(float);
     int64_t sets = cv_min(BLOCK_BYTES / tile_bytes, MAX_BLOCK_TILES) / set;
     self->set_tiles = set;
     self->block_tiles = cv_min(cv_max(sets, MIN_BLOCK_SETS), MAX_BLOCK_TILES / set) * set;
     self->layout = lay_out_block(self, cpu->kernels);
 
     double lanes = cpu->kernels->lanes, vectors = (double)widest_panel(self) / lanes;
-    double lines = (double)direct->channels * vectors;
-    double inputs = method->transform_cost * (double)direct->channels / lanes;
+    double channels = (double)(method->planes * direct->channels), lines = channels * vectors;
+    double inputs = method->transform_cost * channels / lanes;
     double products = method->product_cost * lines + method->transform_cost * vectors;
     self->split = cv_split_work(
         cpu, (cv_work){direct->layer.images * method->image_tiles, direct->layer.work.parts,

@@ -1,7 +1,10 @@
-/* 3x3 and 5x5 convolution by Winograd's method. */
+/* 3x3 and 5x5 convolution by Winograd's method. In a volume a tile lies in one plane of the output,
+ * and the planes of its window count as further channels. */
 #pragma once
 
 #include "backends/cpu/layers/direct.h"
+
+#define CV_WINOGRAD_PLANES 7
 
 typedef enum {
     CV_NO_WINOGRAD,
@@ -13,8 +16,9 @@ typedef enum {
 typedef struct {
     cv_winograd_form form;
     int64_t side, outputs; /* a tile's inputs and outputs along each axis */
-    int64_t tiles_across, image_tiles;
-    int64_t words;      /* for a group's channels */
+    int64_t tiles_across, plane_tiles, image_tiles;
+    int64_t planes;     /* of the window */
+    int64_t words;      /* for a group's channels, in one plane */
     int64_t kept_bytes; /* if they are kept */
     /* Rough counts of cycles: for a tile and a line of the weights, for a line, and for
      * transforming a tile's vector. */

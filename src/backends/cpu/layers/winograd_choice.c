@@ -2,11 +2,12 @@
 #include <math.h>
 
 #include "backends/cpu/layers/winograd.h"
+#include "ops/axes.h"
 #include "ops/conv.h"
 
 enum {
     MIN_CHANNELS = 8,
-    MAX_KEPT_BYTES = 5 * 1024 * 1024,
+    MAX_KEPT_BYTES = 5 * 1024 * 1024, /* for each plane of the window */
     MIN_TILES_TO_KEEP = 20,
     MIN_LINES_TO_KEEP = 32, /* of a group; shorter products are mostly overhead */
 };
@@ -24,12 +25,18 @@ bool cv_is_winograd_window(const cv_node *node) {
     const cv_conv_attrs *attrs = node->attrs;
     const cv_window *window = &attrs->window;
     const cv_shape *weights = &node->inputs[1]->shape;
-    if (node->op != &cv_conv_op || weights->rank != 4 || attrs->transposed ||
-        weights->dims[1] < MIN_CHANNELS)
+    int y = weights->rank - 4, x = y + 1;
+    if (node->op != &cv_conv_op || y < 0 || attrs->transposed || weights->dims[1] < MIN_CHANNELS ||
+        (y > 0 && window->kernel[0] > CV_WINOGRAD_PLANES))
         return false;
-    return window->kernel[0] == window->kernel[1] &&
-           (window->kernel[0] == 3 || window->kernel[0] == 5) && window->stride[0] == 1 &&
-           window->stride[1] == 1 && window->dilation[0] == 1 && window->dilation[1] == 1;
+    return window->kernel[y] == window->kernel[x] &&
+           (window->kernel[x] == 3 || window->kernel[x] == 5) && window->stride[y] == 1 &&
+           window->stride[x] == 1 && window->dilation[y] == 1 && window->dilation[x] == 1;
+}
+
+static int64_t window_side(const cv_node *node) {
+    const cv_shape *weights = &node->inputs[1]->shape;
+    return weights->dims[weights->rank - 1];
 }
 
 static int64_t group_count(const cv_node *node) {
@@ -46,22 +53,26 @@ static int64_t weight_lines(const cv_cpu *cpu, const cv_node *node) {
 }
 
 static cv_winograd_method describe(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
-    const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
+    cv_axis axes[CV_MAX_SPATIAL];
+    cv_describe_axes(node, axes);
     cv_winograd_method method = forms[form];
-    method.outputs = method.side + 1 - weights[3];
-    method.tiles_across = cv_ceil_div(output[3], method.outputs);
-    method.image_tiles = cv_ceil_div(output[2], method.outputs) * method.tiles_across;
-    method.words = cv_ceil_div(weights[1], form == CV_WINOGRAD_BF16 ? 2 : 1);
+    method.outputs = method.side + 1 - window_side(node);
+    method.tiles_across = cv_ceil_div(axes[CV_WIDTH].outputs, method.outputs);
+    method.plane_tiles = cv_ceil_div(axes[CV_HEIGHT].outputs, method.outputs) * method.tiles_across;
+    method.image_tiles = axes[CV_DEPTH].outputs * method.plane_tiles;
+    method.planes = axes[CV_DEPTH].kernel;
+    method.words = cv_ceil_div(node->inputs[1]->shape.dims[1], form == CV_WINOGRAD_BF16 ? 2 : 1);
     method.kept_bytes = group_count(node) * group_vectors(cpu, node) * cpu->kernels->lanes *
-                        method.words * method.side * method.side * (int64_t)sizeof(float);
+                        method.planes * method.words * method.side * method.side *
+                        (int64_t)sizeof(float);
     return method;
 }
 
 /* Threads beyond the number of panels share out the tiles, and each reads the weights for fewer. */
 static cv_winograd_method in_fp32(const cv_cpu *cpu, const cv_node *node, int threads) {
     cv_winograd_method kept = describe(cpu, node, CV_WINOGRAD_KEPT);
-    bool can_keep = node->inputs[1]->constant && kept.kept_bytes <= MAX_KEPT_BYTES;
-    if (node->inputs[1]->shape.dims[3] != 3)
+    bool can_keep = node->inputs[1]->constant && kept.kept_bytes <= MAX_KEPT_BYTES * kept.planes;
+    if (window_side(node) != 3 || kept.planes > 1)
         return can_keep ? kept : forms[CV_NO_WINOGRAD];
     int64_t panels = cv_ceil_div(group_vectors(cpu, node), cpu->kernels->panel_vectors);
     int64_t tiles = node->outputs[0]->shape.dims[0] * kept.image_tiles;
@@ -73,13 +84,15 @@ static cv_winograd_method in_fp32(const cv_cpu *cpu, const cv_node *node, int th
 
 /* For one group of one image. */
 static double cost(const cv_cpu *cpu, const cv_node *node, const cv_winograd_method *method) {
-    const int64_t *weights = node->inputs[1]->shape.dims, *output = node->outputs[0]->shape.dims;
+    const cv_shape *weights = &node->inputs[1]->shape, *output = &node->outputs[0]->shape;
     double lines = (double)weight_lines(cpu, node);
     if (method->form == CV_NO_WINOGRAD)
-        return (double)(output[2] * output[3]) * (double)(weights[2] * weights[3]) * lines * 0.5 /
+        return (double)cv_shape_span(output, 2, output->rank) *
+               (double)cv_shape_span(weights, 2, weights->rank) * lines * 0.5 /
                cv_gain_over_floats(cpu, node);
-    double vectors =
-        (double)(group_vectors(cpu, node) + cv_ceil_div(weights[1], cpu->kernels->lanes));
+    lines *= (double)method->planes;
+    double vectors = (double)(group_vectors(cpu, node) +
+                              method->planes * cv_ceil_div(weights->dims[1], cpu->kernels->lanes));
     double tile = lines * method->product_cost + vectors * method->transform_cost;
     return (double)method->image_tiles * tile + lines * method->line_cost;
 }
@@ -123,7 +136,7 @@ cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     if (cost(cpu, node, &method) < cost(cpu, node, &best))
         best = method;
     if (node->types.operand == CV_BFLOAT16 && cpu->set.bf16_is_quick && node->inputs[1]->constant &&
-        node->inputs[1]->shape.dims[3] == 3 && weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
+        window_side(node) == 3 && weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
         method = describe(cpu, node, CV_WINOGRAD_BF16);
         if (cost(cpu, node, &method) < cost(cpu, node, &best))
             return method;
