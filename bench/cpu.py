@@ -9,6 +9,7 @@ from .cases import Case
 from .convert import convert
 from .export import export
 from .measure import own_job, race
+from .quantized import quantize
 from .results import CONVOLT, Entry, Row, Table
 from .workers import Failure, Job, Workers
 
@@ -18,6 +19,12 @@ PEERS = {
     "openvino": ("OpenVINO", "openvino"),
     "mnn": ("MNN", "MNN"),
     "ncnn": ("ncnn", "ncnn"),
+    "pytorch": ("PyTorch", "torch"),
+}
+_PEERS_BY_PRECISION = {
+    "fp32": {"onnxruntime", "openvino", "mnn", "ncnn"},
+    "bf16": {"openvino", "pytorch"},
+    "int8": {"onnxruntime", "openvino"},
 }
 
 
@@ -29,11 +36,14 @@ def _hardware() -> str:
 def _jobs(case: Case, peers: list[str], precision: str, threads: int) -> dict[str, Job]:
     """Convolt, and those of `peers` that are installed and can take this case."""
     export([case])
+    if precision == "int8":
+        (case,) = quantize([case])
+        peers = peers or ["onnxruntime"]  # its error is what bounds Convolt's
     jobs = {CONVOLT: own_job(case, "Python", "cpu", precision, threads)}
     for peer in peers:
         title, module = PEERS[peer]
-        has_precision = precision == "fp32" or peer == "openvino"
-        has_format = peer != "ncnn" or case.model.source != "file"
+        has_precision = peer in _PEERS_BY_PRECISION.get(precision, ())
+        has_format = peer not in ("ncnn", "pytorch") or case.model.source != "file"
         if has_precision and has_format and importlib.util.find_spec(module):
             convert(case, peer)
             jobs[title] = Job("host.Engine", (peer, case, precision, threads, "cpu"))

@@ -23,6 +23,7 @@ def _by_name(session: Any, inputs: list[Array]) -> Run:
 
 def _convolt(case: Case, inputs: list[Array], precision: str, threads: int, device: str) -> Run:
     convolt = importlib.import_module("convolt")
+    precision = "fp32" if precision == "int8" else precision  # the file says the rest
     options = {"device": device, "precision": precision, "threads": threads}
     return _by_name(convolt.InferenceSession(str(case.path), **options), inputs)
 
@@ -42,7 +43,7 @@ def _openvino(case: Case, inputs: list[Array], precision: str, threads: int) -> 
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,
@@ -96,7 +97,31 @@ def _ncnn(case: Case, inputs: list[Array], _: str, threads: int) -> Run:
     return lambda: [np.stack([run_sample(sample) for sample in inputs[0]])]
 
 
-_PEERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "mnn": _mnn, "ncnn": _ncnn}
+def _pytorch(case: Case, inputs: list[Array], _: str, threads: int) -> Run:
+    """Frozen TorchScript in bf16, on a channels-last input."""
+    import torch
+
+    from .. import zoo
+
+    network = zoo.build(case.model)
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    image = torch.from_numpy(inputs[0])
+    if image.ndim == 4:
+        network, image = (part.to(memory_format=torch.channels_last) for part in (network, image))
+    with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        frozen = torch.jit.freeze(torch.jit.trace(network, image, check_trace=False))
+    frozen(image)  # its first runs profile and rewrite it
+    return lambda: [frozen(image).float().numpy()]
+
+
+_PEERS = {
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "mnn": _mnn,
+    "ncnn": _ncnn,
+    "pytorch": _pytorch,
+}
 
 
 class Engine:
