@@ -212,3 +212,10 @@ def test_a_huge_window_costs_nothing(rng, window, group):
     net = Net(rng)
     x, weights = net.input([1, 40, 18, 20]), net.random([40, 40 // group, 3, 3])
     CPU.check(net.output(net.op("Conv", x, weights, group=group, **window)))
+
+
+@pytest.mark.parametrize("build", [inverted_residuals, encoder_decoder])
+def test_a_tuned_session_is_right(monkeypatch, tmp_path, rng, build):
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path))
+    net = build(rng)
+    CPU.check(net, session=CPU.session(net, threads=2, tune=True))

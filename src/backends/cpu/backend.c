@@ -1,5 +1,6 @@
 /* The `cpu` device. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "backends/cpu/layers/layers.h"
 
@@ -34,6 +35,16 @@ static void destroy(cv_backend *backend) {
     cv_free(cpu);
 }
 
+/* Within the sizes for which the layers' shares of it make sense. */
+static int64_t second_cache_bytes(void) {
+    enum { LEAST = 512 * 1024, USUAL = 1024 * 1024, MOST = 2048 * 1024 };
+    int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return bytes > 0 ? cv_min(cv_max(bytes, LEAST), MOST) : USUAL;
+}
+
 static cv_status create(int ordinal, const convolt_options *options, bool automatic,
                         cv_backend **backend) {
     (void)ordinal, (void)automatic;
@@ -47,6 +58,7 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
 
     cv_cpu *cpu = cv_alloc(1, sizeof *cpu);
     CV_TRY_ALLOC(cpu);
+    cpu->second_cache_bytes = second_cache_bytes();
     cpu->set = set;
     cpu->kernels = set.kernels;
     bool rounds = options->precision == CONVOLT_BF16 && (set.bf16_is_quick || set.amx);
@@ -64,8 +76,8 @@ static cv_status create(int ordinal, const convolt_options *options, bool automa
                                  .takes_float64 = true,
                                  .zeroes_nan_rows = true},
                    .layout_rule = cv_cpu_layout_rule,
-                   .accepts_fusion = cv_cpu_accepts_fusion,
-                   .chain_length = cv_cpu_chain_length},
+                   .accepts_fusion = cv_cpu_accepts_fusion},
+        .list_candidates = cv_cpu_list_candidates,
         .prepare = cv_cpu_prepare,
         .release = cv_cpu_release,
         .run = cv_cpu_run,

@@ -23,7 +23,8 @@ typedef struct {
 typedef struct {
     cv_backend backend;
     cv_instruction_set set;
-    const cv_kernels *kernels; /* the set's */
+    const cv_kernels *kernels;  /* the set's */
+    int64_t second_cache_bytes; /* of one core */
     cv_thread_pool *pool;
     cv_weight_cache weights;
     _Atomic(struct cv_workspace *) spare_workspaces[CV_SPARE_WORKSPACES];
@@ -73,7 +74,8 @@ typedef struct {
     const cv_plan *plan;
     cv_region region;
     cv_cpu_task *tasks;
-    cv_cpu_task *current; /* while preparing */
+    cv_cpu_task *current;       /* while preparing */
+    const cv_candidate *choice; /* likewise; may be NULL */
     cv_cpu_stage *last_with_weights;
     cv_held_weights *held;
     int64_t scratch_bytes, shared_bytes;
@@ -92,11 +94,16 @@ cv_status cv_add_stage(cv_cpu_plan *plan, const cv_cpu_stage *stage, size_t size
 /* The best that this CPU runs, unless CONVOLT_CPU_ISA names another. */
 cv_status cv_choose_instruction_set(cv_instruction_set *chosen);
 
+/* The part of the second cache that a use of it may take. */
+static inline int64_t cv_cache_share(const cv_cpu *cpu, int percent) {
+    return cpu->second_cache_bytes * percent / 100;
+}
+
 /* Whether kernels compute in this type; float16 values are stored as float32 between layers. */
 static inline bool cv_is_single(cv_type type) {
     return type == CV_FLOAT32 || type == CV_FLOAT16;
 }
 
-static inline int64_t cv_whole_lines(int64_t bytes) {
+static inline int64_t cv_whole_cache_lines(int64_t bytes) {
     return cv_round_up(bytes, CV_DATA_ALIGNMENT);
 }

@@ -13,7 +13,7 @@ cv_status cv_add_stage(cv_cpu_plan *plan, const cv_cpu_stage *stage, size_t size
         plan->last_with_weights = *link;
     }
     plan->current->kernel = kernel;
-    plan->scratch_bytes = cv_max(plan->scratch_bytes, cv_whole_lines(stage->scratch_bytes));
+    plan->scratch_bytes = cv_max(plan->scratch_bytes, cv_whole_cache_lines(stage->scratch_bytes));
     return CONVOLT_OK;
 }
 
@@ -23,6 +23,7 @@ static cv_status prepare_tasks(cv_cpu_plan *plan) {
     for (int i = 0; i < count; i++) {
         const cv_plan_task *task = &plan->plan->tasks[i];
         plan->current = &plan->tasks[i];
+        plan->choice = &task->choice;
         cv_status status = task->node_count > 1 ? cv_prepare_chain(plan, task)
                                                 : cv_prepare_layer(plan, task->nodes[0]);
         CV_TRY(cv_node_context(status, task->nodes[0]));

@@ -71,7 +71,7 @@ static cv_status run_tasks(const cv_cpu_plan *plan, job *work) {
 cv_status cv_cpu_run(cv_backend *backend, cv_executable *executable, const cv_run *run) {
     cv_cpu *cpu = (cv_cpu *)backend;
     const cv_cpu_plan *plan = executable;
-    int64_t arena_bytes = cv_whole_lines((int64_t)plan->plan->arena_bytes);
+    int64_t arena_bytes = cv_whole_cache_lines((int64_t)plan->plan->arena_bytes);
     int64_t scratch_bytes = plan->scratch_bytes * cv_thread_pool_size(cpu->pool);
     cv_workspace *workspace =
         borrow_workspace(cpu, (size_t)(arena_bytes + plan->shared_bytes + scratch_bytes));

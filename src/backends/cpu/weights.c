@@ -153,7 +153,8 @@ static int64_t packed_bytes(const packing *job) {
 
 static int64_t panel_bytes(const packing *job) {
     int64_t lines = cv_loops_count(&job->layout.taps) * job->layout.channels;
-    return cv_whole_lines(lines * cv_panel_at(&job->panels, 0).width * (int64_t)sizeof(float));
+    return cv_whole_cache_lines(lines * cv_panel_at(&job->panels, 0).width *
+                                (int64_t)sizeof(float));
 }
 
 /* Whether nothing else can read the constant, and each panel would take the very bytes that its
@@ -222,7 +223,7 @@ cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_wei
         CV_TRY(pack_constant(plan, value, &job));
     } else {
         job.panels.shared_offset = plan->current->shared_bytes;
-        plan->current->shared_bytes += cv_whole_lines(packed_bytes(&job));
+        plan->current->shared_bytes += cv_whole_cache_lines(packed_bytes(&job));
         CV_TRY(cv_add_stage(plan, &job.stage, sizeof job, NULL));
     }
     *panels = job.panels;

@@ -6,11 +6,12 @@
 #include "ops/pool.h"
 
 enum {
-    MIN_VALUE_BYTES = 256 * 1024, /* on one thread, smaller values stay in cache anyway */
+    /* Shares of the second cache, in percent. */
+    MIN_VALUE_SHARE = 25, /* on one thread, smaller values stay in cache anyway */
+    MAX_WEIGHT_SHARE = 25,
+    WINDOW_SHARE = 50,            /* all of a chain's together */
     MIN_SHARED_BYTES = 16 * 1024, /* smaller values are seldom shared among threads */
     HANDOVER_COST = 1250,         /* cycles for each thread, to pass a value between their caches */
-    MAX_WEIGHT_BYTES = 256 * 1024,
-    WINDOW_BYTES = 512 * 1024, /* all of a chain's together */
     MIN_BAND_LINES = 4,
     MAX_BAND_LINES = 16,
 };
@@ -116,21 +117,24 @@ static void place_windows(chain *self, int64_t band_lines) {
         member *owner = &self->members[i];
         lines = cv_min(reach(&self->members[i + 1].y, lines), owner->y.outputs);
         owner->window_offset = self->window_bytes;
-        self->window_bytes += cv_whole_lines(lines * owner->line_bytes);
+        self->window_bytes += cv_whole_cache_lines(lines * owner->line_bytes);
     }
 }
 
-/* Takes the tallest bands that fit. False if even the lowest do not. */
-static bool describe_chain(cv_node *const *nodes, int count, chain *self) {
+static void describe_chain(cv_node *const *nodes, int count, chain *self) {
     self->count = count;
     for (int i = 0; i < count; i++)
         self->members[i] = describe_member(nodes[i]);
-    for (int64_t lines = MAX_BAND_LINES; lines >= MIN_BAND_LINES; lines -= 2) {
+}
+
+/* 0 if not even the lowest fit. */
+static int tallest_bands(const cv_cpu *cpu, chain *self) {
+    for (int lines = MAX_BAND_LINES; lines >= MIN_BAND_LINES; lines -= 2) {
         place_windows(self, lines);
-        if (self->window_bytes <= WINDOW_BYTES)
-            return true;
+        if (self->window_bytes <= cv_cache_share(cpu, WINDOW_SHARE))
+            return lines;
     }
-    return false;
+    return 0;
 }
 
 static double line_cost(const cv_node *node, const member *self) {
@@ -159,7 +163,8 @@ static cv_work chain_work(const chain *self, cv_node *const *nodes) {
 
 static bool is_worth_running(const cv_cpu *cpu, cv_node *const *nodes, int count) {
     chain self;
-    if (!describe_chain(nodes, count, &self))
+    describe_chain(nodes, count, &self);
+    if (!tallest_bands(cpu, &self))
         return false;
     cv_work work = chain_work(&self, nodes);
     int threads = cv_thread_pool_size(cpu->pool);
@@ -173,34 +178,46 @@ static int64_t stored_bytes(const cv_value *value) {
     return cv_shape_count(&value->shape) * element_bytes(value);
 }
 
-int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count) {
-    const cv_cpu *cpu = (const cv_cpu *)target;
-    int64_t least_bytes = cv_thread_pool_size(cpu->pool) == 1 ? MIN_VALUE_BYTES : MIN_SHARED_BYTES;
+static bool is_favoured(const cv_cpu *cpu, cv_node *const *nodes, int count) {
+    bool alone = cv_thread_pool_size(cpu->pool) == 1;
+    int64_t least_bytes = alone ? cv_cache_share(cpu, MIN_VALUE_SHARE) : MIN_SHARED_BYTES;
     int64_t weight_bytes = 0;
-    int usable = 0;
-    for (; usable < count; usable++) {
-        const cv_node *node = nodes[usable];
-        if (node->inputs[0]->shape.rank != 4 ||
-            (usable > 0 && stored_bytes(node->inputs[0]) < least_bytes) ||
-            !cv_has_image_layer(cpu, node))
-            break;
-        weight_bytes += node->op != &cv_pool_op ? stored_bytes(node->inputs[1]) : 0;
-        if (weight_bytes > MAX_WEIGHT_BYTES)
-            break;
+    for (int i = 0; i < count; i++) {
+        if (i > 0 && stored_bytes(nodes[i]->inputs[0]) < least_bytes)
+            return false;
+        weight_bytes += nodes[i]->op != &cv_pool_op ? stored_bytes(nodes[i]->inputs[1]) : 0;
     }
     /* Of the chains that can run, the one that leaves the least to be written out. */
-    int best = 1;
-    for (int length = 2; length <= usable; length++)
-        if ((best == 1 || stored_bytes(nodes[length - 1]->outputs[0]) <=
-                              stored_bytes(nodes[best - 1]->outputs[0])) &&
+    for (int length = 2; length < count; length++)
+        if (stored_bytes(nodes[length - 1]->outputs[0]) <
+                stored_bytes(nodes[count - 1]->outputs[0]) &&
             is_worth_running(cpu, nodes, length))
-            best = length;
-    return best;
+            return false;
+    return weight_bytes <= cv_cache_share(cpu, MAX_WEIGHT_SHARE) &&
+           is_worth_running(cpu, nodes, count);
+}
+
+/* The tiling is the lines of a band. */
+void cv_list_chains(const cv_cpu *cpu, cv_node *const *nodes, int count, cv_candidates *list) {
+    for (int i = 0; i < count; i++)
+        if (nodes[i]->input_count == 0 || nodes[i]->inputs[0]->shape.rank != 4 ||
+            !cv_has_image_layer(cpu, nodes[i]))
+            return;
+    chain self;
+    describe_chain(nodes, count, &self);
+    int lines = tallest_bands(cpu, &self);
+    bool favoured = is_favoured(cpu, nodes, count);
+    if (favoured || (lines > 0 && list->is_thorough))
+        cv_offer(list, &(cv_candidate){"bands", {lines}, .is_favoured = favoured});
+    if (lines / 2 >= MIN_BAND_LINES && list->is_thorough)
+        cv_offer(list, &(cv_candidate){"bands", .tiling = {lines / 2}});
 }
 
 cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task) {
     chain self = {.stage.compute = compute_piece};
     describe_chain(task->nodes, task->node_count, &self);
+    place_windows(&self, task->choice.tiling[0]);
+    plan->choice = NULL; /* each layer runs in its usual way */
     for (int i = 0; i < self.count; i++) {
         cv_image_layer *layer = NULL;
         CV_TRY(cv_create_image_layer(plan, task->nodes[i], &layer));

@@ -1,6 +1,8 @@
 /* Chooses how each convolution and pooling runs. */
 #include "ops/conv.h"
 
+#include <string.h>
+
 #include "backends/cpu/layers/winograd.h"
 #include "ops/pool.h"
 
@@ -107,15 +109,35 @@ static cv_grid widest_grid(const cv_node *node) {
     return joins ? whole : grid;
 }
 
+/* Winograd's tiling is its form. That of a direct convolution is 1 to leave AMX's tiles unused. */
+static void list_candidates(const cv_cpu *cpu, const cv_node *node, cv_candidates *list) {
+    bool has_methods = cv_has_elements(node) && !is_transposed(node) && !cv_can_slide(node);
+    cv_winograd_form usual = has_methods ? cv_choose_winograd(cpu, node).form : CV_NO_WINOGRAD;
+    bool skips = has_methods && !usual && cv_skipping_padding_pays(cpu, node);
+    if (usual)
+        cv_offer(list, &(cv_candidate){"winograd", {(int)usual}, .is_favoured = true});
+    if (skips)
+        cv_offer(list, &(cv_candidate){"dilated", .is_favoured = true});
+    if (!(usual || skips) || list->is_thorough)
+        cv_offer(list, &(cv_candidate){"direct", .is_favoured = !(usual || skips)});
+    if (!has_methods || !list->is_thorough)
+        return;
+    for (cv_winograd_form form = CV_WINOGRAD_KEPT; form <= CV_WINOGRAD_BF16; form++)
+        if (form != usual && cv_has_winograd_form(cpu, node, form))
+            cv_offer(list, &(cv_candidate){"winograd", .tiling = {(int)form}});
+    if (cpu->set.amx && reads_bytes(node))
+        cv_offer(list, &(cv_candidate){"direct", .tiling = {1}});
+}
+
 static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
     if (!fits_image_grid(node))
         return CONVOLT_OK;
     if (is_transposed(node))
         return !reads_bytes(node) && cv_can_spread(node) ? cv_prepare_spread(plan, node)
                                                          : cv_prepare_phases(plan, node);
-    if (cv_choose_winograd(plan->cpu, node).form)
-        return cv_prepare_winograd(plan, node);
-    if (cv_skipping_padding_pays(plan->cpu, node))
+    if (strcmp(plan->choice->kernel, "winograd") == 0)
+        return cv_prepare_winograd(plan, node, (cv_winograd_form)plan->choice->tiling[0]);
+    if (strcmp(plan->choice->kernel, "dilated") == 0)
         return cv_prepare_dilated(plan, node);
     cv_image_layer *layer = NULL;
     cv_grid grid = widest_grid(node);
@@ -205,6 +227,7 @@ static bool accepts_fusion(const cv_node *node) {
 const cv_layer_kind cv_conv_layer = {.op = &cv_conv_op,
                                      .layout_rule = layout_rule,
                                      .accepts_fusion = accepts_fusion,
+                                     .list_candidates = list_candidates,
                                      .prepare = prepare_conv};
 const cv_layer_kind cv_pool_layer = {.op = &cv_pool_op,
                                      .layout_rule = layout_rule,
@@ -213,6 +236,7 @@ const cv_layer_kind cv_pool_layer = {.op = &cv_pool_op,
 const cv_layer_kind cv_quantized_conv_layer = {.op = &cv_quantized_conv_op,
                                                .layout_rule = quantized_layout_rule,
                                                .accepts_fusion = quantized_accepts_fusion,
+                                               .list_candidates = list_candidates,
                                                .prepare = prepare_conv,
                                                .checks_types = true};
 const cv_layer_kind cv_byte_pool_layer = {

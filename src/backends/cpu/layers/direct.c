@@ -4,14 +4,15 @@
 #include "backends/cpu/layers/staging.h"
 
 enum {
-    RESIDENT_WEIGHT_BYTES = 320 * 1024, /* these stay in the second cache from block to block */
+    /* Shares of the second cache, in percent. */
+    RESIDENT_WEIGHT_SHARE = 31, /* these stay there from block to block */
+    LARGE_BLOCK_SHARE = 41,
+    TILE_BLOCK_SHARE = 25,
     SMALL_BLOCK_BYTES = 64 * 1024,
     WINDOWED_BLOCK_BYTES = 96 * 1024,
-    LARGE_BLOCK_BYTES = 420 * 1024,
     MIN_BLOCK_PIXELS = 48,
     MAX_BLOCK_PIXELS = 4096,
     EPILOGUE_FLOATS = 3072, /* computed before the rest of the epilogue catches up */
-    TILE_BLOCK_BYTES = 256 * 1024,
     SMALL_TILE_BLOCK_BYTES = 24 * 1024,
     SQUARE_ROWS = 2 * CV_TILE_SIDE,
     /* The most that rows_for_call gives, and whole tiles of them. */
@@ -152,17 +153,17 @@ static void look_up_block(const block *self) {
 }
 
 /* The pixels lie in one plane. */
-static cv_box enclosing_box(const cv_direct *direct, cv_range pixels) {
+static cv_cell_box enclosing_box(const cv_direct *direct, cv_range pixels) {
     int64_t width = direct->axes[CV_WIDTH].outputs, height = direct->axes[CV_HEIGHT].outputs;
     int64_t line = pixels.first / width, lines = (pixels.end - 1) / width - line + 1;
-    cv_box box = {
+    cv_cell_box box = {
         {{line / height, line / height + 1}, {line % height, line % height + lines}, {0, width}}};
     if (lines == 1)
         box.cells[CV_WIDTH] = (cv_range){pixels.first - line * width, pixels.end - line * width};
     return box;
 }
 
-static cv_block_source unstaged_source(const block *self, const cv_box *box) {
+static cv_block_source unstaged_source(const block *self, const cv_cell_box *box) {
     cv_block_source source;
     int64_t offset = self->first_group * cv_group_words(self->direct);
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
@@ -197,7 +198,7 @@ static void list_runs(block *self, const cv_block_source *source, int64_t *offse
                                                 x * source->tap_steps[CV_WIDTH];
 }
 
-static void list_rows(block *self, const cv_block_source *source, const cv_box *box,
+static void list_rows(block *self, const cv_block_source *source, const cv_cell_box *box,
                       int64_t *offsets) {
     self->product.a = source->origin;
     self->product.a_pitch = source->cell_steps[CV_WIDTH];
@@ -213,7 +214,8 @@ static void list_rows(block *self, const cv_block_source *source, const cv_box *
 
 /* Scratch memory holds the sums, these tables, the rows for tiles, and the staged input. */
 static int64_t table_bytes(const cv_direct *direct) {
-    return cv_whole_lines((tap_count(direct) + direct->block_pixels) * (int64_t)sizeof(int64_t));
+    return cv_whole_cache_lines((tap_count(direct) + direct->block_pixels) *
+                                (int64_t)sizeof(int64_t));
 }
 
 static int64_t sum_bytes(const cv_direct *direct) {
@@ -251,7 +253,7 @@ static void compute_block(block self) {
                        (work->parts.end - 1) / panels->count + 1};
     self.first_group = groups.first;
 
-    cv_box box = enclosing_box(direct, self.pixels);
+    cv_cell_box box = enclosing_box(direct, self.pixels);
     int64_t *tables = (int64_t *)((char *)work->scratch + sum_bytes(direct));
     float *tile_rows = (float *)((char *)tables + table_bytes(direct));
     float *staging = (float *)((char *)tile_rows + tile_row_bytes(direct));
@@ -323,7 +325,7 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
         self.afterwards =
             self.pixels.end < left.end ? next_input(direct, work, self.pixels) : frame->upcoming;
         compute_block(self);
-        self.fetches_weights = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES;
+        self.fetches_weights = direct->streams_weights;
     }
     if (direct->amx)
         direct->amx->end();
@@ -354,27 +356,27 @@ static bool needs_staging(const cv_direct *direct) {
            (padded || direct->prologue.rest.count || !lies_in_words(direct));
 }
 
-static int64_t choose_block_pixels(const cv_direct *direct) {
+static int64_t choose_block_pixels(const cv_cpu *cpu, const cv_direct *direct) {
     int64_t pixel_bytes = direct->groups * cv_group_words(direct) * (int64_t)sizeof(float);
     for (int i = 0; i < CV_MAX_SPATIAL; i++)
         pixel_bytes *= cv_max(1, cv_min(direct->axes[i].stride, direct->axes[i].kernel));
-    int64_t bytes = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES ? LARGE_BLOCK_BYTES
-                    : tap_count(direct) > 1                      ? WINDOWED_BLOCK_BYTES
-                                                                 : SMALL_BLOCK_BYTES;
+    int64_t bytes = direct->streams_weights ? cv_cache_share(cpu, LARGE_BLOCK_SHARE)
+                    : tap_count(direct) > 1 ? WINDOWED_BLOCK_BYTES
+                                            : SMALL_BLOCK_BYTES;
     if (direct->amx) {
         pixel_bytes = tile_pitch(direct) * (int64_t)sizeof(float);
-        bytes = weight_bytes(direct) > RESIDENT_WEIGHT_BYTES ? TILE_BLOCK_BYTES
-                                                             : SMALL_TILE_BLOCK_BYTES;
+        bytes = direct->streams_weights ? cv_cache_share(cpu, TILE_BLOCK_SHARE)
+                                        : SMALL_TILE_BLOCK_BYTES;
     }
     int64_t pixels = cv_max(MIN_BLOCK_PIXELS, cv_min(bytes / pixel_bytes, MAX_BLOCK_PIXELS));
     return cv_round_up(pixels, direct->tile_rows);
 }
 
-static cv_box largest_box(const cv_direct *direct) {
+static cv_cell_box largest_box(const cv_direct *direct) {
     int64_t width = direct->axes[CV_WIDTH].outputs, pixels = direct->block_pixels;
     int64_t lines =
         width >= pixels ? 1 : cv_min(pixels / width + 2, direct->axes[CV_HEIGHT].outputs);
-    return (cv_box){{{0, 1}, {0, lines}, {0, cv_min(width, pixels)}}};
+    return (cv_cell_box){{{0, 1}, {0, lines}, {0, cv_min(width, pixels)}}};
 }
 
 static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
@@ -386,9 +388,10 @@ static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
     layer->granule = 1;
     layer->weights = panels;
     direct->staged = needs_staging(direct);
-    direct->block_pixels = choose_block_pixels(direct);
+    direct->streams_weights = weight_bytes(direct) > cv_cache_share(cpu, RESIDENT_WEIGHT_SHARE);
+    direct->block_pixels = choose_block_pixels(cpu, direct);
 
-    cv_box box = largest_box(direct);
+    cv_cell_box box = largest_box(direct);
     layer->scratch_bytes = sum_bytes(direct) + table_bytes(direct) + tile_row_bytes(direct) +
                            (direct->staged ? cv_staging_bytes(direct, &box) : 0);
     layer->compute = compute;
@@ -410,7 +413,9 @@ cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_gr
                              const cv_weight_layout *layout, cv_direct *direct) {
     cv_weight_layout packed = *layout;
     direct->word = (cv_word)layout->word;
-    direct->amx = cv_choose_amx(plan->cpu, layout, direct->groups, direct->layer.pixels);
+    bool declines = plan->choice && plan->choice->tiling[0] == 1;
+    direct->amx =
+        declines ? NULL : cv_choose_amx(plan->cpu, layout, direct->groups, direct->layer.pixels);
     packed.depth_granule = direct->amx ? CV_TILE_SIDE : 0;
     CV_TRY(cv_pack_weights(plan, node->inputs[1], &packed, &direct->weights));
     if (cv_holds_integers(direct->word))

@@ -3,7 +3,7 @@
 #include "ops/conv.h"
 #include "ops/pool.h"
 
-enum { MAX_FETCHED_BYTES = 384 * 1024 };
+enum { MAX_FETCHED_SHARE = 37 }; /* of the second cache, in percent */
 
 typedef struct {
     cv_cpu_stage stage;
@@ -98,8 +98,8 @@ static cv_status list_first_weights(cv_cpu_plan *plan, image_stage *self) {
         cv_panel panel =
             cv_panel_at(weights, cv_split_piece(&self->split, pieces.first).parts.first);
         int64_t bytes = panel.width * weights->depth * (int64_t)sizeof(float);
-        first[i] =
-            (cv_upcoming){weights->constant + panel.offset, cv_min(bytes, MAX_FETCHED_BYTES)};
+        first[i] = (cv_upcoming){weights->constant + panel.offset,
+                                 cv_min(bytes, cv_cache_share(plan->cpu, MAX_FETCHED_SHARE))};
     }
     return CONVOLT_OK;
 }

@@ -66,6 +66,19 @@ bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node) {
            (cv_formula_compiles(&node->prologue) && cv_formula_compiles(&node->epilogue));
 }
 
+void cv_cpu_list_candidates(const cv_backend *backend, const cv_plan *plan, cv_node *const *nodes,
+                            int count, cv_candidates *list) {
+    (void)plan;
+    const cv_cpu *cpu = (const cv_cpu *)backend;
+    const cv_layer_kind *kind = kind_of(nodes[0]);
+    if (count > 1)
+        cv_list_chains(cpu, nodes, count, list);
+    else if (kind && kind->list_candidates)
+        kind->list_candidates(cpu, nodes[0], list);
+    else
+        cv_offer(list, &(cv_candidate){"usual", .is_favoured = true});
+}
+
 cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node) {
     const cv_layer_kind *kind = kind_of(node);
     return kind ? kind->prepare(plan, node) : CONVOLT_OK;

@@ -11,6 +11,8 @@ typedef struct {
     bool (*accepts_fusion)(const cv_node *node);
     /* Adds stages to the current task, or none to leave the node to its plain implementation. */
     cv_status (*prepare)(cv_cpu_plan *plan, const cv_node *node);
+    /* Offers its methods, for `prepare` to find as the plan's choice. Optional, if it has one. */
+    void (*list_candidates)(const cv_cpu *cpu, const cv_node *node, cv_candidates *list);
     bool checks_types; /* for itself; other kinds are given only float32 and float16 */
 } cv_layer_kind;
 
@@ -24,6 +26,8 @@ extern const cv_layer_kind cv_quantized_conv_layer, cv_quantized_matmul_layer,
 
 cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
 bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
+void cv_cpu_list_candidates(const cv_backend *backend, const cv_plan *plan, cv_node *const *nodes,
+                            int count, cv_candidates *list);
 cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node);
 bool cv_has_elements(const cv_node *node);
 /* Whether the node's types and sizes are ones that kernels take. */
@@ -50,5 +54,5 @@ cv_arrangement cv_image_operand_arrangement(const cv_node *node);
 /* For an input that may have any layout, provided that it is stored as float32. */
 cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise);
 
-int cv_cpu_chain_length(const cv_target *target, cv_node *const *nodes, int count);
+void cv_list_chains(const cv_cpu *cpu, cv_node *const *nodes, int count, cv_candidates *list);
 cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task);

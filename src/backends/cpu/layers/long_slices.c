@@ -155,7 +155,7 @@ cv_status cv_prepare_long_slices(cv_cpu_plan *plan, const cv_statistics *layer) 
     self.chunks = cv_ceil_div(layer->length, self.chunk_length);
     double cost = (double)(length_of(&self, 0) * self.set_slices) / 4;
     plan->current->shared_bytes =
-        cv_whole_lines(layer->matrices * matrix_floats(&self) * (int64_t)sizeof(float));
+        cv_whole_cache_lines(layer->matrices * matrix_floats(&self) * (int64_t)sizeof(float));
     CV_TRY(add_stage(plan, self, self.chunks, cost));
 
     self.compute = standardizes(layer) ? merge_moments : merge_folds;

@@ -122,8 +122,8 @@ cv_status cv_prepare_spread(cv_cpu_plan *plan, const cv_node *node) {
     int64_t lines =
         cv_min(cv_max(BAND_FLOATS / line_floats, MIN_BAND_LINES * (overlap + 1)), self->y.inputs);
     self->band_lines = lines * self->y.stride;
-    self->band_bytes = cv_whole_lines(cv_min(lines + overlap + 1, self->y.inputs) * line_floats *
-                                      (int64_t)sizeof(float));
+    self->band_bytes = cv_whole_cache_lines(cv_min(lines + overlap + 1, self->y.inputs) *
+                                            line_floats * (int64_t)sizeof(float));
     double line_cost = (double)(line_floats * (self->product.channels + 32)) / 32;
     self->layer = (cv_image_layer){.kernel = "spread",
                                    .input = product->input,

@@ -47,13 +47,13 @@ static int64_t unrounded_floats(const cv_direct *direct) {
                : 0;
 }
 
-int64_t cv_staging_bytes(const cv_direct *direct, const cv_box *box) {
+int64_t cv_staging_bytes(const cv_direct *direct, const cv_cell_box *box) {
     int64_t words = direct->groups * cv_group_words(direct);
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
         runs along = runs_for(&direct->axes[i], box->cells[i]);
         words *= cell_count(&along);
     }
-    return cv_whole_lines((words + unrounded_floats(direct)) * (int64_t)sizeof(float));
+    return cv_whole_cache_lines((words + unrounded_floats(direct)) * (int64_t)sizeof(float));
 }
 
 static void copy_unrounded(const copier *job, const cv_block *from, const cv_area *to) {
@@ -152,7 +152,7 @@ static void copy_line(const copier *job, const runs *along, const void *image, i
 }
 
 cv_block_source cv_stage_block(const cv_direct *direct, const cv_frame *frame,
-                               const cv_image_work *work, const cv_box *box, cv_range groups,
+                               const cv_image_work *work, const cv_cell_box *box, cv_range groups,
                                float *memory) {
     copier job = {direct,
                   frame,

@@ -7,7 +7,7 @@
 /* The output cells of a block, on each axis. */
 typedef struct {
     cv_range cells[CV_MAX_SPATIAL];
-} cv_box;
+} cv_cell_box;
 
 /* Where the block's rows lie, in words. */
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 } cv_block_source;
 
 /* For boxes no larger than this one. */
-int64_t cv_staging_bytes(const cv_direct *direct, const cv_box *box);
+int64_t cv_staging_bytes(const cv_direct *direct, const cv_cell_box *box);
 cv_block_source cv_stage_block(const cv_direct *direct, const cv_frame *frame,
-                               const cv_image_work *work, const cv_box *box, cv_range groups,
+                               const cv_image_work *work, const cv_cell_box *box, cv_range groups,
                                float *memory);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    BLOCK_BYTES = 400 * 1024,
+    BLOCK_SHARE = 39, /* of the second cache, in percent */
     MAX_BLOCK_TILES = 64,
     MIN_BLOCK_SETS = 4,
     SKEW = 16, /* floats between streams, which would otherwise share cache sets */
@@ -301,7 +301,7 @@ static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
     int64_t set = self->kept ? direct->tile_rows : cpu->kernels->winograd_tiles;
     int64_t tile_bytes = point_count(self) * (method->planes * method->words + widest_panel(self)) *
                          (int64_t)sizeof(float);
-    int64_t sets = cv_min(BLOCK_BYTES / tile_bytes, MAX_BLOCK_TILES) / set;
+    int64_t sets = cv_min(cv_cache_share(cpu, BLOCK_SHARE) / tile_bytes, MAX_BLOCK_TILES) / set;
     self->set_tiles = set;
     self->block_tiles = cv_min(cv_max(sets, MIN_BLOCK_SETS), MAX_BLOCK_TILES / set) * set;
     self->layout = lay_out_block(self, cpu->kernels);
@@ -316,11 +316,11 @@ static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
                        direct->groups > 1 ? 0 : inputs, lines * method->line_cost});
 }
 
-cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node) {
+cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node, cv_winograd_form form) {
     static const char *const names[] = {[CV_WINOGRAD_KEPT] = "winograd",
                                         [CV_WINOGRAD_LEAN] = "winograd lean",
                                         [CV_WINOGRAD_BF16] = "winograd bf16"};
-    winograd_stage self = {.method = cv_choose_winograd(plan->cpu, node)};
+    winograd_stage self = {.method = cv_describe_winograd(plan->cpu, node, form)};
     bool keeps = self.method.form != CV_WINOGRAD_LEAN;
     cv_direct *direct = &self.direct;
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);

@@ -26,6 +26,10 @@ typedef struct {
 } cv_winograd_method;
 
 bool cv_is_winograd_window(const cv_node *node);
+/* Whether the form can run the node, and as exactly as it must be run. */
+bool cv_has_winograd_form(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form);
+cv_winograd_method cv_describe_winograd(const cv_cpu *cpu, const cv_node *node,
+                                        cv_winograd_form form);
 /* The quickest form, or CV_NO_WINOGRAD if direct convolution is quicker. */
 cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node);
-cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node);
+cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node, cv_winograd_form form);

@@ -52,7 +52,8 @@ static int64_t weight_lines(const cv_cpu *cpu, const cv_node *node) {
     return group_vectors(cpu, node) * node->inputs[1]->shape.dims[1];
 }
 
-static cv_winograd_method describe(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
+cv_winograd_method cv_describe_winograd(const cv_cpu *cpu, const cv_node *node,
+                                        cv_winograd_form form) {
     cv_axis axes[CV_MAX_SPATIAL];
     cv_describe_axes(node, axes);
     cv_winograd_method method = forms[form];
@@ -68,18 +69,28 @@ static cv_winograd_method describe(const cv_cpu *cpu, const cv_node *node, cv_wi
     return method;
 }
 
+static bool has_form(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
+    if (form == CV_WINOGRAD_BF16)
+        return node->types.operand == CV_BFLOAT16 && cpu->set.bf16_is_quick &&
+               node->inputs[1]->constant && window_side(node) == 3;
+    cv_winograd_method method = cv_describe_winograd(cpu, node, form);
+    if (form == CV_WINOGRAD_LEAN)
+        return window_side(node) == 3 && method.planes == 1;
+    return node->inputs[1]->constant && method.kept_bytes <= MAX_KEPT_BYTES * method.planes;
+}
+
 /* Threads beyond the number of panels share out the tiles, and each reads the weights for fewer. */
 static cv_winograd_method in_fp32(const cv_cpu *cpu, const cv_node *node, int threads) {
-    cv_winograd_method kept = describe(cpu, node, CV_WINOGRAD_KEPT);
-    bool can_keep = node->inputs[1]->constant && kept.kept_bytes <= MAX_KEPT_BYTES * kept.planes;
-    if (window_side(node) != 3 || kept.planes > 1)
+    cv_winograd_method kept = cv_describe_winograd(cpu, node, CV_WINOGRAD_KEPT);
+    bool can_keep = has_form(cpu, node, CV_WINOGRAD_KEPT);
+    if (!has_form(cpu, node, CV_WINOGRAD_LEAN))
         return can_keep ? kept : forms[CV_NO_WINOGRAD];
     int64_t panels = cv_ceil_div(group_vectors(cpu, node), cpu->kernels->panel_vectors);
     int64_t tiles = node->outputs[0]->shape.dims[0] * kept.image_tiles;
     bool reused = tiles * cv_min(panels, threads) >= (int64_t)MIN_TILES_TO_KEEP * threads;
     return can_keep && reused && weight_lines(cpu, node) >= MIN_LINES_TO_KEEP
                ? kept
-               : describe(cpu, node, CV_WINOGRAD_LEAN);
+               : cv_describe_winograd(cpu, node, CV_WINOGRAD_LEAN);
 }
 
 /* For one group of one image. */
@@ -127,17 +138,24 @@ static bool has_quantised_filters(const cv_node *node) {
     return true;
 }
 
+static bool allows_winograd(const cv_node *node) {
+    return cv_is_winograd_window(node) && cv_has_adjacent_channels(node->inputs[0]) &&
+           !has_quantised_filters(node);
+}
+
+bool cv_has_winograd_form(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
+    return allows_winograd(node) && has_form(cpu, node, form);
+}
+
 cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     cv_winograd_method best = forms[CV_NO_WINOGRAD];
-    if (!cv_is_winograd_window(node) || !cv_has_adjacent_channels(node->inputs[0]) ||
-        has_quantised_filters(node))
+    if (!allows_winograd(node))
         return best;
     cv_winograd_method method = in_fp32(cpu, node, 1);
     if (cost(cpu, node, &method) < cost(cpu, node, &best))
         best = method;
-    if (node->types.operand == CV_BFLOAT16 && cpu->set.bf16_is_quick && node->inputs[1]->constant &&
-        window_side(node) == 3 && weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
-        method = describe(cpu, node, CV_WINOGRAD_BF16);
+    if (has_form(cpu, node, CV_WINOGRAD_BF16) && weight_lines(cpu, node) >= 2 * MIN_LINES_TO_KEEP) {
+        method = cv_describe_winograd(cpu, node, CV_WINOGRAD_BF16);
         if (cost(cpu, node, &method) < cost(cpu, node, &best))
             return method;
     }
