@@ -252,7 +252,10 @@ def _parse(arguments: list[str]) -> Options:
         command.set_defaults(function=function, json=None)
         for name in names.split():
             command.add_argument(name, **_OPTIONS[name])
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if options.function != _cpu and "int8" in (getattr(options, "precision", None) or []):
+        parser.error("only the cpu command times int8")
+    return options
 
 
 def _default_commands() -> list[list[str]]:

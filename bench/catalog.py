@@ -65,6 +65,14 @@ _DEPLOYED_SHAPES: dict[str, tuple[Shape, ...]] = {
     "nanotrack_v3_head": ((96, 8, 8), (96, 16, 16)),
 }
 
+_TIMM_CLASSIFIERS = [
+    "resnet18.a1_in1k",
+    "resnet50.a1_in1k",
+    "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+    "efficientnet_b0.ra_in1k",
+]
+
 GROUPS = {
     "cpu": [model.name for model in CPU_MODELS],
     "gpu": [
@@ -85,6 +93,11 @@ GROUPS = {
         "vit_small_patch14_dinov2",
         "swin_tiny_patch4_window7_224",
         "unet3d",
+    ],
+    "int8": [
+        *(f"timm.{name}" for name in _TIMM_CLASSIFIERS),
+        "yolox_nano",
+        "ultraface_rfb320",
     ],
     "deployed": list(_DEPLOYED_SHAPES),
 }

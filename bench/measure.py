@@ -15,6 +15,7 @@ Contestant = tuple[Workers, Job]
 _ERROR_RATIO, _LEAST_LIMIT = 1.5, 1e-4
 # A peer that is merely inexact still sets the time to beat.
 _PEER_LIMIT = 0.5
+_INT8_PEER_LIMIT = 1.5  # the file itself may be far from the float model
 _ONE_ROUNDING = {"fp32": 2**-24, "fp16": 2**-11, "bf16": 2**-8}
 
 
@@ -53,7 +54,7 @@ def _bound_error(entry: Entry, limit: float) -> None:
 def judge(entries: dict[str, Entry], case: Case | None, precision: str) -> None:
     """Fails the entries that are wrong. A single operator has no `case`."""
     for name in entries.keys() - {CONVOLT}:
-        _bound_error(entries[name], _PEER_LIMIT)
+        _bound_error(entries[name], _INT8_PEER_LIMIT if precision == "int8" else _PEER_LIMIT)
     if entries[CONVOLT].error is None:
         return
     peer = Row("", entries).best_peer

@@ -8,7 +8,7 @@ from pathlib import Path
 
 CONVOLT = "Convolt"
 
-PRECISIONS = ["fp32", "fp16", "bf16"]
+PRECISIONS = ["fp32", "fp16", "bf16", "int8"]
 
 
 @dataclass
