@@ -98,7 +98,7 @@ def build_insightface():
             return *scores, *(m[:, 1:5] + 2 for m in maps), *(m[:, 5:] * 8 for m in maps)
 
     outputs = [f"output{i}" for i in range(9)]
-    axes = {"input": {2: "?", 3: "??"}} | {name: {0: f"{name} anchors"} for name in outputs}
+    axes = {"input": {2: "?", 3: "?"}} | {name: {0: f"{name} anchors"} for name in outputs}
     export(Detector(), "pack/detector.onnx", (1, 3, 64, 64), axes, outputs)
     for name, side, width in [("recogniser", 112, 512), ("age", 96, 3), ("landmarks", 192, 212)]:
         model = nn.Sequential(stem(4, 16), nn.Flatten(), nn.Linear(4 * (side // 16) ** 2, width))
