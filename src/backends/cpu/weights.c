@@ -18,7 +18,7 @@ typedef int32_t four_ints __attribute__((vector_size(16)));
 typedef uint32_t four_words __attribute__((vector_size(16)));
 
 static four_words bf16_bits(four_floats values) {
-    four_words bits = (four_words)values, is_nan = (four_words)(values != values);
+    four_words bits = (four_words)values, is_nan = (four_words)((bits & INT32_MAX) > 0x7f800000);
     return (is_nan & 0x7fc0) | (~is_nan & (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
