@@ -356,6 +356,18 @@ def test_info_lists_the_plan(device):
     assert "--shape" in command("info", "model.onnx", "--plan", status=1).stderr
 
 
+def test_tuning_is_kept_or_its_loss_is_reported(tmp_path, monkeypatch):
+    words = [conv_model(), "--shape=1x8x6x6", "--device=cpu"]
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path / "model.onnx" / "no folder"))
+    assert "cannot be written" in command("tune", *words, "--seconds=0", status=1).stderr
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path / "cache"))
+    (report,) = json_lines(command("tune", *words, "--seconds=0", "--json").stdout)
+    assert report["tuned_layers"] > 0 and report["after_ms"] > 0 and not report["was_tuned"]
+    assert "already tuned" in command("tune", *words, "--seconds=0").stdout
+    (info,) = json_lines(command("info", *words, "--json").stdout)
+    assert sum(layer["tuned"] for layer in info["layers"]) == report["tuned_layers"]
+
+
 def test_the_reference_has_nothing_to_tune():
     words = [conv_model(), "--shape=1x8x6x6", "--device=reference", "--seconds=0"]
     assert "nothing to tune" in command("tune", *words).stdout

@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -104,6 +105,17 @@ def test_frames_on_the_device_and_pickling(device, rng):
     expected = detector(device, model)(np.full((48, 64, 3), 255, np.uint8))
     assert expected and finder(device.session(model).to_device(frame)) == expected
     assert pickle.loads(pickle.dumps(finder))(frame) == expected
+
+
+def test_exports_that_decode_or_choose_for_themselves_are_recognised():
+    decoded = onnx.load_from_string(planted({"y": np.log(np.float32([[30, 20, 8, 4, 1, 0.5]]))}))
+    decoded.graph.node.append(onnx.helper.make_node("Exp", ["y"], ["decoded"]))
+    decoded.graph.output[0].name = "decoded"
+    metadata = ULTRALYTICS | {"head": "RTDETRDecoder"}
+    chosen = planted({"y": np.float32([[30, 20, 8, 4, 32, 0]]) / 64}, metadata=metadata)
+    for model, family in [(decoded.SerializeToString(), "yolox"), (chosen, None)]:
+        found = convolt.Detector(model, "cpu", family=family)(SQUARE)
+        np.testing.assert_allclose(rows_of(found), [[26, 18, 34, 22, 0.5, 0]], atol=1e-4)
 
 
 def test_an_open_size_is_the_export_s_less_spare_border(rng):
