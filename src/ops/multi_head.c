@@ -236,48 +236,53 @@ const cv_op cv_multi_head_op = {
     .lower = lower,
 };
 
-/* The cosines or sines, in a shape that broadcasts to `half`. */
-static cv_status angles_for(cv_builder *builder, const cv_node *node, int input,
-                            const cv_value *half, int pair_axis, cv_value **result) {
+/* The cosines or sines, once for each channel of `x` [B, heads, length, runs * 2 * distance]. */
+static cv_status angles_for(cv_builder *builder, const cv_node *node, int input, const cv_value *x,
+                            int64_t distance, cv_value **result) {
     cv_value *table = node->inputs[input], *positions = cv_node_input(node, 3);
     if (positions)
         table = CV_BUILD(builder, &cv_take_op, NULL, table, positions);
     CV_TRY(builder->status);
-    CV_TRY(cv_require_rank(table, 3, 3, "the cosines and sines, by position,"));
-    const int64_t *dims = table->shape.dims;
-    cv_shape shape = *CV_SHAPE(dims[0], 1, dims[1], dims[2], dims[2]);
-    shape.dims[pair_axis] = 1;
-    *result = cv_build_reshape(builder, table, &shape);
-    return cv_require_fit(*result, &half->shape, "the table of cosines or sines");
+    CV_TRY(cv_require_rank(table, 3, 3, "the table of angles, by position,"));
+    int64_t batch = table->shape.dims[0], length = table->shape.dims[1],
+            width = x->shape.dims[COLUMN];
+    CV_TRY(cv_require_shape(table, CV_SHAPE(batch, length, width / 2), "the table of angles"));
+    int64_t runs = width / 2 / distance;
+    table = cv_build_reshape(builder, table, CV_SHAPE(batch, length, runs, 1, distance));
+    table = cv_build_broadcast(builder, table, CV_SHAPE(batch, length, runs, 2, distance));
+    *result = cv_build_reshape(builder, table, CV_SHAPE(batch, 1, length, width));
+    return cv_require_fit(*result, &x->shape, "the table of angles");
+}
+
+/* Each pair (a, b) as (-b, a). Shifting whole rows keeps every step along the channels. */
+static cv_value *quarter_turn(cv_builder *builder, cv_value *x, int64_t distance) {
+    int64_t width = x->shape.dims[COLUMN];
+    cv_pad_attrs margins = {.begin[COLUMN] = distance, .end[COLUMN] = distance};
+    cv_value *padded = CV_BUILD(builder, &cv_pad_op, &margins, x);
+    cv_value *places = cv_build_with_scalar(
+        builder, CV_FN_MOD, cv_build_multiples(builder, width, 1), 2 * (double)distance);
+    cv_value *later = cv_build_slice(builder, padded, COLUMN, 2 * distance, width);
+    return cv_build_where(builder,
+                          cv_build_with_scalar(builder, CV_FN_LESS, places, (double)distance),
+                          cv_build_unary(builder, CV_FN_NEG, later),
+                          cv_build_slice(builder, padded, COLUMN, 0, width));
 }
 
 static cv_status lower_rotary(cv_builder *builder, const cv_node *node, cv_value **results) {
     const cv_rotary_attrs *attrs = node->attrs;
     cv_value *x = node->inputs[0], *cosines, *sines;
     CV_TRY(part_heads(builder, attrs->heads, &x));
-    cv_shape shape = x->shape;
-    int64_t width = shape.dims[COLUMN], rotated = attrs->rotated ? attrs->rotated : width;
+    int64_t width = x->shape.dims[COLUMN], rotated = attrs->rotated ? attrs->rotated : width;
     CV_REQUIRE(rotated > 0 && rotated <= width && rotated % 2 == 0,
                "cannot rotate %" PRId64 " of %" PRId64 " channels in pairs", rotated, width);
-    int pair_axis = attrs->interleaved ? RANK : COLUMN;
-    cv_shape paired =
-        *CV_SHAPE(shape.dims[BATCH], shape.dims[HEAD], shape.dims[ROW], rotated / 2, rotated / 2);
-    paired.dims[pair_axis] = 2;
-    cv_value *pairs =
-        cv_build_reshape(builder, cv_build_slice(builder, x, COLUMN, 0, rotated), &paired);
-    cv_value *a = cv_build_slice(builder, pairs, pair_axis, 0, 1);
-    cv_value *b = cv_build_slice(builder, pairs, pair_axis, 1, 1);
-    CV_TRY(angles_for(builder, node, 1, a, pair_axis, &cosines));
-    CV_TRY(angles_for(builder, node, 2, a, pair_axis, &sines));
-    cv_value *real =
-        cv_build_binary(builder, CV_FN_SUB, cv_build_binary(builder, CV_FN_MUL, a, cosines),
-                        cv_build_binary(builder, CV_FN_MUL, b, sines));
-    cv_value *imaginary =
-        cv_build_binary(builder, CV_FN_ADD, cv_build_binary(builder, CV_FN_MUL, a, sines),
-                        cv_build_binary(builder, CV_FN_MUL, b, cosines));
-    shape.dims[COLUMN] = rotated;
-    cv_value *y = CV_BUILD(builder, &cv_concat_op, &(cv_concat_attrs){pair_axis}, real, imaginary);
-    y = cv_build_reshape(builder, y, &shape);
+    int64_t distance = attrs->interleaved ? 1 : rotated / 2;
+    cv_value *y = cv_build_slice(builder, x, COLUMN, 0, rotated);
+    CV_TRY(angles_for(builder, node, 1, y, distance, &cosines));
+    CV_TRY(angles_for(builder, node, 2, y, distance, &sines));
+    cv_value *across =
+        cv_build_binary(builder, CV_FN_MUL, quarter_turn(builder, y, distance), sines);
+    y = cv_build_binary(builder, CV_FN_ADD, cv_build_binary(builder, CV_FN_MUL, y, cosines),
+                        across);
     if (rotated < width)
         y = CV_BUILD(builder, &cv_concat_op, &(cv_concat_attrs){COLUMN}, y,
                      cv_build_slice(builder, x, COLUMN, rotated, width - rotated));

@@ -12,13 +12,14 @@ typedef struct {
 } slices;
 
 static int compare_slices(const slices *all, int64_t a, int64_t b) {
-    for (int64_t i = 0; i < all->outer * all->inner; i++) {
-        int64_t start = i / all->inner * all->count * all->inner + i % all->inner;
-        int64_t left = start + a * all->inner, right = start + b * all->inner;
-        int order = cv_element_beats(all->x, left, right, true) -
-                    cv_element_beats(all->x, right, left, true);
-        if (order)
-            return order;
+    for (int64_t row = 0; all->inner > 0 && row < all->outer; row++) {
+        int64_t left = (row * all->count + a) * all->inner, right = left + (b - a) * all->inner;
+        for (int64_t i = 0; i < all->inner; i++) {
+            if (cv_element_beats(all->x, left + i, right + i, true))
+                return 1;
+            if (cv_element_beats(all->x, right + i, left + i, true))
+                return -1;
+        }
     }
     return 0;
 }

@@ -29,6 +29,9 @@ static void run_on(const convolt_model *model, const char *device, uint32_t vari
                                            &work, NULL)) &&
         work <= WORK_BUDGET)
         has_cause(call_run(session, &made));
+    bool apart;
+    if (work <= WORK_BUDGET)
+        has_cause(convolt_session_keeps_rows(session, made.inputs, made.input_count, NULL, &apart));
     call_free(&made);
     convolt_session_free(session);
 }

@@ -10,14 +10,32 @@ import numpy as np
 import onnx
 
 from devices.test_fusion import PATTERNS
+from operators import test_exported_forms as exported
+from operators import test_quantised_forms as quantised
 from operators.node_cases import cases
+from operators.single import MICROSOFT, single
 from reliability import models
 from support import Net
 
 LARGEST_SEED = 12_000
 
 
+def exported_seeds():
+    """The forms that ONNX's own cases lack."""
+    rng = np.random.default_rng(0)
+    yield onnx.parser.parse_model(exported.FUNCTIONS)
+    yield from map(exported.with_numbers, exported.STATIC_LISTS + exported.LISTS)
+    forms = [(name, MICROSOFT, *rest) for name, *rest in exported.fused_forms(rng)]
+    forms += [
+        (name, "", x, given | {"version": 1}) for name, x, given, _ in exported.old_forms(rng)
+    ]
+    forms += [*quantised.forms(rng, np.uint8), quantised.packed_form(rng, 4, "packed")]
+    for operator, domain, operands, attributes in forms:
+        yield onnx.load_from_string(single(operator, operands, domain=domain, **attributes)[0])
+
+
 def onnx_seeds():
+    yield from exported_seeds()
     yield from (models.tiny(), models.classifier(), models.detector())
     for group, members in cases().items():  # those of no group are refused at load
         yield from (models.with_stored_operands(case) if group else case.model for case in members)

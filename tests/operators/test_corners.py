@@ -91,6 +91,13 @@ def test_a_convolution_of_nothing_but_padding_gives_the_bias(device, rng, extent
     )
 
 
+def test_a_transposed_convolution_of_an_empty_axis_gives_the_bias(device, rng):
+    net = Net(rng)
+    bias = net.random([8])
+    y = net.op("ConvTranspose", net.input([2, 8, 0, 4]), net.input([8, 8, 3, 1]), bias)
+    device.check(net.output(y), expected=[np.broadcast_to(bias.reshape(8, 1, 1), [2, 8, 2, 4])])
+
+
 def test_float16_is_rounded_only_where_it_is_cast_or_stored(device, rng):
     """The squares are beyond float16, as in a norm that an exporter spells out."""
     net = Net(rng)

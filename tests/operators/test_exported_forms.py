@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
+from PIL import Image
 
 import convolt
-from support import REFERENCE, assert_close
+from support import REFERENCE, assert_close, relative_error, run_onnxruntime
 from support.devices import CPU
 from support.plans import parse, steps_of
 
@@ -233,11 +234,11 @@ def test_bad_sequences(body, cause):
         CPU.run(with_numbers(body), {"x": np.full([3, 6, 2], 5, np.float32)})
 
 
-def test_operators_of_the_first_opsets(device, rng):
+def old_forms(rng):
     x, c = floats(rng, 2, 3, 4, 3), floats(rng, 3)
     along = c.reshape(3, 1, 1)
     normalised = (x - along) / np.sqrt(along**2 + np.float32(1e-5)) * along + along
-    for operator, operands, attributes, expected in [
+    return [
         ("Add", [x, c], {"broadcast": 1, "axis": 1, "consumed_inputs": [0]}, x + along),
         ("Mul", [x, c], {"broadcast": 1}, x * c),
         ("Greater", [x, c], {"broadcast": 1, "axis": 1}, x > along),
@@ -247,8 +248,24 @@ def test_operators_of_the_first_opsets(device, rng):
         ("Upsample", [x], {"height_scale": 2.0, "width_scale": 3.0}, x.repeat(2, 2).repeat(3, 3)),
         ("BatchNormalization", [x, c, c, c, c * c], {"is_test": 1}, normalised),
         ("ImageScaler", [x], {"scale": 0.5, "bias": c.tolist()}, x / 2 + along),
-    ]:
+    ]
+
+
+def test_operators_of_the_first_opsets(device, rng):
+    for operator, operands, attributes, expected in old_forms(rng):
         device.check(*single(operator, operands, version=1, **attributes), expected=[expected])
+
+
+@pytest.mark.seeds(12)
+def test_positions_of_maxima(device, rng):
+    spatial = rng.integers(1, 4)
+    window = {
+        name: rng.integers(1, 3 + (spatial < 3), spatial).tolist()
+        for name in ("kernel_shape", "strides", "dilations")
+    }
+    x = rng.integers(0, 5, [2, 3, *rng.integers(7, 10, spatial)]).astype(np.float32)
+    window["ceil_mode"] = rng.random() < 0.3
+    device.check(*single("MaxPool", [x], outputs=["y", "at"], **window))
 
 
 def test_unpooling_undoes_pooling_of_odd_sizes(device, rng):
@@ -298,3 +315,29 @@ def test_reported_models(device, name, test_data):
     for result, expected in zip(device.run(model, feeds), outputs, strict=True):
         rounding = np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
         assert_close(result, expected, max(device.tolerance, rounding) + steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "quantised"),
+    [
+        ("antispoof_dynamic_int8", 128, True),
+        ("retinaface_qdq", 320, True),
+        ("openseeface_fused", 224, False),
+        ("deimv2_atto", 320, False),
+    ],
+)
+def test_trained_models(device, name, side, quantised, test_data):
+    if device.emulated or device.precision != "fp32":
+        pytest.skip("it is slow when emulated, and only fp32 keeps the order of scores")
+    photo = Image.open(test_data / "photos/astronaut.png").convert("RGB").resize((side, side))
+    pixels = np.asarray(photo, np.float32).transpose(2, 0, 1)[None] / 255
+    path = test_data / f"models/{name}.onnx"
+    session = device.session(path, threads=2)
+    names = [port.name for port in session.get_inputs()]
+    feeds = dict(zip(names, [pixels, np.array([[side, side]])], strict=False))
+    for result, expected in zip(
+        session.run(None, feeds), run_onnxruntime(path, feeds), strict=True
+    ):
+        best = np.s_[:, :10] if "deim" in name else ...  # later scores are too near to order
+        # One step that rounds the other way changes every quantised layer after it.
+        assert relative_error(result[best], expected[best]) < (0.03 if quantised else 1e-4)

@@ -106,11 +106,7 @@ def test_activations_of_16_bits(device, rng, dtype, domain):
     device.check(*single("DequantizeLinear", [steps, scales, zeros], domain=domain))
 
 
-@pytest.mark.parametrize("zeros", [None, "packed", "float"])
-@pytest.mark.parametrize("bits", [4, 8])
-def test_packed_weights(device, rng, bits, zeros):
-    if bits == 8 and zeros == "float":
-        pytest.skip("ONNX Runtime lacks it")
+def packed_form(rng, bits, zeros):
     rows, depth, block, blocks = 6, 40, 16, 3
     operands = [
         floats(rng, 2, 5, depth),
@@ -124,4 +120,12 @@ def test_packed_weights(device, rng, bits, zeros):
         floats(rng, rows),
     ]
     sizes = {"N": rows, "K": depth, "bits": bits, "block_size": block}
-    device.check(*single("MatMulNBits", operands, domain=MICROSOFT, **sizes))
+    return "MatMulNBits", MICROSOFT, operands, sizes
+
+
+@pytest.mark.parametrize(
+    ("bits", "zeros"), [(4, None), (4, "packed"), (4, "float"), (8, None), (8, "packed")]
+)
+def test_packed_weights(device, rng, bits, zeros):
+    operator, domain, operands, sizes = packed_form(rng, bits, zeros)
+    device.check(*single(operator, operands, domain=domain, **sizes))

@@ -13,9 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from onnx import parser
 
 import convolt
 from operators.node_cases import OPERATORS, cases
+from operators.test_exported_forms import FUNCTIONS, LISTS, with_numbers
 
 from . import models
 from .test_limits import nested_branches
@@ -65,6 +67,15 @@ def test_a_thread_needs_no_more_stack_than_is_stated(stress):
     ]
     nested = int(stress("stack", partial(nested_branches, 32), "cpu", 1))
     assert max(uses) + nested < stated
+
+
+@pytest.mark.parametrize("body", LISTS, ids=range(len(LISTS)))
+def test_allocations_may_fail_in_sequences_and_scans(stress, body):
+    stress("allocations", partial(with_numbers, body), "cpu", 3)
+
+
+def test_allocations_may_fail_in_functions(stress):
+    stress("allocations", partial(parser.parse_model, FUNCTIONS), "cpu", 1)
 
 
 def test_allocations_may_fail_in_each_operator(stress):

@@ -20,6 +20,7 @@
 #include "ops/scatter.h"
 #include "ops/slice.h"
 #include "ops/unique.h"
+#include "ops/unpool.h"
 
 /* Reads a list of one value for each spatial axis, or of two if there are `ends`. Every such list
  * of a node must agree on `rank`, which is 0 until one is found. */
@@ -82,6 +83,8 @@ cv_status cv_onnx_build_pool(cv_onnx_node *node) {
     CV_TRY(read_window(node, &attrs->window, &states_kernel));
     if (!states_kernel)
         return cv_fail(CONVOLT_INVALID_MODEL, "attribute kernel_shape is missing");
+    if (node->output_count > 1)
+        node->op = &cv_pool_with_positions_op;
     return cv_onnx_build(node);
 }
 

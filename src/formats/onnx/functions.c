@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* Calls within calls can make a small file stand for an endless graph. */
-enum { BASE_INLINING = 1 << 24, INLINING_FACTOR = 4, COST_OF_A_CALL = 64 };
+enum { BASE_INLINING = 1 << 24, INLINING_FACTOR = 4, BYTES_FOR_A_NODE = 128 };
 
 static int compare_functions(const void *left, const void *right) {
     const cv_onnx_function *a = left, *b = right;
@@ -106,7 +106,8 @@ static cv_status read_body(cv_onnx_scope *scope, cv_onnx_node *node, cv_bytes fu
 
 cv_status cv_onnx_inline(cv_onnx_node *node, cv_bytes message, const cv_onnx_function *function) {
     cv_onnx_scope scope;
-    CV_TRY(spend(node->scope->importer, COST_OF_A_CALL + function->message.size));
+    size_t nodes = 1 + cv_proto_count(function->message, FUNCTION_NODE);
+    CV_TRY(spend(node->scope->importer, function->message.size + nodes * BYTES_FOR_A_NODE));
     CV_TRY(cv_onnx_enter(node->scope, node->builder->graph, &scope));
     cv_onnx_call call = {message, function->message, node->scope->call};
     scope.call = &call;
