@@ -35,6 +35,8 @@ struct cv_target {
     bool overlaps_steps;  /* independent steps may run at once */
     bool merges_siblings; /* 1x1 convolutions of one input are faster as one */
     bool scatters_cheaply; /* a kernel that writes with odd strides costs less than a copy */
+    /* In a chain, each node is the only user of the one before it, through input 0. With this it
+     * need only be the first, and a value that has other users is also written to memory. */
     bool chains_shared_values;
     bool normalizes_groups; /* runs cv_normalize_groups_op */
     bool sums_integers;     /* runs the primitives of ops/quantized.h */
@@ -48,16 +50,10 @@ struct cv_target {
     /* The operand type of products of such values: float32, float16 or bfloat16. */
     cv_type product_operand;
 
-    /* The nodes that these three are asked about have their types. */
+    /* The nodes that these two are asked about have their types. */
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);
 
     /* Optional. Whether a kernel can run `node`, which shows the prologue or epilogue on offer.
      * It is also asked about elementwise nodes that would be merged. */
     bool (*accepts_fusion)(const cv_target *target, const cv_node *node);
-
-    /* Optional. Each of `nodes` is the only user of the one before it, through input 0, and all
-     * have their layouts. Returns how many of them, from the first, should run as one kernel.
-     * With `chains_shared_values` each need only be the first user; a value that has others is
-     * also written to memory. */
-    int (*chain_length)(const cv_target *target, cv_node *const *nodes, int count);
 };

@@ -81,9 +81,6 @@ static bool find_candidate(const chooser *c, cv_node *const *nodes, int count,
     cv_candidates list = {found, .capacity = 1, .is_thorough = wanted != NULL, .wanted = wanted};
     if (c->backend->list_candidates)
         c->backend->list_candidates(c->backend, c->plan, nodes, count, &list);
-    else if (count > 1 && c->backend->target.chain_length &&
-             c->backend->target.chain_length(&c->backend->target, nodes, count) == count)
-        cv_offer(&list, &(cv_candidate){"chain", .is_favoured = true});
     return list.count > 0;
 }
 
