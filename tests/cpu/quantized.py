@@ -126,6 +126,17 @@ def pointwise(rng):
     return net.ending(net.qconv(x, filters, 1, pick(rng, 1, 1, 2), usual=chance(rng)))
 
 
+def three_by_three(rng):
+    """Large enough for Winograd's method to pay."""
+    net, group = QuantizedNet(rng), pick(rng, 1, 1, 2)
+    planes = [3] * chance(rng, 0.2)
+    x = net.source(
+        [pick(rng, 1, 2), group * pick(rng, 48, 63, 130), *planes, 16, between(rng, 14, 30)]
+    )
+    pads = [between(rng, 0, 2) for _ in range(4 + 2 * len(planes))]
+    return net.ending(net.qconv(x, group * pick(rng, 40, 70), 3, group=group, pads=pads))
+
+
 def depthwise(rng):
     net, rank = QuantizedNet(rng), pick(rng, 1, 2, 2, 2, 3)
     kernel, window = _window(rng, rank, 7 if rank < 3 else 3)
@@ -215,6 +226,7 @@ def inverted_residuals(rng):
 LAYERS = [
     convolution,
     pointwise,
+    three_by_three,
     depthwise,
     transposed,
     matrix_product,

@@ -123,3 +123,16 @@ def test_other_products_stay_in_float(rng, fault):
     net.output(net.op("MatMul", net.source([3, depth]), weights))
     assert "matmul" in steps_of(net)
     CPU.check(net)
+
+
+@pytest.mark.parametrize("weight", [127, -128])
+@pytest.mark.parametrize("depth", [114, 115, 200])
+def test_winograd_is_used_only_while_its_sums_are_exact(monkeypatch, each_set, depth, weight):
+    net = QuantizedNet(np.random.default_rng(0))
+    image = np.full([1, depth, 20, 20], 255, np.uint8)
+    image[..., 10:, ::2] = 0
+    weights = np.full([64, depth, 3, 3], weight, np.int8)
+    net.output(net.op("ConvInteger", net.input(image), weights))
+    assert_exact(each_set, net)
+    monkeypatch.setenv("CONVOLT_CPU_ISA", "portable")
+    assert ("winograd int16" in kernels_used(net)) == (255 * abs(weight) * 9 * depth < 2**25)

@@ -45,6 +45,9 @@ void KERNEL(advance)(const cv_cells *cells);
 void KERNEL(rank)(const cv_ranking *ranking);
 void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
                           const cv_area *result);
+void KERNEL(transform_input_shorts)(const cv_winograd_input *tile);
+void KERNEL(transform_weight_shorts)(const cv_winograd_weights *weights);
+void KERNEL(transform_output_integers)(const cv_winograd_output *tiles);
 void KERNEL(requantize)(const cv_requantizing *work);
 void KERNEL(multiply_channels)(const cv_channel_product *product);
 void KERNEL(stack_bytes)(const cv_stacking *stacking);

@@ -73,6 +73,7 @@ typedef struct {
     int64_t run_count, run_length;
     bool is_pointwise;  /* the kernel may then sum in an order that depends on the pitches */
     bool is_only_panel; /* likewise, in one that depends on its width */
+    bool has_dot;       /* the CPU does */
     const float *panel;
     cv_area result;
     cv_finish finish;
@@ -115,13 +116,16 @@ typedef struct {
 /* Winograd's F(7 - k, k) for k x k kernels: a tile of 6 x 6 inputs, whatever k is. */
 #define CV_WINOGRAD_SIDE 6
 #define CV_WINOGRAD_POINTS 36
+/* In integers, its sums must fit this many bits. */
+#define CV_WINOGRAD_SUM_BITS 26
 /* F(2, 3), for bf16. */
 #define CV_WINOGRAD_SMALL_SIDE 4
 
 /* One tile's inputs, in chunks of `chunk_channels`, of which the last may be short. `rows` and
  * `columns` have a bit for each that lies within the image. */
 typedef struct {
-    const float *corner;
+    const void *corner;
+    uint16_t zero; /* what bytes are padded with */
     int64_t row_stride, pixel_stride;
     unsigned rows, columns;
     int64_t channels, chunk_channels;
@@ -378,6 +382,11 @@ typedef struct {
     void (*convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t width,
                         uint32_t *pixels);
 
+    /* F(4, 3) on bytes, in one chunk, and on words of shorts that fit int8. The results are sums
+     * that start from the finish's bias, in whole tiles and vectors. */
+    void (*transform_input_shorts)(const cv_winograd_input *tile);
+    void (*transform_weight_shorts)(const cv_winograd_weights *weights);
+    void (*transform_output_integers)(const cv_winograd_output *tiles);
     void (*requantize)(const cv_requantizing *work);
     void (*multiply_channels)(const cv_channel_product *product);
     void (*stack_bytes)(const cv_stacking *stacking);

@@ -20,6 +20,7 @@ typedef enum {
     PAIRS = CV_BF16_WORD,
     SHORTS = CV_SHORT_WORD,
     BYTES = CV_BYTE_WORD,
+    DOT_SHORTS,
     TWINS
 } step_kind;
 
@@ -32,6 +33,18 @@ typedef struct {
     int64_t row;
     uintptr_t prefetch, prefetch_step;
 } progress;
+
+INLINE cv_word word_of(step_kind step) {
+    return step == DOT_SHORTS ? CV_SHORT_WORD : step == TWINS ? CV_FLOAT_WORD : (cv_word)step;
+}
+
+INLINE vec add_step(step_kind step, vec a, vec weights, vec sums) {
+#ifdef HAS_SHORT_DOT
+    if (step == DOT_SHORTS)
+        return dot_shorts(a, weights, sums);
+#endif
+    return add_products(word_of(step), a, weights, sums);
+}
 
 INLINE vec broadcast(const float *from) {
     uint32_t word;
@@ -63,7 +76,7 @@ INLINE void accumulate(const cv_product *product, const float *const *rows, prog
                 vec word = broadcast(rows[i] + k), *row = sums + i * shape.vectors;
                 UNROLL
                 for (int j = 0; j < shape.vectors; j++)
-                    row[j] = add_products((cv_word)shape.step, word, weights[j], row[j]);
+                    row[j] = add_step(shape.step, word, weights[j], row[j]);
             }
         } while (++k < end);
     }
@@ -128,7 +141,7 @@ INLINE void fetch_tile(const float *row, int64_t pitch, tile_shape shape, bool t
 INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape shape) {
     const cv_finish *finish = &product->finish;
     int last = shape.vectors - 1;
-    bool integers = cv_holds_integers((cv_word)shape.step);
+    bool integers = cv_holds_integers(word_of(shape.step));
     part tail = part_of(integers ? LANES : product->result.columns - last * LANES);
     vec sums[MAX_ROWS * PANEL_VECTORS];
     UNROLL
@@ -316,6 +329,11 @@ DEFINE_TILES(pair_tiles, PAIRS)
 #ifdef HAS_DOT
 DEFINE_TILES(byte_tiles, BYTES)
 #endif
+#ifdef HAS_SHORT_DOT
+DEFINE_TILES(short_dot_tiles, DOT_SHORTS)
+#else
+#define short_dot_tiles short_tiles
+#endif
 
 static void multiply_floats(const cv_product *product) {
     bool twins = 2 * product->result.columns <= LANES && product->is_only_panel &&
@@ -336,7 +354,7 @@ void KERNEL(multiply)(const cv_product *product) {
 #ifdef HAS_DOT
     case CV_BYTE_WORD: multiply(product, byte_tiles); break;
 #endif
-    case CV_SHORT_WORD: multiply(product, short_tiles); break;
+    case CV_SHORT_WORD: multiply(product, product->has_dot ? short_dot_tiles : short_tiles); break;
     default: multiply_floats(product);
     }
 }

@@ -11,8 +11,10 @@
  * A `vec` also carries integers, for these:
  *
  * - multiply_add_shorts, and with HAS_DOT multiply_add_bytes, which add each word's products to an
- *   int32. The second runs only where the CPU has it, and takes DOT_ZERO from its unsigned bytes;
- * - load_bytes, store_bytes and widen_bytes (to int32), which stop after `count` bytes;
+ *   int32. The second runs only where the CPU has it, and takes DOT_ZERO from its unsigned bytes.
+ *   With HAS_SHORT_DOT such a CPU also has dot_shorts, a quicker form of the first;
+ * - load_bytes, store_bytes, load_as_shorts and widen_bytes (to int32), which stop after `count`
+ * bytes;
  * - round_to_bytes, which adds `zero` to four vectors below 2^31 and saturates; NaN gives 0;
  * - interleave_bytes, which makes a word of each column of four rows;
  * - larger_bytes, smaller_bytes and look_up_bytes, of which there may be a quicker kind. */

@@ -84,7 +84,7 @@ INLINE bool is_telltale(int x, int y) {
 INLINE vec transform_input_vector(const cv_winograd_input *tile, int64_t channel, part lanes,
                                   float *to) {
     vec half[SIDE * SIDE], line[SIDE];
-    const float *row = tile->corner + channel;
+    const float *row = (const float *)tile->corner + channel;
     UNROLL
     for (int y = 0; y < SIDE; y++, row += tile->row_stride) {
         load_tile_row(tile, row, y, SIDE, lanes, line);
@@ -116,7 +116,8 @@ static float faintest_middle(const cv_winograd_input *tile) {
     vec energies[4] = {0};
     UNROLL
     for (int i = 0; i < 4; i++)
-        pixels[i] = tile->corner + nearest_inside(tile->rows, 2 + i / 2) * tile->row_stride +
+        pixels[i] = (const float *)tile->corner +
+                    nearest_inside(tile->rows, 2 + i / 2) * tile->row_stride +
                     nearest_inside(tile->columns, 2 + i % 2) * tile->pixel_stride;
     for (int64_t channel = 0; channel < tile->channels; channel += LANES) {
         UNROLL

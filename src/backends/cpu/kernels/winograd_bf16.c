@@ -23,7 +23,7 @@ INLINE void spread_weights(const vec *g, vec *to) {
 INLINE void transform_inputs(const cv_winograd_input *tile, int64_t channel, vec *points) {
     vec half[POINTS], line[SIDE];
     part lanes = part_of(cv_max(0, tile->channels - channel));
-    const float *row = tile->corner + channel;
+    const float *row = (const float *)tile->corner + channel;
     UNROLL
     for (int y = 0; y < SIDE; y++, row += tile->row_stride) {
         load_tile_row(tile, row, y, SIDE, lanes, line);

@@ -174,12 +174,10 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
 }
 
 bool cv_can_slide_bytes(const cv_node *node) {
-    const cv_value *input = node->inputs[0];
     cv_axis axes[CV_MAX_SPATIAL];
     cv_describe_axes(node, axes);
     int64_t lines = axes[CV_DEPTH].kernel * axes[CV_HEIGHT].kernel;
-    return (input->shape.dims[1] == 1 || input->layout.strides[1] == 1) && lines <= MAX_LINES &&
-           axes[CV_WIDTH].kernel <= MAX_TAPS &&
+    return lines <= MAX_LINES && axes[CV_WIDTH].kernel <= MAX_TAPS &&
            span_of(&axes[CV_WIDTH], CV_LEAST_CELLS) <= MAX_SPAN;
 }
 

@@ -82,8 +82,8 @@ bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
         !fits_image_grid(node))
         return false;
     if (cv_can_slide(node))
-        return reads_bytes(node) ? cv_can_slide_bytes(node)
-                                 : cv_has_adjacent_channels(node->inputs[0]);
+        return cv_has_adjacent_channels(node->inputs[0]) &&
+               (!reads_bytes(node) || cv_can_slide_bytes(node));
     return node->op != &cv_pool_op && !is_transposed(node) && !cv_choose_winograd(cpu, node).form &&
            !cv_skipping_padding_pays(cpu, node);
 }
@@ -122,7 +122,7 @@ static void list_candidates(const cv_cpu *cpu, const cv_node *node, cv_candidate
         cv_offer(list, &(cv_candidate){"direct", .is_favoured = !(usual || skips)});
     if (!has_methods || !list->is_thorough)
         return;
-    for (cv_winograd_form form = CV_WINOGRAD_KEPT; form <= CV_WINOGRAD_BF16; form++)
+    for (cv_winograd_form form = CV_WINOGRAD_KEPT; form <= CV_WINOGRAD_INT16; form++)
         if (form != usual && cv_has_winograd_form(cpu, node, form))
             cv_offer(list, &(cv_candidate){"winograd", .tiling = {(int)form}});
     if (cpu->set.amx && reads_bytes(node))

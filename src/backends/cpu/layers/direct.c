@@ -317,7 +317,7 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
                   .frame = frame,
                   .work = work,
                   .fetches_weights = true,
-                  .product.word = direct->word};
+                  .product = {direct->word, .has_dot = direct->has_dot}};
     if (direct->amx)
         direct->amx->begin();
     for (cv_range left = work->pixels; left.first < left.end; left.first = self.pixels.end) {
@@ -413,6 +413,7 @@ cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_gr
                              const cv_weight_layout *layout, cv_direct *direct) {
     cv_weight_layout packed = *layout;
     direct->word = (cv_word)layout->word;
+    direct->has_dot = plan->cpu->set.has_dot;
     bool declines = plan->choice && plan->choice->tiling[0] == 1;
     direct->amx =
         declines ? NULL : cv_choose_amx(plan->cpu, layout, direct->groups, direct->layer.pixels);

@@ -30,7 +30,7 @@ void cv_describe_axes(const cv_node *node, cv_axis *axes) {
 }
 
 bool cv_has_adjacent_channels(const cv_value *image) {
-    return image->layout.buffer->storage == CV_FLOAT32 &&
+    return (image->layout.buffer->storage == CV_FLOAT32 || image->type == CV_UINT8) &&
            (image->shape.dims[1] == 1 || image->layout.strides[1] == 1);
 }
 

@@ -40,7 +40,7 @@ typedef struct {
 /* Of a convolution or pooling. */
 void cv_describe_axes(const cv_node *node, cv_axis *axes);
 
-/* Whether it is stored as float32, with its channels together. */
+/* Whether it is stored as float32 or uint8, with its channels together. */
 bool cv_has_adjacent_channels(const cv_value *image);
 /* Whether the output and the epilogue's operands can be laid over the grid. */
 bool cv_image_layer_fits(const cv_node *node, const cv_grid *grid);

@@ -4,18 +4,21 @@
 
 #include <string.h>
 
+#include "backends/cpu/layers/requantizer.h"
+
 enum {
     BLOCK_SHARE = 39, /* of the second cache, in percent */
     MAX_BLOCK_TILES = 64,
     MIN_BLOCK_SETS = 4,
-    SKEW = 16, /* floats between streams, which would otherwise share cache sets */
+    FINISHED_FLOATS = 6144, /* integer sums that wait to be requantised, in the first cache */
+    SKEW = 16,              /* floats between streams, which would otherwise share cache sets */
 };
 
 /* Where a block's transformed inputs and sums lie. The inputs come first; all counts floats. */
 typedef struct {
     int64_t set_tiles, set_stride, tile_stride; /* tiles come in sets */
     int64_t chunk_channels, chunk_stride, point_stride;
-    int64_t sums, end;
+    int64_t sums, finished, end;
 } block_layout;
 
 typedef struct {
@@ -71,7 +74,8 @@ static block_layout lay_out_block(const winograd_stage *self, const cv_kernels *
         layout.set_stride = pitch / lanes * layout.chunk_stride;
     }
     layout.sums = cv_round_up(tiles / layout.set_tiles * layout.set_stride, SKEW);
-    layout.end = cv_round_up(layout.sums + points * sum_matrix_floats(self), SKEW);
+    layout.finished = cv_round_up(layout.sums + points * sum_matrix_floats(self), SKEW);
+    layout.end = layout.finished + (self->direct.layer.requantizer ? FINISHED_FLOATS : 0);
     return layout;
 }
 
@@ -103,26 +107,31 @@ static void transform_inputs(block *work, int64_t group, int64_t plane) {
                               .chunk_stride = layout->chunk_stride,
                               .point_stride = layout->point_stride};
     const cv_kernels *kernels = work->frame->kernels;
-    bool pairs = self->method.form == CV_WINOGRAD_BF16;
+    const cv_requantizer *requantizer = self->direct.layer.requantizer;
+    tile.zero = requantizer ? cv_input_zero(requantizer, work->frame) : 0;
+    int64_t size = requantizer ? 1 : (int64_t)sizeof(float);
     /* In a tile of two outputs, the inputs that the transforms mix lie in both windows. */
     bool spreads = self->method.outputs > 2;
     float *set = work->scratch + plane * layout->chunk_channels;
     work->uneven = plane > 0 ? work->uneven : 0;
     for (int64_t index = work->tiles.first, in_set = 0; index < work->tiles.end;) {
         tile_place place = place_tile(self, index);
-        const float *image = cv_view_address(&self->direct.layer.input, work->frame,
-                                             (cv_point){place.image, 0, group * tile.channels});
+        const char *image = cv_view_address(&self->direct.layer.input, work->frame,
+                                            (cv_point){place.image, 0, group * tile.channels});
         int64_t depth = place.z * z->stride - z->pad + plane * z->dilation;
         bool is_inside = depth >= 0 && depth < z->inputs;
-        image += is_inside ? depth * z->input_stride : 0;
+        image += is_inside ? depth * z->input_stride * size : 0;
         tile.rows = is_inside ? cells_inside(y, place.y) : 0;
         for (; place.x < x->outputs && index < work->tiles.end;
              index++, place.x += self->method.outputs) {
-            tile.corner =
-                image + (place.y - y->pad) * y->input_stride + (place.x - x->pad) * x->input_stride;
+            tile.corner = image + ((place.y - y->pad) * y->input_stride +
+                                   (place.x - x->pad) * x->input_stride) *
+                                      size;
             tile.columns = cells_inside(x, place.x);
             tile.result = set + in_set * layout->tile_stride;
-            if (pairs)
+            if (requantizer)
+                kernels->transform_input_shorts(&tile);
+            else if (self->method.word == CV_BF16_WORD)
                 kernels->transform_input_pairs(&tile);
             else if (kernels->transform_input(&tile) && spreads)
                 work->uneven |= UINT64_C(1) << (index - work->tiles.first);
@@ -144,8 +153,8 @@ static void multiply_kept(const block *work, cv_panel panel) {
     int64_t offsets[CV_WINOGRAD_PLANES];
     for (int64_t plane = 0; plane < self->method.planes; plane++)
         offsets[plane] = plane * layout->chunk_channels;
-    cv_product product = {.word =
-                              self->method.form == CV_WINOGRAD_BF16 ? CV_BF16_WORD : CV_FLOAT_WORD,
+    cv_product product = {.word = self->method.word,
+                          .has_dot = self->direct.has_dot,
                           .a = work->scratch,
                           .a_pitch = layout->tile_stride,
                           .run_offsets = offsets,
@@ -188,7 +197,30 @@ static void redo_line(const block *work, int64_t part, cv_point at, int64_t pixe
                                     work->scratch + work->self->layout.end});
 }
 
-/* Finishes the tiles from `first` to the end of their line or block, and returns how many. */
+static void finish_integers(const block *work, cv_panel panel, cv_point at,
+                            cv_winograd_output tiles) {
+    const winograd_stage *self = work->self;
+    const cv_image_layer *layer = &self->direct.layer;
+    const cv_frame *frame = work->frame;
+    cv_image_work image = {
+        .output = cv_view_address(&layer->output, frame, (cv_point){.matrix = at.matrix})};
+    int64_t width = tiles.image_width, column = cv_padded_column(&self->direct.weights, panel);
+    int32_t starts[CV_MAX_PANEL_COLUMNS];
+    tiles.finish.bias =
+        (const float *)cv_starting_sums(layer->requantizer, frame, column, panel.width, starts);
+    tiles.result.data = work->scratch + self->layout.finished;
+    tiles.result.pitch = panel.width;
+    tiles.image_width = cv_round_up(tiles.result.rows, tiles.outputs);
+    frame->kernels->transform_output_integers(&tiles);
+    cv_summed line = {tiles.result, at, 1, column};
+    for (int64_t y = 0; y < tiles.lines; y++, line.at.row += width) {
+        cv_finish_sums(layer, frame, &image, &line);
+        cv_finish_table(layer, frame, &image, &line);
+        line.sums.data += tiles.image_width * panel.width;
+    }
+}
+
+/* Finishes some tiles of one line from `first` on, and returns how many. */
 static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel, int64_t first) {
     const winograd_stage *self = work->self;
     const cv_image_layer *layer = &self->direct.layer;
@@ -196,6 +228,8 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
     int64_t height = self->direct.axes[CV_HEIGHT].outputs;
     tile_place place = place_tile(self, first);
     int64_t pixels = cv_min((work->tiles.end - first) * side, width - place.x);
+    if (layer->requantizer)
+        pixels = cv_min(pixels, FINISHED_FLOATS / (side * side * panel.width) * side);
     cv_point at = {place.image, (place.z * height + place.y) * width + place.x,
                    panel.group * self->direct.weights.columns + panel.columns.first};
     cv_area line = {cv_view_address(&layer->output, work->frame, at), layer->output.row_stride,
@@ -213,6 +247,10 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
                                cv_image_finish(layer, work->frame, at, 1)};
 
     int64_t count = cv_ceil_div(pixels, side);
+    if (layer->requantizer) {
+        finish_integers(work, panel, at, tile);
+        return count;
+    }
     uint64_t spoilt = work->frame->kernels->transform_output(&tile) |
                       (work->uneven >> (first - work->tiles.first) & UINT64_MAX >> (64 - count));
     for (int64_t y = 0; y < tile.lines; y++, at.row += width, line.data += width * line.pitch) {
@@ -260,12 +298,15 @@ static void transform_panel(const winograd_stage *self, const cv_kernels *kernel
                             float *spare, float *kept) {
     const cv_direct *direct = &self->direct;
     int64_t planes = self->method.planes, floats = self->method.words * panel.width;
-    bool pairs = self->method.form == CV_WINOGRAD_BF16;
+    void (*transforms[])(const cv_winograd_weights *) = {
+        [CV_FLOAT_WORD] = kernels->transform_weights,
+        [CV_BF16_WORD] = kernels->transform_weight_pairs,
+        [CV_SHORT_WORD] = kernels->transform_weight_shorts};
     cv_winograd_weights weights = {(int)direct->axes[CV_WIDTH].kernel,
                                    direct->weights.constant + panel.offset, direct->channels,
                                    panel.width, planes > 1 ? spare : kept};
     for (int64_t plane = 0; plane < planes; plane++) {
-        (pairs ? kernels->transform_weight_pairs : kernels->transform_weights)(&weights);
+        transforms[self->method.word](&weights);
         for (int64_t point = 0; planes > 1 && point < point_count(self); point++)
             memcpy(kept + (point * planes + plane) * floats, spare + point * floats,
                    (size_t)floats * sizeof(float));
@@ -319,14 +360,15 @@ static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
 cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node, cv_winograd_form form) {
     static const char *const names[] = {[CV_WINOGRAD_KEPT] = "winograd",
                                         [CV_WINOGRAD_LEAN] = "winograd lean",
-                                        [CV_WINOGRAD_BF16] = "winograd bf16"};
+                                        [CV_WINOGRAD_BF16] = "winograd bf16",
+                                        [CV_WINOGRAD_INT16] = "winograd int16"};
     winograd_stage self = {.method = cv_describe_winograd(plan->cpu, node, form)};
     bool keeps = self.method.form != CV_WINOGRAD_LEAN;
     cv_direct *direct = &self.direct;
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
     cv_weight_layout layout;
     CV_TRY(cv_direct_start(plan, node, &grid, CV_FINISH_WITH_BIAS, direct, &layout));
-    layout.word = CV_FLOAT_WORD;
+    layout.word = form == CV_WINOGRAD_INT16 ? CV_SHORT_WORD : CV_FLOAT_WORD;
     layout.panel_vectors = keeps ? layout.panel_vectors : CV_LEAN_VECTORS;
     CV_TRY(cv_direct_complete(plan, node, &grid, &layout, direct));
     if (keeps)

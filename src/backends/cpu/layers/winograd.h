@@ -11,10 +11,12 @@ typedef enum {
     CV_WINOGRAD_KEPT, /* the session keeps the transformed weights, which are four times as large */
     CV_WINOGRAD_LEAN, /* each run makes them as it goes, which beats reading them for few tiles */
     CV_WINOGRAD_BF16, /* small tiles, whose transforms are gentle enough for bf16; kept */
+    CV_WINOGRAD_INT16, /* of bytes, and exact; kept */
 } cv_winograd_form;
 
 typedef struct {
     cv_winograd_form form;
+    cv_word word;
     int64_t side, outputs; /* a tile's inputs and outputs along each axis */
     int64_t tiles_across, plane_tiles, image_tiles;
     int64_t planes;     /* of the window */

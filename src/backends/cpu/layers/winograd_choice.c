@@ -1,9 +1,11 @@
 /* Where Winograd's method pays, and in which form. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "backends/cpu/layers/winograd.h"
 #include "ops/axes.h"
 #include "ops/conv.h"
+#include "ops/pool.h"
 
 enum {
     MIN_CHANNELS = 8,
@@ -13,12 +15,14 @@ enum {
 };
 
 static const cv_winograd_method forms[] = {
-    [CV_WINOGRAD_KEPT] = {CV_WINOGRAD_KEPT, CV_WINOGRAD_SIDE, .product_cost = 20, .line_cost = 72,
-                          .transform_cost = 80},
-    [CV_WINOGRAD_LEAN] = {CV_WINOGRAD_LEAN, CV_WINOGRAD_SIDE, .product_cost = 26, .line_cost = 50,
-                          .transform_cost = 80},
-    [CV_WINOGRAD_BF16] = {CV_WINOGRAD_BF16, CV_WINOGRAD_SMALL_SIDE, .product_cost = 4.5,
-                          .line_cost = 30, .transform_cost = 28},
+    [CV_WINOGRAD_KEPT] = {CV_WINOGRAD_KEPT, CV_FLOAT_WORD, CV_WINOGRAD_SIDE, .product_cost = 20,
+                          .line_cost = 72, .transform_cost = 80},
+    [CV_WINOGRAD_LEAN] = {CV_WINOGRAD_LEAN, CV_FLOAT_WORD, CV_WINOGRAD_SIDE, .product_cost = 26,
+                          .line_cost = 50, .transform_cost = 80},
+    [CV_WINOGRAD_BF16] = {CV_WINOGRAD_BF16, CV_BF16_WORD, CV_WINOGRAD_SMALL_SIDE,
+                          .product_cost = 4.5, .line_cost = 30, .transform_cost = 28},
+    [CV_WINOGRAD_INT16] = {CV_WINOGRAD_INT16, CV_SHORT_WORD, CV_WINOGRAD_SIDE, .product_cost = 10,
+                           .line_cost = 60, .transform_cost = 70},
 };
 
 bool cv_is_winograd_window(const cv_node *node) {
@@ -26,7 +30,7 @@ bool cv_is_winograd_window(const cv_node *node) {
     const cv_window *window = &attrs->window;
     const cv_shape *weights = &node->inputs[1]->shape;
     int y = weights->rank - 4, x = y + 1;
-    if (node->op != &cv_conv_op || y < 0 || attrs->transposed || weights->dims[1] < MIN_CHANNELS ||
+    if (node->op == &cv_pool_op || y < 0 || attrs->transposed || weights->dims[1] < MIN_CHANNELS ||
         (y > 0 && window->kernel[0] > CV_WINOGRAD_PLANES))
         return false;
     return window->kernel[y] == window->kernel[x] &&
@@ -62,7 +66,7 @@ cv_winograd_method cv_describe_winograd(const cv_cpu *cpu, const cv_node *node,
     method.plane_tiles = cv_ceil_div(axes[CV_HEIGHT].outputs, method.outputs) * method.tiles_across;
     method.image_tiles = axes[CV_DEPTH].outputs * method.plane_tiles;
     method.planes = axes[CV_DEPTH].kernel;
-    method.words = cv_ceil_div(node->inputs[1]->shape.dims[1], form == CV_WINOGRAD_BF16 ? 2 : 1);
+    method.words = cv_ceil_div(node->inputs[1]->shape.dims[1], cv_word_channels(method.word));
     method.kept_bytes = group_count(node) * group_vectors(cpu, node) * cpu->kernels->lanes *
                         method.planes * method.words * method.side * method.side *
                         (int64_t)sizeof(float);
@@ -70,10 +74,14 @@ cv_winograd_method cv_describe_winograd(const cv_cpu *cpu, const cv_node *node,
 }
 
 static bool has_form(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
+    if ((form == CV_WINOGRAD_INT16) != (node->op == &cv_quantized_conv_op))
+        return false;
     if (form == CV_WINOGRAD_BF16)
         return node->types.operand == CV_BFLOAT16 && cpu->set.bf16_is_quick &&
                node->inputs[1]->constant && window_side(node) == 3;
     cv_winograd_method method = cv_describe_winograd(cpu, node, form);
+    if (form == CV_WINOGRAD_INT16 && window_side(node) != 3)
+        return false;
     if (form == CV_WINOGRAD_LEAN)
         return window_side(node) == 3 && method.planes == 1;
     return node->inputs[1]->constant && method.kept_bytes <= MAX_KEPT_BYTES * method.planes;
@@ -138,19 +146,49 @@ static bool has_quantised_filters(const cv_node *node) {
     return true;
 }
 
-static bool allows_winograd(const cv_node *node) {
-    return cv_is_winograd_window(node) && cv_has_adjacent_channels(node->inputs[0]) &&
-           !has_quantised_filters(node);
+/* Whether the weights fit int8, and no input could take a sum past the bits that are exact. */
+static bool has_small_sums(const cv_node *node) {
+    const cv_tensor *weights = node->inputs[CV_QUANTIZED_WEIGHTS]->constant;
+    const cv_value *zeros = node->inputs[CV_QUANTIZED_ZEROS];
+    int64_t size = cv_shape_span(&weights->shape, 1, weights->shape.rank);
+    int64_t limit = (INT64_C(1) << (CV_WINOGRAD_SUM_BITS - 1)) / UINT8_MAX;
+    int flip = weights->type == CV_INT8 ? 128 : 0;
+    const uint8_t *next = weights->data;
+    for (int64_t left = weights->shape.dims[0]; left > 0 && size * 128 >= limit; left--) {
+        int sum = 0, sizes = 0;
+        for (const uint8_t *end = next + size; next < end; next++) {
+            sum += (*next ^ flip) - 128;
+            sizes += abs((*next ^ flip) - 128);
+        }
+        if ((sizes + abs(sum)) / 2 >= limit) /* the positive weights' sum, or the negative ones' */
+            return false;
+    }
+    return cv_has_narrow_weights(weights, zeros ? zeros->constant : NULL);
+}
+
+static bool suits_winograd(const cv_node *node) {
+    return cv_is_winograd_window(node) && cv_has_adjacent_channels(node->inputs[0]);
+}
+
+/* It reads the weights, so it is asked last. */
+static bool stays_exact(const cv_node *node) {
+    return node->op == &cv_conv_op ? !has_quantised_filters(node) : has_small_sums(node);
 }
 
 bool cv_has_winograd_form(const cv_cpu *cpu, const cv_node *node, cv_winograd_form form) {
-    return allows_winograd(node) && has_form(cpu, node, form);
+    return suits_winograd(node) && has_form(cpu, node, form) && stays_exact(node);
 }
 
-cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
+static cv_winograd_method quickest(const cv_cpu *cpu, const cv_node *node) {
     cv_winograd_method best = forms[CV_NO_WINOGRAD];
-    if (!allows_winograd(node))
-        return best;
+    if (node->op == &cv_quantized_conv_op) {
+        cv_winograd_method method = cv_describe_winograd(cpu, node, CV_WINOGRAD_INT16);
+        /* The quicker the direct product is, the more channels it takes to pay for transforms. */
+        bool pays = (double)node->inputs[1]->shape.dims[1] >=
+                        MIN_CHANNELS * cv_gain_over_floats(cpu, node) &&
+                    cost(cpu, node, &method) < cost(cpu, node, &best);
+        return pays && has_form(cpu, node, method.form) ? method : best;
+    }
     cv_winograd_method method = in_fp32(cpu, node, 1);
     if (cost(cpu, node, &method) < cost(cpu, node, &best))
         best = method;
@@ -161,4 +199,9 @@ cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
     }
     /* The two fp32 forms give the same bits, so only the choice between them heeds the threads. */
     return best.form ? in_fp32(cpu, node, cv_thread_pool_size(cpu->pool)) : best;
+}
+
+cv_winograd_method cv_choose_winograd(const cv_cpu *cpu, const cv_node *node) {
+    cv_winograd_method method = suits_winograd(node) ? quickest(cpu, node) : forms[CV_NO_WINOGRAD];
+    return method.form && stays_exact(node) ? method : forms[CV_NO_WINOGRAD];
 }

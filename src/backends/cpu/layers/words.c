@@ -43,9 +43,15 @@ void cv_choose_word(const cv_cpu *cpu, const cv_node *node, int64_t groups,
 double cv_gain_over_floats(const cv_cpu *cpu, const cv_node *node) {
     const cv_shape *weights = &node->inputs[1]->shape;
     int64_t groups = ((const cv_conv_attrs *)node->attrs)->groups;
-    if (node->types.operand != CV_BFLOAT16)
+    bool integers = node->op == &cv_quantized_conv_op;
+    if (!integers && node->types.operand != CV_BFLOAT16)
         return 1;
-    if (fills_tiles(cpu, groups, cv_shape_count(weights) / weights->dims[0] / 2, weights->dims[0]))
-        return GAIN_OF_TILES;
+    int64_t channels =
+        cv_word_channels(integers && cpu->set.has_dot ? CV_BYTE_WORD : CV_SHORT_WORD);
+    int64_t words = cv_shape_count(weights) / weights->dims[0] / channels;
+    if (fills_tiles(cpu, groups, words, weights->dims[0]))
+        return GAIN_OF_TILES * (double)channels / 2;
+    if (integers)
+        return (double)channels;
     return cpu->set.bf16_is_quick ? GAIN_OF_PAIRS : 1;
 }

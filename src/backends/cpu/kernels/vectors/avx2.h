@@ -61,6 +61,13 @@ INLINE vec multiply_add_bytes(vec a, vec b, vec c) {
     return c;
 }
 
+#define HAS_SHORT_DOT 1
+
+INLINE vec dot_shorts(vec a, vec b, vec c) {
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+    return c;
+}
+
 INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
     /* In assembly too: a register tile leaves the compiler no room to reorder these. */
     __asm__("vpaddd %1, %0, %0" : "+x"(c) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
@@ -100,6 +107,12 @@ INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
     __m128i bytes = count >= LANES ? _mm_loadl_epi64((const __m128i_u *)from)
                                    : _mm256_castsi256_si128((__m256i)load_bytes(from, count));
     return (vec)_mm256_cvtepu8_epi32(bytes);
+}
+
+INLINE vec load_as_shorts(const uint8_t *from, int64_t count) {
+    __m128i bytes = count >= 2 * LANES ? _mm_loadu_si128((const __m128i_u *)from)
+                                       : _mm256_castsi256_si128((__m256i)load_bytes(from, count));
+    return (vec)_mm256_cvtepu8_epi16(bytes);
 }
 
 INLINE vec smaller_bytes(vec a, vec b) {

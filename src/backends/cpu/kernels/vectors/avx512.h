@@ -78,6 +78,13 @@ INLINE vec multiply_add_bytes(vec a, vec b, vec c) {
     return c;
 }
 
+#define HAS_SHORT_DOT 1
+
+INLINE vec dot_shorts(vec a, vec b, vec c) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+}
+
 INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
     return (vec)_mm512_add_epi32((__m512i)c, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 }
@@ -96,6 +103,10 @@ INLINE void store_bytes(uint8_t *to, vec x, int64_t count) {
 
 INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
     return (vec)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(part_of(count), from));
+}
+
+INLINE vec load_as_shorts(const uint8_t *from, int64_t count) {
+    return (vec)_mm512_cvtepu8_epi16(_mm256_maskz_loadu_epi8((__mmask32)first_bytes(count), from));
 }
 
 INLINE vec smaller_bytes(vec a, vec b) {

@@ -84,3 +84,8 @@ INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
     interleave_bytes(rows, words);
     return words[0];
 }
+
+INLINE vec load_as_shorts(const uint8_t *from, int64_t count) {
+    vec bytes = count >= 2 * LANES ? load_bytes(from, 2 * LANES) : load_bytes(from, count);
+    return (vec)zip_bytes(bytes, (vec){0}, false);
+}
