@@ -32,7 +32,7 @@ typedef struct {
     cv_quantization inner; /* if it is uint8, the value is rounded to it */
     cv_function combine;   /* CV_FN_INPUT for none, or ADD or MUL with the node's last own input */
     cv_quantization operand;
-    cv_quantization output; /* if it is int32, there are no steps, and it is the sums */
+    cv_quantization output; /* unless it is uint8, there are no other steps */
     bool has_table;
     cv_table table;
 } cv_requantization;

@@ -81,10 +81,13 @@ INLINE void store_floats(const job *at, int64_t row, int64_t column, int vectors
     if (finish->residual) {
         const float *from = finish->residual + row * finish->residual_pitch + column;
         EACH_VECTOR x[i] += load_as_floats(CV_FLOAT32, (const char *)from, i, count, 0);
+        EACH_VECTOR __builtin_prefetch(from + at->result.rows * finish->residual_pitch + i * LANES,
+                                       0, 2);
     }
     activate(finish, x, vectors);
     float *to = (float *)at->result.data + row * at->result.pitch + column;
     EACH_VECTOR store_part(to + i * LANES, x[i], part_of(count - i * LANES));
+    EACH_VECTOR __builtin_prefetch(to + at->result.rows * at->result.pitch + i * LANES, 1, 2);
 }
 
 /* `count` columns, which take `vectors`. */
@@ -186,7 +189,12 @@ static __attribute__((noinline)) void requantize_activated(const cv_requantizing
     requantize(work, (recipe){CV_INT32, work->steps->activation.function, .result = CV_UINT8});
 }
 
+static __attribute__((noinline)) void requantize_floats(const cv_requantizing *work) {
+    requantize(work, (recipe){work->source.storage, .result = CV_FLOAT32});
+}
+
 static __attribute__((noinline)) void requantize_any(const cv_requantizing *work, recipe steps) {
+    steps.result = CV_UINT8;
     requantize(work, steps);
 }
 
@@ -210,6 +218,8 @@ static void requantize_rows(const cv_requantizing *work) {
     EACH_USUAL_RECIPE(TRY_RECIPE)
     if (steps.activation != CV_FN_INPUT && !steps.rounds && steps.combine == CV_FN_INPUT)
         requantize_activated(work);
+    else if (steps.result == CV_FLOAT32)
+        requantize_floats(work);
     else
         requantize_any(work, steps);
 }
