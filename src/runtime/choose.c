@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "ops/conv.h"
+#include "ops/quantized.h"
 #include "passes/passes.h"
 
 /* The earliest that another node might read the value from memory. */
@@ -58,7 +59,7 @@ uint64_t cv_hash_layers(uint64_t hash, cv_node *const *nodes, int count) {
         const cv_node *node = nodes[n];
         int facts[] = {(int)node->types.operand, n + 1 < count && node->outputs[0]->user_count > 1};
         hash = cv_hash(cv_hash(hash, node->op->name, strlen(node->op->name)), facts, sizeof facts);
-        if (node->op == &cv_conv_op) {
+        if (node->op == &cv_conv_op || node->op == &cv_quantized_conv_op) {
             const cv_window *window = &((const cv_conv_attrs *)node->attrs)->window;
             hash = cv_hash(hash, window->dilation, sizeof window->dilation);
         }

@@ -6,6 +6,7 @@
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 #include "passes/passes.h"
 #include "runtime/choose.h"
 #include "runtime/schedule.h"
@@ -84,7 +85,7 @@ void cv_plan_free(cv_plan *plan) {
 void cv_plan_release_weights(const cv_plan *plan, const cv_plan_task *task) {
     for (int n = 0; plan->is_last && n < task->node_count; n++) {
         const cv_node *node = task->nodes[n];
-        if (node->op != &cv_conv_op && node->op != &cv_matmul_op)
+        if (node->op != &cv_conv_op && node->op != &cv_matmul_op && !cv_is_quantized_product(node))
             continue;
         cv_tensor *weights = node->inputs[1]->constant;
         if (weights && cv_value_only_user(node->inputs[1]) && weights->references == 1 &&
