@@ -62,7 +62,7 @@ static cv_status build(cv_plan *plan, const cv_plan_request *request) {
     CV_TRY(cv_fit_to_target(plan->graph, target, &plan->buffer_count));
     number_nodes(plan);
     CV_TRY(choose(plan, request->backend, request->picks));
-    return cv_schedule(plan, target->overlaps_steps);
+    return cv_schedule(plan, target->overlaps_steps && !request->is_in_order);
 }
 
 cv_status cv_plan_create(const cv_plan_request *request, cv_plan **plan) {

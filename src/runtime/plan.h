@@ -43,6 +43,7 @@ typedef struct {
     const cv_tensor *inputs;
     cv_backend *backend;
     bool shapes_vary;
+    bool is_in_order; /* no two tasks run at once, though the device could */
     /* By the position of each node of the plan. NULL: those that tuning has recorded, if any. */
     const cv_pick *picks;
 } cv_plan_request;

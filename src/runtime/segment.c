@@ -173,7 +173,8 @@ static cv_status make_plan(const cv_segment *segment, const convolt_tensor *inpu
     CV_TRY_ALLOC(cached);
     atomic_init(&cached->references, 1);
     CV_TRY(copy_key(segment, inputs, cached));
-    cv_plan_request request = {segment->graph, cached->inputs, backend, segment->shapes_vary, NULL};
+    cv_plan_request request = {segment->graph, cached->inputs, backend,
+                               .shapes_vary = segment->shapes_vary};
     cv_plan *plan = NULL;
     CV_TRY(backend->tunes ? cv_plan_and_tune(&request, &plan) : cv_plan_create(&request, &plan));
     cached->plan = plan;

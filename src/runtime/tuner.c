@@ -59,8 +59,10 @@ static int plan_round(cv_survey *survey, const cv_tuning_effort *effort, const r
 
 static cv_status time_round(const cv_plan_request *request, const cv_trial_data *data,
                             const round_plan *round) {
+    cv_plan_request in_order = *request;
+    in_order.is_in_order = true; /* or a task could hide behind another */
     cv_trial trial;
-    cv_status status = cv_trial_create(request, round->picks, &trial);
+    cv_status status = cv_trial_create(&in_order, round->picks, &trial);
     if (status == CONVOLT_OK)
         status = cv_time_tasks(&trial, data, round->times);
     for (int i = 0; status == CONVOLT_OK && i < trial.plan->task_count; i++) {

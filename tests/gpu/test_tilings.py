@@ -68,6 +68,21 @@ def test_any_tile(device, rng, forced):
     assert tile in forced(net, f"gemm={tile}{between(rng, 1, 3)}")
 
 
+@pytest.mark.seeds(8)
+def test_three_taps_share_a_strip(device, rng, forced):
+    """With rows that end anywhere in a thread's strip, and a NaN that only its windows may see."""
+    net = Net(rng)
+    groups, split = pick(rng, (1, 1), (1, 2), (2, 1))
+    shape = [between(rng, 1, 3), 64 * groups * split, between(rng, 1, 9), between(rng, 1, 12)]
+    image = net.random(shape)
+    image[-1, 5, 0, -1] = np.nan
+    y = net.conv(net.input(image), 64, pick(rng, 3, (1, 3)), 1, groups)
+    net.output(net.conv(net.op("Add", y, net.input(net.shape(y))), 8, 3))
+    is_tight = _is_hopper(device) and (split > 1 or device.precision == "fp32")
+    m_tiles = 1 if is_tight else between(rng, 1, 3 if device.precision == "fp16" else 2)
+    assert "strips" in forced(net, f"gemm={between(rng, 1, 2)},{m_tiles},32,{split},0,0,0,1")
+
+
 @pytest.mark.parametrize("split", [2, 3, 4, 6, 8])
 def test_k_shared_by_blocks(device, rng, forced, split):
     """In a cluster, or else through memory, whose counters must be ready for the next run."""
@@ -133,6 +148,15 @@ def test_band(device, rng, fused):
     band = f"4,{pick(rng, 4, 8)},{between(rng, 1, 2)},{pick(rng, 32, 64)},"
     tuning = f"band={band}2,{between(rng, 1, 2)},2 band_nodes={between(rng, 2, 3)},1"
     assert f"band {band}" in fused(net, tuning)
+
+
+@pytest.mark.parametrize("pools", [False, True])
+@pytest.mark.parametrize("band", ["4,7,1,64", "8,8,2,32", "7,14,3,32"])
+def test_a_deep_stem(device, rng, fused, pools, band):
+    net = Net(rng)
+    y = net.op("Relu", net.conv(net.input([2, 3, 37, 70]), 64, 7, 2))
+    net.output(net.op("MaxPool", y, kernel_shape=[3, 3], strides=[2, 2]) if pools else y)
+    assert f"band {band}" in fused(net, f"band={band},1,1,1")
 
 
 @pytest.mark.parametrize("many", [False, True])

@@ -96,7 +96,7 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, cv_wind
                           const band_weights *weights) {
     const cv_node *window = chain->window;
     const cv_gemm *projection = chain->projects ? &chain->projection : NULL;
-    cv_define_gather(kernel, &chain->conv, chain->conv.k_tiles, (cv_staging_slots){0});
+    cv_define_gather(kernel, &chain->conv, chain->conv.k_tiles, (cv_input_route){0});
     cv_define_gemm_weights(kernel, "CONV_WEIGHTS", "CONV_SHAPE", &chain->conv, weights->conv);
     cv_define_gemm_epilogue(kernel, "ConvEpilogue", &chain->conv);
     cv_define_window_tile(kernel, window, &chain->geometry, tile, weights->filters);

@@ -4,7 +4,7 @@
 #include "backends/gpu/operators/residency.h"
 #include "ops/conv.h"
 
-enum { MOST_PATCH_ROUNDS = 8, MOST_REGISTERS = 248 };
+enum { MOST_PATCH_ROUNDS = 8, MOST_REGISTERS = 248, ROOMY_SHARED_BYTES = 128 << 10 };
 
 static int span(const cv_window *window, int axis, int outputs) {
     return (int)((outputs - 1) * window->stride[axis] + window->kernel[axis]);
@@ -49,9 +49,11 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *c
 
 static int count_registers(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_window_tile tile,
                            const cv_band_config *t) {
-    int convolving = t->chunk * 3 / 4 +
-                     8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2) +
-                     (cv_gpu_has(gpu, CV_WARPGROUP_MMA) ? 0 : 12);
+    int convolving =
+        cv_gpu_has(gpu, CV_WARPGROUP_MMA)
+            ? t->chunk * 3 / 4 + 8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2)
+            : t->chunk / 4 + t->rounds_at_once * (t->chunk / 2 + 8 * chain->conv.slabs) +
+                  (t->rounds_at_once > 1 ? 0 : 12);
     int sliding = (tile.height + 1) * tile.width * tile.channels;
     int held =
         filter_taps(chain) * tile.channels +
@@ -71,7 +73,8 @@ static double estimate(const cv_gpu_traits *traits, const cv_band_chain *chain, 
     double slabs = (double)conv->k_tiles * conv->slabs,
            column = costs->band_tensor * cv_tensor_cycles(traits);
     double convolve = t->chunk * costs->band_finish_channel + 20 +
-                      slabs * (t->chunk * column + costs->band_slab * (conv->pairs_pixels ? 2 : 1));
+                      slabs * (t->chunk * column * (t->rounds_at_once > 1 ? 0.7 : 1) +
+                               costs->band_slab * (conv->pairs_pixels ? 2 : 1));
     double load = costs->band_load + costs->band_load_slab * slabs;
     double cells = span(window, CV_HEIGHT, tile.height) * span(window, CV_WIDTH, tile.width);
     double outputs = tile.height * tile.width * tile.channels;
@@ -101,7 +104,7 @@ static double estimate(const cv_gpu_traits *traits, const cv_band_chain *chain, 
 }
 
 static bool is_well_formed(const cv_band_config *t, cv_window_tile tile) {
-    return t->height > 0 && t->width > 0 && t->warpgroups >= 1 && t->warpgroups <= 2 &&
+    return t->height > 0 && t->width > 0 && t->warpgroups >= 1 && t->warpgroups <= 4 &&
            (t->chunk == 32 || t->chunk == 64) && t->height % tile.height == 0 &&
            t->width % tile.width == 0;
 }
@@ -140,6 +143,10 @@ double cv_fit_band(const cv_gpu_traits *traits, const void *layer, const int *nu
                    geometry->out[CV_WIDTH] % t->width == 0;
     int64_t k_tile_registers = cv_ceil_div(t->patch_m_tiles, t->warpgroups) * 8 * chain->conv.slabs;
     t->ahead = (int)cv_min(chain->conv.k_tiles, cv_max(1, 64 / k_tile_registers));
+    /* Warps then load a deep stem's weights half as often. */
+    bool pairs_rounds = !cv_gpu_has(gpu, CV_WARPGROUP_MMA) && chain->conv.pairs_pixels &&
+                        chain->conv.all_slabs >= 4 && t->patch_m_tiles > t->warpgroups;
+    t->rounds_at_once = 1 + pairs_rounds;
     lay_out_shared_memory(gpu, chain, tile, t);
 
     int registers = count_registers(gpu, chain, tile, t);
@@ -157,7 +164,7 @@ double cv_fit_band(const cv_gpu_traits *traits, const void *layer, const int *nu
            (t->sums_channels ? cv_kernel_cycles(traits, traits->costs.plain_kernel, 0) : 0);
 }
 
-static void list_for_band(const cv_band_chain *chain, int height, int width,
+static void list_for_band(const cv_band_chain *chain, int most_warpgroups, int height, int width,
                           cv_gpu_search *search) {
     static const int chunk_counts[] = {1, 2, 3, 5, 8, 0};
     int wide = width % 7 == 0 ? 7 : 4, filters = filter_taps(chain) > 0;
@@ -165,7 +172,7 @@ static void list_for_band(const cv_band_chain *chain, int height, int width,
         {1 + filters, filters ? wide : 2}, {1, filters ? wide : 1}, {1, 2 - width % 2}};
     for (int tile = chain->window ? 0 : 2; tile < CV_COUNT(tiles); tile++) {
         for (int chunk = 32; chunk <= 64; chunk *= 2) {
-            for (int warpgroups = 1; warpgroups <= 2; warpgroups++) {
+            for (int warpgroups = 1; warpgroups <= most_warpgroups; warpgroups++) {
                 for (int i = 0; i < CV_COUNT(chunk_counts); i++) {
                     int64_t most = chunk_counts[i];
                     cv_try_tiling(search, CV_NUMBERS(height, width, warpgroups, chunk, (int)most,
@@ -182,7 +189,8 @@ void cv_list_band_tilings(const cv_gpu_traits *traits, const void *chain, cv_gpu
     static const int sizes[][2] = {{2, 4},  {4, 4},  {2, 7},  {4, 7},   {7, 7},   {4, 8},
                                    {8, 8},  {4, 14}, {7, 14}, {8, 14},  {14, 14}, {4, 16},
                                    {8, 16}, {6, 20}, {8, 28}, {14, 28}, {16, 16}, {8, 32}};
-    (void)traits;
+    /* Where shared memory has room for few blocks, they must be larger to hide their latencies. */
+    int most_warpgroups = traits->gpu->shared_bytes < ROOMY_SHARED_BYTES ? 4 : 2;
     for (int i = 0; i < CV_COUNT(sizes); i++)
-        list_for_band(chain, sizes[i][0], sizes[i][1], search);
+        list_for_band(chain, most_warpgroups, sizes[i][0], sizes[i][1], search);
 }

@@ -74,10 +74,10 @@ static cv_gpu_validity validity(const cv_gpu_traits *traits, const void *layer) 
                              c->middle.rows};
 }
 
-static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_staging_slots staging,
+static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_input_route route,
                         cv_address weights) {
     if (c->head == CV_HEAD_CONVOLVES) {
-        cv_define_gather(kernel, &c->conv, c->conv.k_tiles, staging);
+        cv_define_gather(kernel, &c->conv, c->conv.k_tiles, route);
         cv_define_gemm_weights(kernel, "HEAD_WEIGHTS", "HEAD_SHAPE", &c->conv, weights);
         cv_define_gemm_epilogue(kernel, "HeadEpilogue", &c->conv);
         cv_kernel_include(kernel, "tensor/cascade/convolving_head.cuh");
@@ -109,7 +109,7 @@ static void define_later_stages(cv_kernel *kernel, const cv_cascade *c, bool sto
 static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
     const cv_cascade *c = layer;
     const cv_cascade_config *t = &((const cv_cascade_tiling *)tiling)->config;
-    cv_staging_slots staging = ((const cv_cascade_tiling *)tiling)->staging;
+    cv_input_route route = ((const cv_cascade_tiling *)tiling)->route;
     cv_address head = {0}, middle, tail = {0};
     if (c->head == CV_HEAD_CONVOLVES)
         CV_TRY(cv_pack_gemm(generator, &c->conv, &head));
@@ -120,7 +120,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
     cv_kernel_name(kernel, "cascade %d,%d,%d%s", t->warpgroups, t->blocks_per_sm, t->chunks,
-                   staging.depth                ? " staged"
+                   route.staged_tiles           ? " staged"
                    : t->ring.stages == t->steps ? " resident"
                                                 : "");
     int64_t row_blocks = cv_cascade_row_blocks(generator->traits.gpu, c, t);
@@ -129,7 +129,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_define_size(kernel, "ROW_TILES", cv_cascade_row_tiles(c, t));
     cv_define_size(kernel, "TILE_STRIDE", row_blocks);
     define_later_stages(kernel, c, t->stores_middle, middle, tail);
-    define_head(kernel, c, staging, head);
+    define_head(kernel, c, route, head);
     kernel->shared_bytes = (unsigned)t->shared_bytes;
     return cv_kernel_end(kernel, "tensor/cascade.cuh", row_blocks * t->chunk_groups,
                          128 * t->warpgroups);

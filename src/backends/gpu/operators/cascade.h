@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     cv_cascade_config config;
-    cv_staging_slots staging;
+    cv_input_route route;
 } cv_cascade_tiling;
 
 /* The numbers are warpgroups, blocks on a multiprocessor, and chunks in a block (0 for all). */

@@ -76,7 +76,7 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_cascade *c, i
         cv_take_shared(used, cv_constant_bytes(c->middle.node, (int64_t)t->chunks * CHUNK));
     t->tail_constants_at = cv_take_shared(
         used, c->has_tail ? cv_constant_bytes(c->tail.node, c->tail.packed_columns) : 0);
-    tiling->staging = (cv_staging_slots){staged_bytes > 0, cv_take_shared(used, staged_bytes)};
+    tiling->route = (cv_input_route){staged_bytes > 0, cv_take_shared(used, staged_bytes), false};
 }
 
 static bool fit_shared_memory(const cv_gpu_info *gpu, const cv_cascade *c,

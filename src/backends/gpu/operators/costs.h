@@ -23,9 +23,10 @@ typedef struct {
     X(memory_contention)      /* the share of computing or moving that the other does not hide */  \
     X(gemm_tensor)            /* a factor on the data sheet's time */                              \
     X(gemm_narrowest)         /* columns: fewer take no less time */                               \
-    X(gemm_prologue_step)     /* this and the next four are for a slab of an M-tile */             \
+    X(gemm_prologue_step)     /* this and the next five are for a slab of an M-tile */             \
     X(gemm_float_split)                                                                            \
     X(gemm_load)                                                                                   \
+    X(gemm_strip_load) \
     X(gemm_staged_load)                                                                            \
     X(gemm_weight_read)       /* and for a column */                                               \
     X(gemm_weight_write)      /* for a slab of a column, by the threads */                         \

@@ -185,17 +185,32 @@ int64_t cv_strip_pixels(const cv_gemm *gemm) {
     return 16 + (window->kernel[CV_WIDTH] - 1) * window->dilation[CV_WIDTH];
 }
 
+/* Then consecutive outputs read consecutive pixels, across the ends of rows too. */
+static bool keeps_size(const cv_gemm *gemm) {
+    const cv_geometry *geometry = &gemm->geometry;
+    bool keeps =
+        gemm->input == gemm->node->inputs[0] && gemm->merged_groups == 1 && !gemm->transposed;
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
+        keeps &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
+    return keeps;
+}
+
+bool cv_suits_strips(const cv_gemm *gemm) {
+    const cv_window *window = &gemm->geometry.window;
+    return keeps_size(gemm) && window->kernel[CV_WIDTH] == 3 && window->dilation[CV_WIDTH] == 1 &&
+           window->pad_begin[CV_WIDTH] == 1 && gemm->taps <= 9 &&
+           gemm->group_channels % (8 * cv_vector_lanes(gemm)) == 0 &&
+           gemm->node->outputs[0]->layout.strides[1] == 1;
+}
+
 int cv_staged_bytes(const cv_gpu_info *gpu, const cv_gemm *gemm) {
     const cv_geometry *geometry = &gemm->geometry;
     /* Whole pixels are copied, so most of each should be wanted. */
-    bool suits = cv_gpu_has(gpu, CV_BULK_COPY) && gemm->input == gemm->node->inputs[0] &&
-                 gemm->groups == 1 && gemm->merged_groups == 1 && !gemm->transposed &&
+    bool suits = cv_gpu_has(gpu, CV_BULK_COPY) && keeps_size(gemm) && gemm->groups == 1 &&
                  geometry->window.kernel[CV_DEPTH] == 1 &&
                  geometry->window.kernel[CV_HEIGHT] <= 8 &&
                  geometry->window.pad_begin[CV_DEPTH] == 0 &&
                  3 * cv_gemm_input_pitch(gemm) <= 4 * cv_round_up(geometry->in_channels, 8);
-    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
-        suits &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
     double bytes = 4.0 * (double)geometry->window.kernel[CV_HEIGHT] *
                    (double)cv_strip_pixels(gemm) * (double)cv_gemm_input_pitch(gemm) *
                    (double)cv_type_size(gemm->storage);

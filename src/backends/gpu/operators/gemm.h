@@ -48,11 +48,13 @@ int cv_k_tile_bytes(const cv_gemm *gemm);
 int cv_constant_bytes(const cv_node *node, int64_t channels);
 int cv_prologue_bytes(const cv_gemm *gemm);
 
-/* Input that the copy engine brings to shared memory. See kernels/tensor/staged_input.cuh. */
+/* How the input reaches the registers. All zeros is a load for each tap of each row. */
 typedef struct {
-    int depth; /* tiles ahead; 0 for none */
-    int at;    /* in shared memory */
-} cv_staging_slots;
+    int staged_tiles, staged_at; /* see kernels/tensor/staged_input.cuh */
+    bool has_strips;             /* see kernels/tensor/strips.cuh */
+} cv_input_route;
+
+bool cv_suits_strips(const cv_gemm *gemm);
 
 /* The pixels that a warp stages for one row of taps. */
 int64_t cv_strip_pixels(const cv_gemm *gemm);
@@ -67,7 +69,7 @@ void cv_define_gemm_weights(cv_kernel *kernel, const char *weights, const char *
 /* Defines what kernels/tensor/gather.cuh needs (for a stem, image_patch.cuh), when it reads
  * `k_tiles`. */
 void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
-                      cv_staging_slots staging);
+                      cv_input_route route);
 /* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. This and the
  * next also take NULL. */
 void cv_define_gemm_epilogue(cv_kernel *kernel, const char *name, const cv_gemm *gemm);

@@ -11,7 +11,7 @@ typedef struct {
     const cv_gpu_coefficients *costs;
     const cv_gemm *gemm;
     const cv_gemm_config *c;
-    bool is_staged, is_single;
+    bool is_staged, has_strips, is_single;
 } model;
 
 /* These two are for a K-tile of one warpgroup. */
@@ -35,10 +35,11 @@ static double l1_cycles(const model *m) {
     double reads =
         cv_gpu_has(m->traits->gpu, CV_WARPGROUP_MMA) ? c->m_tiles * (2 * parts - 1) : parts;
     double writes = c->keeps_weights ? 0 : parts / c->warpgroups;
-    return m->gemm->slabs *
-           (c->m_tiles * (m->is_staged ? m->costs->gemm_staged_load : m->costs->gemm_load) +
-            c->columns *
-                (reads * m->costs->gemm_weight_read + writes * m->costs->gemm_weight_write));
+    double loads = m->has_strips ? m->costs->gemm_strip_load * (c->m_tiles + 1) / 3
+                                 : c->m_tiles * (m->is_staged ? m->costs->gemm_staged_load
+                                                              : m->costs->gemm_load);
+    return m->gemm->slabs * (loads + c->columns * (reads * m->costs->gemm_weight_read +
+                                                   writes * m->costs->gemm_weight_write));
 }
 
 /* What one block takes of a busy multiprocessor, whose limit may be its tensor cores, its L1 and
@@ -64,10 +65,10 @@ static double alone_cycles(const model *m) {
     const cv_gpu_coefficients *costs = m->costs;
     const cv_gemm_config *c = m->c;
     bool crowds_l1 = c->shared_bytes * c->blocks_per_sm > CROWDED_SHARED_BYTES;
-    double load =
-        c->ahead >= c->k_tiles || m->is_staged
-            ? 0
-            : (crowds_l1 ? costs->gemm_crowded_latency : costs->gemm_load_latency) / c->ahead;
+    double load = c->ahead >= c->k_tiles || m->is_staged
+                      ? 0
+                      : (crowds_l1 ? costs->gemm_crowded_latency : costs->gemm_load_latency) /
+                            (m->has_strips ? 1.5 : c->ahead);
     double k_tile = hypot(tensor_cycles(m) + preparing_cycles(m),
                           c->ring.stages < c->k_tiles ? costs->gemm_streamed_latency
                                                       : costs->gemm_resident_latency) +
@@ -83,8 +84,13 @@ double cv_gemm_cycles(const cv_gpu_traits *traits, const cv_gemm *gemm,
                       const cv_gemm_tiling *tiling) {
     const cv_gpu_info *gpu = traits->gpu;
     const cv_gemm_config *c = &tiling->config;
-    model m = {
-        traits, &traits->costs, gemm, c, tiling->staging.depth > 0, gemm->storage == CV_FLOAT32};
+    model m = {traits,
+               &traits->costs,
+               gemm,
+               c,
+               tiling->route.staged_tiles > 0,
+               tiling->route.has_strips,
+               gemm->storage == CV_FLOAT32};
     /* A cluster stays within one group of multiprocessors, so large ones leave some idle. */
     int64_t usable = c->split > 2 && cv_gpu_has(gpu, CV_CLUSTERS)
                          ? cv_max(1, gpu->multiprocessors * 10 / 11)

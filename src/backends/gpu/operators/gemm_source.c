@@ -114,8 +114,7 @@ static void define_image(cv_kernel *kernel, const cv_value *image) {
         cv_define_size(kernel, strides[axis], image->layout.strides[axis]);
 }
 
-static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles,
-                                      cv_staging_slots staging) {
+static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles, cv_input_route route) {
     int64_t lanes = cv_vector_lanes(gemm), depth = k_tiles * gemm->slabs * 4 * lanes;
     cv_gather_config config = {
         .channels = (int)gemm->geometry.in_channels,
@@ -138,11 +137,12 @@ static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles,
         .phases_x = (int)gemm->phases[CV_WIDTH],
         .upsampling_y = (int)gemm->upsampling[0],
         .upsampling_x = (int)gemm->upsampling[1],
+        .has_strips = route.has_strips,
         .has_prologue = gemm->node->prologue.count > 0,
     };
-    if (staging.depth > 0) {
-        config.staged_tiles = staging.depth;
-        config.staged_at = staging.at;
+    if (route.staged_tiles > 0) {
+        config.staged_tiles = route.staged_tiles;
+        config.staged_at = route.staged_at;
         config.staged_pitch = (int)cv_gemm_input_pitch(gemm);
         config.strip_pixels = (int)cv_strip_pixels(gemm);
         bool rows_share_banks = config.staged_pitch % (8 * lanes) == 0;
@@ -152,9 +152,9 @@ static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles,
 }
 
 void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
-                      cv_staging_slots staging) {
+                      cv_input_route route) {
     const cv_node *node = gemm->node;
-    cv_gather_config config = gather_config(gemm, k_tiles, staging);
+    cv_gather_config config = gather_config(gemm, k_tiles, route);
     CV_DEFINE_CONFIG(kernel, cv_gather_config, "GATHER", &config);
     cv_define_window(kernel, "CONV_", &gemm->geometry);
     if (gemm->pairs_pixels) {

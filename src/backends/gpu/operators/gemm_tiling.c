@@ -37,7 +37,8 @@ static int count_whole_operands(const cv_node *node) {
     return (int)cv_min(count, MOST_COUNTED_OPERANDS);
 }
 
-static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_config *c) {
+static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_tiling *t) {
+    const cv_gemm_config *c = &t->config;
     bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
     int k_tile = 8 * gemm->slabs, sums = c->columns / 2;
     int pending = gemm->node->prologue.count > 0 ? 2 * k_tile : k_tile;
@@ -55,7 +56,8 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     if (operands > !in_warps)
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
-    int others = 20;
+    /* Two strips each have two pixels more than their rows, whose addresses are one. */
+    int others = t->route.has_strips ? 20 + 16 - 4 * (c->m_tiles - 1) : 20;
     if (in_warps) /* weights on their way to the products, and to the ring; early constants */
         others += (is_single ? 32 : 24) +
                   cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups) +
@@ -63,9 +65,10 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     return (int)cv_round_up(c->m_tiles * per_tile + others, 8);
 }
 
-static int blocks_that_fit(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_config *c) {
-    int registers = count_registers(gpu, gemm, c);
-    return registers > MOST_REGISTERS ? 0 : REGISTERS_PER_SM / (registers * 128 * c->warpgroups);
+static int blocks_that_fit(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_tiling *t) {
+    int registers = count_registers(gpu, gemm, t);
+    return registers > MOST_REGISTERS ? 0
+                                      : REGISTERS_PER_SM / (registers * 128 * t->config.warpgroups);
 }
 
 static bool can_split(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_config *c) {
@@ -78,18 +81,19 @@ static bool can_split(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm
 
 /* Spends the registers: on blocks first, then on overlap, then on K-tiles in flight. `c` comes with
  * the most blocks and K-tiles that are worth having. */
-static void fit_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_config *c) {
-    int most_ahead = c->ahead;
+static void fit_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_tiling *t) {
+    cv_gemm_config *c = &t->config;
+    int most_ahead = t->route.has_strips ? 1 : c->ahead;
     c->ahead = 1;
-    c->blocks_per_sm = (int)cv_min(c->blocks_per_sm, blocks_that_fit(gpu, gemm, c));
+    c->blocks_per_sm = (int)cv_min(c->blocks_per_sm, blocks_that_fit(gpu, gemm, t));
     c->overlaps =
         cv_gpu_has(gpu, CV_WARPGROUP_MMA) && gemm->storage == CV_FLOAT16 && c->k_tiles > 1;
-    c->overlaps &= blocks_that_fit(gpu, gemm, c) >= c->blocks_per_sm;
+    c->overlaps &= blocks_that_fit(gpu, gemm, t) >= c->blocks_per_sm;
     /* Other depths would unroll the loop over taps several times. */
     if (gemm->taps > 1 && c->k_tiles > 2 * gemm->taps)
         most_ahead = (int)cv_min(most_ahead, 3);
     for (c->ahead = (int)cv_min(most_ahead, c->k_tiles); c->ahead > 1; c->ahead--)
-        if (blocks_that_fit(gpu, gemm, c) >= c->blocks_per_sm)
+        if (blocks_that_fit(gpu, gemm, t) >= c->blocks_per_sm)
             break;
 }
 
@@ -139,7 +143,7 @@ static bool fit_ring(const cv_gpu_info *gpu, const cv_gemm *gemm, bool is_light,
 static void add_staging(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_tiling *t) {
     cv_gemm_config *c = &t->config;
     cv_gemm_rows rows = cv_divide_rows(gemm, t);
-    int bytes = c->m_tiles > 1 || rows.tiles <= rows.blocks
+    int bytes = c->m_tiles > 1 || t->route.has_strips || rows.tiles <= rows.blocks
                     ? 0
                     : cv_staged_bytes(gpu, gemm) * c->warpgroups;
     if (bytes == 0)
@@ -147,9 +151,10 @@ static void add_staging(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_til
     int barriers = 128 * c->warpgroups;
     int room = cv_shared_bytes_each(gpu, c->blocks_per_sm) - c->shared_bytes - barriers;
     int wanted = (int)cv_ceil_div(STAGED_BYTES_IN_FLIGHT, (int64_t)bytes * c->blocks_per_sm) + 1;
-    t->staging.depth = (int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes));
-    if (t->staging.depth > 0) {
-        t->staging.at = cv_take_shared(&c->shared_bytes, barriers + t->staging.depth * bytes);
+    t->route.staged_tiles = (int)cv_max(0, cv_min(cv_min(DEEPEST_STAGING, wanted), room / bytes));
+    if (t->route.staged_tiles > 0) {
+        t->route.staged_at =
+            cv_take_shared(&c->shared_bytes, barriers + t->route.staged_tiles * bytes);
         c->ahead = 1;
     }
 }
@@ -172,6 +177,10 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     if (!is_well_formed(c) || (c->split > 1 && !can_split(gpu, gemm, c)))
         return false;
     c->k_tiles = (int)cv_ceil_div(gemm->k_tiles, c->split);
+    t->route.has_strips = numbers[7];
+    if (t->route.has_strips &&
+        (!cv_suits_strips(gemm) || gemm->k_tiles % (gemm->taps * c->split) != 0))
+        return false;
     c->column_tiles = (int)cv_ceil_div(gemm->packed_columns, c->columns);
     c->ring.slot_bytes = c->columns * cv_k_tile_bytes(gemm);
     int64_t others = c->column_tiles * gemm->groups * c->split;
@@ -191,7 +200,7 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
                                                         : 1;
     c->blocks_per_sm = (int)cv_min(c->blocks_per_sm > 0 ? c->blocks_per_sm : 8 / c->warpgroups,
                                    wanted + leaves_room);
-    fit_registers(gpu, gemm, c);
+    fit_registers(gpu, gemm, t);
     if (!fit_ring(gpu, gemm, is_light, numbers[6], c))
         return false;
     c->keeps_weights = c->ring.stages == c->k_tiles && c->split == 1;
@@ -200,24 +209,33 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     return true;
 }
 
-static void try_shape(cv_gpu_search *search, int warpgroups, int m_tiles, int columns, int split,
-                      bool streams) {
-    cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, 0, 0, streams));
-    for (int ahead = 2; ahead <= 3 && split == 1 && cv_is_thorough(search); ahead++)
-        cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, ahead,
+static void try_variants(const cv_gpu_info *gpu, const cv_gemm *gemm, const int *shape,
+                         cv_gpu_search *search) {
+    int warpgroups = shape[0], m_tiles = shape[1], columns = shape[2], split = shape[3],
+        streams = shape[6];
+    bool has_wgmma = cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_thorough = cv_is_thorough(search);
+    if (gemm->taps > 1 && (!has_wgmma || (is_thorough && m_tiles <= 2)))
+        cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, 0, 0, streams, 1));
+    /* A warp needs several M-tiles to reuse the weights that it loads; a warpgroup does not. */
+    if (has_wgmma && m_tiles > 1)
+        return;
+    cv_try_tiling(search, shape);
+    for (int ahead = 2; ahead <= 3 && split == 1 && is_thorough; ahead++)
+        cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, 1, ahead,
                                          warpgroups == 1 ? 2 : 1, streams));
 }
 
 void cv_list_gemm_tilings(const cv_gpu_traits *traits, const cv_gemm *gemm, cv_gpu_search *search) {
     static const int splits[] = {1, 2, 3, 4, 6, 8};
-    /* A warp needs several M-tiles to reuse the weights that it loads; a warpgroup does not. */
-    int most_tiles = cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) ? 1 : MOST_M_TILES;
     int64_t widest = cv_min(MOST_COLUMNS, gemm->packed_columns);
     for (int columns = CV_GROUP_COLUMNS; columns <= widest; columns += CV_GROUP_COLUMNS)
-        for (int streams = 0; streams < 2; streams++)
-            for (int i = 0; i < CV_COUNT(splits); i++)
-                for (int m_tiles = 1; m_tiles <= most_tiles && m_tiles * columns <= MOST_COLUMNS;
+        for (int streams = 0; streams <= (gemm->k_tiles > STREAMING_STAGES); streams++)
+            for (int i = 0; i < CV_COUNT(splits) && splits[i] <= gemm->k_tiles; i++)
+                for (int m_tiles = 1; m_tiles <= cv_min(MOST_M_TILES, MOST_COLUMNS / columns);
                      m_tiles++)
                     for (int warpgroups = 1; warpgroups <= MOST_WARPGROUPS; warpgroups++)
-                        try_shape(search, warpgroups, m_tiles, columns, splits[i], streams);
+                        try_variants(
+                            traits->gpu, gemm,
+                            CV_NUMBERS(warpgroups, m_tiles, columns, splits[i], 0, 0, streams),
+                            search);
 }

@@ -99,7 +99,8 @@ static bool is_upsampled(const cv_gpu_traits *traits, const void *layer) {
 static cv_gpu_validity validity(const cv_gpu_traits *traits, const void *layer) {
     const cv_gemm *gemm = &((const gemm_layer *)layer)->gemm;
     return (cv_gpu_validity){cv_staged_bytes(traits->gpu, gemm) + (gemm->packed_columns << 32) +
-                                 gemm->pointwise + 2 * (int64_t)(gemm->matrices > 1),
+                                 4 * (int64_t)cv_suits_strips(gemm) + gemm->pointwise +
+                                 2 * (int64_t)(gemm->matrices > 1),
                              gemm->rows};
 }
 
@@ -121,8 +122,10 @@ static void define_split(cv_kernel *kernel, const cv_gemm_config *c, int64_t blo
 }
 
 static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
-    const cv_gemm *gemm = &((const gemm_layer *)layer)->gemm;
     const cv_gemm_tiling *t = tiling;
+    cv_gemm ordered = ((const gemm_layer *)layer)->gemm, *gemm = &ordered;
+    if (t->route.has_strips)
+        ordered.run_vectors = 4;
     const cv_gemm_config *c = &t->config;
     cv_gemm_rows rows = cv_divide_rows(gemm, t);
     int64_t blocks = rows.blocks * c->column_tiles * gemm->groups;
@@ -131,14 +134,15 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "%s %d,%d,%d,%d,%d,%d%s",
+    cv_kernel_name(kernel, "%s %d,%d,%d,%d,%d,%d%s%s",
                    cv_gpu_has(generator->traits.gpu, CV_WARPGROUP_MMA) ? "wgmma" : "mma",
                    c->warpgroups, c->m_tiles, c->columns, c->split, c->ahead, c->blocks_per_sm,
-                   t->staging.depth   ? " staged"
-                   : c->keeps_weights ? " resident"
-                                      : "");
+                   t->route.staged_tiles ? " staged"
+                   : c->keeps_weights    ? " resident"
+                                         : "",
+                   t->route.has_strips ? " strips" : "");
     CV_DEFINE_CONFIG(kernel, cv_gemm_config, "CONFIG", c);
-    cv_define_gather(kernel, gemm, (int64_t)c->k_tiles * c->split, t->staging);
+    cv_define_gather(kernel, gemm, (int64_t)c->k_tiles * c->split, t->route);
     cv_define_gemm_weights(kernel, "PACKED_WEIGHTS", "SHAPE", gemm, weights);
     cv_define_gemm_epilogue(kernel, "Epilogue", gemm);
     cv_define_gemm_output(kernel, "Output", gemm);

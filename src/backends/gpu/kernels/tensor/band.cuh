@@ -13,61 +13,88 @@
 #include "tensor/results.cuh"
 #include "tensor/weight_stream.cuh"
 
-constexpr int CHUNK_BYTES = CHUNK * K_TILE_BYTES, K_TILES_AT_ONCE = 2;
+constexpr int CHUNK_BYTES = CHUNK * K_TILE_BYTES, K_TILES_AT_ONCE = HAS_WARPGROUP_MMA ? 2 : 1;
 constexpr int UNROLLED_ROUNDS = Patch::IS_STEM && CONFIG.has_window ? 1 : PATCH_ROUNDS;
 constexpr int PROJECTED_COLUMNS = CONFIG.projects ? PROJECTION_SHAPE.columns : GROUP_COLUMNS;
 constexpr int PROJECTION_IN_SLOT = CONV_SHAPE.k_tiles * CHUNK_BYTES;
 
+typedef TileEpilogue<ConvEpilogue, 1, CHUNK> ChunkEpilogue;
+
+template <int Rounds>
+DEVICE void multiply_rounds(const Patch &patch, int round, const char *weights,
+                            Accumulators<CHUNK> (&sums)[Rounds]) {
+#pragma unroll
+    for (int i = 0; i < Rounds; i++)
+        sums[i].clear();
+#pragma unroll
+    for (int first = 0; first < CONV_SHAPE.k_tiles; first += K_TILES_AT_ONCE) {
+        Fragments k_tiles[K_TILES_AT_ONCE][Rounds];
+#pragma unroll
+        for (int i = 0; i < K_TILES_AT_ONCE * Rounds && first + i / Rounds < CONV_SHAPE.k_tiles;
+             i++)
+            k_tiles[i / Rounds][i % Rounds] =
+                patch.fragments(round + i % Rounds, first + i / Rounds);
+        pin(sums);
+#pragma unroll
+        for (int i = 0; i < K_TILES_AT_ONCE && first + i < CONV_SHAPE.k_tiles; i++) {
+            const char *tile_weights = weights + (first + i) * CHUNK_BYTES;
+            if (2 * (first + i) + 1 == GATHER.all_slabs)
+                start_products<1>(sums, k_tiles[i], tile_weights);
+            else
+                start_products<2>(sums, k_tiles[i], tile_weights);
+        }
+        finish_products(sums);
+    }
+}
+
+// Leaves a round's results in `chunk`, with padding where the window has it.
+DEVICE void keep_for_window(const Patch &patch, const ChunkEpilogue &epilogue, int round,
+                            const Accumulators<CHUNK> &sums, char *chunk) {
+#pragma unroll
+    for (int i = 0; i < 2 * epilogue.GROUPS; i++) {
+        int group = i / 2, row = i % 2, pixel = pixel_in_round(round, row);
+        float values[8];
+        sums.read(group, row, values);
+        epilogue.apply(0, group, row, values);
+        bool is_padding = !(patch.inside >> (2 * round + row) & 1);
+        auto vector = is_padding ? padding_vector<half, 8>() : SlabPart::from(values);
+        if (pixel < PATCH_PIXELS)
+            store_run<8>(vector, 0,
+                         chunk_element<PATCH_PIXELS>(chunk, pixel, group * 32 + quad_lane() * 8));
+    }
+}
+
 DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch &patch,
                            const SharedConstants<ConvEpilogue> &constants, int chunk_number,
                            const char *weights, char *chunk) {
-    TileEpilogue<ConvEpilogue, 1, CHUNK> epilogue(chunk_number * CHUNK, GATHER.outputs);
+    ChunkEpilogue epilogue(chunk_number * CHUNK, GATHER.outputs);
 #pragma unroll
     for (int group = 0; CONFIG.has_window && group < epilogue.GROUPS; group++)
         epilogue.take_constants(constants, group);
-#pragma unroll UNROLLED_ROUNDS
-    for (int round = 0; round < PATCH_ROUNDS; round++) {
-        if (!warpgroup_has_pixels(round, PATCH_PIXELS))
-            break;
-        Accumulators<CHUNK> sums[1];
-        sums[0].clear();
-#pragma unroll
-        for (int first = 0; first < CONV_SHAPE.k_tiles; first += K_TILES_AT_ONCE) {
-            Fragments k_tiles[K_TILES_AT_ONCE][1];
-#pragma unroll
-            for (int i = 0; i < K_TILES_AT_ONCE && first + i < CONV_SHAPE.k_tiles; i++)
-                k_tiles[i][0] = patch.fragments(round, first + i);
-            pin(sums);
-#pragma unroll
-            for (int i = 0; i < K_TILES_AT_ONCE && first + i < CONV_SHAPE.k_tiles; i++) {
-                const char *tile_weights = weights + (first + i) * CHUNK_BYTES;
-                if (2 * (first + i) + 1 == GATHER.all_slabs)
-                    start_products<1>(sums, k_tiles[i], tile_weights);
-                else
-                    start_products<2>(sums, k_tiles[i], tile_weights);
-            }
-            finish_products(sums);
-        }
+    auto finish_round = [&](int round, const Accumulators<CHUNK> &sums) {
         if constexpr (CONFIG.has_window) {
-#pragma unroll
-            for (int i = 0; i < 2 * epilogue.GROUPS; i++) {
-                int group = i / 2, row = i % 2, pixel = pixel_in_round(round, row);
-                float values[8];
-                sums[0].read(group, row, values);
-                epilogue.apply(0, group, row, values);
-                bool is_padding = !(patch.inside >> (2 * round + row) & 1);
-                auto vector = is_padding ? padding_vector<half, 8>() : SlabPart::from(values);
-                if (pixel < PATCH_PIXELS)
-                    store_run<8>(
-                        vector, 0,
-                        chunk_element<PATCH_PIXELS>(chunk, pixel, group * 32 + quad_lane() * 8));
-            }
+            keep_for_window(patch, epilogue, round, sums, chunk);
         } else {
             const BandPixel pixels[1][2] = {{band_pixel(args, band, pixel_in_round(round, 0)),
                                              band_pixel(args, band, pixel_in_round(round, 1))}};
             epilogue.fetch(args, pixels, EveryVector());
-            epilogue.store<Output>(args, pixels, constants, sums);
+            epilogue.store<Output>(args, pixels, constants, {sums});
         }
+    };
+#pragma unroll UNROLLED_ROUNDS
+    for (int round = 0; round < PATCH_ROUNDS; round += CONFIG.rounds_at_once) {
+        if (CONFIG.rounds_at_once > 1 && warpgroup_has_pixels(round + 1, PATCH_PIXELS)) {
+            Accumulators<CHUNK> sums[2];
+            multiply_rounds(patch, round, weights, sums);
+            finish_round(round, sums[0]);
+            finish_round(round + 1, sums[1]);
+            continue;
+        }
+        if (!warpgroup_has_pixels(round, PATCH_PIXELS))
+            break;
+        Accumulators<CHUNK> sums[1];
+        multiply_rounds(patch, round, weights, sums);
+        finish_round(round, sums[0]);
     }
 }
 

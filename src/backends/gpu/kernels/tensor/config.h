@@ -40,6 +40,7 @@ typedef struct {
     int is_transposed, phases_y, phases_x;
     int upsampling_y, upsampling_x; /* of a nearest Resize that is folded in */
     int has_prologue;
+    int has_strips; /* see strips.cuh */
 
     /* See staged_input.cuh. */
     int staged_tiles; /* 0 if the input goes straight to registers */
@@ -93,6 +94,7 @@ typedef struct {
     int chunk;                            /* channels */
     int chunks, all_chunks, chunk_groups; /* in a block; in all; blocks that share a band */
     int ahead;
+    int rounds_at_once; /* M-tiles of the patch that a warpgroup convolves together */
     cv_ring_config ring;
     int constants_at, projection_constants_at, source_at, chunk_at, filtered_at, shared_bytes;
 } cv_band_config;

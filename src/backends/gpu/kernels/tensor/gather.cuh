@@ -4,6 +4,7 @@
 #include "tensor/depth_order.cuh"
 #include "tensor/pixel.cuh"
 #include "tensor/results.cuh"
+#include "tensor/strips.cuh"
 
 typedef SharedConstants<Prologue, VECTOR_LANES> PrologueConstants;
 
@@ -47,10 +48,8 @@ struct PendingKTile {
             GATHER.has_whole_k_tiles || (channel[slab] < GATHER.group_channels &&
                                          group.first_channel + channel[slab] < GATHER.channels);
         const Tap tap(group, GATHER.is_pointwise ? 0 : at.tap);
-        // Or the compiler would keep a register for each of its bits, throughout the loop.
-        unsigned mask = pixel.mask;
-        if (!HAS_WARPGROUP_MMA && !GATHER.is_pointwise)
-            asm volatile("" : "+r"(mask));
+        const unsigned mask =
+            HAS_WARPGROUP_MMA || GATHER.is_pointwise ? pixel.mask : pixel.opaque_mask();
         if (!GATHER.is_pointwise)
             exists &= pixel.HAS_MASK ? mask >> at.tap & 1 : pixel.covers(args, tap);
         if (exists)
@@ -203,6 +202,9 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
                 weights.release(step);
         }
     };
-    gather_k_tiles<KTiles, SLABS_AT_ONCE, Ahead, Overlap ? 4 : 1>(args, group, pixels, share,
-                                                                  multiply);
+    if constexpr (GATHER.has_strips)
+        gather_strips<KTiles, SLABS_AT_ONCE>(args, group, pixels, share, multiply);
+    else
+        gather_k_tiles<KTiles, SLABS_AT_ONCE, Ahead, Overlap ? 4 : 1>(args, group, pixels, share,
+                                                                      multiply);
 }

@@ -86,10 +86,11 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     Index tile = first_tile;
     do {
         Pixel pixels[M_TILES][2];
-        Index first_row = tile * BLOCK_ROWS + (int)threadIdx.x / 32 * 16 * M_TILES + row_in_warp();
+        Index first_row = tile * BLOCK_ROWS + (int)threadIdx.x / 32 * 16 * M_TILES +
+                          row_in_warp() * (GATHER.has_strips ? 2 * M_TILES : 1);
 #pragma unroll
         for (int i = 0; i < 2 * M_TILES; i++)
-            pixels[i / 2][i % 2].move_to(args, group, first_row + i * 8);
+            pixels[i / 2][i % 2].move_to(args, group, first_row + i * (GATHER.has_strips ? 1 : 8));
         wait_for_inputs();
         if (CONFIG.fetches_early)
             epilogue.fetch(args, pixels, wanted);

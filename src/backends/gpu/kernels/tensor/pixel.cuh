@@ -57,6 +57,13 @@ struct Pixel {
                is_within(y + tap.y, CONV_IN_HEIGHT) & is_within(x + tap.x, CONV_IN_WIDTH);
     }
 
+    // Read plainly in a loop, it would be taken apart beforehand, into a register for each bit.
+    DEVICE unsigned opaque_mask() const {
+        unsigned copy = mask;
+        asm volatile("" : "+r"(copy));
+        return copy;
+    }
+
     static DEVICE int lane_offset() {
         return SHARED_TAP ? quad_lane() * VECTOR_LANES : 0;
     }
