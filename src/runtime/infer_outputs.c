@@ -13,6 +13,7 @@ typedef struct {
     const char *names[MOST_NAMES]; /* NULL for an axis that has none */
     int64_t sizes[MOST_NAMES][CV_TRACE_SIDES];
     int count;
+    bool assumes_colour; /* for an image whose channels are left open */
 } open_sizes;
 
 /* The sizes to try for an axis. Axes of one name get the same. NULL if there are too many. */
@@ -22,7 +23,7 @@ static const int64_t *sizes_for(open_sizes *open, const convolt_port *port, int 
     for (int i = 0; name && i < open->count; i++)
         if (open->names[i] && strcmp(open->names[i], name) == 0)
             return open->sizes[i];
-    if (axis == 1 && port->rank == 4)
+    if (open->assumes_colour && port->rank == 4 && axis == 1)
         return channels;
     if (open->count == MOST_NAMES)
         return NULL;
@@ -75,9 +76,10 @@ static void complete(convolt_port *port, const cv_value *small, const cv_value *
     }
 }
 
-static cv_status infer(const convolt_session *session, cv_trace *trace, convolt_port *outputs) {
+static cv_status infer(const convolt_session *session, cv_trace *trace, bool assumes_colour,
+                       convolt_port *outputs) {
     const convolt_model_info *info = convolt_session_model(session);
-    open_sizes open = {0};
+    open_sizes open = {.assumes_colour = assumes_colour};
     CV_TRY(cv_trace_start(trace, session->program));
     if (!choose_shapes(info, trace->inputs, &open))
         return CONVOLT_OK;
@@ -93,8 +95,13 @@ convolt_status convolt_session_infer_outputs(const convolt_session *session,
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the session or the place for the ports is NULL");
     const convolt_model_info *info = convolt_session_model(session);
     memcpy(outputs, info->outputs, info->output_count * sizeof *outputs);
-    cv_trace trace = {0};
-    cv_status status = infer(session, &trace, outputs);
-    cv_trace_free(&trace);
+    cv_status status = CONVOLT_OK;
+    bool was_refused = true;
+    for (int attempt = 0; attempt < 2 && was_refused && status == CONVOLT_OK; attempt++) {
+        cv_trace trace = {0};
+        status = infer(session, &trace, attempt > 0, outputs);
+        was_refused = trace.builders[0].status != CONVOLT_OK;
+        cv_trace_free(&trace);
+    }
     return status;
 }

@@ -1,6 +1,9 @@
 """Models of one node, of any domain, for ONNX Runtime to judge."""
 
+import zlib
+
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 
 MICROSOFT = "com.microsoft"
@@ -27,3 +30,14 @@ def single(operator, operands, fed=1, outputs=("y",), domain="", version=21, **a
 
 def floats(rng, *shape, scale=1.0):
     return np.asarray(scale * rng.standard_normal(shape), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def few_when_emulated(request):
+    """Composites bring no kernels of their own, and an emulated GPU is slow to compile each."""
+    device = getattr(request.node, "callspec", None) and request.node.callspec.params.get("device")
+    is_sampled = (
+        request.config.getoption("unsampled") or zlib.crc32(request.node.name.encode()) % 12 == 0
+    )
+    if device and device.emulated and not is_sampled:
+        pytest.skip("an emulated GPU runs this case with --unsampled")

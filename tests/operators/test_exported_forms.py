@@ -11,7 +11,7 @@ from support import REFERENCE, assert_close, relative_error, run_onnxruntime
 from support.devices import CPU
 from support.plans import parse, steps_of
 
-from .single import MICROSOFT, floats, single
+from .single import MICROSOFT, few_when_emulated, floats, single  # noqa: F401
 
 
 def fused_forms(rng):
@@ -317,27 +317,33 @@ def test_reported_models(device, name, test_data):
         assert_close(result, expected, max(device.tolerance, rounding) + steps)
 
 
-@pytest.mark.parametrize(
-    ("name", "side", "quantised"),
-    [
-        ("antispoof_dynamic_int8", 128, True),
-        ("retinaface_qdq", 320, True),
-        ("openseeface_fused", 224, False),
-        ("deimv2_atto", 320, False),
-    ],
-)
-def test_trained_models(device, name, side, quantised, test_data):
+TRAINED = {
+    "antispoof_dynamic_int8": 128,
+    "retinaface_qdq": 320,
+    "openseeface_fused": 224,
+    "deimv2_atto": 320,
+}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_trained_models(device, name, test_data):
+    """One step that rounds the other way changes every quantised layer after it, so the bound is
+    how far ONNX Runtime moves when the input changes in its last bits."""
     if device.emulated or device.precision != "fp32":
         pytest.skip("it is slow when emulated, and only fp32 keeps the order of scores")
+    side, path = TRAINED[name], test_data / f"models/{name}.onnx"
     photo = Image.open(test_data / "photos/astronaut.png").convert("RGB").resize((side, side))
     pixels = np.asarray(photo, np.float32).transpose(2, 0, 1)[None] / 255
-    path = test_data / f"models/{name}.onnx"
     session = device.session(path, threads=2)
     names = [port.name for port in session.get_inputs()]
-    feeds = dict(zip(names, [pixels, np.array([[side, side]])], strict=False))
-    for result, expected in zip(
-        session.run(None, feeds), run_onnxruntime(path, feeds), strict=True
-    ):
+    feeds = [
+        dict(
+            zip(names, [pixels * np.float32(1 + 2e-7 * i), np.array([[side, side]])], strict=False)
+        )
+        for i in range(6 if "int8" in name else 1)
+    ]
+    judged = zip(*(run_onnxruntime(path, feed) for feed in feeds), strict=True)
+    for result, (expected, *nearby) in zip(session.run(None, feeds[0]), judged, strict=True):
         best = np.s_[:, :10] if "deim" in name else ...  # later scores are too near to order
-        # One step that rounds the other way changes every quantised layer after it.
-        assert relative_error(result[best], expected[best]) < (0.03 if quantised else 1e-4)
+        bound = max([1e-4, *(2 * relative_error(other, expected) for other in nearby)])
+        assert relative_error(result[best], expected[best]) < bound

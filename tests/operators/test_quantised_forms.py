@@ -5,7 +5,7 @@ import pytest
 
 from support import assert_close, run_onnxruntime
 
-from .single import MICROSOFT, floats, single
+from .single import MICROSOFT, few_when_emulated, floats, single  # noqa: F401
 
 
 def integers(rng, dtype, *shape, bound=None):

@@ -84,6 +84,27 @@ def test_an_initializer_listed_as_an_input_may_be_fed(device, tmp_path):
         session.run(None, {"x": X, "w": X[:2]})
 
 
+def test_a_position_in_a_sequence_may_be_fed():
+    body = "n = Neg(x)  s = SequenceConstruct(x, n)  y = SequenceAt(s, at)"
+    model = _model(body, ports="(float[3] x, int64 at = {0}) => (float[3] y)")
+    np.testing.assert_array_equal(_run(model), X)
+    np.testing.assert_array_equal(_run(model, x=X, at=np.array(1)), -X)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = Relu(x)", ["n", "c", "h", 4]),
+        ("y = Transpose<perm = [0, 3, 1, 2]>(x)", ["n", 4, "c", "h"]),
+        ("y = Conv(x, w)", ["n", 5, "h", 4]),
+    ],
+)
+def test_the_shapes_of_outputs_are_inferred(body, shape):
+    model = _model(body, ports="(float[n, c, h, 4] x) => (float[?] y)")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones([5, 3, 1, 1], "f4"), "w"))
+    assert REFERENCE.session(model).get_outputs()[0].shape == shape
+
+
 def test_an_initializer_that_nothing_uses_is_never_read():
     model = _model("y = Neg(x)")
     graph = model.graph

@@ -107,8 +107,10 @@ static cv_status read_inputs(cv_onnx_scope *scope, cv_bytes message) {
         cv_bytes name = cv_proto_find(input.bytes, PORT_NAME).bytes;
         const cv_name *entry = cv_names_entry(&scope->names, name);
         CV_TRY_ALLOC(entry);
-        if (entry->kind != CV_NAME_PLAIN)
+        if (entry->kind != CV_NAME_PLAIN) {
+            scope->importer->lists_initializers |= ports != NULL;
             continue;
+        }
         convolt_port *port = ports ? &ports[graph->input_count] : NULL;
         if (port)
             CV_TRY(describe_input(scope->importer, input.bytes, port));

@@ -14,8 +14,8 @@ typedef struct {
 typedef struct {
     const cv_model_source *source;
     cv_imported *model;
-    bool initializers_may_be_fed;
-    cv_onnx_function *functions; /* sorted */
+    bool initializers_may_be_fed, lists_initializers; /* the second: as inputs of the model */
+    cv_onnx_function *functions;                      /* sorted */
     size_t function_count;
     size_t inlining_left; /* bytes */
     cv_region scratch;

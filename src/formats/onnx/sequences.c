@@ -49,7 +49,8 @@ cv_status cv_onnx_build_list_at(cv_onnx_node *node) {
     CV_TRY(cv_onnx_require_inputs(node, 0, 2));
     if (is_made_by(node->inputs[0], &cv_list_split_op))
         return ask_split(node, &cv_split_part_op);
-    const cv_tensor *position = node->inputs[1]->constant;
+    bool may_be_fed = node->scope->importer->lists_initializers;
+    const cv_tensor *position = may_be_fed ? NULL : node->inputs[1]->constant;
     int length = known_length(node->inputs[0]);
     int64_t index =
         position && cv_shape_count(&position->shape) == 1 ? cv_tensor_integer(position, 0) : length;
