@@ -9,6 +9,7 @@ bool command_detect(convolt_session *session, const options *options);
 bool command_bench(convolt_session *session, const options *options);
 bool command_tune(convolt_session *session, const options *options);
 bool command_check(convolt_session *session, const options *options);
+bool command_quantize(convolt_session *session, const options *options);
 bool command_info(convolt_session *session, const options *options);
 bool command_devices(convolt_session *session, const options *options);
 

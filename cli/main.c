@@ -35,6 +35,9 @@ static const command commands[] = {
     {"check", CHECK, command_check, "MODEL [[NAME=]INPUT...]",
      "Compare a device's answers with the reference, and name a layer that departs.",
      "  convolt check resnet50.onnx cat.jpg --imagenet --precision fp16\n"},
+    {"quantize", QUANTIZE, command_quantize, "MODEL [NAME=]INPUT... -o FILE",
+     "Write a model with 8-bit layers, calibrated on about 100 inputs.",
+     "  convolt quantize resnet50.onnx photos/ --imagenet -o resnet50-int8.onnx\n"},
     {"info", INFO, command_info, "MODEL", "Show a model's inputs, outputs, arithmetic and memory.",
      "  convolt info detector.onnx --shape 1x3x640x640\n"
      "  convolt info resnet50.onnx --plan --precision fp16\n"},

@@ -63,7 +63,9 @@ def lay_out_files(folder):
     (folder / "head.onnx").write_bytes(difference(names=("template", "search")))
     (folder / "classes.txt").write_text("".join(f"class {i}\n" for i in range(CLASSES)))
     (folder / "photos").mkdir()
-    for name in ("cat.jpg", "frame.jpg", "photos/a.jpg", "photos/b.jpg"):
+    (folder / "calibration").mkdir()
+    calibration = [f"calibration/{i}.jpg" for i in range(10)]
+    for name in ("cat.jpg", "frame.jpg", "photos/a.jpg", "photos/b.jpg", *calibration):
         Image.fromarray(noise(rng, 48, 64, 3)).save(folder / name)
     for name, shape in {"z.npy": [1, 4], "x.npy": [1, 4], "input.npy": [1, 3, 224, 224]}.items():
         np.save(folder / name, rng.random(shape, np.float32))
