@@ -32,6 +32,7 @@ from convolt._onnxruntime.options import (
 )
 from convolt._onnxruntime.providers import get_all_providers, get_available_providers, get_device
 from convolt._onnxruntime.values import OrtValue
+from convolt._quantize import QuantizationReport, quantize
 from convolt._records import Device, Layer, ModelMetadata, NodeArg, devices
 from convolt._session import InferenceSession
 
@@ -58,6 +59,7 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "Preprocess",
+    "QuantizationReport",
     "RunOptions",
     "SessionOptions",
     "Unsupported",
@@ -70,6 +72,7 @@ __all__ = [
     "get_device",
     "install_as_onnxruntime",
     "preload_dlls",
+    "quantize",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,6 +73,18 @@ class Session:
         /,
     ) -> Any: ...
     def profile(self, feeds: Mapping[str, Any], timed: bool, /) -> list[_Layer]: ...
+    def quantize(
+        self,
+        path: bytes,
+        output: bytes,
+        count: int,
+        read: Callable[[int], list[Any]],
+        progress: Callable[[str, int, int], object],
+        type: str,
+        tolerance: float,
+        threads: int,
+        /,
+    ) -> tuple[Any, ...]: ...
     def to_device(self, array: Any, stream: Any, /) -> Any: ...
     def copy(self, target: Any, source: Any, /) -> None: ...
     def wait(self) -> None: ...

@@ -178,6 +178,10 @@ PyObject *session_wait(PyObject *self, PyObject *unused);
 PyObject *finish_job(session_object *session, job *job, convolt_status status,
                      convolt_tensor *result);
 
+/* quantize.c */
+
+PyObject *session_quantize(PyObject *self, PyObject *arguments);
+
 /* images.c */
 
 PyObject *session_preprocess(PyObject *self, PyObject *arguments);

@@ -170,6 +170,7 @@ static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL, NULL},
     {"profile", session_profile, METH_VARARGS, NULL},
     {"preprocess", session_preprocess, METH_VARARGS, NULL},
+    {"quantize", session_quantize, METH_VARARGS, NULL},
     {"to_device", session_to_device, METH_VARARGS, NULL},
     {"keeps_rows", session_keeps_rows, METH_O, NULL},
     {"copy", session_copy, METH_VARARGS, NULL},
