@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -81,8 +82,8 @@ static cv_status save(const char *path, const cv_encoder *model) {
     if (model->size > INT32_MAX)
         return cv_fail(CONVOLT_UNSUPPORTED, "the result is larger than an ONNX file's 2 GB");
     cv_text draft = {0};
-    cv_text_add(&draft, "%.*s.convolt-%d-%.0f", cv_folder_length(path), path, (int)gettid(),
-                cv_microseconds());
+    cv_text_add(&draft, "%.*s.convolt-%d-%.0f", cv_folder_length(path), path,
+                (int)syscall(SYS_gettid), cv_microseconds());
     cv_status status = draft.status ? draft.status : write_through(draft.chars, path, model);
     cv_text_free(&draft);
     return status;
