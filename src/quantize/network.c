@@ -12,6 +12,9 @@
 #include "passes/passes.h"
 #include "passes/rewrites.h"
 
+/* With fewer, a transposed convolution is quicker in float. */
+enum { LEAST_TRANSPOSED_ROWS = 8 };
+
 static cv_status refuse_quantized(const cv_graph *graph) {
     for (const cv_node *node = graph->first; node; node = node->next)
         if (node->op == &cv_quantize_op || node->op == &cv_dynamic_quantize_op)
@@ -80,9 +83,10 @@ static const cv_value *take_added_bias(const cv_network *network, cv_layer *laye
     return bias;
 }
 
-static bool has_transposed_weights(const cv_node *node) {
-    return node->op == &cv_numpy_matmul_op ||
-           (node->op == &cv_gemm_op && !((const cv_gemm_attrs *)node->attrs)->transpose_b);
+static bool has_swapped_weights(const cv_node *node) {
+    if (node->op == &cv_conv_op)
+        return ((const cv_conv_attrs *)node->attrs)->transposed;
+    return node->op == &cv_numpy_matmul_op || !((const cv_gemm_attrs *)node->attrs)->transpose_b;
 }
 
 /* Sets the sizes, and returns whether the node suits. */
@@ -91,15 +95,18 @@ static bool measure_layer(cv_layer *layer) {
     const cv_shape *weights = &node->inputs[1]->shape;
     if (!layer->input->known || !layer->result->known || weights->rank < 2)
         return false;
-    bool transposed = has_transposed_weights(node);
-    layer->rows = weights->dims[transposed];
-    layer->depth = weights->dims[!transposed];
+    layer->is_swapped = has_swapped_weights(node);
+    layer->rows = weights->dims[layer->is_swapped];
+    layer->depth = weights->dims[!layer->is_swapped];
     layer->taps = cv_shape_span(weights, 2, weights->rank);
     layer->groups = 1;
+    layer->tap_share = 1;
     if (node->op == &cv_conv_op) {
         const cv_conv_attrs *conv = node->attrs;
         layer->groups = conv->groups;
-        return !conv->transposed;
+        for (int axis = 2; conv->transposed && axis < weights->rank; axis++)
+            layer->tap_share /= (double)conv->window.stride[axis - 2];
+        return !conv->transposed || (conv->groups == 1 && layer->rows >= LEAST_TRANSPOSED_ROWS);
     }
     const cv_gemm_attrs *gemm = node->op == &cv_gemm_op ? node->attrs : NULL;
     return weights->rank == 2 &&
@@ -128,19 +135,24 @@ static double estimate_saving(const cv_layer *layer) {
         for_product = depthwise;
     else if (conv && layer->taps == 9 && conv->window.stride[0] == 1)
         for_product = winograd;
-    return for_product * results * depth + for_weight * (double)layer->rows * depth +
-           for_element * (inputs + results);
+    return for_product * results * depth * layer->tap_share +
+           for_weight * (double)layer->rows * depth + for_element * (inputs + results);
+}
+
+void cv_swap_axes(void *target, const void *source, int64_t first, int64_t second, size_t size) {
+    char *next = target;
+    for (int64_t j = 0; j < second; j++)
+        for (int64_t i = 0; i < first; i++, next += size)
+            memcpy(next, (const char *)source + (size_t)(i * second + j) * size, size);
 }
 
 static cv_status copy_weights(cv_network *network, cv_layer *layer, const cv_value *bias) {
     const cv_tensor *weights = layer->node->inputs[1]->constant;
-    const float *source = weights->data;
     CV_TRY_ALLOC(layer->weights =
-                     cv_region_copy(&network->region, source, cv_tensor_bytes(weights)));
-    if (has_transposed_weights(layer->node))
-        for (int64_t row = 0; row < layer->rows; row++)
-            for (int64_t k = 0; k < layer->depth; k++)
-                layer->weights[row * layer->depth + k] = source[k * layer->rows + row];
+                     cv_region_copy(&network->region, weights->data, cv_tensor_bytes(weights)));
+    if (layer->is_swapped)
+        cv_swap_axes(layer->weights, weights->data, layer->depth, layer->rows,
+                     (size_t)layer->taps * sizeof(float));
     CV_TRY_ALLOC(layer->bias =
                      cv_region_alloc(&network->region, (size_t)layer->rows, sizeof(float)));
     if (bias)

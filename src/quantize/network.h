@@ -38,6 +38,8 @@ struct cv_layer {
     cv_signal *input, *result;
     /* Weights are [rows, depth, taps]. Each group of rows reads `depth` channels. */
     int64_t rows, depth, taps, groups;
+    bool is_swapped;  /* the file has them as [depth, rows, taps] */
+    double tap_share; /* of them that meet in one result: 1, unless a convolution is transposed */
     float *weights, *bias;
     double saving; /* the time that 8 bits save, in no particular unit */
 
@@ -53,6 +55,9 @@ struct cv_layer {
 static inline int64_t cv_first_channel(const cv_layer *layer, int64_t row) {
     return row / (layer->rows / layer->groups) * layer->depth;
 }
+
+/* Copies [first, second] blocks of `size` bytes to [second, first]. */
+void cv_swap_axes(void *target, const void *source, int64_t first, int64_t second, size_t size);
 
 /* What a node does with the signals that it reads. */
 typedef enum {

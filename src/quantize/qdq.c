@@ -93,23 +93,18 @@ static const char *add_integers(speller *spell, const char *name, const cv_tenso
 
 static const char *add_weights(speller *spell, const cv_layer *layer) {
     const char *name = layer->result->value->name;
-    bool transposes = layer->node->op == &cv_numpy_matmul_op;
+    void *rows = layer->quantized ? (void *)layer->rounded : layer->weights;
     cv_tensor weights = {layer->quantized ? CV_INT8 : CV_FLOAT32, layer->node->inputs[1]->shape,
-                         .data = layer->quantized ? (void *)layer->rounded : layer->weights};
-    weights.shape.dims[transposes] = layer->rows;
-    weights.shape.dims[!transposes] = layer->depth;
-    if (transposes) {
-        size_t size = cv_type_size(weights.type);
-        const char *source = weights.data;
-        char *target = weights.data = allocate(spell, layer->rows * layer->depth, size);
-        for (int64_t i = 0; target && i < layer->rows * layer->depth; i++, target += size)
-            memcpy(target,
-                   source + (size_t)(i % layer->rows * layer->depth + i / layer->rows) * size,
-                   size);
+                         .data = rows};
+    if (layer->is_swapped) {
+        size_t size = (size_t)layer->taps * cv_type_size(weights.type);
+        weights.data = allocate(spell, layer->rows * layer->depth, size);
+        if (weights.data)
+            cv_swap_axes(weights.data, rows, layer->rows, layer->depth, size);
     }
     if (!layer->quantized)
         return add_constant(spell, name, "weight", CV_FLOAT32, &weights.shape, weights.data);
-    return add_integers(spell, name_for(spell, name, "weight"), &weights, transposes,
+    return add_integers(spell, name_for(spell, name, "weight"), &weights, layer->is_swapped,
                         layer->scales);
 }
 
@@ -130,7 +125,8 @@ static const char *add_bias(speller *spell, const cv_layer *layer) {
 }
 
 static void spell_window(cv_encoder *out, const cv_layer *layer) {
-    const cv_window *window = &((const cv_conv_attrs *)layer->node->attrs)->window;
+    const cv_conv_attrs *conv = layer->node->attrs;
+    const cv_window *window = &conv->window;
     const cv_shape *weights = &layer->node->inputs[1]->shape;
     int rank = weights->rank - 2;
     int64_t pads[2 * CV_MAX_SPATIAL];
@@ -140,6 +136,10 @@ static void spell_window(cv_encoder *out, const cv_layer *layer) {
     cv_encode_ints_attribute(out, "kernel_shape", weights->dims + 2, rank);
     cv_encode_ints_attribute(out, "strides", window->stride, rank);
     cv_encode_ints_attribute(out, "dilations", window->dilation, rank);
+    if (conv->transposed)
+        cv_encode_ints_attribute(out, "output_padding", conv->output_padding, rank);
+    if (conv->output_size[0])
+        cv_encode_ints_attribute(out, "output_shape", conv->output_size, rank);
     if (window->auto_pad == CV_PAD_EXPLICIT)
         cv_encode_ints_attribute(out, "pads", pads, 2 * rank);
     else
@@ -159,13 +159,15 @@ static void spell_layer(speller *spell, const cv_layer *layer) {
         result = product;
         bias = NULL;
     }
-    const char *operation = op == &cv_conv_op ? "Conv" : op == &cv_gemm_op ? "Gemm" : "MatMul";
+    const char *operation = op == &cv_gemm_op ? "Gemm" : "MatMul";
+    if (op == &cv_conv_op)
+        operation = layer->is_swapped ? "ConvTranspose" : "Conv";
     size_t node = cv_encode_node(spell->out, operation, CV_NAMES(x, weights, bias), result);
     cv_encode_string(spell->out, NODE_NAME, layer->node->name);
     if (op == &cv_conv_op)
         spell_window(spell->out, layer);
     else if (op == &cv_gemm_op)
-        cv_encode_int_attribute(spell->out, "transB", 1);
+        cv_encode_int_attribute(spell->out, "transB", !layer->is_swapped);
     cv_encode_close(spell->out, node);
 }
 

@@ -65,7 +65,7 @@ static cv_status round_row(cv_layer *layer, int64_t row, const input_channel *in
             shift += (held - weights[tap]) * inputs[k].mean + held * inputs[k].mean_error;
         }
     }
-    layer->rounded_bias[row] = (float)(layer->bias[row] - shift);
+    layer->rounded_bias[row] = (float)(layer->bias[row] - shift * layer->tap_share);
     return CONVOLT_OK;
 }
 
