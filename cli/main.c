@@ -50,7 +50,7 @@ static void print_overview(FILE *file) {
           "Usage: convolt COMMAND [OPTION...]\n\n",
           file);
     for (size_t i = 0; i < COUNT(commands); i++)
-        fprintf(file, "  %-9s%s\n", commands[i].name, commands[i].summary);
+        fprintf(file, "  %-10s%s\n", commands[i].name, commands[i].summary);
     fputs("\nExamples:\n", file);
     for (size_t i = 0; i < COUNT(commands); i++)
         fputs(commands[i].examples, file);
