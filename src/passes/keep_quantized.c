@@ -118,6 +118,9 @@ static cv_value *quantized(cv_builder *builder, cv_value *value, cv_quantization
         return looked_up;
     const cv_node *node = value->producer;
     cv_step activation;
+    /* A product of floats rounds alike in one pass. A sum might cancel, and would not. */
+    if (cv_function_of(value) == CV_FN_MUL && is_used_once(value))
+        return build_combination(builder, node, to);
     if (!comes_from_integers(value, depth))
         return cv_build_quantized(builder, value, to);
     /* A window of padding alone gives the least byte, whatever the bounds. */

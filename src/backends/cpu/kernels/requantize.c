@@ -175,19 +175,16 @@ INLINE void requantize(const cv_requantizing *work, recipe steps) {
 
 // clang-format off
 #define EACH_USUAL_RECIPE(X)                                                                       \
-    X(sums, INT32, false, INPUT) X(residual, INT32, true, ADD) X(sum, UINT8, false, ADD)           \
-    X(product, UINT8, false, MUL)
+    X(sums, INT32, INPUT, false, INPUT) X(residual, INT32, INPUT, true, ADD)                       \
+    X(silu, INT32, SILU, false, INPUT) X(hard_swish, INT32, HARD_SWISH, false, INPUT)              \
+    X(sum, UINT8, INPUT, false, ADD) X(product, UINT8, INPUT, false, MUL)
 // clang-format on
-#define DEFINE_RECIPE(name, source, rounds, combine)                                               \
+#define DEFINE_RECIPE(name, source, activation, rounds, combine)                                   \
     static __attribute__((noinline)) void requantize_##name(const cv_requantizing *work) {         \
-        requantize(work, (recipe){CV_##source, CV_FN_INPUT, rounds, CV_FN_##combine, CV_UINT8,     \
-                                  CV_UINT8, true});                                                \
+        requantize(work, (recipe){CV_##source, CV_FN_##activation, rounds, CV_FN_##combine,        \
+                                  CV_UINT8, CV_UINT8, CV_FN_##activation == CV_FN_INPUT});         \
     }
 EACH_USUAL_RECIPE(DEFINE_RECIPE)
-
-static __attribute__((noinline)) void requantize_activated(const cv_requantizing *work) {
-    requantize(work, (recipe){CV_INT32, work->steps->activation.function, .result = CV_UINT8});
-}
 
 static __attribute__((noinline)) void requantize_floats(const cv_requantizing *work) {
     requantize(work, (recipe){work->source.storage, .result = CV_FLOAT32});
@@ -207,18 +204,15 @@ static void requantize_rows(const cv_requantizing *work) {
                     given->combine == CV_FN_INPUT ? CV_UINT8 : work->operand.storage,
                     given->output.type,
                     false};
-    bool usual = work->is_bounded && steps.activation == CV_FN_INPUT && steps.operand == CV_UINT8 &&
-                 steps.result == CV_UINT8;
-#define TRY_RECIPE(name, from, first_rounds, function)                                             \
-    if (usual && steps.source == CV_##from && steps.rounds == (first_rounds) &&                    \
-        steps.combine == CV_FN_##function) {                                                       \
+    bool usual = work->is_bounded && steps.operand == CV_UINT8 && steps.result == CV_UINT8;
+#define TRY_RECIPE(name, from, function, first_rounds, operation)                                  \
+    if (usual && steps.source == CV_##from && steps.activation == CV_FN_##function &&              \
+        steps.rounds == (first_rounds) && steps.combine == CV_FN_##operation) {                    \
         requantize_##name(work);                                                                   \
         return;                                                                                    \
     }
     EACH_USUAL_RECIPE(TRY_RECIPE)
-    if (steps.activation != CV_FN_INPUT && !steps.rounds && steps.combine == CV_FN_INPUT)
-        requantize_activated(work);
-    else if (steps.result == CV_FLOAT32)
+    if (steps.result == CV_FLOAT32)
         requantize_floats(work);
     else
         requantize_any(work, steps);
