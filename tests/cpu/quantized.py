@@ -211,9 +211,9 @@ def between_products(rng):
 
 
 def inverted_residuals(rng):
-    """Large enough to run in bands."""
+    """Large enough to run in bands, whatever the size of the cache."""
     net = QuantizedNet(rng)
-    x = net.source([1, 3, between(rng, 150, 170), between(rng, 150, 200)])
+    x = net.source([1, 3, between(rng, 204, 215), between(rng, 204, 230)])
     x = net.dq(net.op("Relu", net.qconv(x, 12, 3, 2)))
     for kernel, stride in [(3, 1), (5, 2)]:
         y = net.dq(net.activation(net.qconv(x, 52), "Relu6"))

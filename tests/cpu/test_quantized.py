@@ -1,5 +1,9 @@
 """Quantised layers sum in integers, exactly, on every instruction set."""
 
+import os
+from functools import cache
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
@@ -15,14 +19,20 @@ from .quantized import LAYERS, QuantizedNet, assert_exact, inverted_residuals
 SETS = ["portable", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "amx", "neon", "neon_dot"]
 
 
+@cache
+def cpu_runs(name: str) -> bool:
+    """Asked once, since listing the devices opens every GPU too."""
+    with patch.dict(os.environ, CONVOLT_CPU_ISA=name):
+        return next(device for device in convolt.devices() if device.name == "cpu").usable
+
+
 @pytest.fixture
 def each_set(monkeypatch):
     def devices():
-        for name in SETS:
+        for name in filter(cpu_runs, SETS):
             monkeypatch.setenv("CONVOLT_CPU_ISA", name)
-            if next(device for device in convolt.devices() if device.name == "cpu").usable:
-                print(name)
-                yield Device(name, "cpu")
+            print(name)
+            yield Device(name, "cpu")
 
     return devices()
 
