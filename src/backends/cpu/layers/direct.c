@@ -15,8 +15,6 @@ enum {
     EPILOGUE_FLOATS = 3072, /* computed before the rest of the epilogue catches up */
     SMALL_TILE_BLOCK_BYTES = 24 * 1024,
     SQUARE_ROWS = 2 * CV_TILE_SIDE,
-    /* The most that rows_for_call gives, and whole tiles of them. */
-    SUM_FLOATS = 2 * EPILOGUE_FLOATS,
 };
 
 typedef struct {
@@ -58,6 +56,10 @@ static int64_t output_row(const cv_direct *direct, int64_t pixel) {
     return row;
 }
 
+static int64_t floats_for_call(const cv_direct *direct) {
+    return direct->amx ? 2 * EPILOGUE_FLOATS : EPILOGUE_FLOATS;
+}
+
 /* The block's next rows that are evenly spaced in the output, and few enough to stay in the first
  * cache if an epilogue will revisit them. */
 static int64_t rows_for_call(const block *self, int64_t pixel, cv_panel panel) {
@@ -70,7 +72,7 @@ static int64_t rows_for_call(const block *self, int64_t pixel, cv_panel panel) {
     int64_t tile = direct->amx
                        ? SQUARE_ROWS
                        : self->frame->kernels->tile_rows[panel.width / direct->weights.lanes - 1];
-    int64_t most = EPILOGUE_FLOATS / panel.width / tile * tile;
+    int64_t most = floats_for_call(direct) / panel.width / tile * tile;
     return rows < most + most / 2 ? rows : most;
 }
 
@@ -218,8 +220,9 @@ static int64_t table_bytes(const cv_direct *direct) {
                                 (int64_t)sizeof(int64_t));
 }
 
+/* The most that rows_for_call gives, and whole tiles of them. */
 static int64_t sum_bytes(const cv_direct *direct) {
-    return sums_apart(direct) ? SUM_FLOATS * (int64_t)sizeof(float) : 0;
+    return sums_apart(direct) ? 2 * floats_for_call(direct) * (int64_t)sizeof(float) : 0;
 }
 
 /* An odd number of cache lines, so that a tile's rows do not share cache sets. */
