@@ -1,7 +1,7 @@
 /* Fits the GPU's cost profile to measured kernels.
  *
- *   fit_costs measure SAMPLES CASE...   times many candidates of each layer, and adds them to
- * SAMPLES fit_costs fit SAMPLES CASE...       prints the profile for operators/cost_profiles.c
+ *   fit_costs measure SAMPLES CASE...   adds the times of many candidates to SAMPLES
+ *   fit_costs fit SAMPLES CASE...       prints the profile for operators/cost_profiles.c
  *
  * A CASE is PRECISION:BATCH:MODEL, such as fp16:64:resnet50.onnx. Several `measure` processes may
  * share one file and one card. Fitting runs no kernel, so the test double can stand for the card.
@@ -145,7 +145,8 @@ static void read_samples(const cv_gpu_traits *traits, const model_case *cases, i
         for (int n = 0; n < CV_TILING_NUMBERS; n++)
             s.candidate.tiling[n] = (int)strtol(strtok(NULL, " "), NULL, 10);
         s.measured = strtod(strtok(NULL, " "), NULL);
-        if (s.layer && isfinite(estimate(traits, &s)))
+        /* A time so far below its estimate is of a kernel that ran beside another branch's. */
+        if (s.layer && estimate(traits, &s) < 2 * s.measured)
             samples[sample_count++] = s;
     }
     qsort(samples, (size_t)sample_count, sizeof *samples, by_layer);
@@ -190,7 +191,7 @@ static double loss(const cv_gpu_traits *traits) {
 
 /* A change must earn its keep, so coefficients that the samples say little about stay put. */
 static void improve(cv_gpu_traits *traits, double *coefficient, double factor, double *least) {
-    const double least_gain = 1e-4;
+    const double least_gain = 5e-4;
     double before = *coefficient;
     for (int i = 0; i < 2; i++) {
         *coefficient = i ? before / factor : before * factor;

@@ -51,6 +51,8 @@ DEVICE void mma_tf32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned 
 }
 #endif
 
+DEVICE void hold_loads_back() {}
+
 DEVICE void mask_word(unsigned &word, unsigned mask) {
     word &= mask;
 }

@@ -56,8 +56,8 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     if (operands > !in_warps)
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
-    /* Two strips each have two pixels more than their rows, whose addresses are one. */
-    int others = t->route.has_strips ? 20 + 16 - 4 * (c->m_tiles - 1) : 20;
+    /* Two strips each have two pixels more than their rows. */
+    int others = t->route.has_strips ? 20 + 12 : 20;
     if (in_warps) /* weights on their way to the products, and to the ring; early constants */
         others += (is_single ? 32 : 24) +
                   cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups) +
@@ -214,7 +214,8 @@ static void try_variants(const cv_gpu_info *gpu, const cv_gemm *gemm, const int 
     int warpgroups = shape[0], m_tiles = shape[1], columns = shape[2], split = shape[3],
         streams = shape[6];
     bool has_wgmma = cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_thorough = cv_is_thorough(search);
-    if (gemm->taps > 1 && (!has_wgmma || (is_thorough && m_tiles <= 2)))
+    if (gemm->taps > 1 &&
+        (has_wgmma ? is_thorough && m_tiles <= 2 : m_tiles <= 3 && m_tiles * columns <= 192))
         cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, 0, 0, streams, 1));
     /* A warp needs several M-tiles to reuse the weights that it loads; a warpgroup does not. */
     if (has_wgmma && m_tiles > 1)

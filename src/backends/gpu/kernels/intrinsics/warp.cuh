@@ -50,6 +50,14 @@ DEVICE void mask_word(unsigned &word, unsigned mask) {
     asm volatile("and.b32 %0, %0, %1;" : "+r"(word) : "r"(mask));
 }
 
+// The assembler moves loads up until it runs out of registers, and then spills. It moves nothing
+// past an exit, even one that is never taken.
+DEVICE void hold_loads_back() {
+    asm volatile("{ .reg .pred p; .reg .b32 n; mov.u32 n, %nctaid.y; setp.eq.u32 p, n, 0;"
+                 " @p exit; }" ::
+                     : "memory");
+}
+
 // Loads four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and receives
 // word l % 4 of row l / 4 of each. A constant `offset` costs no instruction.
 DEVICE void load_matrices(unsigned (&words)[4], const void *shared_row, int offset = 0) {

@@ -3,6 +3,9 @@
 #pragma once
 #include "tensor/fragments.cuh"
 
+// Of all a warp's M-tiles together. With fewer, registers are to spare and latency is what counts.
+constexpr int CROWDED_COLUMNS = 128;
+
 // The 16 columns from `first`, over the 32 bytes of one step: two words for each 8 columns.
 DEVICE void load_weights(unsigned (&words)[4], const char *weights, int first, int step) {
     const unsigned lane = threadIdx.x % 32, column = lane % 8 + lane / 16 * 8;
@@ -28,6 +31,8 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
                            const char *weights, int first_slab = 0) {
 #pragma unroll
     for (int step = 0; step < 2 * Slabs; step++) {
+        if (Tiles * Columns >= CROWDED_COLUMNS && step % 2 == 0)
+            hold_loads_back();
 #pragma unroll
         for (int first = 0; first < Columns; first += 16) {
             unsigned b[4];
@@ -47,6 +52,8 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
                                   const char *weights, int first_slab) {
 #pragma unroll
     for (int slab = 0; slab < Slabs; slab++) {
+        if (2 * Tiles * Columns >= CROWDED_COLUMNS)
+            hold_loads_back();
         unsigned finite[Tiles][2][4], low[Tiles][2][4];
 #pragma unroll
         for (int i = 0; i < Tiles * 8; i++)
