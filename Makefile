@@ -12,7 +12,7 @@ FILES = git ls-files --cached --others --exclude-standard
 needs = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/$(1).installed)
 
 .PHONY: all demo test sanitized test-sanitizers fuzz wheel test-wheels test-packages check-packages \
-    test-musa bench lint format clean
+    test-musa test-cards bench lint format clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target convolt_command
@@ -45,6 +45,11 @@ test-musa: $(call needs,test)
 	$(BUILD_ALL)
 	ctest --test-dir $(BUILD) --tests-regex gpu_drivers --output-on-failure
 	$(PYTEST) --device musa $(ARGS)
+
+# Compiles whole networks for each generation of NVIDIA card.
+test-cards: $(call needs,test)
+	$(BUILD_ALL)
+	$(IN_BUILD) $(PYTHON) -m pytest tests/gpu/check_cards.py $(ARGS)
 
 # One build under ASan and UBSan, with the fuzz targets, and one under TSan.
 SANITIZED = cmake -S . -G Ninja -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \

@@ -34,11 +34,11 @@ def _compile(build, rng, device, precision):
 @pytest.mark.seeds(3)
 @pytest.mark.parametrize("build", [*CASES, *PATTERNS])
 def test_nvrtc_compiles_every_tier(dump, monkeypatch, rng, seed, build):
-    """Six seeds give each case every architecture at both precisions."""
+    """Ten seeds give each case every architecture at both precisions."""
     turn = seed + [*CASES, *PATTERNS].index(build)
     monkeypatch.delenv("CONVOLT_CUDA_COMPILER")
     monkeypatch.setenv("CONVOLT_MUSA_DRIVER", str(dump / "absent"))
-    monkeypatch.setenv("CONVOLT_DOUBLE_ARCH", ("75", "80", "90")[turn % 3])
+    monkeypatch.setenv("CONVOLT_DOUBLE_ARCH", ("75", "80", "90", "100", "120")[turn % 5])
     if any("no usable NVRTC" in device.description for device in convolt.devices()):
         pytest.skip("NVRTC is not installed")
     _compile(build, rng, "cuda", ("fp32", "fp16")[turn % 2])

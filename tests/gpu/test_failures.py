@@ -96,7 +96,8 @@ def test_auto_passes_over_a_musa_card_that_gives_wrong_answers(double, net, monk
     monkeypatch.setenv("CONVOLT_DOUBLE_ARCH", "")
     assert convolt.InferenceSession(net.serialize()).device == "musa:0"
     monkeypatch.setenv("CONVOLT_DOUBLE_IDLE", "1")
-    assert convolt.InferenceSession(net.serialize()).device == "cpu"
+    with pytest.warns(RuntimeWarning, match="failed its self-test"):
+        assert convolt.InferenceSession(net.serialize()).device == "cpu"
     [card] = [device for device in convolt.devices() if device.name.startswith("musa")]
     assert not card.usable
     assert "failed its self-test" in card.description

@@ -65,10 +65,10 @@ static double alone_cycles(const model *m) {
     const cv_gpu_coefficients *costs = m->costs;
     const cv_gemm_config *c = m->c;
     bool crowds_l1 = c->shared_bytes * c->blocks_per_sm > CROWDED_SHARED_BYTES;
-    double load = c->ahead >= c->k_tiles || m->is_staged
-                      ? 0
-                      : (crowds_l1 ? costs->gemm_crowded_latency : costs->gemm_load_latency) /
-                            (m->has_strips ? 1.5 : c->ahead);
+    double load =
+        c->ahead >= c->k_tiles || m->is_staged
+            ? 0
+            : (crowds_l1 ? costs->gemm_crowded_latency : costs->gemm_load_latency) / c->ahead;
     double k_tile = hypot(tensor_cycles(m) + preparing_cycles(m),
                           c->ring.stages < c->k_tiles ? costs->gemm_streamed_latency
                                                       : costs->gemm_resident_latency) +

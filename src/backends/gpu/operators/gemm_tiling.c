@@ -41,7 +41,8 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     const cv_gemm_config *c = &t->config;
     bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
     int k_tile = 8 * gemm->slabs, sums = c->columns / 2;
-    int pending = gemm->node->prologue.count > 0 ? 2 * k_tile : k_tile;
+    bool has_prologue = gemm->node->prologue.count > 0;
+    int pending = has_prologue ? 2 * k_tile + 6 * in_warps : k_tile;
     int per_tile = sums + (in_warps ? 8 : k_tile) + pending * c->ahead + (gemm->pointwise ? 4 : 8);
     if (is_single) /* the operands' parts, and fresh sums */
         per_tile += in_warps ? 16 + 8 : sums + 2 * k_tile;
@@ -56,8 +57,14 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     if (operands > !in_warps)
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
-    /* Two strips each have two pixels more than their rows. */
-    int others = t->route.has_strips ? 20 + 12 : 20;
+    /* A strip has two pixels more than its rows, and one address. A warpgroup holds two. */
+    int others = 20 + (!t->route.has_strips ? 0 : in_warps ? 28 - 10 * c->m_tiles : 12);
+    if (c->split > 1 && gemm->taps > 1 && !is_single && !c->fetches_early)
+        others += 8; /* where a share starts is not a constant */
+    if (in_warps &&
+        (gemm->taps > 1 || has_prologue)) /* what the assembler works out ahead of the loop */
+        others += (cv_gpu_has(gpu, CV_BULK_COPY) ? 40 : 16) +
+                  cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups);
     if (in_warps) /* weights on their way to the products, and to the ring; early constants */
         others += (is_single ? 32 : 24) +
                   cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups) +
@@ -214,8 +221,7 @@ static void try_variants(const cv_gpu_info *gpu, const cv_gemm *gemm, const int 
     int warpgroups = shape[0], m_tiles = shape[1], columns = shape[2], split = shape[3],
         streams = shape[6];
     bool has_wgmma = cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_thorough = cv_is_thorough(search);
-    if (gemm->taps > 1 &&
-        (has_wgmma ? is_thorough && m_tiles <= 2 : m_tiles <= 3 && m_tiles * columns <= 192))
+    if (gemm->taps > 1 && (has_wgmma ? is_thorough && m_tiles <= 2 : m_tiles <= 3))
         cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, 0, 0, streams, 1));
     /* A warp needs several M-tiles to reuse the weights that it loads; a warpgroup does not. */
     if (has_wgmma && m_tiles > 1)

@@ -51,11 +51,9 @@ DEVICE void mask_word(unsigned &word, unsigned mask) {
 }
 
 // The assembler moves loads up until it runs out of registers, and then spills. It moves nothing
-// past an exit, even one that is never taken.
+// past a signal to the profiler, which has no other effect.
 DEVICE void hold_loads_back() {
-    asm volatile("{ .reg .pred p; .reg .b32 n; mov.u32 n, %nctaid.y; setp.eq.u32 p, n, 0;"
-                 " @p exit; }" ::
-                     : "memory");
+    asm volatile("pmevent 1;" ::: "memory");
 }
 
 // Loads four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and receives

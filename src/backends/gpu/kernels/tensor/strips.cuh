@@ -64,13 +64,14 @@ struct Strip {
 template <int KTiles, int Slabs, int Tiles, class Multiply>
 DEVICE void gather_strips(const Arguments &args, const Group &group,
                           const Pixel (&pixels)[Tiles][2], int share, Multiply multiply) {
-    constexpr int TAPS = GATHER.taps;
+    // A warp loads the next strip into the registers of the last, under its third tap's products.
+    constexpr int TAPS = GATHER.taps, BUFFERS = Slabs, LOADING_TAP = BUFFERS > 1 ? 0 : 2;
     const StripMasks<Tiles> masks(args, pixels);
-    Strip<Tiles> strips[2];
+    Strip<Tiles> strips[BUFFERS];
     // `number` counts slabs from `first_step`.
     auto start_loading = [&](int first_step, int number) {
         int first_vector = (unsigned)(KTiles * share + first_step) / TAPS * 8 + number / TAPS * 4;
-        strips[number / STRIP_TAPS % 2].start_loading(
+        strips[number / STRIP_TAPS % BUFFERS].start_loading(
             args,
             pixels[0][0].address(args, Tap(group, number % TAPS)) + first_vector * VECTOR_LANES,
             masks.inside >> number % TAPS / STRIP_TAPS * masks.PIXELS);
@@ -83,11 +84,10 @@ DEVICE void gather_strips(const Arguments &args, const Group &group,
             Fragments fragments[Tiles];
 #pragma unroll
             for (int number = first; number < first + Slabs; number++) {
-                const int next = number + STRIP_TAPS;
-                if (number % STRIP_TAPS == 0 && (next < 2 * TAPS || first_step + TAPS < KTiles))
+                const int tap = number % STRIP_TAPS, next = number - tap + STRIP_TAPS;
+                strips[number / STRIP_TAPS % BUFFERS].take(masks, tap, number - first, fragments);
+                if (tap == LOADING_TAP && (next < 2 * TAPS || first_step + TAPS < KTiles))
                     start_loading(first_step, next);
-                strips[number / STRIP_TAPS % 2].take(masks, number % STRIP_TAPS, number - first,
-                                                     fragments);
             }
             multiply(fragments, first_step + first / 2, first % 2, first < 2,
                      first / 2 == TAPS - 1);

@@ -3,8 +3,9 @@
 #pragma once
 #include "tensor/fragments.cuh"
 
-// Of all a warp's M-tiles together. With fewer, registers are to spare and latency is what counts.
-constexpr int CROWDED_COLUMNS = 128;
+// Of all a warp's M-tiles together. A crowded warp has registers for one slab's weights, and a full
+// one for fewer still.
+constexpr int CROWDED_COLUMNS = 64, FULL_COLUMNS = 256;
 
 // The 16 columns from `first`, over the 32 bytes of one step: two words for each 8 columns.
 DEVICE void load_weights(unsigned (&words)[4], const char *weights, int first, int step) {
@@ -31,10 +32,12 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
                            const char *weights, int first_slab = 0) {
 #pragma unroll
     for (int step = 0; step < 2 * Slabs; step++) {
-        if (Tiles * Columns >= CROWDED_COLUMNS && step % 2 == 0)
-            hold_loads_back();
 #pragma unroll
         for (int first = 0; first < Columns; first += 16) {
+            if (Tiles * Columns >= FULL_COLUMNS
+                    ? first % 64 == 0
+                    : Tiles * Columns >= CROWDED_COLUMNS && first == 0 && step % 2 == 0)
+                hold_loads_back();
             unsigned b[4];
             load_weights(b, weights, first, first_slab * 2 + step);
 #pragma unroll
@@ -43,6 +46,8 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
                         b[i % 2 * 2], b[i % 2 * 2 + 1]);
         }
     }
+    if (Tiles * Columns >= CROWDED_COLUMNS)
+        hold_loads_back();
 }
 
 #if HAS_WIDE_MMA
