@@ -221,7 +221,11 @@ static void try_variants(const cv_gpu_info *gpu, const cv_gemm *gemm, const int 
     int warpgroups = shape[0], m_tiles = shape[1], columns = shape[2], split = shape[3],
         streams = shape[6];
     bool has_wgmma = cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_thorough = cv_is_thorough(search);
-    if (gemm->taps > 1 && (has_wgmma ? is_thorough && m_tiles <= 2 : m_tiles <= 3))
+    /* On wgmma, strips surely pay only where the accumulators leave no room to load far ahead. */
+    bool tries_strips = !has_wgmma    ? m_tiles <= 3
+                        : is_thorough ? m_tiles <= 2
+                                      : columns == MOST_COLUMNS && split > 1;
+    if (gemm->taps > 1 && tries_strips)
         cv_try_tiling(search, CV_NUMBERS(warpgroups, m_tiles, columns, split, 0, 0, streams, 1));
     /* A warp needs several M-tiles to reuse the weights that it loads; a warpgroup does not. */
     if (has_wgmma && m_tiles > 1)
