@@ -36,7 +36,7 @@ def includes(folder):
 
 def test_every_folder_has_its_place():
     folders = [*ROOT.glob("src/*/"), *ROOT.glob("src/backends/*/")]
-    assert {str(folder.relative_to(ROOT / "src")) for folder in folders} <= {*BUILT_ON, "backends"}
+    assert {str(folder.relative_to(ROOT / "src")) for folder in folders} == {*BUILT_ON, "backends"}
 
 
 @pytest.mark.parametrize("folder", BUILT_ON)
