@@ -8,6 +8,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "formats/onnx/copy.h"
+#include "formats/onnx/importer.h"
 
 enum { GRAPH_VALUE_INFO = 13, LEAST_WRITTEN_IR_VERSION = 7, OLDEST_COPIED_OPSET = 7 };
 
@@ -123,10 +124,7 @@ cv_status cv_onnx_editor_create(const cv_model_source *source, cv_onnx_editor **
     editor->source = source;
     editor->model = (cv_bytes){source->bytes, source->size, &editor->damaged};
     editor->graph = cv_proto_find(editor->model, MODEL_GRAPH).bytes;
-    cv_field opset;
-    for (cv_bytes rest = editor->model; cv_proto_next(&rest, MODEL_OPSET, &opset);)
-        if (is_default_domain(opset.bytes))
-            editor->opset = (int64_t)cv_proto_find(opset.bytes, OPSET_VERSION).value;
+    CV_TRY(cv_onnx_opset(editor->model, MODEL_OPSET, &editor->opset));
     if (editor->opset < OLDEST_COPIED_OPSET)
         return cv_fail(CONVOLT_UNSUPPORTED,
                        "a model of opset %lld cannot be written again; convert it to %d or later",
