@@ -194,7 +194,9 @@ def between_products(rng):
     window = {"kernel_shape": [pick(rng, 2, 4), 2], "strides": [between(rng, 1, 2), 2]}
     gate = net.dq(net.op("ReduceMean", x, [2, 3]))
     padded = net.dq(net.op("Pad", x, [0, 0, 0, 1, 0, 0, 1, 2]))
+    halves = net.op("Transpose", net.op("Reshape", x, [0, 2, -1, 8, 16]), perm=[0, 2, 1, 3, 4])
     results = [
+        net.qconv(net.dq(net.op("Reshape", halves, net.shape(x))), 8),
         net.op("MaxPool", x, kernel_shape=[3, 5], strides=[2, 1], pads=[1, 2, 0, 2], ceil_mode=1),
         net.op("AveragePool", x, pads=[1] * 4, count_include_pad=1, **window),
         net.op("Mul", x, gate),

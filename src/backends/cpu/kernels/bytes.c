@@ -1,7 +1,7 @@
 /* Kernels that move, compare and add bytes. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { BYTES = sizeof(vec), MIN_TRANSPOSED = 4 };
+enum { BYTES = sizeof(vec), MIN_TRANSPOSED = 4, MIN_MAPPED_COLUMNS = 5 };
 
 /* Rows that follow one another without gaps are quicker as one. */
 INLINE cv_integer_area joined(cv_integer_area area, int64_t source_pitch) {
@@ -96,12 +96,23 @@ void KERNEL(stack_bytes)(const cv_stacking *stacking) {
     }
 }
 
+static void look_up_one_by_one(const uint8_t *entries, cv_block source, cv_integer_area to) {
+    for (int64_t row = 0; row < to.rows; row++)
+        for (int64_t i = 0; i < to.columns; i++)
+            ((uint8_t *)to.data)[row * to.pitch + i] =
+                entries[((const uint8_t *)source.data)[row * source.row_stride + i]];
+}
+
 void KERNEL(map_bytes)(const uint8_t *entries, const cv_block *source,
                        const cv_integer_area *result) {
     cv_block from = *source;
     if (from.column_stride != 1) {
         gather_bytes(from, *result);
         from = (cv_block){result->data, result->pitch, 1, CV_UINT8};
+    }
+    if (entries && joined(*result, from.row_stride).columns < MIN_MAPPED_COLUMNS) {
+        look_up_one_by_one(entries, from, *result);
+        return;
     }
 #ifdef HAS_QUICK_LOOK_UP
     if (entries && HAS_QUICK_LOOK_UP) {

@@ -366,7 +366,7 @@ typedef struct {
                          const cv_area *result);
     /* As float16, or as bytes, whose range they are in. */
     void (*store_as)(cv_type storage, const float *from, int64_t count, void *to);
-    /* Each row of the result alternates between the floats of two rows. */
+    /* Each row of the result alternates between the floats, or the bytes, of two rows. */
     void (*interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
     void (*fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
     /* Where each slice first, or last, has its extreme. A NaN counts as the extreme. Slices of

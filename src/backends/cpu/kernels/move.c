@@ -157,8 +157,25 @@ void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const 
     }
 }
 
+static void interleave_byte_rows(cv_block even, cv_block odd, cv_area to) {
+    for (int64_t row = 0; row < to.rows; row++) {
+        const uint8_t *a = (const uint8_t *)even.data + row * even.row_stride;
+        const uint8_t *b = (const uint8_t *)odd.data + row * odd.row_stride;
+        uint8_t *line = (uint8_t *)to.data + row * to.pitch;
+        for (int64_t i = 0; i < to.columns / 2; i += 2 * LANES) {
+            int64_t left = to.columns / 2 - i;
+            bits pairs = (bits)load_as_shorts(a + i, left) | (bits)load_as_shorts(b + i, left) << 8;
+            store_bytes(line + 2 * i, (vec)pairs, 2 * left);
+        }
+    }
+}
+
 void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area *result) {
     cv_area to = *result;
+    if (even->storage != CV_FLOAT32) {
+        interleave_byte_rows(*even, *odd, to);
+        return;
+    }
     for (int64_t row = 0; row < to.rows; row++) {
         const float *a = (const float *)even->data + row * even->row_stride;
         const float *b = (const float *)odd->data + row * odd->row_stride;

@@ -54,8 +54,9 @@ static void compute_expression(const cv_elementwise_stage *stage, const cv_frame
                                cv_point at, const cv_area *result, void *scratch) {
     const elementwise_stage *self = (const elementwise_stage *)stage;
     if (self->odd_offset) {
-        cv_block even = cv_view_block(self->formula.operands, frame, at), odd = even;
-        odd.data = (const float *)even.data + self->odd_offset;
+        const cv_view *source = self->integers ? self->inputs : self->formula.operands;
+        cv_block even = cv_view_block(source, frame, at), odd = even;
+        odd.data = (const char *)even.data + self->odd_offset * (int64_t)cv_type_size(even.storage);
         frame->kernels->interleave(
             &even, &odd,
             &(cv_area){result->data, result->pitch, result->rows, 2 * result->columns});
@@ -137,7 +138,8 @@ static int64_t narrow_to_even_outputs(const cv_node *node, cv_grid *grid) {
         return 0;
     cv_view_bind(grid, node->inputs[0], &from);
     cv_view_bind(grid, node->outputs[0], &to);
-    if (from.buffer->storage != CV_FLOAT32 || to.buffer->storage != CV_FLOAT32 ||
+    cv_type type = to.buffer->storage;
+    if ((type != CV_FLOAT32 && type != CV_UINT8) || from.buffer->storage != type ||
         from.row_stride != 1 || to.row_stride != 2 || from.column_stride == 0)
         return 0;
     for (int i = grid->first_column; i < grid->shape.rank; i++)
