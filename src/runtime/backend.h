@@ -55,7 +55,7 @@ struct cv_backend {
     /* The session makes one of the calls above, `prepare` or `release` at a time, though runs go on
      * beside them. The plan outlives its executable, and no `run` call is using one that is
      * released. */
-    cv_status (*prepare)(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
+    cv_status (*prepare)(cv_backend *backend, cv_plan *plan, cv_executable **executable);
     void (*release)(cv_backend *backend, cv_executable *executable);
     /* Borrows working memory from the back end, and allocates none for a plan that it has run. */
     cv_status (*run)(cv_backend *backend, cv_executable *executable, const cv_run *run);
@@ -73,9 +73,7 @@ typedef struct cv_backend_kind {
     /* For kinds that take ":N": how many are present. One whose driver fails to start counts, so
      * that `create` can say why. */
     int (*count)(void);
-    /* `automatic`: the user asked for "auto", and another kind is tried if this one fails. */
-    cv_status (*create)(int ordinal, const convolt_options *options, bool automatic,
-                        cv_backend **backend);
+    cv_status (*create)(int ordinal, const convolt_options *options, cv_backend **backend);
 } cv_backend_kind;
 
 extern const cv_backend_kind cv_cuda_backend, cv_musa_backend, cv_cpu_backend, cv_reference_backend;

@@ -33,7 +33,7 @@ size_t convolt_list_devices(convolt_device_info *devices, size_t capacity) {
 static bool create_on_any_card(const cv_backend_kind *kind, const convolt_options *options,
                                cv_backend **backend, cv_text *causes) {
     for (int ordinal = 0, count = kind->count(); ordinal < count; ordinal++) {
-        if (kind->create(ordinal, options, true, backend) == CONVOLT_OK)
+        if (kind->create(ordinal, options, backend) == CONVOLT_OK)
             return true;
         cv_text_add(causes, "%s%s:%d: %s", causes->length ? "; " : "", kind->name, ordinal,
                     convolt_error_message());
@@ -48,7 +48,7 @@ static cv_status create_first_that_works(const convolt_options *options, cv_back
     /* bf16 is for CPUs, so no card is passed over. */
     for (int i = 0; i < CV_COUNT(kinds) && !found && options->precision != CONVOLT_BF16; i++)
         found = kinds[i]->count && create_on_any_card(kinds[i], options, backend, &causes);
-    cv_status status = found ? CONVOLT_OK : cv_cpu_backend.create(0, options, true, backend);
+    cv_status status = found ? CONVOLT_OK : cv_cpu_backend.create(0, options, backend);
     if (status != CONVOLT_OK)
         cv_add_context(status, "no device can be used: %s; cpu",
                        causes.length ? causes.chars : "no GPU was chosen or found");
@@ -89,7 +89,7 @@ cv_status cv_backend_create(const convolt_options *options, cv_backend **backend
     for (int i = 0; i < CV_COUNT(kinds); i++) {
         int ordinal = 0;
         if (names_kind(options->device, kinds[i], &ordinal))
-            return cv_add_context(kinds[i]->create(ordinal, options, false, backend), "device %s",
+            return cv_add_context(kinds[i]->create(ordinal, options, backend), "device %s",
                                   options->device);
     }
     return cv_fail(CONVOLT_INVALID_ARGUMENT,

@@ -82,7 +82,7 @@ void cv_plan_free(cv_plan *plan) {
     cv_free(plan);
 }
 
-void cv_plan_release_weights(const cv_plan *plan, const cv_plan_task *task) {
+void cv_plan_release_weights(cv_plan *plan, const cv_plan_task *task) {
     for (int n = 0; plan->is_last && n < task->node_count; n++) {
         const cv_node *node = task->nodes[n];
         if (node->op != &cv_conv_op && node->op != &cv_matmul_op && !cv_is_quantized_product(node))

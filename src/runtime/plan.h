@@ -53,7 +53,7 @@ void cv_plan_free(cv_plan *plan);
 
 /* For a back end that has packed the weights of the task's convolutions and matrix products. Frees
  * the data of those that nothing else can need, so that a model is not in memory twice. */
-void cv_plan_release_weights(const cv_plan *plan, const cv_plan_task *task);
+void cv_plan_release_weights(cv_plan *plan, const cv_plan_task *task);
 
 /* Fills all of `layer` but the kernel and the time. Its operators are written to `operators`. */
 void cv_plan_describe(const cv_plan_task *task, cv_text *operators, convolt_layer *layer);

@@ -45,9 +45,8 @@ static int64_t second_cache_bytes(void) {
     return bytes > 0 ? cv_min(cv_max(bytes, LEAST), MOST) : USUAL;
 }
 
-static cv_status create(int ordinal, const convolt_options *options, bool automatic,
-                        cv_backend **backend) {
-    (void)ordinal, (void)automatic;
+static cv_status create(int ordinal, const convolt_options *options, cv_backend **backend) {
+    (void)ordinal;
     cv_instruction_set set;
     CV_TRY(cv_choose_instruction_set(&set));
     if (options->precision == CONVOLT_FP16)

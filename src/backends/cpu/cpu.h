@@ -71,7 +71,7 @@ typedef struct cv_held_weights {
 /* A plan's tasks, as they are prepared and then run. */
 typedef struct {
     cv_cpu *cpu;
-    const cv_plan *plan;
+    cv_plan *plan;
     cv_region region;
     cv_cpu_task *tasks;
     cv_cpu_task *current;       /* while preparing */
@@ -81,7 +81,7 @@ typedef struct {
     int64_t scratch_bytes, shared_bytes;
 } cv_cpu_plan;
 
-cv_status cv_cpu_prepare(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
+cv_status cv_cpu_prepare(cv_backend *backend, cv_plan *plan, cv_executable **executable);
 void cv_cpu_release(cv_backend *backend, cv_executable *executable);
 cv_status cv_cpu_run(cv_backend *backend, cv_executable *executable, const cv_run *run);
 cv_status cv_cpu_preprocess(cv_backend *backend, const cv_image_job *job, void *stream);

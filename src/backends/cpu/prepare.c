@@ -34,7 +34,7 @@ static cv_status prepare_tasks(cv_cpu_plan *plan) {
     return CONVOLT_OK;
 }
 
-cv_status cv_cpu_prepare(cv_backend *backend, const cv_plan *plan, cv_executable **executable) {
+cv_status cv_cpu_prepare(cv_backend *backend, cv_plan *plan, cv_executable **executable) {
     cv_cpu_plan *prepared = cv_alloc(1, sizeof *prepared);
     CV_TRY_ALLOC(prepared);
     *prepared = (cv_cpu_plan){.cpu = (cv_cpu *)backend, .plan = plan};

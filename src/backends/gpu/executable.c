@@ -156,7 +156,7 @@ static cv_status build(cv_gpu_backend *backend, cv_generator *generator,
     return CONVOLT_OK;
 }
 
-cv_status cv_gpu_prepare(cv_backend *base, const cv_plan *plan, cv_executable **result) {
+cv_status cv_gpu_prepare(cv_backend *base, cv_plan *plan, cv_executable **result) {
     cv_gpu_backend *backend = (cv_gpu_backend *)base;
     cv_gpu_executable *executable = cv_alloc(1, sizeof *executable);
     CV_TRY_ALLOC(executable);

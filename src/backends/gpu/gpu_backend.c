@@ -118,15 +118,11 @@ static int count_musa(void) {
     return cv_gpu_count_present(CV_VENDOR_MUSA);
 }
 
-static cv_status create_cuda(int ordinal, const convolt_options *options, bool automatic,
-                             cv_backend **backend) {
-    (void)automatic;
+static cv_status create_cuda(int ordinal, const convolt_options *options, cv_backend **backend) {
     return create(CV_VENDOR_CUDA, ordinal, options, backend);
 }
 
-static cv_status create_musa(int ordinal, const convolt_options *options, bool automatic,
-                             cv_backend **backend) {
-    (void)automatic;
+static cv_status create_musa(int ordinal, const convolt_options *options, cv_backend **backend) {
     return create(CV_VENDOR_MUSA, ordinal, options, backend);
 }
 

@@ -53,7 +53,7 @@ typedef struct {
 } cv_gpu_relocation;
 
 typedef struct {
-    const cv_plan *plan;
+    cv_plan *plan;
     cv_region region;
     cv_gpu_launch *launches; /* their `arguments` point into `arguments` */
     int launch_count;
@@ -70,7 +70,7 @@ typedef struct {
     cv_gpu_binding bindings[CV_GPU_CONTEXTS];
 } cv_gpu_executable;
 
-cv_status cv_gpu_prepare(cv_backend *backend, const cv_plan *plan, cv_executable **executable);
+cv_status cv_gpu_prepare(cv_backend *backend, cv_plan *plan, cv_executable **executable);
 void cv_gpu_release(cv_backend *backend, cv_executable *executable);
 cv_status cv_gpu_run(cv_backend *backend, cv_executable *executable, const cv_run *run);
 cv_status cv_gpu_preprocess(cv_backend *backend, const cv_image_job *job, void *stream);

@@ -17,9 +17,9 @@ static cv_layout_rule dense_rule(const cv_target *target, const cv_node *node) {
 }
 
 /* A plan needs no preparing, so it is its own executable. */
-static cv_status prepare(cv_backend *backend, const cv_plan *plan, cv_executable **executable) {
+static cv_status prepare(cv_backend *backend, cv_plan *plan, cv_executable **executable) {
     (void)backend;
-    *executable = (cv_executable *)plan;
+    *executable = plan;
     return CONVOLT_OK;
 }
 
@@ -63,9 +63,8 @@ static size_t list(convolt_device_info *devices, size_t capacity) {
     return 1;
 }
 
-static cv_status create(int ordinal, const convolt_options *options, bool automatic,
-                        cv_backend **backend) {
-    (void)ordinal, (void)automatic;
+static cv_status create(int ordinal, const convolt_options *options, cv_backend **backend) {
+    (void)ordinal;
     if (options->precision != CONVOLT_FP32)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the reference device runs in fp32 only");
     *backend = cv_alloc(1, sizeof **backend);
