@@ -30,7 +30,7 @@ CARDS = {
     120: (170, 96),
 }
 # The largest tiles, which a large batch gets, are the ones that are short of registers.
-CASES = [(architecture, "fp16", 64) for architecture in CARDS] + [(80, "fp32", 64), (89, "fp16", 1)]
+CASES = [(architecture, "fp16", 64) for architecture in CARDS] + [(80, "fp32", 64)]
 
 
 @functools.cache

@@ -70,10 +70,12 @@ static bool is_narrow(const cv_band_chain *chain) {
     return chain->window && chain->geometry.out_channels < FEWEST_CHANNELS;
 }
 
-/* Only a projection may cost more than it saves. */
+/* A projection may cost more than it saves. So may a deep stem's overlap, without wgmma. */
 static bool is_favoured(const cv_gpu_traits *traits, const void *layer) {
-    (void)traits;
-    return !is_narrow(layer) && !((const cv_band_chain *)layer)->projects;
+    const cv_band_chain *chain = layer;
+    bool has_dear_overlap = !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) && chain->window &&
+                            chain->conv.pairs_pixels && chain->conv.all_slabs >= 4;
+    return !is_narrow(layer) && !chain->projects && !has_dear_overlap;
 }
 
 static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {

@@ -9,6 +9,7 @@ enum {
     MOST_WARPGROUPS = 4,
     MOST_M_TILES = 4,
     MOST_COLUMNS = 256,
+    MOST_MASKED_TAPS = 32, /* with more, a pixel keeps its coordinates */
     MOST_SPLIT = 8,
     MOST_STAGES = 48,
     MOST_PARTIAL_SUMS = 1 << 22,
@@ -42,7 +43,7 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
     int k_tile = 8 * gemm->slabs, sums = c->columns / 2;
     bool has_prologue = gemm->node->prologue.count > 0;
-    int pending = has_prologue ? 2 * k_tile + 6 * in_warps : k_tile;
+    int pending = has_prologue ? 2 * k_tile + 6 * in_warps : k_tile + (in_warps && c->ahead > 4);
     int per_tile = sums + (in_warps ? 8 : k_tile) + pending * c->ahead + (gemm->pointwise ? 4 : 8);
     if (is_single) /* the operands' parts, and fresh sums */
         per_tile += in_warps ? 16 + 8 : sums + 2 * k_tile;
@@ -50,7 +51,7 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
         per_tile += k_tile + 8;
     if (c->fetches_early && gemm->node->input_count > gemm->node->own_input_count)
         per_tile += in_warps && is_single ? sums : sums / 2;
-    if (gemm->merged_groups > 1)
+    if (gemm->merged_groups > 1 || (in_warps && gemm->taps > MOST_MASKED_TAPS))
         per_tile += 8;
     /* On wgmma, one operand of the epilogue fits where the K-tiles were. */
     int operands = count_whole_operands(gemm->node);
@@ -60,10 +61,10 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     /* A strip has two pixels more than its rows, and one address. A warpgroup holds two. */
     int others = 20 + (!t->route.has_strips ? 0 : in_warps ? 28 - 10 * c->m_tiles : 12);
     if (c->split > 1 && gemm->taps > 1 && !is_single && !c->fetches_early)
-        others += 8; /* where a share starts is not a constant */
+        others += t->route.has_strips ? 8 : 24; /* where a share starts is not a constant */
     if (in_warps &&
         (gemm->taps > 1 || has_prologue)) /* what the assembler works out ahead of the loop */
-        others += (cv_gpu_has(gpu, CV_BULK_COPY) ? 40 : 16) +
+        others += (cv_gpu_has(gpu, CV_BULK_COPY) ? 40 : 12) +
                   cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups);
     if (in_warps) /* weights on their way to the products, and to the ring; early constants */
         others += (is_single ? 32 : 24) +

@@ -3,9 +3,11 @@
 #pragma once
 #include "tensor/fragments.cuh"
 
-// Of all a warp's M-tiles together. A crowded warp has registers for one slab's weights, and a full
-// one for fewer still.
-constexpr int CROWDED_COLUMNS = 64, FULL_COLUMNS = 256;
+// How many columns' weights the assembler may load ahead: a slab's, or fewer where the accumulators
+// take half of the registers. Turing's ring takes some more.
+DEVICE constexpr int columns_in_reach(int tiles, int columns) {
+    return tiles * columns < 256 ? 2 * columns : HAS_ASYNC_COPY ? columns : 64;
+}
 
 // The 16 columns from `first`, over the 32 bytes of one step: two words for each 8 columns.
 DEVICE void load_weights(unsigned (&words)[4], const char *weights, int first, int step) {
@@ -34,9 +36,7 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
     for (int step = 0; step < 2 * Slabs; step++) {
 #pragma unroll
         for (int first = 0; first < Columns; first += 16) {
-            if (Tiles * Columns >= FULL_COLUMNS
-                    ? first % 64 == 0
-                    : Tiles * Columns >= CROWDED_COLUMNS && first == 0 && step % 2 == 0)
+            if (Tiles > 1 && (step * Columns + first) % columns_in_reach(Tiles, Columns) == 0)
                 hold_loads_back();
             unsigned b[4];
             load_weights(b, weights, first, first_slab * 2 + step);
@@ -46,7 +46,7 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
                         b[i % 2 * 2], b[i % 2 * 2 + 1]);
         }
     }
-    if (Tiles * Columns >= CROWDED_COLUMNS)
+    if (Tiles > 1)
         hold_loads_back();
 }
 
@@ -57,8 +57,6 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
                                   const char *weights, int first_slab) {
 #pragma unroll
     for (int slab = 0; slab < Slabs; slab++) {
-        if (2 * Tiles * Columns >= CROWDED_COLUMNS)
-            hold_loads_back();
         unsigned finite[Tiles][2][4], low[Tiles][2][4];
 #pragma unroll
         for (int i = 0; i < Tiles * 8; i++)
@@ -66,6 +64,8 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
                         finite[i / 8][i / 4 % 2][i % 4], low[i / 8][i / 4 % 2][i % 4]);
 #pragma unroll
         for (int first = 0; first < Columns; first += 16) {
+            if (Tiles * Columns > GROUP_COLUMNS)
+                hold_loads_back();
             unsigned b[2][2][4]; // high and low, by step
 #pragma unroll
             for (int i = 0; i < 4; i++)
