@@ -35,6 +35,16 @@ typedef struct {
     cv_status (*event_wait)(cv_backend *backend, convolt_event *event);
     cv_status (*stream_wait)(cv_backend *backend, void *stream, convolt_event *event);
     void (*event_free)(cv_backend *backend, convolt_event *event);
+
+    /* These have no public twins. A copy from pinned host memory runs at the bus's speed. */
+    cv_status (*allocate_pinned)(cv_backend *backend, size_t bytes, void **data);
+    void (*free_pinned)(cv_backend *backend, void *data);
+    /* As `copy`, but it does not wait. */
+    cv_status (*queue_copy)(cv_backend *backend, const convolt_tensor *target,
+                            const convolt_tensor *source, size_t bytes, void *stream);
+    cv_status (*stream_create)(cv_backend *backend, void **stream);
+    cv_status (*stream_finish)(cv_backend *backend, void *stream);
+    void (*stream_free)(cv_backend *backend, void *stream);
 } cv_device_memory;
 
 struct cv_backend {

@@ -62,14 +62,32 @@ static bool takes(const cv_program *variant, const convolt_tensor *const *fed, s
     return true;
 }
 
+/* The list only grows, and its links are read and written under `lookup`. */
+static const cv_program *find(const cv_program *usual, const convolt_tensor *const *fed,
+                              size_t count) {
+    pthread_mutex_lock(&usual->device->lookup);
+    const cv_program *variant = usual->variant;
+    while (variant && !takes(variant, fed, count))
+        variant = variant->variant;
+    pthread_mutex_unlock(&usual->device->lookup);
+    return variant;
+}
+
 cv_status cv_find_variant(cv_program *usual, const convolt_model *model,
                           const convolt_tensor *const *fed, const cv_program **variant) {
+    size_t count = model->imported.info.initializer_count;
+    if ((*variant = find(usual, fed, count)))
+        return CONVOLT_OK;
+    cv_program *made = NULL;
     pthread_mutex_lock(&usual->device->planning);
-    cv_program **link = &usual->variant;
-    while (*link && !takes(*link, fed, model->imported.info.initializer_count))
-        link = &(*link)->variant;
-    cv_status status = *link ? CONVOLT_OK : create_variant(usual->device, model, fed, link);
-    *variant = *link;
+    *variant = find(usual, fed, count); /* another thread may have made it meanwhile */
+    cv_status status = *variant ? CONVOLT_OK : create_variant(usual->device, model, fed, &made);
+    if (made) {
+        pthread_mutex_lock(&usual->device->lookup);
+        made->variant = usual->variant;
+        *variant = usual->variant = made;
+        pthread_mutex_unlock(&usual->device->lookup);
+    }
     pthread_mutex_unlock(&usual->device->planning);
     return status;
 }

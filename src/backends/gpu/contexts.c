@@ -57,13 +57,18 @@ static cv_status grow_counters(cv_gpu *gpu, cv_gpu_context *context, void *strea
 
 static cv_status make_ready(cv_gpu *gpu, cv_gpu_context *context, void *stream,
                             const cv_gpu_needs *needs) {
+    if (needs->own_stream && !context->own_stream)
+        CV_TRY(cv_gpu_stream_create(gpu, &context->own_stream));
+    if (needs->own_stream)
+        stream = context->own_stream;
     CV_TRY(grow(gpu, context->finished, &context->arena, &context->arena_bytes,
                 needs->arena_bytes + CV_GPU_SLACK, cv_gpu_allocate, cv_gpu_free));
     CV_TRY(grow(gpu, context->finished, &context->pinned, &context->pinned_bytes,
                 needs->pinned_bytes, cv_gpu_allocate_pinned, cv_gpu_free_pinned));
     CV_TRY(grow_counters(gpu, context, stream, needs->counter_bytes));
-    /* An equal handle may name a new stream, or another thread's; only the default is sure. */
-    if (stream || context->stream)
+    /* An equal handle may name a new stream, or another thread's; only the default and the
+     * context's own are sure. */
+    if (stream != context->stream || (stream && !needs->own_stream))
         CV_TRY(cv_gpu_stream_wait(gpu, stream, context->finished));
     context->stream = stream;
     return CONVOLT_OK;
@@ -110,6 +115,7 @@ void cv_gpu_free_contexts(cv_gpu_backend *backend) {
         cv_gpu_context *context = &backend->contexts[i];
         if (context->finished)
             cv_gpu_event_free(backend->gpu, context->finished);
+        cv_gpu_stream_free(backend->gpu, context->own_stream);
         cv_gpu_free(backend->gpu, context->arena);
         cv_gpu_free(backend->gpu, context->counters);
         cv_gpu_free_pinned(backend->gpu, context->pinned);

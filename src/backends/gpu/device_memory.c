@@ -9,29 +9,52 @@
     cv_gpu_leave(gpu);                                                                             \
     return status
 
+#define CALL_ON_GPU(backend, call)                                                                 \
+    cv_gpu *gpu = ((cv_gpu_backend *)(backend))->gpu;                                              \
+    if (cv_gpu_enter(gpu) != CONVOLT_OK)                                                           \
+        return;                                                                                    \
+    (call);                                                                                        \
+    cv_gpu_leave(gpu)
+
 static cv_status allocate(cv_backend *backend, size_t bytes, void *stream, void **data) {
     RETURN_FROM_GPU(backend, cv_gpu_allocate_on(gpu, bytes ? bytes : 1, stream, data));
 }
 
 static void release(cv_backend *backend, void *data, void *stream) {
-    cv_gpu *gpu = ((cv_gpu_backend *)backend)->gpu;
-    if (cv_gpu_enter(gpu) != CONVOLT_OK)
-        return;
-    cv_gpu_free_on(gpu, data, stream);
-    cv_gpu_leave(gpu);
+    CALL_ON_GPU(backend, cv_gpu_free_on(gpu, data, stream));
 }
 
-static cv_status copy_and_wait(cv_gpu *gpu, const convolt_tensor *target,
-                               const convolt_tensor *source, size_t bytes, void *stream) {
-    CV_TRY(cv_gpu_copy(gpu, target->data, target->memory, source->data, source->memory, bytes,
-                       stream));
-    bool on_host = target->memory == CONVOLT_HOST || source->memory == CONVOLT_HOST;
-    return on_host ? cv_gpu_stream_finish(gpu, stream) : CONVOLT_OK;
+static cv_status allocate_pinned(cv_backend *backend, size_t bytes, void **data) {
+    RETURN_FROM_GPU(backend, cv_gpu_allocate_pinned(gpu, bytes, data));
+}
+
+static void free_pinned(cv_backend *backend, void *data) {
+    CALL_ON_GPU(backend, cv_gpu_free_pinned(gpu, data));
+}
+
+static cv_status stream_create(cv_backend *backend, void **stream) {
+    RETURN_FROM_GPU(backend, cv_gpu_stream_create(gpu, stream));
+}
+
+static cv_status stream_finish(cv_backend *backend, void *stream) {
+    RETURN_FROM_GPU(backend, cv_gpu_stream_finish(gpu, stream));
+}
+
+static void stream_free(cv_backend *backend, void *stream) {
+    CALL_ON_GPU(backend, cv_gpu_stream_free(gpu, stream));
+}
+
+static cv_status queue_copy(cv_backend *backend, const convolt_tensor *target,
+                            const convolt_tensor *source, size_t bytes, void *stream) {
+    RETURN_FROM_GPU(backend, cv_gpu_copy(gpu, target->data, target->memory, source->data,
+                                         source->memory, bytes, stream));
 }
 
 static cv_status copy(cv_backend *backend, const convolt_tensor *target,
                       const convolt_tensor *source, size_t bytes, void *stream) {
-    RETURN_FROM_GPU(backend, copy_and_wait(gpu, target, source, bytes, stream));
+    CV_TRY(queue_copy(backend, target, source, bytes, stream));
+    bool on_host = target->memory == CONVOLT_HOST || source->memory == CONVOLT_HOST;
+    return on_host ? stream_finish(backend, stream) : CONVOLT_OK;
 }
 
 static cv_status device_wait(cv_backend *backend) {
@@ -66,13 +89,10 @@ static cv_status stream_wait(cv_backend *backend, void *stream, convolt_event *e
 }
 
 static void event_free(cv_backend *backend, convolt_event *event) {
-    cv_gpu *gpu = ((cv_gpu_backend *)backend)->gpu;
-    if (cv_gpu_enter(gpu) != CONVOLT_OK)
-        return;
-    cv_gpu_event_free(gpu, event);
-    cv_gpu_leave(gpu);
+    CALL_ON_GPU(backend, cv_gpu_event_free(gpu, event));
 }
 
-const cv_device_memory cv_gpu_device_memory = {allocate,    release,      copy,
-                                               device_wait, event_record, event_query,
-                                               event_wait,  stream_wait,  event_free};
+const cv_device_memory cv_gpu_device_memory = {
+    allocate,    release,    copy,          device_wait,   event_record,
+    event_query, event_wait, stream_wait,   event_free,    allocate_pinned,
+    free_pinned, queue_copy, stream_create, stream_finish, stream_free};

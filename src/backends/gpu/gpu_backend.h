@@ -17,6 +17,7 @@ typedef struct {
     bool borrowed;
     void *finished; /* an event, recorded after each run; NULL until the first */
     void *stream;   /* of the latest run */
+    void *own_stream;
     char *arena, *pinned, *counters;
     size_t arena_bytes, pinned_bytes, counter_bytes;
 } cv_gpu_context;
@@ -85,9 +86,10 @@ void cv_gpu_release_weights(cv_gpu_backend *backend, cv_gpu_executable *executab
 
 typedef struct {
     size_t arena_bytes, pinned_bytes, counter_bytes;
+    bool own_stream; /* in place of the caller's */
 } cv_gpu_needs;
 
-/* The work on `stream` is ordered after the context's last run. */
+/* The run goes on the context's `stream`, which is ordered after the context's last run. */
 cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, const cv_gpu_needs *needs,
                                 cv_gpu_context **context);
 void cv_gpu_return_context(cv_gpu_backend *backend, cv_gpu_context *context);

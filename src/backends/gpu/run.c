@@ -91,11 +91,14 @@ static cv_status borrow_and_run(cv_gpu_backend *backend, cv_gpu_executable *exec
     cv_gpu_context *context = NULL;
     cv_gpu_needs needs = cv_staging_measure(&staging);
     CV_TRY(cv_gpu_borrow_context(backend, run->stream, &needs, &context));
+    cv_run placed = *run;
+    placed.stream = context->stream;
+    staging.run = &placed;
     staging.context = context;
     cv_gpu_binding *binding = &executable->bindings[context - backend->contexts];
     cv_status status = run_in_context(&staging, binding);
     if (status != CONVOLT_OK)
-        recover(backend->gpu, binding, run->stream);
+        recover(backend->gpu, binding, placed.stream);
     cv_gpu_return_context(backend, context);
     return status;
 }

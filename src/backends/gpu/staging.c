@@ -68,10 +68,13 @@ static int *take_index_report(const cv_staging *staging, port_walk *walk) {
 
 cv_gpu_needs cv_staging_measure(const cv_staging *staging) {
     port_walk walk = first_port(staging);
+    bool all_on_host = true;
     for (staged_port port; next_port(staging, &walk, &port);)
-        continue;
+        all_on_host &= port.tensor->memory == CONVOLT_HOST;
     take_index_report(staging, &walk);
-    return (cv_gpu_needs){walk.arena_bytes, walk.pinned_bytes, staging->executable->counter_bytes};
+    /* Runs that touch none of the caller's device memory need not queue on the default stream. */
+    return (cv_gpu_needs){walk.arena_bytes, walk.pinned_bytes, staging->executable->counter_bytes,
+                          .own_stream = all_on_host && !staging->run->stream};
 }
 
 typedef struct {

@@ -32,7 +32,7 @@ typedef struct {
 
 struct cv_gpu_kernel {
     cv_gpu_kernel *next; /* in its bucket */
-    void *module, *function;
+    void *module, *_Atomic function;
     atomic_uint shared_limit; /* the dynamic shared memory that the driver has allowed it */
     bool is_queued;           /* for compilation */
     char source[];
@@ -50,8 +50,8 @@ struct cv_gpu {
     pthread_mutex_t setup_lock; /* held briefly: for `context`, `pool` and shared limits */
     void *_Atomic context, *_Atomic pool;
 
-    pthread_mutex_t kernel_lock;
-    cv_gpu_kernel *kernels[CV_KERNEL_BUCKETS];
+    pthread_mutex_t kernel_lock; /* held while kernels are added and compiled */
+    cv_gpu_kernel *_Atomic kernels[CV_KERNEL_BUCKETS];
 };
 
 /* Turns the result of the driver's call `name` into a status and a message. */

@@ -31,13 +31,23 @@ typedef struct {
     const char *dump_folder;
 } batch;
 
+static cv_gpu_kernel *_Atomic *bucket_of(cv_gpu *gpu, const char *source) {
+    return &gpu->kernels[cv_hash(CV_HASH_SEED, source, strlen(source)) % CV_KERNEL_BUCKETS];
+}
+
+/* Needs no lock, since kernels are only ever put in front of a bucket. */
+static cv_gpu_kernel *find(cv_gpu *gpu, const char *source) {
+    cv_gpu_kernel *kernel = *bucket_of(gpu, source);
+    while (kernel && strcmp(kernel->source, source) != 0)
+        kernel = kernel->next;
+    return kernel;
+}
+
 static cv_status find_or_add(cv_gpu *gpu, const char *source, cv_gpu_kernel **found) {
+    if ((*found = find(gpu, source)))
+        return CONVOLT_OK;
     size_t length = strlen(source);
-    cv_gpu_kernel **bucket =
-        &gpu->kernels[cv_hash(CV_HASH_SEED, source, length) % CV_KERNEL_BUCKETS];
-    for (*found = *bucket; *found; *found = (*found)->next)
-        if (strcmp((*found)->source, source) == 0)
-            return CONVOLT_OK;
+    cv_gpu_kernel *_Atomic *bucket = bucket_of(gpu, source);
     *found = cv_alloc(1, sizeof **found + length + 1);
     CV_TRY_ALLOC(*found);
     memcpy((*found)->source, source, length);
@@ -164,6 +174,13 @@ static cv_status run_jobs(batch *work) {
 
 cv_status cv_gpu_load_kernels(cv_gpu *gpu, const char *const *sources, int count,
                               cv_gpu_kernel **kernels) {
+    /* Kernels that are loaded do not wait for another thread's compiler. */
+    int loaded = 0;
+    while (loaded < count && (kernels[loaded] = find(gpu, sources[loaded])) &&
+           kernels[loaded]->function)
+        loaded++;
+    if (loaded == count)
+        return CONVOLT_OK;
     batch work = {.gpu = gpu, .jobs = cv_alloc((size_t)count, sizeof(job))};
     CV_TRY_ALLOC(work.jobs);
     pthread_mutex_lock(&gpu->kernel_lock);
