@@ -40,6 +40,8 @@ def spills_in_main_loops(path):
     # A wait that is placed after the kernel's end jumps back, and is no loop.
     end = next(at for at in reversed(range(len(operations))) if operations[at] == "EXIT")
     main = [(a, b) for a, b in loops if b < end and any(a <= at <= b for at in products)]
-    main = [(a, b) for a, b in main if not any(a <= c and d <= b and (c, d) != (a, b) for c, d in main)]
+    main = [
+        (a, b) for a, b in main if not any(a <= c and d <= b and (c, d) != (a, b) for c, d in main)
+    ]
     stretches = main or [(products[0], products[-1])]
     return sum(operations[a : b + 1].count(name) for a, b in stretches for name in ("LDL", "STL"))

@@ -115,7 +115,7 @@ double cv_fit_cascade(const cv_gpu_traits *traits, const void *cascade, const in
     cv_cascade_config *t = &((cv_cascade_tiling *)tiling)->config;
     int all_chunks = (int)cv_ceil_div(c->middle.packed_columns, CHUNK);
     int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.k_tiles * CHUNK),
-                                  c->has_tail ? c->tail.packed_columns : 0);
+                                  c->has_tail ? c->tail.packed_columns : CHUNK);
     *t = (cv_cascade_config){
         .warpgroups = numbers[0],
         .blocks_per_sm = (int)cv_max(numbers[1], 1),

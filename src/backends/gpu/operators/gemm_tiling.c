@@ -38,6 +38,21 @@ static int count_whole_operands(const cv_node *node) {
     return (int)cv_min(count, MOST_COUNTED_OPERANDS);
 }
 
+/* Those of a warp that makes its own products, beside its M-tiles'. */
+static int count_warp_registers(const cv_gpu_info *gpu, const cv_gemm *gemm,
+                                const cv_gemm_config *c) {
+    bool is_single = gemm->storage == CV_FLOAT32;
+    int weights = is_single ? 32 : 24, constants = c->fetches_early * c->columns / 4;
+    if (c->m_tiles == 1 && !c->fetches_early) /* it loads weights further ahead */
+        weights += is_single ? 24 : 8;
+    int ring = cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups);
+    /* What the assembler works out ahead of the loop. */
+    int addresses = gemm->taps == 1 && gemm->node->prologue.count == 0 ? 0
+                    : cv_gpu_has(gpu, CV_BULK_COPY)                    ? 40
+                                                                       : 12 + ring;
+    return weights + constants + ring + addresses;
+}
+
 static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_gemm_tiling *t) {
     const cv_gemm_config *c = &t->config;
     bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
@@ -58,18 +73,11 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     if (operands > !in_warps)
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
-    /* A strip has two pixels more than its rows, and one address. A warpgroup holds two. */
-    int others = 20 + (!t->route.has_strips ? 0 : in_warps ? 28 - 10 * c->m_tiles : 12);
+    int others = 20 + (in_warps ? count_warp_registers(gpu, gemm, c) : 0);
+    if (t->route.has_strips) /* two pixels more than their rows, and one address; wgmma has two */
+        others += in_warps ? 28 - 10 * c->m_tiles : 12;
     if (c->split > 1 && gemm->taps > 1 && !is_single && !c->fetches_early)
         others += t->route.has_strips ? 8 : 24; /* where a share starts is not a constant */
-    if (in_warps &&
-        (gemm->taps > 1 || has_prologue)) /* what the assembler works out ahead of the loop */
-        others += (cv_gpu_has(gpu, CV_BULK_COPY) ? 40 : 12) +
-                  cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups);
-    if (in_warps) /* weights on their way to the products, and to the ring; early constants */
-        others += (is_single ? 32 : 24) +
-                  cv_ring_registers(gpu, c->ring.slot_bytes, c->warpgroups) +
-                  c->fetches_early * sums / 2;
     return (int)cv_round_up(c->m_tiles * per_tile + others, 8);
 }
 

@@ -32,11 +32,12 @@ DEVICE void wait_for_products() {}
 template <int Slabs, int Tiles, int Columns>
 DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[Tiles],
                            const char *weights, int first_slab = 0) {
+    constexpr bool IS_CROWDED = Tiles > 1 || Columns >= 128;
 #pragma unroll
     for (int step = 0; step < 2 * Slabs; step++) {
 #pragma unroll
         for (int first = 0; first < Columns; first += 16) {
-            if (Tiles > 1 && (step * Columns + first) % columns_in_reach(Tiles, Columns) == 0)
+            if (IS_CROWDED && (step * Columns + first) % columns_in_reach(Tiles, Columns) == 0)
                 hold_loads_back();
             unsigned b[4];
             load_weights(b, weights, first, first_slab * 2 + step);
@@ -46,7 +47,7 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
                         b[i % 2 * 2], b[i % 2 * 2 + 1]);
         }
     }
-    if (Tiles > 1)
+    if (IS_CROWDED)
         hold_loads_back();
 }
 
