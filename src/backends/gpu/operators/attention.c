@@ -89,9 +89,16 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
     if ((c->shares != 1 && c->shares != 2 && c->shares != 4) ||
         (c->tile_keys != MOST_TILE_KEYS && c->tile_keys != MOST_TILE_KEYS / 2))
         return INFINITY;
-    for (lay_out_shared_memory(c); c->shared_bytes > traits->gpu->shared_bytes;
-         lay_out_shared_memory(c))
-        *(c->tile_keys == MOST_TILE_KEYS ? &c->tile_keys : &c->shares) /= 2;
+    lay_out_shared_memory(c);
+    while (c->shared_bytes > traits->gpu->shared_bytes) {
+        if (c->tile_keys == MOST_TILE_KEYS)
+            c->tile_keys /= 2;
+        else if (c->shares > 1)
+            c->shares /= 2;
+        else
+            return INFINITY;
+        lay_out_shared_memory(c);
+    }
     if (!traits->shapes_vary) {
         int64_t rounds = cv_ceil_div(a->keys, (int64_t)c->shares * c->tile_keys);
         c->tile_keys = (int)cv_round_up(cv_ceil_div(a->keys, rounds * c->shares), 16);
