@@ -19,6 +19,6 @@ cv_status cv_thread_pool_create(int threads, cv_thread_pool **pool);
 void cv_thread_pool_free(cv_thread_pool *pool);
 int cv_thread_pool_size(const cv_thread_pool *pool);
 
-/* Runs `task` for each index below `count`, and returns when all are done. A caller that finds
- * the pool busy runs its tasks by itself. */
+/* Runs `task` for each index below `count`, and returns when all are done. Calls that overlap share
+ * the workers. */
 void cv_parallel_for(cv_thread_pool *pool, int64_t count, cv_task task, void *context);
