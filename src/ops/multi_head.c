@@ -236,36 +236,62 @@ const cv_op cv_multi_head_op = {
     .lower = lower,
 };
 
-/* The cosines or sines, once for each channel of `x` [B, heads, length, runs * 2 * distance]. */
+/* The cosines or sines as [B, 1, length, pairs], for `x` [B, heads, length, 2 * pairs]. */
 static cv_status angles_for(cv_builder *builder, const cv_node *node, int input, const cv_value *x,
-                            int64_t distance, cv_value **result) {
+                            cv_value **result) {
     cv_value *table = node->inputs[input], *positions = cv_node_input(node, 3);
     if (positions)
         table = CV_BUILD(builder, &cv_take_op, NULL, table, positions);
     CV_TRY(builder->status);
     CV_TRY(cv_require_rank(table, 3, 3, "the table of angles, by position,"));
-    int64_t batch = table->shape.dims[0], length = table->shape.dims[1],
-            width = x->shape.dims[COLUMN];
-    CV_TRY(cv_require_shape(table, CV_SHAPE(batch, length, width / 2), "the table of angles"));
-    int64_t runs = width / 2 / distance;
-    table = cv_build_reshape(builder, table, CV_SHAPE(batch, length, runs, 1, distance));
-    table = cv_build_broadcast(builder, table, CV_SHAPE(batch, length, runs, 2, distance));
-    *result = cv_build_reshape(builder, table, CV_SHAPE(batch, 1, length, width));
-    return cv_require_fit(*result, &x->shape, "the table of angles");
+    cv_shape pairs = x->shape;
+    pairs.dims[COLUMN] /= 2;
+    int64_t batch = table->shape.dims[0], length = table->shape.dims[1];
+    CV_TRY(cv_require_shape(table, CV_SHAPE(batch, length, pairs.dims[COLUMN]),
+                            "the table of angles"));
+    *result = cv_build_reshape(builder, table, CV_SHAPE(batch, 1, length, pairs.dims[COLUMN]));
+    CV_TRY(builder->status);
+    return cv_require_fit(*result, &pairs, "the table of angles");
 }
 
-/* Each pair (a, b) as (-b, a). Shifting whole rows keeps every step along the channels. */
-static cv_value *quarter_turn(cv_builder *builder, cv_value *x, int64_t distance) {
+/* a * cosines, plus or minus b * sines. */
+static cv_value *mix(cv_builder *builder, cv_value *a, cv_value *cosines, cv_function sign,
+                     cv_value *b, cv_value *sines) {
+    cv_value *along = cv_build_binary(builder, CV_FN_MUL, a, cosines);
+    return cv_build_binary(builder, sign, along, cv_build_binary(builder, CV_FN_MUL, b, sines));
+}
+
+static cv_value *rotate_halves(cv_builder *builder, cv_value *x, cv_value *cosines,
+                               cv_value *sines) {
+    int64_t half = x->shape.dims[COLUMN] / 2;
+    cv_value *a = cv_build_slice(builder, x, COLUMN, 0, half);
+    cv_value *b = cv_build_slice(builder, x, COLUMN, half, half);
+    cv_value *first = mix(builder, a, cosines, CV_FN_SUB, b, sines);
+    return CV_BUILD(builder, &cv_concat_op, &(cv_concat_attrs){COLUMN}, first,
+                    mix(builder, b, cosines, CV_FN_ADD, a, sines));
+}
+
+static cv_value *repeat_columns(cv_builder *builder, cv_value *table) {
+    const int64_t *dims = table->shape.dims;
+    table = cv_build_reshape(builder, table, CV_SHAPE(dims[0], dims[2], dims[COLUMN], 1));
+    table = cv_build_broadcast(builder, table, CV_SHAPE(dims[0], dims[2], dims[COLUMN], 2));
+    return cv_build_reshape(builder, table, CV_SHAPE(dims[0], 1, dims[2], 2 * dims[COLUMN]));
+}
+
+/* Shifting whole rows to find each channel's partner is quicker than stepping by two. */
+static cv_value *rotate_neighbours(cv_builder *builder, cv_value *x, cv_value *cosines,
+                                   cv_value *sines) {
     int64_t width = x->shape.dims[COLUMN];
-    cv_pad_attrs margins = {.begin[COLUMN] = distance, .end[COLUMN] = distance};
+    cv_pad_attrs margins = {.begin[COLUMN] = 1, .end[COLUMN] = 1};
     cv_value *padded = CV_BUILD(builder, &cv_pad_op, &margins, x);
-    cv_value *places = cv_build_with_scalar(
-        builder, CV_FN_MOD, cv_build_multiples(builder, width, 1), 2 * (double)distance);
-    cv_value *later = cv_build_slice(builder, padded, COLUMN, 2 * distance, width);
-    return cv_build_where(builder,
-                          cv_build_with_scalar(builder, CV_FN_LESS, places, (double)distance),
-                          cv_build_unary(builder, CV_FN_NEG, later),
-                          cv_build_slice(builder, padded, COLUMN, 0, width));
+    cv_value *parity =
+        cv_build_with_scalar(builder, CV_FN_MOD, cv_build_multiples(builder, width, 1), 2);
+    cv_value *next = cv_build_slice(builder, padded, COLUMN, 2, width);
+    cv_value *turned = cv_build_where(builder, cv_build_with_scalar(builder, CV_FN_LESS, parity, 1),
+                                      cv_build_unary(builder, CV_FN_NEG, next),
+                                      cv_build_slice(builder, padded, COLUMN, 0, width));
+    cosines = repeat_columns(builder, cosines);
+    return mix(builder, x, cosines, CV_FN_ADD, turned, repeat_columns(builder, sines));
 }
 
 static cv_status lower_rotary(cv_builder *builder, const cv_node *node, cv_value **results) {
@@ -275,14 +301,10 @@ static cv_status lower_rotary(cv_builder *builder, const cv_node *node, cv_value
     int64_t width = x->shape.dims[COLUMN], rotated = attrs->rotated ? attrs->rotated : width;
     CV_REQUIRE(rotated > 0 && rotated <= width && rotated % 2 == 0,
                "cannot rotate %" PRId64 " of %" PRId64 " channels in pairs", rotated, width);
-    int64_t distance = attrs->interleaved ? 1 : rotated / 2;
     cv_value *y = cv_build_slice(builder, x, COLUMN, 0, rotated);
-    CV_TRY(angles_for(builder, node, 1, y, distance, &cosines));
-    CV_TRY(angles_for(builder, node, 2, y, distance, &sines));
-    cv_value *across =
-        cv_build_binary(builder, CV_FN_MUL, quarter_turn(builder, y, distance), sines);
-    y = cv_build_binary(builder, CV_FN_ADD, cv_build_binary(builder, CV_FN_MUL, y, cosines),
-                        across);
+    CV_TRY(angles_for(builder, node, 1, y, &cosines));
+    CV_TRY(angles_for(builder, node, 2, y, &sines));
+    y = (attrs->interleaved ? rotate_neighbours : rotate_halves)(builder, y, cosines, sines);
     if (rotated < width)
         y = CV_BUILD(builder, &cv_concat_op, &(cv_concat_attrs){COLUMN}, y,
                      cv_build_slice(builder, x, COLUMN, rotated, width - rotated));

@@ -7,6 +7,8 @@ import convolt
 from support import Net
 from support.plans import parse
 
+from .single import single
+
 
 def _floats(*values):
     return np.array(values, np.float32)
@@ -96,6 +98,18 @@ def test_a_transposed_convolution_of_an_empty_axis_gives_the_bias(device, rng):
     bias = net.random([8])
     y = net.op("ConvTranspose", net.input([2, 8, 0, 4]), net.input([8, 8, 3, 1]), bias)
     device.check(net.output(y), expected=[np.broadcast_to(bias.reshape(8, 1, 1), [2, 8, 2, 4])])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.int64, np.uint64])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_unique_orders_the_whole_range(device, rng, dtype, axis):
+    limits = np.finfo(dtype) if np.dtype(dtype).kind == "f" else np.iinfo(dtype)
+    x = rng.choice(np.array([limits.min, -0.0 if limits.min else 0, 0, 1, limits.max], dtype), 600)
+    x = x.reshape(2, -1, 1) if axis == 1 else x.reshape(-1, 3)
+    attributes = {} if axis is None else {"axis": axis}
+    results = device.run(*single("Unique", [x], outputs=list("abcd"), **attributes))
+    for result, expected in zip(results, np.unique(x + 0, True, True, True, axis), strict=True):
+        np.testing.assert_array_equal(result.ravel(), expected.ravel())
 
 
 def test_float16_is_rounded_only_where_it_is_cast_or_stored(device, rng):
