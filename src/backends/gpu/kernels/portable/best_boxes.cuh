@@ -3,7 +3,7 @@
 // each thread strikes from its list what that box overlaps.
 #pragma once
 
-constexpr int GROUP = 16, GROUPS = THREADS / GROUP, BATCH = 12;
+constexpr int GROUP = 16, GROUPS = THREADS / GROUP, BATCH = 12, STRIKE_BATCH = 6;
 
 struct alignas(16) Candidate {
     float corners[4], score, category; // as in a row of the result
@@ -43,7 +43,8 @@ DEVICE float shared_length(const Candidate &a, const Candidate &b, int axis) {
 
 DEVICE bool overlaps(const Candidate &a, const Candidate &b, float most) {
     float shared = shared_length(a, b, 0) * shared_length(a, b, 1);
-    return a.category == b.category && shared / (area_of(a) + area_of(b) - shared) > most;
+    return a.category == b.category && shared > 0 &&
+           shared / (area_of(a) + area_of(b) - shared) > most;
 }
 
 // A thread's candidates, in the order of their positions, and the best of them.
@@ -52,8 +53,10 @@ struct List {
     int length;
     Candidate best;
 
-    DEVICE void add(const Candidate &box) {
-        entries[length++ * THREADS] = box;
+    DEVICE void add(const Candidate &box, bool is_in_place = false) {
+        if (!is_in_place)
+            entries[length * THREADS] = box;
+        length++;
         if (box.score > best.score)
             best = box;
     }
@@ -88,12 +91,22 @@ DEVICE List list_candidates(const Arguments &args, Index image) {
     return list;
 }
 
+// Entries are fetched a batch at a time too, and stored only if they move.
 DEVICE List strike(const List &list, const Candidate &winner, float max_overlap) {
     List left = {list.entries, 0, {}};
-    for (int i = 0; i < list.length; i++) {
-        Candidate box = list.length == 1 ? list.best : list.entries[i * THREADS];
-        if (box.position != winner.position && !overlaps(winner, box, max_overlap))
-            left.add(box);
+    for (int first = 0; first < list.length; first += STRIKE_BATCH) {
+        Candidate boxes[STRIKE_BATCH];
+#pragma unroll
+        for (int i = 0; i < STRIKE_BATCH; i++) {
+            boxes[i] = list.best;
+            if (list.length > 1 && first + i < list.length)
+                boxes[i] = list.entries[(first + i) * THREADS];
+        }
+#pragma unroll
+        for (int i = 0; i < STRIKE_BATCH; i++)
+            if (first + i < list.length && boxes[i].position != winner.position &&
+                !overlaps(winner, boxes[i], max_overlap))
+                left.add(boxes[i], left.length == first + i);
     }
     return left;
 }
