@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <getopt.h>
 #include <math.h>
 
@@ -55,10 +56,11 @@ static double parse_real(const char *text) {
     return *text ? NAN : value;
 }
 
-/* Above 0, and up to 1. */
+/* From 0 to 1. The library would read a zero as its default. */
 static bool parse_share(const char *text, float *share) {
-    *share = (float)parse_real(text);
-    return *share > 0 && *share <= 1;
+    double value = parse_real(text);
+    *share = (float)fmax(value, FLT_MIN);
+    return value >= 0 && value <= 1;
 }
 
 /* One number for every channel, or three. */
@@ -117,9 +119,9 @@ static const struct {
 } flags[FLAG_COUNT] = {
     [FAMILY] = {"family", "NAME", DETECT, "yolov5, yolov8 (and later), yolox, detr or rtdetr"},
     [DRAW] = {"draw", "DIR", DETECT, "write each picture with its boxes and names"},
-    [MIN_SCORE] = {"min-score", "X", DETECT, "default: 0.25"},
-    [MAX_OVERLAP] = {"max-overlap", "IOU", DETECT,
-                     "of two boxes of a class; default: the family's"},
+    [MIN_SCORE] = {"min-score", "0..1", DETECT, "default: 0.25"},
+    [MAX_OVERLAP] = {"max-overlap", "0..1", DETECT,
+                     "the IoU of two boxes of a class; default: the family's"},
     [MAX_DETECTIONS] = {"max-detections", "N", DETECT, "in each image (default 300)"},
     [CLASS_NAMES] = {"labels", "FILE", DETECT, "a class name on each line; default: the model's"},
     [OUTPUT] = {"output", "DIR", RUN, "write a .npy file for each output (-o for short)"},

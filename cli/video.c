@@ -24,6 +24,9 @@ bool refuse_video(const uint8_t *start, size_t size) {
         {4, "ftyp", "MP4 or QuickTime"},
         {0, "\x1a\x45\xdf\xa3", "Matroska or WebM"},
         {8, "AVI ", "AVI"},
+        {0, "FLV\x01", "Flash"},
+        {0, "\x30\x26\xb2\x75", "Windows Media"},
+        {0, "\0\0\x01\xba", "MPEG"},
     };
     if (size < PICTURE_SIGNATURE_BYTES || picture_format(start, size))
         return true;

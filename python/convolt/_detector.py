@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convolt import _core
@@ -10,6 +10,8 @@ from convolt._errors import InvalidArgument
 from convolt._images import Preprocess, as_pixels, split_images
 from convolt._session import Precision, precision_code, warn_once
 from convolt._source import ModelSource
+
+_LEAST_SHARE = 2.0**-126  # stands for zero, which the C API reads as "the default"
 
 
 class Detection(NamedTuple):
@@ -29,7 +31,8 @@ class Detector:
         path_or_bytes: As for `InferenceSession`, like `device`, `precision`, `threads` and `tune`.
         family: "yolov5", "yolov8" (and later), "yolox", "detr" or "rtdetr". By default, what the
             model's metadata says.
-        labels: A name for each class. By default, those in the model's metadata.
+        labels: A name for each class, in order or by its number. By default, those in the model's
+            metadata.
         min_score: What a detection must exceed; by default 0.25.
         max_overlap: The IoU above which the weaker of two boxes of a class is dropped. By default,
             the family's.
@@ -49,23 +52,24 @@ class Detector:
         threads: int | None = None,
         *,
         family: str | None = None,
-        labels: Sequence[str] | None = None,
+        labels: Sequence[str] | Mapping[int, str] | None = None,
         min_score: float | None = None,
         max_overlap: float | None = None,
         max_detections: int | None = None,
         tune: bool = False,
         **image_options: Any,
     ) -> None:
-        limits = (min_score, max_overlap, max_detections)
-        if 0 in limits:  # the C API reads a zero as "the default"
-            raise InvalidArgument("min_score, max_overlap and max_detections must be above zero")
+        if max_detections == 0:
+            raise InvalidArgument("max_detections must be above zero")
+        labels = None if labels is None else _as_list(labels)
+        shares = (0 if x is None else x or _LEAST_SHARE for x in (min_score, max_overlap))
         self._source = ModelSource(path_or_bytes)
         self._session_options = (device, precision_code(precision), threads or 0, tune)
-        self._options = (family, *(limit or 0 for limit in limits))
+        self._options = (family, *shares, max_detections or 0)
         own_labels, class_count, usual = self._open()
         if labels is not None and class_count not in (0, len(labels)):
             raise InvalidArgument(f"there are {len(labels)} labels for {class_count} classes")
-        self.labels = own_labels if labels is None else list(labels)
+        self.labels = own_labels if labels is None else labels
         self.preprocess = dataclasses.replace(Preprocess._from_fields(usual), **image_options)
 
     def _open(self) -> tuple[list[str], int, tuple[Any, ...]]:
@@ -108,3 +112,15 @@ class Detector:
             ]
             for found in _core.detect(self._detector, self.preprocess._fields(), pixels, stream)
         ]
+
+
+def _as_list(labels: Sequence[str] | Mapping[int, str]) -> list[str]:
+    if isinstance(labels, str | bytes | os.PathLike):
+        raise InvalidArgument("labels must be the names themselves: pass a file's lines")
+    if not isinstance(labels, Mapping):
+        return list(labels)
+    by_text = {str(key): name for key, name in labels.items()}  # JSON's keys are text
+    try:
+        return [by_text[str(index)] for index in range(len(labels))]
+    except KeyError as missing:
+        raise InvalidArgument(f"labels has no name for class {missing.args[0]}") from None

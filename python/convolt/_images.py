@@ -1,7 +1,7 @@
 """How images become a model's input."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -58,6 +58,8 @@ class Preprocess:
             if len(values) not in (1, 3):
                 raise InvalidArgument(f"{name} must be one number or three, not {len(values)}")
             object.__setattr__(self, name, values * (3 // len(values)))
+        if self.size is not None and np.shape(self.size) != (2,):
+            raise InvalidArgument(f"size must be (width, height), not {self.size!r}")
         # The C API reads a zero as "the default".
         if 0 in (self.scale, self.crop_fraction, *np.ravel(self.std), *(self.size or ())):
             raise InvalidArgument("size, crop_fraction, scale and std cannot be zero")
@@ -108,7 +110,9 @@ IMAGENET = Preprocess(
 
 def split_images(images: Any) -> Sequence[Any]:
     """The items of a list of images, or one item for anything else."""
-    if isinstance(images, np.ndarray) and images.dtype.kind in "OU":
+    if isinstance(images, np.ndarray):
+        return list(images) if images.dtype.kind in "OU" else [images]
+    if isinstance(images, Iterator) and not hasattr(images, "read"):
         return list(images)
     return images if isinstance(images, list | tuple) else [images]
 
@@ -123,4 +127,6 @@ def as_pixels(image: Any, options: Preprocess) -> tuple[Any, ...]:
         image, pixels = read_image(image), "rgb"
     elif hasattr(image, "getexif"):
         image, pixels = from_pillow(image), "rgb"
+    elif hasattr(image, "read"):
+        image, pixels = read_image(image.read()), "rgb"
     return image, _FORMATS[pixels], _YUVS.index(options.yuv)

@@ -13,6 +13,7 @@ enum { CORNERS, SCORES, CLASSES };
 
 typedef struct {
     cv_builder *builder;
+    const cv_box_decoding_attrs *attrs;
     int64_t width, height; /* of the input */
     cv_value **results;
 } decoder;
@@ -23,10 +24,6 @@ static cv_value *as_float(const decoder *job, cv_value *x) {
 
 static cv_value *fields(const decoder *job, cv_value *x, int64_t first, int64_t count) {
     return cv_build_slice(job->builder, x, FIELD_AXIS, first, count);
-}
-
-static cv_value *fields_from(const decoder *job, cv_value *x, int64_t first) {
-    return fields(job, x, first, x->shape.dims[FIELD_AXIS] - first);
 }
 
 static cv_value *build_size(cv_builder *builder, cv_type type, int64_t width, int64_t height) {
@@ -93,8 +90,13 @@ static void set_chosen_class(const decoder *job, cv_value *x) {
     job->results[CLASSES] = fields(job, x, 5, 1);
 }
 
+static cv_value *class_scores(const decoder *job, cv_value *x, int64_t first) {
+    int64_t rest = x->shape.dims[FIELD_AXIS] - first - job->attrs->masks;
+    return fields(job, x, first, job->attrs->classes ? job->attrs->classes : rest);
+}
+
 static void set_with_objectness(const decoder *job, cv_value *x) {
-    set_best_class(job, fields_from(job, x, 5));
+    set_best_class(job, class_scores(job, x, 5));
     job->results[SCORES] =
         cv_build_binary(job->builder, CV_FN_MUL, job->results[SCORES], fields(job, x, 4, 1));
 }
@@ -126,28 +128,39 @@ static cv_status set_from_lists(const decoder *job, cv_value *const *outputs) {
 }
 
 /* The wrong one of YOLO's families shows as thousands of classes, and few boxes. */
-static cv_status check_first_output(const decoder *job, const cv_box_decoding_attrs *attrs,
-                                    const cv_shape *shape, int64_t images) {
-    static const int least_fields[] = {
-        [CV_HEAD_OBJECTNESS] = 6, [CV_HEAD_GRID] = 6,    [CV_HEAD_COLUMNS] = 5,
-        [CV_HEAD_CHOSEN] = 6,     [CV_HEAD_QUERIES] = 5, [CV_HEAD_CHOSEN_QUERIES] = 6,
-        [CV_HEAD_SOFTMAX] = 4,    [CV_HEAD_SIGMOID] = 4, [CV_HEAD_LISTS] = 4,
+static cv_status check_first_output(const decoder *job, const cv_shape *shape, int64_t images) {
+    static const struct {
+        int least_fields;
+        const char *form;
+    } heads[] = {
+        [CV_HEAD_OBJECTNESS] = {6, "[N, boxes, 5 + classes]"},
+        [CV_HEAD_GRID] = {6, "[N, boxes, 5 + classes]"},
+        [CV_HEAD_COLUMNS] = {5, "[N, 4 + classes, boxes]"},
+        [CV_HEAD_CHOSEN] = {6, "[N, boxes, 6]"},
+        [CV_HEAD_QUERIES] = {5, "[N, boxes, 4 + classes]"},
+        [CV_HEAD_CHOSEN_QUERIES] = {6, "[N, boxes, 6]"},
+        [CV_HEAD_SOFTMAX] = {4, "[N, boxes, 4]"},
+        [CV_HEAD_SIGMOID] = {4, "[N, boxes, 4]"},
+        [CV_HEAD_LISTS] = {4, "[N, boxes, 4]"},
     };
+    const cv_box_decoding_attrs *attrs = job->attrs;
     bool columns = attrs->head == CV_HEAD_COLUMNS;
     int64_t boxes = shape->dims[1 + columns], count = shape->dims[2 - columns];
     bool swapped = attrs->head <= CV_HEAD_COLUMNS && !attrs->classes && count > boxes &&
                    count > count_cells(job, FINEST_STRIDE);
+    int64_t least = heads[attrs->head].least_fields + cv_max(attrs->classes - 1, 0);
     CV_REQUIRE(shape->rank == 3 && shape->dims[0] == images && !swapped &&
-                   count >= cv_max(least_fields[attrs->head], 4 + attrs->classes),
-               "an output of shape %s does not fit the family", cv_shape_print(shape).chars);
+                   count - attrs->masks >= least,
+               "an output of shape %s does not fit the family, which gives %s",
+               cv_shape_print(shape).chars, heads[attrs->head].form);
     return CONVOLT_OK;
 }
 
-static cv_status decode(const decoder *job, const cv_box_decoding_attrs *attrs,
-                        cv_value *const *outputs) {
+static cv_status decode(const decoder *job, cv_value *const *outputs) {
+    cv_head head = job->attrs->head;
     cv_value *x = as_float(job, outputs[0]);
     CV_TRY(job->builder->status);
-    switch (attrs->head) {
+    switch (head) {
     case CV_HEAD_OBJECTNESS:
         set_with_objectness(job, x);
         set_centred(job, x);
@@ -156,8 +169,7 @@ static cv_status decode(const decoder *job, const cv_box_decoding_attrs *attrs,
     case CV_HEAD_COLUMNS:
         x = cv_build_transpose(job->builder, x, (int[]){0, 2, 1});
         CV_TRY(job->builder->status);
-        set_best_class(job,
-                       attrs->classes ? fields(job, x, 4, attrs->classes) : fields_from(job, x, 4));
+        set_best_class(job, class_scores(job, x, 4));
         set_centred(job, x);
         return CONVOLT_OK;
     case CV_HEAD_CHOSEN:
@@ -165,7 +177,7 @@ static cv_status decode(const decoder *job, const cv_box_decoding_attrs *attrs,
         job->results[CORNERS] = fields(job, x, 0, 4);
         return CONVOLT_OK;
     case CV_HEAD_QUERIES:
-        set_best_class(job, fields_from(job, x, 4));
+        set_best_class(job, class_scores(job, x, 4));
         set_relative(job, x);
         return CONVOLT_OK;
     case CV_HEAD_CHOSEN_QUERIES:
@@ -173,18 +185,16 @@ static cv_status decode(const decoder *job, const cv_box_decoding_attrs *attrs,
         set_relative(job, x);
         return CONVOLT_OK;
     case CV_HEAD_LISTS: job->results[CORNERS] = x; return set_from_lists(job, outputs);
-    default:
-        set_relative(job, x);
-        return set_from_logits(job, attrs->head, as_float(job, outputs[1]));
+    default: set_relative(job, x); return set_from_logits(job, head, as_float(job, outputs[1]));
     }
 }
 
 static cv_status lower_decoding(cv_builder *builder, const cv_node *node, cv_value **results) {
     const cv_box_decoding_attrs *attrs = node->attrs;
     const int64_t *dims = node->inputs[0]->shape.dims;
-    decoder job = {builder, dims[attrs->height_axis + 1], dims[attrs->height_axis], results};
-    CV_TRY(check_first_output(&job, attrs, &node->inputs[1]->shape, dims[0]));
-    CV_TRY(decode(&job, attrs, node->inputs + 1));
+    decoder job = {builder, attrs, dims[attrs->height_axis + 1], dims[attrs->height_axis], results};
+    CV_TRY(check_first_output(&job, &node->inputs[1]->shape, dims[0]));
+    CV_TRY(decode(&job, node->inputs + 1));
     return builder->status;
 }
 

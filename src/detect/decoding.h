@@ -24,7 +24,8 @@ typedef enum {
 typedef struct {
     cv_head head;
     int height_axis; /* of the images; the width follows */
-    int64_t classes; /* for CV_HEAD_COLUMNS, where masks or keypoints follow them; otherwise 0 */
+    int64_t classes; /* for a YOLO head, where masks or keypoints may follow them; 0 if unknown */
+    int64_t masks;   /* the fields that end each of its candidates, and are no classes */
 } cv_box_decoding_attrs;
 
 extern const cv_op cv_box_decoding_op;

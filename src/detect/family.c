@@ -55,6 +55,13 @@ static bool has_task(const convolt_model_info *model, const char *task) {
     return strcmp(cv_property(model, "task"), task) == 0;
 }
 
+/* A segmenter's second output is prototypes [N, masks, H, W], and each box has a weight for each.
+ */
+static int64_t count_masks(const convolt_model_info *model) {
+    bool segments = model->output_count == 2 && model->outputs[1].rank == 4;
+    return segments ? cv_max(model->outputs[1].dims[1], 0) : 0;
+}
+
 /* Masks and keypoints follow the classes. */
 static bool has_extras(const convolt_model_info *model) {
     return has_task(model, "segment") || has_task(model, "pose");
@@ -120,8 +127,9 @@ static cv_head choose_yolov8_head(const convolt_model_info *model, size_t label_
         strstr(cv_property(model, "args"), "'nms': True"))
         return CV_HEAD_CHOSEN;
     bool has_a_row_for_each_class =
-        label_count && declared_size(model, 0, 1) == 4 + (int64_t)label_count;
-    return declared_size(model, 0, 2) == CHOSEN_FIELDS && !has_a_row_for_each_class
+        label_count && declared_size(model, 0, 1) == 4 + (int64_t)label_count + count_masks(model);
+    return declared_size(model, 0, 2) == CHOSEN_FIELDS + count_masks(model) &&
+                   !has_a_row_for_each_class
                ? CV_HEAD_CHOSEN
                : CV_HEAD_COLUMNS;
 }
@@ -164,12 +172,16 @@ static cv_status choose_head(const cv_imported *model, int kind, size_t label_co
                              cv_family *family) {
     cv_head *head = &family->decoding.head;
     switch (kind) {
-    case YOLOV5: *head = CV_HEAD_OBJECTNESS; return CONVOLT_OK;
+    case YOLOV5:
+        *head = CV_HEAD_OBJECTNESS;
+        family->decoding.masks = count_masks(&model->info);
+        return CONVOLT_OK;
     case YOLOX:
         *head = decodes_its_grid(model->graph) ? CV_HEAD_OBJECTNESS : CV_HEAD_GRID;
         return CONVOLT_OK;
     case YOLOV8:
         *head = choose_yolov8_head(&model->info, label_count);
+        family->decoding.masks = count_masks(&model->info);
         if (*head == CV_HEAD_CHOSEN)
             family->max_overlap = 1;
         else
@@ -180,11 +192,11 @@ static cv_status choose_head(const cv_imported *model, int kind, size_t label_co
 }
 
 static size_t count_classes(const convolt_model_info *model, const cv_family *family) {
-    int64_t fields = declared_size(model, family->outputs[0], 2);
+    int64_t fields = declared_size(model, family->outputs[0], 2), masks = family->decoding.masks;
     switch (family->decoding.head) {
     case CV_HEAD_OBJECTNESS:
-    case CV_HEAD_GRID: return (size_t)cv_max(fields - 5, 0);
-    case CV_HEAD_COLUMNS: return (size_t)cv_max(declared_size(model, 0, 1) - 4, 0);
+    case CV_HEAD_GRID: return (size_t)cv_max(fields - 5 - masks, 0);
+    case CV_HEAD_COLUMNS: return (size_t)cv_max(declared_size(model, 0, 1) - 4 - masks, 0);
     case CV_HEAD_QUERIES: return (size_t)cv_max(fields - 4, 0);
     case CV_HEAD_SOFTMAX: return (size_t)cv_max(declared_size(model, family->outputs[1], 2) - 1, 0);
     case CV_HEAD_SIGMOID: return (size_t)cv_max(declared_size(model, family->outputs[1], 2), 0);

@@ -82,6 +82,40 @@ def test_suppression_is_greedy_and_exact(device, rng, count, most):
     assert [each.label for each in found] == [NAMES[each.class_index] for each in found]
 
 
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("form", ["objectness", "columns", "end to end"])
+def test_the_weights_of_masks_are_not_taken_for_classes(rng, form, named):
+    family, outputs, *_ = forms(*random_candidates(rng, len(CELLS)))[form]
+    margins = [(0, 3), (0, 0)] if form == "columns" else [(0, 0), (0, 3)]
+    masked = np.pad(outputs["y"], margins, constant_values=7)
+    metadata = {"names": ULTRALYTICS["names"]} if named else {}
+    segmenter = planted({"y": masked, "p": np.ones((3, 4, 4), np.float32)}, metadata=metadata)
+    expected = convolt.Detector(planted(outputs), "cpu", family=family, labels=NAMES)(SQUARE)
+    assert convolt.Detector(segmenter, "cpu", family=family, labels=NAMES)(SQUARE) == expected != []
+
+
+def test_limits_of_zero_are_not_the_defaults(rng, tmp_path):
+    boxes, scores = random_candidates(rng, 30)
+    model = tmp_path / "model.onnx"
+    model.write_bytes(planted({"y": np.hstack([boxes, scores / 4]).T}, metadata=ULTRALYTICS))
+    np.save(tmp_path / "image.npy", SQUARE)
+    expected = survivors(boxes, scores / 4, 0, 0)[:, 4]
+    found = convolt.Detector(model, "cpu", min_score=0, max_overlap=0)(SQUARE)
+    np.testing.assert_allclose([each.score for each in found], expected, 1e-6)
+    flags = ["--min-score=0", "--max-overlap=0", "--device=cpu", "--json"]
+    (line,) = json_lines(command("detect", model, tmp_path / "image.npy", *flags).stdout)
+    assert len(line["detections"]) == len(expected)
+
+
+def test_labels_by_number_open_files_and_iterators(rng, tmp_path):
+    by_number = {str(index): NAMES[index] for index in reversed(range(CLASSES))}
+    finder = convolt.Detector(scaled_by_red(rng), "cpu", labels=by_number)
+    assert finder.labels == NAMES
+    Image.new("RGB", (64, 64), "red").save(path := tmp_path / "red.png")
+    with path.open("rb") as file:
+        assert [finder(file)] == finder.batch(tmp_path.glob("*.png")) == [finder(path)] != [[]]
+
+
 def scaled_by_red(rng, **options):
     boxes, scores = random_candidates(rng, 30)
     return planted({"Y": np.hstack([boxes, 2 * scores]).T}, metadata=ULTRALYTICS, **options)
@@ -155,7 +189,10 @@ def test_names_are_read_or_left_out(names, labels):
         ((10, 84), ULTRALYTICS, {}, "names 5 classes, but as yolov8 its output has 6"),
         ((10, 84), ULTRALYTICS | {"task": "obb"}, {}, "task is 'obb'"),
         ((9, 84), ULTRALYTICS, {"labels": ["a"]}, "1 labels for 5 classes"),
-        ((9, 84), ULTRALYTICS, {"min_score": 0}, "above zero"),
+        ((9, 84), ULTRALYTICS, {"labels": "a.txt"}, "the names themselves"),
+        ((9, 84), ULTRALYTICS, {"labels": dict(enumerate(NAMES, 1))}, "no name for class 0"),
+        ((9, 84), ULTRALYTICS, {"max_detections": 0}, "above zero"),
+        ((9, 84), ULTRALYTICS, {"size": 64}, r"must be \(width, height\)"),
         ((9, 84), ULTRALYTICS, {"max_overlap": 2}, "from 0 to 1"),
         ((9, 84), ULTRALYTICS, {"size": (32, 32)}, "width is fixed at 64"),
     ],

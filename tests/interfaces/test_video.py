@@ -132,6 +132,7 @@ def test_bad_video_is_refused_with_the_cause(rng, model):
         (y4m(frames, "W70000"), "from 1 to 65535"),
         (b"YUV4MPEG2 " + b"x" * 5000, "not an image"),
         (b"\0\0\0\x20ftypisom" + bytes(64), "yuv4mpegpipe"),
+        (b"\0\0\x01\xba" + bytes(64), "compressed video (MPEG)"),
     ]:
         assert cause in play(model, content, status=1)[1]
 
