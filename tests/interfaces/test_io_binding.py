@@ -132,6 +132,8 @@ def test_bad_bindings_name_the_cause():
     ]:
         with pytest.raises(convolt.InvalidArgument, match=cause):
             attempt()
+    with pytest.raises(convolt.Unsupported, match="bfloat16 on a GPU"):
+        binding.bind_input("a", "cuda", 0, TensorProto.BFLOAT16, [2, 4], 256)
 
 
 def test_synchronize_inputs_waits_for_every_stream(device):

@@ -60,6 +60,7 @@ def test_providers_fall_back_only_as_far_as_they_are_told():
         convolt.InferenceSession(difference(), providers=[absent])
     with pytest.raises(convolt.Error, match="CoreML"):
         convolt.InferenceSession(difference(), providers=providers[:1])
+    assert convolt.InferenceSession(difference(), providers=providers[-1]).device == "cpu"
     assert convolt.get_available_providers()[-1] == "CPUExecutionProvider"
 
 

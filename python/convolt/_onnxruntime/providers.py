@@ -51,7 +51,7 @@ class Choice:
 def choices_for(providers: Sequence[Provider], options: ProviderOptions | None) -> list[Choice]:
     """Those of the providers that stand for a device, in their order."""
     choices = []
-    for index, provider in enumerate(providers):
+    for index, provider in enumerate([providers] if isinstance(providers, str) else providers):
         name, given = (provider, {}) if isinstance(provider, str) else provider
         if options and index < len(options):
             given = options[index]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from convolt import _core
 from convolt._arrays import BareAddress, is_on_gpu, layout_of
-from convolt._errors import InvalidArgument
-from convolt._types import ELEMENT_TYPES, dtype_named, element_type
+from convolt._errors import InvalidArgument, Unsupported
+from convolt._types import BY_NAME, ELEMENT_TYPES, dtype_named, element_type
 
 # An ONNX file whose one input, a float called x, is its output.
 _IDLE_MODEL = bytes.fromhex("0808 4202100d 3a16 5a09 0a0178 12040a020801 6209 0a0178 12040a020801")
@@ -87,6 +87,8 @@ class OrtValue:
         }
         if device == "cpu":
             return cls(np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype))
+        if BY_NAME[dtype.name].held_as:
+            raise Unsupported(f"{dtype} on a GPU cannot be bound by address: pass the array to run")
         return cls(BareAddress(interface, int(device.partition(":")[2])), device)
 
     def numpy(self) -> NDArray[Any]:
