@@ -34,6 +34,27 @@ static bool holds_positions(const cv_node *node, int input) {
     return !cv_type_is_float(node->inputs[input]->type) || (samples && input == 1);
 }
 
+/* Whether the input reaches the result only through a square root. It is then a square, as in a
+ * norm, and has twice the range of the values around it. */
+static bool is_under_root(const cv_node *node, int input) {
+    const cv_expression *epilogue = &node->epilogue;
+    if (!epilogue->count || is_product(node))
+        return false;
+    bool outside[CV_MAX_STEPS] = {0};
+    outside[epilogue->count - 1] = true;
+    for (int i = epilogue->count - 1; i >= 0; i--) {
+        const cv_step *step = &epilogue->steps[i];
+        if (!outside[i] || step->function == CV_FN_SQRT)
+            continue;
+        if (step->function == CV_FN_SUBJECT ||
+            (step->function == CV_FN_INPUT && step->input == input))
+            return false;
+        for (int arg = 0; arg < cv_function_arity(step->function); arg++)
+            outside[step->args[arg]] = true;
+    }
+    return true;
+}
+
 static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product) {
     for (const cv_node *node = graph->last; node; node = node->previous) {
         bool feeds = is_conv_or_matmul(node);
@@ -41,7 +62,7 @@ static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product)
             feeds |= feeds_product[node->outputs[i]->index];
         int fed = feeds ? node->input_count : node->op == &cv_attention_op ? CV_FIRST_BIAS : 0;
         for (int i = 0; i < fed; i++)
-            if (node->inputs[i] && !holds_positions(node, i))
+            if (node->inputs[i] && !holds_positions(node, i) && !is_under_root(node, i))
                 feeds_product[node->inputs[i]->index] = true;
     }
 }
@@ -49,8 +70,9 @@ static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product)
 static cv_type storage_for(const cv_value *value, bool feeds_product, const cv_target *target) {
     if (target->literal || !is_single_or_half(value->type))
         return cv_unrounded_type(value->type);
-    return feeds_product || value->type == target->narrow_storage ? target->narrow_storage
-                                                                  : CV_FLOAT32;
+    bool is_narrow_port =
+        value->type == target->narrow_storage && (!value->producer || value->is_output);
+    return feeds_product || is_narrow_port ? target->narrow_storage : CV_FLOAT32;
 }
 
 cv_status cv_assign_types(cv_graph *graph, const cv_target *target) {

@@ -100,6 +100,23 @@ def test_a_transposed_convolution_of_an_empty_axis_gives_the_bias(device, rng):
     device.check(net.output(y), expected=[np.broadcast_to(bias.reshape(8, 1, 1), [2, 8, 2, 4])])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("norm", ["RMSNormalization", "ReduceL2", "spelled"])
+def test_squares_beyond_float16_survive_between_two_products(device, rng, dtype, norm):
+    net = Net(rng, opset=23)
+    x, identity = net.random([32, 64], 400).astype(dtype), np.eye(64, dtype=dtype)
+    y = net.op("MatMul", net.input(x), identity)
+    if norm == "RMSNormalization":
+        y = net.op(norm, y, np.full(64, 1 / 8, dtype))
+    elif norm == "ReduceL2":
+        y = net.op("Div", y, net.op(norm, y, [1]))
+    else:
+        y = net.op("Div", y, net.op("Sqrt", net.op("ReduceSum", net.op("Mul", y, y), [1])))
+    (result,) = device.run(net.output(net.op("MatMul", y, identity)))
+    expected = x / np.linalg.norm(x.astype(np.float64), axis=1, keepdims=True)
+    np.testing.assert_allclose(result, expected, 2e-2 if device.precision == "bf16" else 3e-3)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.int64, np.uint64])
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_unique_orders_the_whole_range(device, rng, dtype, axis):
