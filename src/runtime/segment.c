@@ -9,7 +9,7 @@
 
 typedef struct cached_plan {
     struct cached_plan *older;
-    atomic_int references; /* one for the cache, and one for each run */
+    atomic_int runs; /* that are using it; it rises only under the device's `lookup` */
     cv_plan *plan;
     cv_executable *executable;
     bool prepared;
@@ -76,25 +76,25 @@ static void drop_weights(const cv_segment *segment) {
     }
 }
 
-static void release_plan(cv_device *device, cached_plan *cached) {
-    if (!cached || atomic_fetch_sub(&cached->references, 1) > 1)
-        return;
-    if (cached->prepared) {
-        pthread_mutex_lock(&device->planning);
-        device->backend->release(device->backend, cached->executable);
-        pthread_mutex_unlock(&device->planning);
-    }
-    if (cached->plan)
+/* Frees the older ones too. The caller holds `planning`. */
+static void free_plans(cv_backend *backend, cached_plan *cached) {
+    for (cached_plan *older; cached; cached = older) {
+        older = cached->older;
+        if (cached->prepared)
+            backend->release(backend, cached->executable);
         cv_plan_free(cached->plan);
-    cv_region_free(&cached->region);
-    cv_free(cached);
+        cv_region_free(&cached->region);
+        cv_free(cached);
+    }
 }
 
 void cv_segment_free(cv_segment *segment) {
-    while (segment && segment->newest) {
-        cached_plan *cached = segment->newest;
-        segment->newest = cached->older;
-        release_plan(segment->device, cached);
+    if (!segment)
+        return;
+    if (segment->newest) {
+        pthread_mutex_lock(&segment->device->planning);
+        free_plans(segment->device->backend, segment->newest);
+        pthread_mutex_unlock(&segment->device->planning);
     }
     cv_free(segment);
 }
@@ -116,7 +116,7 @@ static bool plan_fits(const cached_plan *cached, const convolt_tensor *inputs, i
     return true;
 }
 
-/* Takes a reference to the plan, if there is one. */
+/* Counts a run of the plan, if there is one. */
 static cached_plan *find_plan(cv_segment *segment, const convolt_tensor *inputs) {
     pthread_mutex_lock(&segment->device->lookup);
     cached_plan **link = &segment->newest;
@@ -127,23 +127,29 @@ static cached_plan *find_plan(cv_segment *segment, const convolt_tensor *inputs)
         *link = found->older;
         found->older = segment->newest;
         segment->newest = found;
-        atomic_fetch_add(&found->references, 1);
+        atomic_fetch_add(&found->runs, 1);
     }
     pthread_mutex_unlock(&segment->device->lookup);
     return found;
 }
 
-/* Returns the plan that made room, if any, for the caller to release. */
+/* Returns the plans that made room. One that is running stays until a later plan comes, so that
+ * only a thread that plans ever has to free one. */
 static cached_plan *keep_plan(cv_segment *segment, cached_plan *cached) {
-    atomic_fetch_add(&cached->references, 1);
+    atomic_init(&cached->runs, 1);
     pthread_mutex_lock(&segment->device->lookup);
     cached->older = segment->newest;
     segment->newest = cached;
-    cached_plan **link = &segment->newest;
-    for (int kept = 0; *link && kept < CV_PLANS_KEPT; kept++)
-        link = &(*link)->older;
-    cached_plan *evicted = *link;
-    *link = NULL;
+    cached_plan *evicted = NULL, **link = &segment->newest;
+    for (int place = 0; (cached = *link); place++) {
+        if (place < CV_PLANS_KEPT || atomic_load(&cached->runs) > 0) {
+            link = &cached->older;
+            continue;
+        }
+        *link = cached->older;
+        cached->older = evicted;
+        evicted = cached;
+    }
     pthread_mutex_unlock(&segment->device->lookup);
     return evicted;
 }
@@ -165,13 +171,12 @@ static cv_status copy_key(const cv_segment *segment, const convolt_tensor *input
     return CONVOLT_OK;
 }
 
-/* The caller releases `*result`, also after a failure. */
+/* The caller frees `*result`, also after a failure. */
 static cv_status make_plan(const cv_segment *segment, const convolt_tensor *inputs,
                            cached_plan **result) {
     cv_backend *backend = segment->device->backend;
     cached_plan *cached = *result = cv_alloc(1, sizeof *cached);
     CV_TRY_ALLOC(cached);
-    atomic_init(&cached->references, 1);
     CV_TRY(copy_key(segment, inputs, cached));
     cv_plan_request request = {segment->graph, cached->inputs, backend,
                                .shapes_vary = segment->shapes_vary};
@@ -186,23 +191,21 @@ static cv_status make_plan(const cv_segment *segment, const convolt_tensor *inpu
     return CONVOLT_OK;
 }
 
-/* Deciding inputs are in host memory. The caller releases `*cached`, also after a failure. */
+/* Deciding inputs are in host memory. */
 static cv_status acquire_plan(cv_segment *segment, const convolt_tensor *inputs,
                               cached_plan **cached) {
     *cached = find_plan(segment, inputs);
     if (*cached)
         return CONVOLT_OK;
     cv_status status = CONVOLT_OK;
-    cached_plan *evicted = NULL;
     pthread_mutex_lock(&segment->device->planning);
     *cached = find_plan(segment, inputs); /* another thread may have made it meanwhile */
     if (!*cached) {
         status = make_plan(segment, inputs, cached);
-        if (status == CONVOLT_OK)
-            evicted = keep_plan(segment, *cached);
+        free_plans(segment->device->backend,
+                   status == CONVOLT_OK ? keep_plan(segment, *cached) : *cached);
     }
     pthread_mutex_unlock(&segment->device->planning);
-    release_plan(segment->device, evicted);
     return status;
 }
 
@@ -287,10 +290,9 @@ static cv_status execute_and_visit(const cv_segment *segment, const cached_plan 
 
 cv_status cv_segment_run(cv_segment *segment, const cv_call *call) {
     cached_plan *cached = NULL;
-    cv_status status = plan_for_call(segment, call, &cached);
-    if (status == CONVOLT_OK)
-        status = call->profile ? execute_and_visit(segment, cached, call)
-                               : execute(segment, cached, call, NULL);
-    release_plan(segment->device, cached);
+    CV_TRY(plan_for_call(segment, call, &cached));
+    cv_status status = call->profile ? execute_and_visit(segment, cached, call)
+                                     : execute(segment, cached, call, NULL);
+    atomic_fetch_sub(&cached->runs, 1);
     return status;
 }
