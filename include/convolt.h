@@ -154,7 +154,10 @@ typedef struct {
     /* Whenever a shape is first planned, time each layer's likeliest kernels and keep the winners
      * in the kernel cache. Later sessions use them whether or not they set this. */
     bool tune;
-    int64_t reserved[14]; /* must be zeros; later options take their place */
+    /* Up to 1024. Runs that would wait for others are merged into batches of at most this many,
+     * where the graph proves that rows stay apart. See docs/serving.md. 0 or 1: none are. */
+    int64_t max_batch;
+    int64_t reserved[13]; /* must be zeros; later options take their place */
 } convolt_options;
 
 /* `options` may be NULL. Any number of threads may use one session at once. */
@@ -169,8 +172,8 @@ CONVOLT_API void convolt_session_free(convolt_session *session);
 /* Both results live as long as the session. */
 CONVOLT_API const convolt_model_info *convolt_session_model(const convolt_session *session);
 CONVOLT_API const convolt_device_info *convolt_session_device(const convolt_session *session);
-/* Why "auto" passed over a GPU that is present and took the CPU; otherwise NULL. Show it to the
- * user. It lives as long as the session. */
+/* Why "auto" passed over a GPU that is present and took the CPU, or that `max_batch` has no effect;
+ * otherwise NULL. Show it to the user. It lives as long as the session. */
 CONVOLT_API const char *convolt_session_notice(const convolt_session *session);
 
 /* Runs the model. `inputs` and `outputs` hold one tensor for each port, in the model's order.

@@ -52,6 +52,7 @@ class Session:
         threads: int,
         tune: bool,
         sizes: tuple[tuple[str, bool, int], ...],
+        max_batch: int = 1,
         /,
     ) -> None: ...
     def run(

@@ -35,6 +35,8 @@ class InferenceSession(OnnxRuntimeSession):
         preprocess: Makes the first input, or those named, take images (see `preprocess`).
         tune: Times each layer's likeliest kernels when a shape is first met, and keeps the winners
             in the kernel cache, for later sessions too.
+        max_batch: Runs from several threads that would wait for each other are merged into batches
+            of up to this many, where the graph proves that rows stay apart.
         sess_options: As in ONNX Runtime, where it may also stand second.
         providers: As in ONNX Runtime, where it may also stand third. The first that works is used.
         provider_options: As in ONNX Runtime, where it may also stand fourth.
@@ -53,6 +55,7 @@ class InferenceSession(OnnxRuntimeSession):
         *,
         preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
         tune: bool = False,
+        max_batch: int = 1,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: ProviderOptions | None = None,
@@ -81,6 +84,7 @@ class InferenceSession(OnnxRuntimeSession):
             max(self._sess_options.intra_op_num_threads, 0) if threads is None else threads
         )
         self._tune = tune
+        self._max_batch = max_batch
         self._open(choices_for(providers, provider_options) if providers else [Choice(device)])
         if isinstance(preprocess, Preprocess):
             preprocess = {self._input_names[self._input_index(None)]: preprocess}
@@ -95,7 +99,13 @@ class InferenceSession(OnnxRuntimeSession):
         sizes = tuple((*axis, size) for axis, size in self._sess_options._sizes.items())
         try:
             session = _core.Session(
-                self._source.value, choice.device, precision, self._threads, self._tune, sizes
+                self._source.value,
+                choice.device,
+                precision,
+                self._threads,
+                self._tune,
+                sizes,
+                self._max_batch,
             )
         except DeviceError as error:
             if not others:

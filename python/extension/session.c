@@ -102,11 +102,13 @@ static PyObject *session_new(PyTypeObject *type, PyObject *arguments,
     PyObject *source, *sizes;
     convolt_options options = {0};
     int precision, tune;
-    if (!PyArg_ParseTuple(arguments, "OsiipO!:InferenceSession", &source, &options.device,
-                          &precision, &options.threads, &tune, &PyTuple_Type, &sizes))
+    long long max_batch = 1;
+    if (!PyArg_ParseTuple(arguments, "OsiipO!|L:InferenceSession", &source, &options.device,
+                          &precision, &options.threads, &tune, &PyTuple_Type, &sizes, &max_batch))
         return NULL;
     options.precision = (convolt_precision)precision;
     options.tune = tune;
+    options.max_batch = max_batch;
     PyObject *self = PyType_GenericAlloc(type, 0);
     convolt_session *handle = self ? open_source(source, sizes, &options) : NULL;
     if (!handle || !attach((session_object *)self, handle))

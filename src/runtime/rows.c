@@ -4,6 +4,8 @@
  * both sides, and free of the batched inputs), MIXED, or has rows with some pitch: its element e,
  * in row-major order, then belongs to row e / pitch % rows. A reshape keeps the pitch, so rows may
  * merge with heads or windows, and part from them again. */
+#include "runtime/rows.h"
+
 #include <string.h>
 
 #include "ops/axes.h"
@@ -252,6 +254,14 @@ static cv_status prove(prover *proof, const cv_program *program, const convolt_t
                   PITCH(output) == stride_of(output, 0);
     }
     return CONVOLT_OK;
+}
+
+cv_status cv_program_keeps_rows(const cv_program *program, const convolt_tensor *inputs,
+                                bool *apart) {
+    prover proof = {.trace.visit = visit, .rows = inputs->dims[0], .growth = inputs->dims[0]};
+    cv_status status = prove(&proof, program, inputs, NULL, apart);
+    cv_trace_free(&proof.trace);
+    return status;
 }
 
 convolt_status convolt_session_keeps_rows(const convolt_session *session,

@@ -61,15 +61,34 @@ cv_status cv_session_create(const convolt_model *model, cv_graph *graph,
     return status;
 }
 
+static cv_status start_merging(convolt_session *session, int64_t max_batch) {
+    if (max_batch < 0 || max_batch > CV_LARGEST_MAX_BATCH)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "max_batch must be from 0 to %d, not %lld",
+                       CV_LARGEST_MAX_BATCH, (long long)max_batch);
+    if (max_batch < 2)
+        return CONVOLT_OK;
+    CV_TRY(cv_add_context(cv_merger_create(session->program, convolt_session_model(session),
+                                           (int)max_batch, &session->merger),
+                          "max_batch"));
+    cv_text *notice = &session->device.notice;
+    if (!session->merger)
+        cv_text_add(notice,
+                    "%smax_batch has no effect, since the graph does not prove that a batch "
+                    "would keep its rows apart",
+                    notice->length ? "; " : "");
+    return notice->status;
+}
+
 /* Takes `graph`. A model of fixed shapes is planned at once. */
 static cv_status create_and_plan(const convolt_model *model, cv_graph *graph,
                                  const convolt_options *options, convolt_session **result) {
     convolt_session *session = NULL;
     CV_TRY(cv_session_create(model, graph, options, &session));
     cv_segment *whole = session->program->whole;
-    cv_status status = CONVOLT_OK;
-    if (whole && cv_segment_is_fixed(whole)) {
-        cv_segment_plan_only_once(whole);
+    cv_status status = start_merging(session, options ? options->max_batch : 0);
+    if (status == CONVOLT_OK && whole && cv_segment_is_fixed(whole)) {
+        if (!session->merger)
+            cv_segment_plan_only_once(whole);
         status = plan_declared_shapes(session);
     }
     if (status == CONVOLT_OK)
@@ -110,6 +129,7 @@ convolt_status convolt_session_open(const char *path, const convolt_options *opt
 void convolt_session_free(convolt_session *session) {
     if (!session)
         return;
+    cv_merger_free(session->merger);
     cv_program_free(session->program);
     cv_device_close(&session->device);
     cv_model_release(session->model);

@@ -1,6 +1,7 @@
 /* A model made ready for one device. */
 #pragma once
 
+#include "runtime/merger.h"
 #include "runtime/model.h"
 #include "runtime/program.h"
 
@@ -8,6 +9,7 @@ struct convolt_session {
     convolt_model *model;
     cv_device device;
     cv_program *program;
+    cv_merger *merger; /* NULL unless runs may be merged */
 };
 
 /* Takes `graph`: the model's own, or one with the same inputs. Plans nothing yet. */

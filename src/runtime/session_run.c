@@ -73,18 +73,26 @@ cv_status cv_session_check_inputs(const convolt_session *session, const convolt_
     return CONVOLT_OK;
 }
 
+static cv_status merge_or_run(const convolt_session *session, const cv_program *program,
+                              const cv_call *call) {
+    return session->merger && program == session->program ? cv_merger_run(session->merger, call)
+                                                          : cv_program_run(program, call);
+}
+
 /* A failed run leaves the caller nothing to free. */
-static cv_status run_program(const cv_program *program, const cv_call *call, size_t count) {
+static cv_status run_program(const convolt_session *session, const cv_program *program,
+                             const cv_call *call) {
+    size_t count = convolt_session_model(session)->output_count;
     bool allocates = false;
     for (size_t i = 0; i < count; i++)
         allocates |= !call->outputs[i].data;
     if (!allocates)
-        return cv_program_run(program, call);
+        return merge_or_run(session, program, call);
     bool *ours = cv_alloc(count, sizeof *ours);
     CV_TRY_ALLOC(ours);
     for (size_t i = 0; i < count; i++)
         ours[i] = !call->outputs[i].data;
-    cv_status status = cv_program_run(program, call);
+    cv_status status = merge_or_run(session, program, call);
     for (size_t i = 0; i < count && status != CONVOLT_OK; i++)
         if (ours[i])
             cv_array_free(program->device->backend, &call->outputs[i], call->stream);
@@ -110,7 +118,7 @@ static cv_status run_fed(convolt_session *session, cv_call call, const convolt_t
     if (count > info->input_count)
         CV_TRY(cv_find_variant(session->program, session->model, fed, &program));
     call.inputs = inputs;
-    return run_program(program, &call, info->output_count);
+    return run_program(session, program, &call);
 }
 
 convolt_status convolt_session_run_with(convolt_session *session, const convolt_tensor *inputs,
@@ -128,7 +136,7 @@ convolt_status convolt_session_run_with(convolt_session *session, const convolt_
                     .stream = stream,
                     .stop = options ? options->stop : NULL};
     if (!options || !options->initializers)
-        return run_program(session->program, &call, output_count);
+        return run_program(session, session->program, &call);
     convolt_tensor *all = cv_alloc(input_count + info->initializer_count, sizeof *all);
     CV_TRY_ALLOC(all);
     cv_status status = run_fed(session, call, options->initializers, all);

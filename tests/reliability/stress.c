@@ -1,7 +1,8 @@
 /* Treats a model as a hard-pressed server would, and exits with 1 at the first broken promise.
  *
- *     stress TRIAL MODEL DEVICE COUNT */
+ *     stress TRIAL MODEL DEVICE COUNT [MAX_BATCH] */
 #include <fenv.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@
 
 #include "allocator.h"
 #include "call.h"
+#include "runtime/array.h"
 #include "runtime/segment.h"
 
 /* There are more sizes than a segment keeps plans for. */
@@ -167,6 +169,11 @@ static void share_a_session(void) {
     end_crowd(&shared);
 }
 
+static void require_success_of(pid_t child) {
+    int outcome = -1;
+    REQUIRE(child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0);
+}
+
 /* Each child is forked while other threads plan and run. */
 static void fork_while_busy(void) {
     crowd shared = {0};
@@ -181,8 +188,7 @@ static void fork_while_busy(void) {
             REQUIRE(run(open_session(), 0) == shared.expected[0]);
             _exit(EXIT_SUCCESS);
         }
-        int outcome = -1;
-        REQUIRE(child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0);
+        require_success_of(child);
     }
     end_crowd(&shared);
 }
@@ -225,13 +231,13 @@ static long resident_kilobytes(void) {
 }
 
 /* Prints what the last nine tenths of the repeats cost. */
-static void repeat(void (*step)(void *context, long i), void *context) {
-    long warm = count / 10;
+static void repeat(void (*step)(void *context, long i), void *context, long times) {
+    long warm = times / 10;
     for (long i = 0; i < warm; i++)
         step(context, i);
     long resident = resident_kilobytes();
     int64_t live = allocator.live_bytes, calls = allocator.calls;
-    for (long i = warm; i < count; i++)
+    for (long i = warm; i < times; i++)
         step(context, i);
     printf("{\"allocations\": %ld, \"heap_growth\": %ld, \"resident_growth\": %ld}\n",
            (long)(allocator.calls - calls), (long)(allocator.live_bytes - live),
@@ -252,9 +258,114 @@ static void run_again(void *context, long i) {
 static void run_often(void) {
     standing_call standing = {.session = open_session()};
     SUCCEEDS(call_create(convolt_session_model(standing.session), FIRST_SIZE, 0, &standing.made));
-    repeat(run_again, &standing);
+    repeat(run_again, &standing, count);
     call_free(&standing.made);
     convolt_session_free(standing.session);
+}
+
+/* Merged runs */
+
+enum { CLIENTS = 12, CLIENT_SIZES = 2, ROUNDS = 100 };
+
+typedef struct {
+    convolt_session *session;
+    call made, alone;
+    pthread_t thread;
+} client;
+
+/* A batch may add in another order, so the last bits may differ. */
+static void request_again(client *own) {
+    call *made = &own->made;
+    for (size_t i = 0; i < made->output_count; i++)
+        memset(made->outputs[i].data, 0xff, made->outputs[i].capacity);
+    SUCCEEDS(call_run(own->session, made));
+    for (size_t i = 0; i < made->output_count; i++) {
+        const float *got = made->outputs[i].data, *expected = own->alone.outputs[i].data;
+        for (size_t j = 0; j < cv_array_bytes(&own->alone.outputs[i]) / sizeof *got; j++)
+            REQUIRE(fabsf(got[j] - expected[j]) <= 1e-4F * (1 + fabsf(expected[j])));
+    }
+}
+
+static void *keep_requesting(void *argument) {
+    client *own = argument;
+    for (long i = 0; i < count; i++) {
+        request_again(own);
+        if (i % 16 != 0)
+            continue;
+        size_t capacity = own->made.outputs->capacity;
+        own->made.outputs->capacity = 1;
+        REQUIRE(call_run(own->session, &own->made) == CONVOLT_INVALID_ARGUMENT);
+        REQUIRE(strstr(convolt_error_message(), "its capacity is 1"));
+        own->made.outputs->capacity = capacity;
+    }
+    return NULL;
+}
+
+static void open_clients(client *clients) {
+    convolt_session *session = open_session();
+    REQUIRE(!convolt_session_notice(session));
+    for (uint32_t i = 0; i < CLIENTS; i++) {
+        clients[i].session = session;
+        call *calls[] = {&clients[i].made, &clients[i].alone};
+        for (int j = 0; j < CV_COUNT(calls); j++) {
+            SUCCEEDS(call_create(convolt_session_model(session), FIRST_SIZE + i % CLIENT_SIZES, i,
+                                 calls[j]));
+            SUCCEEDS(call_run(session, calls[j]));
+        }
+    }
+}
+
+static void start_clients(client *clients) {
+    for (int i = 0; i < CLIENTS; i++)
+        REQUIRE(pthread_create(&clients[i].thread, NULL, keep_requesting, &clients[i]) == 0);
+}
+
+static void join_clients(client *clients) {
+    for (int i = 0; i < CLIENTS; i++)
+        pthread_join(clients[i].thread, NULL);
+}
+
+static void close_clients(client *clients) {
+    for (int i = 0; i < CLIENTS; i++) {
+        call_free(&clients[i].made);
+        call_free(&clients[i].alone);
+    }
+    convolt_session_free(clients->session);
+}
+
+static void serve_a_round(void *clients, long i) {
+    (void)i;
+    start_clients(clients);
+    join_clients(clients);
+}
+
+static void merge_requests(void) {
+    static client clients[CLIENTS];
+    open_clients(clients);
+    repeat(serve_a_round, clients, ROUNDS);
+    close_clients(clients);
+}
+
+/* A child's runs must not wait for lanes that its parent's threads held. */
+static void fork_while_merging(void) {
+    static client clients[CLIENTS], spare;
+    open_clients(clients);
+    spare = (client){clients->session, .alone = clients->alone};
+    SUCCEEDS(call_create(convolt_session_model(spare.session), FIRST_SIZE, 0, &spare.made));
+    SUCCEEDS(call_run(spare.session, &spare.made));
+    start_clients(clients);
+    for (int i = 0; i < 20; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(CHILD_SECONDS);
+            request_again(&spare);
+            _exit(EXIT_SUCCESS);
+        }
+        require_success_of(child);
+    }
+    join_clients(clients);
+    call_free(&spare.made);
+    close_clients(clients);
 }
 
 static void run_next_size(void *session, long i) {
@@ -263,7 +374,7 @@ static void run_next_size(void *session, long i) {
 
 static void vary_sizes(void) {
     convolt_session *session = open_session();
-    repeat(run_next_size, session);
+    repeat(run_next_size, session, count);
     convolt_session_free(session);
 }
 
@@ -277,7 +388,7 @@ static void load_once(void *context, long i) {
 static void load_often(void) {
     /* A GPU's context closes with its last session, which would hide what leaked into it. */
     convolt_session *standing = open_session();
-    repeat(load_once, NULL);
+    repeat(load_once, NULL, count);
     convolt_session_free(standing);
 }
 
@@ -317,6 +428,8 @@ static const struct {
 } trials[] = {
     {"allocations", fail_allocations},
     {"threads", share_a_session},
+    {"merges", merge_requests},
+    {"merges-forks", fork_while_merging},
     {"forks", fork_while_busy},
     {"float-mode", keep_floating_point_mode},
     {"runs", run_often},
@@ -327,15 +440,16 @@ static const struct {
 };
 
 int main(int argc, char **argv) {
-    for (int i = 0; argc == 5 && i < CV_COUNT(trials); i++) {
+    for (int i = 0; (argc == 5 || argc == 6) && i < CV_COUNT(trials); i++) {
         if (strcmp(argv[1], trials[i].name) != 0)
             continue;
         path = argv[2];
         options.device = argv[3];
         count = strtol(argv[4], NULL, 10);
+        options.max_batch = argc == 6 ? strtol(argv[5], NULL, 10) : 0;
         trials[i].run();
         return EXIT_SUCCESS;
     }
-    fputs("usage: stress TRIAL MODEL DEVICE COUNT\n", stderr);
+    fputs("usage: stress TRIAL MODEL DEVICE COUNT [MAX_BATCH]\n", stderr);
     return EXIT_FAILURE;
 }

@@ -32,11 +32,11 @@ on_models = pytest.mark.parametrize("model", [models.classifier, models.detector
 
 @pytest.fixture
 def stress(tmp_path):
-    def run(trial, model, device, count):
+    def run(trial, model, device, count, max_batch=1):
         path = tmp_path / "model.onnx"
         made = model()
         path.write_bytes(made if isinstance(made, bytes) else made.SerializeToString())
-        command = [STRESS, trial, path, device, str(int(count))]
+        command = [STRESS, trial, path, device, str(int(count)), str(max_batch)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=1800)
         assert result.returncode == 0, result.stderr
         print(result.stdout)
@@ -107,6 +107,23 @@ def test_a_child_forked_at_any_moment_can_run(stress, model, scale):
     stress("forks", model, "cpu", 20 * scale)
 
 
+@pytest.mark.parametrize("model", [models.tiny, models.classifier])
+def test_threads_have_their_runs_merged(stress, model, scale):
+    stress("merges", model, "cpu", 20 * scale, max_batch=6)
+
+
+def test_a_gpu_merges_runs(stress, gpu):
+    stress("merges", models.tiny, gpu.name, 3 if gpu.emulated else 100, max_batch=6)
+
+
+def test_a_child_forked_among_merged_runs_can_run(stress):
+    stress("merges-forks", models.classifier, "cpu", 3000, max_batch=4)
+
+
+def test_allocations_may_fail_while_batches_are_planned(stress):
+    stress("allocations", models.tiny, "cpu", 1, max_batch=3)
+
+
 @on_hosts
 def test_the_floating_point_mode_is_left_as_found(stress, host):
     stress("float-mode", models.classifier, host, 1)
@@ -121,6 +138,10 @@ def assert_flat(report):
 
 def test_a_million_runs_allocate_nothing(stress):
     assert assert_flat(stress("runs", models.tiny, "cpu", 1_000_000))["allocations"] == 0
+
+
+def test_memory_is_flat_over_a_million_merged_runs(stress):
+    assert_flat(stress("merges", models.tiny, "cpu", 1000, max_batch=6))
 
 
 @on_models

@@ -1,0 +1,252 @@
+/* Runs of the same shapes share a queue with a few lanes. A run that finds a lane free takes it at
+ * once. The others wait, and whoever leaves a lane hands it to the first of them, with the rest as
+ * its batch. So there is no timer, and no thread but the callers'. */
+#include "runtime/merger.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/array.h"
+#include "runtime/stack.h"
+
+enum { QUEUES = 8, NO_LANE = -1 };
+
+typedef struct {
+    cv_row row; /* first, for its links to be cast */
+    sem_t woken;
+    int lane, batch; /* if it is to run itself and the rows after it */
+} request;
+
+typedef struct {
+    enum { UNTRIED, PLANNING, TRIED } state;
+    convolt_tensor *shapes;
+    cv_stack *stack; /* NULL unless it was tried, and rows stay apart */
+    int users, waiting;
+    bool is_taken[CV_LANES];
+    cv_row *first, *last;
+} queue;
+
+/* The queues are guarded by the device's `lookup`. */
+struct cv_merger {
+    const cv_program *program;
+    int max_batch;
+    bool widens;
+    pid_t process;
+    queue queues[QUEUES];
+    convolt_tensor shapes[];
+};
+
+static bool has_one_row(const convolt_tensor *inputs, int count) {
+    for (int i = 0; i < count; i++)
+        if (inputs[i].rank < 1 || inputs[i].dims[0] != 1 || cv_array_bytes(&inputs[i]) == 0)
+            return false;
+    return true;
+}
+
+static bool may_merge(const cv_graph *graph, const cv_call *call) {
+    for (int i = 0; i < graph->output_count; i++)
+        if (call->outputs[i].memory != CONVOLT_HOST)
+            return false;
+    return !call->stop && has_one_row(call->inputs, graph->input_count);
+}
+
+static bool have_same_shapes(const convolt_tensor *a, const convolt_tensor *b, int count) {
+    for (int i = 0; i < count; i++)
+        if (a[i].rank != b[i].rank ||
+            memcmp(a[i].dims, b[i].dims, (size_t)a[i].rank * sizeof(int64_t)) != 0)
+            return false;
+    return true;
+}
+
+/* A forked child has none of the threads that were running or waiting. */
+static void forget_other_process(cv_merger *merger) {
+    pid_t process = getpid();
+    for (queue *line = merger->queues; process != merger->process && line < merger->queues + QUEUES;
+         line++)
+        *line = (queue){line->state == TRIED ? TRIED : UNTRIED, line->shapes, .stack = line->stack};
+    merger->process = process;
+}
+
+/* NULL if other shapes have all the queues. */
+static queue *find_queue(cv_merger *merger, const convolt_tensor *inputs) {
+    int count = merger->program->graph->input_count;
+    queue *spare = NULL;
+    for (queue *line = merger->queues; line < merger->queues + QUEUES; line++) {
+        if (have_same_shapes(line->shapes, inputs, count))
+            return line;
+        if (!spare && line->state == UNTRIED && line->users == 0)
+            spare = line;
+    }
+    if (spare)
+        memcpy(spare->shapes, inputs, (size_t)count * sizeof *inputs);
+    return spare;
+}
+
+static void lock(const cv_merger *merger) {
+    pthread_mutex_lock(&merger->program->device->lookup);
+}
+
+static void unlock(const cv_merger *merger) {
+    pthread_mutex_unlock(&merger->program->device->lookup);
+}
+
+/* Meanwhile, other runs of these shapes go on unmerged. */
+static cv_status plan_batches(const cv_merger *merger, queue *line) {
+    cv_stack *stack = NULL;
+    cv_status status =
+        cv_stack_create(merger->program, merger->widens, line->shapes, merger->max_batch, &stack);
+    lock(merger);
+    line->stack = stack;
+    line->state = TRIED;
+    unlock(merger);
+    return status;
+}
+
+static bool take_lane(queue *line, request *own) {
+    for (int i = 0; i < CV_LANES && own->lane == NO_LANE; i++) {
+        if (!line->is_taken[i]) {
+            line->is_taken[i] = true;
+            own->lane = i;
+        }
+    }
+    return own->lane != NO_LANE;
+}
+
+static void hand_on_lane(const cv_merger *merger, queue *line, int lane) {
+    lock(merger);
+    request *next = (request *)line->first;
+    line->is_taken[lane] = next != NULL;
+    if (next) {
+        next->lane = lane;
+        next->batch = cv_stack_fit(line->stack, line->waiting);
+        line->waiting -= next->batch;
+        for (int i = 0; i < next->batch; i++)
+            line->first = line->first->next;
+    }
+    unlock(merger);
+    if (next)
+        sem_post(&next->woken);
+}
+
+/* Returns with a lane, or once another thread's batch has tried the request. */
+static void wait_in_line(const cv_merger *merger, queue *line, request *own) {
+    sem_init(&own->woken, 0, 0);
+    lock(merger);
+    bool waits = !take_lane(line, own);
+    if (waits) {
+        *(line->first ? &line->last->next : &line->first) = &own->row;
+        line->last = &own->row;
+        line->waiting++;
+    }
+    unlock(merger);
+    while (waits && sem_wait(&own->woken) != 0 && errno == EINTR)
+        continue;
+    sem_destroy(&own->woken);
+}
+
+static cv_status use_lane(const cv_merger *merger, queue *line, request *own) {
+    cv_status status = CONVOLT_OK;
+    if (own->batch > 1) {
+        cv_stack_run(line->stack, own->lane, &own->row, own->batch);
+    } else {
+        status = cv_program_run(merger->program, own->row.call);
+        own->row.is_done = true;
+    }
+    hand_on_lane(merger, line, own->lane);
+    cv_row *member = own->row.next;
+    for (int i = 1; i < own->batch; i++) {
+        request *woken = (request *)member; /* it may be gone right after the post */
+        member = i + 1 < own->batch ? member->next : NULL;
+        sem_post(&woken->woken);
+    }
+    return status;
+}
+
+/* What a batch leaves undone runs alone, and so meets its own error and no other's. */
+static cv_status run_in_line(const cv_merger *merger, queue *line, request *own) {
+    if (own->lane == NO_LANE) {
+        CV_TRY(cv_stack_stage(line->stack, &own->row));
+        wait_in_line(merger, line, own);
+    }
+    cv_status status = own->lane == NO_LANE ? CONVOLT_OK : use_lane(merger, line, own);
+    cv_stack_unstage(line->stack, &own->row);
+    return own->row.is_done ? status : cv_program_run(merger->program, own->row.call);
+}
+
+cv_status cv_merger_run(cv_merger *merger, const cv_call *call) {
+    if (!may_merge(merger->program->graph, call))
+        return cv_program_run(merger->program, call);
+    request own = {.row.call = call, .lane = NO_LANE, .batch = 1};
+    lock(merger);
+    forget_other_process(merger);
+    queue *line = find_queue(merger, call->inputs);
+    bool merges = line && line->stack, counts = line && line->state == UNTRIED;
+    bool plans = counts && ++line->users > CV_LANES; /* batches would help from now on */
+    if (plans)
+        line->state = PLANNING;
+    if (merges)
+        take_lane(line, &own);
+    unlock(merger);
+    if (merges)
+        return run_in_line(merger, line, &own);
+
+    if (plans) /* if that fails, runs of these shapes stay unmerged */
+        (void)plan_batches(merger, line);
+    cv_status status = cv_program_run(merger->program, call);
+    if (counts) {
+        lock(merger);
+        line->users--;
+        unlock(merger);
+    }
+    return status;
+}
+
+/* Sets the first queue's shapes to one row of the model's inputs, if it declares them. */
+static bool declare_row(cv_merger *merger, const convolt_model_info *info) {
+    bool is_known = true;
+    for (size_t i = 0; i < info->input_count; i++) {
+        const convolt_port *port = &info->inputs[i];
+        convolt_tensor *row = &merger->shapes[i];
+        *row = (convolt_tensor){.type = port->type, .rank = port->rank};
+        memcpy(row->dims, port->dims, sizeof row->dims);
+        merger->widens |= port->rank > 0 && port->dims[0] == 1;
+        row->dims[0] = 1;
+        is_known = is_known && cv_array_check(NULL, row) == CONVOLT_OK;
+    }
+    if (!is_known)
+        merger->shapes->rank = 0;
+    return is_known;
+}
+
+cv_status cv_merger_create(const cv_program *program, const convolt_model_info *info, int max_batch,
+                           cv_merger **result) {
+    size_t count = info->input_count;
+    for (const convolt_port *port = info->inputs; port < info->inputs + count; port++)
+        if (port->rank == 0 || (port->rank > 0 && port->dims[0] >= 0 && port->dims[0] != 1))
+            return CONVOLT_OK;
+    if (count == 0 || !program->whole)
+        return CONVOLT_OK;
+    cv_merger *merger = *result =
+        cv_alloc(1, sizeof *merger + QUEUES * count * sizeof(convolt_tensor));
+    CV_TRY_ALLOC(merger);
+    merger->program = program;
+    merger->max_batch = max_batch;
+    for (size_t i = 0; i < QUEUES; i++)
+        merger->queues[i].shapes = merger->shapes + i * count;
+    if (!declare_row(merger, info))
+        return CONVOLT_OK;
+    CV_TRY(plan_batches(merger, merger->queues));
+    if (!merger->queues->stack) {
+        cv_merger_free(merger);
+        *result = NULL;
+    }
+    return CONVOLT_OK;
+}
+
+void cv_merger_free(cv_merger *merger) {
+    for (int i = 0; merger && i < QUEUES; i++)
+        cv_stack_free(merger->queues[i].stack);
+    cv_free(merger);
+}
