@@ -63,9 +63,9 @@ def lay_out_files(folder):
     (folder / "head.onnx").write_bytes(difference(names=("template", "search")))
     (folder / "classes.txt").write_text("".join(f"class {i}\n" for i in range(CLASSES)))
     (folder / "photos").mkdir()
-    (folder / "calibration").mkdir()
-    calibration = [f"calibration/{i}.jpg" for i in range(10)]
-    for name in ("cat.jpg", "frame.jpg", "photos/a.jpg", "photos/b.jpg", *calibration):
+    (folder / "calibration").symlink_to("photos")
+    photos = [f"photos/{letter}.jpg" for letter in "abcdefghij"]  # the fewest that quantize takes
+    for name in ("cat.jpg", "frame.jpg", "street.jpg", *photos):
         Image.fromarray(noise(rng, 48, 64, 3)).save(folder / name)
     for name, shape in {"z.npy": [1, 4], "x.npy": [1, 4], "input.npy": [1, 3, 224, 224]}.items():
         np.save(folder / name, rng.random(shape, np.float32))

@@ -45,7 +45,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_every_sample_names_a_language_that_is_tested():
-    assert {sample.language for sample in SAMPLES} == {"sh", "python", "c", "json"}
+    languages = {sample.language for sample in SAMPLES} - {"text"}  # which is for diagrams
+    assert languages == {"sh", "python", "c", "json"}
 
 
 @pytest.mark.parametrize("line", [line for line in SHELL_LINES if line.startswith("convolt ")])
@@ -99,7 +100,8 @@ def test_c(sample, folder):
 
 def test_the_json_sample_has_the_command_s_fields(folder):
     (folder / "photos/b.jpg").write_bytes((folder / "cat.jpg").read_bytes()[:-100])
-    words = ["run", "resnet50.onnx", "photos", "--top", 1, "--labels", "classes.txt", "--json"]
+    words = ["run", "resnet50.onnx", "photos/a.jpg", "photos/b.jpg", "--top", 1, "--json"]
+    words += ["--labels", "classes.txt"]
     printed = execute(BUILD / "convolt", *words, status=1).stdout
     (sample,) = samples("json")
     assert re.findall(r'"\w+":', printed) == re.findall(r'"\w+":', sample.text)
