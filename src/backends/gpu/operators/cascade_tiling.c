@@ -31,10 +31,10 @@ static int spare_registers(const cv_gpu_info *gpu, const cv_cascade *c, const cv
     int64_t body =
         held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
     int others = c->head == CV_HEAD_CONVOLVES ? 32 : 16;
-    /* Weights on their way to the products, and to the ring. */
+    /* Weights on their way to the products, and to the ring, which 3 warpgroups share unevenly. */
     if (!cv_gpu_has(gpu, CV_WARPGROUP_MMA))
         others +=
-            (cv_ring_uses_registers(gpu) ? 32 : 16) +
+            (cv_ring_uses_registers(gpu) || t->warpgroups == 3 ? 32 : 16) +
             (t->ring.stages < t->steps ? cv_ring_registers(gpu, t->ring.slot_bytes, t->warpgroups)
                                        : 0);
     return (int)(cv_min(248, 512 / (t->warpgroups * t->blocks_per_sm) / 8 * 8) -

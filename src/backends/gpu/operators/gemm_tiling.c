@@ -58,7 +58,8 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     bool in_warps = !cv_gpu_has(gpu, CV_WARPGROUP_MMA), is_single = gemm->storage == CV_FLOAT32;
     int k_tile = 8 * gemm->slabs, sums = c->columns / 2;
     bool has_prologue = gemm->node->prologue.count > 0;
-    int pending = has_prologue ? 2 * k_tile + 6 * in_warps : k_tile + (in_warps && c->ahead > 4);
+    int pending =
+        has_prologue ? 2 * k_tile + 6 * in_warps : k_tile + 3 * (in_warps && c->ahead > 4);
     int per_tile = sums + (in_warps ? 8 : k_tile) + pending * c->ahead + (gemm->pointwise ? 4 : 8);
     if (is_single) /* the operands' parts, and fresh sums */
         per_tile += in_warps ? 16 + 8 : sums + 2 * k_tile;

@@ -65,7 +65,7 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
                         finite[i / 8][i / 4 % 2][i % 4], low[i / 8][i / 4 % 2][i % 4]);
 #pragma unroll
         for (int first = 0; first < Columns; first += 16) {
-            if (Tiles * Columns > GROUP_COLUMNS)
+            if (Tiles * Columns > GROUP_COLUMNS || first == 0)
                 hold_loads_back();
             unsigned b[2][2][4]; // high and low, by step
 #pragma unroll
