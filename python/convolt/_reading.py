@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt._errors import Error
+from convolt._errors import FileError, InvalidArgument
 
 _BITS_PER_SAMPLE = 258  # a TIFF tag
 
 
 def read_image(source: str | os.PathLike[str] | bytes) -> NDArray[np.uint8]:
     """The upright pixels of a file, given its path or its content."""
+    name = "the image" if isinstance(source, bytes) else os.fspath(source)
     try:
         content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot read {name}: {error}") from error
+    try:
         pixels = _decode(content)
         return _decode_with_pillow(content) if pixels is None else pixels
     except Exception as error:  # Pillow's plugins raise many kinds
-        name = "the image" if isinstance(source, bytes) else os.fspath(source)
-        raise Error(f"cannot read {name}: {error}") from error
+        raise InvalidArgument(f"cannot read {name}: {error}") from error
 
 
 def _decode(content: bytes) -> NDArray[np.uint8] | None:
@@ -42,7 +45,9 @@ def _decode_with_pillow(content: bytes) -> NDArray[np.uint8]:
             ImageOps.exif_transpose(image, in_place=True)
             return from_pillow(image)
     except UnidentifiedImageError:
-        raise Error("it is damaged, or in no format that Convolt or Pillow reads") from None
+        raise InvalidArgument(
+            "it is damaged, or in no format that Convolt or Pillow reads"
+        ) from None
 
 
 def from_pillow(image: Any) -> NDArray[np.uint8]:
@@ -59,6 +64,6 @@ def _white_level(image: Any) -> int:
         return (1 << bits) - 1
     if image.mode == "I" and image.format in ("PNG", "PPM"):
         return 65535
-    raise Error(
+    raise InvalidArgument(
         f"the range of pixels in Pillow's mode {image.mode!r} is not known; scale them to uint8"
     )

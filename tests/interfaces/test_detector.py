@@ -116,6 +116,14 @@ def test_labels_by_number_open_files_and_iterators(rng, tmp_path):
         assert [finder(file)] == finder.batch(tmp_path.glob("*.png")) == [finder(path)] != [[]]
 
 
+def test_a_bad_image_is_told_from_a_missing_file(rng, tmp_path):
+    finder = convolt.Detector(scaled_by_red(rng), "cpu")
+    with pytest.raises(convolt.InvalidArgument, match="JPEG"):
+        finder(b"\xff\xd8\xff" + bytes(64))
+    with pytest.raises(convolt.FileError, match="No such file"):
+        finder(tmp_path / "absent.jpg")
+
+
 def scaled_by_red(rng, **options):
     boxes, scores = random_candidates(rng, 30)
     return planted({"Y": np.hstack([boxes, 2 * scores]).T}, metadata=ULTRALYTICS, **options)
