@@ -228,7 +228,7 @@ def test_unsupported_operators_are_all_named(tmp_path):
 
 @pytest.mark.parametrize("name", EXPORTED)
 def test_exported_models_match_mnn(tmp_path, name):
-    model, feeds, _ = _exported(name, "torchscript")
+    model, feeds = _exported(name, "torchscript")
     (tmp_path / "model.onnx").write_bytes(model)
     check_against_mnn(convert(tmp_path / "model.onnx", tmp_path), feeds, devices=[CPU])
 
