@@ -8,6 +8,7 @@ function(add_watched_program name)
 endfunction()
 
 add_watched_program(stress tests/reliability/stress.c)
+target_link_options(stress PRIVATE "LINKER:--wrap=cv_stack_run,--wrap=cv_program_run")
 
 if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
   add_watched_program(fuzz_onnx tests/fuzz/model.c tests/fuzz/protobuf_mutator.c)

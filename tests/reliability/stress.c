@@ -4,6 +4,7 @@
 #include <fenv.h>
 #include <math.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@
 #include "allocator.h"
 #include "call.h"
 #include "runtime/array.h"
-#include "runtime/segment.h"
+#include "runtime/stack.h"
 
 /* There are more sizes than a segment keeps plans for. */
 enum { FIRST_SIZE = 4, SIZES = CV_PLANS_KEPT + 4, THREADS = 4, CHILD_SECONDS = 60 };
@@ -273,6 +274,29 @@ typedef struct {
     pthread_t thread;
 } client;
 
+static atomic_long merged_rows;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
+void __real_cv_stack_run(cv_stack *stack, int lane, cv_row *rows, int size);
+void __wrap_cv_stack_run(cv_stack *stack, int lane, cv_row *rows, int size);
+cv_status __real_cv_program_run(const cv_program *program, const cv_call *given);
+cv_status __wrap_cv_program_run(const cv_program *program, const cv_call *given);
+
+void __wrap_cv_stack_run(cv_stack *stack, int lane, cv_row *rows, int size) {
+    REQUIRE(size <= options.max_batch);
+    __real_cv_stack_run(stack, lane, rows, size);
+    for (int i = 0; i < size; i++, rows = rows->next)
+        merged_rows += rows->is_done;
+}
+
+/* Lets others queue behind a run, however short it is and however few the cores are. */
+cv_status __wrap_cv_program_run(const cv_program *program, const cv_call *given) {
+    if (options.max_batch > 1)
+        sched_yield();
+    return __real_cv_program_run(program, given);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 /* A batch may add in another order, so the last bits may differ. */
 static void request_again(client *own) {
     call *made = &own->made;
@@ -343,6 +367,8 @@ static void merge_requests(void) {
     static client clients[CLIENTS];
     open_clients(clients);
     repeat(serve_a_round, clients, ROUNDS);
+    REQUIRE(merged_rows > 0);
+    fprintf(stderr, "%ld requests were merged\n", (long)merged_rows);
     close_clients(clients);
 }
 
