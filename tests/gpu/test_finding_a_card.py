@@ -72,6 +72,14 @@ def test_a_cuda_12_driver_is_told_of_the_package_that_suits_it(only_cuda, monkey
     assert "it is for CUDA 13, and the driver for CUDA 12" in card.description
 
 
+def test_one_vendor_s_cards_are_listed_while_the_other_s_are_in_use(double, model):
+    program = """
+session = convolt.InferenceSession(sys.argv[1], "cuda")
+print(*[card.usable for card in convolt.devices() if card.name.startswith("musa")])
+"""
+    assert _python(program, model).split() == ["True"]
+
+
 _LIST_AND_FORK = """
 print(convolt.devices()[0].usable, len(convolt.get_available_providers()), flush=True)
 if os.fork() == 0:

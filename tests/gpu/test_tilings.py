@@ -33,10 +33,6 @@ def fused(device, forced):
     return forced
 
 
-def _description(device):
-    return next(card.description for card in convolt.devices() if card.name.startswith(device.name))
-
-
 def _uses_tensor_cores(device):
     net = Net()
     net.output(net.conv(net.input([1, 64, 8, 8]), 64))
@@ -46,7 +42,7 @@ def _uses_tensor_cores(device):
 
 def _is_hopper(device):
     """Or a later card, which has its clusters and bulk copies."""
-    return any(tier in _description(device) for tier in ("sm_90", "sm_100", "sm_120"))
+    return device.tier in ("sm_90", "sm_100", "sm_120")
 
 
 def _image(net, device, channels, many=False):
@@ -206,7 +202,9 @@ def test_held_operands_last_through_every_chunk(device, rng, fused, head, nodes,
         y = net.op("Relu", net.conv(x, width, 3)) if head == "Conv" else x
         y = net.conv(net.op("Relu", net.conv(y, 4 * width)), width)
     net.output(net.op("Add", y, x))
-    assert "cascade" in fused(net, f"cascade_nodes={nodes},1") or width > 192
+    # After a load there is always a tail, and Turing's ring of weights takes its registers.
+    widest = 160 if (device.tier, head) == ("sm_75", "load") else 192
+    assert "cascade" in fused(net, f"cascade_nodes={nodes},1") or width > widest
 
 
 @pytest.mark.parametrize(

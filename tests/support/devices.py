@@ -32,6 +32,12 @@ class Device:
         return TOLERANCES[self.precision]
 
     @property
+    def tier(self):
+        """Of a GPU's kernels, such as "sm_80" or "portable". It needs the device's environment."""
+        card = next(card for card in convolt.devices() if card.name.startswith(self.name))
+        return card.description.split()[-2]
+
+    @property
     def is_gpu(self):
         return self.name not in ("reference", "cpu")
 

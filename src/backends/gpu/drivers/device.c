@@ -31,7 +31,7 @@ int cv_gpu_count_present(cv_gpu_vendor vendor) {
 bool cv_gpu_driver_is_dormant(cv_gpu_vendor vendor) {
     cv_driver driver;
     int count = 0;
-    return cv_driver_open(vendors[vendor], &driver) == CONVOLT_OK &&
+    return !cv_any_driver_has_started() && cv_driver_open(vendors[vendor], &driver) == CONVOLT_OK &&
            driver.api.DeviceGetCount(&count) == CV_DRIVER_NOT_INITIALIZED;
 }
 

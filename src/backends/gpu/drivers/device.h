@@ -66,6 +66,7 @@ cv_status cv_driver_open(const cv_vendor *vendor, cv_driver *driver);
 cv_status cv_driver_load(const cv_vendor *vendor, cv_driver *driver);
 /* Fails in a process that was forked after a driver was initialised. */
 cv_status cv_driver_refuse_forked(void);
+bool cv_any_driver_has_started(void);
 
 /* Fails unless the card compiles and runs a small kernel, and gets the right answer. */
 cv_status cv_gpu_self_test(cv_gpu *gpu);

@@ -2,14 +2,19 @@
 #include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/library.h"
 
-static atomic_bool is_forked_child;
+static atomic_bool any_has_started, is_forked_child;
 
 static void note_fork(void) {
     is_forked_child = true;
 }
 
 static void watch_for_forks(void) {
+    any_has_started = true;
     pthread_atfork(NULL, NULL, note_fork);
+}
+
+bool cv_any_driver_has_started(void) {
+    return any_has_started;
 }
 
 cv_status cv_driver_refuse_forked(void) {

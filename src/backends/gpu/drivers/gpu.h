@@ -32,7 +32,8 @@ typedef struct cv_gpu cv_gpu;
 cv_status cv_gpu_count(cv_gpu_vendor vendor, int *count);
 /* As that, but 0 with no driver or no card, and 1 with a driver that fails to start. */
 int cv_gpu_count_present(cv_gpu_vendor vendor);
-/* Whether the vendor's driver is installed, and nothing in this process has started it yet. */
+/* Whether the vendor's driver is installed, and a forked child could start it: nothing in this
+ * process has, and Convolt has started no other. */
 bool cv_gpu_driver_is_dormant(cv_gpu_vendor vendor);
 /* Fails if the card is too old, there is no compiler, or a MUSA card fails a self-test. */
 cv_status cv_gpu_open(cv_gpu_vendor vendor, int ordinal, cv_gpu **gpu);
