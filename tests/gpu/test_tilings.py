@@ -6,7 +6,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-import convolt
 from support import Net
 from support.draw import between, pick
 

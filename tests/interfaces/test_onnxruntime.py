@@ -145,13 +145,15 @@ def test_an_initializer_that_is_an_input_may_be_fed(runtime):
 
 
 def endless():
-    """Its loop goes on while x is positive."""
+    """Its loop goes on while x is positive, in steps too slow to reach their limit."""
     text = """<ir_version: 10, opset_import: ["": 17]>
     endless (float x) => (float y) <bool yes = {1}> {
         y = Loop("", yes, x) <body = step (int64 i, bool going, float v) => (bool goes, float w) {
             zero = Constant<value = float {0}>()
-            goes = Greater(v, zero)
-            w = Identity(v)
+            sizes = Constant<value = int64[1] {1048576}>()
+            many = Expand(v, sizes)
+            w = ReduceMax<keepdims = 0>(many)
+            goes = Greater(w, zero)
         }>
     }"""
     return onnx.parser.parse_model(text).SerializeToString()

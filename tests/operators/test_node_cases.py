@@ -64,6 +64,10 @@ def _check(device, case):
                 assert_close(
                     result, expected, 1e-6 if device.precision == "fp32" else device.tolerance
                 )
+            elif "qlinearmatmul" in case.name and device.precision == "bf16":
+                # Two activations are multiplied at the session's precision, and then rounded.
+                assert result.dtype == expected.dtype
+                np.testing.assert_allclose(result.astype(int), expected.astype(int), 0, 1)
             elif device.precision != "fp32" or expected.dtype.kind != "f":
                 assert_close(result, expected, device.tolerance)
             else:
