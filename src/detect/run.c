@@ -53,7 +53,7 @@ static cv_status choose_images(batch *batch, size_t available) {
     const cv_image_target *target = &batch->target;
     CV_TRY(find_target(batch, batch->images, &batch->target));
     int64_t fixed_rows = port->rank > 0 ? cv_max(port->dims[0], 0) : 0;
-    int64_t pixels = (int64_t)target->width * target->height;
+    int64_t pixels = cv_max((int64_t)target->width * target->height, 1);
     int64_t most = fixed_rows ? fixed_rows
                    : batch->detector->session->device.backend->device_memory
                        ? cv_min(MOST_ROWS, MOST_BATCH_PIXELS / pixels)

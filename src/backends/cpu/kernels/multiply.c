@@ -331,8 +331,6 @@ DEFINE_TILES(byte_tiles, BYTES)
 #endif
 #ifdef HAS_SHORT_DOT
 DEFINE_TILES(short_dot_tiles, DOT_SHORTS)
-#else
-#define short_dot_tiles short_tiles
 #endif
 
 static void multiply_floats(const cv_product *product) {
@@ -354,7 +352,11 @@ void KERNEL(multiply)(const cv_product *product) {
 #ifdef HAS_DOT
     case CV_BYTE_WORD: multiply(product, byte_tiles); break;
 #endif
+#ifdef HAS_SHORT_DOT
     case CV_SHORT_WORD: multiply(product, product->has_dot ? short_dot_tiles : short_tiles); break;
+#else
+    case CV_SHORT_WORD: multiply(product, short_tiles); break;
+#endif
     default: multiply_floats(product);
     }
 }
