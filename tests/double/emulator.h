@@ -55,6 +55,7 @@ struct Operands {
 };
 
 struct Product {
+    Operand type;
     float *sums[WARP];
     std::vector<double> values; // 16 rows of `columns`
     std::vector<char> b;        // as it was when the product began
