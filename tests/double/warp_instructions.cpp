@@ -7,7 +7,7 @@
 
 namespace {
 
-constexpr int ROWS = 16, DEPTH_BYTES = 32, MAX_DEPTH = 16;
+constexpr int ROWS = 16, DEPTH_BYTES = 32, MAX_DEPTH = 32;
 
 template <class To, class From>
 To bits_as(From value) {
@@ -30,6 +30,13 @@ unsigned short float_to_half(float value) {
         return sign | static_cast<unsigned>(std::rint(magnitude * 0x1p24F));
     unsigned rebased = bits_as<unsigned>(magnitude) - (112U << 23);
     return sign | (rebased + 0xfff + (rebased >> 13 & 1)) >> 13;
+}
+
+float e4m3_to_float(unsigned char bits) {
+    int exponent = bits >> 3 & 15, fraction = bits & 7;
+    float value =
+        std::ldexp(static_cast<float>(exponent > 0 ? 8 + fraction : 2 * fraction), exponent - 10);
+    return (bits & 0x7f) == 0x7f ? NAN : bits & 0x80 ? -value : value;
 }
 
 // Waits for the other lanes. The last to arrive runs `execute` for all.
@@ -78,17 +85,30 @@ void load_matrices(unsigned *words, const void *shared_row, bool transposed) {
     });
 }
 
-// 32 bytes of depth: 16 halves, or 8 floats cut to TF32 and then zeros.
-struct Line {
-    float values[MAX_DEPTH] = {};
+int lanes_in_word(Operand type) {
+    return type == Operand::TF32 ? 1 : type == Operand::F16 ? 2 : 4;
+}
 
-    void set_word(Operand type, size_t position, unsigned word) {
-        if (type == Operand::TF32) {
-            values[position] = bits_as<float>(word & 0xffffe000U);
-            return;
-        }
-        values[2 * position] = half_to_float(word & 0xffff);
-        values[2 * position + 1] = half_to_float(word >> 16);
+enum class Side { LEFT, RIGHT };
+
+float element_of(Operand type, Side side, unsigned bits) {
+    switch (type) {
+    case Operand::TF32: return bits_as<float>(bits & 0xffffe000U);
+    case Operand::F16: return half_to_float(bits);
+    case Operand::E4M3: return e4m3_to_float(bits);
+    default:
+        return side == Side::LEFT ? static_cast<float>(bits & 0xff) : static_cast<int8_t>(bits);
+    }
+}
+
+// 32 bytes of depth.
+struct Line {
+    float values[MAX_DEPTH];
+
+    void set_word(Operand type, Side side, size_t position, unsigned word) {
+        int lanes = lanes_in_word(type);
+        for (int i = 0; i < lanes; i++)
+            values[position * lanes + i] = element_of(type, side, word >> i * 32 / lanes);
     }
 };
 
@@ -97,9 +117,9 @@ void multiply(Operand type, const Warp &warp, const Line *b, int columns, double
     Line rows[ROWS];
     for (int lane = 0; lane < WARP; lane++)
         for (int i = 0; i < 4; i++)
-            rows[lane / 4 + i % 2 * 8].set_word(type, lane % 4 + i / 2 * 4,
+            rows[lane / 4 + i % 2 * 8].set_word(type, Side::LEFT, lane % 4 + i / 2 * 4,
                                                 warp.lanes[lane].words[i]);
-    int depth = type == Operand::F16 ? MAX_DEPTH : MAX_DEPTH / 2;
+    int depth = DEPTH_BYTES / 4 * lanes_in_word(type);
     double a[MAX_DEPTH][ROWS];
     for (int k = 0; k < depth; k++)
         for (int row = 0; row < ROWS; row++)
@@ -114,33 +134,40 @@ void multiply(Operand type, const Warp &warp, const Line *b, int columns, double
     }
 }
 
-// Tensor cores truncate as they accumulate.
-float add_truncating(float sum, double product) {
+// Tensor cores truncate as they accumulate, and keep fewer bits of FP8's sums.
+float add_truncating(Operand type, float sum, double product) {
     double exact = sum + product;
     if (std::isnan(exact))
         return NAN;
-    constexpr uint64_t BITS_PAST_FLOAT = (uint64_t{1} << 29) - 1;
-    return static_cast<float>(bits_as<double>(bits_as<uint64_t>(exact) & ~BITS_PAST_FLOAT));
+    int kept = type == Operand::E4M3 ? 13 : 23;
+    uint64_t lost = (uint64_t{1} << (52 - kept)) - 1;
+    return static_cast<float>(bits_as<double>(bits_as<uint64_t>(exact) & ~lost));
 }
 
-void accumulate(float *sums, int lane, const double *products, int columns) {
+void accumulate(Operand type, void *sums, int lane, const double *products, int columns) {
     for (int i = 0; i < columns / 2; i++) {
         int row = lane / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-        sums[i] = add_truncating(sums[i], products[row * columns + column]);
+        double product = products[row * columns + column];
+        if (type == Operand::U8)
+            static_cast<unsigned *>(sums)[i] += static_cast<int>(product);
+        else
+            static_cast<float *>(sums)[i] =
+                add_truncating(type, static_cast<float *>(sums)[i], product);
     }
 }
 
-void mma(Operand type, float *sums, const unsigned *a, unsigned b0, unsigned b1) {
+void mma(Operand type, void *sums, const unsigned *a, unsigned b0, unsigned b1) {
     converge("mma", {sums, nullptr, {a[0], a[1], a[2], a[3], b0, b1}}, [type](Warp &warp) {
         constexpr int COLUMNS = 8;
         Line b[COLUMNS];
         for (int lane = 0; lane < WARP; lane++)
             for (int i = 0; i < 2; i++)
-                b[lane / 4].set_word(type, lane % 4 + 4 * i, warp.lanes[lane].words[4 + i]);
+                b[lane / 4].set_word(type, Side::RIGHT, lane % 4 + 4 * i,
+                                     warp.lanes[lane].words[4 + i]);
         double products[ROWS * COLUMNS];
         multiply(type, warp, b, COLUMNS, products);
         for (int lane = 0; lane < WARP; lane++)
-            accumulate(static_cast<float *>(warp.lanes[lane].result), lane, products, COLUMNS);
+            accumulate(type, warp.lanes[lane].result, lane, products, COLUMNS);
     });
 }
 
@@ -162,6 +189,7 @@ void begin_product(Operand type, int columns, Warp &warp) {
     if (reinterpret_cast<uintptr_t>(b) % 1024 > 128 - DEPTH_BYTES)
         fault("wgmma's matrix does not start in the first line of a 1024-byte swizzle pattern");
     Product &product = warp.products.emplace_back();
+    product.type = type;
     product.b = read_swizzled(b, columns);
     product.b_address = b;
     product.columns = columns;
@@ -175,13 +203,13 @@ void begin_product(Operand type, int columns, Warp &warp) {
     for (size_t i = 0; i < product.b.size() / 4; i++) {
         unsigned word = 0;
         memcpy(&word, &product.b[4 * i], 4);
-        lines[i / 8].set_word(type, i % 8, word);
+        lines[i / 8].set_word(type, Side::RIGHT, i % 8, word);
     }
     product.values.resize(static_cast<size_t>(ROWS) * columns);
     multiply(type, warp, lines.data(), columns, product.values.data());
 }
 
-void wgmma(Operand type, int columns, float *sums, const unsigned *a, const void *b) {
+void wgmma(Operand type, int columns, void *sums, const unsigned *a, const void *b) {
     if (machine.block_size.x < (running->index / 128 + 1) * 128)
         fault("wgmma in an incomplete warpgroup");
     converge("wgmma", {sums, b, {a[0], a[1], a[2], a[3]}},
@@ -199,7 +227,7 @@ void wait_for_products(int pending) {
             if (read_swizzled(next->b_address, next->columns) != next->b)
                 fault("shared memory changed under a wgmma that was still running");
             for (int lane = 0; lane < WARP; lane++)
-                accumulate(next->sums[lane], lane, next->values.data(), next->columns);
+                accumulate(next->type, next->sums[lane], lane, next->values.data(), next->columns);
         }
         warp.products.erase(warp.products.begin(), next);
     });

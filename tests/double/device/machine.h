@@ -5,7 +5,7 @@ struct Index3 {
     unsigned x, y, z;
 };
 
-enum class Operand { F16, TF32 };
+enum class Operand { F16, TF32, U8, E4M3 }; // U8 meets signed bytes, and has int sums
 
 struct Machine {
     Index3 thread, block, block_size, grid_size;
@@ -23,7 +23,7 @@ struct Machine {
     void (*end_copy_group)();
     void (*wait_for_copies)(int pending);
     void (*load_matrices)(unsigned *words, const void *shared_row, bool transposed);
-    void (*mma)(Operand type, float *sums, const unsigned *a, unsigned b0, unsigned b1);
+    void (*mma)(Operand type, void *sums, const unsigned *a, unsigned b0, unsigned b1);
 
     void (*init_barrier)(void *barrier, int arrivals);
     void (*arrive)(void *barrier, int expected_bytes);
@@ -32,7 +32,7 @@ struct Machine {
     void (*send_to_block)(int rank, void *shared, const void *values, void *barrier);
     void (*cluster_arrive)();
     void (*cluster_wait)();
-    void (*wgmma)(Operand type, int columns, float *sums, const unsigned *a, const void *b);
+    void (*wgmma)(Operand type, int columns, void *sums, const unsigned *a, const void *b);
     void (*end_product_group)();
     void (*wait_for_products)(int pending);
 };

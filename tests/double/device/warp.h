@@ -45,6 +45,16 @@ DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b
     machine->mma(Operand::F16, sums, a, b0, b1);
 }
 
+DEVICE void mma_u8(int *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    machine->mma(Operand::U8, sums, a, b0, b1);
+}
+
+#if HAS_FP8_MMA
+DEVICE void mma_e4m3(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    machine->mma(Operand::E4M3, sums, a, b0, b1);
+}
+#endif
+
 #if HAS_WIDE_MMA
 DEVICE void mma_tf32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
     machine->mma(Operand::TF32, sums, a, b0, b1);
@@ -55,6 +65,10 @@ DEVICE void hold_loads_back() {}
 
 DEVICE void mask_word(unsigned &word, unsigned mask) {
     word &= mask;
+}
+
+DEVICE void mask_word(unsigned &word, unsigned mask, unsigned padding) {
+    word = (word & mask) | (padding & ~mask);
 }
 
 DEVICE unsigned max_of_half_pairs(unsigned a, unsigned b) {

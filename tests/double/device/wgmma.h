@@ -17,6 +17,7 @@ DEVICE void wait_for_products() {
 }
 
 DEVICE void pin_register(float &) {}
+DEVICE void pin_register(int &) {}
 
 template <int Columns>
 DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b, int offset) {
@@ -26,4 +27,14 @@ DEVICE void wgmma_f16(float *sums, const unsigned (&a)[4], const void *b, int of
 template <int Columns>
 DEVICE void wgmma_tf32(float *sums, const unsigned (&a)[4], const void *b, int offset) {
     machine->wgmma(Operand::TF32, Columns, sums, a, (const char *)b + offset);
+}
+
+template <int Columns>
+DEVICE void wgmma_u8(int *sums, const unsigned (&a)[4], const void *b, int offset) {
+    machine->wgmma(Operand::U8, Columns, sums, a, (const char *)b + offset);
+}
+
+template <int Columns>
+DEVICE void wgmma_e4m3(float *sums, const unsigned (&a)[4], const void *b, int offset) {
+    machine->wgmma(Operand::E4M3, Columns, sums, a, (const char *)b + offset);
 }

@@ -3,9 +3,10 @@
 
 // clang-format off
 #define CV_GPU_CAPABILITIES(X)                                                                     \
-    X(WARP_MMA)         /* warps of 32, shuffles, ldmatrix, and mma.sync on fp16 */                \
+    X(WARP_MMA)         /* warps of 32, shuffles, ldmatrix, and mma.sync on fp16 and int8 */       \
     X(WIDE_MMA)         /* mma.sync of twice the depth, and on TF32 */                             \
     X(PAIRED_MATH)      /* one instruction each for packing two halves, and for NaN-aware maxima */\
+    X(FP8_MMA)          /* products of E4M3 */                                                     \
     X(ASYNC_COPY)       /* cp.async */                                                             \
     X(BULK_COPY)        /* the copy engine (TMA), and barriers that count bytes */                 \
     X(CLUSTERS)         /* blocks that write to each other's shared memory */                      \

@@ -9,7 +9,8 @@
 enum {
     TURING = CV_WARP_MMA,
     AMPERE = TURING | CV_WIDE_MMA | CV_PAIRED_MATH | CV_ASYNC_COPY,
-    BLACKWELL = AMPERE | CV_BULK_COPY | CV_CLUSTERS | CV_DEPENDENT_LAUNCH,
+    ADA = AMPERE | CV_FP8_MMA,
+    BLACKWELL = ADA | CV_BULK_COPY | CV_CLUSTERS | CV_DEPENDENT_LAUNCH,
     HOPPER = BLACKWELL | CV_WARPGROUP_MMA,
 };
 
@@ -23,7 +24,7 @@ typedef struct {
 static const tier tiers[] = {
     {"portable", 0, 0, INT_MAX},           {"sm_75", 75, TURING, 64 << 10},
     {"sm_80", 80, AMPERE, 163 << 10},      {"sm_86", 86, AMPERE, 99 << 10},
-    {"sm_89", 89, AMPERE, 99 << 10},       {"sm_90", 90, HOPPER, 227 << 10},
+    {"sm_89", 89, ADA, 99 << 10},          {"sm_90", 90, HOPPER, 227 << 10},
     {"sm_100", 100, BLACKWELL, 227 << 10}, {"sm_120", 120, BLACKWELL, 99 << 10},
 };
 

@@ -50,6 +50,11 @@ DEVICE void mask_word(unsigned &word, unsigned mask) {
     asm volatile("and.b32 %0, %0, %1;" : "+r"(word) : "r"(mask));
 }
 
+// The same, with the bits of `padding` where the mask has none.
+DEVICE void mask_word(unsigned &word, unsigned mask, unsigned padding) {
+    asm volatile("lop3.b32 %0, %0, %1, %2, 0xe2;" : "+r"(word) : "r"(mask), "r"(padding));
+}
+
 // The assembler moves loads up until it runs out of registers, and then spills. It moves nothing
 // past a signal to the profiler, which has no other effect.
 DEVICE void hold_loads_back() {
@@ -75,17 +80,22 @@ DEVICE void load_transposed_matrices(unsigned (&words)[4], const void *shared_ro
                  : "memory");
 }
 
-// sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of depth: 16 halves or 8 TF32s.
+// sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of depth. mma_u8 takes unsigned
+// bytes for `a` and signed ones for `b`, and its sums wrap around.
 #if HAS_WIDE_MMA
-#define DEFINE_MMA(name, shape_and_types)                                                          \
-    DEVICE void name(float *sums, const unsigned(&a)[4], unsigned b0, unsigned b1) {               \
+#define DEFINE_MMA(name, Sum, kind, shape_and_types)                                               \
+    DEVICE void name(Sum *sums, const unsigned(&a)[4], unsigned b0, unsigned b1) {                 \
         asm volatile("mma.sync.aligned." shape_and_types                                           \
                      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
-                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                  \
+                     : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                  \
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));              \
     }
-DEFINE_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")
-DEFINE_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+DEFINE_MMA(mma_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+DEFINE_MMA(mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+DEFINE_MMA(mma_u8, int, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+#if HAS_FP8_MMA
+DEFINE_MMA(mma_e4m3, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
+#endif
 #else
 DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #pragma unroll
@@ -94,6 +104,15 @@ DEVICE void mma_f16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b
                      " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                      : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
+}
+
+DEVICE void mma_u8(int *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        asm volatile(
+            "mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i / 2 ? b1 : b0));
 }
 #endif
 
