@@ -1,17 +1,20 @@
 """The benchmark's command line. It exits with 1 if Convolt failed or was wrong in any case."""
 
 import argparse
-import dataclasses
 import importlib
+import itertools
+import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle threads would compete with the engines
 
-from . import catalog, cpu, gpu, latency, report, results, sweep, tiers
+from . import catalog, cpu, gpu, latency, page, report, results, sweep, tiers
 from .cases import Case
 from .export import export
 from .results import Table
@@ -20,12 +23,23 @@ from .workers import CORES
 Options = argparse.Namespace
 Output = Iterator[Table | str]
 
+# The subject, the group of models, the precision, and the batches unless each model has its own.
 _GPU_TABLES = {
-    "fp16": ("GPU", "gpu", "fp16", (1, 64)),
-    "fp32": ("GPU", "gpu-fp32", "fp32", (1, 64)),
-    "held-out": ("Held-out models", "held-out", "fp16", (1, 8)),
-    "large": ("Transformers, U-Nets and large detectors", "large", "fp16", ()),
-    "portable": ("Portable kernels", "gpu-fp32", "fp32", (1, 64)),
+    "fp16": ("classifiers, fp16", "gpu", "fp16", (1, 64)),
+    "fp32": ("classifiers, fp32", "gpu-fp32", "fp32", (1, 64)),
+    "held-out": ("held-out models, fp16", "held-out", "fp16", (1, 8)),
+    "large": ("transformers, U-Nets and detectors, fp16", "large", "fp16", ()),
+    "int8": ("int8", "gpu-int8", "fp16", ()),
+    "fp8": ("FP8", "gpu-fp8", "fp16", ()),
+    "portable": ("portable kernels, fp32", "gpu-fp32", "fp32", (1, 64)),
+}
+
+
+_CPU_SUBJECTS = {
+    "cpu": "CNNs",
+    "large-cpu": "transformers and a 3D U-Net",
+    "int8": "trained models",
+    "deployed": "small detectors, OCR and tracking",
 }
 
 
@@ -34,13 +48,20 @@ def _has_gpu() -> bool:
     return any(device.usable and device.name.startswith("cuda") for device in devices)
 
 
-def _cases(names: list[str], batches: list[int], exporter: str = "torchscript") -> list[Case]:
-    return [Case(model, batch, exporter) for batch in batches for model in catalog.select(names)]
+def _cases(names: list[str], batches: list[int], **settings: str) -> list[Case]:
+    return [Case(model, batch, **settings) for batch in batches for model in catalog.select(names)]
+
+
+def _cases_at(precision: str, names: list[str], batch: int) -> tuple[list[Case], str]:
+    """int8 is a property of the file, and its other layers run in fp32."""
+    if precision == "int8":
+        return _cases(names, [batch], quantization="int8"), "fp32"
+    return _cases(names, [batch]), precision
 
 
 def _export(options: Options) -> Output:
     """write the models' ONNX files to the cache, and print their paths"""
-    cases = _cases(options.models or ["gpu"], options.batch or [1], options.exporter)
+    cases = _cases(options.models or ["gpu"], options.batch or [1], exporter=options.exporter)
     export(cases)
     yield from (str(case.path) for case in cases if case.path.exists())
 
@@ -49,29 +70,39 @@ def _alone(options: Options) -> Output:
     """check and time Convolt alone"""
     suites = [
         gpu.Suite(
-            f"{precision}, batch {batch}", _cases(options.models or ["gpu"], [batch]), precision
+            f"{precision}, batch {batch}",
+            *_cases_at(precision, options.models or ["gpu"], batch),
+            peers="none",
         )
         for precision in options.precision or ["fp32"]
         for batch in options.batch or [1]
     ]
-    yield from gpu.time_models(suites, options.device, "none", options.profile, options.patience)
+    yield from gpu.time_models(suites, options.device, options.profile, options.patience)
+
+
+def _pytorch_layouts(options: Options) -> str:
+    return "usual layout" if options.one_layout else "both layouts"
+
+
+def _gpu_suites(table: str, options: Options) -> Iterator[gpu.Suite]:
+    subject, group, precision, batches = _GPU_TABLES[table]
+    names = options.models or [group]
+    quantization = table if table in catalog.QUANTIZED_BATCHES else ""
+    peers = "none" if options.alone else "floats" if quantization else _pytorch_layouts(options)
+    if not (options.batch or batches):
+        cases = catalog.usual_cases(names, quantization)
+        yield gpu.Suite(f"GPU, {subject}", cases, precision, peers)
+    for batch in options.batch or batches:
+        cases = _cases(names, [batch], quantization=quantization)
+        title = f"GPU, {subject}, batch {batch}"
+        yield gpu.Suite(title, cases, precision, peers, portable=table == "portable")
 
 
 def _gpu(options: Options) -> Output:
-    """time Convolt beside torch.compile and cuDNN"""
-    suites = []
-    for table in options.tables:
-        name, group, precision, batches = _GPU_TABLES[table]
-        names = options.models or [group]
-        if not batches:
-            cases = _cases(names, options.batch) if options.batch else catalog.usual_cases(names)
-            suites.append(gpu.Suite(f"{name}, {precision}", cases, precision))
-            continue
-        for batch in options.batch or batches:
-            title, cases = f"{name}, {precision}, batch {batch}", _cases(names, [batch])
-            suites.append(gpu.Suite(title, cases, precision, portable=table == "portable"))
-    peers = "none" if options.alone else "usual-layout" if options.one_layout else "all"
-    yield from gpu.time_models(suites, options.device, peers, options.profile, options.patience)
+    """time Convolt beside torch.compile and cuDNN, and quantised models beside float ones"""
+    suites = [suite for table in options.tables for suite in _gpu_suites(table, options)]
+    settings = (options.device, options.profile, options.patience, options.limit)
+    yield from gpu.time_models(suites, *settings)
 
 
 def _tiers(options: Options) -> Output:
@@ -105,7 +136,9 @@ def _check(options: Options) -> Output:
     """check the results of models from both of PyTorch's exporters"""
     names, batches = options.models or ["cpu"], options.batch or [1]
     cases = _cases(names, batches)
-    cases += [case for case in _cases(names, batches, "dynamo") if case.model.source != "file"]
+    cases += [
+        case for case in _cases(names, batches, exporter="dynamo") if case.model.source != "file"
+    ]
     for precision in options.precision or ["fp32"]:
         yield gpu.check_models(cases, options.device, precision, options.patience)
 
@@ -113,53 +146,68 @@ def _check(options: Options) -> Output:
 def _cpu(options: Options) -> Output:
     """time Convolt beside ONNX Runtime, OpenVINO, MNN and ncnn"""
     peers = [peer for peer in options.peers if peer != "none"]
-    for precision in options.precision or ["fp32"]:
-        for batch in options.batch or [1]:
-            cases = _cases(options.models or ["cpu"], [batch])
-            for threads in options.threads or sorted({1, CORES}):
-                settings = (cases, peers, precision, threads, options.rounds)
-                if options.startup:
-                    yield from cpu.time_startup(*settings, options.patience)
-                else:
-                    yield cpu.time_models(*settings, options.cpu_time, options.patience)
+    names = options.models or ["cpu"]
+    for chosen, batch in itertools.product(options.precision or ["fp32"], options.batch or [1]):
+        cases, precision = _cases_at(chosen, names, batch)
+        subject = f"{' and '.join(_CPU_SUBJECTS.get(n, n) for n in names)}, {chosen}, batch {batch}"
+        for threads in options.threads or sorted({1, CORES}):
+            method = cpu.Method(peers, precision, threads, options.rounds, options.patience)
+            if options.startup:
+                yield from cpu.time_startup(subject, cases, method)
+            else:
+                yield cpu.time_models(subject, cases, method, options.cpu_time)
+
+
+def _sweep_gpu(options: Options, cases: list[Case], lone: list[Case]) -> Output:
+    """A lone operator's peers move as many bytes as Convolt only in fp32."""
+    peers = _pytorch_layouts(options)
+    suites = [gpu.Suite("GPU, sweep, fp16", cases, "fp16", peers)] * bool(cases)
+    suites += [gpu.Suite("GPU, sweep of lone operators, fp32", lone, "fp32", peers)] * bool(lone)
+    settings = (options.device, options.profile, options.patience, options.limit)
+    drawn = {suite.title: suite.cases for suite in suites}
+    for output in gpu.time_models(suites, *settings):
+        if isinstance(output, Table):
+            sweep.worst_first(output, drawn[output.title], options.seed)
+        yield output
+
+
+def _sweep_cpu(options: Options, cases: list[Case], lone: list[Case]) -> Output:
+    for threads in options.threads or [CORES]:
+        method = cpu.Method(["onnxruntime"], "fp32", threads, options.rounds, options.patience)
+        for subject, drawn in {"sweep": cases, "sweep of lone operators": lone}.items():
+            if drawn:
+                table = cpu.time_models(subject, drawn, method, options.cpu_time)
+                yield sweep.worst_first(table, drawn, options.seed)
+        if networks := [replace(c, route="Python") for c in cases if c.model.source == "timm"]:
+            table = cpu.time_startup("sweep", networks, method)[0]
+            yield sweep.worst_first(table, networks, options.seed)
 
 
 def _sweep(options: Options) -> Output:
-    """time fresh shapes of every operator family, and other models, beside the peer"""
-    on_cpu, patience = options.device == "cpu" or not _has_gpu(), options.patience
-    drawn = sweep.draw(
-        options.seed, options.networks, sweep.CPU_LIMITS if on_cpu else sweep.GPU_LIMITS
-    )
-    cases = [case for case in drawn if options.only in case.model.name]
-    if not on_cpu:
-        suite = gpu.Suite(f"GPU, fp16, seed {options.seed}", cases, "fp16")
-        peers = "usual-layout" if options.one_layout else "all"
-        for output in gpu.time_models([suite], options.device, peers, options.profile, patience):
-            yield sweep.worst_first(output, cases) if isinstance(output, Table) else output
-        return
+    """time fresh shapes of every operator family, int8 files and other models, beside the peer"""
+    on_cpu = options.device == "cpu" or not _has_gpu()
+    limits = sweep.CPU_LIMITS if on_cpu else sweep.GPU_LIMITS
+    cases = sweep.draw(options.seed, options.networks, limits)
     if options.cpu_time:  # the command counts wall time only
-        cases = [dataclasses.replace(c, route="C") if c.route == "command" else c for c in cases]
-    networks = [
-        dataclasses.replace(case, route="Python") for case in cases if case.model.source == "timm"
-    ]
-    for threads in options.threads or [CORES]:
-        settings = (["onnxruntime"], "fp32", threads, options.rounds)
-        yield sweep.worst_first(
-            cpu.time_models(cases, *settings, options.cpu_time, patience), cases
-        )
-        if networks:
-            yield sweep.worst_first(cpu.time_startup(networks, *settings, patience)[0], networks)
+        cases = [replace(case, route="C") if case.route == "command" else case for case in cases]
+    # A call is much of a lone operator's time, so Convolt is called as its peer is.
+    lone = sweep.draw_lone(options.seed, ("Python", "io_binding") if on_cpu else ("C",))
+    chosen = (
+        [case for case in drawn if re.search(options.only, case.path.stem)]
+        for drawn in (cases, lone)
+    )
+    yield from (_sweep_cpu if on_cpu else _sweep_gpu)(options, *chosen)
 
 
 def _report(options: Options) -> Output:
-    """print saved results as Markdown, or draw them"""
+    """print saved results as Markdown"""
     tables = [table for path in options.files for table in results.load(path)]
-    tables = [table for table in tables if options.only in table.title]
-    if options.chart:
-        from . import chart
+    yield from (report.markdown(table) for table in tables if re.search(options.only, table.title))
 
-        chart.draw(tables, options.chart)
-    yield from map(report.markdown, tables)
+
+def _page(options: Options) -> Output:
+    """write saved results into docs/performance.md, and renew the README's summary and chart"""
+    yield from page.update([table for path in options.files for table in results.load(path)])
 
 
 def _list_of(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
@@ -188,7 +236,9 @@ _OPTIONS = dict(
         _option("models", f"models, or the groups {', '.join(catalog.GROUPS)}", nargs="*"),
         _option("files", "results saved by --json", nargs="+", type=Path),
         _option("--batch", "batch sizes, such as 1,64", type=_list_of(int)),
-        _option("--precision", "such as fp16,fp32", type=_list_of(_one_of(*results.PRECISIONS))),
+        _option(
+            "--precision", "such as fp16,fp32", type=_list_of(_one_of(*results.PRECISIONS, "int8"))
+        ),
         _option("--device", "the device that Convolt runs on", default="auto"),
         _option(
             "--exporter", "PyTorch's", choices=["torchscript", "dynamo"], default="torchscript"
@@ -215,8 +265,8 @@ _OPTIONS = dict(
         _option("--rounds", "turns that each engine gets", type=int, default=3),
         _option("--seed", "decides the cases", type=int, default=0),
         _option("--networks", "how many whole models to draw", type=int, default=6),
-        _option("--only", "keep those whose title has this text", default=""),
-        _option("--chart", "the SVG file to draw", type=Path),
+        _option("--only", "keep those whose name matches this regular expression", default=""),
+        _option("--limit", "seconds after which no engine is built", type=float, default=math.inf),
         _option("--json", "the file to save results in", type=Path),
         _option("--patience", "seconds until an engine counts as hung", type=float, default=90),
         _flag("--profile", "print each layer's time too"),
@@ -232,15 +282,17 @@ _COMMANDS: dict[Callable[[Options], Output], str] = {
     _export: "models --batch --exporter",
     _alone: "models --batch --precision --device --profile --json --patience",
     _check: "models --batch --precision --device --json --patience",
-    _gpu: "models --batch --tables --device --one-layout --alone --profile --json --patience",
+    _gpu: "models --batch --tables --device --one-layout --alone --profile --json --patience"
+    " --limit",
     _tiers: "models --batch --precision --tiers --tune --device --profile --json --patience",
     _operators: "--device --only --alone --json --patience",
     _latency: "models --batch --precision --device --json --patience",
     _cpu: "models --batch --precision --threads --peers --rounds --startup --cpu-time --json"
     " --patience",
     _sweep: "--seed --networks --only --device --threads --rounds --cpu-time --one-layout --profile"
-    " --json --patience",
-    _report: "files --only --chart",
+    " --json --patience --limit",
+    _report: "files --only",
+    _page: "files",
 }
 
 
@@ -253,8 +305,10 @@ def _parse(arguments: list[str]) -> Options:
         for name in names.split():
             command.add_argument(name, **_OPTIONS[name])
     options = parser.parse_args(arguments)
-    if options.function != _cpu and "int8" in (getattr(options, "precision", None) or []):
-        parser.error("only the cpu command times int8")
+    if options.function not in (_cpu, _alone) and "int8" in (
+        getattr(options, "precision", None) or []
+    ):
+        parser.error("only the commands cpu and alone take the precision int8")
     return options
 
 

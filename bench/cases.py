@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +23,23 @@ CACHE = Path(os.environ.get("CONVOLT_BENCH_CACHE", Path.home() / ".cache/convolt
 
 @dataclass(frozen=True)
 class Model:
-    """A recipe. `source` is the package that builds it, or "unet", "layer" or "file"."""
+    """A recipe. `source` is the package that builds it, or "unet", "layer", "lone" or "file"."""
 
     name: str
     source: str
     shapes: tuple[Shape, ...]  # of each input, for one sample
-    recipe: str = (
-        ""  # the arguments of layers.build, timm's name if it is not `name`, or a file's path
-    )
+    # The arguments of layers.build, a lone operator, timm's name if it is not `name`, or a path.
+    recipe: str = ""
     is_heavy: bool = False  # too slow for float64, so its true result is computed in float32
+    kinds: tuple[str, ...] = ("float32",)  # of each input
 
     @property
     def folder(self) -> Path:
         return CACHE / self.name
+
+    def samples(self) -> list[Array]:
+        inputs = enumerate(zip(self.shapes, self.kinds, strict=True))
+        return [_of_kind(draw_samples(shape, seed), kind) for seed, (shape, kind) in inputs]
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,19 @@ class Case:
     model: Model
     batch: int = 1
     exporter: str = "torchscript"
-    route: str = (
-        ""  # how Convolt is called: "C", "Python" or "command"; by default, as the table says
-    )
+    # How Convolt is called: "C", "Python", "io_binding" or "command". The table has a default.
+    route: str = ""
+    quantization: str = ""  # "int8" or "fp8". The error is still from the float model's result
 
     @property
     def path(self) -> Path:
         suffix = "" if self.exporter == "torchscript" else f"-{self.exporter}"
+        suffix += self.quantization and f".{self.quantization}"
         return self.model.folder / f"{self.model.name}-b{self.batch}{suffix}.onnx"
+
+    @property
+    def in_floats(self) -> "Case":
+        return replace(self, quantization="")
 
     def inputs(self) -> list[Array]:
         with np.load(self.model.folder / "inputs.npz") as samples:
@@ -65,6 +74,17 @@ class Case:
         """Per layer: operations and values moved for one sample, and the count of weights."""
         path = self.model.folder / "layers.json"
         return list(json.loads(path.read_text())) if path.exists() else []
+
+
+def labels(cases: list[Case]) -> list[str]:
+    """Each case's model, and whatever else tells it from the others."""
+    batches, types = ({getattr(case, name) for case in cases} for name in ("batch", "quantization"))
+    return [
+        case.model.name
+        + f", {case.quantization}" * bool(len(types) > 1 and case.quantization)
+        + f", batch {case.batch}" * (len(batches) > 1)
+        for case in cases
+    ]
 
 
 def fill_batch(samples: Array, batch: int) -> Array:
@@ -91,3 +111,15 @@ def draw_samples(shape: Shape, seed: int = 0) -> Array:
     contrast, colour = rng.uniform(0.7, 1.3, per_channel), rng.uniform(-0.3, 0.3, per_channel)
     noise = rng.standard_normal((count, *shape), np.float32)
     return noise * contrast.astype(np.float32) + colour.astype(np.float32)
+
+
+def _of_kind(noise: Array, kind: str) -> Array:
+    """`kind` is a type, "levels" for floats from 0 to 255, or "index" for shuffled columns."""
+    if kind == "float32":
+        return noise
+    if kind == "index":
+        return noise.argsort()
+    if kind == "bool":
+        return noise > 0
+    levels: Array = np.clip(noise * 50 + 100, 0, 255)
+    return levels if kind == "levels" else levels.astype(kind)

@@ -54,6 +54,13 @@ LARGE_MODELS = {
     Model("unet3d", "unet", ((1, 96, 96, 96),), is_heavy=True): (1,),
 }
 
+# Quantised models on a GPU, likewise.
+QUANTIZED_BATCHES: dict[str, dict[str, tuple[int, ...]]] = {
+    "int8": {"resnet18": (1, 64), "resnet50": (1, 64, 256), "mobilenet_v2": (1, 64)}
+    | {"efficientnet_b0": (1, 64), "yolov8m": (16,), "unet": (16,)},
+    "fp8": {"vit_base_patch16_224": (64,), "vit_large_patch14_clip_224": (32,)},
+}
+
 _DEPLOYED_SHAPES: dict[str, tuple[Shape, ...]] = {
     "ultraface_rfb320": ((3, 240, 320),),
     "yunet_n_dynamic": ((3, 320, 320),),
@@ -99,6 +106,7 @@ GROUPS = {
         "yolox_nano",
         "ultraface_rfb320",
     ],
+    **{f"gpu-{name}": list(models) for name, models in QUANTIZED_BATCHES.items()},
     "deployed": list(_DEPLOYED_SHAPES),
 }
 
@@ -125,6 +133,11 @@ def select(names: list[str]) -> list[Model]:
     return [_find(name) for name in dict.fromkeys(members)]
 
 
-def usual_cases(names: list[str]) -> list[Case]:
-    """Large models at their own batch sizes, and others at 1."""
-    return [Case(model, batch) for model in select(names) for batch in LARGE_MODELS.get(model, [1])]
+def usual_cases(names: list[str], quantization: str = "") -> list[Case]:
+    """Large and quantised models at their own batch sizes, and others at 1."""
+    own = QUANTIZED_BATCHES.get(quantization, {})
+    return [
+        Case(model, batch, quantization=quantization)
+        for model in select(names)
+        for batch in own.get(model.name) or LARGE_MODELS.get(model, [1])
+    ]

@@ -3,14 +3,14 @@
 import importlib.util
 import platform
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from .cases import Case
+from .cases import Case, labels
 from .convert import convert
 from .export import export
 from .measure import own_job, race
-from .quantized import quantize
-from .results import CONVOLT, Entry, Row, Table
+from .results import CONVOLT, Entry, Row, Table, versions
 from .workers import Failure, Job, Workers
 
 # By the name that selects each: its title, and the module that it needs.
@@ -35,14 +35,10 @@ def _hardware() -> str:
 
 def _jobs(case: Case, peers: list[str], precision: str, threads: int) -> dict[str, Job]:
     """Convolt, and those of `peers` that are installed and can take this case."""
-    export([case])
-    if precision == "int8":
-        (case,) = quantize([case])
-        peers = peers or ["onnxruntime"]  # its error is what bounds Convolt's
     jobs = {CONVOLT: own_job(case, "Python", "cpu", precision, threads)}
     for peer in peers:
         title, module = PEERS[peer]
-        has_precision = peer in _PEERS_BY_PRECISION.get(precision, ())
+        has_precision = peer in _PEERS_BY_PRECISION.get(case.quantization or precision, ())
         has_format = peer not in ("ncnn", "pytorch") or case.model.source != "file"
         if has_precision and has_format and importlib.util.find_spec(module):
             convert(case, peer)
@@ -50,29 +46,32 @@ def _jobs(case: Case, peers: list[str], precision: str, threads: int) -> dict[st
     return jobs
 
 
-def _title(cases: list[Case], precision: str, threads: int) -> str:
-    batches = {case.batch for case in cases}
-    batch = f", batch {batches.pop()}" if len(batches) == 1 else ""
-    return f"CPU, {precision}{batch}, {threads} thread{'s' * (threads > 1)}"
+def _table(title: str, unit: str, rows: list[Row]) -> Table:
+    peers = (module for name, module in PEERS.values() if any(name in row.entries for row in rows))
+    return Table(title, unit, rows, _hardware(), versions(*peers))
 
 
-def time_models(
-    cases: list[Case],
-    peers: list[str],
-    precision: str,
-    threads: int,
-    rounds: int,
-    cpu_time: bool,
-    patience: float,
-) -> Table:
+@dataclass(frozen=True)
+class Method:
+    peers: list[str]
+    precision: str
+    threads: int
+    rounds: int
+    patience: float
+
+    def title(self, subject: str) -> str:
+        return f"CPU, {subject}, {self.threads} thread{'s' * (self.threads > 1)}"
+
+
+def time_models(subject: str, cases: list[Case], method: Method, cpu_time: bool) -> Table:
     export(cases)
-    table = Table(_title(cases, precision, threads), "ms", [], _hardware())
-    for case in cases:
-        jobs = _jobs(case, peers, precision, threads)
-        with Workers(list(jobs.values()), patience) as workers:
+    rows = []
+    for case, label in zip(cases, labels(cases), strict=True):
+        jobs = _jobs(case, method.peers, method.precision, method.threads)
+        with Workers(list(jobs.values()), method.patience) as workers:
             contestants = {name: (workers, job) for name, job in jobs.items()}
-            table.rows.append(Row(case.model.name, race(contestants, precision, rounds, cpu_time)))
-    return table
+            rows.append(Row(label, race(contestants, method.precision, method.rounds, cpu_time)))
+    return _table(method.title(subject), "ms", rows)
 
 
 def _start(job: Job, rounds: int, patience: float) -> tuple[Entry, Entry]:
@@ -87,18 +86,15 @@ def _start(job: Job, rounds: int, patience: float) -> tuple[Entry, Entry]:
     return Entry(min(seconds)), Entry(min(peaks))
 
 
-def time_startup(
-    cases: list[Case], peers: list[str], precision: str, threads: int, rounds: int, patience: float
-) -> list[Table]:
+def time_startup(subject: str, cases: list[Case], method: Method) -> list[Table]:
     """Each engine starts in a new Python process that has loaded NumPy and the input."""
-    title = _title(cases, precision, threads)
-    times = Table(f"{title}: import to first result", "ms", [], _hardware())
-    peaks = Table(f"{title}: peak memory, Python and NumPy included", "MiB", [], _hardware())
-    for case in cases:
-        times.rows.append(Row(case.model.name))
-        peaks.rows.append(Row(case.model.name))
-        for name, job in _jobs(case, peers, precision, threads).items():
-            times.rows[-1].entries[name], peaks.rows[-1].entries[name] = _start(
-                job, rounds, patience
-            )
-    return [times, peaks]
+    export(cases)
+    times, peaks = ([Row(label) for label in labels(cases)] for _ in range(2))
+    for case, time, peak in zip(cases, times, peaks, strict=True):
+        for name, job in _jobs(case, method.peers, method.precision, method.threads).items():
+            time.entries[name], peak.entries[name] = _start(job, method.rounds, method.patience)
+    title = method.title(subject)
+    return [
+        _table(f"{title}: import to first result", "ms", times),
+        _table(f"{title}: peak memory, Python and NumPy included", "MiB", peaks),
+    ]

@@ -2,22 +2,21 @@
 
 import contextlib
 import copy
-import importlib
 import io
-import itertools
 import json
 import multiprocessing
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .cases import HUGE_SAMPLE, SAMPLES, Array, Case, Model, Shape, draw_samples
+from .cases import HUGE_SAMPLE, SAMPLES, Array, Case, Model, Shape, draw_samples, fill_batch
+from .quantized import fix_shapes, write_quantized
 from .rounding import run_rounded
 from .workers import CORES
 
@@ -37,13 +36,7 @@ def _save_samples(model: Model, inputs: list[Array], outputs: list[Array]) -> No
 
 
 def _save_onnx(proto: Any, case: Case) -> None:
-    """Fixes the shapes of the inputs, and drops the declared ones that would contradict them."""
-    constants = {tensor.name for tensor in proto.graph.initializer}
-    ports = [port for port in proto.graph.input if port.name not in constants]
-    for port, shape in zip(ports, case.model.shapes, strict=True):
-        for dim, size in zip(port.type.tensor_type.shape.dim, (case.batch, *shape), strict=True):
-            dim.dim_value = size
-    del proto.graph.value_info[:]
+    fix_shapes(proto, case.model.shapes, case.batch)
     with writing(case.path) as path:
         path.write_bytes(proto.SerializeToString())
 
@@ -80,18 +73,18 @@ def _record_truth(model: Model, network: Any) -> None:
     """Runs the samples in float64, noting what each layer computes and moves."""
     import torch
 
-    samples = draw_samples(model.shapes[0])
-    layers = []
+    samples = model.samples()
+    count, layers = len(samples[0]), []
 
     def note(module: Any, inputs: Any, output: Any) -> None:
         weight = getattr(module, "weight", torch.empty(1, 0))
         transposed = getattr(module, "transposed", False)
         operations = 2 * (inputs[0] if transposed else output).numel() * weight[0].numel()
         moved = inputs[0].numel() + output.numel()
-        layers.append([operations // len(samples), moved // len(samples), weight.numel()])
+        layers.append([operations // count, moved // count, weight.numel()])
 
     # In float32, sampling a large image misplaces its points by more than the error allowed.
-    is_huge = model.is_heavy or samples[0].size > HUGE_SAMPLE
+    is_huge = model.is_heavy or samples[0][0].size > HUGE_SAMPLE
     is_cheap = is_huge and not model.name.startswith("grid sample")
     kind = torch.float32 if is_cheap else torch.float64
     precise = copy.deepcopy(network).to(kind)
@@ -99,24 +92,27 @@ def _record_truth(model: Model, network: Any) -> None:
     for module in precise.modules():
         if isinstance(module, counted):
             module.register_forward_hook(note)
-    output = precise(torch.from_numpy(samples).to(kind)).numpy()
+    inputs = map(torch.from_numpy, samples)
+    output = precise(*(x.to(kind) if x.is_floating_point() else x for x in inputs)).numpy()
     (model.folder / "layers.json").write_text(json.dumps(layers))
-    _save_samples(model, [samples], [output])
+    _save_samples(model, samples, [output])
 
 
 def _trace(network: Any, case: Case) -> Any:
     import onnx
     import torch
 
-    names = {"input_names": ["input"], "output_names": ["output"]}
+    samples = case.model.samples()
+    inputs = ["input", *(f"input{i}" for i in range(1, len(samples)))]
+    names = {"input_names": inputs, "output_names": ["output"]}
     if case.exporter == "dynamo":
-        example = torch.zeros(case.batch, *case.model.shapes[0])
-        return torch.onnx.export(network, (example,), verbose=False, **names).model_proto
+        example = tuple(torch.from_numpy(fill_batch(array, case.batch)) for array in samples)
+        return torch.onnx.export(network, example, verbose=False, **names).model_proto
     # Tracing runs the model, so a large batch is traced as one sample of a dynamic batch.
-    axes = {"input": {0: "batch"}, "output": {0: "batch"}} if case.batch > 1 else None
-    example, file = torch.zeros(1, *case.model.shapes[0]), io.BytesIO()
+    axes = {name: {0: "batch"} for name in (*inputs, "output")} if case.batch > 1 else None
+    example, file = tuple(torch.from_numpy(array[:1]) for array in samples), io.BytesIO()
     torch.onnx.export(
-        network, (example,), file, dynamo=False, opset_version=17, dynamic_axes=axes, **names
+        network, example, file, dynamo=False, opset_version=17, dynamic_axes=axes, **names
     )
     return onnx.load_from_string(file.getvalue())
 
@@ -137,49 +133,70 @@ def _export_model(model: Model, cases: list[Case]) -> None:
 
 
 def _error_path(case: Case, precision: str) -> Path:
-    return case.model.folder / f"{precision}-error-of-{min(case.batch, SAMPLES)}.txt"
+    name = case.path.stem if case.quantization else precision
+    return case.model.folder / f"{name}-error-of-{min(case.batch, SAMPLES)}.txt"
+
+
+def _is_rounded(case: Case, precision: str) -> bool:
+    return precision != "fp32" or bool(case.quantization)
 
 
 def rounding_error(case: Case, precision: str) -> float:
     """The error of an engine that is right but for rounding, on the samples of this case."""
-    if precision == "fp32":
+    import onnx
+
+    if not _is_rounded(case, precision):
         return 0
-    path, single = _error_path(case, precision), Case(case.model)
+    path = _error_path(case, precision)
     if not path.exists():
-        if not single.path.exists():
-            _export_model(case.model, [single])
-        count = min(case.batch, SAMPLES)
-        inputs = Case(case.model, count).inputs()
-        samples = [[array[row : row + 1] for array in inputs] for row in range(count)]
-        results = run_rounded(single.path.read_bytes(), precision, samples)
+        source = case if case.quantization else Case(case.model)
+        if not source.path.exists():
+            _export_model(case.model, [source])
+        proto = onnx.load(source.path)
+        fix_shapes(proto, case.model.shapes, 1)
+        checked = Case(case.model, min(case.batch, SAMPLES))
+        samples = [[x[row : row + 1] for x in checked.inputs()] for row in range(checked.batch)]
+        narrow = None if case.quantization else precision
+        results = run_rounded(proto.SerializeToString(), narrow, samples)
         outputs = [np.stack(parts) for parts in zip(*results, strict=True)]
         with writing(path) as partial:
-            partial.write_text(str(Case(case.model, count).error(outputs)))
+            partial.write_text(str(checked.error(outputs)))
     return float(path.read_text())
 
 
-def _prepare(model: Model, cases: list[Case], precisions: Collection[str]) -> None:
-    if unwritten := [case for case in cases if not case.path.exists()]:
+def _prepare(model: Model, cases: list[Case], judged: list[tuple[Case, str]]) -> None:
+    floats = {case.in_floats.path: case.in_floats for case in cases}
+    if unwritten := [case for path, case in floats.items() if not path.exists()]:
         _export_model(model, unwritten)
-    for case, precision in itertools.product(cases, precisions):
+    for case in cases:
+        if not case.path.exists():
+            with writing(case.path) as path:
+                write_quantized(case, path)
+    for case, precision in judged:
         rounding_error(case, precision)
 
 
-def export(cases: list[Case], precisions: Collection[str] = ()) -> None:
-    """Makes what the cache lacks, with the rounding errors at `precisions`. A model that fails is
-    reported, and the others go on."""
-    narrow = [precision for precision in precisions if precision != "fp32"]
-    missing: dict[Model, list[Case]] = {}
-    for case in dict.fromkeys(cases):
-        if not all(path.exists() for path in (case.path, *(_error_path(case, p) for p in narrow))):
-            missing.setdefault(case.model, []).append(case)
-    if not missing:
+def export(cases: list[Case], judged: Iterable[tuple[Case, str]] = ()) -> None:
+    """Makes what the cache lacks, with the rounding errors of the cases that are `judged` by those
+    at some precision. A model that fails is reported, and the others go on."""
+    errors = [run for run in judged if _is_rounded(*run) and not _error_path(*run).exists()]
+    missing = [case for case in cases if not case.path.exists()] + [case for case, _ in errors]
+    models = sorted(dict.fromkeys(case.model for case in missing), key=lambda m: not m.is_heavy)
+    if not models:
         return
-    print(f"Exporting {len(missing)} models", file=sys.stderr)
-    for module in ("onnx", "torch.onnx", "torchvision"):  # once, for all the forked processes
-        importlib.import_module(module)
-    with ProcessPoolExecutor(min(CORES, len(missing)), multiprocessing.get_context("fork")) as pool:
-        jobs = {model: pool.submit(_prepare, model, own, narrow) for model, own in missing.items()}
+    print(f"Exporting {len(models)} models", file=sys.stderr)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["onnx", "torch.onnx", "torchvision"])
+    with ProcessPoolExecutor(min(CORES, len(models)), context) as pool:
+        jobs = {
+            model: pool.submit(
+                _prepare,
+                model,
+                [case for case in missing if case.model == model],
+                [run for run in errors if run[0].model == model],
+            )
+            for model in models
+        }
         for model, job in jobs.items():
             if error := job.exception():
                 print(f"{model.name} was not exported: {error!r}", file=sys.stderr)

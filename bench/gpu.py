@@ -2,15 +2,17 @@
 
 import dataclasses
 import math
+import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from . import floors, report
-from .cases import Case
+from .cases import Case, labels
 from .export import export
 from .measure import Contestant, ask, own_job, race
 from .operators import OPERATORS
-from .results import CONVOLT, Entry, Row, Table
+from .results import CONVOLT, Entry, Row, Table, versions
 from .workers import CORES, Job, Workers
 
 _PEER_PATIENCE = 600
@@ -22,76 +24,96 @@ class Suite:
     title: str
     cases: list[Case]
     precision: str
+    # PyTorch with "both layouts" or its "usual layout"; "floats", which is Convolt on the float
+    # model of a quantised case; or "none".
+    peers: str
     portable: bool = False  # Convolt uses only the kernels that every GPU has
-
-    def label(self, case: Case) -> str:
-        has_own_batch = any(other.batch != case.batch for other in self.cases)
-        return case.model.name + f", batch {case.batch}" * has_own_batch
 
     def own_job(self, case: Case, device: str) -> Job:
         if self.portable:
             return Job("c_api.Configured", (case, device, self.precision, _PORTABLE))
         return own_job(case, "C", device, self.precision)
 
+    def own_cases(self) -> list[Case]:
+        return self.cases + [case.in_floats for case in self.cases if self.peers == "floats"]
 
-def _peer_jobs(case: Case, precision: str, peers: str) -> dict[str, Job]:
-    layouts = ["NHWC", "NCHW"] if precision == "fp16" else ["NCHW", "NHWC"]
-    compiled = {"none": [], "usual-layout": layouts[:1], "all": layouts}[peers]
-    paths = {"torch.compile": compiled, "cuDNN": layouts if compiled else []}
-    return {
-        f"{path} {layout}": Job("pytorch.Network", (case, precision, path, layout))
-        for path, tried in paths.items()
-        for layout in tried
-    }
+    def judged_by_rounding(self) -> list[tuple[Case, str]]:
+        cases = self.cases if self.peers == "none" else [c for c in self.cases if c.quantization]
+        return [(case, self.precision) for case in cases]
+
+    def pytorch_jobs(self, case: Case) -> dict[str, Job]:
+        layouts = ["NHWC", "NCHW"] if self.precision == "fp16" else ["NCHW", "NHWC"]
+        layouts = layouts[: 1 if case.model.source == "lone" else 2]  # its result must be NCHW
+        compiled = {"both layouts": layouts, "usual layout": layouts[:1]}.get(self.peers, [])
+        paths = {"torch.compile": compiled, "cuDNN": layouts if compiled else []}
+        return {
+            f"{path} {layout}": Job("pytorch.Network", (case, self.precision, path, layout))
+            for path, tried in paths.items()
+            for layout in tried
+        }
 
 
 def _best_layouts(entries: dict[str, Entry]) -> dict[str, Entry]:
     paths: dict[str, list[Entry]] = {}
     for name, entry in entries.items():
-        paths.setdefault(name.split()[0], []).append(entry)
+        paths.setdefault(name.removesuffix(" NHWC").removesuffix(" NCHW"), []).append(entry)
     return {
         path: min(layouts, key=lambda entry: (bool(entry.failure), entry.value or math.inf))
         for path, layouts in paths.items()
     }
 
 
-def _slowest_first(job: Job) -> tuple[bool, int]:
+def _slowest_first(job: Job) -> tuple[bool, bool]:
     case, _, path, _ = job.arguments
-    return path != "torch.compile", -len(case.layers())
+    return path != "torch.compile", not case.model.is_heavy
+
+
+def _pytorch_jobs(suite: Suite) -> list[Job]:
+    jobs = (job for case in suite.cases for job in suite.pytorch_jobs(case).values())
+    return sorted(jobs, key=_slowest_first)
+
+
+def _time_suite(
+    suite: Suite, device: str, own: Workers, others: Workers, profiled: bool
+) -> Iterator[Table | str]:
+    table = Table(suite.title, "ms", [], software=versions(*["torch"] * bool(_pytorch_jobs(suite))))
+    for case, label in zip(suite.cases, labels(suite.cases), strict=True):
+        convolt = (own, suite.own_job(case, device))
+        contestants: dict[str, Contestant] = {CONVOLT: convolt}
+        contestants |= {name: (others, job) for name, job in suite.pytorch_jobs(case).items()}
+        if suite.peers == "floats":
+            floats = suite.own_job(case.in_floats, device)
+            contestants[f"Float model, {suite.precision}"] = (own, floats)
+        row = Row(label, _best_layouts(race(contestants, suite.precision, 1)))
+        table.rows.append(row)
+        table.hardware = ask(convolt, "hardware", table.hardware)
+        if floors.apply_to(table.hardware) and not case.quantization:
+            row.floor = floors.of_model(case, suite.precision)
+        if profiled and (layers := ask(convolt, "profile", [])):
+            title = f"{row.name}, {suite.title}"
+            yield report.profile(title, layers, suite.precision, table.hardware)
+    yield table
 
 
 def time_models(
-    suites: list[Suite], device: str, peers: str, profiled: bool, patience: float
+    suites: list[Suite], device: str, profiled: bool, patience: float, limit: float = math.inf
 ) -> Iterator[Table | str]:
-    """`peers` is "none", "usual-layout" or "all"."""
-    runs = [(case, suite.precision) for suite in suites for case in suite.cases]
-    export([case for case, _ in runs], {p for _, p in runs} if peers == "none" else [])
-    own_jobs = {suite.own_job(case, device): None for suite in suites for case in suite.cases}
-    peer_jobs = {job for run in runs for job in _peer_jobs(*run, peers).values()}
-    with (
-        Workers(list(own_jobs), patience) as own,
-        Workers(sorted(peer_jobs, key=_slowest_first), _PEER_PATIENCE, share=True) as others,
-    ):
-        for suite in suites:
-            table = Table(suite.title, "ms", [])
-            for case in suite.cases:
-                convolt = (own, suite.own_job(case, device))
-                contestants: dict[str, Contestant] = {CONVOLT: convolt}
-                for name, job in _peer_jobs(case, suite.precision, peers).items():
-                    contestants[name] = (others, job)
-                row = Row(suite.label(case), _best_layouts(race(contestants, suite.precision, 1)))
-                table.rows.append(row)
-                table.hardware = ask(convolt, "hardware", table.hardware)
-                if floors.apply_to(table.hardware):
-                    row.floor = floors.of_model(case, suite.precision)
-                if profiled and (layers := ask(convolt, "profile", [])):
-                    title = f"{row.name}, {suite.title}"
-                    yield report.profile(title, layers, suite.precision, table.hardware)
-            yield table
+    """PyTorch compiles while the models are exported, and earlier suites' engines come first. None
+    is started after `limit` seconds, and none is timed until all are built."""
+    deadline = time.monotonic() + limit
+    peer_jobs = {job: None for suite in suites for job in _pytorch_jobs(suite)}
+    own_jobs = {suite.own_job(c, device): None for suite in suites for c in suite.own_cases()}
+    with Workers(list(peer_jobs), _PEER_PATIENCE, share=True, deadline=deadline) as others:
+        judged = [run for suite in suites for run in suite.judged_by_rounding()]
+        export([case for suite in suites for case in suite.own_cases()], judged)
+        with Workers(list(own_jobs), patience, deadline=deadline) as own:
+            others.wait()
+            for suite in suites:
+                yield from _time_suite(suite, device, own, others, profiled)
 
 
 def check_models(cases: list[Case], device: str, precision: str, patience: float) -> Table:
-    export(cases, [precision])
+    export(cases, [(case, precision) for case in cases])
     table = Table(f"Results on {device}, {precision}", "ms", [])
     for start in range(0, len(cases), 2 * CORES):
         jobs = {case: own_job(case, "C", device, precision) for case in cases[start:][: 2 * CORES]}
@@ -106,15 +128,16 @@ def check_models(cases: list[Case], device: str, precision: str, patience: float
 
 
 def time_operators(device: str, only: str, peers: bool, patience: float) -> Table:
-    chosen = [op for op in OPERATORS if only in str(op)]
+    chosen = [op for op in OPERATORS if re.search(only, str(op))]
     own_jobs = {op: Job("c_api_operator.Single", (op, device, "fp16")) for op in chosen}
     peer_jobs = {op: Job("pytorch_operator.Single", (op,)) for op in chosen if peers and not op.fed}
-    table = Table("Single operators, fp16, batch 64", "us", [])
+    table = Table("GPU, single operators, fp16, batch 64", "us", [], software=versions("torch"))
     with (
         Workers(list(own_jobs.values()), patience) as own,
         Workers(list(peer_jobs.values()), _PEER_PATIENCE, share=True, at_once=1) as others,
     ):
         rows = {}
+        others.wait()
         for op in chosen:
             convolt = (own, own_jobs[op])
             peer = {"PyTorch": (others, peer_jobs[op])} if op in peer_jobs else {}

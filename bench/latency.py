@@ -2,8 +2,8 @@
 
 from .cases import Case
 from .export import export
-from .measure import own_job, race
-from .results import CONVOLT, Entry, Row, Table
+from .measure import ask, own_job, race
+from .results import CONVOLT, Entry, Row, Table, versions
 from .workers import Failure, Job, Workers
 
 
@@ -15,16 +15,18 @@ def time_startup(case: Case, device: str, precision: str, patience: float) -> Ta
             cold, *warm = (Entry(*workers.call(job, "startup")) for _ in range(3))
         except Failure as failure:
             cold, warm = Entry(failure=str(failure)), [Entry(failure=str(failure))]
+        hardware = ask((workers, job), "hardware", "")
     rows = [
         Row("empty kernel cache", {CONVOLT: cold}),
         Row("warm kernel cache", {CONVOLT: min(warm, key=lambda entry: entry.value or 0)}),
     ]
-    return Table(f"{case.model.name}, {precision}: process start to first result", "ms", rows)
+    title = f"GPU, {case.model.name}, {precision}: process start to first result"
+    return Table(title, "ms", rows, hardware, versions())
 
 
 def time_host_arrays(cases: list[Case], device: str, precision: str, patience: float) -> Table:
     export(cases)
-    table = Table(f"{precision}: NumPy arrays in and out", "ms", [])
+    table = Table(f"GPU, {precision}: NumPy arrays in and out", "ms", [], software=versions())
     resident = [own_job(case, "C", device, precision) for case in cases]
     hosted = [Job("host.Engine", ("convolt", case, precision, None, device)) for case in cases]
     with Workers(resident + hosted, patience) as workers:
@@ -34,4 +36,5 @@ def time_host_arrays(cases: list[Case], device: str, precision: str, patience: f
             if row.own.value and (base := inside[CONVOLT].value):
                 row.note = f"{(row.own.value - base) * 1e6:.0f} us more than with data on the card"
             table.rows.append(row)
+            table.hardware = ask((workers, jobs[0]), "hardware", table.hardware)
     return table

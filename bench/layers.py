@@ -30,6 +30,27 @@ class _Shuffle(nn.Module):  # type: ignore[misc]
         return x.index_select(1, self.order)
 
 
+class _Attention(nn.Module):  # type: ignore[misc]
+    """Over a signal's cells, with heads as wide as its channels. Every `step`th cell is a key."""
+
+    def __init__(self, channels: int, step: int, heads: int = 3) -> None:
+        super().__init__()
+        self.step, self.heads = step, heads
+        self.norm = nn.LayerNorm(channels)
+        self.projections = nn.ModuleList(nn.Linear(channels, heads * channels) for _ in "qkv")
+        self.mix = nn.Linear(heads * channels, channels)
+
+    def forward(self, x: Any) -> Any:
+        tokens = self.norm(x.transpose(1, 2))
+        sources = (tokens, tokens[:, :: self.step], tokens[:, :: self.step])
+        heads = (
+            project(source).reshape(x.shape[0], source.shape[1], self.heads, -1).transpose(1, 2)
+            for project, source in zip(self.projections, sources, strict=True)
+        )
+        mixed = nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+        return x + self.mix(mixed).transpose(1, 2)
+
+
 def _channels_last(layer: Any, x: Any) -> Any:
     return x + layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
@@ -80,6 +101,8 @@ def _block(family: str, c: int, kernel: int, conv: Any) -> list[Any]:
                 _channels_last,
             )
         ],
+        "attention": lambda: [_Attention(c, 1)],
+        "cross-attention": lambda: [_Attention(c, 4)],
         "lstm": lambda: [_Around(nn.LSTM(c, c), _along_time)],
         "gru": lambda: [_Around(nn.GRU(c, c), _along_time)],
         "grid sample": lambda: [_Around(conv(c, 2, 1), _warped)],

@@ -15,14 +15,14 @@ Contestant = tuple[Workers, Job]
 _ERROR_RATIO, _LEAST_LIMIT = 1.5, 1e-4
 # A peer that is merely inexact still sets the time to beat.
 _PEER_LIMIT = 0.5
-_INT8_PEER_LIMIT = 1.5  # the file itself may be far from the float model
+_QUANTIZED_PEER_LIMIT = 1.5  # the file itself may be far from the float model
 _ONE_ROUNDING = {"fp32": 2**-24, "fp16": 2**-11, "bf16": 2**-8}
 
 
 def own_job(case: Case, route: str, device: str, precision: str, threads: int = 0) -> Job:
     """Convolt, called by `route` unless the case has its own."""
     route = case.route or route
-    if route == "Python" and device == "cpu":
+    if route in ("Python", "io_binding") and device == "cpu":
         return Job("host.Engine", ("convolt", case, precision, threads or None, device))
     engines = {
         "C": "c_api.Resident",
@@ -53,12 +53,13 @@ def _bound_error(entry: Entry, limit: float) -> None:
 
 def judge(entries: dict[str, Entry], case: Case | None, precision: str) -> None:
     """Fails the entries that are wrong. A single operator has no `case`."""
+    is_quantized = case and case.quantization
     for name in entries.keys() - {CONVOLT}:
-        _bound_error(entries[name], _INT8_PEER_LIMIT if precision == "int8" else _PEER_LIMIT)
+        _bound_error(entries[name], _QUANTIZED_PEER_LIMIT if is_quantized else _PEER_LIMIT)
     if entries[CONVOLT].error is None:
         return
     peer = Row("", entries).best_peer
-    if peer and peer.error is not None:
+    if peer and peer.error is not None and not is_quantized:
         usual = peer.error
     else:
         usual = rounding_error(case, precision) if case else _ONE_ROUNDING[precision]

@@ -1,27 +1,31 @@
-"""Cases as ONNX Runtime's quantiser writes them: QDQ, uint8 values, int8 weights by channel."""
+"""Quantised files: int8 by ONNX Runtime's quantiser, as most users' are, and FP8 by Convolt's."""
 
 import logging
-from dataclasses import dataclass
+import math
 from pathlib import Path
 from typing import Any
 
-from .cases import Array, Case
-from .export import export, writing
+from .cases import SAMPLES, Array, Case, Shape
 
 _LEAST_OPSET = 13  # for scales by channel
+_FP8_SAMPLES = 10  # the fewest that Convolt's quantiser takes
 
 
-@dataclass(frozen=True)
-class QuantizedCase(Case):
-    """Its error is still measured from the float model's result."""
+def _inputs_of(proto: Any) -> list[Any]:
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    return [port for port in proto.graph.input if port.name not in constants]
 
-    @property
-    def original(self) -> Case:
-        return Case(self.model, self.batch, self.exporter, self.route)
 
-    @property
-    def path(self) -> Path:
-        return self.original.path.with_suffix(".int8.onnx")
+def fix_shapes(proto: Any, shapes: tuple[Shape, ...], batch: int | None) -> None:
+    """Sets the inputs' shapes, and drops the declared ones that would contradict them. With no
+    `batch`, that axis is dynamic."""
+    for port, shape in zip(_inputs_of(proto), shapes, strict=True):
+        dims = port.type.tensor_type.shape.dim
+        for dim, size in zip(dims, (batch or 1, *shape), strict=True):
+            dim.dim_value = size
+        if not batch:
+            dims[0].dim_param = "batch"
+    del proto.graph.value_info[:]
 
 
 class _OneBatch:
@@ -32,42 +36,51 @@ class _OneBatch:
         return self._left.pop() if self._left else None
 
 
-def _modernised(path: Path) -> Any:
+def _modernised(proto: Any) -> Any:
     import onnx
 
-    proto = onnx.load(path)
-    constants = {tensor.name for tensor in proto.graph.initializer}
-    for port in [port for port in proto.graph.input if port.name in constants]:
-        proto.graph.input.remove(port)
+    inputs = _inputs_of(proto)
+    del proto.graph.input[:]
+    proto.graph.input.extend(inputs)
     proto.ir_version = max(proto.ir_version, onnx.IR_VERSION_2020_5_8)
     if all(entry.version >= _LEAST_OPSET for entry in proto.opset_import if not entry.domain):
         return proto
     return onnx.version_converter.convert_version(proto, _LEAST_OPSET)
 
 
-def _write(case: QuantizedCase) -> None:
+def _to_int8(path: Path, feeds: dict[str, Array]) -> None:
+    """QDQ, with uint8 values and int8 weights by channel."""
     import onnxruntime
     from onnxruntime import quantization
 
     onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(3)
     logging.disable(logging.WARNING)
-    proto = _modernised(case.original.path)
+    quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        path, path, _OneBatch(feeds), per_channel=True, activation_type=unsigned
+    )
+
+
+def _to_fp8(path: Path, feeds: dict[str, Array]) -> None:
+    """No layer stays in float for its error, which means little with random weights."""
+    import convolt
+
+    convolt.quantize(path, feeds, path, type="fp8", tolerance=math.inf, progress=False)
+
+
+def write_quantized(case: Case, path: Path) -> None:
+    """A large batch is calibrated as a dynamic one, on its few distinct samples."""
+    import onnx
+
+    proto = _modernised(onnx.load(case.in_floats.path))
+    fix_shapes(proto, case.model.shapes, 1 if case.batch == 1 else None)
+    path.write_bytes(proto.SerializeToString())
+    is_fp8 = case.quantization == "fp8"
+    samples = Case(case.model, _FP8_SAMPLES if is_fp8 else min(case.batch, SAMPLES)).inputs()
     names = [port.name for port in proto.graph.input]
-    reader = _OneBatch(dict(zip(names, case.inputs(), strict=True)))
-    with writing(case.path) as path:
-        path.write_bytes(proto.SerializeToString())
-        quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            path, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
-        )
-
-
-def quantize(cases: list[Case]) -> list[Case]:
-    """Makes the files that the cache lacks."""
-    export(cases)
-    quantized = [QuantizedCase(c.model, c.batch, c.exporter, c.route) for c in cases]
-    for case in quantized:
-        if not case.path.exists() and case.original.path.exists():
-            _write(case)
-    return [*quantized]
+    (_to_fp8 if is_fp8 else _to_int8)(path, dict(zip(names, samples, strict=True)))
+    proto = onnx.load(path)
+    fix_shapes(proto, case.model.shapes, case.batch)
+    path.write_bytes(proto.SerializeToString())

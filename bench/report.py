@@ -15,19 +15,19 @@ def _number(value: float | None, unit: str) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _grid(rows: list[dict[str, str]]) -> list[str]:
+def grid(rows: list[dict[str, str]], aligned: bool = True) -> list[str]:
     """Leaves out the columns that are empty."""
     titles = dict.fromkeys(title for row in rows for title in row)
     columns = [[title, *(row.get(title, "") for row in rows)] for title in titles]
     padded = []
     for title, *cells in (column for column in columns if any(column[1:])):
-        width = max(len(text) for text in [title, *cells, "---"])
-        padded.append([text.ljust(width) for text in [title, "-" * width, *cells]])
+        width = max(len(text) for text in [title, *cells]) if aligned else 0
+        padded.append([text.ljust(width) for text in [title, "-" * max(width, 3), *cells]])
     return ["| " + " | ".join(line) + " |" for line in zip(*padded, strict=True)]
 
 
 def listing(title: str, rows: list[dict[str, str]]) -> str:
-    return "\n".join([f"### {title}", "", *_grid(rows), ""])
+    return "\n".join([f"### {title}", "", *grid(rows), ""])
 
 
 def _error(entry: Entry | None) -> str:
@@ -48,11 +48,12 @@ def _cells(row: Row, engines: list[str], unit: str) -> dict[str, str]:
     }
 
 
-def markdown(table: Table) -> str:
+def markdown(table: Table, most_rows: int | None = None, aligned: bool = True) -> str:
     engines = list(dict.fromkeys([CONVOLT, *(name for row in table.rows for name in row.entries)]))
     lines = [f"### {table.title} ({table.unit})", ""]
-    lines += [*_grid([_cells(row, engines, table.unit) for row in table.rows]), ""]
-    summary = [f"{table.hardware}."] if table.hardware else []
+    lines += [*grid([_cells(r, engines, table.unit) for r in table.rows[:most_rows]], aligned), ""]
+    setting = [table.hardware, table.software, "" if table.seed is None else f"seed {table.seed}"]
+    summary = [f"{'; '.join(filter(None, setting))}."] if any(setting) else []
     if table.ratios:
         summary.append(
             f"Geometric mean of {len(table.ratios)} ratios to the best peer: "

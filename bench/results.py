@@ -1,5 +1,7 @@
 """Measurements, as they are kept in JSON."""
 
+import contextlib
+import importlib.metadata
 import json
 import math
 import statistics
@@ -8,7 +10,7 @@ from pathlib import Path
 
 CONVOLT = "Convolt"
 
-PRECISIONS = ["fp32", "fp16", "bf16", "int8"]
+PRECISIONS = ["fp32", "fp16", "bf16"]
 
 
 @dataclass
@@ -50,6 +52,8 @@ class Table:
     unit: str  # "ms", "us" or "MiB"; values are in seconds or bytes
     rows: list[Row]
     hardware: str = ""
+    software: str = ""
+    seed: int | None = None  # of a sweep, whose worst rows come first
 
     @property
     def ratios(self) -> list[float]:
@@ -58,6 +62,15 @@ class Table:
     @property
     def mean_ratio(self) -> float:
         return statistics.geometric_mean(self.ratios)
+
+
+def versions(*peers: str) -> str:
+    """Of Convolt, and of those packages that are installed."""
+    found = [f"{CONVOLT} {importlib.import_module('convolt').__version__}"]
+    for package in peers:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found.append(f"{package} {importlib.metadata.version(package)}")
+    return ", ".join(found)
 
 
 def save(tables: list[Table], path: Path) -> None:

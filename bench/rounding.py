@@ -45,17 +45,21 @@ def _with_rounding(model: Any, precision: str) -> Any:
     return model
 
 
-def run_rounded(model: bytes, precision: str, batches: list[list[Array]]) -> list[list[Array]]:
+def run_rounded(
+    model: bytes, precision: str | None, batches: list[list[Array]]
+) -> list[list[Array]]:
     """ONNX Runtime's results for each list of inputs, with weights and the values between layers
-    rounded to "fp16" or "bf16"."""
+    rounded to "fp16" or "bf16", or only as the model itself says."""
     import onnx
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    rounded = _with_rounding(onnx.load_from_string(model), precision).SerializeToString()
-    session = onnxruntime.InferenceSession(rounded, options, providers=["CPUExecutionProvider"])
+    if precision:
+        model = _with_rounding(onnx.load_from_string(model), precision).SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [port.name for port in session.get_inputs()]
     return [session.run(None, dict(zip(names, inputs, strict=True))) for inputs in batches]

@@ -1,5 +1,6 @@
 """Convolt alone with each tier of kernels forced, and what tuning gains."""
 
+import itertools
 import math
 import sys
 import tempfile
@@ -56,7 +57,7 @@ def time_tiers(
     profiled: bool,
     patience: float,
 ) -> Iterator[Table | str]:
-    export(cases, precisions)
+    export(cases, itertools.product(cases, precisions))
     jobs = {
         (precision, case, tier): _job(case, device, precision, CONVOLT_GPU_TIER=tier)
         for precision in precisions
@@ -88,7 +89,7 @@ def time_tiers(
 
 def time_tuning(case: Case, device: str, precision: str, patience: float) -> Iterator[Table | str]:
     """Each tuning has the card to itself, and starts from an empty kernel cache."""
-    export([case], [precision])
+    export([case], [(case, precision)])
     title = f"Tuning {case.model.name}, {precision}, batch {case.batch}"
     table, times, waits = Table(title, "ms", []), {}, {}
     with tempfile.TemporaryDirectory() as folder:

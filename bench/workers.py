@@ -4,9 +4,11 @@ An engine that crashes or hangs costs only the results of its own process.
 """
 
 import importlib
+import math
 import multiprocessing
 import os
 import queue
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -74,19 +76,30 @@ class _Worker:
 
 
 class Workers:
-    """Builds `jobs`, `at_once` at a time. With `share`, a process takes several in turn."""
+    """Starts to build `jobs`, in their order and `at_once` at a time. With `share`, a process takes
+    several in turn. None is started after `deadline`, a time.monotonic()."""
 
     def __init__(
-        self, jobs: list[Job], patience: float, share: bool = False, at_once: int = CORES
+        self,
+        jobs: list[Job],
+        patience: float,
+        share: bool = False,
+        at_once: int = CORES,
+        deadline: float = math.inf,
     ) -> None:
-        self._patience = patience
-        self._share = share
+        self._patience, self._share, self._deadline = patience, share, deadline
         self._workers: list[_Worker] = []
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        with ThreadPoolExecutor(at_once) as threads:
-            self._homes = dict(zip(jobs, threads.map(self._build, jobs), strict=True))
+        self._threads = ThreadPoolExecutor(at_once)
+        self._homes = {job: self._threads.submit(self._build, job) for job in jobs}
+
+    def wait(self) -> None:
+        """Until all are built."""
+        self._threads.shutdown()
 
     def _build(self, job: Job) -> _Worker | Failure:
+        if time.monotonic() > self._deadline:
+            return Failure("not started within the time limit")
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
@@ -102,7 +115,8 @@ class Workers:
         return worker
 
     def call(self, job: Job, method: str, *arguments: Any) -> Any:
-        home = self._homes[job]
+        self.wait()
+        home = self._homes[job].result()
         if isinstance(home, Failure):
             raise home
         return home.ask(job, method, arguments, self._patience)
@@ -111,8 +125,10 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(cancel_futures=True)
         for worker in self._workers:
             worker.pipe.close()
+        end = time.monotonic() + _SECONDS_TO_LEAVE
         for worker in self._workers:
-            worker.process.join(_SECONDS_TO_LEAVE)
+            worker.process.join(max(0, end - time.monotonic()))
             worker.process.kill()

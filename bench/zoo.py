@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import torchvision
 
-from . import layers
-from .cases import Model, draw_samples
+from . import layers, lone
+from .cases import Model
 from .unet import UNet
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -42,6 +42,8 @@ def _construct(model: Model) -> Any:
     match model.source:
         case "layer":
             return layers.build(**json.loads(model.recipe))
+        case "lone":
+            return lone.build(model.recipe, model.shapes[0])
         case "unet":
             return UNet(model.shapes[0][0], axes=len(model.shapes[0]) - 1)
         case "timm":
@@ -84,5 +86,5 @@ def build(model: Model) -> Any:
     torch.manual_seed(0)
     network = _construct(model).eval().requires_grad_(False)
     _wake_residual_branches(network)
-    _fit_batch_norms(network, torch.from_numpy(draw_samples(model.shapes[0])))
+    _fit_batch_norms(network, torch.from_numpy(model.samples()[0]))
     return network

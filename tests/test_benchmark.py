@@ -41,6 +41,8 @@ def test_the_sweep_depends_on_its_seed_alone():
     assert first == again != other
     assert {case.batch for case in first} == {1, 3, 17, 256}
     assert {(3, 8, 8), (3, 2160, 3840)} <= {case.model.shapes[0] for case in first}
+    assert {case.quantization for case in first} == {"", "int8"}
+    assert {case.route for case in first} == set(sweep.CPU_LIMITS.routes)
 
 
 def test_it_measures_a_model_and_catches_a_wrong_result(tmp_path):

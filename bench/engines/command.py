@@ -1,5 +1,6 @@
 """Convolt through its command."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -21,7 +22,7 @@ class Command:
     def __init__(
         self, case: Case, device: str, precision: str, threads: int, own_cache: bool = False
     ) -> None:
-        self._case = case
+        self._case, self._device = case, device
         self._scratch = tempfile.TemporaryDirectory(dir=case.model.folder)
         self._folder = Path(self._scratch.name)
         np.save(self._folder / "input.npy", case.inputs()[0])
@@ -51,6 +52,13 @@ class Command:
         self._call("run", "-o", "results")
         (result,) = (self._folder / "results").iterdir()
         return result.stat().st_mtime - start, self._case.error([np.load(result)])
+
+    def hardware(self) -> str:
+        devices = importlib.import_module("convolt").devices()
+        return next(str(d.description) for d in devices if d.usable and self._names(d.name))
+
+    def _names(self, device: str) -> bool:
+        return self._device == "auto" or device.startswith(self._device)
 
     def error(self) -> float:
         return self.startup()[1]

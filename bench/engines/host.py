@@ -16,16 +16,23 @@ from . import time_calls
 Run = Callable[[], list[Array]]
 
 
-def _by_name(session: Any, inputs: list[Array]) -> Run:
+def _by_name(session: Any, case: Case, inputs: list[Array]) -> Run:
     feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: list(session.run(None, feeds))
+    if case.route != "io_binding":
+        return lambda: list(session.run(None, feeds))
+    binding, outputs = session.io_binding(), [array.copy() for array in session.run(None, feeds)]
+    for name, array in feeds.items():
+        binding.bind_cpu_input(name, array)
+    for port, array in zip(session.get_outputs(), outputs, strict=True):
+        array.fill(0)
+        binding.bind_output(port.name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+    return lambda: session.run_with_iobinding(binding) or outputs
 
 
 def _convolt(case: Case, inputs: list[Array], precision: str, threads: int, device: str) -> Run:
     convolt = importlib.import_module("convolt")
-    precision = "fp32" if precision == "int8" else precision  # the file says the rest
     options = {"device": device, "precision": precision, "threads": threads}
-    return _by_name(convolt.InferenceSession(str(case.path), **options), inputs)
+    return _by_name(convolt.InferenceSession(str(case.path), **options), case, inputs)
 
 
 def _onnxruntime(case: Case, inputs: list[Array], _: str, threads: int) -> Run:
@@ -36,7 +43,7 @@ def _onnxruntime(case: Case, inputs: list[Array], _: str, threads: int) -> Run:
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(case.path, options, providers=["CPUExecutionProvider"])
-    return _by_name(session, inputs)
+    return _by_name(session, case, inputs)
 
 
 def _openvino(case: Case, inputs: list[Array], precision: str, threads: int) -> Run:

@@ -13,7 +13,7 @@ import torch._inductor.config
 from torch.fx.experimental.optimization import fuse as fold_batch_norms
 
 from .. import zoo
-from ..cases import Case
+from ..cases import Case, fill_batch
 from . import time_queued
 
 TYPES = {"fp32": torch.float32, "fp16": torch.float16}
@@ -96,16 +96,17 @@ class Network(Replay):
         self._case = case
         network = zoo.build(case.model)
         # The other packages' models cannot be rewritten, so they run as they are.
-        if path == "cuDNN" and case.model.source not in ("transformers", "ultralytics"):
+        if path == "cuDNN" and case.model.source not in ("transformers", "ultralytics", "lone"):
             network = with_fused_calls(fold_batch_norms(network, inplace=True))
-        image = torch.from_numpy(case.inputs()[0]).to("cuda", TYPES[precision])
+        inputs = [torch.from_numpy(fill_batch(x, case.batch)).cuda() for x in case.model.samples()]
+        inputs = [x.to(TYPES[precision]) if x.is_floating_point() else x for x in inputs]
         network = network.to("cuda", TYPES[precision])
-        if layout == "NHWC" and image.ndim > 3:
-            order = torch.channels_last if image.ndim == 4 else torch.channels_last_3d
-            image, network = image.to(memory_format=order), network.to(memory_format=order)
+        if layout == "NHWC" and inputs[0].ndim > 3:
+            order = torch.channels_last if inputs[0].ndim == 4 else torch.channels_last_3d
+            network, *inputs = (part.to(memory_format=order) for part in (network, *inputs))
         if path == "torch.compile":
             network = torch.compile(network, dynamic=False)
-        super().__init__(lambda: network(image))
+        super().__init__(lambda: network(*inputs))
         torch.cuda.empty_cache()
 
     def error(self) -> float:
