@@ -34,7 +34,13 @@
     X(PRELU, prelu, 2)                                                                             \
     X(EQUAL, equal, 2) X(LESS, less, 2) X(LESS_EQUAL, less_equal, 2)                               \
     X(AND, and, 2) X(OR, or, 2) X(XOR, xor, 2) /* bit by bit */                                    \
-    X(WHERE, where, 3)
+    X(WHERE, where, 3)                                                                             \
+    /* The rest are for GPUs' epilogues, and have no plain implementation. */                      \
+    X(FMA, fma, 3)               /* a * b + c, rounded once */                                     \
+    X(FACTOR, factor, 0)         /* `alpha`: a float32 that is not compiled in */                  \
+    X(QUANTIZE, quantize, 1)     /* round(x / alpha) + beta, held from `low` to `high` */          \
+    X(DEQUANTIZE, dequantize, 1) /* (x - beta) * alpha */                                          \
+    X(LOOK_UP, look_up, 1)       /* entries[x], with x's bits taken as unsigned */
 // clang-format on
 
 typedef enum {
@@ -52,6 +58,8 @@ typedef struct {
     int args[3];  /* earlier steps */
     int input;
     double alpha, beta;
+    int low, high;
+    const uint8_t *entries;
 } cv_step;
 
 #define CV_MAX_STEPS 32
@@ -61,3 +69,5 @@ typedef struct {
     int count;
     cv_step *steps;
 } cv_expression;
+
+bool cv_expression_has(const cv_expression *expression, cv_function function);

@@ -178,6 +178,11 @@ cv_value *cv_node_input(const cv_node *node, int index) {
     return index < node->own_input_count ? node->inputs[index] : NULL;
 }
 
+cv_type cv_subject_type(const cv_node *node) {
+    const cv_step *first = node->epilogue.count > 0 ? node->epilogue.steps : NULL;
+    return first && first->function == CV_FN_SUBJECT ? first->type : node->outputs[0]->type;
+}
+
 cv_status cv_node_context(cv_status status, const cv_node *node) {
     if (status == CONVOLT_OK)
         return status;

@@ -53,7 +53,7 @@ struct cv_node {
     int output_count;
 
     cv_expression prologue; /* applied to input 0, before any padding; keeps its shape and type */
-    cv_expression epilogue; /* applied to the only output; keeps its shape and type */
+    cv_expression epilogue; /* applied to the only output; keeps its shape */
 
     cv_node_types types; /* set by the type pass */
 
@@ -98,5 +98,7 @@ cv_value *cv_value_current(cv_value *value);
 cv_node *cv_value_only_user(const cv_value *value);
 /* One of the operator's own inputs, or NULL if it is absent. */
 cv_value *cv_node_input(const cv_node *node, int index);
+/* The type of the first output, before the epilogue. */
+cv_type cv_subject_type(const cv_node *node);
 /* Puts the node's name and operator before the message of a failure. */
 cv_status cv_node_context(cv_status status, const cv_node *node);

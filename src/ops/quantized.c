@@ -51,6 +51,56 @@ static const cv_tensor *parameter(const cv_node *node, int index) {
                                                                 : NULL;
 }
 
+bool cv_has_narrow_product(const cv_node *node) {
+    return cv_has_narrow_weights(parameter(node, CV_QUANTIZED_WEIGHTS),
+                                 parameter(node, CV_QUANTIZED_ZEROS));
+}
+
+bool cv_centres_input(const cv_node *node) {
+    const cv_quantized_attrs *attrs = node->attrs;
+    return node->op == &cv_quantized_conv_op && attrs->conv.transposed &&
+           (attrs->input.zero != 0 || node->inputs[CV_QUANTIZED_X_ZERO]);
+}
+
+int cv_quantized_weights_axis(const cv_node *node) {
+    const cv_quantized_attrs *attrs = node->attrs;
+    return node->op == &cv_quantized_conv_op ? attrs->conv.transposed : !attrs->matmul.transpose_b;
+}
+
+int cv_quantized_weight_zero(const cv_node *node, int64_t column) {
+    return (int)for_column(parameter(node, CV_QUANTIZED_ZEROS), column, 0);
+}
+
+/* How many weights lie between those of neighbouring columns. */
+static int64_t column_distance(const cv_node *node) {
+    const cv_shape *weights = &node->inputs[CV_QUANTIZED_WEIGHTS]->shape;
+    return cv_shape_span(weights, cv_quantized_weights_axis(node) + 1, weights->rank);
+}
+
+void cv_sum_quantized_weights(const cv_node *node, int32_t *sums) {
+    const cv_tensor *weights = parameter(node, CV_QUANTIZED_WEIGHTS);
+    const cv_shape *x = &node->inputs[0]->shape;
+    int64_t columns = node->outputs[0]->shape.dims[cv_quantized_column_axis(node)];
+    int64_t depth =
+        weights ? cv_shape_count(&weights->shape) / columns : cv_shape_span(x, 2, x->rank);
+    /* With its top bit flipped, an int8 is a uint8 that is 128 greater. */
+    int flip = weights && weights->type == CV_INT8 ? 128 : 0;
+    for (int64_t column = 0; column < columns; column++)
+        sums[column] +=
+            (int32_t)depth * (weights ? -flip - cv_quantized_weight_zero(node, column) : 1);
+    if (!weights)
+        return;
+    const uint8_t *next = weights->data;
+    int64_t run = column_distance(node);
+    for (int64_t first = 0; first < depth; first += run)
+        for (int64_t column = 0; column < columns; column++, next += run) {
+            int32_t sum = 0;
+            for (int64_t i = 0; i < run; i++)
+                sum += next[i] ^ flip;
+            sums[column] += sum;
+        }
+}
+
 /* The scale that values have as they reach `combine`. */
 static double working_scale(const cv_node *node) {
     const cv_quantized_attrs *attrs = node->attrs;
@@ -84,10 +134,11 @@ cv_quantized_factors cv_quantized_factors_of(const cv_node *node) {
                                   (float)(operand / steps->output.scale)};
 }
 
-static const cv_op *float_op(const cv_node *node) {
+const cv_op *cv_float_op(const cv_node *node) {
     return node->op == &cv_quantized_conv_op     ? &cv_conv_op
            : node->op == &cv_quantized_matmul_op ? &cv_matmul_op
-                                                 : &cv_reduce_op;
+           : node->op == &cv_quantized_mean_op   ? &cv_reduce_op
+                                                 : node->op;
 }
 
 static int factor_count(const cv_node *node) {
@@ -109,7 +160,7 @@ static cv_status infer_sums(cv_node *node) {
     in_floats.input_count = in_floats.own_input_count = factor_count(node);
     for (int i = 0; i < factor_count(node); i++)
         factors[i] = (cv_value){.type = CV_FLOAT32, .shape = node->inputs[i]->shape};
-    CV_TRY(float_op(node)->infer(&in_floats));
+    CV_TRY(cv_float_op(node)->infer(&in_floats));
     return set_result(node, node->outputs[0]->shape);
 }
 
@@ -174,15 +225,6 @@ static cv_status evaluate_requantize(const cv_node *node, const cv_tensor *const
     return CONVOLT_OK;
 }
 
-/* How many weights lie between those of neighbouring columns. */
-static int64_t column_distance(const cv_node *node) {
-    const cv_quantized_attrs *attrs = node->attrs;
-    const cv_shape *weights = &node->inputs[CV_QUANTIZED_WEIGHTS]->shape;
-    bool first =
-        node->op == &cv_quantized_conv_op ? !attrs->conv.transposed : attrs->matmul.transpose_b;
-    return cv_shape_span(weights, first ? 1 : 2, weights->rank);
-}
-
 /* Doubles hold such sums exactly. */
 static cv_status sum_exactly(const cv_node *node, const cv_tensor *const *inputs, cv_tensor *sums) {
     cv_tensor factors[2] = {0};
@@ -200,8 +242,8 @@ static cv_status sum_exactly(const cv_node *node, const cv_tensor *const *inputs
             weights[i] -= for_column(inputs[CV_QUANTIZED_ZEROS], i / distance, 0);
         cv_node in_floats = *node;
         in_floats.input_count = in_floats.own_input_count = factor_count(node);
-        status = float_op(node)->evaluate(&in_floats,
-                                          (const cv_tensor *[]){&factors[0], &factors[1]}, &sums);
+        status = cv_float_op(node)->evaluate(
+            &in_floats, (const cv_tensor *[]){&factors[0], &factors[1]}, &sums);
     }
     cv_free(factors[0].data);
     cv_free(factors[1].data);
@@ -250,11 +292,11 @@ static cv_status evaluate_sums(const cv_node *node, const cv_tensor *const *inpu
 }
 
 static double product_arithmetic(const cv_node *node) {
-    return float_op(node)->arithmetic(node);
+    return cv_float_op(node)->arithmetic(node);
 }
 
 static int sums_carry_axis(const cv_node *node, cv_axis_path path) {
-    return path.input == 0 ? float_op(node)->carries_axis(node, path) : CV_MIXED_AXIS;
+    return path.input == 0 ? cv_float_op(node)->carries_axis(node, path) : CV_MIXED_AXIS;
 }
 
 #define SUMMING_OP(title, inputs, operations)                                                      \

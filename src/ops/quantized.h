@@ -1,7 +1,12 @@
 /* Primitives on quantised values, which are uint8 with one scale and zero point.
  *
  * Each takes x, perhaps sums it exactly in int32, and then goes through one list of steps in
- * float32: see cv_requantization. */
+ * float32: see cv_requantization.
+ *
+ * For a GPU, those steps become the node's epilogue. Its subject is the sum of x's bytes as they
+ * are, with padding as x's zero point, times the weights less their zero points. Only a transposed
+ * convolution takes away x's zero point itself, since its outputs do not all use every weight.
+ * Its weights are then always narrow, with one zero point. */
 #pragma once
 
 #include "ops/conv.h"
@@ -82,6 +87,17 @@ cv_value *cv_quantized_operand(const cv_node *node);
 int cv_quantized_column_axis(const cv_node *node);
 /* Whether each weight, less its zero point, is sure to fit int8. `zeros` may be NULL. */
 bool cv_has_narrow_weights(const cv_tensor *weights, const cv_tensor *zeros);
+/* The same for a product. */
+bool cv_has_narrow_product(const cv_node *node);
+/* Whether the node is a transposed convolution whose x may have a zero point to take away. */
+bool cv_centres_input(const cv_node *node);
+/* The axis of a product's weights that numbers the columns. */
+int cv_quantized_weights_axis(const cv_node *node);
+int cv_quantized_weight_zero(const cv_node *node, int64_t column);
+/* Adds to each column's entry its weights, less their zero point. A mean's weights are ones. */
+void cv_sum_quantized_weights(const cv_node *node, int32_t *sums);
+/* The float operator that a node of sums stands for. For any other node, its own. */
+const cv_op *cv_float_op(const cv_node *node);
 
 /* A column's steps start from float32(sum + offset) * multiplier + shift. An activation's result is
  * multiplied by `gain`. */

@@ -3,6 +3,7 @@
 #include "ops/conv.h"
 #include "ops/grid_sample.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 #include "ops/recurrent.h"
 #include "ops/roi_align.h"
 #include "passes/rewrites.h"
@@ -22,16 +23,27 @@ static bool is_product(const cv_node *node) {
 void cv_assign_node_types(cv_node *node, const cv_target *target) {
     const cv_value *first = node->input_count > 0 ? node->inputs[0] : node->outputs[0];
     node->types = (cv_node_types){first->type, first->type, node->outputs[0]->storage};
+    if (target->spells_quantized_steps && cv_makes_quantized_sums(node))
+        node->types.sum = CV_INT32;
     if (target->literal || !is_single_or_half(first->type))
         return;
     node->types.operand = is_product(node) ? target->product_operand : CV_FLOAT32;
     node->types.sum = CV_FLOAT32;
 }
 
+/* As against bytes that a Cast makes, which truncates. */
+static bool may_be_quantized(const cv_value *bytes) {
+    const cv_node *node = bytes->producer;
+    return node &&
+           (node->epilogue.count == 0 || cv_expression_has(&node->epilogue, CV_FN_QUANTIZE));
+}
+
 /* Indices and coordinates, and whatever they are computed from, need all their digits. */
 static bool holds_positions(const cv_node *node, int input) {
     bool samples = node->op == &cv_grid_sample_op || node->op == &cv_roi_align_op;
-    return !cv_type_is_float(node->inputs[input]->type) || (samples && input == 1);
+    cv_type type = node->inputs[input]->type;
+    bool is_quantized = type == CV_UINT8 && may_be_quantized(node->inputs[input]);
+    return !(cv_type_is_float(type) || is_quantized) || (samples && input == 1);
 }
 
 /* Whether the input reaches the result only through a square root. It is then a square, as in a
@@ -57,7 +69,7 @@ static bool is_under_root(const cv_node *node, int input) {
 
 static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product) {
     for (const cv_node *node = graph->last; node; node = node->previous) {
-        bool feeds = is_conv_or_matmul(node);
+        bool feeds = is_conv_or_matmul(node) || cv_is_quantized_product(node);
         for (int i = 0; i < node->output_count; i++)
             feeds |= feeds_product[node->outputs[i]->index];
         int fed = feeds ? node->input_count : node->op == &cv_attention_op ? CV_FIRST_BIAS : 0;

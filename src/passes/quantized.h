@@ -11,6 +11,8 @@ cv_status cv_recognise_quantized(cv_graph *graph, const cv_target *target);
 cv_status cv_keep_quantized(cv_graph *graph, const cv_target *target);
 /* After that. Makes what follows a quantised node part of its steps. */
 cv_status cv_fuse_quantized(cv_graph *graph, const cv_target *target);
+/* Just before types are assigned, if the target asks. Makes those steps epilogues. */
+cv_status cv_spell_quantized(cv_graph *graph, const cv_target *target);
 
 /* The bytes that `value` is a plain DQ of, or NULL. */
 cv_value *cv_dequantized(const cv_value *value, cv_quantization *quantization);

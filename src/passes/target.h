@@ -40,6 +40,8 @@ struct cv_target {
     bool chains_shared_values;
     bool normalizes_groups; /* runs cv_normalize_groups_op */
     bool sums_integers;     /* runs the primitives of ops/quantized.h */
+    /* It wants their steps as epilogues, and an epilogue may then change its node's type. */
+    bool spells_quantized_steps;
     cv_attention_limits attention;
     int alignment; /* of rows, in bytes */
     /* A kernel that minds alignment makes no more stores than this that are off it. */

@@ -5,6 +5,9 @@
 #include "backends/gpu/listing.h"
 #include "backends/gpu/operators/operators.h"
 #include "backends/gpu/operators/overrides.h"
+#include "ops/pool.h"
+#include "ops/quantized.h"
+#include "ops/resize.h"
 
 static const cv_gpu_traits *traits_of(const cv_target *target) {
     return &((const cv_gpu_backend *)target)->traits;
@@ -17,9 +20,21 @@ static cv_layout_rule layout_rule(const cv_target *target, const cv_node *node) 
     return (cv_layout_rule){.writes_any_layout = true};
 }
 
+/* Kernels for floats finish their results as floats, which can hold any byte but no wider integer.
+ * Those for quantised values can make any type. */
+static bool can_convert_result(const cv_node *node) {
+    cv_type subject = cv_subject_type(node), result = node->outputs[0]->type;
+    if (subject == result || cv_makes_quantized_sums(node))
+        return true;
+    if (subject == CV_FLOAT32)
+        return cv_type_size(result) == 1 && cv_expression_has(&node->epilogue, CV_FN_QUANTIZE);
+    return subject == CV_UINT8 && (node->op == &cv_pool_op || node->op == &cv_resize_op);
+}
+
 static bool accepts_fusion(const cv_target *target, const cv_node *node) {
     const cv_gpu_operator *entry = cv_gpu_find_operator(traits_of(target), node);
     return entry && (node->epilogue.count == 0 || entry->takes_epilogue) &&
+           can_convert_result(node) &&
            (node->prologue.count == 0 ||
             (entry->takes_prologue && entry->takes_prologue(traits_of(target), node)));
 }
@@ -63,6 +78,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     }
     cv_type operand = options->precision == CONVOLT_FP16 ? CV_FLOAT16 : CV_FLOAT32;
     bool fuses_attention = operand == CV_FLOAT16 && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
+    int integers = false;
+    cv_override("integers", &integers, 1);
     backend->base = (cv_backend){
         .target = {.overlaps_steps =
                        cv_gpu_describe(gpu)->has_graphs && !cv_override("in_order", NULL, 0),
@@ -73,6 +90,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .narrow_storage = operand,
                    .product_operand = operand,
                    .normalizes_groups = true,
+                   .sums_integers = integers,
+                   .spells_quantized_steps = integers,
                    .attention = {.widest_head = fuses_attention ? 128 : 0, .zeroes_nan_rows = true},
                    .most_loose_stores = 150000,
                    .layout_rule = layout_rule,

@@ -50,6 +50,11 @@ DEVICE float quick_reciprocal(float x) {
     return flushed(1 / flushed(x));
 }
 
+template <class T>
+DEVICE T load_constant(const T *address) {
+    return *address;
+}
+
 DEVICE char *shared_memory() {
     return machine->dynamic_shared;
 }

@@ -14,9 +14,9 @@ KERNEL(THREADS, 1)(const Arguments args) {
     }
 #pragma unroll
     for (int i = 0; i < ROWS_EACH; i++) {
-        Result values[WIDTH];
-        epilogues[i].apply(values);
+        const int no_subjects[WIDTH] = {};
+        auto results = epilogues[i].results(args, no_subjects);
         if (Index row = first_row + i * ROW_ITEMS; row < ROWS)
-            Output::store(args, row, channel, values);
+            Output::store(args, row, channel, results);
     }
 }

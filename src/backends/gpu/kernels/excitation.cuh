@@ -111,7 +111,7 @@ ENTRY(1)(const Arguments args) {
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
                 sums[lane] /= TERMS;
-            mean.apply(sums);
+            mean.apply(args, sums);
             store_lanes<4, 4>(memory.means + first, 1, 4, sums);
         });
     sum_in_fours<HIDDEN_PITCH>(
@@ -133,7 +133,7 @@ ENTRY(1)(const Arguments args) {
             for (int rank = 0; rank < CLUSTER; rank++)
                 add_scaled(sums, load_whole<4, 4>(memory.shares[rank] + first), 1);
 #endif
-            squeeze.apply(sums);
+            squeeze.apply(args, sums);
             store_lanes<4, 4>(memory.hidden + first, 1, 4, sums);
         });
     sum_in_fours<SLICE>(
@@ -143,7 +143,7 @@ ENTRY(1)(const Arguments args) {
                        memory.hidden[unit]);
         },
         [&](int first, float(&sums)[4]) {
-            excite.apply(sums);
+            excite.apply(args, sums);
             if (first < channels)
                 Output::store(args, image, first_channel + first, sums);
         });

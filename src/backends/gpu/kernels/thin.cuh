@@ -36,8 +36,8 @@ KERNEL(THREADS, 2)(const Arguments args) {
 #pragma unroll
             for (int lane = 0; lane < WIDTH; lane++)
                 sums[lane] += pixels[i][k / INPUT_WIDTH][k % INPUT_WIDTH] * weights[k][lane];
-        Epilogue{constants, operands[i]}.apply(sums);
+        auto results = Epilogue{constants, operands[i]}.results(args, sums);
         if (Index row = first_row + i * ROW_ITEMS; row < ROWS)
-            Output::store(args, row, channel, sums);
+            Output::store(args, row, channel, results);
     }
 }

@@ -35,6 +35,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     if (first_tile >= TILE_STRIDE)
         return;
 
+    const auto padding = padding_vector<Stored, WIDTH>(WINDOW_ZERO);
     for (Index tile = first_tile; tile < TILES; tile += TILE_STRIDE) {
         Index image = tile;
         Index out_x = first_output(take_coordinate(image, TILES_X), TILE_WIDTH, SPACING_X);
@@ -43,32 +44,35 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
         Index top = out_y * STRIDE_HEIGHT - PAD_HEIGHT, left = out_x * STRIDE_WIDTH - PAD_WIDTH;
 
         Tile results;
-        fill_tile(results, WINDOW == MAXIMUM ? negative_infinity() : -0.0f);
+        fill_tile(results, ON_BYTES ? 0 : WINDOW == MAXIMUM ? negative_infinity() : -0.0f);
         for (int tap_z = 0; tap_z < KERNEL_DEPTH; tap_z++) {
             Index z = out_z * STRIDE_DEPTH - PAD_DEPTH + tap_z * DILATION_DEPTH;
-            if (!is_within(z, IN_DEPTH))
+            // A plane of padding adds nothing, unless it is made of zero points.
+            bool is_inside = is_within(z, IN_DEPTH);
+            if (!is_inside && !ON_BYTES)
                 continue;
             Index corner = ((image * IN_DEPTH + z) * IN_HEIGHT + top) * IN_WIDTH + left;
             const Stored *origin = INPUT + corner * IN_PITCH + channel;
             auto load_cell = [&](int cell_y, int cell_x) {
                 int y = cell_y * DILATION_HEIGHT, x = cell_x * DILATION_WIDTH;
-                return is_within(top + y, IN_HEIGHT) && is_within(left + x, IN_WIDTH)
+                return is_inside && is_within(top + y, IN_HEIGHT) && is_within(left + x, IN_WIDTH)
                            ? load_whole<WIDTH, WIDTH>(origin + (y * IN_WIDTH + x) * IN_PITCH)
-                           : padding_vector<Stored, WIDTH>();
+                           : padding;
             };
 #if WINDOW == FILTER
             convolve_tile(results, load_cell,
-                          [&](int tap) { return filters(tap_z * PLANE_TAPS + tap); });
+                          [&](int tap) { return filters(tap_z * PLANE_WEIGHTS + tap); });
 #else
             Tile plane;
-            if (WINDOW == MAXIMUM)
-                maximize_tile(plane, load_cell);
-            else
-                sum_tile(plane, load_cell);
+#if WINDOW == MAXIMUM
+            maximize_tile(plane, load_cell);
+#else
+            sum_tile(plane, load_cell);
+#endif
 #pragma unroll
             for (int i = 0; i < TILE_HEIGHT * TILE_WIDTH * WIDTH; i++) {
                 int y = i / WIDTH / TILE_WIDTH, x = i / WIDTH % TILE_WIDTH;
-                float &result = results[y][x][i % WIDTH], value = plane[y][x][i % WIDTH];
+                WindowResult &result = results[y][x][i % WIDTH], value = plane[y][x][i % WIDTH];
                 result = KERNEL_DEPTH == 1   ? value
                          : WINDOW == MAXIMUM ? fn_max(result, value)
                                              : result + value;
@@ -83,13 +87,14 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             for (int out = 0; out < TILE_HEIGHT * TILE_WIDTH; out++) {
                 int y = out / TILE_WIDTH * SPACING_Y, x = out % TILE_WIDTH * SPACING_X;
                 if (out_y + y < OUT_HEIGHT && out_x + x < OUT_WIDTH)
-                    visit(results[out / TILE_WIDTH][out % TILE_WIDTH],
-                          first_row + y * OUT_WIDTH + x, out_y + y, out_x + x);
+                    visit(out, first_row + y * OUT_WIDTH + x, out_y + y, out_x + x);
             }
         };
         Epilogue epilogue;
         epilogue.fetch_constants(args, channel);
-        for_each_output([&](float(&values)[WIDTH], Index row, Index y, Index x) {
+        Epilogue::Results finished[TILE_HEIGHT * TILE_WIDTH];
+        for_each_output([&](int out, Index row, Index y, Index x) {
+            auto &values = results[out / TILE_WIDTH][out % TILE_WIDTH];
 #if WINDOW == AVERAGE
             float cells = COUNT_TAPS(out_z, DEPTH) * COUNT_TAPS(y, HEIGHT) * COUNT_TAPS(x, WIDTH);
             float scale = cells > 0 ? 1 / cells : 0;
@@ -98,10 +103,10 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                 values[lane] *= scale;
 #endif
             epilogue.fetch(args, row, channel);
-            epilogue.apply(values);
+            finished[out] = epilogue.results(args, values);
         });
-        for_each_output([&](float(&values)[WIDTH], Index row, Index, Index) {
-            Output::store(args, row, channel, values);
+        for_each_output([&](int out, Index row, Index, Index) {
+            Output::store(args, row, channel, finished[out]);
         });
     }
 }

@@ -5,8 +5,9 @@
 
 enum { MOST_HELD_WEIGHTS = 64, PIXELS = 4, ENOUGH_THREADS_PER_SM = 1024 };
 
+/* As for halves, whatever the storage. */
 static int vector_width(int64_t channels) {
-    return channels > 4 ? 8 : channels > 2 ? 4 : (int)channels;
+    return cv_vector_width(channels, CV_FLOAT16);
 }
 
 static bool suits(const cv_gpu_traits *traits, const cv_node *node) {

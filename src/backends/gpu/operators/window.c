@@ -3,31 +3,54 @@
 
 #include <math.h>
 
+#include "backends/gpu/operators/portable/portable.h"
 #include "base/numbers.h"
+#include "ops/axes.h"
 #include "ops/conv.h"
 #include "ops/pool.h"
+#include "ops/quantized.h"
 
 enum {
     THREADS = 128,
+    WORD_CHANNELS = 4,
     MOST_UNROLLED_TAPS = 49,
     FILTER_ALIGNMENT = 64, /* channels: whole tiles of any kernel can be read */
 };
 
+static bool is_filter(const cv_node *node) {
+    return cv_float_op(node) == &cv_conv_op;
+}
+
+static bool is_on_bytes(const cv_node *node) {
+    return node->inputs[0]->type == CV_UINT8;
+}
+
+static bool is_byte_variable(const cv_value *value) {
+    return value->type == CV_UINT8 && !value->constant && cv_shape_count(&value->shape) > 0;
+}
+
 bool cv_is_depthwise(const cv_gpu_traits *traits, const cv_node *node) {
     (void)traits;
     const cv_conv_attrs *conv = node->attrs;
-    return node->op == &cv_conv_op && cv_is_single_variable(node->inputs[0]) && !conv->transposed &&
-           conv->groups > 1 && conv->groups == node->inputs[0]->shape.dims[1] &&
+    bool suits =
+        node->op == &cv_quantized_conv_op
+            ? is_byte_variable(node->inputs[0]) &&
+                  cv_window_node_geometry(node).window.kernel[CV_WIDTH] <= MOST_UNROLLED_TAPS
+            : node->op == &cv_conv_op && cv_is_single_variable(node->inputs[0]);
+    return suits && !conv->transposed && conv->groups > 1 &&
+           conv->groups == node->inputs[0]->shape.dims[1] &&
            conv->groups == node->outputs[0]->shape.dims[1];
 }
 
 static bool is_plain_pool(const cv_gpu_traits *traits, const cv_node *node) {
     (void)traits;
-    return cv_is_single_variable(node->inputs[0]) && node->output_count == 1;
+    bool takes_maximum = ((const cv_pool_attrs *)node->attrs)->kind == CV_POOL_MAX;
+    return node->output_count == 1 && (cv_is_single_variable(node->inputs[0]) ||
+                                       (takes_maximum && is_byte_variable(node->inputs[0])));
 }
 
 cv_geometry cv_window_node_geometry(const cv_node *node) {
-    if (node->op == &cv_conv_op)
+    if (is_filter(node))
         return cv_window_geometry(&((const cv_conv_attrs *)node->attrs)->window, node);
     return cv_window_geometry(&((const cv_pool_attrs *)node->attrs)->window, node);
 }
@@ -75,18 +98,20 @@ static cv_window_tile usual_tile(const cv_gpu_traits *traits, const cv_node *nod
     const cv_window *window = &geometry->window;
     int64_t taps = window->kernel[CV_HEIGHT] * window->kernel[CV_WIDTH];
     cv_window_tile tile = {2, 2, widest_vector(node)};
-    if (node->op == &cv_conv_op)
+    if (is_filter(node))
         tile = taps <= 9 ? (cv_window_tile){2, 4, 4} : (cv_window_tile){4, 4, 2};
-    if (taps > 9 && node->op == &cv_conv_op && geometry->out[CV_WIDTH] % 4 != 0 &&
+    if (taps > 9 && is_filter(node) && geometry->out[CV_WIDTH] % 4 != 0 &&
         geometry->out[CV_WIDTH] % 7 == 0)
         tile = (cv_window_tile){2, 7, 2};
-    if (node->op == &cv_conv_op && unrolled_axes(window) == 1)
+    if (is_filter(node) && unrolled_axes(window) == 1)
         tile = (cv_window_tile){1, 8, 4};
+    if (is_filter(node) && is_on_bytes(node))
+        tile = (cv_window_tile){4, 4, WORD_CHANNELS};
     if (window->stride[CV_WIDTH] > 1)
         tile.width = 2;
 
     /* A rolled filter loads its weights for each tile, so small tiles gain less. */
-    bool is_rolled = node->op == &cv_conv_op && unrolled_axes(window) < 2;
+    bool is_rolled = is_filter(node) && unrolled_axes(window) < 2;
     int64_t enough_threads = (is_rolled ? 128 : 512) * (int64_t)traits->gpu->multiprocessors;
     int64_t vectors = cv_ceil_div(geometry->in_channels, tile.channels);
     while (tile.height * tile.width > 1 && total_tiles(geometry, tile) * vectors < enough_threads) {
@@ -116,7 +141,8 @@ static cv_window_tile limited(const cv_node *node, const cv_geometry *geometry,
                               cv_window_tile tile) {
     return (cv_window_tile){largest_tile(geometry, CV_HEIGHT, tile.height),
                             largest_tile(geometry, CV_WIDTH, tile.width),
-                            (int)cv_min(tile.channels, widest_vector(node))};
+                            (int)cv_max(cv_min(tile.channels, widest_vector(node)),
+                                        is_on_bytes(node) ? WORD_CHANNELS : 1)};
 }
 
 /* There is no cost model: any tile but the usual one is taken to be a little slower. */
@@ -135,13 +161,30 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
 }
 
 static int64_t filter_pitch(const cv_node *node) {
-    return cv_round_up(node->outputs[0]->shape.dims[1], FILTER_ALIGNMENT);
+    return cv_round_up(node->outputs[0]->shape.dims[1],
+                       is_on_bytes(node) ? WORD_CHANNELS : FILTER_ALIGNMENT);
+}
+
+/* Each word holds four neighbouring taps of one channel. */
+static cv_status pack_byte_filters(cv_generator *generator, const cv_node *node,
+                                   cv_address *filters) {
+    cv_matrices matrices = cv_matrices_of(node, 1);
+    const cv_shape *shape = &matrices.weights->shape;
+    matrices.in_words = true;
+    matrices.columns = shape->dims[0];
+    matrices.column_stride = matrices.weights->layout.strides[0];
+    matrices.channels = shape->dims[shape->rank - 1];
+    matrices.channel_stride = 1;
+    matrices.tap_axes = cv_axis_range(2, shape->rank - 1);
+    return cv_pack_matrices(generator, &matrices, filters);
 }
 
 cv_status cv_pack_filters(cv_generator *generator, const cv_node *node, cv_address *filters) {
     *filters = (cv_address){0};
-    if (node->op != &cv_conv_op)
+    if (!is_filter(node))
         return CONVOLT_OK;
+    if (is_on_bytes(node))
+        return pack_byte_filters(generator, node, filters);
     return cv_pack_rows(generator, node->inputs[1], 0, filter_pitch(node), filters);
 }
 
@@ -164,9 +207,12 @@ void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, const cv_geom
     cv_define(kernel, "WIDTH", tile.channels);
     cv_define(kernel, "UNROLLED_AXES", unrolled_axes(&geometry->window));
     cv_kernel_print(kernel, "#define FILTER 0\n#define MAXIMUM 1\n#define AVERAGE 2\n");
-    if (node && node->op == &cv_conv_op) {
+    cv_define(kernel, "ON_BYTES", node && is_on_bytes(node));
+    if (node)
+        cv_define_input_zero(kernel, "WINDOW_ZERO", node);
+    if (node && is_filter(node)) {
         cv_kernel_print(kernel, "#define WINDOW FILTER\n");
-        cv_define_pointer(kernel, "FILTERS", filters, CV_FLOAT32);
+        cv_define_pointer(kernel, "FILTERS", filters, is_on_bytes(node) ? CV_INT32 : CV_FLOAT32);
         cv_define(kernel, "FILTER_PITCH", filter_pitch(node));
         return;
     }
@@ -206,12 +252,12 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     const int64_t *kernel_size = geometry.window.kernel;
     int blocks_per_sm = kernel_size[CV_HEIGHT] * kernel_size[CV_WIDTH] > 32 ? 3 : 4;
     int64_t resident = (int64_t)generator->traits.gpu->multiprocessors * blocks_per_sm * THREADS;
-    int64_t repeats = node->op == &cv_conv_op ? cv_ceil_div(tiles * vectors, resident) : 1;
+    int64_t repeats = is_filter(node) ? cv_ceil_div(tiles * vectors, resident) : 1;
     int64_t tile_stride = cv_ceil_div(tiles, repeats);
 
     cv_define_window_tile(kernel, node, &geometry, tile, filters);
     cv_define(kernel, "BLOCKS_PER_SM", blocks_per_sm);
-    cv_define(kernel, "CONSTANT_WEIGHTS", node->op != &cv_conv_op || node->inputs[1]->constant);
+    cv_define(kernel, "CONSTANT_WEIGHTS", !is_filter(node) || node->inputs[1]->constant);
     cv_define_rows_input(kernel, node->inputs[0], 1);
     cv_define_divisor(kernel, "VECTORS", vectors);
     cv_define_divisor(kernel, "TILES_X", count_tiles(&geometry, CV_WIDTH, tile.width));

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "ops/quantized.h"
 
 enum { VECTOR_BYTES = 16 };
 
@@ -13,13 +14,17 @@ cv_space cv_space_of(const cv_value *value, int axis, int width) {
     return space;
 }
 
+int cv_vector_width(int64_t channels, cv_type storage) {
+    int width = 1;
+    while (width < channels && width * cv_type_size(storage) < VECTOR_BYTES)
+        width *= 2;
+    return width;
+}
+
 /* Vectors may reach into `spare` elements of padding after the channels. */
 static cv_space widened(const cv_value *value, int axis, int64_t spare) {
     cv_space space = cv_space_of(value, axis, 1);
-    int widest =
-        (int)cv_min(8, VECTOR_BYTES / (int64_t)cv_type_size(value->layout.buffer->storage));
-    while (space.width < widest && space.width < cv_space_channels(&space) + spare)
-        space.width *= 2;
+    space.width = cv_vector_width(cv_space_channels(&space) + spare, value->layout.buffer->storage);
     return space;
 }
 
@@ -98,6 +103,20 @@ void cv_define_rows_input(cv_kernel *kernel, const cv_value *input, int axis) {
     cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(storage));
     cv_define_pointer(kernel, "INPUT", cv_address_of(input), storage);
     cv_define_size(kernel, "IN_PITCH", cv_layout_pitch(&input->layout, &input->shape, axis));
+}
+
+void cv_define_input_zero(cv_kernel *kernel, const char *name, const cv_node *node) {
+    const cv_value *fed = cv_node_input(node, CV_QUANTIZED_X_ZERO);
+    int zero =
+        cv_makes_quantized_sums(node) ? ((const cv_quantized_attrs *)node->attrs)->input.zero : 0;
+    cv_kernel_print(kernel, "#define %s ((unsigned)%s", name, fed ? "*" : "");
+    if (fed)
+        cv_print_pointer(kernel, cv_address_of(fed), CV_UINT8);
+    else if (zero != 0)
+        cv_print_integer_argument(kernel, zero);
+    else
+        cv_kernel_print(kernel, "0");
+    cv_kernel_print(kernel, ")\n");
 }
 
 /* Axes that are contiguous with each other are merged, to save divisions. */
@@ -196,13 +215,16 @@ void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space
                     "static DEVICE Loaded load(const Arguments &args, Index row, Index channel) {\n"
                     "    return load_at(args, row_offset(args, row), channel);\n}\n"
                     "static DEVICE void store(const Arguments &args, Index row, Index channel, "
-                    "const %s (&values)[%d]) {\n    Index offset = row_offset(args, row);\n",
-                    cv_computed_type(value->type), space->width);
+                    "const Loaded &vector) {\n    Index offset = row_offset(args, row);\n");
     /* Part of a vector is slower to write than all of it. */
     if (cv_round_up(channels, space->width) <=
         channels + cv_layout_spare(&layout, &space->shape, space->axis))
-        print_access(kernel, space, &layout, "store_whole", "values");
+        print_access(kernel, space, &layout, "store_whole", "vector");
     else
-        print_access(kernel, space, &layout, "store_lanes", "lanes(args, channel), values");
-    cv_kernel_print(kernel, "};\n");
+        print_access(kernel, space, &layout, "store_lanes", "lanes(args, channel), vector");
+    cv_kernel_print(kernel,
+                    "template <class Computed>\nstatic DEVICE void store(const Arguments &args, "
+                    "Index row, Index channel, const Computed (&values)[%d]) {\n"
+                    "    store(args, row, channel, Loaded::from(values));\n}\n};\n",
+                    space->width);
 }

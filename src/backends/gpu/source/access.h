@@ -14,6 +14,8 @@ typedef struct {
     cv_shape logical; /* what operands broadcast to: `shape`, before any axes were merged */
 } cv_space;
 
+/* The least power of two that covers the channels, up to 16 bytes. */
+int cv_vector_width(int64_t channels, cv_type storage);
 cv_space cv_space_of(const cv_value *value, int axis, int width);
 /* Channels along the axis where the value's elements are adjacent, with a width that suits it. */
 cv_space cv_natural_space(const cv_value *value);
@@ -39,6 +41,9 @@ void cv_define_space(cv_kernel *kernel, const cv_space *space);
 void cv_define_window(cv_kernel *kernel, const char *prefix, const cv_geometry *geometry);
 /* Defines Stored, INPUT and IN_PITCH, for a value that is laid out in rows along `axis`. */
 void cv_define_rows_input(cv_kernel *kernel, const cv_value *input, int axis);
+/* Defines `name` as the zero point of a quantised node's input, an unsigned; 0 for another node.
+ * Unless it is 0, it needs `args`. It may be in memory, and then needs wait_for_inputs() too. */
+void cv_define_input_zero(cv_kernel *kernel, const char *name, const cv_node *node);
 
 /* Defines `Index name(args, Index index)`. It splits a row-major index over those `axes` of `shape`
  * that have their bit set, and returns the sum of the coordinates times `strides`. */
@@ -50,6 +55,7 @@ void cv_define_offset(cv_kernel *kernel, const char *name, const cv_shape *shape
  *   Index row_offset(args, row)
  *   Vector<stored type, width> load_at(args, row_offset, channel)
  *   Vector<stored type, width> load(args, row, channel)
+ *   void store(args, row, channel, Vector<stored type, width>)
  *   void store(args, row, channel, const computed_type (&values)[width])
  *
  * Channels past the last are stored only into padding, and are loaded with any contents. */
@@ -69,9 +75,10 @@ typedef struct {
  *
  *   void fetch_constants(args, channel)   loads the constants that are the same in every row
  *   void fetch(args, row, channel)        loads the rest
- *   void apply(computed_type (&values)[width])
+ *   Results results(args, subjects)       the results, as they are stored
+ *   void apply(args, values)              the same in place; a byte is left as an unrounded float
  *
- * `values` are the subject on entry, and the result on return. The two sets of operands are the
+ * The two sets of operands are the
  * struct's bases, `name::Constants` and `name::Operands`, so a kernel can hold them apart. */
 void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
                      const cv_node *node, const cv_fused_steps *steps);

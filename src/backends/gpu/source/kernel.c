@@ -112,9 +112,13 @@ static int add_size(cv_kernel *kernel, int64_t value) {
     return slot;
 }
 
+void cv_print_integer_argument(cv_kernel *kernel, int64_t value) {
+    cv_kernel_print(kernel, "Index(args.sizes[%d])", add_size(kernel, value));
+}
+
 void cv_print_size(cv_kernel *kernel, int64_t value) {
     if (kernel->sizes_are_arguments)
-        cv_kernel_print(kernel, "Index(args.sizes[%d])", add_size(kernel, value));
+        cv_print_integer_argument(kernel, value);
     else
         cv_kernel_print(kernel, "Index(%" PRId64 ")", value);
 }
@@ -144,6 +148,12 @@ static int64_t bits_of(double value) {
 /* Bits are exact, cover infinities, and do not depend on the locale's decimal point. */
 void cv_print_real(cv_kernel *kernel, double value) {
     cv_kernel_print(kernel, "double_from_bits(0x%" PRIx64 "ull)", (uint64_t)bits_of(value));
+}
+
+void cv_print_float_argument(cv_kernel *kernel, float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    cv_kernel_print(kernel, "__uint_as_float((unsigned)args.sizes[%d])", add_size(kernel, bits));
 }
 
 void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage) {
@@ -267,6 +277,19 @@ cv_address cv_generator_scratch(cv_generator *generator, size_t bytes) {
     cv_address address = {.kind = CV_AT_ARENA, .offset = (int64_t)generator->arena_bytes};
     generator->arena_bytes += (size_t)cv_round_up((int64_t)bytes, CV_ARENA_ALIGNMENT);
     return address;
+}
+
+cv_tensor *cv_generator_constant(cv_generator *generator, cv_type type, int64_t count) {
+    cv_value *holder = cv_graph_add_value(generator->plan->graph, "");
+    cv_shape shape = {1, {count}};
+    cv_tensor *tensor = NULL;
+    cv_status status = holder ? cv_shape_check(&shape) : CONVOLT_OUT_OF_MEMORY;
+    keep_failure(generator,
+                 status == CONVOLT_OK ? cv_tensor_create(type, &shape, &tensor) : status);
+    if (tensor)
+        cv_value_set_constant(holder, tensor);
+    cv_tensor_release(tensor);
+    return tensor;
 }
 
 cv_address cv_generator_counters(cv_generator *generator, int64_t count) {

@@ -105,6 +105,9 @@ void cv_define_index_report(cv_kernel *kernel, const cv_value *indices, int64_t 
 void cv_print_size(cv_kernel *kernel, int64_t value);
 void cv_print_divisor(cv_kernel *kernel, int64_t value);
 void cv_print_real(cv_kernel *kernel, double value);
+/* These two are always arguments. */
+void cv_print_integer_argument(cv_kernel *kernel, int64_t value);
+void cv_print_float_argument(cv_kernel *kernel, float value);
 void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage);
 
 /* C types: as held in memory, and as computed with (float, for every narrower float). */
@@ -114,6 +117,9 @@ const char *cv_computed_type(cv_type type);
 cv_address cv_address_of(const cv_value *value);
 /* Memory that the kernels of one task may use between them. */
 cv_address cv_generator_scratch(cv_generator *generator, size_t bytes);
+
+/* A vector for the caller to fill, which the plan keeps. NULL after a failure. */
+cv_tensor *cv_generator_constant(cv_generator *generator, cv_type type, int64_t count);
 
 cv_address cv_generator_counters(cv_generator *generator, int64_t count);
 

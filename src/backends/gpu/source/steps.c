@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "backends/gpu/source/access.h"
+#include "backends/gpu/source/quantized_steps.h"
 #include "base/numbers.h"
 
 enum { BIAS = CV_MAX_STEPS, MAX_OPERANDS };
@@ -62,23 +63,38 @@ bool cv_may_be_rough(const cv_value *result) {
     return result->storage == CV_FLOAT16 && result->layout.buffer->storage == CV_FLOAT16;
 }
 
-static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
-    bool rough = cv_may_be_rough(steps->result);
-    if (steps->bias)
-        cv_kernel_print(kernel, "        values[lane] += x%d[lane];\n", BIAS);
-    for (int i = 0; i < steps->expression->count; i++) {
-        const cv_step *step = &steps->expression->steps[i];
-        cv_kernel_print(kernel, "        %s s%d = ", cv_computed_type(step->type), i);
-        switch (step->function) {
-        case CV_FN_INPUT: cv_kernel_print(kernel, "x%d[lane]", i); break;
-        case CV_FN_SUBJECT: cv_kernel_print(kernel, "values[lane]"); break;
-        case CV_FN_CONSTANT: cv_print_real(kernel, step->alpha); break;
-        default: print_call(kernel, step, rough);
-        }
-        cv_kernel_print(kernel, ";\n");
+static void print_step(cv_kernel *kernel, const cv_expression *expression, int index, bool rough) {
+    const cv_step *step = &expression->steps[index];
+    if (cv_is_quantized_step(step)) {
+        cv_print_quantized_step(kernel, expression, index);
+        return;
     }
-    if (steps->expression->count > 0)
-        cv_kernel_print(kernel, "        values[lane] = s%d;\n", steps->expression->count - 1);
+    cv_kernel_print(kernel, "    [[maybe_unused]] %s s%d = ", cv_computed_type(step->type), index);
+    switch (step->function) {
+    case CV_FN_INPUT: cv_kernel_print(kernel, "x%d[lane]", index); break;
+    case CV_FN_SUBJECT: cv_kernel_print(kernel, "subject"); break;
+    case CV_FN_CONSTANT: cv_print_real(kernel, step->alpha); break;
+    default: print_call(kernel, step, rough);
+    }
+    cv_kernel_print(kernel, ";\n");
+}
+
+/* A result that is rounded to a byte is left as a float, since vectors pack those four at once. */
+static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
+    const cv_expression *expression = steps->expression;
+    int last = expression->count - 1;
+    cv_kernel_print(kernel,
+                    "template <class Subject>\n"
+                    "DEVICE auto at(const Arguments &args, Subject subject, int lane) const {\n");
+    if (steps->bias)
+        cv_kernel_print(kernel, "    subject += x%d[lane];\n", BIAS);
+    for (int i = 0; i <= last; i++)
+        print_step(kernel, expression, i, cv_may_be_rough(steps->result));
+    if (last < 0)
+        cv_kernel_print(kernel, "    return subject;\n}\n");
+    else
+        cv_kernel_print(kernel, "    return %c%d;\n}\n",
+                        expression->steps[last].function == CV_FN_QUANTIZE ? 'q' : 's', last);
 }
 
 static void print_prefetch(cv_kernel *kernel, const operand *operands) {
@@ -137,13 +153,17 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
     print_operands(kernel, name, space, operands, true);
     cv_kernel_print(kernel,
                     "struct %s : %sChannels, %sRows {\ntypedef %sChannels Constants;\n"
-                    "typedef %sRows Operands;\nDEVICE void apply(%s (&values)[%d]) const {\n",
-                    name, name, name, name, name, cv_computed_type(steps->result->type),
-                    space->width);
-    cv_kernel_print(kernel, "#pragma unroll\n    for (int lane = 0; lane < %d; lane++) {\n",
-                    space->width);
+                    "typedef %sRows Operands;\ntypedef Vector<%s, %d> Results;\n",
+                    name, name, name, name, name,
+                    cv_stored_type(steps->result->layout.buffer->storage), space->width);
+    int arguments = kernel->size_count + kernel->pointer_count;
     print_lane(kernel, steps);
-    cv_kernel_print(kernel, "    }\n}\n};\n");
+    cv_kernel_print(kernel, "STEPS_ON_VECTORS(%d)\n", space->width);
+    if (arguments == kernel->size_count + kernel->pointer_count)
+        cv_kernel_print(
+            kernel, "DEVICE void apply(%s (&values)[%d]) const { apply(Arguments{}, values); }\n",
+            cv_computed_type(steps->result->type), space->width);
+    cv_kernel_print(kernel, "};\n");
 }
 
 void cv_define_epilogue(cv_kernel *kernel, const char *name, const cv_space *space,
@@ -162,7 +182,7 @@ void cv_define_finish(cv_kernel *kernel, const cv_space *space, const cv_node *n
                     "DEVICE void finish(const Arguments &args, Index row, Index channel, "
                     "Result (&values)[%d]) {\n"
                     "    Epilogue epilogue;\n    epilogue.fetch_constants(args, channel);\n"
-                    "    epilogue.fetch(args, row, channel);\n    epilogue.apply(values);\n"
-                    "    Output::store(args, row, channel, values);\n}\n",
-                    cv_computed_type(result->type), space->width);
+                    "    epilogue.fetch(args, row, channel);\n"
+                    "    Output::store(args, row, channel, epilogue.results(args, values));\n}\n",
+                    cv_computed_type(cv_subject_type(node)), space->width);
 }

@@ -67,6 +67,10 @@ UNARY(is_nan, x != x)
 UNARY(not, !x)
 UNARY(relu, fn_max(x, T(0)))
 
+DEVICE float fn_fma(float a, float b, float c) {
+    return fmaf(a, b, c);
+}
+
 template <class T>
 DEVICE T fn_where(bool condition, T a, T b) {
     return condition ? a : b;

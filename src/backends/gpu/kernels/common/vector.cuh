@@ -1,5 +1,6 @@
 // Neighbouring channels in registers, and their loads and stores.
 #pragma once
+#include "common/bytes.cuh"
 
 // Indexing gives the type that is computed with.
 template <class Stored, int LANES>
@@ -51,6 +52,55 @@ struct Vector<half, LANES> {
     }
 };
 
+// Bytes stay in fours. Floats are rounded to them, and saturate.
+template <int LANES>
+struct Vector<unsigned char, LANES> {
+    unsigned parts[(LANES + 3) / 4];
+
+    DEVICE unsigned char operator[](int lane) const {
+        return parts[lane / 4] >> lane % 4 * 8;
+    }
+    DEVICE float biased(int lane) const {
+        return biased_byte(parts[lane / 4], lane % 4);
+    }
+    // The lanes of a word are set in order.
+    DEVICE void set(int lane, unsigned char value) {
+        unsigned &word = parts[lane / 4];
+        word = lane % 4 ? permute_bytes(word, value, 0x3210 + ((4 - lane % 4) << lane % 4 * 4))
+                        : value;
+    }
+    DEVICE unsigned char stored(int lane) const {
+        return (*this)[lane];
+    }
+    template <class Computed>
+    static DEVICE Vector from(const Computed (&values)[LANES]) {
+        Vector vector;
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++) {
+            if constexpr (!is_real<Computed>)
+                vector.set(lane, values[lane]);
+            else if (lane % 4 == 0)
+                vector.parts[lane / 4] =
+                    pack_bytes(values[lane], values[(lane + 1) % LANES], values[(lane + 2) % LANES],
+                               values[(lane + 3) % LANES]);
+        }
+        return vector;
+    }
+};
+
+// What a convolution reads outside its image: zeros, or for bytes their zero point.
+template <class Stored, int LANES>
+DEVICE void fill_with_zero(Vector<Stored, LANES> &vector, unsigned) {
+    vector = {};
+}
+
+template <int LANES>
+DEVICE void fill_with_zero(Vector<unsigned char, LANES> &vector, unsigned zero) {
+#pragma unroll
+    for (unsigned &word : vector.parts)
+        word = zero * 0x01010101u;
+}
+
 // RUN lanes that move in one aligned access.
 template <class Stored, int RUN>
 struct alignas(RUN * sizeof(Stored)) AlignedRun {
@@ -58,10 +108,16 @@ struct alignas(RUN * sizeof(Stored)) AlignedRun {
     static constexpr int PARTS = sizeof(lanes.parts) / sizeof(lanes.parts[0]);
 };
 
+template <class Stored, int RUN>
+constexpr bool IS_HALF_A_PART = sizeof(Vector<Stored, RUN>) > RUN * sizeof(Stored);
+
 template <int RUN, class Stored, int LANES>
 DEVICE void load_run(Vector<Stored, LANES> &vector, int first, const Stored *address) {
     if constexpr (RUN == 1) {
         vector.set(first, *address);
+    } else if constexpr (IS_HALF_A_PART<Stored, RUN>) {
+        unsigned pair = *(const unsigned short *)address, &word = vector.parts[first / 4];
+        word = first % 4 ? word | pair << 16 : pair;
     } else {
         AlignedRun<Stored, RUN> run = *(const AlignedRun<Stored, RUN> *)address;
 #pragma unroll
@@ -74,6 +130,8 @@ template <int RUN, class Stored, int LANES>
 DEVICE void store_run(const Vector<Stored, LANES> &vector, int first, Stored *address) {
     if constexpr (RUN == 1) {
         *address = vector.stored(first);
+    } else if constexpr (IS_HALF_A_PART<Stored, RUN>) {
+        *(unsigned short *)address = vector.parts[first / 4] >> first % 4 * 8;
     } else {
         AlignedRun<Stored, RUN> run;
 #pragma unroll
@@ -106,10 +164,9 @@ DEVICE Vector<Stored, LANES> load_whole(const Stored *address, Index stride = 1,
     return load_lanes<LANES, RUN>(address, stride, LANES);
 }
 
-template <int LANES, int RUN, class Stored, class Computed>
+template <int LANES, int RUN, class Stored>
 DEVICE void store_lanes(Stored *address, Index stride, Index count,
-                        const Computed (&values)[LANES]) {
-    auto vector = Vector<Stored, LANES>::from(values);
+                        const Vector<Stored, LANES> &vector) {
 #pragma unroll
     for (int first = 0; first < LANES; first += RUN) {
         if (first + RUN <= count) {
@@ -124,7 +181,13 @@ DEVICE void store_lanes(Stored *address, Index stride, Index count,
 }
 
 template <int LANES, int RUN, class Stored, class Computed>
-DEVICE void store_whole(Stored *address, Index stride, const Computed (&values)[LANES]) {
+DEVICE void store_lanes(Stored *address, Index stride, Index count,
+                        const Computed (&values)[LANES]) {
+    store_lanes<LANES, RUN>(address, stride, count, Vector<Stored, LANES>::from(values));
+}
+
+template <int LANES, int RUN, class Stored, class Values>
+DEVICE void store_whole(Stored *address, Index stride, const Values &values) {
     store_lanes<LANES, RUN>(address, stride, LANES, values);
 }
 
@@ -139,6 +202,23 @@ DEVICE void store_element(Stored *address, Computed value) {
     const Computed values[1] = {value};
     store_lanes<1, 1>(address, 1, 1, values);
 }
+
+// The members of a struct of steps that follow from its `at(args, subject, lane)`.
+#define STEPS_ON_VECTORS(LANES)                                                                    \
+    template <class Value>                                                                         \
+    DEVICE void apply(const Arguments &args, Value(&values)[LANES]) const {                        \
+        _Pragma("unroll") for (int lane = 0; lane < LANES; lane++) {                               \
+            values[lane] = at(args, values[lane], lane);                                           \
+        }                                                                                          \
+    }                                                                                              \
+    template <class Subject>                                                                       \
+    DEVICE Results results(const Arguments &args, const Subject(&subjects)[LANES]) const {         \
+        decltype(at(args, subjects[0], 0)) values[LANES];                                          \
+        _Pragma("unroll") for (int lane = 0; lane < LANES; lane++) {                               \
+            values[lane] = at(args, subjects[lane], lane);                                         \
+        }                                                                                          \
+        return Results::from(values);                                                              \
+    }
 
 #if HAS_WARP_MMA
 // The four threads of a quad start bringing Count elements into the L2 cache.

@@ -75,6 +75,42 @@ DEVICE float quick_divide(float a, float b) {
     return a;
 }
 
+// common/bytes.cuh says what these do.
+#if __CUDA_ARCH__ >= 720
+#define HAS_BYTE_INSTRUCTIONS
+
+DEVICE unsigned permute_bytes(unsigned first, unsigned second, unsigned selector) {
+    return __byte_perm(first, second, selector);
+}
+
+DEVICE int dot_bytes(unsigned inputs, unsigned weights, int sum) {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(inputs), "r"(weights));
+    return sum;
+}
+
+DEVICE unsigned pack_bytes(float a, float b, float c, float d) {
+    unsigned word;
+    asm("{ .reg .s32 a, b, c, d, high; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2;"
+        "cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4; cvt.pack.sat.u8.s32.b32 high, d, c, 0;"
+        "cvt.pack.sat.u8.s32.b32 %0, b, a, high; }"
+        : "=r"(word)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+    return word;
+}
+
+// A float of this size has no fraction. The additions are never joined to a product before them.
+DEVICE float round_and_add(float x, float whole) {
+    constexpr float ROUNDER = 0x1.8p23f;
+    return __fadd_rn(__fadd_rn(x, ROUNDER), whole - ROUNDER);
+}
+#endif
+
+// For memory that no kernel of the run writes. The load may be moved past stores.
+template <class T>
+DEVICE T load_constant(const T *address) {
+    return __ldg(address);
+}
+
 // The block's dynamic shared memory.
 DEVICE char *shared_memory() {
     extern __shared__ __align__(1024) char dynamic_shared[];

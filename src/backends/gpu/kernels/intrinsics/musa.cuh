@@ -52,6 +52,11 @@ DEVICE float quick_divide(float a, float b) {
     return a / b;
 }
 
+template <class T>
+DEVICE T load_constant(const T *address) {
+    return *address;
+}
+
 DEVICE char *shared_memory() {
     extern __shared__ __align__(16) char dynamic_shared[];
     return dynamic_shared;

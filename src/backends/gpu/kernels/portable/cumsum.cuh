@@ -87,7 +87,7 @@ KERNEL(THREADS, 3)(const Arguments args) {
             values[lane] = EXCLUSIVE ? before : before + terms[lane];
             sums[lane] += turn.total;
         }
-        Epilogue{constants, operands}.apply(values);
+        Epilogue{constants, operands}.apply(args, values);
         if (row >= 0)
             Output::store(args, row, channel, values);
     });

@@ -2,19 +2,20 @@
 // pixels. COLUMN_RUN of those channels at a time belong to one group, and so share their inputs.
 #pragma once
 #include "common/item.cuh"
+#include "portable/factors.cuh"
 #include "portable/sums.cuh"
 #include "portable/taps.cuh"
 
 constexpr int RUNS = WIDTH / COLUMN_RUN;
 
 // Adds CHANNEL_RUN input channels of one pixel, for the run of outputs that starts at `first_lane`.
-DEVICE void add_products(Result (&sums)[WIDTH], int first_lane, const Input::Loaded &inputs,
-                         const Four (&weights)[CHANNEL_RUN]) {
+DEVICE void add_products(const Arguments &args, Result (&sums)[WIDTH], int first_lane,
+                         const Input::Loaded &inputs, const Four (&weights)[CHANNEL_RUN]) {
 #pragma unroll
     for (int k = 0; k < CHANNEL_RUN; k++)
 #pragma unroll
         for (int lane = first_lane; lane < first_lane + COLUMN_RUN; lane++)
-            sums[lane] += inputs[k] * weights[k][lane];
+            sums[lane] += input_factor(args, inputs, k) * weights[k][lane];
 }
 
 KERNEL(THREADS, 1)(const Arguments args) {
@@ -46,10 +47,11 @@ KERNEL(THREADS, 1)(const Arguments args) {
 #pragma unroll
             for (int i = 0; i < ROWS_EACH * RUNS; i++) {
                 Index offset;
-                Input::Loaded inputs = {};
+                Input::Loaded inputs;
+                fill_with_zero(inputs, INPUT_ZERO);
                 if (windows[i / RUNS].find(args, Tap(tap), offset))
                     inputs = Input::load_at(args, offset, first_inputs[i % RUNS] + depth);
-                add_products(sums[i / RUNS], i % RUNS * COLUMN_RUN, inputs, weights);
+                add_products(args, sums[i / RUNS], i % RUNS * COLUMN_RUN, inputs, weights);
             }
         }
     }

@@ -35,12 +35,14 @@ struct Sums {
                 Result input = inputs[i / 4].parts[i % 4];
 #pragma unroll
                 for (int j = 0; j < THREAD_COLUMNS; j++)
-                    values[i][j / 4][j % 4] += input * weights[j / 4].parts[j % 4];
+                    values[i][j / 4][j % 4] =
+                        add_product(values[i][j / 4][j % 4], input, weights[j / 4].parts[j % 4]);
             }
         }
     }
 
-    // Visits each vector with its row and channel in the output, and whether that row exists.
+    // Visits each vector with its number, its row and channel in the output, and whether that row
+    // exists.
     template <class Visit>
     DEVICE void for_each(const Arguments &args, const Tile &tile, Visit visit) {
 #pragma unroll
@@ -49,7 +51,7 @@ struct Sums {
                 continue;
 #pragma unroll
             for (int i = 0; i < THREAD_ROWS; i++)
-                visit(values[i][j], tile.output_row(args, row(i)),
+                visit(values[i][j], i * COLUMN_FOURS + j, tile.output_row(args, row(i)),
                       tile.output_channel(args, column(j)), tile.has_row(args, row(i)));
         }
     }
@@ -57,21 +59,22 @@ struct Sums {
 
 DEVICE void write_results(const Arguments &args, const Tile &tile, Sums &sums) {
 #if IS_SPLIT
-    sums.for_each(args, tile, [&](Result(&values)[4], Index row, Index channel, bool exists) {
+    sums.for_each(args, tile, [&](Result(&values)[4], int, Index row, Index channel, bool exists) {
         if (exists)
             store_four(PARTIAL_SUMS + (tile.split * ROWS + row) * PARTIAL_PITCH + channel, values);
     });
 #else
     // Operands are all fetched before the first store, which they could not be moved past.
-    sums.for_each(args, tile, [&](Result(&values)[4], Index row, Index channel, bool) {
+    Epilogue::Results results[THREAD_ROWS * COLUMN_FOURS];
+    sums.for_each(args, tile, [&](Result(&values)[4], int at, Index row, Index channel, bool) {
         Epilogue epilogue;
         epilogue.fetch_constants(args, channel);
         epilogue.fetch(args, row, channel);
-        epilogue.apply(values);
+        results[at] = epilogue.results(args, values);
     });
-    sums.for_each(args, tile, [&](Result(&values)[4], Index row, Index channel, bool exists) {
+    sums.for_each(args, tile, [&](Result(&)[4], int at, Index row, Index channel, bool exists) {
         if (exists)
-            Output::store(args, row, channel, values);
+            Output::store(args, row, channel, results[at]);
     });
 #endif
 }
@@ -92,7 +95,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #pragma unroll 1
     for (Index step = 0; step < STEPS; step++) {
         Stage &stage = stages[step & 1];
-        inputs.stage(stage);
+        inputs.stage(args, stage);
         weights.stage(stage);
         // Before the barrier, or the compiler would move the loads after the products.
         if (step + 1 < STEPS) {

@@ -1,6 +1,7 @@
 // Brings one step of a tile's inputs and weights from device memory to shared memory. They wait in
 // registers while the step before is multiplied.
 #pragma once
+#include "portable/factors.cuh"
 #include "portable/sums.cuh"
 #if HAS_WINDOW
 #include "portable/taps.cuh"
@@ -55,12 +56,14 @@ struct Tile {
     }
 };
 
-// A thread fetches the same four channels of a few rows.
+// A thread fetches the same four factors of a few rows.
 struct InputFetcher {
     static constexpr int ROW_VECTORS = TILE_DEPTH / 4, ROW_STRIDE = THREADS / ROW_VECTORS;
     static constexpr int COUNT = (TILE_ROWS + ROW_STRIDE - 1) / ROW_STRIDE;
     // Lanes past the channels may hold anything, and a prologue may make something of zeros.
-    static constexpr bool NEEDS_MASK = !WHOLE_VECTORS || (HAS_PROLOGUE && !WHOLE_DEPTH);
+    // Weights of zero cancel any integer.
+    static constexpr bool NEEDS_MASK =
+        is_real<Result> && (!WHOLE_VECTORS || (HAS_PROLOGUE && !WHOLE_DEPTH));
     int own_row = threadIdx.x / ROW_VECTORS, own_depth = threadIdx.x % ROW_VECTORS * 4;
     Index first_channel, lanes;
 #if HAS_WINDOW
@@ -90,7 +93,7 @@ struct InputFetcher {
 
     DEVICE void fetch(const Arguments &args, const Phase &phase, Index first_depth) {
         Index depth = phase.full_depth(args, first_depth + own_depth), tap = depth;
-        Index channel = HAS_WINDOW ? take_coordinate(tap, TAP_DEPTH) : depth;
+        Index channel = (HAS_WINDOW ? take_coordinate(tap, TAP_DEPTH) : depth) * FACTOR_CHANNELS;
         lanes =
             WHOLE_DEPTH || depth < FULL_DEPTH ? (WHOLE_VECTORS ? 4 : GROUP_CHANNELS - channel) : 0;
         bool is_wanted = lanes > 0 && !is_idle();
@@ -99,7 +102,7 @@ struct InputFetcher {
             constants.fetch_constants(args, channel);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            vectors[i] = {};
+            fill_with_zero(vectors[i], INPUT_ZERO);
 #if HAS_WINDOW
             Index offset;
             if (windows[i].find(args, Tap(tap), offset) & is_wanted)
@@ -113,11 +116,16 @@ struct InputFetcher {
         }
     }
 
-    DEVICE void stage(Stage &target) const {
+    DEVICE void stage(const Arguments &args, Stage &target) const {
 #pragma unroll
         for (int i = 0; i < COUNT && !is_idle(); i++) {
-            Result values[4] = {vectors[i][0], vectors[i][1], vectors[i][2], vectors[i][3]};
-            Prologue{constants, operands[i]}.apply(values);
+            Result values[4];
+#pragma unroll
+            for (int lane = 0; lane < 4; lane++)
+                values[lane] = input_factor(args, vectors[i], lane);
+#if HAS_PROLOGUE
+            Prologue{constants, operands[i]}.apply(args, values);
+#endif
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
                 target.inputs[own_depth + lane][own_row + i * ROW_STRIDE] =

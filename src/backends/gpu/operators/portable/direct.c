@@ -23,6 +23,7 @@ static cv_status generate_conv(cv_generator *generator, const cv_node *node) {
     cv_define_window(kernel, "", &geometry);
     cv_define_image_input(kernel, node->inputs[0], whole_run(matrices.channels));
     cv_define_matrices(kernel, &matrices, weights);
+    cv_define_factors(kernel, node, &matrices);
     cv_define(kernel, "TRANSPOSED", conv->transposed);
     cv_define(kernel, "CHANNEL_RUN", whole_run(matrices.channels));
     cv_define(kernel, "COLUMN_RUN", whole_run(matrices.columns));

@@ -47,7 +47,7 @@ static cv_status generate_scatter(cv_generator *generator, const cv_node *node) 
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_define_result_type(kernel, output);
+    cv_define_result_type(kernel, output->type);
     cv_kernel_print(kernel, "#define COMBINE(a, b) %s\n",
                     combiners[((const cv_scatter_attrs *)node->attrs)->kind]);
     cv_define_strided(kernel, "DATA", node->inputs[0]);

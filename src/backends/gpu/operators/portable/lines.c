@@ -103,7 +103,7 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
     int axis = (int)topk->axis;
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_define_result_type(kernel, node->inputs[0]);
+    cv_define_result_type(kernel, node->inputs[0]->type);
     cv_define(kernel, "LARGEST", topk->largest);
     cv_define(kernel, "IS_FIRST", from->span == 1);
     bool holds = from->span == 1 && topk->k <= MOST_HELD && lines * to->count >= FEWEST_HOLDERS;

@@ -4,8 +4,8 @@
 
 enum { NAME_BYTES = 48 };
 
-void cv_define_result_type(cv_kernel *kernel, const cv_value *value) {
-    cv_kernel_print(kernel, "typedef %s Result;\n", cv_computed_type(value->type));
+void cv_define_result_type(cv_kernel *kernel, cv_type type) {
+    cv_kernel_print(kernel, "typedef %s Result;\n", cv_computed_type(type));
 }
 
 void cv_define_image_input(cv_kernel *kernel, const cv_value *input, int width) {

@@ -68,7 +68,7 @@ void cv_define_cells(cv_kernel *kernel, const cv_node *node, bool is_rough) {
 
     const cv_recurrent_attrs *recurrent = node->attrs;
     const int64_t *dims = node->outputs[0]->shape.dims;
-    cv_define_result_type(kernel, node->outputs[0]);
+    cv_define_result_type(kernel, node->outputs[0]->type);
     cv_kernel_print(kernel, "typedef %s StoredProjected;\n",
                     cv_stored_type(node->inputs[CV_RECURRENT_PROJECTED]->layout.buffer->storage));
     cv_define_size(kernel, "STEPS", dims[0]);
@@ -88,6 +88,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     const int64_t *dims = node->outputs[0]->shape.dims, *strides = weights->layout.strides;
     int64_t batch = dims[1], size = dims[2], gates = cv_cell_gates(recurrent->cell);
     cv_matrices matrices = {.weights = weights,
+                            .type = cv_working_type(weights->type),
                             .groups = {1, {gates}},
                             .group_strides = {size * strides[0]},
                             .columns = size,

@@ -6,16 +6,10 @@
 
 enum { MOST_UNROLLED_TAPS = 4 };
 
-/* The plan's graph keeps the table, as it does every other constant. */
 static cv_status define_table(cv_kernel *kernel, const char *name, cv_type type, int64_t count,
                               cv_tensor **table) {
-    cv_value *holder = cv_graph_add_value(kernel->generator->plan->graph, "");
-    CV_TRY_ALLOC(holder);
-    cv_shape shape = {1, {count}};
-    CV_TRY(cv_shape_check(&shape));
-    CV_TRY(cv_tensor_create(type, &shape, table));
-    cv_value_set_constant(holder, *table);
-    cv_tensor_release(*table);
+    if (!(*table = cv_generator_constant(kernel->generator, type, count)))
+        return kernel->generator->status;
     cv_define_pointer(kernel, name, (cv_address){.kind = CV_AT_CONSTANT, .constant = *table}, type);
     return CONVOLT_OK;
 }
@@ -28,7 +22,7 @@ static cv_status define_taps(cv_kernel *kernel, const cv_node *node, int axis) {
     int64_t limit = cv_resize_tap_limit(resize, axis), size = resize->axes[axis].size;
     (limit <= MOST_UNROLLED_TAPS ? cv_define : cv_define_size)(kernel, names[axis][0], limit);
     cv_type index_type = kernel->generator->wide_indices ? CV_INT64 : CV_INT32;
-    cv_type weight_type = node->outputs[0]->type == CV_FLOAT64 ? CV_FLOAT64 : CV_FLOAT32;
+    cv_type weight_type = node->inputs[0]->type == CV_FLOAT64 ? CV_FLOAT64 : CV_FLOAT32;
     cv_tensor *cells = NULL, *weights = NULL;
     CV_TRY(define_table(kernel, names[axis][1], index_type, size * limit, &cells));
     CV_TRY(define_table(kernel, names[axis][2], weight_type, size * limit, &weights));

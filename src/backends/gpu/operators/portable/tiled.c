@@ -4,8 +4,9 @@
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
-enum { WIDTH = 4, NARROWEST_GROUP = 16, LONGEST_PROLOGUE = 8 };
+enum { WIDTH = 4, WORD_VECTOR = 4 * WIDTH, NARROWEST_GROUP = 16, LONGEST_PROLOGUE = 8 };
 
 typedef struct {
     const cv_node *node;
@@ -21,7 +22,7 @@ typedef struct {
 } product;
 
 static bool is_conv(const cv_node *node) {
-    return node->op == &cv_conv_op;
+    return cv_float_op(node) == &cv_conv_op;
 }
 
 static bool has_wide_groups(const cv_gpu_traits *traits, const cv_node *node) {
@@ -72,12 +73,11 @@ static cv_matrices matmul_matrices(const cv_node *node) {
     const cv_shape *out = &node->outputs[0]->shape, *in = &node->inputs[0]->shape;
     bool transposed = ((const cv_matmul_attrs *)node->attrs)->transpose_b;
     int last = b->shape.rank - 1;
-    cv_matrices matrices = {.weights = b,
-                            .columns = out->dims[out->rank - 1],
-                            .channels = in->dims[in->rank - 1],
-                            .column_stride = b->layout.strides[last - transposed],
-                            .channel_stride = b->layout.strides[last - !transposed],
-                            .padding = WIDTH};
+    cv_matrices matrices = cv_matrices_of(node, WIDTH);
+    matrices.columns = out->dims[out->rank - 1];
+    matrices.channels = in->dims[in->rank - 1];
+    matrices.column_stride = b->layout.strides[last - transposed];
+    matrices.channel_stride = b->layout.strides[last - !transposed];
     for (int axis = 0; axis < last - 1; axis++) {
         if (b->shape.dims[axis] == 1)
             continue;
@@ -115,12 +115,14 @@ static void define_phases(cv_kernel *kernel, const product *p) {
     }
 }
 
-static void define_input(cv_kernel *kernel, const cv_node *node) {
+static void define_input(cv_kernel *kernel, const product *p) {
+    const cv_node *node = p->node;
+    int width = p->matrices.in_words ? WORD_VECTOR : WIDTH;
     const cv_value *input = node->inputs[0];
     bool has_window = is_conv(node) && !maps_row_to_row(node);
-    cv_space space = cv_space_of(input, 1, WIDTH);
+    cv_space space = cv_space_of(input, 1, width);
     if (!is_conv(node)) {
-        space = cv_space_of(node->outputs[0], node->outputs[0]->shape.rank - 1, WIDTH);
+        space = cv_space_of(node->outputs[0], node->outputs[0]->shape.rank - 1, width);
         space.shape.dims[space.axis] = input->shape.dims[input->shape.rank - 1];
         space.logical = space.shape;
     }
@@ -130,17 +132,17 @@ static void define_input(cv_kernel *kernel, const cv_node *node) {
         cv_geometry geometry = cv_window_geometry(&conv->window, node);
         cv_define_window(kernel, "", &geometry);
         cv_define(kernel, "TRANSPOSED", conv->transposed);
-        cv_define_image_input(kernel, input, WIDTH);
+        cv_define_image_input(kernel, input, width);
     } else {
         cv_define_tensor(kernel, "Input", &space, input);
     }
+    cv_define_factors(kernel, node, &p->matrices);
     cv_define_steps(kernel, "Prologue", &space, node,
                     &(cv_fused_steps){&node->prologue, NULL, input});
 }
 
 static void define_partial_sums(cv_kernel *kernel, const product *p) {
-    cv_define_pointer(kernel, "PARTIAL_SUMS", p->partial_sums,
-                      cv_working_type(p->node->outputs[0]->type));
+    cv_define_pointer(kernel, "PARTIAL_SUMS", p->partial_sums, p->matrices.type);
     cv_define_size(kernel, "PARTIAL_PITCH", cv_round_up(cv_space_channels(&p->output), WIDTH));
 }
 
@@ -161,7 +163,9 @@ static void define_tiling(cv_kernel *kernel, const product *p) {
     cv_define(kernel, "WHOLE_COLUMNS", p->shape.columns % tiling->columns == 0);
     cv_define(kernel, "WHOLE_DEPTH",
               !p->has_phases && p->shape.depth % (tiling->depth * tiling->splits) == 0);
-    cv_define(kernel, "WHOLE_VECTORS", p->matrices.channels == cv_padded_channels(&p->matrices));
+    cv_define(kernel, "WHOLE_VECTORS",
+              p->matrices.channels % (p->matrices.in_words ? WORD_VECTOR : WIDTH) == 0 &&
+                  p->matrices.channels > 0);
     cv_define(kernel, "HAS_PROLOGUE", p->node->prologue.count > 0);
 }
 
@@ -169,7 +173,7 @@ static cv_status multiply(cv_generator *generator, const product *p) {
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
     define_tiling(kernel, p);
-    define_input(kernel, p->node);
+    define_input(kernel, p);
     define_phases(kernel, p);
     cv_define_matrices(kernel, &p->matrices, p->weights);
     cv_define_space(kernel, &p->output);
@@ -181,7 +185,7 @@ static cv_status multiply(cv_generator *generator, const product *p) {
     cv_define_divisor(kernel, "TAP_DEPTH", cv_padded_channels(&p->matrices));
     cv_define_size(kernel, "FULL_DEPTH", cv_matrix_depth(&p->matrices));
     if (p->tiling.splits > 1) {
-        cv_define_result_type(kernel, p->node->outputs[0]);
+        cv_define_result_type(kernel, p->matrices.type);
         define_partial_sums(kernel, p);
     } else {
         cv_define_finish(kernel, &p->output, p->node, cv_node_input(p->node, 2));
@@ -211,11 +215,14 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
                  .matrices = is_conv(node) ? cv_conv_matrices(node, WIDTH) : matmul_matrices(node),
                  .output = cv_space_of(output, is_conv(node) ? 1 : output->shape.rank - 1, WIDTH)};
     int64_t groups = cv_shape_count(&p.matrices.groups);
+    p.matrices.in_words = cv_is_quantized_product(node) && !cv_centres_input(node) &&
+                          p.matrices.channels > WIDTH &&
+                          (groups == 1 || p.matrices.channels % WORD_VECTOR == 0);
     p.shape = (cv_tiled_shape){.groups = groups,
                                .rows = cv_space_rows(&p.output) / (is_conv(node) ? 1 : groups),
                                .columns = cv_padded_columns(&p.matrices),
                                .depth = cv_matrix_depth(&p.matrices),
-                               .element_bytes = (int)cv_type_size(cv_working_type(output->type))};
+                               .element_bytes = (int)cv_type_size(p.matrices.type)};
     if (is_conv(node))
         split_into_phases(&p);
     p.bytes = cv_task_bytes(&node, 1);
@@ -227,7 +234,7 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
 static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
     const cv_node *node = ((const product *)layer)->node;
     bool may_win =
-        !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) &&
+        !cv_is_quantized_product(node) && !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) &&
         (node->types.operand != CV_FLOAT16 || traits->rates.mma_flops <= traits->rates.fma_flops);
     if (may_win || cv_gpu_find_operator(traits, node)->methods[0] == &cv_tiled_method)
         cv_list_tilings(search);

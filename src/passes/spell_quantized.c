@@ -1,0 +1,242 @@
+/* Spells the steps of quantised nodes as epilogues, for a target that compiles those into its
+ * kernels. A node with no sums becomes an elementwise one, which other kernels can then take in.
+ * ops/quantized.h says what is left for a node of sums to do. */
+#include <string.h>
+
+#include "ops/axes.h"
+#include "ops/elementwise.h"
+#include "passes/quantized.h"
+#include "passes/rewrites.h"
+
+enum { MOST_OPERANDS = 8, BYTE_MIDDLE = 128 };
+
+/* A node's new inputs and epilogue. Functions that add a step return its number. */
+typedef struct {
+    cv_builder *builder;
+    const cv_node *node;
+    cv_value *inputs[CV_QUANTIZED_INPUTS + MOST_OPERANDS];
+    cv_step steps[CV_MAX_STEPS];
+    int input_count, step_count;
+} spelling;
+
+static int add(spelling *s, cv_step step) {
+    s->steps[s->step_count] = step;
+    return s->step_count++;
+}
+
+static int apply(spelling *s, cv_function function, int a, int b) {
+    return add(s, (cv_step){function, s->steps[a].type, .args = {a, b}});
+}
+
+static int multiply_add(spelling *s, int a, int b, int c) {
+    return add(s, (cv_step){CV_FN_FMA, CV_FLOAT32, .args = {a, b, c}});
+}
+
+static int cast(spelling *s, int x, cv_type type) {
+    return add(s, (cv_step){CV_FN_CAST, type, .args = {x}});
+}
+
+static int factor(spelling *s, float value) {
+    return add(s, (cv_step){CV_FN_FACTOR, CV_FLOAT32, .alpha = value});
+}
+
+static int operand(spelling *s, cv_value *value) {
+    s->inputs[s->input_count] = value;
+    return add(s, (cv_step){CV_FN_INPUT, value->type, .input = s->input_count++});
+}
+
+static int quantize(spelling *s, int x, const cv_quantization *to, float scale) {
+    return add(s, (cv_step){CV_FN_QUANTIZE, CV_UINT8, .args = {x}, .alpha = scale, .beta = to->zero,
+                            .low = to->low, .high = to->high});
+}
+
+/* `x` may be float32 already. */
+static int dequantize(spelling *s, int x, int zero, float scale) {
+    if (s->steps[x].type == CV_FLOAT32 && scale == 1)
+        return x;
+    return add(s,
+               (cv_step){CV_FN_DEQUANTIZE, CV_FLOAT32, .args = {x}, .alpha = scale, .beta = zero});
+}
+
+static int look_up(spelling *s, int x, const cv_table *table) {
+    return add(s, (cv_step){CV_FN_LOOK_UP, table->type, .args = {x}, .entries = table->entries});
+}
+
+/* The steps from `combine` on. The result is divided by `scale` as it is rounded. */
+static void spell_ending(spelling *s, int x, float scale) {
+    const cv_requantization *steps = &((const cv_quantized_attrs *)s->node->attrs)->steps;
+    cv_quantized_factors factors = cv_quantized_factors_of(s->node);
+    cv_value *other = cv_quantized_operand(s->node);
+    if (steps->combine == CV_FN_ADD) {
+        int term = dequantize(s, operand(s, other), steps->operand.zero, factors.second);
+        x = multiply_add(s, x, factor(s, factors.first), term);
+    } else if (steps->combine == CV_FN_MUL) {
+        x = apply(s, CV_FN_MUL, x, dequantize(s, operand(s, other), steps->operand.zero, 1));
+        x = apply(s, CV_FN_MUL, x, factor(s, factors.first));
+    }
+    if (steps->output.type == CV_UINT8)
+        x = quantize(s, x, &steps->output, scale);
+    if (steps->has_table)
+        look_up(s, x, &steps->table);
+}
+
+static void spell_requantize(spelling *s) {
+    const cv_quantized_attrs *attrs = s->node->attrs;
+    bool combines = attrs->steps.combine != CV_FN_INPUT;
+    bool divides = !combines && attrs->input.type == CV_FLOAT32;
+    int x = dequantize(s, operand(s, s->node->inputs[0]), attrs->input.zero,
+                       combines || divides ? 1 : cv_quantized_factors_of(s->node).first);
+    spell_ending(s, x, divides ? attrs->steps.output.scale : 1);
+}
+
+/* The constants of a node of sums, each with an element for each column. */
+typedef enum { OFFSETS, WEIGHT_SUMS, ZERO_GAPS, MULTIPLIERS, SHIFTS, GAINS, VECTORS } vector;
+
+/* The weights' zero point, if they are narrow. */
+static int narrow_zero(const cv_value *weights) {
+    return weights->type == CV_UINT8 ? BYTE_MIDDLE : 0;
+}
+
+static void fill_vectors(const cv_node *node, int64_t columns, cv_value *const *vectors) {
+    int32_t *offsets = vectors[OFFSETS]->constant->data;
+    int32_t *weight_sums = vectors[WEIGHT_SUMS]->constant->data;
+    bool has_fed_zero = cv_node_input(node, CV_QUANTIZED_X_ZERO);
+    int zero = has_fed_zero ? 0 : ((const cv_quantized_attrs *)node->attrs)->input.zero;
+    memset(weight_sums, 0, (size_t)columns * sizeof *weight_sums);
+    if (!cv_centres_input(node) && (has_fed_zero || zero != 0))
+        cv_sum_quantized_weights(node, weight_sums);
+    for (int64_t i = 0; i < columns; i++) {
+        cv_quantized_column column = cv_quantized_column_of(node, i);
+        offsets[i] = (int32_t)(column.offset - (int64_t)zero * weight_sums[i]);
+        cv_tensor_set_real(vectors[MULTIPLIERS]->constant, i, column.multiplier);
+        cv_tensor_set_real(vectors[SHIFTS]->constant, i, column.shift);
+        cv_tensor_set_real(vectors[GAINS]->constant, i, column.gain);
+        if (cv_is_quantized_product(node))
+            cv_tensor_set_integer(vectors[ZERO_GAPS]->constant, i,
+                                  narrow_zero(node->inputs[CV_QUANTIZED_WEIGHTS]) -
+                                      cv_quantized_weight_zero(node, i));
+    }
+}
+
+static bool is_all(const cv_value *constant, double number) {
+    for (int64_t i = cv_shape_count(&constant->shape) - 1; i >= 0; i--)
+        if (cv_tensor_real(constant->constant, i) != number)
+            return false;
+    return true;
+}
+
+static int by_column(spelling *s, cv_value *floats) {
+    double first = cv_tensor_real(floats->constant, 0);
+    return is_all(floats, first) ? factor(s, (float)first) : operand(s, floats);
+}
+
+/* Byte instructions cannot take such weights less their zero points. They take them less the
+ * middle of their range, and each column then gains a multiple of the sum of its inputs. */
+static bool needs_input_sums(const cv_node *node) {
+    return cv_is_quantized_product(node) && !cv_has_narrow_product(node);
+}
+
+/* A product by ones, with no steps. Without groups, one column serves for all. */
+static cv_value *build_input_sums(cv_builder *builder, const cv_node *node) {
+    cv_quantized_attrs attrs = *(const cv_quantized_attrs *)node->attrs;
+    attrs.steps = cv_quantized_from(attrs.input).steps;
+    attrs.steps.output.type = CV_INT32;
+    cv_shape shape = node->inputs[CV_QUANTIZED_WEIGHTS]->shape;
+    if (node->op != &cv_quantized_conv_op || attrs.conv.groups == 1)
+        shape.dims[cv_quantized_weights_axis(node)] = 1;
+    cv_value *ones = cv_build_blank(builder, CV_INT8, &shape);
+    if (ones->constant)
+        memset(ones->constant->data, 1, cv_tensor_bytes(ones->constant));
+    return CV_BUILD(builder, node->op, &attrs, node->inputs[0], ones, NULL, NULL, NULL, NULL,
+                    node->inputs[CV_QUANTIZED_X_ZERO]);
+}
+
+static int spell_exact_sums(spelling *s, cv_value *const *vectors) {
+    const cv_node *node = s->node;
+    int x = add(s, (cv_step){CV_FN_SUBJECT, .type = CV_INT32});
+    if (needs_input_sums(node)) {
+        int inputs = operand(s, build_input_sums(s->builder, node));
+        x = apply(s, CV_FN_ADD, x, apply(s, CV_FN_MUL, inputs, operand(s, vectors[ZERO_GAPS])));
+        s->inputs[CV_QUANTIZED_ZEROS] = NULL;
+        if (node->inputs[CV_QUANTIZED_WEIGHTS]->type == CV_UINT8)
+            s->inputs[CV_QUANTIZED_ZEROS] = cv_build_scalar(s->builder, CV_UINT8, BYTE_MIDDLE);
+    }
+    cv_value *fed_zero = cv_node_input(node, CV_QUANTIZED_X_ZERO);
+    if (fed_zero && !cv_centres_input(node)) {
+        int zero = cast(s, operand(s, fed_zero), CV_INT32);
+        x = apply(s, CV_FN_SUB, x, apply(s, CV_FN_MUL, zero, operand(s, vectors[WEIGHT_SUMS])));
+    }
+    return is_all(vectors[OFFSETS], 0) ? x : apply(s, CV_FN_ADD, x, operand(s, vectors[OFFSETS]));
+}
+
+static void spell_scaling(spelling *s, int x, cv_value *const *vectors) {
+    const cv_requantization *steps = &((const cv_quantized_attrs *)s->node->attrs)->steps;
+    x = cast(s, x, CV_FLOAT32);
+    int multiplier = by_column(s, vectors[MULTIPLIERS]);
+    x = is_all(vectors[SHIFTS], 0) ? apply(s, CV_FN_MUL, x, multiplier)
+                                   : multiply_add(s, x, multiplier, operand(s, vectors[SHIFTS]));
+    if (steps->activation.function != CV_FN_INPUT) {
+        cv_step activation = steps->activation;
+        activation.args[0] = x;
+        x = add(s, activation);
+        x = apply(s, CV_FN_MUL, x, by_column(s, vectors[GAINS]));
+    }
+    if (steps->inner.type == CV_UINT8)
+        x = dequantize(s, quantize(s, x, &steps->inner, 1), steps->inner.zero, 1);
+    spell_ending(s, x, 1);
+}
+
+static void spell_sums(spelling *s) {
+    const cv_node *node = s->node;
+    s->inputs[0] = node->inputs[0];
+    static const int kept[] = {CV_QUANTIZED_WEIGHTS, CV_QUANTIZED_ZEROS, CV_QUANTIZED_X_ZERO};
+    for (int i = 0; cv_is_quantized_product(node) && i < (int)(sizeof kept / sizeof *kept); i++)
+        s->inputs[kept[i]] = node->inputs[kept[i]];
+
+    const cv_shape *result = &node->outputs[0]->shape;
+    cv_shape shape = *result;
+    int axis = cv_quantized_column_axis(node);
+    for (int other = 0; other < shape.rank; other++)
+        shape.dims[other] = other == axis ? result->dims[axis] : 1;
+    cv_value *vectors[VECTORS];
+    for (int i = 0; i < VECTORS; i++)
+        vectors[i] = cv_build_blank(s->builder, i < MULTIPLIERS ? CV_INT32 : CV_FLOAT32, &shape);
+    if (s->builder->status != CONVOLT_OK)
+        return;
+    fill_vectors(node, result->dims[axis], vectors);
+    int sums = spell_exact_sums(s, vectors);
+    if (node->outputs[0]->type != CV_INT32)
+        spell_scaling(s, sums, vectors);
+}
+
+static cv_value *spell(cv_builder *builder, cv_node *node) {
+    bool has_sums = cv_makes_quantized_sums(node);
+    int own_inputs = cv_is_quantized_product(node) ? CV_QUANTIZED_INPUTS : has_sums;
+    spelling s = {builder, node, .input_count = own_inputs};
+    if (has_sums)
+        spell_sums(&s);
+    else if (node->op == &cv_requantize_op)
+        spell_requantize(&s);
+    else if (node->op == &cv_look_up_op)
+        look_up(&s, operand(&s, node->inputs[0]), node->attrs);
+    else
+        return NULL;
+
+    cv_region *region = &builder->graph->region;
+    node->inputs = cv_region_copy(region, s.inputs, (size_t)s.input_count * sizeof(cv_value *));
+    node->input_count = s.input_count;
+    node->own_input_count = has_sums ? own_inputs : s.input_count;
+    node->epilogue = (cv_expression){
+        s.step_count, cv_region_copy(region, s.steps, (size_t)s.step_count * sizeof(cv_step))};
+    if (!has_sums) {
+        node->op = &cv_elementwise_op;
+        node->attrs = cv_region_alloc(region, 1, sizeof(cv_elementwise_attrs));
+    }
+    if (!node->inputs || !node->epilogue.steps || !node->attrs)
+        cv_build_failure(builder, CONVOLT_OUT_OF_MEMORY);
+    return NULL;
+}
+
+cv_status cv_spell_quantized(cv_graph *graph, const cv_target *target) {
+    return cv_apply_rules(graph, target, true, &(cv_rule){spell}, 1);
+}
