@@ -13,6 +13,7 @@
     X(CAST, cast, 1)                                                                               \
     X(NEG, neg, 1) X(ABS, abs, 1) X(SIGN, sign, 1) X(RECIPROCAL, reciprocal, 1)                    \
     X(FLOOR, floor, 1) X(CEIL, ceil, 1) X(ROUND, round, 1) /* halves go to even */                 \
+    X(ROUND_FLOAT8, round_float8, 1) /* as cv_float8_from_double does; the type stays */           \
     X(SQRT, sqrt, 1) X(EXP, exp, 1) X(LOG, log, 1) X(ERF, erf, 1)                                  \
     X(SIN, sin, 1) X(COS, cos, 1) X(TAN, tan, 1) X(ASIN, asin, 1) X(ACOS, acos, 1)                 \
     X(ATAN, atan, 1) X(SINH, sinh, 1) X(COSH, cosh, 1) X(TANH, tanh, 1) X(ASINH, asinh, 1)         \

@@ -20,7 +20,7 @@ static const struct {
     [CV_INT16] = {"int16", 16, SIGNED},   [CV_UINT16] = {"uint16", 16, UNSIGNED},
     [CV_INT8] = {"int8", 8, SIGNED},      [CV_UINT8] = {"uint8", 8, UNSIGNED},
     [CV_INT4] = {"int4", 4, SIGNED},      [CV_UINT4] = {"uint4", 4, UNSIGNED},
-    [CV_BOOL] = {"bool", 1, UNSIGNED},
+    [CV_BOOL] = {"bool", 1, UNSIGNED},    [CV_FLOAT8] = {"float8e4m3fn", 8, REAL},
 };
 
 size_t cv_type_size(cv_type type) {
@@ -84,6 +84,28 @@ uint16_t cv_half_from_double(double value) {
     /* The leading one, and any carry from rounding, add into the exponent field. */
     unsigned significand = (unsigned)nearbyint(ldexp(magnitude, 10 - exponent));
     return (uint16_t)(sign | (((unsigned)(exponent + 14) << 10) + significand));
+}
+
+float cv_float8_to_float(uint8_t float8) {
+    uint32_t magnitude = float8 & 0x7fU;
+    float value = magnitude < 8      ? (float)magnitude * 0x1p-9F
+                  : magnitude < 0x7f ? float_from_bits((magnitude << 20) + ((127U - 7U) << 23))
+                                     : NAN;
+    return copysignf(value, float8 & 0x80U ? -1 : 1);
+}
+
+uint8_t cv_float8_from_double(double value) {
+    enum { DROPPED_BITS = 52 - 3 };
+    unsigned sign = signbit(value) ? 0x80U : 0;
+    double magnitude = fabs(value) > CV_LARGEST_FLOAT8 ? CV_LARGEST_FLOAT8 : fabs(value);
+    if (isnan(value))
+        return 0x7f;
+    if (magnitude < 0x1p-6)
+        return (uint8_t)(sign | (unsigned)nearbyint(magnitude * 0x1p9));
+    uint64_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    bits += (UINT64_C(1) << (DROPPED_BITS - 1)) - 1 + (bits >> DROPPED_BITS & 1);
+    return (uint8_t)(sign | ((bits >> DROPPED_BITS) - ((1023U - 7U) << 3)));
 }
 
 static uint16_t bfloat_from_float(float value) {
@@ -201,6 +223,7 @@ static double read_float(const cv_tensor *tensor, int64_t index) {
     case CV_FLOAT32: return ((const float *)tensor->data)[index];
     case CV_FLOAT64: return ((const double *)tensor->data)[index];
     case CV_FLOAT16: return cv_half_to_float(((const uint16_t *)tensor->data)[index]);
+    case CV_FLOAT8: return cv_float8_to_float(((const uint8_t *)tensor->data)[index]);
     default: return float_from_bits((uint32_t)((const uint16_t *)tensor->data)[index] << 16);
     }
 }
@@ -226,6 +249,7 @@ static void write_float(cv_tensor *tensor, int64_t index, double value) {
     case CV_FLOAT32: ((float *)tensor->data)[index] = (float)value; break;
     case CV_FLOAT64: ((double *)tensor->data)[index] = value; break;
     case CV_FLOAT16: ((uint16_t *)tensor->data)[index] = cv_half_from_double(value); break;
+    case CV_FLOAT8: ((uint8_t *)tensor->data)[index] = cv_float8_from_double(value); break;
     default: ((uint16_t *)tensor->data)[index] = bfloat_from_float((float)value);
     }
 }

@@ -24,9 +24,12 @@ typedef enum {
     CV_UINT64 = CONVOLT_UINT64,
     CV_INT4 = CONVOLT_INT4, /* these two are stored as int8 and uint8 are */
     CV_UINT4 = CONVOLT_UINT4,
+    /* E4M3. It is the type of constants, and the storage of floats that were rounded to it. No
+     * input or output of a model has it. */
+    CV_FLOAT8,
 } cv_type;
 
-#define CV_TYPE_COUNT (CV_UINT4 + 1)
+#define CV_TYPE_COUNT (CV_FLOAT8 + 1)
 
 size_t cv_type_size(cv_type type);
 const char *cv_type_name(cv_type type);
@@ -47,6 +50,12 @@ static inline cv_type cv_unrounded_type(cv_type type) {
 float cv_half_to_float(uint16_t half);
 /* Rounds once, to nearest even. */
 uint16_t cv_half_from_double(double value);
+
+#define CV_LARGEST_FLOAT8 448.0
+
+float cv_float8_to_float(uint8_t float8);
+/* Rounds to nearest even. What is larger than the largest, infinity too, becomes that. */
+uint8_t cv_float8_from_double(double value);
 
 typedef struct {
     int rank;

@@ -6,6 +6,7 @@
 #include "ops/quantized.h"
 #include "ops/recurrent.h"
 #include "ops/roi_align.h"
+#include "ops/view.h"
 #include "passes/rewrites.h"
 
 static bool is_single_or_half(cv_type type) {
@@ -20,6 +21,10 @@ static bool is_product(const cv_node *node) {
     return is_conv_or_matmul(node) || node->op == &cv_attention_op || node->op == &cv_recurrent_op;
 }
 
+static bool has_float8_weights(const cv_node *node) {
+    return is_conv_or_matmul(node) && node->inputs[1]->type == CV_FLOAT8;
+}
+
 void cv_assign_node_types(cv_node *node, const cv_target *target) {
     const cv_value *first = node->input_count > 0 ? node->inputs[0] : node->outputs[0];
     node->types = (cv_node_types){first->type, first->type, node->outputs[0]->storage};
@@ -28,6 +33,8 @@ void cv_assign_node_types(cv_node *node, const cv_target *target) {
     if (target->literal || !is_single_or_half(first->type))
         return;
     node->types.operand = is_product(node) ? target->product_operand : CV_FLOAT32;
+    if (has_float8_weights(node) && first->storage == CV_FLOAT8)
+        node->types.operand = CV_FLOAT8;
     node->types.sum = CV_FLOAT32;
 }
 
@@ -87,6 +94,40 @@ static cv_type storage_for(const cv_value *value, bool feeds_product, const cv_t
     return feeds_product || is_narrow_port ? target->narrow_storage : CV_FLOAT32;
 }
 
+static bool is_view(const cv_node *node) {
+    return node->op == &cv_view_op || node->op == &cv_reshape_op;
+}
+
+static bool is_rounded_to_float8(const cv_value *value) {
+    const cv_node *node = value->producer;
+    while (node && is_view(node))
+        node = node->inputs[0]->producer;
+    return node && node->epilogue.count > 0 &&
+           node->epilogue.steps[node->epilogue.count - 1].function == CV_FN_ROUND_FLOAT8;
+}
+
+static bool is_read_as_float8(const cv_value *value, const cv_target *target) {
+    for (int i = 0; i < value->user_count; i++) {
+        const cv_node *user = value->users[i];
+        if (is_view(user) ? user->outputs[0]->storage != CV_FLOAT8
+                          : !has_float8_weights(user) || user->inputs[0] != value ||
+                                user->prologue.count || !target->multiplies_float8(target, user))
+            return false;
+    }
+    return value->user_count > 0 && !value->is_output;
+}
+
+static void assign_float8_storage(cv_graph *graph, const cv_target *target) {
+    for (const cv_node *node = graph->last; node; node = node->previous) {
+        cv_value *result = node->outputs[0];
+        if (is_read_as_float8(result, target) && is_rounded_to_float8(result))
+            result->storage = CV_FLOAT8;
+        /* Until they are scaled, such sums pass float16's range. */
+        if (has_float8_weights(node) && node->epilogue.count == 0)
+            result->storage = CV_FLOAT32;
+    }
+}
+
 cv_status cv_assign_types(cv_graph *graph, const cv_target *target) {
     bool *feeds_product = cv_alloc((size_t)graph->value_count, sizeof *feeds_product);
     CV_TRY_ALLOC(feeds_product);
@@ -94,6 +135,8 @@ cv_status cv_assign_types(cv_graph *graph, const cv_target *target) {
     for (cv_value *value = graph->newest_value; value; value = value->older)
         value->storage = storage_for(value, feeds_product[value->index], target);
     cv_free(feeds_product);
+    if (target->multiplies_float8)
+        assign_float8_storage(graph, target);
     for (cv_node *node = graph->first; node; node = node->next)
         cv_assign_node_types(node, target);
     return CONVOLT_OK;

@@ -52,6 +52,10 @@ struct cv_target {
     /* The operand type of products of such values: float32, float16 or bfloat16. */
     cv_type product_operand;
 
+    /* Optional. Whether a kernel can take both factors of this convolution or matrix product as
+     * float8. Its weights are a constant of that type. With this set, FP8 layers are recognised. */
+    bool (*multiplies_float8)(const cv_target *target, const cv_node *node);
+
     /* The nodes that these two are asked about have their types. */
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);
 

@@ -250,6 +250,7 @@ const char *cv_stored_type(cv_type storage) {
         [CV_UINT64] = "unsigned long long",
         [CV_INT4] = "signed char",
         [CV_UINT4] = "unsigned char",
+        [CV_FLOAT8] = "Float8",
     };
     return names[storage];
 }
@@ -257,7 +258,7 @@ const char *cv_stored_type(cv_type storage) {
 const char *cv_computed_type(cv_type type) {
     if (type == CV_BOOL)
         return "bool";
-    return cv_stored_type(type == CV_FLOAT16 || type == CV_BFLOAT16 ? CV_FLOAT32 : type);
+    return cv_stored_type(cv_type_is_float(type) && type != CV_FLOAT64 ? CV_FLOAT32 : type);
 }
 
 cv_address cv_address_of(const cv_value *value) {

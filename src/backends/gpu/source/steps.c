@@ -59,8 +59,12 @@ static void print_call(cv_kernel *kernel, const cv_step *step, bool rough) {
     cv_kernel_print(kernel, ")");
 }
 
+static bool is_stored_as(const cv_value *result, cv_type storage) {
+    return result->storage == storage && result->layout.buffer->storage == storage;
+}
+
 bool cv_may_be_rough(const cv_value *result) {
-    return result->storage == CV_FLOAT16 && result->layout.buffer->storage == CV_FLOAT16;
+    return is_stored_as(result, CV_FLOAT16) || is_stored_as(result, CV_FLOAT8);
 }
 
 static void print_step(cv_kernel *kernel, const cv_expression *expression, int index, bool rough) {
@@ -79,22 +83,40 @@ static void print_step(cv_kernel *kernel, const cv_expression *expression, int i
     cv_kernel_print(kernel, ";\n");
 }
 
-/* A result that is rounded to a byte is left as a float, since vectors pack those four at once. */
+/* A result that is stored as float8 ends in a division by its scale, and a rounding that the store
+ * does anyway. Returns the scale's step if it can be an argument, or else NULL. */
+static const cv_step *final_float8_scale(const cv_fused_steps *steps) {
+    int count = steps->expression->count;
+    const cv_step *last = count >= 4 ? &steps->expression->steps[count - 1] : NULL;
+    return last && is_stored_as(steps->result, CV_FLOAT8) && last->function == CV_FN_ROUND_FLOAT8 &&
+                   last->args[0] == count - 2 && last[-1].function == CV_FN_DIV &&
+                   last[-1].args[1] == count - 3 && last[-2].function == CV_FN_CONSTANT
+               ? last - 2
+               : NULL;
+}
+
+/* A result that is rounded to 8 bits is left as a float, since vectors convert several at once. */
 static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
     const cv_expression *expression = steps->expression;
-    int last = expression->count - 1;
+    const cv_step *scale = final_float8_scale(steps);
+    int count = scale ? (int)(scale - expression->steps) : expression->count;
     cv_kernel_print(kernel,
                     "template <class Subject>\n"
                     "DEVICE auto at(const Arguments &args, Subject subject, int lane) const {\n");
     if (steps->bias)
         cv_kernel_print(kernel, "    subject += x%d[lane];\n", BIAS);
-    for (int i = 0; i <= last; i++)
+    for (int i = 0; i < count; i++)
         print_step(kernel, expression, i, cv_may_be_rough(steps->result));
-    if (last < 0)
-        cv_kernel_print(kernel, "    return subject;\n}\n");
-    else
-        cv_kernel_print(kernel, "    return %c%d;\n}\n",
-                        expression->steps[last].function == CV_FN_QUANTIZE ? 'q' : 's', last);
+    if (scale) {
+        cv_kernel_print(kernel, "    return s%d * ", scale[1].args[0]);
+        cv_print_float_argument(kernel, 1 / (float)scale->alpha);
+    } else if (count > 0) {
+        bool rounds = expression->steps[count - 1].function == CV_FN_QUANTIZE;
+        cv_kernel_print(kernel, "    return %c%d", rounds ? 'q' : 's', count - 1);
+    } else {
+        cv_kernel_print(kernel, "    return subject");
+    }
+    cv_kernel_print(kernel, ";\n}\n");
 }
 
 static void print_prefetch(cv_kernel *kernel, const operand *operands) {

@@ -1,5 +1,6 @@
 // The elementwise functions of graph/expression.h, under the names that the host prints.
 #pragma once
+#include "common/float8.cuh"
 #if HAS_WARP_MMA
 #include "intrinsics/warp.cuh"
 #endif
@@ -126,6 +127,7 @@ CAST(int32, int, to_integer(x))
 CAST(int8, signed char, to_integer(x))
 CAST(uint8, unsigned char, to_integer(x))
 CAST(bfloat16, float, round_to_bfloat((float)x))
+CAST(float8e4m3fn, float, fn_round_float8((float)x))
 CAST(int16, short, to_integer(x))
 CAST(uint16, unsigned short, to_integer(x))
 CAST(uint32, unsigned, to_integer(x))

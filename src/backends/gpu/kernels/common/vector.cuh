@@ -88,6 +88,31 @@ struct Vector<unsigned char, LANES> {
     }
 };
 
+// Float8s stay in pairs, since they are converted two at a time.
+template <int LANES>
+struct Vector<Float8, LANES> {
+    unsigned short parts[(LANES + 1) / 2];
+
+    DEVICE float operator[](int lane) const {
+        float low, high;
+        unpack_float8s(parts[lane / 2], low, high);
+        return lane % 2 ? high : low;
+    }
+    DEVICE void set(int lane, Float8 value) {
+        parts[lane / 2] = lane % 2 ? parts[lane / 2] | value.bits << 8 : value.bits;
+    }
+    DEVICE Float8 stored(int lane) const {
+        return Float8{(unsigned char)(parts[lane / 2] >> lane % 2 * 8)};
+    }
+    static DEVICE Vector from(const float (&values)[LANES]) {
+        Vector vector;
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane += 2)
+            vector.parts[lane / 2] = pack_float8s(values[lane], values[(lane + 1) % LANES]);
+        return vector;
+    }
+};
+
 // What a convolution reads outside its image: zeros, or for bytes their zero point.
 template <class Stored, int LANES>
 DEVICE void fill_with_zero(Vector<Stored, LANES> &vector, unsigned) {

@@ -39,6 +39,23 @@ DEVICE void unpack_halves(unsigned pair, float &low, float &high) {
         : "r"(pair));
 }
 
+#if HAS_FP8_MMA
+#define HAS_FLOAT8_CONVERSIONS 1
+
+// See common/float8.cuh.
+DEVICE unsigned short pack_float8s(float low, float high) {
+    unsigned short pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE void unpack_float8s(unsigned short pair, float &low, float &high) {
+    unsigned halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    unpack_halves(halves, low, high);
+}
+#endif
+
 // Unlike fmaxf and fminf, these give NaN if either argument is.
 DEVICE float max_or_nan(float a, float b) {
 #if HAS_PAIRED_MATH
