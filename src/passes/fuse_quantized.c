@@ -107,7 +107,10 @@ static cv_value *fuse_requantize(cv_builder *builder, cv_node *node) {
     if (node->op != &cv_requantize_op || attrs->steps.output.type != CV_UINT8)
         return NULL;
     cv_quantization sides[] = {attrs->input, attrs->steps.operand};
-    for (int side = 0; side < node->input_count; side++) {
+    /* The side that is still in floats is tried first, since the other is smaller to store. */
+    bool swaps = node->input_count > 1 && sides[0].type == CV_UINT8 && sides[1].type == CV_FLOAT32;
+    for (int turn = 0; turn < node->input_count; turn++) {
+        int side = turn != swaps;
         draft fused;
         const cv_node *host = open_sums(node->inputs[side], &fused);
         cv_value *operand = node->input_count > 1 ? node->inputs[!side] : NULL;
