@@ -1,6 +1,7 @@
 #include "backends/gpu/operators/operators.h"
 
 #include "base/numbers.h"
+#include "ops/quantized.h"
 
 static const cv_gpu_operator *const operators[] = {
     &cv_gpu_elementwise,
@@ -34,7 +35,7 @@ static const cv_gpu_operator *const operators[] = {
 
 const cv_gpu_operator *cv_gpu_find_operator(const cv_gpu_traits *traits, const cv_node *node) {
     for (int i = 0; i < CV_COUNT(operators); i++)
-        if (operators[i]->op == node->op &&
+        if (operators[i]->op == cv_float_op(node) &&
             (!operators[i]->suits || operators[i]->suits(traits, node)))
             return operators[i];
     return NULL;
