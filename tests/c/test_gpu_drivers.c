@@ -48,9 +48,14 @@ static cv_status use_everything(cv_gpu *gpu, resources *held) {
     static const int earlier[KERNELS][2] = {{0}, {0, 0}, {1, 1}};
     cv_gpu_launch launches[KERNELS];
     for (int i = 0; i < KERNELS; i++)
-        launches[i] =
-            (cv_gpu_launch){kernels[i],     {1, 1, 1},  1,        16, (void *)&held->unused,
-                            sizeof(void *), earlier[i], i ? 2 : 0};
+        launches[i] = (cv_gpu_launch){.kernel = kernels[i],
+                                      .grid = {1, 1, 1},
+                                      .threads = 1,
+                                      .shared_bytes = 16,
+                                      .arguments = (void *)&held->unused,
+                                      .argument_bytes = sizeof(void *),
+                                      .after = earlier[i],
+                                      .after_count = i ? 2 : 0};
     CV_TRY(cv_gpu_graph_create(gpu, launches, KERNELS, &held->graph));
     for (int i = 0; i < KERNELS; i++)
         CV_TRY(cv_gpu_graph_update(gpu, held->graph, i, (void *)&held->sum));

@@ -90,12 +90,20 @@ void copy_bulk(void *shared, const void *global, int bytes, void *barrier) {
     post(*running->block, shared, global, bytes, barrier);
 }
 
-void send_to_block(int rank, void *shared, const void *values, void *barrier) {
-    check_shared(shared, 16, 16, "send_to_block");
+Block &living_block(int rank) {
     Block &block = block_of_rank(rank);
     if (block.barrier.expected == 0)
-        fault("send_to_block to a block that has exited");
-    post(block, shared, values, 16, barrier);
+        fault("a write to the shared memory of a block that has exited");
+    return block;
+}
+
+void send_to_block(int rank, void *shared, const void *values, int bytes, void *barrier) {
+    check_shared(shared, bytes, 16, "send_to_block");
+    post(living_block(rank), shared, values, bytes, barrier);
+}
+
+void arrive_in_block(int rank, void *barrier) {
+    count_on(barrier_at(stored_address(living_block(rank), barrier)), 1, 0);
 }
 
 } // namespace
@@ -131,4 +139,5 @@ void install_async_instructions() {
     machine.wait_for_phase = wait_for_phase;
     machine.copy_bulk = copy_bulk;
     machine.send_to_block = send_to_block;
+    machine.arrive_in_block = arrive_in_block;
 }

@@ -142,6 +142,10 @@ Launch check_launch(const cv_driver_node &node) {
         require(image->argument_bytes <= 4096, "too many bytes of arguments");
         const char *arguments = static_cast<char *>(node.parameters[0]);
         launch.arguments.assign(arguments, arguments + image->argument_bytes);
+        if (image->map_bytes > 0) {
+            const char *maps = static_cast<char *>(node.parameters[1]);
+            launch.arguments.insert(launch.arguments.end(), maps, maps + image->map_bytes);
+        }
     }
     return launch;
 }
@@ -437,4 +441,5 @@ API(ModuleLoadFatBinary)(void **module, const char *binary) {
 }
 #else
 #include "extended_calls.h"
+#include "tensor_map_calls.h"
 #endif

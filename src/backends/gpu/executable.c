@@ -122,7 +122,11 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
         .threads = kernel->threads,
         .shared_bytes = kernel->shared_bytes,
         .arguments = executable->arguments + executable->argument_words,
-        .argument_bytes = (size_t)(kernel->pointer_count + kernel->size_count) * sizeof(uint64_t)};
+        .argument_bytes = (size_t)(kernel->pointer_count + kernel->size_count) * sizeof(uint64_t),
+        .map_count = kernel->map_count};
+    if (kernel->map_count > 0)
+        CV_TRY_ALLOC(launch->maps =
+                         cv_region_copy(&executable->region, kernel->maps, sizeof kernel->maps));
     for (int i = 0; i < kernel->pointer_count; i++)
         CV_TRY(add_pointer(backend, executable, &kernel->pointers[i]));
     for (int i = 0; i < kernel->size_count; i++)

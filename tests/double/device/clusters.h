@@ -19,5 +19,15 @@ DEVICE void sync_cluster() {
 }
 
 DEVICE void send_to_block(int rank, void *shared, const float *values, Barrier *barrier) {
-    machine->send_to_block(rank, shared, values, barrier);
+    machine->send_to_block(rank, shared, values, 16, barrier);
+}
+
+DEVICE void arrive_in_block(int rank, Barrier *barrier) {
+    machine->arrive_in_block(rank, barrier);
+}
+
+DEVICE void copy_to_blocks(int blocks, void *shared, const void *global, int bytes,
+                           Barrier *barrier) {
+    for (int rank = 0; rank < blocks; rank++)
+        machine->send_to_block(rank, shared, global, bytes, barrier);
 }

@@ -29,7 +29,8 @@ struct Machine {
     void (*arrive)(void *barrier, int expected_bytes);
     void (*wait_for_phase)(void *barrier, int parity);
     void (*copy_bulk)(void *shared, const void *global, int bytes, void *barrier);
-    void (*send_to_block)(int rank, void *shared, const void *values, void *barrier);
+    void (*send_to_block)(int rank, void *shared, const void *values, int bytes, void *barrier);
+    void (*arrive_in_block)(int rank, void *barrier);
     void (*cluster_arrive)();
     void (*cluster_wait)();
     void (*wgmma)(Operand type, int columns, void *sums, const unsigned *a, const void *b);
@@ -41,7 +42,7 @@ struct Machine {
 struct KernelImage {
     Machine **machine;
     void (*run)(const void *arguments);
-    unsigned long argument_bytes;
+    unsigned long argument_bytes, map_bytes; // `run` takes the one after the other
     int max_threads, cluster_blocks;
     char *static_shared, *static_shared_end;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 enum {
     CV_DRIVER_OUT_OF_MEMORY = 2,
@@ -39,6 +40,14 @@ enum {
     CV_POOL_RELEASE_THRESHOLD = 4,
     CV_EDGE_PROGRAMMATIC = 1,
     CV_PORT_PROGRAMMATIC = 1,
+
+    CV_MAP_UINT8 = 0,
+    CV_MAP_UINT16 = 1,
+    CV_MAP_UINT32 = 2,
+    CV_MAP_SWIZZLE_32 = 1,
+    CV_MAP_SWIZZLE_64 = 2,
+    CV_MAP_SWIZZLE_128 = 3,
+    CV_MAP_FETCH_128 = 2,
 };
 
 typedef struct {
@@ -96,8 +105,8 @@ typedef struct {
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
        void **, void **))
 
-/* Raised shared-memory limits, fills, pools and graphs, for vendors where they are known to work.
- */
+/* Raised shared-memory limits, fills, pools, tensor maps and graphs, for vendors where they are
+ * known to work. */
 #define CV_DRIVER_EXTENDED_CALLS(X)                                                                \
     X(FuncSetAttribute, , (void *, int, int))                                                      \
     X(MemsetD8Async, , (void *, unsigned char, size_t, void *))                                    \
@@ -106,6 +115,12 @@ typedef struct {
     X(MemPoolDestroy, , (void *))                                                                  \
     X(MemAllocFromPoolAsync, , (void **, size_t, void *, void *))                                  \
     X(MemFreeAsync, , (void *, void *))                                                            \
+    X(TensorMapEncodeTiled, ,                                                                      \
+      (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *,        \
+       const uint32_t *, int, int, int, int))                                                      \
+    X(TensorMapEncodeIm2col, ,                                                                     \
+      (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const int *,             \
+       const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))                     \
     X(GraphCreate, , (void **, unsigned))                                                          \
     X(GraphDestroy, , (void *))                                                                    \
     X(GraphAddKernelNode, _v2, (void **, void *, void *const *, size_t, const cv_driver_node *))   \

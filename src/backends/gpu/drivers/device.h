@@ -72,3 +72,6 @@ bool cv_any_driver_has_started(void);
 cv_status cv_gpu_self_test(cv_gpu *gpu);
 /* Without `entered`, only the host's memory is freed. */
 void cv_gpu_unload_kernels(cv_gpu *gpu, bool entered);
+
+cv_status cv_gpu_encode_map(cv_gpu *gpu, const cv_tensor_map *map, void *address,
+                            cv_encoded_map *encoded);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/gpu/drivers/capabilities.h"
+#include "backends/gpu/drivers/tensor_map.h"
 #include "base/error.h"
 
 typedef enum { CV_VENDOR_CUDA, CV_VENDOR_MUSA } cv_gpu_vendor;
@@ -93,8 +94,10 @@ typedef struct {
     unsigned grid[3];
     unsigned threads;
     unsigned shared_bytes; /* dynamic; the kernel's limit is raised as needed */
-    const void *arguments; /* the kernel's one parameter, a struct */
+    const void *arguments; /* the kernel's parameter, a struct that starts with its pointers */
     size_t argument_bytes;
+    const cv_tensor_map *maps; /* encoded for those pointers, they are a second parameter */
+    int map_count;
     const int *after; /* in a graph: the earlier launches that it waits for */
     int after_count;
 } cv_gpu_launch;
@@ -105,7 +108,7 @@ cv_status cv_gpu_launch_kernel(cv_gpu *gpu, const cv_gpu_launch *launch, void *s
  * starts early, and calls wait_for_inputs(). Without driver graphs they are launched in order. */
 typedef struct cv_gpu_graph cv_gpu_graph;
 
-/* Copies what it needs of `launches`. */
+/* Copies what it needs of `launches`, but for their maps. */
 cv_status cv_gpu_graph_create(cv_gpu *gpu, const cv_gpu_launch *launches, int count,
                               cv_gpu_graph **graph);
 /* New arguments for one launch. Replays that are already queued keep the old ones. */

@@ -45,20 +45,37 @@ static cv_status admit(cv_gpu *gpu, const cv_gpu_launch *launch) {
     return CONVOLT_OK;
 }
 
-cv_status cv_gpu_launch_kernel(cv_gpu *gpu, const cv_gpu_launch *launch, void *stream) {
-    CV_TRY(admit(gpu, launch));
-    void *parameter = (void *)launch->arguments;
-    return CV_GPU_CALL(gpu, LaunchKernel, launch->kernel->function, launch->grid[0],
-                       launch->grid[1], launch->grid[2], launch->threads, 1, 1,
-                       launch->shared_bytes, stream, &parameter, NULL);
+typedef struct {
+    cv_encoded_map maps[CV_MOST_TENSOR_MAPS];
+    void *list[2];
+} parameters;
+
+static cv_status gather_parameters(cv_gpu *gpu, const cv_gpu_launch *launch, const void *arguments,
+                                   parameters *gathered) {
+    gathered->list[0] = (void *)arguments;
+    gathered->list[1] = gathered->maps;
+    for (int i = 0; i < launch->map_count; i++)
+        CV_TRY(cv_gpu_encode_map(gpu, &launch->maps[i],
+                                 ((void *const *)arguments)[launch->maps[i].pointer],
+                                 &gathered->maps[i]));
+    return CONVOLT_OK;
 }
 
-static cv_driver_node describe_node(const cv_gpu_launch *launch, void **parameter) {
+cv_status cv_gpu_launch_kernel(cv_gpu *gpu, const cv_gpu_launch *launch, void *stream) {
+    CV_TRY(admit(gpu, launch));
+    parameters gathered;
+    CV_TRY(gather_parameters(gpu, launch, launch->arguments, &gathered));
+    return CV_GPU_CALL(gpu, LaunchKernel, launch->kernel->function, launch->grid[0],
+                       launch->grid[1], launch->grid[2], launch->threads, 1, 1,
+                       launch->shared_bytes, stream, gathered.list, NULL);
+}
+
+static cv_driver_node describe_node(const cv_gpu_launch *launch, parameters *gathered) {
     return (cv_driver_node){.function = launch->kernel->function,
                             .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
                             .block = {launch->threads, 1, 1},
                             .shared_bytes = launch->shared_bytes,
-                            .parameters = parameter};
+                            .parameters = gathered->list};
 }
 
 static bool repeats_earlier(const int *values, int index) {
@@ -70,8 +87,9 @@ static bool repeats_earlier(const int *values, int index) {
 
 static cv_status add_node(cv_gpu *gpu, cv_gpu_graph *graph, const cv_gpu_launch *launch,
                           int index) {
-    void *parameter = (void *)launch->arguments;
-    cv_driver_node node = describe_node(launch, &parameter);
+    parameters gathered;
+    CV_TRY(gather_parameters(gpu, launch, launch->arguments, &gathered));
+    cv_driver_node node = describe_node(launch, &gathered);
     CV_TRY(CV_GPU_CALL(gpu, GraphAddKernelNode, &graph->nodes[index], graph->definition, NULL, 0,
                        &node));
     cv_driver_edge edge = {0};
@@ -129,8 +147,9 @@ cv_status cv_gpu_graph_update(cv_gpu *gpu, cv_gpu_graph *graph, int index, const
     if (memcmp(launch->arguments, arguments, launch->argument_bytes) == 0)
         return CONVOLT_OK;
     if (graph->executable) {
-        void *parameter = (void *)arguments;
-        cv_driver_node node = describe_node(launch, &parameter);
+        parameters gathered;
+        CV_TRY(gather_parameters(gpu, launch, arguments, &gathered));
+        cv_driver_node node = describe_node(launch, &gathered);
         CV_TRY(CV_GPU_CALL(gpu, GraphExecKernelNodeSetParams, graph->executable,
                            graph->nodes[index], &node));
     }

@@ -194,6 +194,15 @@ void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, 
     cv_kernel_print(kernel, "\n");
 }
 
+void cv_define_tensor_map(cv_kernel *kernel, const char *name, cv_address address,
+                          cv_tensor_map map) {
+    map.pointer = next_slot(kernel, &kernel->pointer_count, CV_MAX_POINTERS);
+    kernel->pointers[map.pointer] = address;
+    int slot = next_slot(kernel, &kernel->map_count, CV_MOST_TENSOR_MAPS);
+    kernel->maps[slot] = map;
+    cv_kernel_print(kernel, "#define %s (maps.all + %d)\n", name, slot);
+}
+
 void cv_define_null(cv_kernel *kernel, const char *name, cv_type storage) {
     cv_kernel_print(kernel, "#define %s ((%s *)nullptr)\n", name, cv_stored_type(storage));
 }

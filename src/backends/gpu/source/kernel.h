@@ -50,7 +50,8 @@ struct cv_kernel {
     bool sizes_are_arguments;
     cv_address pointers[CV_MAX_POINTERS];
     int64_t sizes[CV_MAX_SIZES];
-    int pointer_count, size_count;
+    cv_tensor_map maps[CV_MOST_TENSOR_MAPS];
+    int pointer_count, size_count, map_count;
     bool slows_on_nan;
     unsigned blocks, depth, threads, shared_bytes; /* the grid is blocks x 1 x depth */
     bool is_clustered;                             /* along that depth */
@@ -95,6 +96,9 @@ void cv_define_divisor(cv_kernel *kernel, const char *name, int64_t value);
 /* A double: fixed by the model, or an argument where it `varies` with the input's shape. */
 void cv_define_real(cv_kernel *kernel, const char *name, double value, bool varies);
 void cv_define_pointer(cv_kernel *kernel, const char *name, cv_address address, cv_type storage);
+/* A `const TensorMap *` for the tensor at `address`. See intrinsics/tensor_copy.cuh. */
+void cv_define_tensor_map(cv_kernel *kernel, const char *name, cv_address address,
+                          cv_tensor_map map);
 /* Defines REPORT_BAD_INDEX(), which leaves the task's number, from 1, for the host to find. The
  * run then waits for the GPU, so this does nothing where the graph proves that `indices` lie from
  * `least` to `most`. */

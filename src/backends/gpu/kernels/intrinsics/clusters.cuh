@@ -33,3 +33,22 @@ DEVICE void send_to_block(int rank, void *shared, const float *values, Barrier *
                  "f"(values[2]), "f"(values[3])
                  : "memory");
 }
+
+DEVICE void arrive_in_block(int rank, Barrier *barrier) {
+    asm volatile(
+        "{ .reg .b32 counter;\n"
+        "mapa.shared::cluster.u32 counter, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [counter]; }" ::"r"(shared_address(barrier)),
+        "r"(rank)
+        : "memory");
+}
+
+// As copy_bulk, to the same place in each of the cluster's first `blocks`, from one read.
+DEVICE void copy_to_blocks(int blocks, void *shared, const void *global, int bytes,
+                           Barrier *barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(barrier)),
+                 "h"((unsigned short)((1 << blocks) - 1))
+                 : "memory");
+}
