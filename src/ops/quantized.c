@@ -39,9 +39,13 @@ static double for_column(const cv_tensor *tensor, int64_t column, double absent)
     return tensor ? cv_tensor_real(tensor, column % cv_shape_count(&tensor->shape)) : absent;
 }
 
+int cv_narrow_zero(cv_type type) {
+    return type == CV_UINT8 ? 128 : 0;
+}
+
 bool cv_has_narrow_weights(const cv_tensor *weights, const cv_tensor *zeros) {
     for (int64_t i = 0; i < (zeros ? cv_shape_count(&zeros->shape) : 1); i++)
-        if (for_column(zeros, i, 0) != (weights->type == CV_INT8 ? 0 : 128))
+        if (for_column(zeros, i, 0) != cv_narrow_zero(weights->type))
             return false;
     return true;
 }

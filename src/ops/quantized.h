@@ -85,6 +85,8 @@ bool cv_is_quantized_activation(cv_function function);
 cv_value *cv_quantized_operand(const cv_node *node);
 /* The output's axis that numbers the columns of sums. */
 int cv_quantized_column_axis(const cv_node *node);
+/* The zero point that narrow weights of this type have. */
+int cv_narrow_zero(cv_type type);
 /* Whether each weight, less its zero point, is sure to fit int8. `zeros` may be NULL. */
 bool cv_has_narrow_weights(const cv_tensor *weights, const cv_tensor *zeros);
 /* The same for a product. */

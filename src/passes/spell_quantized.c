@@ -8,7 +8,7 @@
 #include "passes/quantized.h"
 #include "passes/rewrites.h"
 
-enum { MOST_OPERANDS = 8, BYTE_MIDDLE = 128 };
+enum { MOST_OPERANDS = 8 };
 
 /* A node's new inputs and epilogue. Functions that add a step return its number. */
 typedef struct {
@@ -92,11 +92,6 @@ static void spell_requantize(spelling *s) {
 /* The constants of a node of sums, each with an element for each column. */
 typedef enum { OFFSETS, WEIGHT_SUMS, ZERO_GAPS, MULTIPLIERS, SHIFTS, GAINS, VECTORS } vector;
 
-/* The weights' zero point, if they are narrow. */
-static int narrow_zero(const cv_value *weights) {
-    return weights->type == CV_UINT8 ? BYTE_MIDDLE : 0;
-}
-
 static void fill_vectors(const cv_node *node, int64_t columns, cv_value *const *vectors) {
     int32_t *offsets = vectors[OFFSETS]->constant->data;
     int32_t *weight_sums = vectors[WEIGHT_SUMS]->constant->data;
@@ -113,7 +108,7 @@ static void fill_vectors(const cv_node *node, int64_t columns, cv_value *const *
         cv_tensor_set_real(vectors[GAINS]->constant, i, column.gain);
         if (cv_is_quantized_product(node))
             cv_tensor_set_integer(vectors[ZERO_GAPS]->constant, i,
-                                  narrow_zero(node->inputs[CV_QUANTIZED_WEIGHTS]) -
+                                  cv_narrow_zero(node->inputs[CV_QUANTIZED_WEIGHTS]->type) -
                                       cv_quantized_weight_zero(node, i));
     }
 }
@@ -157,9 +152,8 @@ static int spell_exact_sums(spelling *s, cv_value *const *vectors) {
     if (needs_input_sums(node)) {
         int inputs = operand(s, build_input_sums(s->builder, node));
         x = apply(s, CV_FN_ADD, x, apply(s, CV_FN_MUL, inputs, operand(s, vectors[ZERO_GAPS])));
-        s->inputs[CV_QUANTIZED_ZEROS] = NULL;
-        if (node->inputs[CV_QUANTIZED_WEIGHTS]->type == CV_UINT8)
-            s->inputs[CV_QUANTIZED_ZEROS] = cv_build_scalar(s->builder, CV_UINT8, BYTE_MIDDLE);
+        cv_type type = node->inputs[CV_QUANTIZED_WEIGHTS]->type;
+        s->inputs[CV_QUANTIZED_ZEROS] = cv_build_scalar(s->builder, type, cv_narrow_zero(type));
     }
     cv_value *fed_zero = cv_node_input(node, CV_QUANTIZED_X_ZERO);
     if (fed_zero && !cv_centres_input(node)) {

@@ -212,6 +212,17 @@ def between_products(rng):
     return net.output(x, *map(net.q, results))
 
 
+def squeeze_and_excite(rng):
+    net, channels = QuantizedNet(rng), pick(rng, 8, 30, 96, 240)
+    x = net.source([between(rng, 1, 3), 12, pick(rng, 4, 8), pick(rng, 2, 16)])
+    x = net.dq(net.op("Relu", net.qconv(x, channels)))
+    x = net.dq(net.qconv(x, channels, pick(rng, 3, 5), group=channels))
+    hidden = net.qconv(net.dq(net.op("ReduceMean", x, [2, 3])), pick(rng, 2, 10, 64))
+    gate = net.dq(net.qconv(net.dq(net.op("Relu", hidden)), channels))
+    scaled = net.dq(net.op("Mul", x, net.dq(net.op("Sigmoid", gate))))
+    return net.ending(net.qconv(scaled, pick(rng, 16, 24)))
+
+
 def inverted_residuals(rng):
     """Large enough to run in bands, whatever the size of the cache."""
     net = QuantizedNet(rng)
@@ -234,6 +245,7 @@ LAYERS = [
     matrix_product,
     integer_product,
     between_products,
+    squeeze_and_excite,
 ]
 
 

@@ -1,7 +1,8 @@
 // Squeeze-and-excite: each channel's mean, and two small dense layers on the means.
 //
 // A block has one image and a slice of the channels, whose weights it fetches before its input is
-// ready. The CLUSTER blocks of an image exchange their shares of the hidden layer.
+// ready. The CLUSTER blocks of an image exchange their shares of the hidden layer. Each of the
+// three stages may be in floats or quantised.
 #pragma once
 #if HAS_ASYNC_COPY
 #include "intrinsics/async_copy.cuh"
@@ -13,23 +14,24 @@
 constexpr int HIDDEN_PITCH = (HIDDEN + 3) / 4 * 4;
 
 struct Memory {
-    float squeeze[SLICE * HIDDEN_PITCH]; // by channel, then hidden unit
-    float excite[HIDDEN * SLICE];        // by hidden unit, then channel
-    float means[SLICE];
-    float parts[THREADS * 4];
-    float shares[CLUSTER][HIDDEN_PITCH];
-    float hidden[HIDDEN_PITCH];
+    SqueezeSum squeeze[SLICE * HIDDEN_PITCH]; // by channel, then hidden unit
+    ExciteSum excite[HIDDEN * SLICE];         // by hidden unit, then channel
+    SqueezeSum means[SLICE];
+    float parts[THREADS * 4]; // of any stage's type
+    SqueezeSum shares[CLUSTER][HIDDEN_PITCH];
+    ExciteSum hidden[HIDDEN_PITCH];
     unsigned long long barrier;
 };
 
 // Makes COUNT sums, four to a thread: terms(k, first, sums) adds term k, and deliver(first, sums)
 // takes the totals. Threads that are left over share the depth.
-template <int COUNT, class Terms, class Deliver>
-DEVICE void sum_in_fours(float *parts, Index depth, Terms terms, Deliver deliver) {
+template <class Sum, int COUNT, class Terms, class Deliver>
+DEVICE void sum_in_fours(Memory &memory, Index depth, Terms terms, Deliver deliver) {
+    Sum *parts = (Sum *)memory.parts;
     constexpr int FOURS = COUNT / 4,
                   SHARES = THREADS / FOURS < MOST_SHARES ? THREADS / FOURS : MOST_SHARES;
     int first = threadIdx.x % FOURS * 4, share = threadIdx.x / FOURS;
-    float sums[4] = {};
+    Sum sums[4] = {};
     if (share < SHARES) {
 #pragma unroll 8
         for (Index k = share; k < depth; k += SHARES)
@@ -50,14 +52,29 @@ DEVICE void sum_in_fours(float *parts, Index depth, Terms terms, Deliver deliver
     __syncthreads();
 }
 
-template <class Loaded>
-DEVICE void add_scaled(float (&sums)[4], const Loaded &vector, float scale) {
+template <class Sum, class Loaded, class Scale>
+DEVICE void add_scaled(Sum (&sums)[4], const Loaded &vector, Scale scale) {
 #pragma unroll
     for (int lane = 0; lane < 4; lane++)
         sums[lane] += vector[lane] * scale;
 }
 
-DEVICE void copy_four(float *shared, const float *global) {
+// Leaves a stage's results for the next. Floats are not rounded on the way, as bytes are.
+template <class Steps, class Sum, class Next>
+DEVICE void hand_on(const Arguments &args, const Steps &steps, const Sum (&sums)[4], Next *target) {
+    Next values[4];
+#pragma unroll
+    for (int lane = 0; lane < 4; lane++) {
+        if constexpr (is_real<Next>)
+            values[lane] = steps.at(args, sums[lane], lane);
+        else
+            values[lane] = steps.results(args, sums)[lane];
+    }
+    store_lanes<4, 4>(target, 1, 4, values);
+}
+
+template <class Weight>
+DEVICE void copy_four(Weight *shared, const Weight *global) {
 #if HAS_ASYNC_COPY
     copy_async(shared, global);
 #else
@@ -101,30 +118,33 @@ ENTRY(1)(const Arguments args) {
 #endif
     wait_for_inputs();
 
-    sum_in_fours<SLICE>(
-        memory.parts, TERMS,
-        [&](Index term, int first, float(&sums)[4]) {
+    sum_in_fours<MeanSum, SLICE>(
+        memory, TERMS,
+        [&](Index term, int first, MeanSum(&sums)[4]) {
             if (first < channels)
                 add_scaled(sums, Terms::load(args, image * TERMS + term, first_channel + first), 1);
         },
-        [&](int first, float(&sums)[4]) {
+        [&](int first, MeanSum(&sums)[4]) {
+    // A quantised mean divides in its epilogue.
 #pragma unroll
-            for (int lane = 0; lane < 4; lane++)
+            for (int lane = 0; is_real<MeanSum> && lane < 4; lane++)
                 sums[lane] /= TERMS;
-            mean.apply(args, sums);
-            store_lanes<4, 4>(memory.means + first, 1, 4, sums);
+            hand_on(args, mean, sums, memory.means + first);
         });
-    sum_in_fours<HIDDEN_PITCH>(
-        memory.parts, channels,
-        [&](Index channel, int first, float(&sums)[4]) {
+    sum_in_fours<SqueezeSum, HIDDEN_PITCH>(
+        memory, channels,
+        [&](Index channel, int first, SqueezeSum(&sums)[4]) {
             add_scaled(sums, load_whole<4, 4>(memory.squeeze + channel * HIDDEN_PITCH + first),
                        memory.means[channel]);
         },
-        [&](int first, float(&sums)[4]) {
+        [&](int first, SqueezeSum(&sums)[4]) {
 #if CLUSTER > 1
+            float words[4];
+            memcpy(words, sums, sizeof words);
 #pragma unroll
             for (int rank = 0; rank < CLUSTER; rank++)
-                send_to_block(rank, memory.shares[blockIdx.z] + first, sums, &memory.barrier);
+                send_to_block(rank, (float *)memory.shares[blockIdx.z] + first, words,
+                              &memory.barrier);
             wait_for_phase(&memory.barrier, 0);
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
@@ -133,18 +153,16 @@ ENTRY(1)(const Arguments args) {
             for (int rank = 0; rank < CLUSTER; rank++)
                 add_scaled(sums, load_whole<4, 4>(memory.shares[rank] + first), 1);
 #endif
-            squeeze.apply(args, sums);
-            store_lanes<4, 4>(memory.hidden + first, 1, 4, sums);
+            hand_on(args, squeeze, sums, memory.hidden + first);
         });
-    sum_in_fours<SLICE>(
-        memory.parts, HIDDEN,
-        [&](Index unit, int first, float(&sums)[4]) {
+    sum_in_fours<ExciteSum, SLICE>(
+        memory, HIDDEN,
+        [&](Index unit, int first, ExciteSum(&sums)[4]) {
             add_scaled(sums, load_whole<4, 4>(memory.excite + unit * SLICE + first),
                        memory.hidden[unit]);
         },
-        [&](int first, float(&sums)[4]) {
-            excite.apply(args, sums);
+        [&](int first, ExciteSum(&sums)[4]) {
             if (first < channels)
-                Output::store(args, image, first_channel + first, sums);
+                Output::store(args, image, first_channel + first, excite.results(args, sums));
         });
 }

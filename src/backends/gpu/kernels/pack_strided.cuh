@@ -9,5 +9,5 @@ KERNEL(THREADS, 1)(const Arguments args) {
         return;
     Index offset = row_offset(args, row) + column * COLUMN_STRIDE;
     store_element(PACKED + row * PITCH + column,
-                  column < COLUMNS ? (float)load_element(WEIGHTS + offset) : 0.0f);
+                  column < COLUMNS ? (float)load_element(WEIGHTS + offset) - WEIGHT_ZERO : 0.0f);
 }

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "ops/conv.h"
-#include "ops/reduce.h"
+#include "ops/quantized.h"
 
 enum {
     THREADS = 256,
@@ -34,7 +34,7 @@ static excitation measure(const cv_gpu_traits *traits, cv_node *const *nodes) {
 
 static bool is_dense_layer(const cv_node *node) {
     const cv_conv_attrs *conv = node->attrs;
-    if (node->op != &cv_conv_op || conv->groups != 1 || conv->transposed ||
+    if (cv_float_op(node) != &cv_conv_op || conv->groups != 1 || conv->transposed ||
         node->prologue.count > 0)
         return false;
     cv_geometry geometry = cv_window_geometry(&conv->window, node);
@@ -45,6 +45,8 @@ static bool is_dense_layer(const cv_node *node) {
 bool cv_is_pixel_mean(const cv_node *node) {
     const cv_reduce_attrs *reduce = node->attrs;
     int rank = node->inputs[0]->shape.rank;
+    if (node->op == &cv_quantized_mean_op)
+        return true;
     return node->op == &cv_reduce_op && reduce->kind == CV_REDUCE_MEAN && rank >= 3 &&
            reduce->axes == (1U << rank) - 4 && cv_is_single_variable(node->inputs[0]);
 }
@@ -63,7 +65,10 @@ bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes) {
            cv_max(e.slice, e.hidden_pitch) <= 4 * (int64_t)THREADS;
 }
 
-static void define_epilogue(cv_kernel *kernel, const char *name, const cv_node *node) {
+/* `sum` names the type of the stage's terms, weights and sums. */
+static void define_stage(cv_kernel *kernel, const char *name, const char *sum,
+                         const cv_node *node) {
+    cv_kernel_print(kernel, "typedef %s %s;\n", cv_stored_type(node->types.sum), sum);
     cv_space space = cv_space_of(node->outputs[0], 1, 4);
     cv_define_epilogue(kernel, name, &space, node, cv_node_input(node, 2));
 }
@@ -84,13 +89,13 @@ cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
     cv_define(kernel, "SLICE", e.slice);
     cv_define_size(kernel, "TERMS", cv_shape_count(&terms->shape) / images / e.channels);
 
-    cv_define_pointer(kernel, "SQUEEZE", squeeze, CV_FLOAT32);
-    cv_define_pointer(kernel, "EXCITE", excite, CV_FLOAT32);
+    cv_define_pointer(kernel, "SQUEEZE", squeeze, nodes[1]->types.sum);
+    cv_define_pointer(kernel, "EXCITE", excite, nodes[2]->types.sum);
     cv_space term_space = cv_space_of(terms, 1, 4), space = cv_space_of(nodes[2]->outputs[0], 1, 4);
     cv_define_tensor(kernel, "Terms", &term_space, terms);
-    define_epilogue(kernel, "MeanEpilogue", nodes[0]);
-    define_epilogue(kernel, "SqueezeEpilogue", nodes[1]);
-    define_epilogue(kernel, "ExciteEpilogue", nodes[2]);
+    define_stage(kernel, "MeanEpilogue", "MeanSum", nodes[0]);
+    define_stage(kernel, "SqueezeEpilogue", "SqueezeSum", nodes[1]);
+    define_stage(kernel, "ExciteEpilogue", "ExciteSum", nodes[2]);
     cv_define_tensor(kernel, "Output", &space, nodes[2]->outputs[0]);
     cv_kernel_set_cluster(kernel, e.cluster);
     kernel->shared_bytes = (unsigned)e.shared_bytes;

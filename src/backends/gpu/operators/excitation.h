@@ -8,6 +8,7 @@
 bool cv_is_pixel_mean(const cv_node *node);
 /* Whether the first CV_EXCITATION_NODES of `nodes` are one that the kernel can run. */
 bool cv_is_excitation(const cv_gpu_traits *traits, cv_node *const *nodes);
-/* The mean is taken from `terms`, which is [N, C, ...]: the pixels, or fewer with the same mean. */
+/* The mean is taken from `terms`, which is [N, C, ...]: the pixels, or fewer with the same mean.
+ * For a quantised mean, they are fewer with the same sum. */
 cv_status cv_generate_excitation(cv_generator *generator, cv_node *const *nodes,
                                  const cv_value *terms);
