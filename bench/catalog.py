@@ -139,5 +139,5 @@ def usual_cases(names: list[str], quantization: str = "") -> list[Case]:
     return [
         Case(model, batch, quantization=quantization)
         for model in select(names)
-        for batch in own.get(model.name) or LARGE_MODELS.get(model, [1])
+        for batch in own.get(model.name) or LARGE_MODELS.get(model, (1,))
     ]

@@ -61,7 +61,7 @@ class _Lone(nn.Module):  # type: ignore[misc]
 def _set_columns(constants: Any, *inputs: Any) -> Any:
     x, index, updates = (tensor.reshape(-1, constants.width) for tensor in inputs)
     rows = torch.arange(x.shape[0], device=x.device).view(-1, 1)
-    return x.index_put((rows, index), updates).unsqueeze(0)
+    return x.index_put((rows, index), updates).view_as(inputs[0])
 
 
 _FLOAT = "float32"
