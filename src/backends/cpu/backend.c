@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/choose.h"
 
 static void describe(const cv_instruction_set *set, int threads, convolt_device_info *info) {
     *info = (convolt_device_info){.name = "cpu", .usable = true};

@@ -1,21 +1,5 @@
 /* Turns the tasks of a plan into stages. */
-#include "backends/cpu/layers/layers.h"
-
-cv_status cv_add_stage(cv_cpu_plan *plan, const cv_cpu_stage *stage, size_t size,
-                       const char *kernel) {
-    cv_cpu_stage **link = &plan->current->stages;
-    while (*link)
-        link = &(*link)->next;
-    CV_TRY_ALLOC(*link = cv_region_copy(&plan->region, stage, size));
-    if (stage->first_weights) {
-        if (plan->last_with_weights)
-            plan->last_with_weights->later_weights = stage->first_weights;
-        plan->last_with_weights = *link;
-    }
-    plan->current->kernel = kernel;
-    plan->scratch_bytes = cv_max(plan->scratch_bytes, cv_whole_cache_lines(stage->scratch_bytes));
-    return CONVOLT_OK;
-}
+#include "backends/cpu/choose.h"
 
 static cv_status prepare_tasks(cv_cpu_plan *plan) {
     int count = plan->plan->task_count;
@@ -24,9 +8,7 @@ static cv_status prepare_tasks(cv_cpu_plan *plan) {
         const cv_plan_task *task = &plan->plan->tasks[i];
         plan->current = &plan->tasks[i];
         plan->choice = &task->choice;
-        cv_status status = task->node_count > 1 ? cv_prepare_chain(plan, task)
-                                                : cv_prepare_layer(plan, task->nodes[0]);
-        CV_TRY(cv_node_context(status, task->nodes[0]));
+        CV_TRY(cv_node_context(cv_prepare_task(plan, task), task->nodes[0]));
         if (plan->current->stages)
             cv_plan_release_weights(plan->plan, task);
         plan->shared_bytes = cv_max(plan->shared_bytes, plan->current->shared_bytes);

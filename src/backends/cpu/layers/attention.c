@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/layers/image.h"
+#include "backends/cpu/layers/matmul.h"
 #include "ops/matmul.h"
 
 enum {

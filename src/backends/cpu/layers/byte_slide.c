@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backends/cpu/layers/requantizer.h"
+#include "backends/cpu/layers/slide.h"
 #include "backends/cpu/layers/words.h"
 #include "ops/pool.h"
 
@@ -37,22 +38,14 @@ typedef struct {
     const uint8_t *input; /* the first of those, on the image's first line */
 } strip;
 
-static int64_t span_of(const cv_axis *x, int64_t cells) {
-    return (cells - 1) * x->stride + (x->kernel - 1) * x->dilation + 1;
-}
-
-static int64_t input_cell(const cv_axis *axis, int64_t output, int64_t tap) {
-    return output * axis->stride - axis->pad + tap * axis->dilation;
-}
-
 /* The input lines under the kernel, with NULL for those in the padding. */
 static void find_lines(const strip *at, int64_t line, const uint8_t **lines) {
     const cv_axis *z = &at->self->axes[CV_DEPTH], *y = &at->self->axes[CV_HEIGHT];
     int64_t plane = z->outputs > 1 ? line / y->outputs : 0;
     for (int64_t i = 0; i < z->kernel; i++) {
         for (int64_t j = 0; j < y->kernel; j++) {
-            int64_t depth = input_cell(z, plane, i),
-                    row = input_cell(y, line - plane * y->outputs, j);
+            int64_t depth = cv_input_cell(z, plane, i),
+                    row = cv_input_cell(y, line - plane * y->outputs, j);
             bool inside = depth >= 0 && depth < z->inputs && row >= 0 && row < y->inputs;
             *lines++ = inside ? at->input + depth * z->input_stride + row * y->input_stride : NULL;
         }
@@ -161,9 +154,9 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
         at.channels =
             (cv_range){at.channels.end, cv_min(at.channels.end + self->block_channels, end)};
         for (int64_t cell = 0; cell < x->outputs; cell += self->block_cells) {
-            int64_t left = input_cell(x, cell, 0);
+            int64_t left = cv_input_cell(x, cell, 0);
             at.cells = (cv_range){cell, cv_min(cell + self->block_cells, x->outputs)};
-            at.span = span_of(x, cv_range_size(at.cells));
+            at.span = cv_input_span(x, cv_range_size(at.cells));
             at.inside.first = cv_min(cv_max(0, -left), at.span);
             at.inside.end = cv_min(cv_max(at.inside.first, x->inputs - left), at.span);
             at.input = (const uint8_t *)work->input + (left + at.inside.first) * x->input_stride +
@@ -178,13 +171,13 @@ bool cv_can_slide_bytes(const cv_node *node) {
     cv_describe_axes(node, axes);
     int64_t lines = axes[CV_DEPTH].kernel * axes[CV_HEIGHT].kernel;
     return lines <= MAX_LINES && axes[CV_WIDTH].kernel <= MAX_TAPS &&
-           span_of(&axes[CV_WIDTH], CV_LEAST_CELLS) <= MAX_SPAN;
+           cv_input_span(&axes[CV_WIDTH], CV_LEAST_CELLS) <= MAX_SPAN;
 }
 
 static void choose_blocks(byte_slide *self, int64_t lanes) {
     const cv_axis *x = &self->axes[CV_WIDTH];
     int64_t words = BLOCK_WORDS / self->stacks;
-    int64_t fitting = words / span_of(x, x->outputs) / PART_CHANNELS * PART_CHANNELS;
+    int64_t fitting = words / cv_input_span(x, x->outputs) / PART_CHANNELS * PART_CHANNELS;
     self->block_channels = cv_min(cv_max(fitting, PART_CHANNELS), CV_MAX_SUMMED_COLUMNS);
     if (self->channels <= cv_max(self->block_channels, MAX_UNCUT_CHANNELS))
         self->block_channels = self->channels;
@@ -193,7 +186,7 @@ static void choose_blocks(byte_slide *self, int64_t lanes) {
     self->block_cells = cv_min(cv_round_up(even, CV_LEAST_CELLS), x->outputs);
     int64_t cells = cv_max(self->block_cells, CV_LEAST_CELLS),
             pitch = cv_round_up(self->block_channels, lanes);
-    self->stack_words = cv_round_up(span_of(x, cells) * self->block_channels + lanes, lanes);
+    self->stack_words = cv_round_up(cv_input_span(x, cells) * self->block_channels + lanes, lanes);
     self->sum_words = cv_max(BLOCK_WORDS, cells * pitch) + CV_LEAST_CELLS * pitch;
     self->layer.scratch_bytes =
         (self->sum_words + self->stacks * self->stack_words) * (int64_t)sizeof(float);

@@ -1,8 +1,10 @@
 /* Runs consecutive layers over one band of lines at a time, so that the values between them never
  * leave the second cache. Each such value has a window of lines that slides down the image. */
+#include "backends/cpu/layers/chain.h"
+
 #include <string.h>
 
-#include "backends/cpu/layers/image.h"
+#include "backends/cpu/layers/conv.h"
 #include "ops/pool.h"
 
 enum {
@@ -34,13 +36,9 @@ typedef struct {
     cv_split split;
 } chain;
 
-static int64_t reach(const cv_axis *y, int64_t lines) {
-    return (lines - 1) * y->stride + (y->kernel - 1) * y->dilation + 1;
-}
-
 static cv_range lines_read(const cv_axis *y, cv_range lines) {
     int64_t first = lines.first * y->stride - y->pad;
-    int64_t end = lines.first < lines.end ? first + reach(y, cv_range_size(lines)) : first;
+    int64_t end = lines.first < lines.end ? first + cv_input_span(y, cv_range_size(lines)) : first;
     return (cv_range){cv_max(0, cv_min(first, y->inputs)), cv_max(0, cv_min(end, y->inputs))};
 }
 
@@ -115,7 +113,7 @@ static void place_windows(chain *self, int64_t band_lines) {
     int64_t lines = band_lines;
     for (int i = self->count - 2; i >= 0; i--) {
         member *owner = &self->members[i];
-        lines = cv_min(reach(&self->members[i + 1].y, lines), owner->y.outputs);
+        lines = cv_min(cv_input_span(&self->members[i + 1].y, lines), owner->y.outputs);
         owner->window_offset = self->window_bytes;
         self->window_bytes += cv_whole_cache_lines(lines * owner->line_bytes);
     }
@@ -155,7 +153,7 @@ static cv_work chain_work(const chain *self, cv_node *const *nodes) {
         double cost = line_cost(nodes[i], next);
         work.cell_cost += (double)step * cost;
         work.part_cost += (double)cv_max(0, lines - step) * cost;
-        lines = cv_min(reach(&next->y, lines), next->y.inputs);
+        lines = cv_min(cv_input_span(&next->y, lines), next->y.inputs);
         step = cv_min(step * next->y.stride, next->y.inputs);
     }
     return work;

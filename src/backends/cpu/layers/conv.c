@@ -1,59 +1,16 @@
-/* Chooses how each convolution and pooling runs. */
-#include "ops/conv.h"
+#include "backends/cpu/layers/conv.h"
 
 #include <string.h>
 
+#include "backends/cpu/layers/slide.h"
 #include "backends/cpu/layers/winograd.h"
+#include "ops/conv.h"
 #include "ops/pool.h"
 
 enum { RESIDUAL_STEPS = 3 }; /* the subject, an operand and their sum */
 
 static bool is_transposed(const cv_node *node) {
     return node->op != &cv_pool_op && ((const cv_conv_attrs *)node->attrs)->transposed;
-}
-
-static bool is_pointwise(const cv_axis *axes) {
-    for (int i = 0; i < CV_MAX_SPATIAL; i++)
-        if (axes[i].kernel != 1 || axes[i].stride != 1 || axes[i].pad != 0 ||
-            axes[i].inputs != axes[i].outputs)
-            return false;
-    return true;
-}
-
-/* The same axes as `grid`, in the input's sizes. */
-static cv_grid input_grid(const cv_node *node, cv_grid grid) {
-    grid.shape = node->inputs[0]->shape;
-    return grid;
-}
-
-cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
-                          cv_finishing finishing, cv_direct *direct, cv_weight_layout *layout) {
-    const cv_conv_attrs *attrs = node->attrs;
-    const cv_value *weights = node->inputs[1];
-    cv_grid over_input = input_grid(node, *grid);
-    *direct =
-        (cv_direct){.groups = attrs->groups, .channels = over_input.shape.dims[1] / attrs->groups};
-    cv_describe_axes(node, direct->axes);
-    bool evenly_spaced = cv_view_bind(&over_input, node->inputs[0], &direct->layer.input);
-    const cv_value *bias = node->op == &cv_conv_op ? cv_node_input(node, 2) : NULL;
-    CV_TRY(cv_image_layer_start(plan, node, grid, bias, finishing, &direct->layer));
-    CV_TRY(cv_formula_create(plan, node, &node->prologue, &over_input, CV_NO_FINISH,
-                             &direct->prologue));
-
-    if (evenly_spaced && is_pointwise(direct->axes) && !attrs->transposed)
-        cv_direct_make_line(direct);
-
-    const int64_t *strides = weights->layout.strides;
-    *layout = (cv_weight_layout){.columns = grid->shape.dims[1] / attrs->groups,
-                                 .column_stride = strides[0],
-                                 .channels = direct->channels,
-                                 .channel_stride = strides[1],
-                                 .panel_vectors = plan->cpu->kernels->panel_vectors};
-    cv_loops_add(&layout->groups, attrs->groups, layout->columns * strides[0]);
-    for (int axis = 2; axis < weights->shape.rank; axis++)
-        cv_loops_add(&layout->taps, weights->shape.dims[axis], strides[axis]);
-    cv_choose_word(plan->cpu, node, attrs->groups, layout);
-    return CONVOLT_OK;
 }
 
 static cv_status create_direct(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
@@ -101,9 +58,10 @@ static cv_grid widest_grid(const cv_node *node) {
     cv_describe_axes(node, axes);
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape), whole = grid;
     whole.first_row = 0;
-    cv_grid over_input = input_grid(node, whole);
+    cv_grid over_input = whole;
+    over_input.shape = node->inputs[0]->shape;
     cv_view input;
-    bool joins = is_pointwise(axes) && cv_has_no_prologue(node) &&
+    bool joins = cv_are_pointwise(axes) && cv_has_no_prologue(node) &&
                  cv_view_bind(&over_input, node->inputs[0], &input) &&
                  cv_image_layer_fits(node, &whole);
     return joins ? whole : grid;

@@ -1,7 +1,7 @@
 /* Running sums, down the rows of matrices. */
 #include "ops/cumsum.h"
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 
 typedef struct {
     cv_cpu_stage stage;

@@ -18,7 +18,7 @@ static cv_range outputs_for(const cv_axis *axis, int64_t tap, cv_range cells) {
 }
 
 static int64_t input_offset(const cv_axis *axis, int64_t tap, int64_t cell) {
-    return (cell * axis->stride - axis->pad + tap * axis->dilation) * axis->input_stride;
+    return cv_input_cell(axis, cell, tap) * axis->input_stride;
 }
 
 /* `band` is the output of `lines`, for the columns of the panel that starts at `weights`. */
@@ -93,7 +93,7 @@ bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node) {
     cv_describe_axes(node, axes);
     const cv_axis *y = &axes[CV_HEIGHT], *x = &axes[CV_WIDTH];
     if (node->op != &cv_conv_op || input->shape.rank > 4 || x->dilation == 1 ||
-        cv_can_slide(node) || !cv_has_no_prologue(node) || !cv_has_adjacent_channels(input))
+        !cv_has_no_prologue(node) || !cv_has_adjacent_channels(input))
         return false;
     const int64_t *weights = node->inputs[1]->shape.dims;
     int64_t filters = weights[0] / ((const cv_conv_attrs *)node->attrs)->groups;

@@ -2,6 +2,7 @@
  * it. A row of the product is a pixel's offset, and a run is a tap's, so there is no im2col. */
 #include "backends/cpu/layers/requantizer.h"
 #include "backends/cpu/layers/staging.h"
+#include "ops/conv.h"
 
 enum {
     /* Shares of the second cache, in percent. */
@@ -171,7 +172,7 @@ static cv_block_source unstaged_source(const block *self, const cv_cell_box *box
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
         const cv_axis *axis = &self->direct->axes[i];
         int64_t stride = axis->input_stride / word_elements(self->direct);
-        offset += (box->cells[i].first * axis->stride - axis->pad) * stride;
+        offset += cv_input_cell(axis, box->cells[i].first, 0) * stride;
         source.cell_steps[i] = axis->stride * stride;
         source.tap_steps[i] = axis->dilation * stride;
     }
@@ -298,9 +299,7 @@ static int64_t furthest_input(const cv_direct *direct, int64_t pixel) {
     int64_t offset = 0;
     for (int i = CV_MAX_SPATIAL - 1; i >= 0; pixel /= direct->axes[i--].outputs) {
         const cv_axis *axis = &direct->axes[i];
-        offset += (pixel % axis->outputs * axis->stride + (axis->kernel - 1) * axis->dilation -
-                   axis->pad) *
-                  axis->input_stride;
+        offset += cv_input_cell(axis, pixel % axis->outputs, axis->kernel - 1) * axis->input_stride;
     }
     return offset;
 }
@@ -352,8 +351,7 @@ static bool needs_staging(const cv_direct *direct) {
     bool padded = false;
     for (int i = 0; i < CV_MAX_SPATIAL; i++) {
         const cv_axis *axis = &direct->axes[i];
-        int64_t last = (axis->outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation;
-        padded |= axis->pad > 0 || last - axis->pad >= axis->inputs;
+        padded |= axis->pad > 0 || cv_input_span(axis, axis->outputs) - axis->pad > axis->inputs;
     }
     return tap_count(direct) > 0 &&
            (padded || direct->prologue.rest.count || !lies_in_words(direct));
@@ -410,6 +408,37 @@ static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
     layer->work = (cv_work){layer->pixels, direct->groups * panels->count,
                             lines * line_cost + 3 * (double)vectors,
                             input_lines * (4 + (direct->staged ? 2 : 0)) + lining_up, 3 * lines};
+}
+
+cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
+                          cv_finishing finishing, cv_direct *direct, cv_weight_layout *layout) {
+    const cv_conv_attrs *attrs = node->attrs;
+    const cv_value *weights = node->inputs[1];
+    cv_grid over_input = *grid;
+    over_input.shape = node->inputs[0]->shape;
+    *direct =
+        (cv_direct){.groups = attrs->groups, .channels = over_input.shape.dims[1] / attrs->groups};
+    cv_describe_axes(node, direct->axes);
+    bool evenly_spaced = cv_view_bind(&over_input, node->inputs[0], &direct->layer.input);
+    const cv_value *bias = node->op == &cv_conv_op ? cv_node_input(node, 2) : NULL;
+    CV_TRY(cv_image_layer_start(plan, node, grid, bias, finishing, &direct->layer));
+    CV_TRY(cv_formula_create(plan, node, &node->prologue, &over_input, CV_NO_FINISH,
+                             &direct->prologue));
+
+    if (evenly_spaced && cv_are_pointwise(direct->axes) && !attrs->transposed)
+        cv_direct_make_line(direct);
+
+    const int64_t *strides = weights->layout.strides;
+    *layout = (cv_weight_layout){.columns = grid->shape.dims[1] / attrs->groups,
+                                 .column_stride = strides[0],
+                                 .channels = direct->channels,
+                                 .channel_stride = strides[1],
+                                 .panel_vectors = plan->cpu->kernels->panel_vectors};
+    cv_loops_add(&layout->groups, attrs->groups, layout->columns * strides[0]);
+    for (int axis = 2; axis < weights->shape.rank; axis++)
+        cv_loops_add(&layout->taps, weights->shape.dims[axis], strides[axis]);
+    cv_choose_word(plan->cpu, node, attrs->groups, layout);
+    return CONVOLT_OK;
 }
 
 cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,

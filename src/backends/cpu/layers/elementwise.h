@@ -1,7 +1,7 @@
 /* Stages whose node computes each element by itself, between any strides. */
 #pragma once
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 
 #define CV_BLOCK_ROWS 16
 #define CV_BLOCK_COLUMNS 1024

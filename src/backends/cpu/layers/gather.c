@@ -170,13 +170,8 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     return cv_add_stage(plan, &self.stage, sizeof self, "gather");
 }
 
-static bool accepts_fusion(const cv_node *node) {
-    return node->outputs[0]->type == CV_FLOAT32 && cv_has_no_prologue(node) &&
-           cv_formula_compiles(&node->epilogue);
-}
-
 const cv_layer_kind cv_gather_layer = {.op = &cv_gather_op,
                                        .layout_rule = cv_any_layout_rule,
-                                       .accepts_fusion = accepts_fusion,
+                                       .accepts_fusion = cv_takes_float_epilogue,
                                        .prepare = prepare,
                                        .checks_types = true};

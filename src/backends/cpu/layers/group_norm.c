@@ -1,5 +1,5 @@
 /* GroupNorm on a channels-last image, as long slices whose statistics are merged by group. */
-#include "backends/cpu/layers/statistics.h"
+#include "backends/cpu/layers/slices.h"
 #include "ops/normalize_groups.h"
 
 /* The layout rule and the limits on fusion let every value lie on the grid. */

@@ -29,6 +29,14 @@ void cv_describe_axes(const cv_node *node, cv_axis *axes) {
     }
 }
 
+bool cv_are_pointwise(const cv_axis *axes) {
+    for (int i = 0; i < CV_MAX_SPATIAL; i++)
+        if (axes[i].kernel != 1 || axes[i].stride != 1 || axes[i].pad != 0 ||
+            axes[i].inputs != axes[i].outputs)
+            return false;
+    return true;
+}
+
 bool cv_has_adjacent_channels(const cv_value *image) {
     return (image->layout.buffer->storage == CV_FLOAT32 || image->type == CV_UINT8) &&
            (image->shape.dims[1] == 1 || image->layout.strides[1] == 1);

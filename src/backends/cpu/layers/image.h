@@ -1,7 +1,7 @@
 /* Layers that compute any run of an image's pixels, alone or in a chain. */
 #pragma once
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 #include "backends/cpu/weights.h"
 #include "ops/window.h"
 
@@ -37,8 +37,18 @@ typedef struct {
     int64_t input_stride;
 } cv_axis;
 
+static inline int64_t cv_input_cell(const cv_axis *axis, int64_t output, int64_t tap) {
+    return output * axis->stride - axis->pad + tap * axis->dilation;
+}
+
+/* How many input cells, padding included, lie under this many neighbouring outputs. */
+static inline int64_t cv_input_span(const cv_axis *axis, int64_t outputs) {
+    return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
 /* Of a convolution or pooling. */
 void cv_describe_axes(const cv_node *node, cv_axis *axes);
+bool cv_are_pointwise(const cv_axis *axes);
 
 /* Whether it is stored as float32 or uint8, with its channels together. */
 bool cv_has_adjacent_channels(const cv_value *image);
@@ -59,19 +69,3 @@ static inline void *cv_image_output(const cv_image_layer *layer, const cv_image_
 
 /* Runs the layer, which lives as long as the plan, as a stage. */
 cv_status cv_add_image_stage(cv_cpu_plan *plan, const cv_image_layer *layer);
-
-/* Convolution or pooling, not transposed, for a node of which cv_has_image_layer is true. */
-bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node);
-cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
-
-/* Depthwise convolution or pooling. */
-bool cv_can_slide(const cv_node *node);
-cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
-
-/* The same on bytes, for a node that can slide: a quantised convolution, or a max pool. */
-bool cv_can_slide_bytes(const cv_node *node);
-cv_status cv_create_byte_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
-
-/* A matrix product, whose rows are the pixels. False if it has no kernel. */
-bool cv_matmul_grid(const cv_node *node, cv_grid *grid);
-cv_status cv_create_matmul(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);

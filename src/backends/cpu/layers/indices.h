@@ -1,7 +1,7 @@
 /* Indices that a run supplies. */
 #pragma once
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 
 #define CV_INDICES_TOGETHER 512
 

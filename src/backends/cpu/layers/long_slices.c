@@ -3,7 +3,7 @@
  * chunk. So the input is read from memory at most twice, and threads can share a slice. */
 #include <math.h>
 
-#include "backends/cpu/layers/statistics.h"
+#include "backends/cpu/layers/slices.h"
 #include "ops/normalize.h"
 #include "ops/reduce.h"
 

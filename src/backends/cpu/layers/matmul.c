@@ -1,7 +1,7 @@
-/* A matrix product is a pointwise convolution whose pixels are the rows of `a`. */
-#include "ops/matmul.h"
+#include "backends/cpu/layers/matmul.h"
 
 #include "backends/cpu/layers/direct.h"
+#include "ops/matmul.h"
 
 static cv_grid with_last_size(cv_grid grid, int64_t size) {
     grid.shape.dims[grid.shape.rank - 1] = size;
@@ -53,11 +53,6 @@ static cv_status pack_b(cv_cpu_plan *plan, const cv_node *node, const cv_grid *g
     return cv_direct_complete(plan, node, grid, &layout, direct);
 }
 
-bool cv_matmul_grid(const cv_node *node, cv_grid *grid) {
-    *grid = widest_grid(node);
-    return cv_image_layer_fits(node, grid);
-}
-
 cv_status cv_create_matmul(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
     cv_grid grid = widest_grid(node), over_a = with_last_size(grid, inner_size(node));
     cv_direct *direct = cv_region_alloc(&plan->region, 1, sizeof *direct);
@@ -72,8 +67,8 @@ cv_status cv_create_matmul(cv_cpu_plan *plan, const cv_node *node, cv_image_laye
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
-    cv_grid grid;
-    if (!cv_matmul_grid(node, &grid))
+    cv_grid grid = widest_grid(node);
+    if (!cv_image_layer_fits(node, &grid))
         return CONVOLT_OK;
     cv_image_layer *layer = NULL;
     CV_TRY(cv_create_matmul(plan, node, &layer));

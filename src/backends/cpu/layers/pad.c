@@ -2,7 +2,7 @@
  * cells hold whatever lies inside that. */
 #include "ops/pad.h"
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 
 typedef struct {
     cv_cpu_stage stage;

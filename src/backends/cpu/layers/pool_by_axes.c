@@ -12,10 +12,6 @@ static cv_range inner_outputs(const cv_axis *axis) {
                       cv_ceil_div(cv_max(0, room), axis->stride)};
 }
 
-static int64_t input_cell(const cv_axis *axis, int64_t cell, int64_t tap) {
-    return cell * axis->stride - axis->pad + tap * axis->dilation;
-}
-
 /* Some lines and cells of a band, and what they read once that is pooled down its columns. */
 typedef struct {
     cv_range lines, cells;
@@ -32,7 +28,7 @@ static void pool_down(const cv_slide_layer *self, const cv_kernels *kernels, con
         int64_t line = slide->first_line + i;
         cv_range taps = cv_taps_within(y, line, 0, y->inputs);
         kernels->pool(
-            &(cv_pooling){slide->kind, left + input_cell(y, line, taps.first) * y->input_stride,
+            &(cv_pooling){slide->kind, left + cv_input_cell(y, line, taps.first) * y->input_stride,
                           x->input_stride, cv_range_size(taps), y->dilation * y->input_stride,
                           slide->y.scales ? slide->y.scales[line] : 1, to});
     }
@@ -49,7 +45,7 @@ static void pool_along(const cv_slide_layer *self, const cv_kernels *kernels, co
         count = cell >= inner.first ? cv_max(1, cv_min(inner.end, at->cells.end) - cell) : 1;
         cv_range taps = cv_taps_within(x, cell, 0, x->inputs);
         cv_pooling column = {slide->kind,
-                             at->columns + (input_cell(x, cell, taps.first) - at->inputs.first) *
+                             at->columns + (cv_input_cell(x, cell, taps.first) - at->inputs.first) *
                                                self->channels,
                              line_floats,
                              cv_range_size(taps),
@@ -78,9 +74,10 @@ void cv_pool_by_axes(const cv_slide_layer *self, const cv_kernels *kernels, cons
     const cv_axis *x = &self->axes[CV_WIDTH];
     for (patch at = {.columns = scratch}; at.cells.end < slide->width;) {
         at.cells = (cv_range){at.cells.end, cv_min(at.cells.end + self->patch_cells, slide->width)};
-        at.inputs.first = cv_max(0, input_cell(x, at.cells.first, 0));
-        at.inputs.end = cv_max(
-            at.inputs.first, cv_min(x->inputs, input_cell(x, at.cells.end - 1, x->kernel - 1) + 1));
+        at.inputs.first = cv_max(0, cv_input_cell(x, at.cells.first, 0));
+        at.inputs.end =
+            cv_max(at.inputs.first,
+                   cv_min(x->inputs, cv_input_cell(x, at.cells.end - 1, x->kernel - 1) + 1));
         for (at.lines.end = 0; at.lines.end < slide->lines;) {
             at.lines =
                 (cv_range){at.lines.end, cv_min(at.lines.end + self->patch_lines, slide->lines)};

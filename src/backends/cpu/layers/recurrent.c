@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 #include "backends/cpu/weights.h"
 
 enum { ALL_HIDDEN, LAST_HIDDEN, LAST_CELL, OUTPUTS };

@@ -2,7 +2,7 @@
  * each output line is a blend of some of those. */
 #include "ops/resize.h"
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 
 enum { FEW_CHANNELS = 4, WIDE_PIXEL = 48 };
 

@@ -33,7 +33,7 @@ static void compute_band(const cv_slide_layer *self, const cv_frame *frame,
     slide.width = cv_range_size(cells);
     slide.x.pad -= cells.first * slide.x.stride;
     slide.input = (const float *)work->input + at.column +
-                  (plane * z->stride - z->pad + taps.first * z->dilation) * z->input_stride;
+                  cv_input_cell(z, plane, taps.first) * z->input_stride;
     slide.planes = cv_range_size(taps);
     slide.plane_scale = self->plane_scales ? self->plane_scales[plane] : 1;
     if (slide.kind == CV_SLIDE_WEIGHTED)

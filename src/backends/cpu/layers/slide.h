@@ -21,6 +21,13 @@ static inline cv_range cv_taps_within(const cv_axis *axis, int64_t cell, int64_t
     return (cv_range){cv_min(cv_ceil_div(cv_max(0, first - start), axis->dilation), high), high};
 }
 
+bool cv_can_slide(const cv_node *node);
+cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
+
+/* The same on bytes, for a node that can slide: a quantised convolution, or a max pool. */
+bool cv_can_slide_bytes(const cv_node *node);
+cv_status cv_create_byte_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
+
 bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_slide_layer *self);
 /* Makes the layer pool that way. */
 void cv_choose_patches(cv_slide_layer *self);

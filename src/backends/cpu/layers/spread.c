@@ -37,7 +37,7 @@ static void add_kernel_row(const spread_layer *self, const float *taps, float *l
             pitch = self->layer.output.row_stride;
     for (int64_t tap = 0; tap < x->kernel; tap++) {
         cv_range cells = inputs_for(x, (cv_range){0, x->outputs}, tap, tap);
-        int64_t to = (cells.first * x->stride - x->pad + tap * x->dilation) * pitch;
+        int64_t to = cv_input_cell(x, cells.first, tap) * pitch;
         for (int64_t i = cells.first; i < cells.end; i++, to += x->stride * pitch)
             line[to] += taps[i * from_pitch + tap];
     }

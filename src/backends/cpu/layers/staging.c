@@ -25,8 +25,8 @@ typedef struct {
 
 /* One stretch of the input, or else a run for each tap if strides or dilation leave wide gaps. */
 static runs runs_for(const cv_axis *axis, cv_range cells) {
-    int64_t count = cv_range_size(cells), first = cells.first * axis->stride - axis->pad;
-    int64_t span = (count - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+    int64_t count = cv_range_size(cells), first = cv_input_cell(axis, cells.first, 0);
+    int64_t span = cv_input_span(axis, count);
     if (span <= count * axis->kernel)
         return (runs){first, 1, 0, span, 1, axis->stride, axis->dilation};
     return (runs){first, axis->kernel, axis->dilation, count, axis->stride, 1, count};

@@ -1,8 +1,7 @@
 /* Reductions and normalisation, a few whole slices at a time. */
-#include "backends/cpu/layers/statistics.h"
-
 #include <math.h>
 
+#include "backends/cpu/layers/slices.h"
 #include "ops/axes.h"
 #include "ops/normalize.h"
 #include "ops/reduce.h"
@@ -20,30 +19,6 @@ typedef struct {
     slice_function compute;
 } statistics_stage;
 
-cv_fold cv_reduction_fold(const cv_node *node) {
-    switch (((const cv_reduce_attrs *)node->attrs)->kind) {
-    case CV_REDUCE_MAX:
-    case CV_REDUCE_ARGMAX: return CV_FOLD_MAX;
-    case CV_REDUCE_MIN:
-    case CV_REDUCE_ARGMIN: return CV_FOLD_MIN;
-    default: return CV_FOLD_SUM;
-    }
-}
-
-static int64_t result_stride(const cv_statistics *self) {
-    return self->reduces_rows ? self->output.column_stride : self->output.row_stride;
-}
-
-void cv_finish_reduction(const cv_statistics *layer, const cv_frame *frame, cv_point at,
-                         int64_t count, float *folds) {
-    cv_area area =
-        layer->reduces_rows ? (cv_area){folds, count, 1, count} : (cv_area){folds, 1, count, 1};
-    cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &area);
-    float *to = cv_view_address(&layer->output, frame, at);
-    for (int64_t i = 0, stride = result_stride(layer); i < count; i++)
-        to[i * stride] = folds[i];
-}
-
 /* Short slices that lie along the rows are quicker as a transposed copy, with lanes across them. */
 static cv_slices turn_if_short(const cv_kernels *kernels, cv_slices from, float *turned) {
     if (from.step != 1 || from.length > SHORT_SLICE)
@@ -51,43 +26,6 @@ static cv_slices turn_if_short(const cv_kernels *kernels, cv_slices from, float 
     kernels->copy(&(cv_block){from.data, 1, from.stride, CV_FLOAT32},
                   &(cv_area){turned, CV_MAX_SLICES, from.length, from.count});
     return (cv_slices){turned, from.count, 1, from.length, CV_MAX_SLICES};
-}
-
-/* Whether the slice may be all but constant, or its sum has overflowed. */
-static bool is_doubtful(float mean, float first) {
-    return mean != first && isfinite(first) &&
-           (fabsf(mean - first) <= 0x1p-13F * fabsf(first) || isinf(mean));
-}
-
-/* A norm divides the rounding error of a mean by a deviation that may be 0. So where a slice might
- * be constant, its mean is taken again from the distances to its first element. */
-static void take_means(const cv_kernels *kernels, const cv_slices *slices, float *means) {
-    float firsts[CV_MAX_SLICES], distances[CV_MAX_SLICES], length = (float)slices->length;
-    kernels->fold(CV_FOLD_SUM, slices, NULL, means);
-    bool in_doubt = false;
-    for (int64_t i = 0; i < slices->count; i++) {
-        means[i] /= length;
-        firsts[i] = slices->data[i * slices->stride];
-        in_doubt |= is_doubtful(means[i], firsts[i]);
-    }
-    if (!in_doubt)
-        return;
-    kernels->fold(CV_FOLD_DISTANCES, slices, firsts, distances);
-    for (int64_t i = 0; i < slices->count; i++)
-        if (is_doubtful(means[i], firsts[i]))
-            means[i] = firsts[i] + distances[i] / length;
-}
-
-bool cv_is_mean(const cv_node *node) {
-    return ((const cv_reduce_attrs *)node->attrs)->kind == CV_REDUCE_MEAN;
-}
-
-void cv_reduce_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *slices,
-                      float *results) {
-    if (cv_is_mean(node))
-        take_means(kernels, slices, results);
-    else
-        kernels->fold(cv_reduction_fold(node), slices, NULL, results);
 }
 
 static void reduce(const cv_statistics *self, const cv_frame *frame, cv_point at, int64_t count) {
@@ -108,18 +46,13 @@ static void find_extremes(const cv_statistics *self, const cv_frame *frame, cv_p
     frame->kernels->locate(&from, extremes,
                            ((const cv_reduce_attrs *)self->node->attrs)->last_index, positions);
     int64_t *to = cv_view_address(&self->output, frame, at);
-    for (int64_t i = 0, stride = result_stride(self); i < count; i++)
+    for (int64_t i = 0, stride = cv_result_stride(self); i < count; i++)
         to[i * stride] = positions[i];
 }
 
-void cv_take_moments(const cv_kernels *kernels, const cv_slices *slices, float *means,
-                     float *squares) {
-    take_means(kernels, slices, means);
-    kernels->fold(CV_FOLD_SQUARES, slices, means, squares);
-}
-
-void cv_normalize_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *from,
-                         const cv_slices *to) {
+/* Without the node's epilogue. `to` may be `from`. */
+static void normalize_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *from,
+                             const cv_slices *to) {
     const cv_normalize_attrs *attrs = node->attrs;
     static const float zeros[CV_MAX_SLICES];
     float centres[CV_MAX_SLICES], scales[CV_MAX_SLICES], shifts[CV_MAX_SLICES];
@@ -147,21 +80,13 @@ void cv_normalize_slices(const cv_kernels *kernels, const cv_node *node, const c
     }
 }
 
-void cv_finish_normalized(const cv_statistics *layer, const cv_frame *frame, cv_point at,
-                          const cv_slices *slices) {
-    cv_area area = {slices->data, layer->output.row_stride,
-                    layer->reduces_rows ? slices->length : slices->count,
-                    layer->reduces_rows ? slices->count : slices->length};
-    cv_formula_apply(&layer->epilogue, frame, at, 1, NULL, &area);
-}
-
 static void normalize(const cv_statistics *self, const cv_frame *frame, cv_point at,
                       int64_t count) {
     float turned[SHORT_SLICE * CV_MAX_SLICES];
     cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
     cv_slices to = cv_slices_at(self, &self->output, frame, at, count, self->length);
     from = turn_if_short(frame->kernels, from, turned);
-    cv_normalize_slices(frame->kernels, self->node, &from, from.data == turned ? &from : &to);
+    normalize_slices(frame->kernels, self->node, &from, from.data == turned ? &from : &to);
     if (from.data == turned)
         frame->kernels->copy(&(cv_block){turned, 1, CV_MAX_SLICES, CV_FLOAT32},
                              &(cv_area){to.data, to.stride, to.count, to.length});

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 #include "ops/axes.h"
 
 typedef struct {

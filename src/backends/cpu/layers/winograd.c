@@ -118,7 +118,7 @@ static void transform_inputs(block *work, int64_t group, int64_t plane) {
         tile_place place = place_tile(self, index);
         const char *image = cv_view_address(&self->direct.layer.input, work->frame,
                                             (cv_point){place.image, 0, group * tile.channels});
-        int64_t depth = place.z * z->stride - z->pad + plane * z->dilation;
+        int64_t depth = cv_input_cell(z, place.z, plane);
         bool is_inside = depth >= 0 && depth < z->inputs;
         image += is_inside ? depth * z->input_stride * size : 0;
         tile.rows = is_inside ? cells_inside(y, place.y) : 0;

@@ -2,7 +2,7 @@
  * other of the two numbers the slices. */
 #pragma once
 
-#include "backends/cpu/layers/layers.h"
+#include "backends/cpu/layers/kind.h"
 
 #define CV_MAX_SLICES 256 /* in one call of a kernel */
 
@@ -24,6 +24,10 @@ static inline cv_slices cv_slices_at(const cv_statistics *layer, const cv_view *
                                : (cv_slices){data, count, view->row_stride, length, 1};
 }
 
+static inline int64_t cv_result_stride(const cv_statistics *layer) {
+    return layer->reduces_rows ? layer->output.column_stride : layer->output.row_stride;
+}
+
 /* What a reduction takes of each slice. */
 cv_fold cv_reduction_fold(const cv_node *node);
 bool cv_is_mean(const cv_node *node);
@@ -35,9 +39,6 @@ void cv_finish_reduction(const cv_statistics *layer, const cv_frame *frame, cv_p
 /* Applies the epilogue to slices of a normalisation's output. */
 void cv_finish_normalized(const cv_statistics *layer, const cv_frame *frame, cv_point at,
                           const cv_slices *slices);
-/* Without the node's epilogue. `to` may be `from`. */
-void cv_normalize_slices(const cv_kernels *kernels, const cv_node *node, const cv_slices *from,
-                         const cv_slices *to);
 /* Each slice's mean, and its sum of squared distances from that. */
 void cv_take_moments(const cv_kernels *kernels, const cv_slices *slices, float *means,
                      float *squares);

@@ -1,4 +1,4 @@
-/* The primitives that have fast kernels. */
+/* What a primitive with fast kernels provides, and the rules that several of them share. */
 #pragma once
 
 #include "backends/cpu/formula.h"
@@ -24,11 +24,6 @@ extern const cv_layer_kind cv_quantized_conv_layer, cv_quantized_matmul_layer,
     cv_quantized_mean_layer, cv_requantize_layer, cv_look_up_layer, cv_byte_pool_layer,
     cv_byte_resize_layer;
 
-cv_layout_rule cv_cpu_layout_rule(const cv_target *target, const cv_node *node);
-bool cv_cpu_accepts_fusion(const cv_target *target, const cv_node *node);
-void cv_cpu_list_candidates(const cv_backend *backend, const cv_plan *plan, cv_node *const *nodes,
-                            int count, cv_candidates *list);
-cv_status cv_prepare_layer(cv_cpu_plan *plan, const cv_node *node);
 bool cv_has_elements(const cv_node *node);
 /* Whether the node's types and sizes are ones that kernels take. */
 bool cv_layer_is_usual(const cv_node *node);
@@ -53,6 +48,3 @@ bool cv_has_image_epilogue(const cv_node *node);
 cv_arrangement cv_image_operand_arrangement(const cv_node *node);
 /* For an input that may have any layout, provided that it is stored as float32. */
 cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise);
-
-void cv_list_chains(const cv_cpu *cpu, cv_node *const *nodes, int count, cv_candidates *list);
-cv_status cv_prepare_chain(cv_cpu_plan *plan, const cv_plan_task *task);
