@@ -47,6 +47,7 @@ static void widen_row(cv_block from, int64_t count, float *to) {
     switch (from.storage) {
     case CV_FLOAT16: CONVERT_ROW(uint16_t, from.data, stride, count, to, from_half); break;
     case CV_BFLOAT16: CONVERT_ROW(uint16_t, from.data, stride, count, to, from_bfloat); break;
+    case CV_FLOAT8: CONVERT_ROW(uint8_t, from.data, stride, count, to, cv_float8_to_float); break;
     case CV_FLOAT64: CONVERT_ROW(double, from.data, stride, count, to, (float)); break;
     case CV_INT64: CONVERT_ROW(int64_t, from.data, stride, count, to, (float)); break;
     case CV_INT32: CONVERT_ROW(int32_t, from.data, stride, count, to, (float)); break;

@@ -38,11 +38,21 @@ INLINE vec truncate(vec x) {
         __builtin_convertvector(choose(x >= -INFINITY, x, splat(0)), bits), vec);
 }
 
-/* Adding 2^13 times the leading bit leaves only the bits that float16 has. */
+/* Adding a multiple of the leading bit leaves only the bits that a narrower float has. */
+INLINE vec drop_bits(vec size, float least_normal, float multiple) {
+    vec shift = at_least((vec)((bits)size & (bits)splat(INFINITY)), splat(least_normal)) * multiple;
+    return (size + shift) - shift;
+}
+
 INLINE vec round_to_half(vec x) {
     vec size = magnitude(x);
-    vec shift = at_least((vec)((bits)size & (bits)splat(INFINITY)), splat(0x1p-14f)) * 0x1p13f;
-    return with_sign_of(choose(size >= 65520, splat(INFINITY), (size + shift) - shift), x);
+    return with_sign_of(choose(size >= 65520, splat(INFINITY), drop_bits(size, 0x1p-14f, 0x1p13f)),
+                        x);
+}
+
+INLINE vec round_to_float8(vec x) {
+    vec size = magnitude(x), largest = splat((float)CV_LARGEST_FLOAT8);
+    return with_sign_of(choose(size > largest, largest, drop_bits(size, 0x1p-6f, 0x1p20f)), x);
 }
 
 // clang-format off
@@ -52,7 +62,7 @@ INLINE vec round_to_half(vec x) {
     X(CAST, alpha[0] != 0 ? round_to_half(a) : truncate(a)) X(LOG, logarithm(a))                   \
     X(FLOOR, round_down(a)) X(CEIL, -round_down(-a)) X(ROUND, round_to_even(a))                    \
     X(EXP, exponential(a)) X(ERF, error_function(a)) X(TANH, hyperbolic_tangent(a))                \
-    X(SIN, sine(a, 0)) X(COS, sine(a, 1))                                                          \
+    X(SIN, sine(a, 0)) X(COS, sine(a, 1)) X(ROUND_FLOAT8, round_to_float8(a))                      \
     X(CLAMP, clamp(multiply_add(a, b, c), alpha, beta))                                            \
     X(PRELU, choose(a < 0, a * b, a))                                                              \
     X(ELU, choose(a < 0, alpha * exp_minus_one(a), a))                                             \

@@ -189,7 +189,7 @@ static cv_type narrowest_lanes(const cv_expression *expression) {
 
 /* No lanes hold these types, so they can only be read, as floats. */
 static bool is_rare(cv_type type) {
-    return type == CV_UINT64 || type == CV_BFLOAT16 || cv_type_bits(type) == 4;
+    return type == CV_UINT64 || type == CV_BFLOAT16 || type == CV_FLOAT8 || cv_type_bits(type) == 4;
 }
 
 static bool has_kernel(const cv_node *node) {
