@@ -39,7 +39,7 @@ def _uses_tensor_cores(device):
         return "mma" in device.session(net).profile(net.feeds, timed=False)[-1].kernel
 
 
-def _is_hopper(device):
+def is_hopper(device):
     """Or a later card, which has its clusters and bulk copies."""
     return device.tier in ("sm_90", "sm_100", "sm_120")
 
@@ -73,7 +73,7 @@ def test_three_taps_share_a_strip(device, rng, forced):
     image[-1, 5, 0, -1] = np.nan
     y = net.conv(net.input(image), 64, pick(rng, 3, (1, 3)), 1, groups)
     net.output(net.conv(net.op("Add", y, net.input(net.shape(y))), 8, 3))
-    is_tight = _is_hopper(device) and (split > 1 or device.precision == "fp32")
+    is_tight = is_hopper(device) and (split > 1 or device.precision == "fp32")
     m_tiles = 1 if is_tight else between(rng, 1, 3 if device.precision == "fp16" else 2)
     assert "strips" in forced(net, f"gemm={between(rng, 1, 2)},{m_tiles},32,{split},0,0,0,1")
 
@@ -81,12 +81,12 @@ def test_three_taps_share_a_strip(device, rng, forced):
 @pytest.mark.parametrize("split", [2, 3, 4, 6, 8])
 def test_k_shared_by_blocks(device, rng, forced, split):
     """In a cluster, or else through memory, whose counters must be ready for the next run."""
-    if _is_hopper(device) and split % 3 == 0:
+    if is_hopper(device) and split % 3 == 0:
         pytest.skip("a cluster's size is a power of two")
     net = Net(rng)
     y = net.conv(_image(net, device, pick(rng, 64, 72, 128)), 72, 3)
     net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y)))))
-    m_tiles = 1 if _is_hopper(device) else between(rng, 1, 2)
+    m_tiles = 1 if is_hopper(device) else between(rng, 1, 2)
     tile = f"{between(rng, 1, 2)},{m_tiles},{pick(rng, 32, 64)},{split}"
     assert tile in forced(net, f"gemm={tile}")
     session = device.session(net)
@@ -102,7 +102,7 @@ def test_blocks_that_go_on_to_further_tiles(device, rng, forced, channels, kerne
     net.output(net.conv(_image(net, device, channels, many=True), 8, kernel, dilations=dilation))
     kernels = forced(net, "gemm=1,1,32,1,1,1")
     if device.precision == "fp16":
-        assert ("staged" if _is_hopper(device) else "resident") in kernels
+        assert ("staged" if is_hopper(device) else "resident") in kernels
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(32, 8), (12, 3), (3, 1)])
@@ -289,7 +289,7 @@ def test_channel_shuffle_is_written_in_place(device, rng, forced):
 @pytest.mark.seeds(24)
 def test_recurrent_teams(device, rng, fused):
     """With sequences that end early, and weights that registers cannot hold."""
-    cluster = pick(rng, 1, 2, 4, 8) if _is_hopper(device) else 1
+    cluster = pick(rng, 1, 2, 4, 8) if is_hopper(device) else 1
     size = min(pick(rng, 3, 8, 37, 100, 128, 250, 520), 128 * cluster)
     (kind, gates), net = pick(rng, ("LSTM", 4), ("GRU", 3)), Net(rng, opset=14)
     steps, batch = between(rng, 1, 11), pick(rng, 1, 3, 4, 9, 17)

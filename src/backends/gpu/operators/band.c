@@ -4,20 +4,22 @@
 #include "backends/gpu/operators/excitation.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
+#include "ops/elementwise.h"
 #include "ops/pool.h"
+#include "ops/quantized.h"
 
 enum { MOST_K_TILES = 10, LARGEST_WINDOW = 7, WIDEST_PROJECTION = 128, FEWEST_CHANNELS = 16 };
 
 static bool starts_band(const cv_gpu_traits *traits, const cv_node *node, cv_band_chain *chain) {
     cv_gemm *conv = &chain->conv;
-    if (node->types.operand != CV_FLOAT16 || node->op != &cv_conv_op ||
-        !cv_gemm_of(traits, node, conv))
+    if (cv_float_op(node) != &cv_conv_op || !cv_gemm_of(traits, node, conv) ||
+        !cv_sums_directly(conv))
         return false;
     chain->geometry = conv->geometry;
     chain->geometry.window = cv_window_default();
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
         chain->geometry.in[axis] = conv->geometry.out[axis];
-    return conv->pairs_pixels ||
+    return conv->is_stem ||
            (conv->pointwise && conv->model_groups == 1 && conv->k_tiles <= MOST_K_TILES &&
             node->inputs[0]->shape.rank == 4 && node->prologue.count == 0);
 }
@@ -25,8 +27,9 @@ static bool starts_band(const cv_gpu_traits *traits, const cv_node *node, cv_ban
 static bool add_window(const cv_gpu_traits *traits, const cv_node *node, cv_band_chain *chain) {
     bool is_max_pool = node->op == &cv_pool_op && node->output_count == 1 &&
                        ((const cv_pool_attrs *)node->attrs)->kind == CV_POOL_MAX;
+    cv_type cell = node->inputs[0]->layout.buffer->storage;
     if ((!is_max_pool && !cv_is_depthwise(traits, node)) || node->inputs[0]->user_count != 1 ||
-        !cv_has_only_channel_operands(node, 1) ||
+        (cell != CV_FLOAT16 && cell != CV_UINT8) || !cv_has_only_channel_operands(node, 1) ||
         !cv_has_only_channel_operands(chain->conv.node, 1))
         return false;
     cv_geometry geometry = cv_window_node_geometry(node);
@@ -41,9 +44,10 @@ static bool add_window(const cv_gpu_traits *traits, const cv_node *node, cv_band
 
 static bool add_projection(const cv_gpu_traits *traits, const cv_node *node, cv_band_chain *chain) {
     cv_gemm *projection = &chain->projection;
-    chain->projects = node->op == &cv_conv_op && cv_plain_gemm_of(traits, node, projection) &&
-                      projection->pointwise && projection->packed_columns <= WIDEST_PROJECTION &&
-                      node->inputs[0]->user_count == 1;
+    chain->projects =
+        cv_float_op(node) == &cv_conv_op && cv_plain_gemm_of(traits, node, projection) &&
+        projection->storage == chain->conv.storage && projection->pointwise &&
+        projection->packed_columns <= WIDEST_PROJECTION && node->inputs[0]->user_count == 1;
     return chain->projects;
 }
 
@@ -51,19 +55,34 @@ static bool add_ending(const cv_gpu_traits *traits, cv_node *const *nodes, int c
                        cv_band_chain *chain) {
     if (!cv_is_pixel_mean(nodes[0]))
         return count == 1 && add_projection(traits, nodes[0], chain);
+    if (nodes[0]->inputs[0]->type == CV_UINT8)
+        return false;
     chain->mean = nodes;
     chain->mean_nodes = count;
     return count == 1 || (count == CV_EXCITATION_NODES && cv_is_excitation(traits, nodes));
 }
 
+static bool is_quantizer(const cv_node *node) {
+    const cv_value *result = node->outputs[0];
+    return node->op == &cv_elementwise_op && result->type == CV_UINT8 && result->user_count == 1;
+}
+
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     cv_band_chain *chain = layer;
-    if (!starts_band(traits, nodes[0], chain) ||
-        (count > 1 && !add_window(traits, nodes[1], chain)) ||
-        (count > 2 && !add_ending(traits, nodes + 2, count - 2, chain)))
+    bool quantizes = count > 1 && is_quantizer(nodes[0]);
+    cv_node *const *layers = nodes + quantizes;
+    int layer_count = count - quantizes;
+    if (!starts_band(traits, layers[0], chain) || (quantizes && !chain->conv.is_stem) ||
+        (layer_count > 1 && !add_window(traits, layers[1], chain)) ||
+        (layer_count > 2 && !add_ending(traits, layers + 2, layer_count - 2, chain)))
         return false;
+    chain->conv.quantizer = quantizes ? nodes[0] : NULL;
     chain->bytes = cv_task_bytes((const cv_node *const *)nodes, count - chain->mean_nodes);
     return true;
+}
+
+cv_type cv_band_cell(const cv_band_chain *chain) {
+    return chain->window ? chain->window->inputs[0]->layout.buffer->storage : CV_FLOAT16;
 }
 
 static bool is_narrow(const cv_band_chain *chain) {
@@ -74,7 +93,7 @@ static bool is_narrow(const cv_band_chain *chain) {
 static bool is_favoured(const cv_gpu_traits *traits, const void *layer) {
     const cv_band_chain *chain = layer;
     bool has_dear_overlap = !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) && chain->window &&
-                            chain->conv.pairs_pixels && chain->conv.all_slabs >= 4;
+                            chain->conv.is_stem && chain->conv.all_slabs >= 4;
     return !is_narrow(layer) && !chain->projects && !has_dear_overlap;
 }
 
@@ -101,13 +120,16 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, cv_wind
     cv_define_gather(kernel, &chain->conv, chain->conv.k_tiles, (cv_input_route){0});
     cv_define_gemm_weights(kernel, "CONV_WEIGHTS", "CONV_SHAPE", &chain->conv, weights->conv);
     cv_define_gemm_epilogue(kernel, "ConvEpilogue", &chain->conv);
+    cv_kernel_print(kernel, "typedef %s Cell;\n", cv_stored_type(cv_band_cell(chain)));
     cv_define_window_tile(kernel, window, &chain->geometry, tile, weights->filters);
     cv_space space =
         cv_space_of((window ? window : chain->conv.node)->outputs[0], 1, tile.channels);
-    if (window)
+    if (window) {
         cv_define_epilogue(kernel, "WindowEpilogue", &space, window, cv_node_input(window, 2));
-    else
+    } else {
         cv_define_absent(kernel, "WindowEpilogue", "NoSteps");
+        cv_define(kernel, "WINDOW_ZERO", 0);
+    }
     if (window && !projection)
         cv_define_tensor(kernel, "WindowOutput", &space, window->outputs[0]);
     else
@@ -116,14 +138,15 @@ static void define_stages(cv_kernel *kernel, const cv_band_chain *chain, cv_wind
                            weights->projection);
     cv_define_gemm_epilogue(kernel, "ProjectionEpilogue", projection);
     cv_define_gemm_output(kernel, "Output", window ? projection : &chain->conv);
-    cv_kernel_include(kernel, chain->conv.pairs_pixels ? "tensor/band/stem_patch.cuh"
-                                                       : "tensor/band/pointwise_patch.cuh");
+    cv_kernel_include(kernel, chain->conv.is_stem ? "tensor/band/stem_patch.cuh"
+                                                  : "tensor/band/pointwise_patch.cuh");
 }
 
 static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
-    const cv_band_chain *chain = layer;
-    const cv_geometry *geometry = &chain->geometry;
     const cv_band_config *t = &((const cv_band_tiling *)tiling)->config;
+    cv_band_chain ordered = *(const cv_band_chain *)layer, *chain = &ordered;
+    cv_set_result_lanes(&chain->conv, cv_best_result_lanes(&chain->conv, t->chunk));
+    const cv_geometry *geometry = &chain->geometry;
     cv_window_tile tile = ((const cv_band_tiling *)tiling)->tile;
     band_weights weights = {0};
     CV_TRY(cv_pack_gemm(generator, &chain->conv, &weights.conv));
@@ -173,7 +196,7 @@ const cv_gpu_method cv_band_method = {"band",      CV_METHOD_TYPES(cv_band_chain
 
 static bool is_stem(const cv_gpu_traits *traits, const cv_node *node) {
     cv_gemm gemm;
-    return cv_gemm_of(traits, node, &gemm) && gemm.pairs_pixels;
+    return cv_gemm_of(traits, node, &gemm) && gemm.is_stem;
 }
 
 static cv_layout_rule stem_rule(const cv_node *node) {

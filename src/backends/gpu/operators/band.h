@@ -16,6 +16,9 @@ typedef struct {
     double bytes; /* to and from memory */
 } cv_band_chain;
 
+/* The storage of what the window reads. */
+cv_type cv_band_cell(const cv_band_chain *chain);
+
 typedef struct {
     cv_band_config config;
     cv_window_tile tile;

@@ -3,6 +3,7 @@
 #include "backends/gpu/operators/band.h"
 #include "backends/gpu/operators/residency.h"
 #include "ops/conv.h"
+#include "ops/quantized.h"
 
 enum { MOST_PATCH_ROUNDS = 8, MOST_REGISTERS = 248, ROOMY_SHARED_BYTES = 128 << 10 };
 
@@ -12,8 +13,16 @@ static int span(const cv_window *window, int axis, int outputs) {
 
 static int filter_taps(const cv_band_chain *chain) {
     const cv_window *window = &chain->geometry.window;
-    bool filters = chain->window && chain->window->op == &cv_conv_op;
+    bool filters = chain->window && cv_float_op(chain->window) == &cv_conv_op;
     return filters ? (int)(window->kernel[CV_HEIGHT] * window->kernel[CV_WIDTH]) : 0;
+}
+
+/* A weight of a filter on bytes is a word, with four taps of a row. */
+static int filter_weights(const cv_band_chain *chain) {
+    int64_t width = chain->geometry.window.kernel[CV_WIDTH];
+    return cv_band_cell(chain) == CV_UINT8
+               ? (int)(filter_taps(chain) / width * cv_ceil_div(width, 4))
+               : filter_taps(chain);
 }
 
 static int band_rounds(const cv_band_config *t) {
@@ -26,10 +35,13 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *c
     int64_t slot_columns =
         conv->k_tiles * t->chunk + (t->projects ? chain->projection.packed_columns : 0);
     int64_t source = (int64_t)t->patch_m_tiles * 64 * conv->k_tiles * conv->slabs * 64;
-    if (conv->pairs_pixels)
-        source = 8 * (int64_t)span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
-                 ((span(&conv->geometry.window, CV_WIDTH, t->patch_width) + 2) / 2 * 2);
-    int64_t filtered = t->projects ? (t->height * t->width | 1) * t->chunk * 2
+    int64_t size = (int64_t)cv_type_size(conv->storage), vector_pixels = cv_vector_lanes(conv) / 4;
+    if (conv->is_stem)
+        source =
+            4 * size * span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
+            cv_round_up(span(&conv->geometry.window, CV_WIDTH, t->patch_width) + vector_pixels - 1,
+                        vector_pixels);
+    int64_t filtered = t->projects ? (t->height * t->width | 1) * size * t->chunk
                                    : t->sums_channels * 512 * t->warpgroups * tile.channels;
     int *used = &t->shared_bytes;
     t->ring.slot_bytes = (int)slot_columns * CV_K_TILE_BYTES;
@@ -43,20 +55,23 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *c
             used, cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
     t->source_at = cv_take_shared(used, source);
     t->chunk_at = cv_take_shared(
-        used, t->has_window ? (t->patch_height * t->patch_width | 1) * t->chunk * 2 : 0);
+        used, t->has_window ? (t->patch_height * t->patch_width | 1) *
+                                  (int64_t)cv_type_size(cv_band_cell(chain)) * t->chunk
+                            : 0);
     t->filtered_at = cv_take_shared(used, filtered);
 }
 
 static int count_registers(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_window_tile tile,
                            const cv_band_config *t) {
+    int constants = t->chunk / 4 * (chain->conv.storage == CV_UINT8 ? 3 : 1);
     int convolving =
         cv_gpu_has(gpu, CV_WARPGROUP_MMA)
-            ? t->chunk * 3 / 4 + 8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2)
-            : t->chunk / 4 + t->rounds_at_once * (t->chunk / 2 + 8 * chain->conv.slabs) +
+            ? t->chunk / 2 + constants + 8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2)
+            : constants + t->rounds_at_once * (t->chunk / 2 + 8 * chain->conv.slabs) +
                   (t->rounds_at_once > 1 ? 0 : 12);
     int sliding = (tile.height + 1) * tile.width * tile.channels;
     int held =
-        filter_taps(chain) * tile.channels +
+        filter_weights(chain) * tile.channels +
         (t->projects ? band_rounds(t) * (int)chain->projection.packed_columns / 2 : 0) +
         (t->ring.stages < t->chunks ? cv_ring_registers(gpu, t->ring.slot_bytes, t->warpgroups)
                                     : 0);
@@ -74,18 +89,18 @@ static double estimate(const cv_gpu_traits *traits, const cv_band_chain *chain, 
            column = costs->band_tensor * cv_tensor_cycles(traits);
     double convolve = t->chunk * costs->band_finish_channel + 20 +
                       slabs * (t->chunk * column * (t->rounds_at_once > 1 ? 0.7 : 1) +
-                               costs->band_slab * (conv->pairs_pixels ? 2 : 1));
+                               costs->band_slab * (conv->is_stem ? 2 : 1));
     double load = costs->band_load + costs->band_load_slab * slabs;
     double cells = span(window, CV_HEIGHT, tile.height) * span(window, CV_WIDTH, tile.width);
     double outputs = tile.height * tile.width * tile.channels;
-    double slide = 20 + outputs * (filter_taps(chain) + 6) + cells * (tile.channels + 1);
+    double slide = 20 + outputs * (filter_weights(chain) + 6) + cells * (tile.channels + 1);
     double sliders = t->has_window ? t->height * t->width * t->chunk / outputs : 0;
     double project =
         t->projects
             ? band_rounds(t) * t->chunk *
                   (costs->band_slab + column * (double)chain->projection.packed_columns) / 32
             : 0;
-    double setup = costs->band_setup + 2 * filter_taps(chain);
+    double setup = costs->band_setup + 2 * filter_weights(chain);
 
     double rounds = ceil((double)t->patch_m_tiles / t->warpgroups);
     double busy = t->patch_m_tiles * load + costs->band_warpgroup * t->warpgroups +
@@ -117,7 +132,7 @@ double cv_fit_band(const cv_gpu_traits *traits, const void *layer, const int *nu
     cv_band_config *t = &((cv_band_tiling *)tiling)->config;
     cv_window_tile tile = ((cv_band_tiling *)tiling)->tile =
         (cv_window_tile){(int)cv_max(numbers[5], 1), (int)cv_max(numbers[6], 1),
-                         filter_taps(chain) ? 2
+                         filter_taps(chain) ? 4 / (int)cv_type_size(cv_band_cell(chain))
                          : numbers[6] > 2   ? 4
                                             : 8};
     *t = (cv_band_config){.height = numbers[0],
@@ -144,7 +159,7 @@ double cv_fit_band(const cv_gpu_traits *traits, const void *layer, const int *nu
     int64_t k_tile_registers = cv_ceil_div(t->patch_m_tiles, t->warpgroups) * 8 * chain->conv.slabs;
     t->ahead = (int)cv_min(chain->conv.k_tiles, cv_max(1, 64 / k_tile_registers));
     /* Warps then load a deep stem's weights half as often. */
-    bool pairs_rounds = !cv_gpu_has(gpu, CV_WARPGROUP_MMA) && chain->conv.pairs_pixels &&
+    bool pairs_rounds = !cv_gpu_has(gpu, CV_WARPGROUP_MMA) && chain->conv.is_stem &&
                         chain->conv.all_slabs >= 4 && t->patch_m_tiles > t->warpgroups;
     t->rounds_at_once = 1 + pairs_rounds;
     lay_out_shared_memory(gpu, chain, tile, t);

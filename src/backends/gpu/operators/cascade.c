@@ -4,12 +4,12 @@
 #include "base/numbers.h"
 #include "ops/normalize.h"
 
-enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_CHANNELS = 512, WIDEST_SUMS = 256 };
+enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_K_TILES = 8, WIDEST_SUMS = 256 };
 
 static bool is_plain_pointwise(const cv_gpu_traits *traits, const cv_node *node, int axis,
                                cv_gemm *gemm) {
-    return node->types.operand == CV_FLOAT16 && cv_plain_gemm_of(traits, node, gemm) &&
-           gemm->pointwise && (axis < 0 || gemm->axis == axis);
+    return cv_plain_gemm_of(traits, node, gemm) && cv_sums_directly(gemm) && gemm->pointwise &&
+           (axis < 0 || gemm->axis == axis);
 }
 
 static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
@@ -21,7 +21,7 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, int co
         c->head = CV_HEAD_STANDARDIZES;
         return count > 1 && is_plain_pointwise(traits, nodes[1], -1, &c->middle) &&
                normalize->kind == CV_STANDARDIZE && normalize->axes == 1U << c->middle.axis &&
-               input->layout.buffer->storage == CV_FLOAT16 &&
+               input->layout.buffer->storage == CV_FLOAT16 && c->middle.storage == CV_FLOAT16 &&
                input->layout.strides[c->middle.axis] == 1 &&
                cv_has_only_channel_operands(first, c->middle.axis);
     }
@@ -31,20 +31,32 @@ static bool find_head(const cv_gpu_traits *traits, cv_node *const *nodes, int co
     c->head = CV_HEAD_CONVOLVES;
     return count > 1 && cv_plain_gemm_of(traits, first, &c->conv) &&
            c->conv.packed_columns <= WIDEST_SUMS &&
-           is_plain_pointwise(traits, nodes[1], c->conv.axis, &c->middle);
+           is_plain_pointwise(traits, nodes[1], c->conv.axis, &c->middle) &&
+           c->middle.storage == c->conv.storage;
+}
+
+/* The lanes past the last channel are loaded as they are, and a float's might be NaN. */
+static bool may_load_vectors(const cv_gemm *gemm) {
+    return gemm->storage == CV_UINT8 || gemm->geometry.in_channels % cv_vector_lanes(gemm) == 0;
 }
 
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     cv_cascade *c = layer;
-    if (count > 3 || !find_head(traits, nodes, count, c) ||
-        c->middle.geometry.in_channels > MOST_HELD_CHANNELS ||
-        (c->head != CV_HEAD_CONVOLVES && c->middle.geometry.in_channels % 8 != 0) ||
+    if (count > 3 || !find_head(traits, nodes, count, c) || c->middle.k_tiles > MOST_HELD_K_TILES ||
+        (c->head != CV_HEAD_CONVOLVES && !may_load_vectors(&c->middle)) ||
         (c->head != CV_HEAD_LOADS && nodes[0]->outputs[0]->user_count != 1))
         return false;
     int tail_at = c->head == CV_HEAD_LOADS ? 1 : 2;
     c->has_tail = count > tail_at &&
                   is_plain_pointwise(traits, nodes[tail_at], c->middle.axis, &c->tail) &&
+                  c->tail.storage == c->middle.storage &&
                   c->tail.packed_columns <= cv_min(WIDEST_SUMS, c->middle.packed_columns);
+    /* A thread's results must be its part of the next operand. */
+    if (c->head == CV_HEAD_CONVOLVES)
+        cv_set_result_lanes(&c->conv, (int)cv_vector_lanes(&c->conv));
+    cv_set_result_lanes(&c->middle, (int)cv_vector_lanes(&c->middle));
+    if (c->has_tail)
+        cv_set_result_lanes(&c->tail, cv_best_result_lanes(&c->tail, c->tail.packed_columns));
     c->bytes = cv_task_bytes((const cv_node *const *)nodes, count);
     return count == tail_at + c->has_tail;
 }
@@ -83,9 +95,9 @@ static void define_head(cv_kernel *kernel, const cv_cascade *c, cv_input_route r
         cv_kernel_include(kernel, "tensor/cascade/convolving_head.cuh");
         return;
     }
-    cv_space space = cv_space_of(c->first->inputs[0], c->middle.axis, 8);
+    cv_space space = cv_space_of(c->first->inputs[0], c->middle.axis, c->middle.result_lanes);
     const cv_normalize_attrs *normalize = c->head == CV_HEAD_STANDARDIZES ? c->first->attrs : NULL;
-    cv_kernel_print(kernel, "typedef half Stored;\n");
+    cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(c->middle.storage));
     cv_define_tensor(kernel, "Input", &space, c->first->inputs[0]);
     cv_define_real(kernel, "EPSILON", normalize ? normalize->epsilon : 0, false);
     if (normalize)

@@ -21,15 +21,20 @@ int64_t cv_cascade_row_blocks(const cv_gpu_info *gpu, const cv_cascade *c,
     return cv_min(cv_cascade_row_tiles(c, t), cv_max(resident, 1));
 }
 
+static int chunks_in_k_tile(const cv_cascade *c) {
+    return (int)(8 * cv_vector_lanes(&c->middle) / CHUNK);
+}
+
 /* The registers that are left over; negative if it would spill. */
 static int spare_registers(const cv_gpu_info *gpu, const cv_cascade *c, const cv_cascade_config *t,
                            int ahead) {
-    int64_t held = cv_round_up(t->held_channels, 32) / 4;
-    int64_t head =
-        c->head == CV_HEAD_CONVOLVES ? 2 * held + 16 * (int64_t)(1 + ahead) + 12 : held + 32;
+    int64_t held = 8 * c->middle.all_slabs, lanes = c->middle.result_lanes;
+    int64_t head = c->head == CV_HEAD_CONVOLVES
+                       ? c->conv.packed_columns / 2 + 16 * (int64_t)(1 + ahead) + 12
+                       : held + 32;
     bool has_operands = !cv_has_only_channel_operands(c->middle.node, c->middle.axis);
-    int64_t body =
-        held + 48 + (has_operands ? 16 : 0) + (c->has_tail ? c->tail.packed_columns / 2 : 0);
+    int64_t body = held + 32 + 2 * lanes + (has_operands ? 16 : 0) +
+                   (c->has_tail ? c->tail.packed_columns / 2 : 0);
     int others = c->head == CV_HEAD_CONVOLVES ? 32 : 16;
     /* Weights on their way to the products, and to the ring, which 3 warpgroups share unevenly. */
     if (!cv_gpu_has(gpu, CV_WARPGROUP_MMA))
@@ -47,8 +52,8 @@ static double estimate(const cv_gpu_traits *traits, const cv_cascade *c,
     double column = 2 * costs->cascade_tensor * cv_tensor_cycles(traits); /* for a K-tile */
     double head = (double)c->conv.k_tiles *
                   fmax(column * (double)c->conv.packed_columns, costs->cascade_k_tile);
-    double held = t->held_channels;
-    double tensor = column * (held + (c->has_tail ? (double)c->tail.packed_columns : 0));
+    double held = t->held_channels, tail = c->has_tail ? (double)c->tail.packed_columns : 0;
+    double tensor = column * (held + tail) / chunks_in_k_tile(c);
     double finish = costs->cascade_finish_step * (3 + c->middle.node->epilogue.count);
     double from_l2 = t->ring.stages < t->steps
                          ? (double)t->steps * t->ring.slot_bytes / costs->cascade_l2_bytes
@@ -113,7 +118,8 @@ double cv_fit_cascade(const cv_gpu_traits *traits, const void *cascade, const in
     const cv_gpu_info *gpu = traits->gpu;
     const cv_cascade *c = cascade;
     cv_cascade_config *t = &((cv_cascade_tiling *)tiling)->config;
-    int all_chunks = (int)cv_ceil_div(c->middle.packed_columns, CHUNK);
+    int stretch = c->has_tail ? chunks_in_k_tile(c) : 1;
+    int all_chunks = (int)cv_round_up(cv_ceil_div(c->middle.packed_columns, CHUNK), stretch);
     int64_t slot_columns = cv_max(cv_max(c->conv.packed_columns, c->middle.k_tiles * CHUNK),
                                   c->has_tail ? c->tail.packed_columns : CHUNK);
     *t = (cv_cascade_config){
@@ -128,7 +134,7 @@ double cv_fit_cascade(const cv_gpu_traits *traits, const void *cascade, const in
         .ring.slot_bytes = (int)slot_columns * CV_K_TILE_BYTES};
     if (t->warpgroups < 1 || t->warpgroups > MOST_WARPGROUPS || all_chunks % t->chunks != 0)
         return INFINITY;
-    t->steps = (int)c->conv.k_tiles + t->chunks * (1 + c->has_tail);
+    t->steps = (int)c->conv.k_tiles + t->chunks + c->has_tail * t->chunks / stretch;
     t->chunk_groups = all_chunks / t->chunks;
     if (!fit_shared_memory(gpu, c, tiling) || spare_registers(gpu, c, t, 1) < 0)
         return INFINITY;

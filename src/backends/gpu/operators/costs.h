@@ -49,6 +49,15 @@ typedef struct {
     X(gemm_exchange_share)    /* for a column of each block's M-tiles */                           \
     X(gemm_wave)                                                                                   \
     X(gemm_first_weights)     /* bytes in a cycle */                                               \
+    X(deep_tensor)            /* as gemm_tensor */                                                 \
+    X(deep_k_tile)            /* the least for one */                                              \
+    X(deep_latency)           /* of a copy, which the ring's stages share */                       \
+    X(deep_l2_bytes)          /* in a cycle, with every multiprocessor busy */                     \
+    X(deep_weight_share)      /* what a byte of weights counts for there: all blocks want the same */\
+    X(deep_column)            /* this and the next are for finishing a column of an M-tile */      \
+    X(deep_column_operand)                                                                         \
+    X(deep_start)                                                                                  \
+    X(deep_cluster)                                                                                \
     X(cascade_tensor)         /* as gemm_tensor */                                                 \
     X(cascade_k_tile)         /* the least for one of the head's */                                \
     X(cascade_finish_step)                                                                         \

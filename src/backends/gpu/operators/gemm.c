@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
 enum {
     LARGEST_SPLIT = 8,
@@ -12,6 +13,25 @@ enum {
 
 int64_t cv_vector_lanes(const cv_gemm *gemm) {
     return 16 / (int64_t)cv_type_size(gemm->storage);
+}
+
+bool cv_sums_directly(const cv_gemm *gemm) {
+    return gemm->storage == CV_FLOAT16 || gemm->storage == CV_UINT8;
+}
+
+int cv_best_result_lanes(const cv_gemm *gemm, int64_t columns) {
+    bool starts_aligned =
+        gemm->merged_groups == gemm->model_groups || gemm->group_outputs % 16 == 0;
+    return cv_type_size(gemm->storage) == 1 &&
+                   cv_type_size(gemm->node->outputs[0]->layout.buffer->storage) == 1 &&
+                   starts_aligned && columns % 64 == 0 && gemm->packed_columns % 64 == 0
+               ? 16
+               : 8;
+}
+
+void cv_set_result_lanes(cv_gemm *gemm, int lanes) {
+    gemm->result_lanes = lanes;
+    gemm->packed_columns = cv_round_up(gemm->group_outputs, 4 * (int64_t)lanes);
 }
 
 static bool describe_matmul(cv_gemm *gemm) {
@@ -56,7 +76,7 @@ static bool split_into_phases(cv_gemm *gemm) {
 
 static bool is_stem(const cv_gemm *gemm) {
     const cv_window *window = &gemm->geometry.window;
-    bool is_stem = gemm->storage == CV_FLOAT16 && gemm->geometry.in_channels <= 4 &&
+    bool is_stem = cv_sums_directly(gemm) && gemm->geometry.in_channels <= 4 &&
                    gemm->node->inputs[0]->shape.rank == 4 && gemm->model_groups == 1 &&
                    !gemm->transposed && gemm->node->inputs[1]->constant &&
                    window->kernel[CV_WIDTH] > 1 && gemm->geometry.out_channels <= 256;
@@ -68,7 +88,7 @@ static bool is_stem(const cv_gemm *gemm) {
 
 int64_t cv_depth_taps(const cv_gemm *gemm, int axis) {
     int64_t taps = gemm->geometry.window.kernel[axis];
-    return gemm->pairs_pixels && axis == CV_WIDTH ? cv_ceil_div(taps, 2) : taps;
+    return gemm->is_stem && axis == CV_WIDTH ? cv_ceil_div(taps, cv_vector_lanes(gemm) / 4) : taps;
 }
 
 static bool describe_conv(cv_gemm *gemm) {
@@ -77,7 +97,7 @@ static bool describe_conv(cv_gemm *gemm) {
     gemm->geometry = cv_window_geometry(&conv->window, gemm->node);
     gemm->model_groups = conv->groups;
     gemm->transposed = conv->transposed;
-    gemm->pairs_pixels = is_stem(gemm);
+    gemm->reads_shared = gemm->is_stem = is_stem(gemm);
     return !conv->transposed || split_into_phases(gemm);
 }
 
@@ -87,8 +107,8 @@ static bool merge_groups(cv_gemm *gemm) {
     while (merged < gemm->model_groups &&
            (merged * channels % cv_vector_lanes(gemm) != 0 || merged * outputs % 8 != 0))
         merged++;
-    /* kernels/tensor/merged_groups.cuh, which keeps a NaN within its group, is for these only. */
-    bool may_merge = gemm->storage == CV_FLOAT16 && !gemm->transposed;
+    /* Of floats, only halves have kernels/tensor/merged_groups.cuh to keep a NaN in its group. */
+    bool may_merge = cv_sums_directly(gemm) && !gemm->transposed;
     if (merged > 1 && !may_merge)
         return false;
     if (may_merge)
@@ -120,31 +140,43 @@ static bool measure(cv_gemm *gemm) {
     /* Any split of the depth then finds zeros past its end. */
     gemm->padded_k_tiles =
         gemm->k_tiles + (gemm->matrices > 1 ? 0 : cv_min(gemm->k_tiles, LARGEST_SPLIT) - 1);
-    gemm->packed_columns = cv_round_up(gemm->group_outputs, CV_GROUP_COLUMNS);
+    cv_set_result_lanes(gemm, CV_GROUP_COLUMNS / 4);
     return gemm->taps * geometry->in_channels < LARGEST_DEPTH &&
            geometry->out_channels < LARGEST_DEPTH && gemm->groups < LARGEST_DEPTH;
+}
+
+static bool has_instructions(const cv_gpu_traits *traits, const cv_gemm *gemm) {
+    const cv_node *node = gemm->node;
+    if (gemm->storage == CV_FLOAT32)
+        return cv_splits_floats(traits) && cv_is_single_variable(node->inputs[0]);
+    if (!cv_gpu_has(traits->gpu, CV_WARP_MMA))
+        return false;
+    if (gemm->storage == CV_UINT8)
+        return !cv_centres_input(node) && !node->inputs[0]->constant &&
+               cv_shape_count(&node->inputs[0]->shape) > 0;
+    return cv_is_single_variable(node->inputs[0]) &&
+           (gemm->storage != CV_FLOAT8 || cv_gpu_has(traits->gpu, CV_FP8_MMA));
 }
 
 bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm) {
     *gemm = (cv_gemm){.node = node,
                       .input = node->inputs[0],
                       .upsampling = {1, 1},
-                      .storage = node->types.operand == CV_FLOAT16 ? CV_FLOAT16 : CV_FLOAT32,
+                      .storage =
+                          cv_type_size(node->types.operand) <= 2 ? node->types.operand : CV_FLOAT32,
                       .phases = {1, 1, 1},
                       .matrices = 1,
                       .model_groups = 1};
-    if (!(gemm->storage == CV_FLOAT16 ? cv_gpu_has(traits->gpu, CV_WARP_MMA)
-                                      : cv_splits_floats(traits)) ||
-        (node->op != &cv_conv_op && node->op != &cv_matmul_op) ||
-        !cv_is_single_variable(node->inputs[0]) || cv_is_thin_stem(traits, node))
+    if ((cv_float_op(node) != &cv_conv_op && cv_float_op(node) != &cv_matmul_op) ||
+        !has_instructions(traits, gemm) || cv_is_thin_stem(traits, node))
         return false;
-    return (node->op == &cv_conv_op ? describe_conv(gemm) : describe_matmul(gemm)) &&
+    return (cv_float_op(node) == &cv_conv_op ? describe_conv(gemm) : describe_matmul(gemm)) &&
            merge_groups(gemm) && measure(gemm);
 }
 
 bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm) {
     return cv_gemm_of(traits, node, gemm) && gemm->groups == 1 && !gemm->transposed &&
-           gemm->model_groups == 1 && !gemm->pairs_pixels && node->prologue.count == 0 &&
+           gemm->model_groups == 1 && !gemm->is_stem && node->prologue.count == 0 &&
            node->inputs[1]->constant;
 }
 
@@ -153,7 +185,7 @@ int cv_k_tile_bytes(const cv_gemm *gemm) {
 }
 
 static int64_t constant_bytes_per_channel(const cv_node *node, const cv_expression *expression) {
-    int64_t bytes = 0;
+    int64_t bytes = cv_type_size(node->types.operand) == 1; /* see SharedConstants::PITCH */
     for (int i = 0; i < expression->count; i++) {
         const cv_step *step = &expression->steps[i];
         if (step->function == CV_FN_INPUT && node->inputs[step->input]->constant)

@@ -12,12 +12,14 @@ typedef struct {
     const cv_value *input;
     int64_t upsampling[2]; /* repeats of its rows and columns, for a folded Resize */
     int axis;              /* of the channels, in the input and the output */
-    cv_type storage;
+    cv_type storage; /* of the input. Unsigned bytes meet signed weights, and have int32 sums */
     /* A transposed convolution shows as the ordinary one that each phase of its output is. */
     cv_geometry geometry;
     bool transposed, pointwise;
-    /* A stem: so few channels that a vector holds two neighbouring pixels of four. */
-    bool pairs_pixels;
+    /* A stem: so few channels that a vector holds neighbouring pixels of four. */
+    bool is_stem;
+    bool reads_shared;        /* the input lies in shared memory, so K keeps the hardware's order */
+    const cv_node *quantizer; /* or NULL: the elementwise node before a stem, folded into it */
     int64_t phases[CV_MAX_SPATIAL];
 
     /* Narrow groups are merged, with zeros for the weights between them. */
@@ -31,15 +33,27 @@ typedef struct {
     int slabs;
     int64_t all_slabs;
     int64_t padded_k_tiles, packed_columns;
+    int result_lanes; /* 8, until cv_set_result_lanes */
 } cv_gemm;
 
 /* False if the tensor cores cannot run the node. Needs no layouts. */
 bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);
-/* The same, for the GEMMs that fused kernels take: one group, constant weights, no prologue. */
+/* Whether a product of FP8 values, which has no types yet, should take them as they are. */
+bool cv_multiplies_float8(const cv_gpu_traits *traits, const cv_node *node);
+/* As cv_gemm_of, for the GEMMs that fused kernels take: one group, constant weights, no prologue.
+ */
 bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);
+/* Whether the tensor cores' own sums will do. Those of fp32 and FP8 soon move to other registers,
+ * which leaves none for a chain. */
+bool cv_sums_directly(const cv_gemm *gemm);
 int64_t cv_vector_lanes(const cv_gemm *gemm);
+/* The consecutive channels that a thread should get from tiles of `columns`: 16 bytes of them,
+ * where that takes no more padding. */
+int cv_best_result_lanes(const cv_gemm *gemm, int64_t columns);
+/* Decides the order of the packed columns, and pads them to suit. */
+void cv_set_result_lanes(cv_gemm *gemm, int lanes);
 int64_t cv_gemm_input_pitch(const cv_gemm *gemm);
-/* The taps along an axis, where a stem's pair of pixels counts as one. */
+/* The taps along an axis, where a stem's vector of pixels counts as one. */
 int64_t cv_depth_taps(const cv_gemm *gemm, int axis);
 /* Bytes of packed weights in one K-tile of one column. */
 int cv_k_tile_bytes(const cv_gemm *gemm);
@@ -70,8 +84,8 @@ void cv_define_gemm_weights(cv_kernel *kernel, const char *weights, const char *
  * `k_tiles`. */
 void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
                       cv_input_route route);
-/* Defines struct `name` for the node's bias and epilogue, on vectors of 8 channels. This and the
- * next also take NULL. */
+/* Defines struct `name` for the node's bias and epilogue, on vectors of its result lanes. This and
+ * the next also take NULL. */
 void cv_define_gemm_epilogue(cv_kernel *kernel, const char *name, const cv_gemm *gemm);
-/* Defines tensor `name` for the node's result, on vectors of 8 channels. */
+/* Defines tensor `name` for the node's result, likewise. */
 void cv_define_gemm_output(cv_kernel *kernel, const char *name, const cv_gemm *gemm);

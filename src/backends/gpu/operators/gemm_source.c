@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
 enum { PACKING_THREADS = 256, WIDEST_TILE = 256 };
 
@@ -13,8 +14,8 @@ static void define_weight_layout(cv_kernel *kernel, const cv_gemm *gemm) {
     const cv_node *node = gemm->node;
     const cv_value *weights = node->inputs[1];
     const int64_t *strides = weights->layout.strides;
-    int rank = weights->shape.rank, first = node->op == &cv_conv_op ? 0 : rank - 2;
-    bool outputs_first = node->op == &cv_conv_op
+    int rank = weights->shape.rank, first = cv_float_op(node) == &cv_conv_op ? 0 : rank - 2;
+    bool outputs_first = cv_float_op(node) == &cv_conv_op
                              ? !gemm->transposed
                              : ((const cv_matmul_attrs *)node->attrs)->transpose_b;
     cv_define_pointer(kernel, "WEIGHTS", cv_address_of(weights), weights->layout.buffer->storage);
@@ -51,7 +52,9 @@ cv_status cv_pack_gemm(cv_generator *generator, const cv_gemm *gemm, cv_address 
     cv_define_pointer(kernel, "PACKED", *packed, CV_UINT8);
     define_weight_layout(kernel, gemm);
     define_group_offset(kernel, gemm);
-    cv_packing_config config = {gemm->transposed, gemm->pairs_pixels};
+    cv_packing_config config = {gemm->transposed, gemm->is_stem, gemm->reads_shared,
+                                gemm->result_lanes,
+                                .weight_zero = gemm->node->inputs[1]->type == CV_UINT8 ? 128 : 0};
     CV_DEFINE_CONFIG(kernel, cv_packing_config, "PACKING", &config);
     cv_define_size(kernel, "GROUPS", gemm->groups);
     cv_define_size(kernel, "MODEL_GROUPS", gemm->model_groups * gemm->matrices);
@@ -74,7 +77,7 @@ cv_status cv_pack_gemm(cv_generator *generator, const cv_gemm *gemm, cv_address 
 
 void cv_define_gemm_weights(cv_kernel *kernel, const char *weights, const char *shape,
                             const cv_gemm *gemm, cv_address packed) {
-    cv_packed_shape sizes = {0};
+    cv_packed_shape sizes = {.result_lanes = CV_GROUP_COLUMNS / 4};
     if (gemm) {
         sizes = (cv_packed_shape){.k_tiles = (int)gemm->k_tiles,
                                   .padded_k_tiles = (int)gemm->padded_k_tiles,
@@ -82,7 +85,8 @@ void cv_define_gemm_weights(cv_kernel *kernel, const char *weights, const char *
                                   .all_slabs = (int)gemm->all_slabs,
                                   .columns = (int)gemm->packed_columns,
                                   .outputs = (int)gemm->geometry.out_channels,
-                                  .is_constant = gemm->node->inputs[1]->constant != NULL};
+                                  .is_constant = gemm->node->inputs[1]->constant != NULL,
+                                  .result_lanes = gemm->result_lanes};
         cv_define_pointer(kernel, weights, packed, CV_UINT8);
     } else {
         cv_define_null(kernel, weights, CV_UINT8);
@@ -105,11 +109,19 @@ static void define_cropping(cv_kernel *kernel, const cv_gemm *gemm) {
     cv_define(kernel, "FULL_KERNEL_WIDTH", full.window.kernel[CV_WIDTH]);
 }
 
-static void define_image(cv_kernel *kernel, const cv_value *image) {
+static void define_image(cv_kernel *kernel, const cv_gemm *gemm) {
+    const cv_value *image = gemm->input;
     static const char *const strides[] = {"IMAGE_STRIDE", "IMAGE_CHANNEL_STRIDE", "IMAGE_Y_STRIDE",
                                           "IMAGE_X_STRIDE"};
-    cv_kernel_print(kernel, "typedef half Stored;\n");
-    cv_define_pointer(kernel, "IMAGE", cv_address_of(image), image->layout.buffer->storage);
+    cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(gemm->storage));
+    if (gemm->quantizer) {
+        cv_space pixels = cv_space_of(image, 1, 4);
+        cv_define_epilogue(kernel, "Prologue", &pixels, gemm->quantizer, NULL);
+        cv_define_null(kernel, "IMAGE", gemm->storage);
+    } else {
+        cv_define_absent(kernel, "Prologue", "NoSteps");
+        cv_define_pointer(kernel, "IMAGE", cv_address_of(image), image->layout.buffer->storage);
+    }
     for (int axis = 0; axis < CV_COUNT(strides); axis++)
         cv_define_size(kernel, strides[axis], image->layout.strides[axis]);
 }
@@ -138,7 +150,7 @@ static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles, cv_i
         .upsampling_y = (int)gemm->upsampling[0],
         .upsampling_x = (int)gemm->upsampling[1],
         .has_strips = route.has_strips,
-        .has_prologue = gemm->node->prologue.count > 0,
+        .has_prologue = gemm->node->prologue.count > 0 || gemm->quantizer,
     };
     if (route.staged_tiles > 0) {
         config.staged_tiles = route.staged_tiles;
@@ -157,8 +169,9 @@ void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
     cv_gather_config config = gather_config(gemm, k_tiles, route);
     CV_DEFINE_CONFIG(kernel, cv_gather_config, "GATHER", &config);
     cv_define_window(kernel, "CONV_", &gemm->geometry);
-    if (gemm->pairs_pixels) {
-        define_image(kernel, node->inputs[0]);
+    cv_define_input_zero(kernel, "INPUT_ZERO", node);
+    if (gemm->is_stem) {
+        define_image(kernel, gemm);
         return;
     }
     cv_define_rows_input(kernel, gemm->input, gemm->axis);
@@ -174,7 +187,7 @@ void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
                         &(cv_fused_steps){&node->prologue, NULL, node->inputs[0]});
     else
         cv_define_absent(kernel, "Prologue", "NoSteps");
-    if (gemm->merged_groups > 1) {
+    if (gemm->merged_groups > 1 && gemm->storage != CV_UINT8) {
         define_weight_layout(kernel, gemm);
         cv_kernel_include(kernel, "tensor/merged_groups.cuh");
         kernel->slows_on_nan = true;
@@ -187,7 +200,7 @@ void cv_define_gemm_epilogue(cv_kernel *kernel, const char *name, const cv_gemm 
         return;
     }
     const cv_node *node = gemm->node;
-    cv_space space = cv_space_of(node->outputs[0], gemm->axis, 8);
+    cv_space space = cv_space_of(node->outputs[0], gemm->axis, gemm->result_lanes);
     cv_define_epilogue(kernel, name, &space, node, cv_node_input(node, 2));
 }
 
@@ -196,6 +209,6 @@ void cv_define_gemm_output(cv_kernel *kernel, const char *name, const cv_gemm *g
         cv_define_absent(kernel, name, "NoTensor");
         return;
     }
-    cv_space space = cv_space_of(gemm->node->outputs[0], gemm->axis, 8);
+    cv_space space = cv_space_of(gemm->node->outputs[0], gemm->axis, gemm->result_lanes);
     cv_define_tensor(kernel, name, &space, gemm->node->outputs[0]);
 }

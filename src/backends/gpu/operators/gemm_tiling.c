@@ -63,6 +63,8 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     int per_tile = sums + (in_warps ? 8 : k_tile) + pending * c->ahead + (gemm->pointwise ? 4 : 8);
     if (is_single) /* the operands' parts, and fresh sums */
         per_tile += in_warps ? 16 + 8 : sums + 2 * k_tile;
+    if (gemm->storage == CV_FLOAT8 && !in_warps) /* fresh sums */
+        per_tile += sums;
     if (c->overlaps)
         per_tile += k_tile + 8;
     if (c->fetches_early && gemm->node->input_count > gemm->node->own_input_count)
@@ -103,8 +105,7 @@ static void fit_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_gemm_t
     int most_ahead = t->route.has_strips ? 1 : c->ahead;
     c->ahead = 1;
     c->blocks_per_sm = (int)cv_min(c->blocks_per_sm, blocks_that_fit(gpu, gemm, t));
-    c->overlaps =
-        cv_gpu_has(gpu, CV_WARPGROUP_MMA) && gemm->storage == CV_FLOAT16 && c->k_tiles > 1;
+    c->overlaps = cv_gpu_has(gpu, CV_WARPGROUP_MMA) && cv_sums_directly(gemm) && c->k_tiles > 1;
     c->overlaps &= blocks_that_fit(gpu, gemm, t) >= c->blocks_per_sm;
     /* Other depths would unroll the loop over taps several times. */
     if (gemm->taps > 1 && c->k_tiles > 2 * gemm->taps)
@@ -210,7 +211,9 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     bool is_crowded = !cv_gpu_has(gpu, CV_WARPGROUP_MMA) &&
                       c->m_tiles * c->columns * cv_k_tile_bytes(gemm) > 128 * CV_K_TILE_BYTES;
     c->operand_columns =
-        is_crowded ? (int)cv_round_up(c->columns / 2, CV_GROUP_COLUMNS) : c->columns;
+        is_crowded
+            ? (int)cv_round_up(c->columns / 2, 4 * (int64_t)cv_best_result_lanes(gemm, c->columns))
+            : c->columns;
     if (c->ahead < 1)
         c->ahead = is_light                             ? (c->k_tiles <= 9 ? 9 : 3)
                    : c->k_tiles <= 4 && gemm->pointwise ? 4

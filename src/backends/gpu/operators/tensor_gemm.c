@@ -5,11 +5,23 @@
 #include "backends/gpu/operators/window.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 #include "ops/resize.h"
+
+enum { FEWEST_FLOAT8_CHANNELS = 64 };
 
 static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
     cv_gemm gemm;
     return cv_gemm_of(traits, node, &gemm);
+}
+
+/* Halves hold FP8 values exactly too, and are as quick for a layer that is shallow or narrow. */
+bool cv_multiplies_float8(const cv_gpu_traits *traits, const cv_node *node) {
+    cv_node typed = *node;
+    typed.types.operand = CV_FLOAT8;
+    cv_gemm gemm;
+    return cv_gemm_of(traits, &typed, &gemm) && gemm.group_channels >= FEWEST_FLOAT8_CHANNELS &&
+           gemm.group_outputs >= CV_GROUP_COLUMNS;
 }
 
 static cv_layout_rule image_rule(const cv_node *node) {
@@ -28,7 +40,8 @@ static cv_layout_rule rows_rule(const cv_node *node) {
 static bool takes_prologue(const cv_gpu_traits *traits, const cv_node *node) {
     cv_gemm gemm;
     return cv_gemm_of(traits, node, &gemm) && gemm.pointwise && gemm.model_groups == 1 &&
-           node->prologue.count <= 8 && cv_prologue_bytes(&gemm) <= 32768;
+           gemm.storage != CV_FLOAT8 && node->prologue.count <= 8 &&
+           cv_prologue_bytes(&gemm) <= 32768;
 }
 
 /* How often the resize repeats each cell along the axis; 0 if that is not all that it does. */
@@ -51,9 +64,9 @@ static bool reads_through_resize(const cv_gpu_traits *traits, cv_node *const *no
                                  cv_gemm *gemm) {
     const cv_value *small = nodes[0]->inputs[0];
     if (nodes[0]->op != &cv_resize_op || nodes[0]->epilogue.count > 0 ||
-        nodes[0]->outputs[0]->user_count != 1 || nodes[1]->op != &cv_conv_op ||
+        nodes[0]->outputs[0]->user_count != 1 || cv_float_op(nodes[1]) != &cv_conv_op ||
         nodes[1]->prologue.count > 0 || !cv_gemm_of(traits, nodes[1], gemm) || gemm->transposed ||
-        gemm->pairs_pixels || cv_is_depthwise(traits, nodes[1]) || !cv_is_single_variable(small) ||
+        gemm->is_stem || cv_is_depthwise(traits, nodes[1]) || !cv_is_single_variable(small) ||
         small->layout.buffer->storage != gemm->storage ||
         !cv_layout_matches(&small->layout, &small->shape, CV_CHANNELS_LAST,
                            16 / (int64_t)cv_type_size(gemm->storage)))
@@ -127,6 +140,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     if (t->route.has_strips)
         ordered.run_vectors = 4;
     const cv_gemm_config *c = &t->config;
+    cv_set_result_lanes(gemm, cv_best_result_lanes(gemm, c->columns));
     cv_gemm_rows rows = cv_divide_rows(gemm, t);
     int64_t blocks = rows.blocks * c->column_tiles * gemm->groups;
     cv_address weights;

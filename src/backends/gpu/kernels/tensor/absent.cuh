@@ -12,15 +12,26 @@ struct NoOperands {
     static DEVICE void prefetch(const Arguments &, Index, Index) {}
 };
 
+struct NoResults {
+    template <class Results>
+    DEVICE operator Results() const {
+        return {};
+    }
+};
+
 struct NoSteps : NoConstants, NoOperands {
     typedef NoConstants Constants;
     typedef NoOperands Operands;
-    DEVICE void apply(float *) const {}
+    DEVICE void apply(const Arguments &, void *) const {}
+    DEVICE NoResults results(const Arguments &, const void *) const {
+        return {};
+    }
 };
 
 struct NoTensor {
     static DEVICE Vector<float, 1> load(const Arguments &, Index, Index) {
         return {};
     }
-    static DEVICE void store(const Arguments &, Index, Index, const float *) {}
+    template <class Values>
+    static DEVICE void store(const Arguments &, Index, Index, const Values &) {}
 };

@@ -7,7 +7,8 @@
 //   3. adds the chunk's share to the projection, or else stores the chunk.
 //
 // Printed ahead of it: CONFIG; a Patch from band/; for CONV_ and PROJECTION_, a SHAPE and WEIGHTS;
-// ConvEpilogue, ProjectionEpilogue and Output; what band/slider.cuh needs; BANDS_X and BANDS_Y.
+// ConvEpilogue, ProjectionEpilogue and Output; Cell, the type that the window reads; what
+// band/slider.cuh needs; BANDS_X and BANDS_Y.
 #pragma once
 #include "tensor/band/slider.cuh"
 #include "tensor/results.cuh"
@@ -18,7 +19,7 @@ constexpr int UNROLLED_ROUNDS = Patch::IS_STEM && CONFIG.has_window ? 1 : PATCH_
 constexpr int PROJECTED_COLUMNS = CONFIG.projects ? PROJECTION_SHAPE.columns : GROUP_COLUMNS;
 constexpr int PROJECTION_IN_SLOT = CONV_SHAPE.k_tiles * CHUNK_BYTES;
 
-typedef TileEpilogue<ConvEpilogue, 1, CHUNK> ChunkEpilogue;
+typedef TileEpilogue<ConvEpilogue, 1, CHUNK, LANES> ChunkEpilogue;
 
 template <int Rounds>
 DEVICE void multiply_rounds(const Patch &patch, int round, const char *weights,
@@ -48,24 +49,24 @@ DEVICE void multiply_rounds(const Patch &patch, int round, const char *weights,
 }
 
 // Leaves a round's results in `chunk`, with padding where the window has it.
-DEVICE void keep_for_window(const Patch &patch, const ChunkEpilogue &epilogue, int round,
-                            const Accumulators<CHUNK> &sums, char *chunk) {
+template <class Epilogue>
+DEVICE void keep_for_window(const Arguments &args, const Patch &patch, const Epilogue &epilogue,
+                            int round, const Accumulators<CHUNK> &sums, char *chunk) {
 #pragma unroll
     for (int i = 0; i < 2 * epilogue.GROUPS; i++) {
         int group = i / 2, row = i % 2, pixel = pixel_in_round(round, row);
-        float values[8];
-        sums.read(group, row, values);
-        epilogue.apply(0, group, row, values);
+        const auto results = epilogue.results(args, 0, group, row, sums);
         bool is_padding = !(patch.inside >> (2 * round + row) & 1);
-        auto vector = is_padding ? padding_vector<half, 8>() : SlabPart::from(values);
+        auto vector = is_padding ? padding_vector<Cell, LANES>(WINDOW_ZERO) : results;
         if (pixel < PATCH_PIXELS)
-            store_run<8>(vector, 0,
-                         chunk_element<PATCH_PIXELS>(chunk, pixel, group * 32 + quad_lane() * 8));
+            store_run<LANES>(vector, 0,
+                             chunk_element<Cell, PATCH_PIXELS>(
+                                 chunk, pixel, group * PLANE + quad_lane() * LANES));
     }
 }
 
 DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch &patch,
-                           const SharedConstants<ConvEpilogue> &constants, int chunk_number,
+                           const SharedConstants<ConvEpilogue, LANES> &constants, int chunk_number,
                            const char *weights, char *chunk) {
     ChunkEpilogue epilogue(chunk_number * CHUNK, GATHER.outputs);
 #pragma unroll
@@ -73,7 +74,7 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
         epilogue.take_constants(constants, group);
     auto finish_round = [&](int round, const Accumulators<CHUNK> &sums) {
         if constexpr (CONFIG.has_window) {
-            keep_for_window(patch, epilogue, round, sums, chunk);
+            keep_for_window(args, patch, epilogue, round, sums, chunk);
         } else {
             const BandPixel pixels[1][2] = {{band_pixel(args, band, pixel_in_round(round, 0)),
                                              band_pixel(args, band, pixel_in_round(round, 1))}};
@@ -99,19 +100,25 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
 }
 
 DEVICE void project_chunk(Accumulators<PROJECTED_COLUMNS> (&sums)[BAND_ROUNDS], char *filtered,
-                          const char *weights, int first_slab) {
+                          const char *weights, int first_channel) {
+    constexpr int SLABS = (CHUNK + SLAB_LANES - 1) / SLAB_LANES;
+    // A chunk may be only half of a slab.
+    const int own =
+        quad_lane() * VECTOR_LANES - (CHUNK < SLAB_LANES ? first_channel % SLAB_LANES : 0);
     Fragments fragments[BAND_ROUNDS];
 #pragma unroll
     for (int round = 0; round < BAND_ROUNDS; round++) {
         KTile k_tile = {};
 #pragma unroll
-        for (int i = 0; i < CHUNK / 16; i++)
-            k_tile.parts[i / 2][i % 2] = load_whole<8, 8>(chunk_element<BAND_PIXELS>(
-                filtered, fn_min(pixel_in_round(round, i % 2), BAND_PIXELS - 1),
-                i / 2 * 32 + quad_lane() * 8));
+        for (int i = 0; i < 2 * SLABS; i++)
+            if (CHUNK >= SLAB_LANES || is_within(own, CHUNK))
+                k_tile.parts[i / 2][i % 2] =
+                    load_whole<VECTOR_LANES, VECTOR_LANES>(chunk_element<Stored, BAND_PIXELS>(
+                        filtered, fn_min(pixel_in_round(round, i % 2), BAND_PIXELS - 1),
+                        i / 2 * SLAB_LANES + own));
         fragments[round] = fragments_of(k_tile);
     }
-    multiply_k_tile<CHUNK / 32>(sums, fragments, weights, first_slab);
+    multiply_k_tile<SLABS>(sums, fragments, weights, first_channel % (2 * SLAB_LANES) / SLAB_LANES);
 }
 
 ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
@@ -128,13 +135,14 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                  (const char *)CONV_WEIGHTS + (k_tile * CONV_SHAPE.columns + first) * K_TILE_BYTES,
                  CHUNK_BYTES);
         if constexpr (CONFIG.projects)
-            copy(PROJECTION_IN_SLOT, (const char *)PROJECTION_WEIGHTS + first / 64 * BYTES, BYTES);
+            copy(PROJECTION_IN_SLOT,
+                 (const char *)PROJECTION_WEIGHTS + first / (2 * SLAB_LANES) * BYTES, BYTES);
     };
     auto weights = stream_weights<CONFIG.ring.stages, CONFIG.ring.slot_bytes>(
         shared, shared + CONFIG.ring.barriers_at, band.chunks, copy_chunk);
     const Patch patch(args, band, shared + CONFIG.source_at);
-    const SharedConstants<ConvEpilogue> constants(shared + CONFIG.constants_at,
-                                                  band.first_chunk * CHUNK);
+    const SharedConstants<ConvEpilogue, LANES> constants(shared + CONFIG.constants_at,
+                                                         band.first_chunk * CHUNK);
     const SharedConstants<ProjectionEpilogue> last_constants(shared +
                                                              CONFIG.projection_constants_at);
     constants.fill(args, fn_min((band.first_chunk + CONFIG.chunks) * CHUNK, CONV_SHAPE.outputs));
@@ -170,8 +178,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         if constexpr (CONFIG.sums_channels)
             store_band_totals(args, band, chunk_number, (const float *)filtered);
         if constexpr (CONFIG.projects)
-            project_chunk(projected, filtered, slot + PROJECTION_IN_SLOT,
-                          chunk_number * CHUNK % 64 / 32);
+            project_chunk(projected, filtered, slot + PROJECTION_IN_SLOT, chunk_number * CHUNK);
         weights.release(step);
     }
 

@@ -11,7 +11,9 @@
 #include "tensor/cascade/rows.cuh"
 #include "tensor/weight_stream.cuh"
 
-constexpr int STEPS_PER_CHUNK = 1 + CONFIG.has_tail;
+// A stretch is the chunks that make one K-tile of the tail.
+constexpr int STRETCH = CONFIG.has_tail ? 2 * SLAB_LANES / CHUNK : 1;
+constexpr int STEPS_PER_STRETCH = STRETCH + CONFIG.has_tail;
 constexpr int TAIL_COLUMNS = CONFIG.has_tail ? TAIL_SHAPE.columns : GROUP_COLUMNS;
 constexpr bool KEEPS_WEIGHTS = CONFIG.ring.stages == CONFIG.steps;
 
@@ -33,38 +35,38 @@ DEVICE void renew(Fragments (&held)[HELD_K_TILES][1], const Rows &rows) {
         mask_word(held[i / 16][0].words[i / 4 % 4][i % 4], rows[0][i % 2].out_row < 0 ? 0 : ~0u);
 }
 
-typedef TileEpilogue<MiddleEpilogue, 1, CHUNK> ChunkEpilogue;
+typedef TileEpilogue<MiddleEpilogue, 1, CHUNK, VECTOR_LANES> ChunkEpilogue;
 
-// Returns the chunk as the tail's left operand.
-DEVICE Fragments finish_chunk(const Arguments &args, const Rows &rows,
-                              const SharedConstants<MiddleEpilogue> &constants,
-                              ChunkEpilogue &epilogue, const Accumulators<CHUNK> (&sums)[1]) {
-    KTile k_tile = {};
+// Leaves the chunk in `slabs`, as the tail's left operand.
+template <class Epilogue>
+DEVICE void finish_chunk(const Arguments &args, const Rows &rows,
+                         const StageConstants<MiddleEpilogue> &constants, Epilogue &epilogue,
+                         const Accumulators<CHUNK> &sums, SlabPart (*slabs)[2]) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 2 * epilogue.GROUPS; i++) {
         int group = i / 2, row = i % 2, channel = epilogue.channel(group);
-        if (MIDDLE_SHAPE.outputs % CHUNK != 0 && channel >= MIDDLE_SHAPE.outputs)
+        if (MIDDLE_SHAPE.outputs % (STRETCH * CHUNK) != 0 && channel >= MIDDLE_SHAPE.outputs)
             break;
-        float values[8];
-        sums[0].read(group, row, values);
         epilogue.take_constants(constants, group);
-        epilogue.apply(0, group, row, values);
-        k_tile.parts[group][row] = operand_from<MIDDLE_SHAPE.outputs>(values, channel);
+        const auto results = epilogue.results(args, 0, group, row, sums);
+        if constexpr (CONFIG.has_tail)
+            slabs[group][row] = operand_from<MIDDLE_SHAPE.outputs>(results, channel);
         if (CONFIG.stores_middle && rows[0][row].out_row >= 0)
-            MiddleOutput::store(args, rows[0][row].out_row, channel, values);
+            MiddleOutput::store(args, rows[0][row].out_row, channel, results);
     }
-    return fragments_of(k_tile);
 }
 
-// The head's K-tiles, and then for each chunk the middle's weights and the tail's.
+// The head's K-tiles, and then for each stretch the middle's weights and the tail's.
 template <class Copy>
 DEVICE void copy_weights(const Arguments &args, int first_chunk, int step, Copy copy) {
     constexpr int TAIL_BYTES = TAIL_COLUMNS * K_TILE_BYTES;
-    int chunk = first_chunk + (step - Head::STEPS) / STEPS_PER_CHUNK;
     if (Head::STEPS > 0 && step < Head::STEPS)
         return Head::copy_weights(args, step, copy);
-    if (CONFIG.has_tail && (step - Head::STEPS) % 2)
-        return copy(0, (const char *)TAIL_WEIGHTS + chunk * TAIL_BYTES, TAIL_BYTES);
+    const int stretch = (step - Head::STEPS) / STEPS_PER_STRETCH,
+              within = (step - Head::STEPS) % STEPS_PER_STRETCH;
+    if (CONFIG.has_tail && within == STRETCH)
+        return copy(0, (const char *)TAIL_WEIGHTS + stretch * TAIL_BYTES, TAIL_BYTES);
+    const int chunk = first_chunk + stretch * STRETCH + (STRETCH > 1 ? within : 0);
 #pragma unroll
     for (int k_tile = 0; k_tile < HELD_K_TILES; k_tile++)
         copy(k_tile * CHUNK_BYTES,
@@ -85,10 +87,11 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         [&](unsigned step, auto copy) {
             copy_weights(args, first_chunk, step % CONFIG.steps, copy);
         });
-    const SharedConstants<HeadEpilogue> head_constants(shared + CONFIG.head_constants_at);
-    const SharedConstants<MiddleEpilogue> middle_constants(shared + CONFIG.middle_constants_at,
-                                                           first_chunk * CHUNK);
-    const SharedConstants<TailEpilogue> tail_constants(shared + CONFIG.tail_constants_at);
+    const StageConstants<HeadEpilogue> head_constants(shared + CONFIG.head_constants_at);
+    const StageConstants<MiddleEpilogue> middle_constants(shared + CONFIG.middle_constants_at,
+                                                          first_chunk * CHUNK);
+    const SharedConstants<TailEpilogue, TAIL_SHAPE.result_lanes> tail_constants(
+        shared + CONFIG.tail_constants_at);
     if constexpr (Head::STEPS > 0 || CONFIG.standardizes)
         head_constants.fill(args, CONFIG.held_channels, 0);
     middle_constants.fill(args,
@@ -119,29 +122,35 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         Accumulators<TAIL_COLUMNS> tail[1];
         tail[0].clear();
 #pragma unroll 1
-        for (int i = 0; i < CONFIG.chunks; i++) {
-            int step = Head::STEPS + i * STEPS_PER_CHUNK;
-            ChunkEpilogue epilogue = next;
-            next.first_channel += CHUNK;
-            if (!CONFIG.fetches_ahead)
-                epilogue.fetch(args, rows, EveryVector());
-            else if (i + 1 < CONFIG.chunks)
-                next.fetch(args, rows, EveryVector());
-            renew(held, rows);
-            Accumulators<CHUNK> middle[1];
-            middle[0].clear();
-            pin(middle);
-            start_middle_products(middle, held, weights.acquire(step));
-            finish_products(middle);
-            weights.release(step);
-            Fragments chunk[1] = {finish_chunk(args, rows, middle_constants, epilogue, middle)};
+        for (int stretch = 0; stretch < CONFIG.chunks / STRETCH; stretch++) {
+            const int step = Head::STEPS + stretch * STEPS_PER_STRETCH;
+            KTile made = {};
+#pragma unroll
+            for (int i = 0; i < STRETCH; i++) {
+                ChunkEpilogue epilogue = next;
+                next.first_channel += CHUNK;
+                if (!CONFIG.fetches_ahead)
+                    epilogue.fetch(args, rows, EveryVector());
+                else if (stretch * STRETCH + i + 1 < CONFIG.chunks)
+                    next.fetch(args, rows, EveryVector());
+                renew(held, rows);
+                Accumulators<CHUNK> middle[1];
+                middle[0].clear();
+                pin(middle);
+                start_middle_products(middle, held, weights.acquire(step + i));
+                finish_products(middle);
+                weights.release(step + i);
+                finish_chunk(args, rows, middle_constants, epilogue, middle[0], made.parts + i);
+            }
             if constexpr (CONFIG.has_tail) {
-                multiply_k_tile<2>(tail, chunk, weights.acquire(step + 1));
-                weights.release(step + 1);
+                Fragments operand[1] = {fragments_of(made)};
+                multiply_k_tile<2>(tail, operand, weights.acquire(step + STRETCH));
+                weights.release(step + STRETCH);
             }
         }
         if constexpr (CONFIG.has_tail) {
-            TileEpilogue<TailEpilogue, 1, TAIL_COLUMNS> epilogue(0, TAIL_SHAPE.outputs);
+            TileEpilogue<TailEpilogue, 1, TAIL_COLUMNS, TAIL_SHAPE.result_lanes> epilogue(
+                0, TAIL_SHAPE.outputs);
             epilogue.fetch(args, rows, EveryVector());
             epilogue.store<Output>(args, rows, tail_constants, tail);
         }

@@ -18,11 +18,13 @@ typedef struct {
     int columns; /* of a group, padded to a multiple of 32 */
     int outputs; /* the layer's channels */
     int is_constant;
+    int result_lanes; /* the consecutive channels that a thread gets: see mma.cuh */
 } cv_packed_shape;
 
 /* PACKING */
 typedef struct {
-    int is_transposed, pairs_pixels;
+    int is_transposed, is_stem, reads_shared;
+    int result_lanes, weight_zero;
 } cv_packing_config;
 
 /* GATHER: how a GEMM's rows lie in its input. */

@@ -70,36 +70,34 @@ struct PendingKTile {
             operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
     }
 
-    DEVICE void apply_prologue(const Group &group, int slab) {
+    DEVICE void apply_prologue(const Arguments &args, const Group &group, int slab) {
         if (!GATHER.has_whole_k_tiles && channel[slab] >= GATHER.channels)
             return;
         auto constants = PrologueConstants(group.prologue_constants)[channel[slab]];
 #pragma unroll
         for (int row = 0; row < 2; row++) {
-            float values[VECTOR_LANES];
+            decltype(SlabPart()[0]) values[VECTOR_LANES];
 #pragma unroll
             for (int lane = 0; lane < VECTOR_LANES; lane++)
                 values[lane] = tile.parts[slab][row][lane];
-            Prologue{constants, operands[slab][row]}.apply(values);
-            tile.parts[slab][row] = SlabPart::from(values);
+            tile.parts[slab][row] = Prologue{constants, operands[slab][row]}.results(args, values);
         }
     }
 
     // The last vector of a pixel may end in lanes that belong to no channel.
     DEVICE unsigned word_mask(int slab, int word) const {
-        constexpr int LANES_IN_LAST = GATHER.channels % VECTOR_LANES, WORD_LANES = VECTOR_LANES / 4;
-        int lanes = LANES_IN_LAST - word * WORD_LANES;
-        if (LANES_IN_LAST == 0 || lanes >= WORD_LANES)
-            return ~0u;
-        return channel[slab] != GATHER.channels - LANES_IN_LAST ? ~0u : lanes > 0 ? 0xffff : 0;
+        constexpr int LANES_IN_LAST = GATHER.channels % VECTOR_LANES;
+        return LANES_IN_LAST > 0 && channel[slab] == GATHER.channels - LANES_IN_LAST
+                   ? mask_of_word(word, LANES_IN_LAST)
+                   : ~0u;
     }
 
     // Masking also moves the words to where the product wants them. As plain moves, the assembler
     // would put them straight after the loads, and wait for those there.
-    DEVICE Fragments take(const Group &group, int first) {
+    DEVICE Fragments take(const Arguments &args, const Group &group, unsigned padding, int first) {
 #pragma unroll
         for (int slab = first; GATHER.has_prologue && slab < first + Slabs; slab++)
-            apply_prologue(group, slab);
+            apply_prologue(args, group, slab);
         const Fragments all = fragments_of(tile);
         Fragments fragments;
 #pragma unroll
@@ -107,7 +105,7 @@ struct PendingKTile {
             const int slab = first + i / 8;
             unsigned &word = fragments.words[i / 4][i % 4];
             word = all.words[2 * first + i / 4][i % 4];
-            mask_word(word, kept[slab][i % 2] & word_mask(slab, i % 8 / 2));
+            keep_or_pad(word, kept[slab][i % 2] & word_mask(slab, i % 8 / 2), padding);
         }
         Fragments ordered;
 #pragma unroll
@@ -132,6 +130,7 @@ DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
     constexpr int STRETCH = (LeastStretch + PERIOD - 1) / PERIOD * PERIOD;
     constexpr int UNROLLED = (KTiles <= 12 && !REPEATS) || KTiles < 2 * STRETCH ? KTiles : STRETCH;
 
+    const unsigned padding = padding_word(args);
     PendingKTile<Slabs> pending[Ahead][Tiles];
     auto start_loading = [&](int first_step, int step, int slab) {
         int skipped = KTiles * share + first_step;
@@ -155,7 +154,7 @@ DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
                 Fragments fragments[Tiles];
 #pragma unroll
                 for (int tile = 0; tile < Tiles; tile++)
-                    fragments[tile] = pending[step % Ahead][tile].take(group, slab);
+                    fragments[tile] = pending[step % Ahead][tile].take(args, group, padding, slab);
                 if (first_step + step + Ahead < KTiles)
                     start_loading(first_step, step + Ahead, slab);
                 multiply(fragments, first_step + step, slab, step == 0 || step == KTiles % UNROLLED,

@@ -17,7 +17,7 @@
 
 constexpr int M_TILES = CONFIG.m_tiles, COLUMNS = CONFIG.columns;
 constexpr int BLOCK_ROWS = THREADS / 2 * M_TILES, PART_BYTES = COLUMNS * K_TILE_BYTES;
-constexpr int OPERAND_GROUPS = CONFIG.operand_columns / GROUP_COLUMNS;
+constexpr int LANES = SHAPE.result_lanes, OPERAND_GROUPS = CONFIG.operand_columns / (4 * LANES);
 // A short kernel that cannot start early must not wait for its constants before it loads its input.
 constexpr bool SHARES_CONSTANTS = HAS_BULK_COPY || GATHER.has_prologue || !CONFIG.fetches_early;
 
@@ -26,7 +26,7 @@ template <int Merged, int Tiles, class Sums>
 DEVICE void part_merged_groups(const Arguments &args, const Group &group,
                                const Pixel (&pixels)[Tiles][2], int first_column,
                                Sums (&sums)[Tiles]) {
-    if constexpr (Merged > 1) {
+    if constexpr (Merged > 1 && !SUMS_INTEGERS) {
 #pragma unroll
         for (int i = 0; i < Tiles; i++)
             keep_groups_apart(args, group, pixels[i], first_column, sums[i]);
@@ -44,8 +44,8 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     Group group(group_index);
     char *shared = shared_memory();
 
-    const SplitSums<CONFIG.split, M_TILES, COLUMNS> split(shared + CONFIG.inbox_at,
-                                                          CONFIG.constants_at - CONFIG.inbox_at);
+    const SplitSums<CONFIG.split, M_TILES, COLUMNS, LANES> split(
+        shared + CONFIG.inbox_at, CONFIG.constants_at - CONFIG.inbox_at);
     auto wanted = [&](int group, int row) { return split.owns(group, row); };
     if (!SHAPE.is_constant)
         wait_for_inputs();
@@ -68,8 +68,8 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     const int first_output = group.first_column + first_column;
     const int end_output = fn_min(
         group.first_column + fn_min(first_column + COLUMNS, GATHER.group_outputs), SHAPE.outputs);
-    const SharedConstants<Epilogue> constants(shared + CONFIG.constants_at, first_output);
-    TileEpilogue<Epilogue, M_TILES, COLUMNS> epilogue(first_output, end_output);
+    const SharedConstants<Epilogue, LANES> constants(shared + CONFIG.constants_at, first_output);
+    TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> epilogue(first_output, end_output);
     if constexpr (SHARES_CONSTANTS) {
         constants.fill(args, end_output);
         if constexpr (GATHER.has_prologue) {
@@ -115,11 +115,11 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
             if (SHARES_CONSTANTS)
                 epilogue.take_constants(constants, i);
             epilogue.for_each_vector(pixels, wanted, i, [&](int tile, int row, Index out_row) {
-                float values[8];
+                Sum values[LANES];
                 sums[tile].read(i, row, values);
                 split.add_others(i, row, values);
-                epilogue.apply(tile, i, row, values);
-                Output::store(args, out_row, epilogue.channel(i), values);
+                Output::store(args, out_row, epilogue.channel(i),
+                              epilogue.results(args, tile, i, row, values));
             });
             if (!CONFIG.fetches_early)
                 epilogue.fetch(args, pixels, wanted, i + OPERAND_GROUPS, i + OPERAND_GROUPS + 1);

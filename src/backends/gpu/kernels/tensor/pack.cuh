@@ -6,7 +6,7 @@
 #pragma once
 #include "tensor/depth_order.cuh"
 
-constexpr int WORD_LANES = 4 / sizeof(Stored);
+constexpr int WORD_LANES = 4 / sizeof(Stored), PARTS = sizeof(Stored) == 4 ? 2 : 1;
 
 // `group` is a run of the model's groups, a matrix of a batch, or for a transposed convolution a
 // phase of the output.
@@ -16,8 +16,8 @@ DEVICE float weight_at(const Arguments &args, Index group, Index column, Index t
         tap_x = tap_x * PHASES_X + take_coordinate(group, PHASES_X);
         tap_y = tap_y * PHASES_Y + take_coordinate(group, PHASES_Y);
     }
-    if (PACKING.pairs_pixels && channel < 8) {
-        tap_x = tap_x * 2 + channel / 4;
+    if (PACKING.is_stem && channel < 4 * WORD_LANES) {
+        tap_x = tap_x * WORD_LANES + channel / 4;
         channel %= 4;
     }
     if (column >= MERGED_COLUMNS || channel >= MERGED_CHANNELS)
@@ -30,7 +30,34 @@ DEVICE float weight_at(const Arguments &args, Index group, Index column, Index t
         return 0;
     return load_element(WEIGHTS + group_offset(args, model_group) + out_channel * COLUMN_STRIDE +
                         in_channel * CHANNEL_STRIDE + tap_z * STRIDE_Z + tap_y * STRIDE_Y +
-                        tap_x * STRIDE_X);
+                        tap_x * STRIDE_X) -
+           PACKING.weight_zero;
+}
+
+// Each of these gives a word of one part.
+
+DEVICE unsigned packed_word(half, const float *weights, int) {
+    return pack_halves(weights[0], weights[1]);
+}
+
+// A weight too large to round goes in the low part, which meets only finite inputs.
+DEVICE unsigned packed_word(float, const float *weights, int part) {
+    const float weight = weights[0];
+    unsigned high = fabsf(weight) < 3.4e38f ? (__float_as_uint(weight) + 0x1000) & 0xffffe000u : 0;
+    return part == 0 ? high : __float_as_uint(weight - __uint_as_float(high));
+}
+
+DEVICE unsigned packed_word(Float8, const float *weights, int) {
+    return pack_float8s(weights[0], weights[1]) | (unsigned)pack_float8s(weights[2], weights[3])
+                                                      << 16;
+}
+
+// Unsigned bytes meet signed ones.
+DEVICE unsigned packed_word(unsigned char, const float *weights, int) {
+    unsigned word = 0;
+    for (int lane = 0; lane < 4; lane++)
+        word |= ((int)weights[lane] & 0xffu) << lane * 8;
+    return word;
 }
 
 KERNEL(THREADS, 1)(const Arguments args) {
@@ -44,21 +71,18 @@ KERNEL(THREADS, 1)(const Arguments args) {
         return;
 
     int chunk = word / 4 ^ (int)column % 8, quad_lane = word % 4;
-    Index out_channel = column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
-    // A stem's operand comes from shared memory, in the hardware's own order.
-    int vector = PACKING.pairs_pixels ? chunk : chunk / 4 * 4 + quad_lane;
+    constexpr int LANES = PACKING.result_lanes;
+    Index in_group = column % (4 * LANES);
+    Index out_channel = column - in_group + column % 8 / 2 * LANES + in_group / 8 * 2 + column % 2;
+    // An operand that comes from shared memory is in the hardware's own order.
+    int vector = PACKING.reads_shared ? chunk : chunk / 4 * 4 + quad_lane;
     DepthPosition at = locate_vector(k_tile * 8 + vector, RUN_VECTORS, TAPS);
-    Index channel = (at.vector * 4 + (PACKING.pairs_pixels ? quad_lane : chunk % 4)) * WORD_LANES;
-    float weight = weight_at(args, group, out_channel, at.tap, channel);
-
-    Index offset = (all_k_tiles * (3 - WORD_LANES) * PACKED_COLUMNS + column) * 32 + word;
-    unsigned *packed = (unsigned *)PACKED + offset;
-    if (WORD_LANES == 2) {
-        *packed = pack_halves(weight, weight_at(args, group, out_channel, at.tap, channel + 1));
-        return;
+    Index channel = (at.vector * 4 + (PACKING.reads_shared ? quad_lane : chunk % 4)) * WORD_LANES;
+    float weights[WORD_LANES];
+    for (int lane = 0; lane < WORD_LANES; lane++)
+        weights[lane] = weight_at(args, group, out_channel, at.tap, channel + lane);
+    for (int part = 0; part < PARTS; part++) {
+        Index line = (all_k_tiles * PARTS + part) * PACKED_COLUMNS + column;
+        ((unsigned *)PACKED)[line * 32 + word] = packed_word(Stored(), weights, part);
     }
-    // A weight too large to round goes in the low part, which meets only finite inputs.
-    unsigned high = fabsf(weight) < 3.4e38f ? (__float_as_uint(weight) + 0x1000) & 0xffffe000u : 0;
-    packed[0] = high;
-    packed[PACKED_COLUMNS * 32] = __float_as_uint(weight - __uint_as_float(high));
 }

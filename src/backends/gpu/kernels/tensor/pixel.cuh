@@ -1,7 +1,8 @@
 // The rows of a convolution's GEMM: which output each one is, and where its window lies.
 //
-// Beside GATHER it needs INPUT and IN_PITCH, CONV_ROWS, and the window with the prefix CONV_. For a
-// transposed one, that is the window of a phase; FULL_ is the layer's own, and CROP_ its padding.
+// Beside GATHER it needs INPUT, IN_PITCH and INPUT_ZERO, CONV_ROWS, and the window with the prefix
+// CONV_. For a transposed one, that is the window of a phase; FULL_ is the layer's own, and CROP_
+// its padding.
 #pragma once
 #include "tensor/mma.cuh"
 
@@ -23,6 +24,19 @@ struct Group {
         first_column = index / (GATHER.phases_x * GATHER.phases_y) * GATHER.group_outputs;
     }
 };
+
+// A word of what lies outside the image: zeros, or for integers their zero point.
+DEVICE unsigned padding_word(const Arguments &args) {
+    return GATHER.is_pointwise ? 0 : INPUT_ZERO * 0x01010101u;
+}
+
+// Keeps the word if `mask` is all ones.
+DEVICE void keep_or_pad(unsigned &word, unsigned mask, unsigned padding) {
+    if constexpr (SUMS_INTEGERS)
+        mask_word(word, mask, padding);
+    else
+        mask_word(word, mask);
+}
 
 // Where runs are whole slabs, the four threads of a row are on one tap.
 constexpr bool SHARED_TAP = GATHER.run_vectors % 4 == 0;

@@ -1,4 +1,4 @@
-// Takes a thread's sums through an epilogue, a vector of 8 channels at a time.
+// Takes a thread's sums through an epilogue, a vector of channels at a time.
 #pragma once
 #include "tensor/mma.cuh"
 
@@ -15,11 +15,13 @@ struct SharedConstants {
     struct alignas(16) Entry {
         typename Steps::Constants constants;
     };
-    Entry *entries;
+    // A quad reads four entries at once, which must start in different banks.
+    static constexpr int PITCH = sizeof(Entry) + (Width > 8 && sizeof(Entry) % 64 == 0 ? 16 : 0);
+    char *entries;
     int first_channel;
 
     DEVICE explicit SharedConstants(char *shared, int first = 0)
-        : entries((Entry *)shared), first_channel(first) {}
+        : entries(shared), first_channel(first) {}
 
     // A barrier must come before the first use. Sets that start at different warps load together.
     DEVICE void fill(const Arguments &args, int end, int warp = 1) const {
@@ -28,32 +30,33 @@ struct SharedConstants {
              i += THREADS) {
             Entry entry;
             entry.constants.fetch_constants(args, first_channel + i * Width);
-            entries[i] = entry;
+            *(Entry *)(entries + i * PITCH) = entry;
         }
     }
 
     DEVICE typename Steps::Constants operator[](int channel) const {
-        Entry entry = entries[(unsigned)(channel - first_channel) / Width];
+        Entry entry =
+            *(const Entry *)(entries + (unsigned)(channel - first_channel) / Width * PITCH);
         return entry.constants;
     }
 };
 
 // The operands of all the vectors that a thread holds, so that their loads are in flight together.
-template <class Steps, int Tiles, int Columns>
+template <class Steps, int Tiles, int Columns, int Lanes = 8>
 struct TileEpilogue {
-    static constexpr int GROUPS = Columns / GROUP_COLUMNS;
+    static constexpr int GROUPS = Columns / (4 * Lanes);
     typename Steps::Constants constants[GROUPS];
     typename Steps::Operands operands[Tiles][GROUPS][2];
     int first_channel, end_channel;
 
     DEVICE TileEpilogue(int first, int end)
-        : first_channel(first + quad_lane() * 8), end_channel(end) {}
+        : first_channel(first + quad_lane() * Lanes), end_channel(end) {}
 
     DEVICE int channel(int group) const {
-        return first_channel + group * GROUP_COLUMNS;
+        return first_channel + group * 4 * Lanes;
     }
 
-    DEVICE void take_constants(const SharedConstants<Steps> &shared, int group) {
+    DEVICE void take_constants(const SharedConstants<Steps, Lanes> &shared, int group) {
         constants[group] = shared[channel(group)];
     }
 
@@ -85,23 +88,30 @@ struct TileEpilogue {
             });
     }
 
-    DEVICE void apply(int tile, int group, int row, float (&values)[8]) const {
-        Steps{constants[group], operands[tile][group][row]}.apply(values);
+    // As they are stored.
+    DEVICE auto results(const Arguments &args, int tile, int group, int row,
+                        const Sum (&sums)[Lanes]) const {
+        return Steps{constants[group], operands[tile][group][row]}.results(args, sums);
+    }
+
+    DEVICE auto results(const Arguments &args, int tile, int group, int row,
+                        const Accumulators<Columns> &sums) const {
+        Sum values[Lanes];
+        sums.read(group, row, values);
+        return results(args, tile, group, row, values);
     }
 
     // For sums whose operands have been fetched.
     template <class Target, class Pixels>
     DEVICE void store(const Arguments &args, const Pixels &pixels,
-                      const SharedConstants<Steps> &shared,
+                      const SharedConstants<Steps, Lanes> &shared,
                       const Accumulators<Columns> (&sums)[Tiles]) {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             take_constants(shared, group);
             for_each_vector(pixels, EveryVector(), group, [&](int tile, int row, Index out_row) {
-                float values[8];
-                sums[tile].read(group, row, values);
-                apply(tile, group, row, values);
-                Target::store(args, out_row, channel(group), values);
+                Target::store(args, out_row, channel(group),
+                              results(args, tile, group, row, sums[tile]));
             });
         }
     }

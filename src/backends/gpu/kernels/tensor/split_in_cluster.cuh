@@ -4,9 +4,10 @@
 #include "common/cluster.cuh"
 #include "tensor/mma.cuh"
 
-template <int Blocks, int Tiles, int Columns>
+template <int Blocks, int Tiles, int Columns, int Lanes>
 struct SplitSums {
-    static constexpr int VECTORS = Columns / GROUP_COLUMNS * 2; // in a thread
+    static constexpr int VECTORS = Columns / (4 * Lanes) * 2; // in a thread
+    static constexpr int PIECES = Lanes / 4;                  // of a vector, that are sent whole
     static constexpr int SLOTS = THREADS / 32 * VECTORS / Blocks;
 
     Vector<float, 4> *inbox;
@@ -33,8 +34,8 @@ struct SplitSums {
     }
 
     // `sender` counts the other blocks, from the one after the owner.
-    DEVICE Vector<float, 4> *place(int sender, int group, int row, int half) const {
-        return inbox + ((sender * SLOTS + number(group, row) / Blocks) * 2 + half) * 32 +
+    DEVICE Vector<float, 4> *place(int sender, int group, int row, int piece) const {
+        return inbox + ((sender * SLOTS + number(group, row) / Blocks) * PIECES + piece) * 32 +
                threadIdx.x % 32;
     }
 
@@ -46,25 +47,25 @@ struct SplitSums {
         for (int i = 0; i < VECTORS; i++) {
             unsigned owner = number(i / 2, i % 2) % Blocks,
                      sender = (blockIdx.z - owner - 1) % Blocks;
-            float values[8];
+            Sum values[Lanes];
             sums[0].read(i / 2, i % 2, values);
 #pragma unroll
-            for (int half = 0; half < 2; half++)
+            for (int piece = 0; piece < PIECES; piece++)
                 if (owner != blockIdx.z)
-                    send_to_block(owner, place(sender, i / 2, i % 2, half), values + half * 4,
-                                  received);
+                    send_to_block(owner, place(sender, i / 2, i % 2, piece),
+                                  as_floats(values + piece * 4).parts, received);
         }
         wait_for_phase(received, 0);
         return true;
     }
 
-    DEVICE void add_others(int group, int row, float (&values)[8]) const {
+    DEVICE void add_others(int group, int row, Sum (&values)[Lanes]) const {
 #pragma unroll
-        for (int i = 0; i < 2 * (Blocks - 1); i++) {
-            auto part = load_whole<4, 4>((const float *)place(i / 2, group, row, i % 2));
+        for (int i = 0; i < PIECES * (Blocks - 1); i++) {
+            auto part = load_whole<4, 4>((const float *)place(i / PIECES, group, row, i % PIECES));
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
-                values[i % 2 * 4 + lane] += part[lane];
+                values[i % PIECES * 4 + lane] += as_sum(part[lane]);
         }
     }
 };

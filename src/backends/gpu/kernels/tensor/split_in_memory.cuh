@@ -4,14 +4,14 @@
 #pragma once
 #include "tensor/mma.cuh"
 
-template <int Blocks, int Tiles, int Columns>
+template <int Blocks, int Tiles, int Columns, int Lanes>
 struct SplitSums {
     static constexpr int VECTORS = Columns / 8; // in a thread, for each M-tile
     static constexpr int WARP_FLOATS = Tiles * VECTORS * 128;
 
     DEVICE SplitSums(char *, int) {}
     DEVICE void wait_until_open() const {}
-    DEVICE void add_others(int, int, float (&)[8]) const {}
+    DEVICE void add_others(int, int, Sum (&)[Lanes]) const {}
     static DEVICE bool owns(int, int) {
         return true;
     }
@@ -25,7 +25,7 @@ struct SplitSums {
         auto values = [&](int i) { return sums[i / VECTORS].values + i % VECTORS * 4; };
 #pragma unroll
         for (int i = 0; i < Tiles * VECTORS; i++)
-            store_in_l2(shares + blockIdx.z * WARP_FLOATS + i * 128, values(i));
+            store_in_l2(shares + blockIdx.z * WARP_FLOATS + i * 128, as_floats(values(i)).parts);
         if (!is_last_warp(COUNTERS + warp, Blocks))
             return false;
 #pragma unroll
@@ -36,7 +36,7 @@ struct SplitSums {
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
                 values(vector)[lane] =
-                    block == 0 ? share[lane] : values(vector)[lane] + share[lane];
+                    block == 0 ? as_sum(share[lane]) : values(vector)[lane] + as_sum(share[lane]);
         }
         return true;
     }

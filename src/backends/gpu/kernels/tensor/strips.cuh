@@ -40,22 +40,27 @@ struct Strip {
     static constexpr int PIXELS = StripMasks<Tiles>::PIXELS;
     SlabPart vectors[PIXELS];
 
-    DEVICE void start_loading(const Arguments &args, const Stored *first, unsigned inside) {
+    DEVICE void start_loading(const Arguments &args, const Stored *first, unsigned inside,
+                              unsigned padding) {
+        SlabPart outside;
+#pragma unroll
+        for (auto &part : outside.parts)
+            part = padding;
 #pragma unroll
         for (int i = 0; i < PIXELS; i++)
             vectors[i] = inside >> i & 1
                              ? load_whole<VECTOR_LANES, VECTOR_LANES>(first + i * IN_PITCH)
-                             : SlabPart{};
+                             : outside;
     }
 
-    DEVICE void take(const StripMasks<Tiles> &masks, int tap, int slab,
+    DEVICE void take(const StripMasks<Tiles> &masks, unsigned padding, int tap, int slab,
                      Fragments (&fragments)[Tiles]) const {
 #pragma unroll
         for (int i = 0; i < 8 * Tiles; i++) {
             const int row = i / 4, part = i % 4;
             unsigned &word = fragments[row / 2].words[slab * 2 + part / 2][part % 2 * 2 + row % 2];
             word = word_of(vectors[row + tap].parts[part]);
-            mask_word(word, masks.kept[row][tap]);
+            keep_or_pad(word, masks.kept[row][tap], padding);
         }
     }
 };
@@ -67,6 +72,7 @@ DEVICE void gather_strips(const Arguments &args, const Group &group,
     // A warp loads the next strip into the registers of the last, under its third tap's products.
     constexpr int TAPS = GATHER.taps, BUFFERS = Slabs, LOADING_TAP = BUFFERS > 1 ? 0 : 2;
     const StripMasks<Tiles> masks(args, pixels);
+    const unsigned padding = padding_word(args);
     Strip<Tiles> strips[BUFFERS];
     // `number` counts slabs from `first_step`.
     auto start_loading = [&](int first_step, int number) {
@@ -74,7 +80,7 @@ DEVICE void gather_strips(const Arguments &args, const Group &group,
         strips[number / STRIP_TAPS % BUFFERS].start_loading(
             args,
             pixels[0][0].address(args, Tap(group, number % TAPS)) + first_vector * VECTOR_LANES,
-            masks.inside >> number % TAPS / STRIP_TAPS * masks.PIXELS);
+            masks.inside >> number % TAPS / STRIP_TAPS * masks.PIXELS, padding);
     };
     start_loading(0, 0);
 #pragma unroll 1
@@ -85,7 +91,8 @@ DEVICE void gather_strips(const Arguments &args, const Group &group,
 #pragma unroll
             for (int number = first; number < first + Slabs; number++) {
                 const int tap = number % STRIP_TAPS, next = number - tap + STRIP_TAPS;
-                strips[number / STRIP_TAPS % BUFFERS].take(masks, tap, number - first, fragments);
+                strips[number / STRIP_TAPS % BUFFERS].take(masks, padding, tap, number - first,
+                                                           fragments);
                 if (tap == LOADING_TAP && (next < 2 * TAPS || first_step + TAPS < KTiles))
                     start_loading(first_step, next);
             }

@@ -16,6 +16,21 @@ DEVICE void load_weights(unsigned (&words)[4], const char *weights, int first, i
     load_matrices(words, weights + (column * K_TILE_BYTES + swizzled * 16), first * K_TILE_BYTES);
 }
 
+template <class Total>
+DEVICE void multiply_step(Total *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    if constexpr (SUMS_INTEGERS) {
+        mma_u8(sums, a, b0, b1);
+    } else if constexpr (IS_FLOAT8) {
+        Total fresh[4] = {};
+        mma_e4m3(fresh, a, b0, b1);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            sums[i] += fresh[i];
+    } else {
+        mma_f16(sums, a, b0, b1);
+    }
+}
+
 // These products are over by the time that they have started.
 template <int Tiles, int Columns>
 DEVICE void pin(Accumulators<Columns> (&)[Tiles]) {}
@@ -43,8 +58,8 @@ DEVICE void start_products(Accumulators<Columns> (&sums)[Tiles], Fragments (&a)[
             load_weights(b, weights, first, first_slab * 2 + step);
 #pragma unroll
             for (int i = 0; i < 2 * Tiles; i++)
-                mma_f16(sums[i / 2].values + first / 2 + i % 2 * 4, a[i / 2].words[step],
-                        b[i % 2 * 2], b[i % 2 * 2 + 1]);
+                multiply_step(sums[i / 2].values + first / 2 + i % 2 * 4, a[i / 2].words[step],
+                              b[i % 2 * 2], b[i % 2 * 2 + 1]);
         }
     }
     if (IS_CROWDED)

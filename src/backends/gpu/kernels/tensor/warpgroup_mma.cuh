@@ -3,11 +3,15 @@
 #include "intrinsics/wgmma.cuh"
 #include "tensor/fragments.cuh"
 
-template <int Columns>
-DEVICE void start_step(float *sums, const unsigned (&a)[4], const char *weights, int offset) {
+template <int Columns, class Total>
+DEVICE void start_step(Total *sums, const unsigned (&a)[4], const char *weights, int offset) {
     constexpr int FIRST = Columns >= 128 ? 128 : Columns >= 64 ? 64 : 32;
     if constexpr (SPLITS_FLOATS)
         wgmma_tf32<FIRST>(sums, a, weights, offset);
+    else if constexpr (SUMS_INTEGERS)
+        wgmma_u8<FIRST>(sums, a, weights, offset);
+    else if constexpr (IS_FLOAT8)
+        wgmma_e4m3<FIRST>(sums, a, weights, offset);
     else
         wgmma_f16<FIRST>(sums, a, weights, offset);
     if constexpr (Columns > FIRST)
@@ -62,7 +66,6 @@ DEVICE void multiply_split_floats(Accumulators<Columns> (&sums)[Tiles], Fragment
     start_products<Slabs>(fresh, a, weights, first_slab);
     finish_products(fresh);
 #pragma unroll
-    for (int i = 0; i < Tiles * Columns / 2; i++)
-        sums[i / (Columns / 2)].values[i % (Columns / 2)] +=
-            fresh[i / (Columns / 2)].values[i % (Columns / 2)];
+    for (int tile = 0; tile < Tiles; tile++)
+        sums[tile].add(fresh[tile]);
 }

@@ -8,11 +8,13 @@ constexpr int BAND_PIXELS = CONFIG.height * CONFIG.width;
 constexpr int PATCH_ROUNDS = (PATCH_PIXELS + BLOCK_ROWS - 1) / BLOCK_ROWS;
 constexpr int BAND_ROUNDS = (BAND_PIXELS + BLOCK_ROWS - 1) / BLOCK_ROWS;
 
-// A chunk in shared memory is planes of 32 channels. They lie an odd number of pixels apart, so
-// that a warp that reads both meets no bank twice.
-template <int PIXELS>
-DEVICE half *chunk_element(char *chunk, int pixel, int channel) {
-    return (half *)chunk + (channel / 32 * (PIXELS | 1) + pixel) * 32 + channel % 32;
+// A chunk in shared memory is planes of the channels that a quad makes together. They lie an odd
+// number of pixels apart, so that a warp that reads both meets no bank twice.
+constexpr int LANES = CONV_SHAPE.result_lanes, PLANE = 4 * LANES;
+
+template <class Element, int PIXELS>
+DEVICE Element *chunk_element(char *chunk, int pixel, int channel) {
+    return (Element *)chunk + (channel / PLANE * (PIXELS | 1) + pixel) * PLANE + channel % PLANE;
 }
 
 // One of the thread's two rows of a product over pixels, in the given round.

@@ -17,47 +17,49 @@ struct Slider {
 
     DEVICE Slider(const Arguments &args, int chunk_number)
         : in_chunk(threadIdx.x % VECTORS * WIDTH), channel(chunk_number * CHUNK + in_chunk),
-          exists(GATHER.outputs % CHUNK == 0 || channel < GATHER.outputs), filters(args, channel) {
+          exists(GATHER.outputs % CHUNK == 0 || channel < GATHER.outputs),
+          filters(args, ON_BYTES && !exists ? 0 : channel) {
         if (exists)
             epilogue.fetch_constants(args, channel);
     }
 
+    template <class Value>
     DEVICE void emit(const Arguments &args, const Band &band, char *filtered, int y, int x,
-                     float (&values)[WIDTH]) {
-        epilogue.apply(values);
+                     Value (&values)[WIDTH]) {
+        auto results = epilogue.results(args, values);
         if constexpr (CONFIG.projects) {
-            // Channels past the last meet zero weights, and must not be NaN.
-#pragma unroll
-            for (int lane = 0; lane < WIDTH; lane++)
-                if (GATHER.outputs % CHUNK != 0 && channel + lane >= GATHER.outputs)
-                    values[lane] = 0;
-            store_lanes<WIDTH, WIDTH>(
-                chunk_element<BAND_PIXELS>(filtered, y * CONFIG.width + x, in_chunk), 1, WIDTH,
-                values);
+            Vector<Stored, WIDTH> operand = results;
+            clear_spare_lanes<GATHER.outputs % CHUNK != 0>(operand, GATHER.outputs - channel);
+            store_run<WIDTH>(
+                operand, 0,
+                chunk_element<Stored, BAND_PIXELS>(filtered, y * CONFIG.width + x, in_chunk));
             return;
         }
         if (!exists || (!CONFIG.are_whole && band.out_row(args, y, x) < 0))
             return;
         Index row = (band.image * OUT_HEIGHT + band.top + y) * OUT_WIDTH + band.left + x;
-        WindowOutput::store(args, row, channel, values);
+        WindowOutput::store(args, row, channel, results);
+        if constexpr (CONFIG.sums_channels) {
+            epilogue.apply(args, values);
 #pragma unroll
-        for (int lane = 0; CONFIG.sums_channels && lane < WIDTH; lane++)
-            totals[lane] += values[lane];
+            for (int lane = 0; lane < WIDTH; lane++)
+                totals[lane] += values[lane];
+        }
     }
 
     DEVICE void slide(const Arguments &args, const Band &band, char *chunk, char *filtered) {
 #pragma unroll 1
         for (unsigned tile = threadIdx.x / VECTORS; tile < TILES; tile += SLIDERS) {
             int y = tile / TILES_X * TILE_HEIGHT, x = tile % TILES_X * TILE_WIDTH;
-            const half *origin = chunk_element<PATCH_PIXELS>(
+            const Cell *origin = chunk_element<Cell, PATCH_PIXELS>(
                 chunk, y * STRIDE_HEIGHT * CONFIG.patch_width + x * STRIDE_WIDTH, in_chunk);
             auto load_cell = [&](int cell_y, int cell_x) {
                 return load_whole<WIDTH, WIDTH>(origin +
-                                                (cell_y * CONFIG.patch_width + cell_x) * 32);
+                                                (cell_y * CONFIG.patch_width + cell_x) * PLANE);
             };
             Tile results;
             if constexpr (WINDOW == FILTER) {
-                fill_tile(results, -0.0f);
+                fill_tile(results, WindowResult(-0.0f));
                 convolve_tile(results, load_cell, filters);
             } else {
                 maximize_tile(results, load_cell);

@@ -8,12 +8,12 @@ struct Patch : PatchPlace {
     using PatchPlace::PatchPlace;
 
     DEVICE void load(const Arguments &args, const Band &band) const {
-        ImagePatch<CONFIG.patch_height, CONFIG.patch_width>{(half *)source}.fill(args, band.image,
-                                                                                 top, left);
+        ImagePatch<CONFIG.patch_height, CONFIG.patch_width>{(Stored *)source}.fill(args, band.image,
+                                                                                   top, left);
     }
 
     DEVICE Fragments fragments(int round, int k_tile) const {
-        return ImagePatch<CONFIG.patch_height, CONFIG.patch_width>{(half *)source}.load(
+        return ImagePatch<CONFIG.patch_height, CONFIG.patch_width>{(Stored *)source}.load(
             pixel_in_round(round, 0) - row_in_warp(), k_tile);
     }
 };

@@ -22,7 +22,7 @@ struct Head {
 
     template <class Weights>
     DEVICE void run(const Arguments &args, const Rows &rows, Index first_row, Weights &weights,
-                    const SharedConstants<HeadEpilogue> &constants, KTile (&held)[HELD_K_TILES]) {
+                    const StageConstants<HeadEpilogue> &constants, KTile (&held)[HELD_K_TILES]) {
         const Group group(0);
         Pixel pixels[1][2];
         pixels[0][0].move_to(args, group, first_row);
@@ -36,16 +36,14 @@ struct Head {
                     prefetch_operands<MiddleEpilogue, CHUNK>(args, rows, step * CHUNK);
             });
         input.release(args);
-        TileEpilogue<HeadEpilogue, 1, HEAD_SHAPE.columns> epilogue(0, CONFIG.held_channels);
+        TileEpilogue<HeadEpilogue, 1, HEAD_SHAPE.columns, VECTOR_LANES> epilogue(
+            0, CONFIG.held_channels);
         epilogue.fetch(args, rows, EveryVector());
 #pragma unroll
         for (int i = 0; i < 2 * HELD_SLABS; i++) {
-            float values[8];
             epilogue.take_constants(constants, i / 2);
-            sums[0].read(i / 2, i % 2, values);
-            epilogue.apply(0, i / 2, i % 2, values);
-            held[i / 4].parts[i / 2 % 2][i % 2] =
-                operand_from<CONFIG.held_channels>(values, slab_channel(i / 2));
+            held[i / 4].parts[i / 2 % 2][i % 2] = operand_from<CONFIG.held_channels>(
+                epilogue.results(args, 0, i / 2, i % 2, sums[0]), slab_channel(i / 2));
         }
     }
 };

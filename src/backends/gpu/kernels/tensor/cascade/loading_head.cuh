@@ -9,7 +9,7 @@ DEVICE float sum_row(KTile (&held)[HELD_K_TILES], int row, bool exists, Term ter
     float sums[4] = {};
 #pragma unroll
     for (int i = 0; i < 8 * HELD_SLABS; i++)
-        if (CONFIG.held_channels % 32 == 0 || slab_channel(i / 8) < CONFIG.held_channels)
+        if (is_held(i / 8))
             sums[i % 4] += term(held[i / 16].parts[i / 8 % 2][row][i % 8]);
             // Hides that the next pass converts the same halves: keeping the floats would spill.
 #pragma unroll
@@ -20,7 +20,8 @@ DEVICE float sum_row(KTile (&held)[HELD_K_TILES], int row, bool exists, Term ter
     return sum + shuffle_xor(sum, 2);
 }
 
-DEVICE void standardize(const Rows &rows, const SharedConstants<HeadEpilogue> &constants,
+DEVICE void standardize(const Arguments &args, const Rows &rows,
+                        const StageConstants<HeadEpilogue> &constants,
                         KTile (&held)[HELD_K_TILES]) {
     float mean[2], scale[2];
 #pragma unroll
@@ -35,7 +36,7 @@ DEVICE void standardize(const Rows &rows, const SharedConstants<HeadEpilogue> &c
     }
 #pragma unroll
     for (int slab = 0; slab < HELD_SLABS; slab++) {
-        if (CONFIG.held_channels % 32 != 0 && slab_channel(slab) >= CONFIG.held_channels)
+        if (!is_held(slab))
             break;
         const HeadEpilogue epilogue = {constants[slab_channel(slab)]};
 #pragma unroll
@@ -45,8 +46,8 @@ DEVICE void standardize(const Rows &rows, const SharedConstants<HeadEpilogue> &c
 #pragma unroll
             for (int lane = 0; lane < 8; lane++)
                 values[lane] = (part[lane] - mean[row]) * scale[row];
-            epilogue.apply(values);
-            part = operand_from<CONFIG.held_channels>(values, slab_channel(slab));
+            part = operand_from<CONFIG.held_channels>(epilogue.results(args, values),
+                                                      slab_channel(slab));
         }
     }
 }
@@ -68,14 +69,14 @@ struct Head {
 
     template <class Weights>
     DEVICE void run(const Arguments &args, const Rows &rows, Index, Weights &,
-                    const SharedConstants<HeadEpilogue> &constants,
+                    const StageConstants<HeadEpilogue> &constants,
                     KTile (&held)[HELD_K_TILES]) const {
 #pragma unroll
         for (int i = 0; i < 2 * HELD_SLABS; i++)
-            if (CONFIG.held_channels % 32 == 0 || slab_channel(i / 2) < CONFIG.held_channels)
+            if (is_held(i / 2))
                 held[i / 4].parts[i / 2 % 2][i % 2] = Input::load(
                     args, fn_max(rows[0][i % 2].out_row, (Index)0), slab_channel(i / 2));
         if constexpr (CONFIG.standardizes)
-            standardize(rows, constants, held);
+            standardize(args, rows, constants, held);
     }
 };

@@ -3,7 +3,8 @@
 #include "tensor/results.cuh"
 
 constexpr int CHUNK = 64, CHUNK_BYTES = CHUNK * K_TILE_BYTES;
-constexpr int HELD_SLABS = (CONFIG.held_channels + 31) / 32, HELD_K_TILES = MIDDLE_SHAPE.k_tiles;
+constexpr int HELD_SLABS = (CONFIG.held_channels + SLAB_LANES - 1) / SLAB_LANES;
+constexpr int HELD_K_TILES = MIDDLE_SHAPE.k_tiles;
 
 struct Row {
     Index out_row; // negative past the end
@@ -12,15 +13,19 @@ struct Row {
 typedef Row Rows[1][2];
 
 DEVICE int slab_channel(int slab) {
-    return slab * 32 + quad_lane() * 8;
+    return slab * SLAB_LANES + quad_lane() * VECTOR_LANES;
 }
 
-// Channels past the last meet zero weights, and must not be NaN.
-template <int CHANNELS>
-DEVICE SlabPart operand_from(float (&values)[8], int channel) {
-#pragma unroll
-    for (int lane = 0; lane < 8; lane++)
-        if (CHANNELS % 32 != 0 && channel + lane >= CHANNELS)
-            values[lane] = 0;
-    return SlabPart::from(values);
+DEVICE bool is_held(int slab) {
+    return CONFIG.held_channels % SLAB_LANES == 0 || slab_channel(slab) < CONFIG.held_channels;
 }
+
+// A layer's results from `channel` on, as the next one's operand.
+template <int CHANNELS>
+DEVICE SlabPart operand_from(SlabPart results, int channel) {
+    clear_spare_lanes<CHANNELS % SLAB_LANES != 0>(results, CHANNELS - channel);
+    return results;
+}
+
+template <class Steps>
+using StageConstants = SharedConstants<Steps, VECTOR_LANES>;
