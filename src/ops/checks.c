@@ -35,6 +35,11 @@ cv_status cv_require_type(const cv_value *value, cv_type type, const char *role)
     return CONVOLT_OK;
 }
 
+cv_status cv_require_weights(const cv_value *value, cv_type type, const char *role) {
+    return value->constant && value->type == CV_FLOAT8 ? CONVOLT_OK
+                                                       : cv_require_type(value, type, role);
+}
+
 cv_status cv_require_rank(const cv_value *value, int least, int most, const char *role) {
     if (!value || (value->shape.rank >= least && value->shape.rank <= most))
         return CONVOLT_OK;

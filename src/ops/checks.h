@@ -18,6 +18,8 @@ cv_status cv_require_number(const cv_value *value, const char *role);
 cv_status cv_require_integer(const cv_value *value, const char *role); /* or bool */
 cv_status cv_require_index(const cv_value *value, const char *role);   /* int64 or int32 */
 cv_status cv_require_type(const cv_value *value, cv_type type, const char *role);
+/* The second factor of a product may also be a float8 constant. */
+cv_status cv_require_weights(const cv_value *value, cv_type type, const char *role);
 cv_status cv_require_rank(const cv_value *value, int least, int most, const char *role);
 cv_status cv_require_shape(const cv_value *value, const cv_shape *shape, const char *role);
 cv_status cv_require_count(const cv_value *value, int64_t count, const char *role);

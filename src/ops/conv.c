@@ -54,7 +54,7 @@ static cv_status infer(cv_node *node) {
     const cv_value *x = node->inputs[0], *weights = node->inputs[1], *bias = cv_node_input(node, 2);
     cv_shape shape = x->shape;
     CV_TRY(cv_require_float(x, "the input"));
-    CV_TRY(cv_require_type(weights, x->type, "the weights"));
+    CV_TRY(cv_require_weights(weights, x->type, "the weights"));
     CV_TRY(cv_require_type(bias, x->type, "the bias"));
     CV_TRY(cv_require_rank(x, weights->shape.rank, weights->shape.rank, "the input"));
     CV_TRY(cv_conv_take_kernel(attrs, &weights->shape));

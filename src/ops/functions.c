@@ -38,6 +38,7 @@ static double real_function(const cv_step *step, double x, double y) {
     case CV_FN_FLOOR: return floor(x);
     case CV_FN_CEIL: return ceil(x);
     case CV_FN_ROUND: return nearbyint(x);
+    case CV_FN_ROUND_FLOAT8: return cv_float8_to_float(cv_float8_from_double(x));
     case CV_FN_SQRT: return sqrt(x);
     case CV_FN_EXP: return exp(x);
     case CV_FN_LOG: return log(x);

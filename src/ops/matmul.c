@@ -21,7 +21,7 @@ static cv_status infer(cv_node *node) {
     const cv_matmul_attrs *attrs = node->attrs;
     const cv_value *a = node->inputs[0], *b = node->inputs[1];
     CV_TRY(cv_require_float(a, "the first factor"));
-    CV_TRY(cv_require_type(b, a->type, "the second factor"));
+    CV_TRY(cv_require_weights(b, a->type, "the second factor"));
     CV_TRY(cv_require_rank(a, 2, CV_MAX_RANK, "the first factor"));
     CV_TRY(cv_require_rank(b, 2, CV_MAX_RANK, "the second factor"));
     int64_t depth = attrs->transpose_b ? columns_of(&b->shape) : rows_of(&b->shape);

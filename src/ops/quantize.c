@@ -1,5 +1,7 @@
 #include "ops/quantize.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
@@ -51,22 +53,58 @@ static cv_type chosen(int type, cv_type fallback) {
     return type == CV_DEFAULT_TYPE ? fallback : (cv_type)type;
 }
 
+cv_type cv_quantized_type(const cv_node *node) {
+    const cv_value *zero = cv_node_input(node, 2);
+    return chosen(((const cv_quantize_attrs *)node->attrs)->output_type,
+                  zero ? zero->type : CV_UINT8);
+}
+
+bool cv_is_symmetric(const cv_node *node) {
+    const cv_value *zero = cv_node_input(node, 2);
+    for (int64_t i = 0; zero && zero->constant && i < cv_shape_count(&zero->shape); i++)
+        if (cv_tensor_real(zero->constant, i) != 0)
+            return false;
+    return !zero || zero->constant;
+}
+
+/* Applies the zero point, unless it changes nothing. */
+static cv_status shift(cv_builder *builder, const cv_node *node, cv_function function,
+                       cv_value **y) {
+    cv_value *zero = cv_node_input(node, 2);
+    if (zero)
+        CV_TRY(align(builder, node, 2, (*y)->type, &zero));
+    if (!cv_is_symmetric(node))
+        *y = cv_build_binary(builder, function, *y, zero);
+    return builder->status;
+}
+
+static cv_value *round_to_float8(cv_builder *builder, cv_value *x, bool saturates) {
+    const double last_tie = 464; /* between the largest, and the next if there were one */
+    if (!saturates) {
+        cv_value *size = cv_build_unary(builder, CV_FN_ABS, x);
+        x = cv_build_where(builder, cv_build_with_scalar(builder, CV_FN_LESS_EQUAL, size, last_tie),
+                           x, cv_build_scalar(builder, x->type, NAN));
+    }
+    return x->constant ? cv_build_cast(builder, x, CV_FLOAT8)
+                       : cv_build_unary(builder, CV_FN_ROUND_FLOAT8, x);
+}
+
 static cv_status lower_quantize(cv_builder *builder, const cv_node *node, cv_value **results) {
     const cv_quantize_attrs *attrs = node->attrs;
-    cv_value *scale = node->inputs[1], *zero = cv_node_input(node, 2);
-    cv_type type = chosen(attrs->output_type, zero ? zero->type : CV_UINT8);
-    if (cv_type_is_float(type) || type == CV_BOOL || cv_type_bits(type) > 16)
+    cv_value *scale = node->inputs[1];
+    cv_type type = cv_quantized_type(node);
+    if (type != CV_FLOAT8 && (cv_type_is_float(type) || type == CV_BOOL || cv_type_bits(type) > 16))
         return cv_fail(CONVOLT_UNSUPPORTED, "cannot quantise to %s", cv_type_name(type));
     cv_type division = chosen(attrs->division_type, scale->type);
     division = cv_type_is_float(division) ? division : CV_FLOAT64;
     CV_TRY(align(builder, node, 1, division, &scale));
     cv_value *y = cv_build_cast(builder, node->inputs[0], division);
-    y = cv_build_unary(builder, CV_FN_ROUND, cv_build_binary(builder, CV_FN_DIV, y, scale));
-    if (zero) {
-        CV_TRY(align(builder, node, 2, division, &zero));
-        y = cv_build_binary(builder, CV_FN_ADD, y, zero);
-    }
-    results[0] = cv_build_saturated(builder, y, type);
+    y = cv_build_binary(builder, CV_FN_DIV, y, scale);
+    if (type != CV_FLOAT8)
+        y = cv_build_unary(builder, CV_FN_ROUND, y);
+    CV_TRY(shift(builder, node, CV_FN_ADD, &y));
+    results[0] = type == CV_FLOAT8 ? round_to_float8(builder, y, attrs->saturates)
+                                   : cv_build_saturated(builder, y, type);
     return builder->status;
 }
 
@@ -79,15 +117,12 @@ const cv_op cv_quantize_op = {
 
 static cv_status lower_dequantize(cv_builder *builder, const cv_node *node, cv_value **results) {
     const cv_quantize_attrs *attrs = node->attrs;
-    cv_value *scale = node->inputs[1], *zero = cv_node_input(node, 2);
+    cv_value *scale = node->inputs[1];
     CV_TRY(cv_require_float(scale, "the scale"));
     cv_type type = chosen(attrs->output_type, scale->type);
     cv_type wide = type == CV_FLOAT64 ? type : CV_FLOAT32;
     cv_value *y = cv_build_cast(builder, node->inputs[0], wide);
-    if (zero) {
-        CV_TRY(align(builder, node, 2, wide, &zero));
-        y = cv_build_binary(builder, CV_FN_SUB, y, zero);
-    }
+    CV_TRY(shift(builder, node, CV_FN_SUB, &y));
     CV_TRY(align(builder, node, 1, wide, &scale));
     results[0] = cv_build_cast(builder, cv_build_binary(builder, CV_FN_MUL, y, scale), type);
     return builder->status;

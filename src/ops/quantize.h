@@ -10,10 +10,18 @@ typedef struct {
     /* Each is a cv_type, or CV_DEFAULT_TYPE. */
     int output_type;   /* default: the zero point's or uint8 to quantise, the scale's to undo it */
     int division_type; /* default: the scale's */
+    bool saturates;    /* otherwise, what is too large for float8 becomes NaN */
 } cv_quantize_attrs;
 
-extern const cv_op cv_quantize_op;   /* saturate(round(x / scale) + zero) */
+/* saturate(round(x / scale) + zero). To float8 it is round(x / scale + zero), and unless that is a
+ * constant, it keeps the type of the division. */
+extern const cv_op cv_quantize_op;
 extern const cv_op cv_dequantize_op; /* (x - zero) * scale */
+
+/* The type that a node of cv_quantize_op rounds to. Its zero point must have its type by now. */
+cv_type cv_quantized_type(const cv_node *node);
+/* Whether a node of either operator has no zero point, or a constant one of zeros. */
+bool cv_is_symmetric(const cv_node *node);
 
 /* Quantises x to uint8 over its own range, which is widened to hold 0. The outputs are the
  * integers, the scale and the zero point. No attributes. */

@@ -189,7 +189,7 @@ def test_deep_nesting_is_refused():
 
 def test_everything_unsupported_is_listed_once_in_one_message():
     body = """
-        a = Det(x)  b = Det(a)  c = other.Conv(b)  d = Cast<to = 17>(c)
+        a = Det(x)  b = Det(a)  c = other.Conv(b)  d = Cast<to = 19>(c)
         e = Pad<mode = "mirror">(d, x)  f = Relu<slope = 2.0>(e)
         y = If(f) <then_branch = t () => (float r) { r = STFT(x) },
                    else_branch = e () => (float r) { r = Relu(x) }>"""
@@ -198,7 +198,7 @@ def test_everything_unsupported_is_listed_once_in_one_message():
     assert listed.split(", ") == [
         "Det",
         "other.Conv",
-        "Cast with type float8e4m3fn",
+        "Cast with type float8e5m2",
         "Pad with mode 'mirror'",
         "Relu with attribute slope",
         "STFT",

@@ -15,6 +15,7 @@
 #include "ops/generate.h"
 #include "ops/non_zero.h"
 #include "ops/pool.h"
+#include "ops/quantize.h"
 #include "ops/reshape.h"
 #include "ops/rnn.h"
 #include "ops/scatter.h"
@@ -301,6 +302,21 @@ cv_status cv_onnx_build_variadic(cv_onnx_node *node) {
     return cv_onnx_build(node);
 }
 
+static cv_status cast_to_float8(cv_onnx_node *node, bool saturates) {
+    cv_quantize_attrs attrs = {
+        .output_type = CV_FLOAT8, .division_type = CV_FLOAT32, .saturates = saturates};
+    node->outputs[0] = CV_BUILD(node->builder, &cv_quantize_op, &attrs, node->inputs[0],
+                                cv_build_scalar(node->builder, CV_FLOAT32, 1));
+    return node->builder->status;
+}
+
+cv_status cv_onnx_build_cast_like(cv_onnx_node *node) {
+    bool saturates = cv_onnx_int(node, "saturate", 1);
+    CV_TRY(cv_onnx_require_inputs(node, 0, 2));
+    return node->inputs[1]->type == CV_FLOAT8 ? cast_to_float8(node, saturates)
+                                              : cv_onnx_build(node);
+}
+
 cv_status cv_onnx_build_cast(cv_onnx_node *node) {
     cv_type type;
     CV_TRY(cv_onnx_require_inputs(node, 0, 1));
@@ -308,6 +324,9 @@ cv_status cv_onnx_build_cast(cv_onnx_node *node) {
         return node->status ? node->status
                             : cv_fail(CONVOLT_INVALID_MODEL, "attribute to is missing");
     CV_TRY(cv_onnx_type(cv_onnx_int(node, "to", 0), &type));
+    bool saturates = cv_onnx_int(node, "saturate", 1);
+    if (type == CV_FLOAT8)
+        return cast_to_float8(node, saturates);
     node->outputs[0] = cv_build_cast(node->builder, node->inputs[0], type);
     if (cv_onnx_held_type(type) != type)
         node->outputs[0] = cv_build_cast(node->builder, node->outputs[0], cv_onnx_held_type(type));

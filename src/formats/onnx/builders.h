@@ -20,6 +20,7 @@ cv_status cv_onnx_build_einsum(cv_onnx_node *node);
 cv_status cv_onnx_build_gelu(cv_onnx_node *node);
 cv_status cv_onnx_build_mod(cv_onnx_node *node);
 cv_status cv_onnx_build_cast(cv_onnx_node *node);
+cv_status cv_onnx_build_cast_like(cv_onnx_node *node);
 cv_status cv_onnx_build_image_scaler(cv_onnx_node *node);
 cv_status cv_onnx_build_fourier(cv_onnx_node *node);
 cv_status cv_onnx_build_compress(cv_onnx_node *node);

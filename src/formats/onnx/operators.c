@@ -260,15 +260,15 @@ const cv_onnx_operator cv_onnx_operators[] = {
        RULES(NUMBER(eye, diagonal, "k", 0), TYPE(eye, type, "dtype", CV_DEFAULT_TYPE))),
     OP("OneHot", 9, &cv_one_hot_op, 3, RULES(NUMBER(one_hot, axis, "axis", -1))),
     OP("Range", 11, &cv_range_op, 3, RULES(IGNORED("stash_type"))),
-    OP("Cast", 6, NULL, 1, .build = cv_onnx_build_cast,
-       RULES(IGNORED("saturate"), IGNORED("round_mode"))),
-    OP("CastLike", 15, &cv_cast_like_op, 2, RULES(IGNORED("saturate"), IGNORED("round_mode"))),
+    OP("Cast", 6, NULL, 1, .build = cv_onnx_build_cast, RULES(IGNORED("round_mode"))),
+    OP("CastLike", 15, &cv_cast_like_op, 2, .build = cv_onnx_build_cast_like,
+       RULES(IGNORED("round_mode"))),
     OP("Identity", 1, NULL, 1, .build = cv_onnx_build_identity),
     OP("Dropout", 1, NULL, 3, /* no training; a mode that is an input is checked at each run */
        .most_outputs = 2, .build = cv_onnx_build_dropout, RULES(IGNORED("ratio"), IGNORED("seed"))),
 
     /* Quantisation */
-    QUANTIZATION("QuantizeLinear", 10, &cv_quantize_op), /* to integers of 4, 8 or 16 bits */
+    QUANTIZATION("QuantizeLinear", 10, &cv_quantize_op), /* to 4, 8 or 16 bits, or float8e4m3fn */
     QUANTIZATION("DequantizeLinear", 10, &cv_dequantize_op),
     OP("DynamicQuantizeLinear", 11, &cv_dynamic_quantize_op, 1, .most_outputs = 3),
     OP("QLinearConv", 10, &cv_conv_op, 9, .build = cv_onnx_build_quantized_conv,

@@ -37,6 +37,7 @@
     OP(name, since, op, 3,                                                                         \
        RULES(NUMBER(quantize, axis, "axis", 1), NUMBER(quantize, block, "block_size", 0),          \
              TYPE(quantize, output_type, "output_dtype", CV_DEFAULT_TYPE),                         \
-             TYPE(quantize, division_type, "precision", CV_DEFAULT_TYPE), IGNORED("saturate")))
+             TYPE(quantize, division_type, "precision", CV_DEFAULT_TYPE),                          \
+             NUMBER(quantize, saturates, "saturate", 1)))
 
 // clang-format on
