@@ -24,37 +24,11 @@ static void expose(calibration *run, cv_signal *signal) {
     run->signals[run->count++] = signal;
 }
 
-static cv_status open_runner(calibration *run) {
-    cv_runner_close(&run->runner);
-    return cv_runner_open(&run->runner, run->job, false, run->names, run->count);
-}
-
 static cv_status run_sample(calibration *run, size_t index) {
     cv_feeder *feeder = &run->job->feeder;
     CV_TRY(cv_feeder_read(feeder, index));
     run->sample = (cv_example){index * feeder->samples_in_run, .inputs = feeder->inputs};
     return cv_runner_run(&run->runner, &run->sample);
-}
-
-static cv_status find_shapes(calibration *run) {
-    cv_network *network = &run->job->network;
-    for (int i = 0; i < network->signal_count; i++) {
-        const cv_value *value = network->signals[i].value;
-        if (!value->constant && (value->user_count > 0 || value->is_output) &&
-            cv_onnx_defines(network->editor, value->name))
-            expose(run, &network->signals[i]);
-    }
-    if (run->count == 0)
-        return CONVOLT_OK;
-    CV_TRY(open_runner(run));
-    CV_TRY(run_sample(run, 0));
-    for (size_t i = 0; i < run->count; i++) {
-        cv_tensor seen = cv_array_view(&run->runner.outputs[i]);
-        run->signals[i]->value->shape = seen.shape;
-        run->signals[i]->known =
-            seen.type == CV_FLOAT32 && seen.shape.rank >= 2 && cv_shape_count(&seen.shape) > 0;
-    }
-    return CONVOLT_OK;
 }
 
 static cv_status expose_heads_and_sites(calibration *run) {
@@ -73,7 +47,8 @@ static cv_status expose_heads_and_sites(calibration *run) {
         CV_TRY_ALLOC(site->seen = cv_region_alloc(&network->region, (size_t)site->channels,
                                                   sizeof(cv_channel)));
     }
-    return open_runner(run);
+    return cv_runner_open(&run->runner, run->job, false,
+                          (cv_onnx_changes){.outputs = run->names, .output_count = run->count});
 }
 
 static void observe_site(void *context, int64_t index, int worker) {
@@ -151,8 +126,9 @@ static cv_status calibrate(calibration *run) {
     run->is_finite = cv_region_alloc(region, most, sizeof(bool));
     job->held_out = cv_region_alloc(region, MOST_HELD_OUT, sizeof(cv_example));
     CV_TRY_ALLOC(run->names && run->signals && run->is_finite && job->held_out);
-    CV_TRY(find_shapes(run));
+    CV_TRY(cv_find_shapes(job));
     CV_TRY(cv_tell_progress(job, "calibrating", 0, job->feeder.run_count));
+    network->is_for_gpu = job->is_on_gpu || network->type == CV_FLOAT8;
     CV_TRY(cv_find_layers(network));
     CV_TRY(cv_link_channels(network));
     cv_choose_sites(network);

@@ -56,7 +56,9 @@ static double mean_of_first(const cv_job *job, size_t count) {
 /* Runs the first `count` examples, with the layers as they stand. */
 static cv_status measure(const cv_job *job, const double *spreads, size_t count) {
     cv_runner runner = {0};
-    cv_status status = cv_runner_open(&runner, job, true, job->head_names, job->head_count);
+    cv_status status = cv_runner_open(
+        &runner, job, true,
+        (cv_onnx_changes){.outputs = job->head_names, .output_count = job->head_count});
     for (size_t i = 0; i < count && status == CONVOLT_OK; i++)
         status = measure_example(job, spreads, &runner, &job->held_out[i]);
     cv_runner_close(&runner);
@@ -77,13 +79,27 @@ static int compare_examples(const void *left, const void *right) {
 
 /* Large models try their layers on fewer examples: those that fared worst. */
 static size_t choose_trials(const cv_job *job) {
-    const double budget = 1.5e12, least = 3; /* the first in the unit of savings */
+    const double budget = 1.5e12, least = 3; /* the first in multiply-adds */
     const cv_network *network = &job->network;
     double work = 0;
     for (int i = 0; i < network->layer_count; i++)
-        work += network->layers[i].saving * network->layer_count;
+        work += cv_multiply_adds(&network->layers[i]) * network->layer_count;
     qsort(job->held_out, job->held_out_count, sizeof(cv_example), compare_examples);
     return (size_t)fmin(fmax(budget / work, least), (double)job->held_out_count);
+}
+
+/* Float8 layers that read one signal, as attention's three do, are tried and chosen together: one
+ * kernel runs them, and the signal is stored once. Returns how many there are. */
+static int set_quantized(cv_network *network, const cv_layer *layer, bool quantized) {
+    int count = 0;
+    for (cv_layer *other = network->layers; other < network->layers + network->layer_count;
+         other++) {
+        if (other == layer || (network->type == CV_FLOAT8 && other->input == layer->input)) {
+            other->quantized = quantized;
+            count++;
+        }
+    }
+    return count;
 }
 
 /* After a measurement with all layers quantised. */
@@ -93,10 +109,15 @@ static cv_status measure_each_layer(cv_job *job, const double *spreads) {
     double to_usual = mean_of_first(job, job->held_out_count) / mean_of_first(job, trials);
     for (int i = 0; i < network->layer_count; i++) {
         CV_TRY(cv_tell_progress(job, "trying layers", (size_t)i, (size_t)network->layer_count));
+        if (network->layers[i].squared_error > 0)
+            continue;
         quantize_all(network, false);
-        network->layers[i].quantized = true;
+        int count = set_quantized(network, &network->layers[i], true);
         CV_TRY(measure(job, spreads, trials));
-        network->layers[i].squared_error = mean_of_first(job, trials) * to_usual;
+        for (cv_layer *layer = network->layers; layer < network->layers + network->layer_count;
+             layer++)
+            if (layer->quantized)
+                layer->squared_error = mean_of_first(job, trials) * to_usual / count;
     }
     quantize_all(network, true);
     return CONVOLT_OK;
@@ -119,7 +140,7 @@ static void leave_in_float(cv_network *network, double share) {
         if (!worst || remaining <= goal)
             return;
         goal = goal < 0 ? share * remaining : goal;
-        worst->quantized = false;
+        set_quantized(network, worst, false);
     }
 }
 

@@ -65,11 +65,14 @@ static cv_status compare(const cv_job *job, cv_runner *runners, convolt_quantize
     return measure_time(&runners[QUANTIZED], first, &report->quantized_microseconds);
 }
 
-cv_status cv_compare_models(const cv_job *job, convolt_quantize_report *report) {
+cv_status cv_compare_models(cv_job *job, convolt_quantize_report *report) {
+    /* That is what 8 bits have to beat there, and what the layers left in float will run in. */
+    if (job->is_on_gpu)
+        job->device.precision = CONVOLT_FP16;
     cv_runner runners[SIDES] = {0};
     cv_status status = CONVOLT_OK;
     for (int side = 0; side < SIDES && status == CONVOLT_OK; side++)
-        status = cv_runner_open(&runners[side], job, side == QUANTIZED, NULL, 0);
+        status = cv_runner_open(&runners[side], job, side == QUANTIZED, (cv_onnx_changes){0});
     if (status == CONVOLT_OK)
         status = compare(job, runners, report);
     for (int side = 0; side < SIDES; side++)

@@ -14,10 +14,9 @@ static cv_status read_back(const cv_network *network, bool quantized, cv_onnx_ch
 }
 
 cv_status cv_runner_open(cv_runner *runner, const cv_job *job, bool quantized,
-                         const char *const *outputs, size_t output_count) {
+                         cv_onnx_changes changes) {
     convolt_model *model = NULL;
-    CV_TRY(read_back(&job->network, quantized,
-                     (cv_onnx_changes){.outputs = outputs, .output_count = output_count}, &model));
+    CV_TRY(read_back(&job->network, quantized, changes, &model));
     cv_status status = convolt_session_create(model, &job->device, &runner->session);
     convolt_model_free(model);
     CV_TRY(status);

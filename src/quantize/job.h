@@ -16,6 +16,7 @@ typedef struct {
     cv_network network;
     cv_feeder feeder;
     convolt_options device;
+    bool is_on_gpu;
     convolt_quantize_options options;
     const char **head_names;
     size_t head_count;
@@ -30,9 +31,9 @@ typedef struct {
     size_t output_count;
 } cv_runner;
 
-/* Close it after a failure too. `outputs` may be NULL, for the model's own. */
+/* Close it after a failure too. Only the float model takes added nodes. */
 cv_status cv_runner_open(cv_runner *runner, const cv_job *job, bool quantized,
-                         const char *const *outputs, size_t output_count);
+                         cv_onnx_changes changes);
 cv_status cv_runner_run(cv_runner *runner, const cv_example *example);
 void cv_runner_close(cv_runner *runner);
 
@@ -40,10 +41,12 @@ void cv_runner_close(cv_runner *runner);
 cv_status cv_not_finite(const cv_example *example, const char *name);
 cv_status cv_tell_progress(const cv_job *job, const char *stage, size_t done, size_t total);
 
-/* Runs the float model: on the first sample to find the layers, and then on all to observe the
- * sites and to keep the examples. */
+/* Gives each signal the shape that it has for the first sample, and sets `is_on_gpu`. */
+cv_status cv_find_shapes(cv_job *job);
+/* Finds the layers, and runs the float model on all samples, to observe the sites and to keep the
+ * examples. */
 cv_status cv_calibrate(cv_job *job);
 /* Quantises all layers but those that must stay in float for `error` to be within the tolerance. */
 cv_status cv_choose_layers(cv_job *job, double *error);
-/* Sets the report's agreement and times. */
-cv_status cv_compare_models(const cv_job *job, convolt_quantize_report *report);
+/* Sets the report's agreement and times. On a GPU it changes the job's precision to fp16. */
+cv_status cv_compare_models(cv_job *job, convolt_quantize_report *report);

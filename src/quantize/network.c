@@ -6,7 +6,9 @@
 #include "ops/axes.h"
 #include "ops/conv.h"
 #include "ops/gemm.h"
+#include "ops/norms.h"
 #include "ops/quantize.h"
+#include "ops/rearrange.h"
 #include "ops/reduction.h"
 #include "ops/topk.h"
 #include "passes/passes.h"
@@ -14,6 +16,7 @@
 
 /* With fewer, a transposed convolution is quicker in float. */
 enum { LEAST_TRANSPOSED_ROWS = 8 };
+enum { LEAST_FLOAT8_DEPTH = 16 };
 
 static cv_status refuse_quantized(const cv_graph *graph) {
     for (const cv_node *node = graph->first; node; node = node->next)
@@ -89,6 +92,15 @@ static bool has_swapped_weights(const cv_node *node) {
     return node->op == &cv_numpy_matmul_op || !((const cv_gemm_attrs *)node->attrs)->transpose_b;
 }
 
+/* A softmax's bins, weighed by their numbers, are how detectors decode a box's sides. That takes
+ * no time to speak of, and rounding would move the boxes. */
+static bool decodes_bins(const cv_layer *layer) {
+    const cv_node *maker = layer->input->value->producer;
+    if (maker && maker->op == &cv_transpose_op)
+        maker = maker->inputs[0]->producer;
+    return layer->rows == 1 && maker && maker->op == &cv_softmax_op;
+}
+
 /* Sets the sizes, and returns whether the node suits. */
 static bool measure_layer(cv_layer *layer) {
     const cv_node *node = layer->node;
@@ -123,20 +135,36 @@ static bool take_axis(const cv_layer *layer, cv_signal *signal) {
     return true;
 }
 
-/* In float32 multiply-adds of a 1x1 layer on a CPU. Being no measurement, it gives the same file
- * on every machine. */
-static double estimate_saving(const cv_layer *layer) {
-    const double for_weight = 12, for_element = 6, depthwise = 2, winograd = 0.2;
+/* What 8 bits save, where a multiply-add of a 1x1 layer saves 1. Being no measurements, these give
+ * the same file on every machine of a kind. */
+typedef struct {
+    double depthwise, winograd; /* for a multiply-add of such a layer */
+    double weight, element;
+} savings;
+
+static const savings on_cpu = {.depthwise = 2, .winograd = 0.2, .weight = 12, .element = 6};
+/* Tensor cores do about 100 multiply-adds in the time that a byte takes, and 8 bits save half of
+ * the one and all of the other. A batch shares the weights. */
+static const savings on_gpu = {.depthwise = 0, .winograd = 1, .weight = 12, .element = 200};
+
+static double estimate_saving(const cv_layer *layer, const savings *saved) {
     const cv_conv_attrs *conv = layer->node->op == &cv_conv_op ? layer->node->attrs : NULL;
-    double results = (double)cv_shape_count(&layer->result->value->shape);
-    double inputs = (double)cv_shape_count(&layer->input->value->shape);
-    double depth = (double)(layer->depth * layer->taps), for_product = 1;
+    int64_t elements =
+        cv_shape_count(&layer->result->value->shape) + cv_shape_count(&layer->input->value->shape);
+    double for_product = 1;
     if (layer->depth == 1)
-        for_product = depthwise;
+        for_product = saved->depthwise;
     else if (conv && layer->taps == 9 && conv->window.stride[0] == 1)
-        for_product = winograd;
-    return for_product * results * depth * layer->tap_share +
-           for_weight * (double)layer->rows * depth + for_element * (inputs + results);
+        for_product = saved->winograd;
+    return for_product * cv_multiply_adds(layer) +
+           saved->weight * (double)(layer->rows * layer->depth * layer->taps) +
+           saved->element * (double)elements;
+}
+
+/* Only tensor cores gain from float8. */
+static bool suits_float8(const cv_layer *layer) {
+    bool is_transposed = layer->node->op == &cv_conv_op && layer->is_swapped;
+    return layer->groups == 1 && !is_transposed && layer->depth >= LEAST_FLOAT8_DEPTH;
 }
 
 void cv_swap_axes(void *target, const void *source, int64_t first, int64_t second, size_t size) {
@@ -164,7 +192,8 @@ static cv_status copy_weights(cv_network *network, cv_layer *layer, const cv_val
 static cv_status add_product(cv_network *network, const cv_node *node, bool follows_selection) {
     cv_layer layer = {node, cv_signal_of(network, node->inputs[0]),
                       .result = cv_signal_of(network, node->outputs[0])};
-    bool suits = !follows_selection && measure_layer(&layer);
+    bool suits = !follows_selection && measure_layer(&layer) && !decodes_bins(&layer) &&
+                 (network->type != CV_FLOAT8 || suits_float8(&layer));
     const cv_value *bias = suits && node->op == &cv_numpy_matmul_op
                                ? take_added_bias(network, &layer)
                                : cv_node_input(node, 2);
@@ -173,7 +202,7 @@ static cv_status add_product(cv_network *network, const cv_node *node, bool foll
         network->unsuited[network->unsuited_count++] = node;
         return CONVOLT_OK;
     }
-    layer.saving = estimate_saving(&layer);
+    layer.saving = estimate_saving(&layer, network->is_for_gpu ? &on_gpu : &on_cpu);
     CV_TRY(copy_weights(network, &layer, bias));
     layer.result->layer = &network->layers[network->layer_count];
     network->layers[network->layer_count++] = layer;
@@ -222,7 +251,9 @@ cv_status cv_find_layers(cv_network *network) {
     if (network->layer_count == 0)
         return cv_fail(CONVOLT_UNSUPPORTED,
                        "the model has nothing to quantise: no Conv, Gemm or MatMul with constant "
-                       "float32 weights");
+                       "float32 weights%s",
+                       network->type == CV_FLOAT8 ? " and 16 or more input channels in one group"
+                                                  : "");
     find_heads(network, leads_to_layer);
     for (cv_signal *signal = network->signals; signal < network->signals + network->signal_count;
          signal++) {

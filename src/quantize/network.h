@@ -43,7 +43,7 @@ struct cv_layer {
     float *weights, *bias;
     double saving; /* the time that 8 bits save, in no particular unit */
 
-    int8_t *rounded;
+    void *rounded;        /* in the network's type */
     float *scales;        /* of each row */
     float *rounded_bias;  /* corrected for the mean error of rounding */
     bool has_bias;        /* in the written model */
@@ -54,6 +54,11 @@ struct cv_layer {
 /* The first of the input's channels that a row reads. */
 static inline int64_t cv_first_channel(const cv_layer *layer, int64_t row) {
     return row / (layer->rows / layer->groups) * layer->depth;
+}
+
+static inline double cv_multiply_adds(const cv_layer *layer) {
+    return (double)cv_shape_count(&layer->result->value->shape) *
+           (double)(layer->depth * layer->taps) * layer->tap_share;
 }
 
 /* Copies [first, second] blocks of `size` bytes to [second, first]. */
@@ -81,6 +86,8 @@ typedef struct {
 } cv_link;
 
 typedef struct {
+    cv_type type;    /* of rounded weights: int8, or float8, which rounded signals then have too */
+    bool is_for_gpu; /* whose costs then decide which layers stay in float */
     cv_imported model; /* simplified */
     cv_onnx_editor *editor;
     cv_region region;
@@ -99,7 +106,8 @@ static inline cv_signal *cv_signal_of(const cv_network *network, const cv_value 
     return &network->signals[value->index];
 }
 
-/* `network` starts as zeros, and `source` outlives it. Free it after a failure too. */
+/* `network` starts as zeros but for its type, and `source` outlives it. Free it after a failure
+ * too. */
 cv_status cv_network_read(cv_network *network, const cv_model_source *source);
 void cv_network_free(cv_network *network);
 
@@ -109,11 +117,13 @@ cv_status cv_find_layers(cv_network *network);
 /* Finds each node's role, and the links. */
 cv_status cv_link_channels(cv_network *network);
 void cv_choose_sites(cv_network *network);
-/* Once the sites have been observed. */
+/* Once the sites have been observed. This and the next are for int8. */
 cv_status cv_weigh_channels(cv_network *network);
 /* Chooses factors that even out the channels' ranges, and then the scales and zero points. */
 cv_status cv_balance_channels(cv_network *network);
-/* Moves the factors into the layer's weights, and rounds those. */
+/* In their place. Float8 is as exact for narrow channels as for wide ones, so it has no factors. */
+void cv_choose_float8_scales(cv_network *network);
+/* Moves any factors into the layer's weights, and rounds those. */
 cv_status cv_round_layer(cv_network *network, cv_layer *layer);
 
 /* Sets `rounded`, by value index, for the layers that are now quantised. */

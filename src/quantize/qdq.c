@@ -2,11 +2,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "ops/axes.h"
 #include "ops/conv.h"
 #include "ops/gemm.h"
 #include "quantize/network.h"
+
+/* The first opsets that have these. */
+enum { CHANNEL_SCALES_OPSET = 13, FLOAT8_OPSET = 19 };
 
 typedef struct {
     const cv_network *network;
@@ -22,14 +24,8 @@ static void *allocate(speller *spell, int64_t count, size_t size) {
     return memory;
 }
 
-/* The same for each call, and no name of the source's. */
 static const char *name_for(speller *spell, const char *base, const char *suffix) {
-    cv_text text = {0};
-    cv_text_add(&text, "%s.%s", base, suffix);
-    while (!text.status && cv_onnx_defines(spell->network->editor, text.chars))
-        cv_text_append(&text, "_");
-    char *name = text.status ? NULL : cv_region_string(&spell->region, text.chars, text.length);
-    cv_text_free(&text);
+    const char *name = cv_onnx_new_name(spell->network->editor, base, suffix, &spell->region);
     if (!name)
         spell->out->status = CONVOLT_OUT_OF_MEMORY;
     return name ? name : "";
@@ -70,20 +66,21 @@ static void spell_rounding(speller *spell, const cv_signal *signal) {
     const cv_shape scalar = {0};
     const char *scale =
         add_constant(spell, name, "scale", CV_FLOAT32, &scalar, &(float){signal->scale});
-    const char *zero =
-        add_constant(spell, name, "zero_point", CV_UINT8, &scalar, &(uint8_t){signal->zero});
+    const char *zero = add_constant(spell, name, "zero_point",
+                                    spell->network->type == CV_FLOAT8 ? CV_FLOAT8 : CV_UINT8,
+                                    &scalar, &(uint8_t){signal->zero});
     add_node(spell, "QuantizeLinear", CV_NAMES(float_name(spell, signal), scale, zero), bytes);
     add_node(spell, "DequantizeLinear", CV_NAMES(bytes, scale, zero), rounded_name(spell, signal));
 }
 
-/* Integers with a scale for each of the layer's rows, which lie along `axis`. */
-static const char *add_integers(speller *spell, const char *name, const cv_tensor *integers,
-                                int axis, float *scales) {
-    const cv_shape *rows = CV_SHAPE(integers->shape.dims[axis]);
+/* Numbers with a scale for each of the layer's rows, which lie along `axis`. */
+static const char *add_scaled(speller *spell, const char *name, const cv_tensor *numbers, int axis,
+                              float *scales) {
+    const cv_shape *rows = CV_SHAPE(numbers->shape.dims[axis]);
     const char *const *inputs = CV_NAMES(
-        add_constant(spell, name, "quantized", integers->type, &integers->shape, integers->data),
+        add_constant(spell, name, "quantized", numbers->type, &numbers->shape, numbers->data),
         add_constant(spell, name, "scale", CV_FLOAT32, rows, scales),
-        add_constant(spell, name, "zero_point", integers->type, rows,
+        add_constant(spell, name, "zero_point", numbers->type, rows,
                      allocate(spell, rows->dims[0], sizeof(int32_t))));
     size_t node = cv_encode_node(spell->out, "DequantizeLinear", inputs, name);
     cv_encode_int_attribute(spell->out, "axis", axis);
@@ -93,9 +90,9 @@ static const char *add_integers(speller *spell, const char *name, const cv_tenso
 
 static const char *add_weights(speller *spell, const cv_layer *layer) {
     const char *name = layer->result->value->name;
-    void *rows = layer->quantized ? (void *)layer->rounded : layer->weights;
-    cv_tensor weights = {layer->quantized ? CV_INT8 : CV_FLOAT32, layer->node->inputs[1]->shape,
-                         .data = rows};
+    void *rows = layer->quantized ? layer->rounded : layer->weights;
+    cv_tensor weights = {layer->quantized ? spell->network->type : CV_FLOAT32,
+                         layer->node->inputs[1]->shape, .data = rows};
     if (layer->is_swapped) {
         size_t size = (size_t)layer->taps * cv_type_size(weights.type);
         weights.data = allocate(spell, layer->rows * layer->depth, size);
@@ -104,14 +101,15 @@ static const char *add_weights(speller *spell, const cv_layer *layer) {
     }
     if (!layer->quantized)
         return add_constant(spell, name, "weight", CV_FLOAT32, &weights.shape, weights.data);
-    return add_integers(spell, name_for(spell, name, "weight"), &weights, layer->is_swapped,
-                        layer->scales);
+    return add_scaled(spell, name_for(spell, name, "weight"), &weights, layer->is_swapped,
+                      layer->scales);
 }
 
 static const char *add_bias(speller *spell, const cv_layer *layer) {
     const char *name = layer->result->value->name;
     const cv_shape *rows = CV_SHAPE(layer->rows);
-    if (!layer->quantized || layer->node->op == &cv_numpy_matmul_op)
+    if (!layer->quantized || layer->node->op == &cv_numpy_matmul_op ||
+        spell->network->type == CV_FLOAT8)
         return add_constant(spell, name, "bias", CV_FLOAT32, rows,
                             layer->quantized ? layer->rounded_bias : layer->bias);
     int32_t *steps = allocate(spell, layer->rows, sizeof *steps);
@@ -120,8 +118,8 @@ static const char *add_bias(speller *spell, const cv_layer *layer) {
         scales[row] = layer->input->scale * layer->scales[row];
         steps[row] = (int32_t)lrint((double)layer->rounded_bias[row] / scales[row]);
     }
-    return add_integers(spell, name_for(spell, name, "bias"),
-                        &(cv_tensor){CV_INT32, *rows, .data = steps}, 0, scales);
+    return add_scaled(spell, name_for(spell, name, "bias"),
+                      &(cv_tensor){CV_INT32, *rows, .data = steps}, 0, scales);
 }
 
 static void spell_window(cv_encoder *out, const cv_layer *layer) {
@@ -186,7 +184,7 @@ static void spell_network(speller *spell, cv_onnx_changes *changes) {
             spell_factors(spell, signal);
         if (rounded[i])
             spell_rounding(spell, signal);
-        if (signal->is_multiplied || rounded[i])
+        if (signal->is_multiplied || (rounded[i] && network->type == CV_INT8))
             substitutions[changes->substitution_count++] = (cv_onnx_substitution){
                 signal->value->name, (rounded[i] ? rounded_name : float_name)(spell, signal)};
     }
@@ -196,6 +194,7 @@ static void spell_network(speller *spell, cv_onnx_changes *changes) {
 
 cv_status cv_write_quantized(const cv_network *network, cv_onnx_changes changes, cv_encoder *out) {
     speller spell = {network, .out = &changes.added};
+    changes.least_opset = network->type == CV_FLOAT8 ? FLOAT8_OPSET : CHANNEL_SCALES_OPSET;
     spell_network(&spell, &changes);
     cv_status status = cv_onnx_write(network->editor, &changes, out);
     cv_encoder_free(&changes.added);

@@ -22,12 +22,14 @@ typedef struct {
     cv_region region;
 } owned_report;
 
+static bool asks_for_float8(const convolt_quantize_options *options) {
+    return options->type && strcmp(options->type, "fp8") == 0;
+}
+
 static cv_status check_request(const cv_job *job, const convolt_samples *samples) {
     const convolt_quantize_options *options = &job->options;
-    if (options->type && strcmp(options->type, "fp8") == 0)
-        return cv_fail(CONVOLT_UNSUPPORTED, "quantising to fp8 is not supported yet; use int8");
-    if (options->type && strcmp(options->type, "int8") != 0)
-        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the type must be int8, not '%.40s'",
+    if (options->type && strcmp(options->type, "int8") != 0 && !asks_for_float8(options))
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the type must be int8 or fp8, not '%.40s'",
                        options->type);
     if (!(options->tolerance >= 0))
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the tolerance is %g, not 0 or more",
@@ -118,13 +120,18 @@ static cv_status quantize(cv_job *job, const cv_model_source *source,
                           owned_report *owned) {
     cv_network *network = &job->network;
     convolt_quantize_report *report = &owned->report;
+    network->type = asks_for_float8(&job->options) ? CV_FLOAT8 : CV_INT8;
     CV_TRY(cv_add_context(cv_network_read(network, source), "%s", source->path));
     CV_TRY(check_output(network, output));
     CV_TRY(cv_feeder_start(&job->feeder, samples, &network->model.info, &network->region));
     CV_TRY(cv_calibrate(job));
     CV_TRY(cv_tell_progress(job, "rounding", 0, (size_t)network->layer_count));
-    CV_TRY(cv_weigh_channels(network));
-    CV_TRY(cv_balance_channels(network));
+    if (network->type == CV_FLOAT8) {
+        cv_choose_float8_scales(network);
+    } else {
+        CV_TRY(cv_weigh_channels(network));
+        CV_TRY(cv_balance_channels(network));
+    }
     for (int i = 0; i < network->layer_count; i++) {
         CV_TRY(cv_round_layer(network, &network->layers[i]));
         CV_TRY(cv_tell_progress(job, "rounding", (size_t)i + 1, (size_t)network->layer_count));

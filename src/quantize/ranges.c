@@ -131,11 +131,14 @@ static void add_to_pool(pool *side, float magnitude, double weight) {
  * off exponentially. These stand for it, or ranges would fit the samples and nothing else. */
 static const struct { double excess, share; } unseen[] = {{0.5, 0.63}, {1.5, 0.28}, {3.3, 0.09}};
 
-static float unseen_value(const cv_signal *site, int64_t c, int sign, int index) {
-    const cv_channel *channel = &site->seen[c];
+static double unseen_magnitude(const cv_channel *channel, int sign, int index) {
     double largest = channel->largest[sign], peak = fmaxf(channel->largest[0], channel->largest[1]);
     double spread = peak > 0 ? cv_peak_deviation(channel) / peak : 0;
-    return (float)(largest * (1 + unseen[index].excess * spread) * site->factors[c]);
+    return largest * (1 + unseen[index].excess * spread);
+}
+
+static float unseen_value(const cv_signal *site, int64_t c, int sign, int index) {
+    return (float)(unseen_magnitude(&site->seen[c], sign, index) * site->factors[c]);
 }
 
 static void pool_channel(pool *side, const cv_signal *site, int64_t c, int sign) {
@@ -215,6 +218,21 @@ double cv_choose_range(cv_signal *site) {
         member->zero = zero;
     } while ((member = member->next_alike) != site);
     return error;
+}
+
+/* Float8 keeps its digits over 15 octaves, so nothing is clipped. A power of two divides exactly,
+ * and so every device rounds alike. */
+void cv_choose_float8_scales(cv_network *network) {
+    for (cv_signal *site = network->signals; site < network->signals + network->signal_count;
+         site++) {
+        double largest = 0;
+        for (int64_t c = 0; site->is_site && c < site->channels; c++)
+            for (int sign = 0; sign < 2; sign++)
+                largest =
+                    fmax(largest, unseen_magnitude(&site->seen[c], sign, CV_COUNT(unseen) - 1));
+        double scale = exp2(ceil(log2(largest / CV_LARGEST_FLOAT8)));
+        site->scale = scale >= FLT_MIN ? (float)scale : 1;
+    }
 }
 
 /* The integral of round(x) - x, from 0. */

@@ -1,6 +1,6 @@
 /* Where values are rounded to 8 bits: before each layer, and wherever else that keeps what passes
  * between two layers in bytes. A layer's activation and residual Add come before its result is
- * rounded, since kernels fuse them. */
+ * rounded, since kernels fuse them. Float8 is too coarse for that, so only layers read it. */
 #include "ops/concat.h"
 #include "ops/pad.h"
 #include "quantize/network.h"
@@ -64,7 +64,7 @@ static void keep_operands_in_bytes(const cv_network *network, const cv_node *nod
 /* Moves work on bytes only where a layer could write them. Others are quicker in float, but for
  * padding, which the next layer takes over. */
 static int moved_input_count(const cv_network *network, const cv_node *node) {
-    if (network->roles[node->position] != CV_ROLE_MOVE)
+    if (network->roles[node->position] != CV_ROLE_MOVE || network->type == CV_FLOAT8)
         return 0;
     int count = node->op == &cv_concat_op ? node->input_count : 1;
     for (int i = 0; i < count; i++)
@@ -89,6 +89,8 @@ void cv_choose_sites(cv_network *network) {
         network->signals[i].next_alike = &network->signals[i];
     for (int i = 0; i < network->layer_count; i++)
         network->layers[i].input->is_site = true;
+    if (network->type == CV_FLOAT8)
+        return;
     for (const cv_node *node = network->model.graph->last; node; node = node->previous) {
         for (int o = 0; o < node->output_count; o++) {
             cv_signal *result = cv_signal_of(network, node->outputs[o]);

@@ -48,6 +48,39 @@ def test_old_operators_are_brought_up_to_date(form, rng, tmp_path):
     assert max(result.errors(net.feeds)) < 0.03
 
 
+LATER_FORMS = {
+    "mean": (17, lambda net, x: net.op("ReduceMean", x, axes=[1, -1], keepdims=0)),
+    "largest": (13, lambda net, x: net.op("ReduceMax", x)),
+    "norm": (11, lambda net, x: net.op("ReduceL2", x, axes=[2])),
+    "even_split": (13, lambda net, x: net.op("Split", x, axis=1, outputs=2)[1]),
+    "old_even_split": (11, lambda net, x: net.op("Split", x, axis=1, outputs=2)[1]),
+    "sized_split": (13, lambda net, x: net.op("Split", x, [1, 3], axis=1, outputs=2)[1]),
+    "roi": (13, lambda net, x: net.op("RoiAlign", x, [[0.5, 1.0, 4.0, 3.0]], [0], output_width=3)),
+}
+
+
+@pytest.mark.parametrize("form", OLD_FORMS | LATER_FORMS)
+def test_fp8_brings_them_to_opset_19(form, rng, tmp_path):
+    opset, build = (OLD_FORMS | LATER_FORMS)[form]
+    net = Net(rng, opset)
+    net.output(build(net, net.conv(net.input([1, 16, 6, 6]), 4)))
+    result = quantize(net, tmp_path, type="fp8")
+    assert result.model.opset_import[0].version == 19
+    assert max(result.errors(net.feeds)) < 0.08
+
+
+def test_functions_move_to_the_written_opset(rng, tmp_path):
+    net = Net(rng, 17)
+    model = net.output(net.op("Identity", net.linear(net.input([5, 16]), 8))).model()
+    centre = """<domain: "own", opset_import: ["": 17]>
+        Centre <along> (x) => (y) { mean = ReduceMean<axes: ints = @along>(x)  y = Sub(x, mean) }"""
+    model.functions.append(onnx.parser.parse_function(centre))
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    last = model.graph.node[-1]
+    last.CopyFrom(helper.make_node("Centre", last.input, last.output, domain="own", along=[0]))
+    assert max(quantize(net, tmp_path, model=model, type="fp8").errors(net.feeds)) < 0.08
+
+
 def test_metadata_and_ports_are_kept(rng, tmp_path):
     net = classifier(rng, dims=["batch", 3, 16, 16])
     model = net.model()
@@ -139,6 +172,19 @@ def test_external_weights_move_into_the_file_and_are_never_overwritten(rng, tmp_
     weights.unlink()
     held = map(numpy_helper.to_array, onnx.load(output).graph.initializer)
     assert any(np.array_equal(array, offsets) for array in held)
+
+
+@pytest.mark.parametrize("kind", [TensorProto.BFLOAT16, TensorProto.INT4])
+def test_external_data_keeps_its_type(kind, rng, tmp_path):
+    net = Net(rng)
+    offsets = np.arange(-3, 3).astype(helper.tensor_dtype_to_np_dtype(kind))
+    y = net.conv(net.input([1, 3, 6, 6]), 4)
+    net.output(net.op("Add", y, net.op("Cast", offsets, to=TensorProto.FLOAT)))
+    source, output = tmp_path / "m.onnx", tmp_path / "int8.onnx"
+    onnx.save(net.model(), source, save_as_external_data=True, location="m.data", size_threshold=0)
+    convolt.quantize(source, draw_samples(net), output)
+    (held,) = [t for t in onnx.load(output).graph.initializer if t.data_type == kind]
+    np.testing.assert_array_equal(numpy_helper.to_array(held), offsets)
 
 
 @pytest.mark.parametrize("link", [None, "symlink_to", "hardlink_to"])

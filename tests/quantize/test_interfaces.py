@@ -91,8 +91,7 @@ def test_a_terminal_gets_a_progress_bar(source, photos, output):
     ("words", "message"),
     [
         (["photos/00.png", "photos/01.png"], "at least 10 samples"),
-        (["photos", "--type", "fp8"], "fp8 is not supported yet"),
-        (["photos", "--type", "int4"], "must be int8, not 'int4'"),
+        (["photos", "--type", "int4"], "must be int8 or fp8, not 'int4'"),
         (["photos", "missing.png"], "missing.png: "),
         (["photos", "photos/notes.txt"], "notes.txt: "),
         (["photos", "wrong.npy"], "wrong.npy: sample 15: input 'input0': its shape is 1x3x2x2"),

@@ -189,6 +189,13 @@ def test_what_cannot_be_quantised_is_reported(rng, tmp_path):
     assert max(result.errors(net.feeds)) < CLOSE
 
 
+def test_the_decoding_of_boxes_stays_in_float(rng, tmp_path):
+    net = Net(rng)
+    bins = net.op("Softmax", net.conv(net.input([1, 3, 8, 8]), 16), axis=1)
+    sides = net.op("Conv", bins, np.arange(16, dtype=np.float32).reshape(1, 16, 1, 1))
+    assert quantize(net.output(sides), tmp_path).report.float_layers == [(sides, None)]
+
+
 def test_dead_and_constant_channels(rng, tmp_path):
     net = Net(rng)
     weights, bias = net.random([8, 3, 1, 1]), net.random([8])

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
 #include "formats/onnx/importer.h"
 
 enum { MOST_MOVED = 3 };
@@ -13,7 +14,7 @@ typedef struct {
     const char *moved[MOST_MOVED]; /* attributes that became inputs 1, 2 and 3 */
     const char *dropped;           /* an attribute */
     const char *successor;
-    enum { PLAIN, UPSAMPLES, RESIZES, FLATTENS } form;
+    enum { PLAIN, UPSAMPLES, RESIZES, FLATTENS, COUNTS_OUTPUTS, ALIGNS_CORNERS } form;
 } change;
 
 static const change changes[] = {
@@ -23,12 +24,23 @@ static const change changes[] = {
     {"Hardmax", 13, .form = FLATTENS},
     {"LogSoftmax", 13, .form = FLATTENS},
     {"Pad", 11, .moved = {"pads", "value"}},
+    {"ReduceL1", 18, .moved = {"axes"}},
+    {"ReduceL2", 18, .moved = {"axes"}},
+    {"ReduceLogSum", 18, .moved = {"axes"}},
+    {"ReduceLogSumExp", 18, .moved = {"axes"}},
+    {"ReduceMax", 18, .moved = {"axes"}},
+    {"ReduceMean", 18, .moved = {"axes"}},
+    {"ReduceMin", 18, .moved = {"axes"}},
+    {"ReduceProd", 18, .moved = {"axes"}},
     {"ReduceSum", 13, .moved = {"axes"}},
+    {"ReduceSumSquare", 18, .moved = {"axes"}},
     {"Resize", 11, .form = RESIZES},
+    {"RoiAlign", 16, .form = ALIGNS_CORNERS},
     {"Scatter", 13, .successor = "ScatterElements"},
     {"Slice", 10, .moved = {"starts", "ends", "axes"}},
     {"Softmax", 13, .form = FLATTENS},
-    {"Split", 13, .moved = {"split"}},
+    {"Split", 13, {"split"}, .form = COUNTS_OUTPUTS},
+    {"Split", 18, .form = COUNTS_OUTPUTS},
     {"Squeeze", 13, .moved = {"axes"}},
     {"TopK", 10, .moved = {"k"}},
     {"Unsqueeze", 13, .moved = {"axes"}},
@@ -39,8 +51,10 @@ static const change unchanged = {0};
 
 static const change *change_of(const cv_onnx_copier *copier, cv_bytes node) {
     cv_bytes operation = cv_proto_find(node, NODE_OPERATOR).bytes;
-    for (int i = 0; i < CV_COUNT(changes); i++)
-        if (copier->opset < changes[i].changed && cv_bytes_equal(operation, changes[i].name))
+    bool is_standard = cv_onnx_is_default_domain(cv_proto_find(node, NODE_DOMAIN).bytes);
+    for (int i = 0; is_standard && i < CV_COUNT(changes); i++)
+        if (copier->opset < changes[i].changed && changes[i].changed <= copier->written_opset &&
+            cv_bytes_equal(operation, changes[i].name))
             return &changes[i];
     return &unchanged;
 }
@@ -51,7 +65,7 @@ static cv_status move_data_in(const cv_onnx_copier *copier, cv_bytes tensor) {
     cv_value *value = NULL;
     CV_TRY(cv_graph_create(&model.graph));
     cv_onnx_scope scope = {&importer, .builder.graph = model.graph};
-    cv_status status = cv_onnx_constant(&scope, tensor, &value);
+    cv_status status = cv_onnx_stored_constant(&scope, tensor, &value);
     if (status == CONVOLT_OK)
         cv_encode_bytes(copier->out, TENSOR_RAW, value->constant->data,
                         cv_tensor_bytes(value->constant));
@@ -133,9 +147,27 @@ static void write_constant(cv_encoder *out, const char *name, const cv_tensor *t
     cv_encode_close(out, node);
 }
 
+/* For an attribute that a function takes from its caller. */
+static void write_reference(cv_encoder *out, cv_bytes attribute, cv_onnx_kind kind,
+                            const char *name) {
+    size_t node = cv_encode_node(out, "Constant", (const char *[]){NULL}, name);
+    size_t value = cv_encode_open(out, NODE_ATTRIBUTE);
+    cv_encode_string(out, ATTRIBUTE_NAME,
+                     kind == KIND_FLOAT    ? "value_float"
+                     : kind == KIND_FLOATS ? "value_floats"
+                                           : "value_ints");
+    cv_encode_copy(out, attribute, CV_FIELD_BIT(ATTRIBUTE_NAME));
+    cv_encode_close(out, value);
+    cv_encode_close(out, node);
+}
+
 static cv_status write_as_constant(const cv_onnx_copier *copier, cv_bytes attribute,
                                    const char *name) {
     cv_onnx_kind kind = (cv_onnx_kind)cv_proto_find(attribute, ATTRIBUTE_KIND).value;
+    if (cv_proto_find(attribute, ATTRIBUTE_REFERENCE).present) {
+        write_reference(copier->out, attribute, kind, name);
+        return CONVOLT_OK;
+    }
     bool is_float = kind == KIND_FLOAT || kind == KIND_FLOATS;
     cv_numbers numbers =
         cv_proto_numbers(attribute, (int)kind + 1, is_float ? CV_WIRE_32 : CV_WIRE_VARINT);
@@ -253,6 +285,42 @@ cv_status cv_onnx_copy_node(const cv_onnx_copier *copier, cv_bytes node, const c
     for (cv_bytes rest = node; cv_proto_next(&rest, NODE_ATTRIBUTE, &field);)
         if (is_kept(changed, field.bytes))
             CV_TRY(copy_attribute(copier, field.bytes));
+    if (changed->form == ALIGNS_CORNERS)
+        cv_encode_string_attribute(out, "coordinate_transformation_mode", "output_half_pixel");
+    if (changed->form == COUNTS_OUTPUTS && copier->written_opset >= 18 && names[1].size == 0)
+        cv_encode_int_attribute(out, "num_outputs", (int64_t)cv_proto_count(node, NODE_OUTPUT));
     cv_encode_close(out, opened);
     return CONVOLT_OK;
+}
+
+void cv_onnx_copy_opsets(const cv_onnx_copier *copier, cv_bytes message, int number) {
+    size_t opened = cv_encode_open(copier->out, number);
+    cv_encode_int(copier->out, OPSET_VERSION, copier->written_opset);
+    cv_encode_close(copier->out, opened);
+    for (cv_field opset; cv_proto_next(&message, number, &opset);)
+        if (!cv_onnx_is_default_domain(cv_proto_find(opset.bytes, OPSET_DOMAIN).bytes))
+            cv_encode_bytes(copier->out, number, opset.bytes.at, opset.bytes.size);
+}
+
+/* Nodes are written as a graph's, and then moved to the function's field for them. */
+cv_status cv_onnx_copy_function(const cv_onnx_copier *copier, cv_bytes function) {
+    cv_encoder body = {0}, *out = copier->out;
+    cv_onnx_copier inner = *copier;
+    inner.out = &body;
+    cv_status status = cv_onnx_opset(function, FUNCTION_OPSET, &inner.opset);
+    cv_field node;
+    for (cv_bytes rest = function; !status && cv_proto_next(&rest, FUNCTION_NODE, &node);)
+        status = cv_onnx_copy_node(&inner, node.bytes, NULL);
+    size_t opened = cv_encode_open(out, MODEL_FUNCTION);
+    cv_encode_copy(out, function, CV_FIELD_BIT(FUNCTION_NODE) | CV_FIELD_BIT(FUNCTION_OPSET));
+    inner.out = out;
+    inner.written_opset = cv_max(inner.opset, copier->written_opset);
+    cv_onnx_copy_opsets(&inner, function, FUNCTION_OPSET);
+    for (cv_bytes rest = {body.bytes, body.size, function.damaged};
+         cv_proto_next(&rest, GRAPH_NODE, &node);)
+        cv_encode_bytes(out, FUNCTION_NODE, node.bytes.at, node.bytes.size);
+    cv_encode_close(out, opened);
+    status = status ? status : body.status;
+    cv_encoder_free(&body);
+    return status;
 }

@@ -10,7 +10,7 @@
 #include "formats/onnx/copy.h"
 #include "formats/onnx/importer.h"
 
-enum { GRAPH_VALUE_INFO = 13, LEAST_WRITTEN_IR_VERSION = 7, OLDEST_COPIED_OPSET = 7 };
+enum { GRAPH_VALUE_INFO = 13, OLDEST_COPIED_OPSET = 7 };
 
 /* A node, an initializer or an input. */
 typedef struct {
@@ -113,11 +113,6 @@ static cv_status list_definitions(cv_bytes graph, cv_bytes added, cv_region *reg
     return CONVOLT_OK;
 }
 
-static bool is_default_domain(cv_bytes opset) {
-    cv_bytes domain = cv_proto_find(opset, OPSET_DOMAIN).bytes;
-    return domain.size == 0 || cv_bytes_equal(domain, "ai.onnx");
-}
-
 cv_status cv_onnx_editor_create(const cv_model_source *source, cv_onnx_editor **result) {
     cv_onnx_editor *editor = *result = cv_alloc(1, sizeof *editor);
     CV_TRY_ALLOC(editor);
@@ -140,6 +135,17 @@ void cv_onnx_editor_free(cv_onnx_editor *editor) {
 
 bool cv_onnx_defines(const cv_onnx_editor *editor, const char *name) {
     return find(&editor->defined, bytes_of(name)) != NULL;
+}
+
+const char *cv_onnx_new_name(const cv_onnx_editor *editor, const char *base, const char *suffix,
+                             cv_region *region) {
+    cv_text text = {0};
+    cv_text_add(&text, "%s.%s", base, suffix);
+    while (!text.status && cv_onnx_defines(editor, text.chars))
+        cv_text_append(&text, "_");
+    const char *name = text.status ? NULL : cv_region_string(region, text.chars, text.length);
+    cv_text_free(&text);
+    return name;
 }
 
 static bool is_same_file(const struct stat *file, const char *path) {
@@ -272,19 +278,19 @@ static cv_status write_graph(writer *write, cv_bytes graph, const cv_onnx_change
     return CONVOLT_OK;
 }
 
-static void write_header(cv_encoder *out, const cv_onnx_editor *editor) {
-    cv_bytes model = editor->model;
+static cv_status write_header(const cv_onnx_copier *copier, cv_bytes model) {
+    const int64_t least_version = copier->written_opset >= 19   ? 9
+                                  : copier->written_opset >= 15 ? 8
+                                                                : 7;
     int64_t version = (int64_t)cv_proto_find(model, MODEL_IR_VERSION).value;
-    cv_encode_int(out, MODEL_IR_VERSION, cv_max(version, LEAST_WRITTEN_IR_VERSION));
-    cv_encode_copy(out, model,
+    cv_encode_int(copier->out, MODEL_IR_VERSION, cv_max(version, least_version));
+    cv_encode_copy(copier->out, model,
                    CV_FIELD_BIT(MODEL_IR_VERSION) | CV_FIELD_BIT(MODEL_GRAPH) |
-                       CV_FIELD_BIT(MODEL_OPSET));
-    size_t opened = cv_encode_open(out, MODEL_OPSET);
-    cv_encode_int(out, OPSET_VERSION, cv_max(editor->opset, CV_ONNX_LEAST_WRITTEN_OPSET));
-    cv_encode_close(out, opened);
-    for (cv_field opset; cv_proto_next(&model, MODEL_OPSET, &opset);)
-        if (!is_default_domain(opset.bytes))
-            cv_encode_bytes(out, MODEL_OPSET, opset.bytes.at, opset.bytes.size);
+                       CV_FIELD_BIT(MODEL_OPSET) | CV_FIELD_BIT(MODEL_FUNCTION));
+    cv_onnx_copy_opsets(copier, model, MODEL_OPSET);
+    for (cv_field function; cv_proto_next(&model, MODEL_FUNCTION, &function);)
+        CV_TRY(cv_onnx_copy_function(copier, function.bytes));
+    return CONVOLT_OK;
 }
 
 static cv_status write_model(writer *write, const cv_onnx_editor *editor,
@@ -296,7 +302,7 @@ static cv_status write_model(writer *write, const cv_onnx_editor *editor,
     for (size_t i = 0; i < changes->substitution_count; i++)
         find(&write->defined, bytes_of(changes->substitutions[i].name))->substitute =
             changes->substitutions[i].substitute;
-    write_header(out, editor);
+    CV_TRY(write_header(&write->copier, editor->model));
     size_t opened = cv_encode_open(out, MODEL_GRAPH);
     CV_TRY(write_graph(write, editor->graph, changes));
     cv_encode_close(out, opened);
@@ -306,7 +312,8 @@ static cv_status write_model(writer *write, const cv_onnx_editor *editor,
 cv_status cv_onnx_write(const cv_onnx_editor *editor, const cv_onnx_changes *changes,
                         cv_encoder *out) {
     cv_region scratch = {0};
-    writer write = {.copier = {editor->source, editor->opset, out, &scratch}};
+    writer write = {.copier = {editor->source, editor->opset,
+                               cv_max(editor->opset, changes->least_opset), out, &scratch}};
     cv_status status = write_model(&write, editor, changes);
     cv_free((void *)write.stack);
     cv_region_free(&scratch);

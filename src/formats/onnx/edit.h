@@ -13,6 +13,9 @@ void cv_onnx_editor_free(cv_onnx_editor *editor);
 
 /* Whether the main graph has a value of this name. */
 bool cv_onnx_defines(const cv_onnx_editor *editor, const char *name);
+/* A name that it does not have, and the same for each call. NULL when out of memory. */
+const char *cv_onnx_new_name(const cv_onnx_editor *editor, const char *base, const char *suffix,
+                             cv_region *region);
 /* Whether `path` is the model's file, or one that holds its weights. */
 bool cv_onnx_is_read_from(const cv_onnx_editor *editor, const char *path);
 
@@ -22,9 +25,10 @@ typedef struct {
 
 /* All zeros changes nothing. */
 typedef struct {
-    /* The nodes and initializers of a GraphProto, in any order, at CV_ONNX_LEAST_WRITTEN_OPSET.
-     * Each replaces whatever made a value of the same name. */
+    /* The nodes and initializers of a GraphProto, in any order. Each replaces whatever made a
+     * value of the same name. */
     cv_encoder added;
+    int64_t least_opset; /* that those need: from 13 to 19, or 0 */
     /* What the source's own nodes read in place of a value. Subgraphs and outputs keep it. */
     const cv_onnx_substitution *substitutions;
     size_t substitution_count;

@@ -96,8 +96,8 @@ void cv_encode_copy(cv_encoder *out, cv_bytes message, unsigned omitted) {
 }
 
 void cv_encode_tensor(cv_encoder *out, int number, const char *name, const cv_tensor *tensor) {
-    static const int codes[] = {
-        [CV_FLOAT32] = 1, [CV_UINT8] = 2, [CV_INT8] = 3, [CV_INT32] = 6, [CV_INT64] = 7};
+    static const int codes[] = {[CV_FLOAT32] = 1, [CV_UINT8] = 2, [CV_INT8] = 3,
+                                [CV_INT32] = 6,   [CV_INT64] = 7, [CV_FLOAT8] = 17};
     size_t opened = cv_encode_open(out, number);
     for (int axis = 0; axis < tensor->shape.rank; axis++)
         cv_encode_int(out, TENSOR_DIMS, tensor->shape.dims[axis]);

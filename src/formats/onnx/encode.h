@@ -28,7 +28,7 @@ void cv_encode_close(cv_encoder *out, size_t opened);
 /* Copies the message's fields, but for those whose bits are in `omitted`. */
 void cv_encode_copy(cv_encoder *out, cv_bytes message, unsigned omitted);
 
-/* A TensorProto of float32, int64, int32, int8 or uint8. */
+/* A TensorProto of float32, int64, int32, int8, uint8 or float8. */
 void cv_encode_tensor(cv_encoder *out, int number, const char *name, const cv_tensor *tensor);
 
 /* Opens a node of a graph, for its attributes to follow. `inputs` ends with NULL. */

@@ -48,6 +48,10 @@ const char *cv_onnx_string(cv_onnx_importer *importer, cv_bytes text);
  * success, so that the rest of the file is looked at too. */
 cv_status cv_onnx_defer(cv_onnx_importer *importer, cv_status status);
 
+static inline bool cv_onnx_is_default_domain(cv_bytes domain) {
+    return domain.size == 0 || cv_bytes_equal(domain, "ai.onnx");
+}
+
 /* Sets `opset` if the message's fields of this number name one of the default domain. */
 cv_status cv_onnx_opset(cv_bytes message, int number, int64_t *opset);
 
@@ -56,6 +60,8 @@ cv_status cv_onnx_type(int64_t code, cv_type *type);
 cv_type cv_onnx_held_type(cv_type type);
 /* Reads a TensorProto as a constant of the scope's graph. */
 cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value);
+/* The same, as the file has it: bfloat16 is not widened, and 4-bit elements stay in pairs. */
+cv_status cv_onnx_stored_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value);
 /* A constant from a field of numbers, of which there must be as many as `shape` holds. */
 cv_status cv_onnx_constant_from(cv_onnx_scope *scope, cv_numbers numbers, cv_type type,
                                 const cv_shape *shape, cv_value **value);

@@ -58,8 +58,7 @@ static cv_status read_description(cv_onnx_importer *importer, cv_bytes message, 
 
 cv_status cv_onnx_opset(cv_bytes message, int number, int64_t *opset) {
     for (cv_field entry; cv_proto_next(&message, number, &entry);) {
-        cv_bytes domain = cv_proto_find(entry.bytes, OPSET_DOMAIN).bytes;
-        if (domain.size == 0 || cv_bytes_equal(domain, "ai.onnx"))
+        if (cv_onnx_is_default_domain(cv_proto_find(entry.bytes, OPSET_DOMAIN).bytes))
             *opset = (int64_t)cv_proto_find(entry.bytes, OPSET_VERSION).value;
     }
     if (*opset > CV_ONNX_LATEST_OPSET)
@@ -93,7 +92,8 @@ static const char *advice_for(const char *list) {
         {"com.microsoft", "Use the model as it was before ONNX Runtime's optimiser, or save it "
                           "again at level ORT_ENABLE_BASIC"},
         {"training", "Export the model in evaluation mode"},
-        {"type float8", "Export the model in float32 or float16, or quantise it to int8"},
+        {"type float8", "Export the model in float32 or float16, or with float8e4m3fn as its only "
+                        "float8 type, and only between its inputs and outputs"},
         {"sequence, map", "Export the model with tensors as its inputs and outputs; for "
                           "scikit-learn, set zipmap to False"},
         {"ai.onnx.ml", "Convolt runs neural networks only; run this model in ONNX Runtime"},

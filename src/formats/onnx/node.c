@@ -112,7 +112,7 @@ static const cv_onnx_operator *find_operator(const cv_onnx_operator *table, cv_b
 static cv_status read_operator(cv_onnx_node *node, cv_bytes message, cv_region *region) {
     cv_bytes domain = cv_proto_find(message, NODE_DOMAIN).bytes;
     cv_bytes name = cv_proto_find(message, NODE_OPERATOR).bytes;
-    bool is_default = domain.size == 0 || cv_bytes_equal(domain, "ai.onnx");
+    bool is_default = cv_onnx_is_default_domain(domain);
     int64_t opset = is_default ? node->scope->opset : 1;
     const cv_onnx_operator *line =
         find_operator(is_default                                ? cv_onnx_operators

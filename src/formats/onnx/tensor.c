@@ -161,24 +161,34 @@ static cv_status widen(cv_value *value, cv_type type, const cv_shape *shape) {
     return CONVOLT_OK;
 }
 
-cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value) {
-    cv_type type;
-    CV_TRY(cv_onnx_type((int64_t)cv_proto_find(message, TENSOR_TYPE).value, &type));
-    cv_shape shape = {0};
+static cv_status read_stored(cv_onnx_scope *scope, cv_bytes message, cv_type *type, cv_shape *shape,
+                             cv_value **value) {
+    CV_TRY(cv_onnx_type((int64_t)cv_proto_find(message, TENSOR_TYPE).value, type));
+    *shape = (cv_shape){0};
     cv_numbers dims = cv_proto_numbers(message, TENSOR_DIMS, CV_WIRE_VARINT);
     for (uint64_t size; cv_numbers_next(&dims, &size);) {
-        if (shape.rank == CV_MAX_RANK)
+        if (shape->rank == CV_MAX_RANK)
             return cv_too_many_axes();
-        shape.dims[shape.rank++] = (int64_t)size;
+        shape->dims[shape->rank++] = (int64_t)size;
     }
-    if (cv_shape_check(&shape) != CONVOLT_OK)
+    if (cv_shape_check(shape) != CONVOLT_OK)
         return CONVOLT_INVALID_MODEL;
-    bool is_packed = cv_type_bits(type) == 4;
-    cv_shape bytes = {1, {(cv_shape_count(&shape) + 1) / 2}};
-    CV_TRY(read_elements(scope, message, is_packed ? CV_UINT8 : type, is_packed ? &bytes : &shape,
-                         value));
-    return is_packed || type == CV_BFLOAT16 ? widen(*value, cv_onnx_held_type(type), &shape)
-                                            : CONVOLT_OK;
+    cv_shape pairs = {1, {(cv_shape_count(shape) + 1) / 2}};
+    return cv_type_bits(*type) == 4 ? read_elements(scope, message, CV_UINT8, &pairs, value)
+                                    : read_elements(scope, message, *type, shape, value);
+}
+
+cv_status cv_onnx_stored_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value) {
+    return read_stored(scope, message, &(cv_type){CV_FLOAT32}, &(cv_shape){0}, value);
+}
+
+cv_status cv_onnx_constant(cv_onnx_scope *scope, cv_bytes message, cv_value **value) {
+    cv_type type;
+    cv_shape shape;
+    CV_TRY(read_stored(scope, message, &type, &shape, value));
+    return cv_type_bits(type) == 4 || type == CV_BFLOAT16
+               ? widen(*value, cv_onnx_held_type(type), &shape)
+               : CONVOLT_OK;
 }
 
 static cv_field tensor_type_of(cv_bytes port) {
@@ -222,6 +232,8 @@ cv_status cv_onnx_port(cv_onnx_importer *importer, cv_bytes message, convolt_por
         return cv_fail(CONVOLT_UNSUPPORTED, "a sequence, map, optional or sparse input or output");
     cv_type type;
     CV_TRY(cv_onnx_type((int64_t)cv_proto_find(tensor.bytes, TYPE_ELEMENT).value, &type));
+    if (type == CV_FLOAT8)
+        return cv_fail(CONVOLT_UNSUPPORTED, "type %s at an input or output", cv_type_name(type));
     port->type = (convolt_type)type;
     cv_field shape = cv_proto_find(tensor.bytes, TYPE_SHAPE);
     return shape.present ? read_dims(importer, shape.bytes, port) : CONVOLT_OK;
