@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import convolt
 from support import Net
+from support.plans import parse
 
 from .common import classifier, draw_samples, quantize, save
 
@@ -79,6 +80,19 @@ def test_functions_move_to_the_written_opset(rng, tmp_path):
     last = model.graph.node[-1]
     last.CopyFrom(helper.make_node("Centre", last.input, last.output, domain="own", along=[0]))
     assert max(quantize(net, tmp_path, model=model, type="fp8").errors(net.feeds)) < 0.08
+
+
+def test_a_name_inside_a_function_is_not_the_graphs(rng, tmp_path):
+    net = Net(rng, 17)
+    model = parse("""
+        g (float[5, 16] x) => (float[5, 16] y) { t = Neg(x)  u = own.Layer(t, w)  y = Add(u, t) }
+        <domain: "own", opset_import: ["": 21]>
+        Layer (t, w) => (x) { x = MatMul(t, w) }""")
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    model.graph.initializer.append(numpy_helper.from_array(net.random([16, 16], 0.25), "w"))
+    result = quantize(net, tmp_path, net.random([10, 5, 16]), model)
+    assert result.report.quantized_layers == 1
+    assert max(result.errors({"x": net.random([5, 16])})) < 0.05
 
 
 def test_metadata_and_ports_are_kept(rng, tmp_path):

@@ -53,8 +53,7 @@ static cv_bytes bytes_of(const char *text) {
 }
 
 static int compare_names(const void *left, const void *right) {
-    cv_bytes a = ((const definition *)left)->name, b = ((const definition *)right)->name;
-    return a.size == b.size ? memcmp(a.at, b.at, a.size) : (a.size > b.size) - (a.size < b.size);
+    return cv_bytes_compare(((const definition *)left)->name, ((const definition *)right)->name);
 }
 
 /* What is added comes first, and an initializer before the input that stands for it. */

@@ -50,7 +50,8 @@ cv_status cv_onnx_define(cv_onnx_scope *scope, cv_bytes name, cv_value *value) {
     if (entry->value)
         entry->value->replacement = value;
     entry->value = value;
-    if (!value->name[0])
+    /* A function's names are its own, and may be those of other values in the graph. */
+    if (!value->name[0] && !scope->call)
         CV_TRY_ALLOC(value->name = cv_onnx_string(scope->importer, name));
     return CONVOLT_OK;
 }

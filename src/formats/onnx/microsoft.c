@@ -17,9 +17,6 @@
 #define GELU(name, since, fn, inputs)                                                              \
     OP(name, since, &cv_elementwise_op, inputs, .build = cv_onnx_build_biased,                     \
        RULES(FIXED(elementwise, function, CV_FN_##fn)))
-#define GEMM_RULES                                                                                 \
-    NUMBER(gemm, alpha, "alpha", 1), NUMBER(gemm, beta, "beta", 1),                                \
-    NUMBER(gemm, transpose_a, "transA", 0), NUMBER(gemm, transpose_b, "transB", 0)
 #define HEAD_RULES                                                                                 \
     NUMBER(multi_head, query_heads, "num_heads", REQUIRED), NUMBER(multi_head, scale, "scale", 0), \
     NUMBER(multi_head, padding, "mask_filter_value", -10000),                                      \

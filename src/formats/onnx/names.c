@@ -1,7 +1,5 @@
 #include "formats/onnx/names.h"
 
-#include <string.h>
-
 #include "base/numbers.h"
 
 static uint32_t hash_name(const cv_names *names, cv_bytes name) {
@@ -13,8 +11,7 @@ static uint32_t hash_name(const cv_names *names, cv_bytes name) {
 static cv_name *probe(const cv_names *names, cv_bytes name, uint32_t hash) {
     for (size_t slot = hash;; slot++) {
         cv_name *entry = &names->entries[slot & (names->capacity - 1)];
-        if (!entry->name.at || (entry->hash == hash && entry->name.size == name.size &&
-                                memcmp(entry->name.at, name.at, name.size) == 0))
+        if (!entry->name.at || (entry->hash == hash && cv_bytes_compare(entry->name, name) == 0))
             return entry;
     }
 }

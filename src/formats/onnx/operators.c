@@ -132,9 +132,7 @@ const cv_onnx_operator cv_onnx_operators[] = {
     OP("GlobalMaxPool", 1, &cv_global_pool_op, 1, RULES(FIXED(reduce, kind, CV_REDUCE_MAX))),
 
     /* Matrix products and recurrent layers */
-    OP("Gemm", 1, &cv_gemm_op, 3,
-       RULES(NUMBER(gemm, alpha, "alpha", 1), NUMBER(gemm, beta, "beta", 1),
-             NUMBER(gemm, transpose_a, "transA", 0), NUMBER(gemm, transpose_b, "transB", 0))),
+    OP("Gemm", 1, &cv_gemm_op, 3, RULES(GEMM_RULES)),
     OP("MatMul", 1, &cv_numpy_matmul_op, 2),
     OP("Einsum", 12, &cv_einsum_op, CV_EINSUM_INPUTS, /* 8 inputs at most */
        .build = cv_onnx_build_einsum),

@@ -33,6 +33,10 @@
 #define ONLY(name, value_) {CV_RULE_ONLY, name, .value = (value_)}
 #define IGNORED(name_) {CV_RULE_IGNORED, .name = (name_)}
 
+/* What both tables have. */
+#define GEMM_RULES                                                                                 \
+    NUMBER(gemm, alpha, "alpha", 1), NUMBER(gemm, beta, "beta", 1),                                \
+    NUMBER(gemm, transpose_a, "transA", 0), NUMBER(gemm, transpose_b, "transB", 0)
 #define QUANTIZATION(name, since, op)                                                              \
     OP(name, since, op, 3,                                                                         \
        RULES(NUMBER(quantize, axis, "axis", 1), NUMBER(quantize, block, "block_size", 0),          \
