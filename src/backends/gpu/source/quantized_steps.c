@@ -41,7 +41,7 @@ static void print_quantize(cv_kernel *kernel, const cv_step *step, int index) {
     if (step->beta != 0)
         print_with(kernel, "x = round_and_add(x, ", step->beta, "); ");
     cv_kernel_print(
-        kernel, "q%d = x; }\n    [[maybe_unused]] unsigned char s%d = pack_bytes(q%d, 0, 0, 0);\n",
+        kernel, "q%d = x; }\n    [[maybe_unused]] unsigned char s%d = round_to_byte(q%d);\n",
         index, index, index);
 }
 

@@ -23,9 +23,12 @@ DEVICE int dot_bytes(unsigned inputs, unsigned weights, int sum) {
 }
 
 // Rounds halves to even, and saturates. NaN gives 0.
+DEVICE unsigned char round_to_byte(float x) {
+    return (unsigned char)rintf(fminf(fmaxf(x, 0), 255));
+}
+
 DEVICE unsigned pack_bytes(float a, float b, float c, float d) {
-    auto byte = [](float x) { return (unsigned)rintf(fminf(fmaxf(x, 0), 255)); };
-    return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
+    return round_to_byte(a) | round_to_byte(b) << 8 | round_to_byte(c) << 16 | (unsigned)round_to_byte(d) << 24;
 }
 
 // Rounds x, with halves to even, and adds a whole number. Past 2^22 the result is only near.

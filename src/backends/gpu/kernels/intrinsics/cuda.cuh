@@ -105,6 +105,13 @@ DEVICE int dot_bytes(unsigned inputs, unsigned weights, int sum) {
     return sum;
 }
 
+DEVICE unsigned char round_to_byte(float x) {
+    unsigned byte;
+    asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(byte) : "f"(x));
+    __builtin_assume(byte < 256);
+    return byte;
+}
+
 DEVICE unsigned pack_bytes(float a, float b, float c, float d) {
     unsigned word;
     asm("{ .reg .s32 a, b, c, d, high; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2;"
