@@ -60,10 +60,15 @@ bool cv_has_narrow_product(const cv_node *node) {
                                  parameter(node, CV_QUANTIZED_ZEROS));
 }
 
+bool cv_has_input_zero(const cv_node *node) {
+    return cv_makes_quantized_sums(node) &&
+           (((const cv_quantized_attrs *)node->attrs)->input.zero != 0 ||
+            cv_node_input(node, CV_QUANTIZED_X_ZERO));
+}
+
 bool cv_centres_input(const cv_node *node) {
-    const cv_quantized_attrs *attrs = node->attrs;
-    return node->op == &cv_quantized_conv_op && attrs->conv.transposed &&
-           (attrs->input.zero != 0 || node->inputs[CV_QUANTIZED_X_ZERO]);
+    return node->op == &cv_quantized_conv_op && ((const cv_conv_attrs *)node->attrs)->transposed &&
+           cv_has_input_zero(node);
 }
 
 int cv_quantized_weights_axis(const cv_node *node) {

@@ -91,6 +91,8 @@ int cv_narrow_zero(cv_type type);
 bool cv_has_narrow_weights(const cv_tensor *weights, const cv_tensor *zeros);
 /* The same for a product. */
 bool cv_has_narrow_product(const cv_node *node);
+/* Whether the node makes quantised sums of an x that may have a zero point. */
+bool cv_has_input_zero(const cv_node *node);
 /* Whether the node is a transposed convolution whose x may have a zero point to take away. */
 bool cv_centres_input(const cv_node *node);
 /* The axis of a product's weights that numbers the columns. */

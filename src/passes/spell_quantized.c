@@ -98,7 +98,7 @@ static void fill_vectors(const cv_node *node, int64_t columns, cv_value *const *
     bool has_fed_zero = cv_node_input(node, CV_QUANTIZED_X_ZERO);
     int zero = has_fed_zero ? 0 : ((const cv_quantized_attrs *)node->attrs)->input.zero;
     memset(weight_sums, 0, (size_t)columns * sizeof *weight_sums);
-    if (!cv_centres_input(node) && (has_fed_zero || zero != 0))
+    if (!cv_centres_input(node) && cv_has_input_zero(node))
         cv_sum_quantized_weights(node, weight_sums);
     for (int64_t i = 0; i < columns; i++) {
         cv_quantized_column column = cv_quantized_column_of(node, i);

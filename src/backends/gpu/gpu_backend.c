@@ -3,7 +3,7 @@
 
 #include "backends/gpu/choose.h"
 #include "backends/gpu/listing.h"
-#include "backends/gpu/operators/operators.h"
+#include "backends/gpu/operators/gemm.h"
 #include "backends/gpu/operators/overrides.h"
 #include "ops/pool.h"
 #include "ops/quantized.h"
@@ -37,6 +37,10 @@ static bool accepts_fusion(const cv_target *target, const cv_node *node) {
            can_convert_result(node) &&
            (node->prologue.count == 0 ||
             (entry->takes_prologue && entry->takes_prologue(traits_of(target), node)));
+}
+
+static bool multiplies_float8(const cv_target *target, const cv_node *node) {
+    return cv_multiplies_float8(traits_of(target), node);
 }
 
 static const char *kernel_name(const cv_executable *executable, int task) {
@@ -94,6 +98,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .spells_quantized_steps = integers,
                    .attention = {.widest_head = fuses_attention ? 128 : 0, .zeroes_nan_rows = true},
                    .most_loose_stores = 150000,
+                   .multiplies_float8 = integers ? multiplies_float8 : NULL,
                    .layout_rule = layout_rule,
                    .accepts_fusion = accepts_fusion},
         .info = cv_describe_card(vendor, ordinal, gpu),

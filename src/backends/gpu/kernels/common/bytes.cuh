@@ -28,7 +28,8 @@ DEVICE unsigned char round_to_byte(float x) {
 }
 
 DEVICE unsigned pack_bytes(float a, float b, float c, float d) {
-    return round_to_byte(a) | round_to_byte(b) << 8 | round_to_byte(c) << 16 | (unsigned)round_to_byte(d) << 24;
+    return round_to_byte(a) | round_to_byte(b) << 8 | round_to_byte(c) << 16 |
+           (unsigned)round_to_byte(d) << 24;
 }
 
 // Rounds x, with halves to even, and adds a whole number. Past 2^22 the result is only near.
@@ -36,6 +37,11 @@ DEVICE float round_and_add(float x, float whole) {
     return rintf(x) + whole;
 }
 #endif
+
+// For filling a word in order: the first byte starts a new one.
+DEVICE unsigned with_byte(const unsigned &word, int position, unsigned char byte) {
+    return position ? permute_bytes(word, byte, 0x3210 + ((4 - position) << 4 * position)) : byte;
+}
 
 // 2^23 more than one byte of a word: as the float's last bits, it needs no conversion.
 constexpr float BYTE_BIAS = 0x1p23f;

@@ -63,11 +63,8 @@ struct Vector<unsigned char, LANES> {
     DEVICE float biased(int lane) const {
         return biased_byte(parts[lane / 4], lane % 4);
     }
-    // The lanes of a word are set in order.
     DEVICE void set(int lane, unsigned char value) {
-        unsigned &word = parts[lane / 4];
-        word = lane % 4 ? permute_bytes(word, value, 0x3210 + ((4 - lane % 4) << lane % 4 * 4))
-                        : value;
+        parts[lane / 4] = with_byte(parts[lane / 4], lane % 4, value);
     }
     DEVICE unsigned char stored(int lane) const {
         return (*this)[lane];
@@ -88,27 +85,30 @@ struct Vector<unsigned char, LANES> {
     }
 };
 
-// Float8s stay in pairs, since they are converted two at a time.
+// So do float8s, which are converted two at a time.
 template <int LANES>
 struct Vector<Float8, LANES> {
-    unsigned short parts[(LANES + 1) / 2];
+    unsigned parts[(LANES + 3) / 4];
 
     DEVICE float operator[](int lane) const {
         float low, high;
-        unpack_float8s(parts[lane / 2], low, high);
+        unpack_float8s(parts[lane / 4] >> (lane & 2) * 8, low, high);
         return lane % 2 ? high : low;
     }
     DEVICE void set(int lane, Float8 value) {
-        parts[lane / 2] = lane % 2 ? parts[lane / 2] | value.bits << 8 : value.bits;
+        parts[lane / 4] = with_byte(parts[lane / 4], lane % 4, value.bits);
     }
     DEVICE Float8 stored(int lane) const {
-        return Float8{(unsigned char)(parts[lane / 2] >> lane % 2 * 8)};
+        return Float8{(unsigned char)(parts[lane / 4] >> lane % 4 * 8)};
     }
     static DEVICE Vector from(const float (&values)[LANES]) {
+        auto pair = [&](int lane) -> unsigned {
+            return pack_float8s(values[lane % LANES], values[(lane + 1) % LANES]);
+        };
         Vector vector;
 #pragma unroll
-        for (int lane = 0; lane < LANES; lane += 2)
-            vector.parts[lane / 2] = pack_float8s(values[lane], values[(lane + 1) % LANES]);
+        for (int lane = 0; lane < LANES; lane += 4)
+            vector.parts[lane / 4] = pair(lane) | pair(lane + 2) << 16;
         return vector;
     }
 };
