@@ -7,7 +7,7 @@
 #include "ops/elementwise.h"
 #include "passes/rewrites.h"
 
-enum { MAX_FUSED_INPUTS = 12 };
+enum { MAX_FUSED_INPUTS = 16 };
 
 /* A node as it would be with one more expression merged in. */
 typedef struct {
@@ -108,9 +108,10 @@ static bool offer_epilogue(const fuser *pass, fusion *fused, const cv_node *gues
                            const cv_value *joint) {
     const cv_node *host = joint->producer;
     const cv_value *result = guest->outputs[0];
+    bool keeps_type = joint->type == result->type || pass->target->spells_quantized_steps;
     if (!host || !cv_node_is_kernel(host) || host->output_count != 1 ||
         !is_used_only_by(joint, guest) || !cv_shape_equal(&joint->shape, &result->shape) ||
-        (host->op != &cv_elementwise_op && joint->type != result->type))
+        (host->op != &cv_elementwise_op && !keeps_type))
         return false;
     if (!start_fusion(fused, host, false) || !append_steps(fused, guest, joint))
         return false;

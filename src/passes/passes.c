@@ -27,6 +27,10 @@ static cv_status fuse_quantized(job *j) {
     return j->target->sums_integers ? cv_fuse_quantized(j->graph, j->target) : CONVOLT_OK;
 }
 
+static cv_status spell_quantized(job *j) {
+    return j->target->spells_quantized_steps ? cv_spell_quantized(j->graph, j->target) : CONVOLT_OK;
+}
+
 static cv_status fold_constants(job *j) {
     return cv_fold_constants(j->graph, j->ports);
 }
@@ -103,6 +107,7 @@ static const pass passes[] = {
     {FOR_PLAN, "gather_rows", .rule = cv_gather_rows, .counts_users = true},
     {FOR_PLAN, "activate_parts", .rule = cv_activate_parts, .counts_users = true},
     {FOR_PLAN, "sink_views", .run = sink_views},
+    {FOR_PLAN, .run = spell_quantized},
     {FOR_PLAN, .run = assign_types},
     {FOR_PLAN, "fuse_elementwise", .run = fuse_elementwise},
     {FOR_PLAN, "interleave_concats", .run = interleave_concats},

@@ -130,7 +130,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
         if (!FETCHES_EARLY)
             return finish(args, row, channel, values);
         epilogues[i].fetch(args, row, channel);
-        epilogues[i].apply(values);
+        epilogues[i].apply(args, values);
         Output::store(args, row, channel, values);
     };
     slice.for_each_batch(args,

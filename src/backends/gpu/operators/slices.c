@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/normalize_groups.h"
-#include "ops/reduce.h"
+#include "ops/quantized.h"
 
 enum {
     THREADS = 256,
@@ -22,6 +22,7 @@ typedef struct {
     const cv_value *input;
     cv_space space;
     unsigned axes;
+    cv_type element; /* what the input is computed with */
     bool along_channels;
     int lane_group; /* neighbouring channels that share a slice, where channels are kept */
     int64_t slice_size, kept_rows;
@@ -56,13 +57,8 @@ static void share_out(slicing *s, const cv_generator *generator, int longest_sha
 }
 
 static slicing slices_of(const cv_value *input, cv_space space, unsigned axes, int state_bytes) {
-    slicing s = {input,
-                 space,
-                 axes,
-                 .lane_group = 1,
-                 .slice_size = 1,
-                 .kept_rows = 1,
-                 .state_bytes = state_bytes};
+    slicing s = {input,           space,           axes,           input->type,
+                 .lane_group = 1, .slice_size = 1, .kept_rows = 1, .state_bytes = state_bytes};
     /* The partial results of a block must fit in the portable tier's shared memory. */
     while (s.space.width * state_bytes > MOST_STATE_BYTES)
         s.space.width /= 2;
@@ -114,7 +110,7 @@ static void define_row_parts(cv_kernel *kernel, const slicing *s, const char *ke
 static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int passes,
                           int64_t launched_splits, const char *file) {
     const cv_value *input = s->input;
-    cv_kernel_print(kernel, "typedef %s Element;\n", cv_computed_type(input->type));
+    cv_kernel_print(kernel, "typedef %s Element;\n", cv_computed_type(s->element));
     cv_define_space(kernel, &s->space);
     cv_define_tensor(kernel, "Input", &s->space, input);
     cv_layout layout;
@@ -174,6 +170,8 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
     slicing s =
         plan_slices(generator, slices_of(input, cv_natural_space(input), reduce->axes, state_bytes),
                     LONGEST_SHARE);
+    if (node->op == &cv_quantized_mean_op)
+        s.element = CV_INT32;
     cv_space results =
         cv_space_of(node->outputs[0], s.space.axis, s.along_channels ? 1 : s.space.width);
     for (int pass = 0, passes = s.splits > 1 ? 2 : 1; pass < passes; pass++) {
