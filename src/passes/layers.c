@@ -17,8 +17,8 @@ int64_t cv_rewritable_channels(const cv_node *node) {
     const cv_value *weights = node->inputs[1], *bias = cv_node_input(node, 2);
     const cv_shape *shape = &weights->shape;
     if (!weights->constant || !cv_value_only_user(weights) || !cv_type_is_float(weights->type) ||
-        shape->rank < 3 || cv_shape_count(shape) == 0 || conv->groups < 1 ||
-        shape->dims[0] % conv->groups != 0)
+        weights->type == CV_FLOAT8 || shape->rank < 3 || cv_shape_count(shape) == 0 ||
+        conv->groups < 1 || shape->dims[0] % conv->groups != 0)
         return 0;
     int64_t channels = conv->transposed ? shape->dims[1] * conv->groups : shape->dims[0];
     bool plain_bias = !bias || (is_channel_vector(bias, channels) && bias->type == weights->type);

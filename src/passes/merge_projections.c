@@ -13,7 +13,7 @@ enum { MOST_PROJECTIONS = 3, SLICE_ALIGNMENT = 8 };
 
 typedef struct {
     cv_node *product;
-    const cv_value *weights, *bias; /* the bias may be NULL */
+    const cv_value *weights, *scales, *bias; /* float8 weights have scales; the bias may be NULL */
     cv_value *result;
 } projection;
 
@@ -21,16 +21,21 @@ static int64_t columns_of(const projection *p) {
     return p->weights->shape.dims[1];
 }
 
-static void take_bias(projection *p) {
-    const cv_node *sum = cv_value_only_user(p->result);
-    if (!sum || sum->output_count != 1 || cv_function_of(sum->outputs[0]) != CV_FN_ADD)
-        return;
-    const cv_value *bias = sum->inputs[sum->inputs[0] == p->result];
-    if (bias->constant && bias->type == p->weights->type && bias->shape.rank == 1 &&
-        bias->shape.dims[0] == columns_of(p)) {
-        p->bias = bias;
-        p->result = sum->outputs[0];
-    }
+static cv_type result_type(const projection *p) {
+    return (p->scales ? p->scales : p->weights)->type;
+}
+
+/* If the result goes only into `function` with a constant for each column, moves on past it. */
+static const cv_value *take_vector(projection *p, cv_function function) {
+    const cv_node *user = cv_value_only_user(p->result);
+    if (!user || user->output_count != 1 || cv_function_of(user->outputs[0]) != function)
+        return NULL;
+    const cv_value *vector = user->inputs[user->inputs[0] == p->result];
+    if (!vector->constant || (function == CV_FN_ADD && vector->type != result_type(p)) ||
+        vector->shape.rank != 1 || vector->shape.dims[0] != columns_of(p))
+        return NULL;
+    p->result = user->outputs[0];
+    return vector;
 }
 
 /* Shapes are not known yet. Heads that are an axis of their own, beside the batch's, are just
@@ -47,12 +52,14 @@ static bool is_parted_into_heads(const cv_value *value) {
 static bool describe(cv_node *node, const cv_value *input, projection *p) {
     if (node->op != &cv_numpy_matmul_op || node->output_count != 1 || node->inputs[0] != input)
         return false;
-    *p = (projection){node, node->inputs[1], NULL, node->outputs[0]};
+    *p = (projection){node, node->inputs[1], .result = node->outputs[0]};
     if (!p->weights->constant || !cv_value_only_user(p->weights) ||
         !cv_type_is_float(p->weights->type) || p->weights->shape.rank != 2 ||
         cv_shape_count(&p->weights->shape) == 0 || columns_of(p) % SLICE_ALIGNMENT != 0)
         return false;
-    take_bias(p);
+    if (p->weights->type == CV_FLOAT8)
+        p->scales = take_vector(p, CV_FN_MUL);
+    p->bias = take_vector(p, CV_FN_ADD);
     return is_parted_into_heads(p->result);
 }
 
@@ -74,15 +81,21 @@ static cv_status merge(cv_graph *graph, const projection *members, int count) {
     const cv_value *like = members[0].weights;
     cv_value *weights =
         cv_build_blank(&builder, like->type, &(cv_shape){2, {like->shape.dims[0], columns}});
-    cv_value *bias = cv_build_blank(&builder, like->type, &(cv_shape){1, {columns}});
+    cv_type type = result_type(&members[0]);
+    cv_value *scales = members[0].scales ? cv_build_blank(&builder, type, CV_SHAPE(columns)) : NULL;
+    cv_value *bias = cv_build_blank(&builder, type, CV_SHAPE(columns));
     CV_TRY(builder.status);
     memset(bias->constant->data, 0, cv_tensor_bytes(bias->constant));
     for (int64_t i = 0, start = 0; i < count; start += sizes[i++]) {
         copy_columns(members[i].weights, weights, start);
+        if (scales)
+            copy_columns(members[i].scales, scales, start);
         if (members[i].bias)
             copy_columns(members[i].bias, bias, start);
     }
     cv_value *whole = CV_BUILD(&builder, first->op, first->attrs, first->inputs[0], weights);
+    if (scales)
+        whole = cv_build_binary(&builder, CV_FN_MUL, whole, scales);
     cv_value *inputs[] = {cv_build_binary(&builder, CV_FN_ADD, whole, bias),
                           cv_build_integers(&builder, sizes, count)};
     cv_value *slices[MOST_PROJECTIONS];
@@ -96,7 +109,7 @@ static cv_status merge(cv_graph *graph, const projection *members, int count) {
 }
 
 static bool are_alike(const projection *a, const projection *b) {
-    return a->weights->type == b->weights->type &&
+    return a->weights->type == b->weights->type && result_type(a) == result_type(b) &&
            a->weights->shape.dims[0] == b->weights->shape.dims[0];
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "passes/float8.h"
 #include "passes/quantized.h"
 #include "passes/rewrites.h"
 
@@ -17,6 +18,10 @@ typedef struct {
 
 static cv_status recognise_quantized(job *j) {
     return j->target->sums_integers ? cv_recognise_quantized(j->graph, j->target) : CONVOLT_OK;
+}
+
+static cv_status recognise_float8(job *j) {
+    return j->target->multiplies_float8 ? cv_recognise_float8(j->graph, j->target) : CONVOLT_OK;
 }
 
 static cv_status keep_quantized(job *j) {
@@ -85,6 +90,7 @@ typedef struct {
 } pass;
 
 static const pass passes[] = {
+    {FOR_SESSION, "recognise_float8", .run = recognise_float8},
     {FOR_SESSION, "recognise_quantized", .run = recognise_quantized},
     {FOR_SESSION, "fold_constants", .run = fold_constants},
     /* An activation must be one node before it can be compared with its sibling's. */
