@@ -129,8 +129,10 @@ def check_models(cases: list[Case], device: str, precision: str, patience: float
 
 def time_operators(device: str, only: str, peers: bool, patience: float) -> Table:
     chosen = [op for op in OPERATORS if re.search(only, str(op))]
-    own_jobs = {op: Job("c_api_operator.Single", (op, device, "fp16")) for op in chosen}
-    peer_jobs = {op: Job("pytorch_operator.Single", (op,)) for op in chosen if peers and not op.fed}
+    own_jobs = {op: Job(f"c_api_{op.family}.Single", (op, device, "fp16")) for op in chosen}
+    peer_jobs = {
+        op: Job(f"pytorch_{op.family}.Single", (op,)) for op in chosen if peers and not op.fed
+    }
     table = Table("GPU, single operators, fp16, batch 64", "us", [], software=versions("torch"))
     with (
         Workers(list(own_jobs.values()), patience) as own,

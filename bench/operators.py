@@ -1,13 +1,17 @@
-"""Single operators, at batch 64 in fp16."""
+"""Single operators in fp16. Those on images have a batch of 64."""
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 BATCH = 64
+INPUTS = 8  # taken in turn, so that they do not stay in the cache
 
 
 @dataclass(frozen=True)
 class Operator:
+    family: ClassVar = "operator"  # ends the names of its engines
+
     kind: str
     channels: int
     size: int
@@ -65,7 +69,33 @@ class Operator:
         return "".join(text for text, shown in parts if shown)
 
 
-OPERATORS = [
+@dataclass(frozen=True)
+class Attention:
+    family: ClassVar = "attention"
+
+    batch: int
+    heads: int
+    tokens: int
+    channels: int = 64
+    fed: bool = False
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.batch, self.tokens, 3, self.heads, self.channels)
+
+    @property
+    def arithmetic(self) -> int:
+        return 4 * self.batch * self.heads * self.tokens**2 * self.channels
+
+    @property
+    def bytes(self) -> int:
+        return 2 * 4 * self.batch * self.heads * self.tokens * self.channels
+
+    def __str__(self) -> str:
+        return f"attention, batch {self.batch}, {self.heads} heads of {self.tokens}x{self.channels}"
+
+
+OPERATORS: list[Operator | Attention] = [
     Operator("conv", 3, 224, 7, 2, filters=64),
     Operator("conv", 3, 224, 3, 2, filters=32),
     Operator("conv", 64, 56, 3, filters=64),
@@ -90,4 +120,7 @@ OPERATORS = [
     Operator("constant pad", 64, 112),
     Operator("reflect pad", 64, 112),
     Operator("concat", 128, 56),
+    Attention(8, 6, 1370),
+    Attention(64, 12, 197),
+    Attention(1, 12, 4096),
 ]

@@ -14,10 +14,8 @@ import onnx
 from onnx import helper
 
 from ..cases import SAMPLES, Array, batch_error, draw_samples, fill_batch
-from ..operators import BATCH, Operator
+from ..operators import BATCH, INPUTS, Operator
 from .c_api import Session
-
-_INPUTS = 8
 
 
 def _subject(op: Operator, source: str, result: str) -> onnx.NodeProto:
@@ -37,10 +35,36 @@ def _subject(op: Operator, source: str, result: str) -> onnx.NodeProto:
     return helper.make_node(kind, [source, *operands], [result], **attributes)
 
 
+def open_graph(
+    nodes: list[onnx.NodeProto],
+    feeds: dict[str, Array],
+    constants: dict[str, Array],
+    copies: int,
+    device: str,
+    precision: str,
+    opset: int = 19,
+) -> Session:
+    # The peer's eight run one after another.
+    os.environ["CONVOLT_GPU_TUNING"] = f"in_order=1 {os.environ.get('CONVOLT_GPU_TUNING', '')}"
+    half = onnx.TensorProto.FLOAT16
+    graph = helper.make_graph(
+        nodes,
+        "operator",
+        [helper.make_tensor_value_info(name, half, array.shape) for name, array in feeds.items()],
+        [helper.make_tensor_value_info(f"out{i}", half, None) for i in range(copies)],
+        [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        onnx.save(
+            helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), file.name
+        )
+        return Session(Path(file.name), list(feeds.values()), device, precision)
+
+
 def _open(op: Operator, image: Array, device: str, precision: str, timed: bool) -> Session:
     # Between layers a pixel takes a whole number of vectors. A stem reads the image as it is.
     spare = -op.channels % 8 if op.channels > 4 else 0
-    copies = _INPUTS if timed else 1
+    copies = INPUTS if timed else 1
     pixels = np.pad(image.transpose(0, 2, 3, 1), [(0, 0)] * 3 + [(0, spare)])
     weights = np.random.default_rng(0).standard_normal(op.weight_shape, np.float32)
     constants = {
@@ -62,29 +86,15 @@ def _open(op: Operator, image: Array, device: str, precision: str, timed: bool) 
             helper.make_node("Transpose", [f"result{i}"], [f"pixels{i}"], perm=[0, 2, 3, 1]),
             helper.make_node("Slice", [f"pixels{i}", "starts", "kept"], [f"out{i}"]),
         ]
-    half = onnx.TensorProto.FLOAT16
-    graph = helper.make_graph(
-        nodes,
-        "operator",
-        [helper.make_tensor_value_info(name, half, array.shape) for name, array in feeds.items()],
-        [helper.make_tensor_value_info(f"out{i}", half, None) for i in range(copies)],
-        [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
-    )
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
-        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)]), file.name)
-        return Session(Path(file.name), list(feeds.values()), device, precision)
+    return open_graph(nodes, feeds, constants, copies, device, precision)
 
 
-class Single:
-    def __init__(self, op: Operator, device: str, precision: str, batch: int = BATCH) -> None:
-        # The peer's eight run one after another.
-        os.environ["CONVOLT_GPU_TUNING"] = f"in_order=1 {os.environ.get('CONVOLT_GPU_TUNING', '')}"
-        samples = draw_samples((op.channels, op.size, op.size))
-        self._session = _open(op, fill_batch(samples, batch), device, precision, timed=True)
-        self._session.share_outputs()
-        results = _open(op, fill_batch(samples, batch), device, precision, timed=False).outputs()
-        expected = _open(op, samples[: min(SAMPLES, batch)], "reference", "fp32", False).outputs()
-        self._error = batch_error(results, expected, batch)
+class Copies:
+    """A session of the eight copies, and the error of its result."""
+
+    def __init__(self, session: Session, error: float) -> None:
+        session.share_outputs()
+        self._session, self._error = session, error
 
     def hardware(self) -> str:
         return self._session.hardware()
@@ -93,7 +103,16 @@ class Single:
         return self._error
 
     def time(self) -> float:
-        return self._session.time() / _INPUTS
+        return self._session.time() / INPUTS
 
     def kernels(self) -> str:
         return ", ".join(sorted({layer["kernel"] for layer in self._session.profile(timed=False)}))
+
+
+class Single(Copies):
+    def __init__(self, op: Operator, device: str, precision: str, batch: int = BATCH) -> None:
+        samples = draw_samples((op.channels, op.size, op.size))
+        timed = _open(op, fill_batch(samples, batch), device, precision, timed=True)
+        results = _open(op, fill_batch(samples, batch), device, precision, timed=False).outputs()
+        expected = _open(op, samples[: min(SAMPLES, batch)], "reference", "fp32", False).outputs()
+        super().__init__(timed, batch_error(results, expected, batch))

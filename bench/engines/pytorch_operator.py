@@ -5,10 +5,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ..operators import BATCH, Operator
+from ..operators import BATCH, INPUTS, Operator
 from .pytorch import Replay
-
-_INPUTS = 8  # taken in turn, so that they do not stay in the cache
 
 
 def _apply(op: Operator, x: Any, weight: Any) -> Any:
@@ -32,9 +30,19 @@ def _random(*shape: int) -> Any:
     return values.to(memory_format=torch.channels_last)
 
 
-class Single(Replay):
+class Copies(Replay):
+    """Its run takes each of the inputs."""
+
+    def error(self) -> None:
+        """PyTorch's own operator is taken to be right."""
+
+    def time(self) -> float:
+        return super().time() / INPUTS
+
+
+class Single(Copies):
     def __init__(self, op: Operator) -> None:
-        inputs = [_random(BATCH, op.channels, op.size, op.size) for _ in range(_INPUTS)]
+        inputs = [_random(BATCH, op.channels, op.size, op.size) for _ in range(INPUTS)]
         weight = _random(*op.weight_shape)
 
         def run() -> None:
@@ -42,9 +50,3 @@ class Single(Replay):
                 _apply(op, x, weight)
 
         super().__init__(run)
-
-    def error(self) -> None:
-        """PyTorch's own operator is taken to be right."""
-
-    def time(self) -> float:
-        return super().time() / _INPUTS
