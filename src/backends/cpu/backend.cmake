@@ -19,7 +19,7 @@ endfunction()
 
 add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 -mavx2 -mfma -mprfchw)
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c -mprfchw)
   add_instruction_set(avx512
     -mfma -mprfchw -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -1,6 +1,7 @@
 #include "backends/cpu/compile.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct {
     const cv_step *steps;
@@ -21,6 +22,29 @@ static bool casts_into_range(const cv_step *cast, const cv_step *arg) {
            cv_type_bits(cast->type) <= 16 && arg->function == CV_FN_CLAMP &&
            arg->alpha >= (double)cv_type_least(cast->type) && arg->alpha <= arg->beta &&
            arg->beta <= (double)cv_type_greatest(cast->type);
+}
+
+/* If the step ends a QuantizeLinear, gives the steps of its input, its scale and any zero point,
+ * and returns how many those are. */
+static int quantizer_arguments(const cv_step *steps, const cv_step *cast, int *args) {
+    if (cast->function != CV_FN_CAST || !casts_into_range(cast, &steps[cast->args[0]]))
+        return 0;
+    const cv_step *sum = &steps[steps[cast->args[0]].args[0]];
+    bool has_zero = sum->function == CV_FN_ADD;
+    const cv_step *rounded = has_zero ? &steps[sum->args[0]] : sum;
+    const cv_step *quotient = rounded->function == CV_FN_ROUND ? &steps[rounded->args[0]] : rounded;
+    if (quotient == rounded || quotient->function != CV_FN_DIV || quotient->type != CV_FLOAT32)
+        return 0;
+    args[0] = quotient->args[0], args[1] = quotient->args[1], args[2] = sum->args[1];
+    return 2 + has_zero;
+}
+
+/* The steps whose results this one's instruction reads. Returns how many. */
+static int list_arguments(const cv_step *steps, const cv_step *step, int *args) {
+    int count = quantizer_arguments(steps, step, args);
+    if (count == 0)
+        memcpy(args, step->args, sizeof step->args);
+    return count ? count : cv_function_arity(step->function);
 }
 
 /* Other types can be read, but only to be converted, or as an exponent. */
@@ -68,7 +92,7 @@ static int operand_place(compiler *c, int input) {
 }
 
 /* Returns the place of the result. */
-static int emit(compiler *c, cv_function function, const int *args, double alpha, double beta) {
+static int emit(compiler *c, int function, const int *args, double alpha, double beta) {
     int slot = CV_FIRST_SLOT;
     while (slot + 1 < CV_PLACES && c->readers[slot] > 0)
         slot++;
@@ -83,7 +107,7 @@ static int emit(compiler *c, cv_function function, const int *args, double alpha
 }
 
 /* The latest instruction, if it is of this function and wrote `place`, which nothing else reads. */
-static const cv_instruction *sole_source(const compiler *c, int place, cv_function function) {
+static const cv_instruction *sole_source(const compiler *c, int place, int function) {
     const cv_instruction *last = c->out->count ? &c->out->instructions[c->out->count - 1] : NULL;
     bool fits = last && last->function == function && last->result == place;
     return fits && c->readers[place] == 0 ? last : NULL;
@@ -129,10 +153,15 @@ static int emit_power(compiler *c, const cv_step *exponent, const int *args) {
 }
 
 static int emit_function(compiler *c, const cv_step *step) {
-    int args[3], arity = cv_function_arity(step->function);
+    int sources[3], args[3], arity = list_arguments(c->steps, step, sources);
     for (int i = 0; i < 3; i++) {
-        args[i] = c->places[step->args[i < arity ? i : 0]];
+        args[i] = c->places[sources[i < arity ? i : 0]];
         c->readers[args[i]] -= i < arity;
+    }
+    if (step->function == CV_FN_CAST && arity > 1) {
+        const cv_step *clamp = &c->steps[step->args[0]];
+        args[2] = arity > 2 ? args[2] : constant_place(c, 0);
+        return emit(c, CV_QUANTIZE, args, clamp->alpha, clamp->beta);
     }
     switch (step->function) {
     case CV_FN_CAST: return emit_cast(c, step->type, args[0]);
@@ -151,16 +180,16 @@ static int emit_copy(compiler *c, int place) {
     return emit(c, CV_FN_INPUT, (int[]){place, place, place}, 0, 0);
 }
 
-static int place_step(compiler *c, const cv_step *step, unsigned adjacent_inputs) {
+static int place_step(compiler *c, const cv_step *step, unsigned readable_inputs) {
     if (step->function == CV_FN_CONSTANT)
         return constant_place(c, (float)step->alpha);
     if (step->function != CV_FN_INPUT)
         return step->function == CV_FN_SUBJECT ? 0 : emit_function(c, step);
     int place = operand_place(c, step->input);
-    return step->input < 32 && adjacent_inputs >> step->input & 1 ? place : emit_copy(c, place);
+    return step->input < 32 && readable_inputs >> step->input & 1 ? place : emit_copy(c, place);
 }
 
-bool cv_compile(const cv_expression *expression, int subject, unsigned adjacent_inputs,
+bool cv_compile(const cv_expression *expression, int subject, unsigned readable_inputs,
                 cv_compiled *compiled) {
     compiled->count = compiled->operand_count = compiled->constant_count = 0;
     int last = expression->count - 1;
@@ -168,17 +197,19 @@ bool cv_compile(const cv_expression *expression, int subject, unsigned adjacent_
         return true;
     compiler c = {.steps = expression->steps, .out = compiled};
     c.uses[last] = 1;
-    for (int i = last; i >= 0; i--)
-        for (int j = 0; c.uses[i] && i != subject && j < cv_function_arity(c.steps[i].function);
-             j++)
-            c.uses[c.steps[i].args[j]]++;
+    for (int i = last; i >= 0; i--) {
+        int args[3],
+            count = c.uses[i] && i != subject ? list_arguments(c.steps, &c.steps[i], args) : 0;
+        for (int j = 0; j < count; j++)
+            c.uses[args[j]]++;
+    }
 
     for (int i = 0; i <= last; i++) {
         if (!c.uses[i] || i == subject)
             continue;
         if (!is_supported(c.steps, &c.steps[i]))
             return false;
-        c.places[i] = place_step(&c, &c.steps[i], adjacent_inputs);
+        c.places[i] = place_step(&c, &c.steps[i], readable_inputs);
         c.readers[c.places[i]] += c.uses[i];
     }
     int result = c.places[last];

@@ -10,8 +10,8 @@ typedef struct {
     float constants[CV_MAX_CONSTANTS];
 } cv_compiled;
 
-/* Step `subject` is taken as already computed; -1 if there is none. `adjacent_inputs` has a bit for
+/* Step `subject` is taken as already computed; -1 if there is none. `readable_inputs` has a bit for
  * each input of the node that can be read where it lies. False if the expression computes in
  * integers or doubles, or is too large. If the subject is the result there are no instructions. */
-bool cv_compile(const cv_expression *expression, int subject, unsigned adjacent_inputs,
+bool cv_compile(const cv_expression *expression, int subject, unsigned readable_inputs,
                 cv_compiled *compiled);

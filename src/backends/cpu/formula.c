@@ -4,6 +4,8 @@
 
 #include "backends/cpu/compile.h"
 
+enum { MIN_CONSTANT_ROW = 32 };
+
 bool cv_formula_compiles(const cv_expression *expression) {
     cv_compiled compiled;
     return cv_compile(expression, -1, 0, &compiled);
@@ -69,17 +71,28 @@ static int take_finish(const cv_expression *expression, const cv_view *inputs,
     return step;
 }
 
+/* Narrow rows are quicker with such an operand spread out beside them. */
+static bool is_row_constant(const cv_view *view, const cv_grid *grid) {
+    return view->buffer->storage == CV_FLOAT32 && view->column_stride == 0 &&
+           (view->row_stride == 0 || cv_grid_size(grid).column >= MIN_CONSTANT_ROW);
+}
+
 static cv_status keep_program(cv_region *region, const cv_compiled *compiled, const cv_view *inputs,
-                              cv_formula *formula) {
+                              const cv_grid *grid, cv_formula *formula) {
     cv_view *operands = cv_region_alloc(region, (size_t)compiled->operand_count, sizeof *operands);
-    formula->rest = (cv_routine){compiled->count, compiled->operand_count, compiled->constant_count,
+    formula->rest = (cv_routine){compiled->count,
+                                 compiled->operand_count,
+                                 compiled->constant_count,
                                  cv_region_copy(region, compiled->instructions,
                                                 (size_t)compiled->count * sizeof(cv_instruction)),
                                  cv_region_copy(region, compiled->constants,
-                                                (size_t)compiled->constant_count * sizeof(float))};
+                                                (size_t)compiled->constant_count * sizeof(float)),
+                                 .storage = CV_FLOAT32};
     CV_TRY_ALLOC(operands && formula->rest.instructions && formula->rest.constants);
-    for (int i = 0; i < compiled->operand_count; i++)
+    for (int i = 0; i < compiled->operand_count; i++) {
         operands[i] = inputs[compiled->operands[i]];
+        formula->rest.row_constants |= is_row_constant(&operands[i], grid) ? 1U << i : 0;
+    }
     formula->operands = operands;
     return CONVOLT_OK;
 }
@@ -91,19 +104,21 @@ cv_status cv_formula_create(cv_cpu_plan *plan, const cv_node *node, const cv_exp
         return CONVOLT_OK;
     cv_view *inputs = cv_region_alloc(&plan->region, (size_t)node->input_count, sizeof *inputs);
     CV_TRY_ALLOC(inputs);
-    unsigned adjacent = 0;
+    unsigned readable = 0;
     for (int i = 0; i < expression->count; i++) {
         int input = expression->steps[i].input;
         if (expression->steps[i].function != CV_FN_INPUT)
             continue;
         cv_view_bind(grid, node->inputs[input], &inputs[input]);
-        adjacent |= input < 32 && cv_view_is_adjacent_floats(&inputs[input]) ? 1U << input : 0;
+        bool in_place =
+            cv_view_is_adjacent_floats(&inputs[input]) || is_row_constant(&inputs[input], grid);
+        readable |= input < 32 && in_place ? 1U << input : 0;
     }
     int subject = finishing ? take_finish(expression, inputs, finishing, formula) : -1;
     cv_compiled compiled;
-    if (!cv_compile(expression, subject, adjacent, &compiled))
+    if (!cv_compile(expression, subject, readable, &compiled))
         return cv_fail(CONVOLT_UNSUPPORTED, "an elementwise expression is too large");
-    return keep_program(&plan->region, &compiled, inputs, formula);
+    return keep_program(&plan->region, &compiled, inputs, grid, formula);
 }
 
 cv_finish cv_formula_finish(const cv_formula *formula, const cv_frame *frame, cv_point at,
@@ -124,7 +139,8 @@ void cv_formula_apply(const cv_formula *formula, const cv_frame *frame, cv_point
     if (formula->rest.count == 0)
         return;
     cv_block places[CV_FIRST_CONSTANT];
-    places[0] = subject ? *subject : (cv_block){result->data, result->pitch, 1, CV_FLOAT32};
+    places[0] =
+        subject ? *subject : (cv_block){result->data, result->pitch, 1, formula->rest.storage};
     for (int i = 0; i < formula->rest.operand_count; i++) {
         places[CV_FIRST_OPERAND + i] = cv_view_block(&formula->operands[i], frame, at);
         places[CV_FIRST_OPERAND + i].row_stride *= row_step;

@@ -1,7 +1,13 @@
 /* Kernels that move, compare and add bytes. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { BYTES = sizeof(vec), MIN_TRANSPOSED = 4, MIN_MAPPED_COLUMNS = 5 };
+enum {
+    BYTES = sizeof(vec),
+    SIDE = sizeof(sixteen_bytes),
+    COLOURS = 3,
+    MIN_TRANSPOSED = 4,
+    MIN_MAPPED_COLUMNS = 5
+};
 
 /* Rows that follow one another without gaps are quicker as one. */
 INLINE cv_integer_area joined(cv_integer_area area, int64_t source_pitch) {
@@ -33,8 +39,59 @@ INLINE void map_rows(byte_map map, const uint8_t *entries, cv_block source, cv_i
     }
 }
 
-/* By way of floats, which have a quick transpose. */
-static void transpose_bytes(cv_block source, cv_integer_area to) {
+/* Zipping the two halves of the rows four times transposes them. */
+INLINE void transpose_square(const uint8_t *from, int64_t stride, uint8_t *to, int64_t pitch) {
+    sixteen_bytes rows[SIDE], zipped[SIDE];
+    UNROLL
+    for (int i = 0; i < SIDE; i++)
+        memcpy(&rows[i], from + i * stride, SIDE);
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(SIDE); round++) {
+        UNROLL
+        for (int i = 0; i < SIDE; i++)
+            zipped[i] = zip_bytes(rows[i / 2], rows[i / 2 + SIDE / 2], i % 2);
+        UNROLL
+        for (int i = 0; i < SIDE; i++)
+            rows[i] = zipped[i];
+    }
+    UNROLL
+    for (int i = 0; i < SIDE; i++)
+        memcpy(to + i * pitch, &rows[i], SIDE);
+}
+
+/* The last squares overlap the ones before them. */
+static void transpose_squares(cv_block source, cv_integer_area to) {
+    for (int64_t y = 0; y < to.rows; y += SIDE) {
+        for (int64_t x = 0; x < to.columns; x += SIDE) {
+            int64_t row = cv_min(y, to.rows - SIDE), column = cv_min(x, to.columns - SIDE);
+            transpose_square((const uint8_t *)source.data + row + column * source.column_stride,
+                             source.column_stride, (uint8_t *)to.data + row * to.pitch + column,
+                             to.pitch);
+        }
+    }
+}
+
+/* Between an image's pixels and its planes. */
+INLINE void join_colours(const uint8_t *from, int64_t stride, int64_t count, uint8_t *to) {
+    VECTORIZE
+    for (int64_t i = 0; i < count; i++) {
+        UNROLL
+        for (int colour = 0; colour < COLOURS; colour++)
+            to[i * COLOURS + colour] = from[colour * stride + i];
+    }
+}
+
+INLINE void split_colours(const uint8_t *from, int64_t count, uint8_t *to, int64_t pitch) {
+    VECTORIZE
+    for (int64_t i = 0; i < count; i++) {
+        UNROLL
+        for (int colour = 0; colour < COLOURS; colour++)
+            to[colour * pitch + i] = from[i * COLOURS + colour];
+    }
+}
+
+/* By way of floats, whose transpose takes any size. */
+static void transpose_narrow(cv_block source, cv_integer_area to) {
     vec floats[LANES][4];
     for (int64_t row = 0; row < to.rows; row += LANES) {
         for (int64_t column = 0; column < to.columns; column += BYTES) {
@@ -49,18 +106,30 @@ static void transpose_bytes(cv_block source, cv_integer_area to) {
     }
 }
 
-static void gather_bytes(cv_block source, cv_integer_area to) {
-    source.storage = CV_UINT8;
-    if (source.row_stride == 1 && to.rows >= MIN_TRANSPOSED && to.columns >= MIN_TRANSPOSED) {
-        transpose_bytes(source, to);
-        return;
-    }
+static void copy_strided(cv_block source, cv_integer_area to) {
     for (int64_t row = 0; row < to.rows; row++) {
         const uint8_t *from = (const uint8_t *)source.data + row * source.row_stride;
         uint8_t *line = (uint8_t *)to.data + row * to.pitch;
-        for (int64_t i = 0; i < to.columns; i++)
+        for (int64_t i = 0; source.column_stride == 0 && i < to.columns; i += BYTES)
+            store_bytes(line + i, splat_byte(*from), to.columns - i);
+        for (int64_t i = 0; source.column_stride != 0 && i < to.columns; i++)
             line[i] = from[i * source.column_stride];
     }
+}
+
+static void gather_bytes(cv_block source, cv_integer_area to) {
+    source.storage = CV_UINT8;
+    int64_t side = source.row_stride == 1 ? cv_min(to.rows, to.columns) : 0;
+    if (side >= SIDE)
+        transpose_squares(source, to);
+    else if (side >= MIN_TRANSPOSED)
+        transpose_narrow(source, to);
+    else if (side > 0 && to.columns == COLOURS && to.pitch == COLOURS)
+        join_colours(source.data, source.column_stride, to.rows, to.data);
+    else if (side > 0 && to.rows == COLOURS && source.column_stride == COLOURS)
+        split_colours(source.data, to.columns, to.data, to.pitch);
+    else
+        copy_strided(source, to);
 }
 
 INLINE void stack_vector(const uint8_t *const *lines, int64_t at, int64_t count, const vec *fills,

@@ -24,16 +24,6 @@ INLINE float from_half(uint32_t half) {
     return float_of(word | (half & 0x8000) << 16);
 }
 
-/* Adding 0.5 leaves a subnormal's bits, rounded, at the end of the sum. */
-INLINE uint16_t to_half(float x) {
-    uint32_t size = bits_of(x) & INT32_MAX;
-    uint32_t normal = (size - EXPONENT_SHIFT + 0xfff + (size >> DROPPED_BITS & 1)) >> DROPPED_BITS;
-    uint32_t subnormal = bits_of(float_of(size) + 0.5F) - bits_of(0.5F);
-    uint32_t half = size < bits_of(0x1p-14F) ? subnormal : normal;
-    half = size < bits_of(65520) ? half : 0x7c00;
-    return (uint16_t)(size > bits_of(INFINITY) ? 0x7e00 : half | (bits_of(x) >> 16 & 0x8000));
-}
-
 INLINE float from_bfloat(uint32_t bfloat) {
     return float_of(bfloat << 16);
 }
@@ -72,9 +62,36 @@ void KERNEL(widen)(const cv_block *source, const cv_area *result) {
                       result->data + row * result->pitch);
 }
 
+#ifdef HAS_HALVES
+static void narrow_to_halves(const float *from, int64_t count, uint16_t *to) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_halves(to + i, load(from + i));
+    if (i == count)
+        return;
+    uint16_t rest[LANES];
+    store_halves(rest, load_part(from + i, part_of(count - i)));
+    memcpy(to + i, rest, (size_t)(count - i) * sizeof *to);
+}
+#else
+/* Adding 0.5 leaves a subnormal's bits, rounded, at the end of the sum. */
+INLINE uint16_t to_half(float x) {
+    uint32_t size = bits_of(x) & INT32_MAX;
+    uint32_t normal = (size - EXPONENT_SHIFT + 0xfff + (size >> DROPPED_BITS & 1)) >> DROPPED_BITS;
+    uint32_t subnormal = bits_of(float_of(size) + 0.5F) - bits_of(0.5F);
+    uint32_t half = size < bits_of(0x1p-14F) ? subnormal : normal;
+    half = size < bits_of(65520) ? half : 0x7c00;
+    return (uint16_t)(size > bits_of(INFINITY) ? 0x7e00 : half | (bits_of(x) >> 16 & 0x8000));
+}
+
+static void narrow_to_halves(const float *from, int64_t count, uint16_t *to) {
+    CONVERT_ROW(float, from, 1, count, to, to_half);
+}
+#endif
+
 void KERNEL(store_as)(cv_type storage, const float *from, int64_t count, void *to) {
     if (storage == CV_FLOAT16)
-        CONVERT_ROW(float, from, 1, count, (uint16_t *)to, to_half);
+        narrow_to_halves(from, count, to);
     else if (storage == CV_INT16 || storage == CV_UINT16)
         CONVERT_ROW(float, from, 1, count, (uint16_t *)to, (uint16_t)(int32_t));
     else

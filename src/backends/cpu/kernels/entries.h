@@ -28,18 +28,20 @@ void KERNEL(resample)(const cv_resampling *row);
 void KERNEL(convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t width,
                          uint32_t *pixels);
 void KERNEL(blend)(const cv_blend *blend);
+void KERNEL(stretch)(const cv_stretching *lines);
 void KERNEL(fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
 void KERNEL(rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
 void KERNEL(weigh)(const cv_weighing *job);
 void KERNEL(pool)(const cv_pooling *pooling);
 void KERNEL(locate)(const cv_slices *slices, const float *extremes, bool last, int32_t *positions);
 void KERNEL(widen)(const cv_block *source, const cv_area *result); /* for `copy` */
-void KERNEL(store_as)(cv_type storage, const float *from, int64_t count, void *to);
+void KERNEL(store_as)(cv_type storage, const float *from, int64_t count,
+                      void *to); /* for `evaluate` */
 void KERNEL(evaluate_integers)(const cv_expression *expression, cv_type lanes,
                                const cv_block *inputs, const cv_integer_area *result,
                                void *scratch);
 bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
-                     int64_t *offsets);
+                     const int64_t *bases, int64_t *offsets);
 void KERNEL(accumulate)(const cv_running_sums *sums);
 void KERNEL(advance)(const cv_cells *cells);
 void KERNEL(rank)(const cv_ranking *ranking);

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/entries.h"
 
-enum { SLOT_FLOATS = 1024, MIN_JOINED_ROWS = 4 * LANES };
+enum { SLOT_FLOATS = 1024, MIN_JOINED_ROWS = 4 * LANES, MAX_CONSTANT_ROWS = 32 };
 
 /* A constant is one vector, which `column_mask` keeps every column on. */
 typedef struct {
@@ -16,15 +16,11 @@ typedef struct {
     argument args[3];
     cv_area result;
     float alpha, beta;
+    bool is_signed; /* of a result of bytes */
 } operation;
 
 INLINE vec truth(bits condition) {
     return choose(condition, splat(1), splat(0));
-}
-
-INLINE vec round_to_even(vec x) {
-    vec size = magnitude(x), whole = splat(8388608.0f); /* from here on floats have no fraction */
-    return choose(size < whole, with_sign_of((size + whole) - whole, x), x);
 }
 
 INLINE vec round_down(vec x) {
@@ -74,12 +70,15 @@ INLINE vec round_to_float8(vec x) {
     X(IS_NAN, truth(a != a)) X(NOT, 1 - a) X(AND, a * b) X(OR, at_least(a, b))                     \
     X(XOR, truth(a != b)) X(WHERE, choose(a != 0, b, c))
 
+/* Those that often end in bytes, and so can write them. */
+#define BYTE_FUNCTIONS(X) X(CAST) X(EQUAL) X(LESS) X(LESS_EQUAL) X(XOR)
+
 #define LIBRARY_FUNCTIONS(X)                                                                       \
     X(TAN, tanf) X(ASIN, asinf) X(ACOS, acosf) X(ATAN, atanf)                                      \
     X(SINH, sinhf) X(COSH, coshf) X(ASINH, asinhf) X(ACOSH, acoshf) X(ATANH, atanhf)
 // clang-format on
 
-static float library_function(cv_function function, float a, float b) {
+static float library_function(int function, float a, float b) {
     switch (function) {
 #define CALL_LIBRARY(name, call)                                                                   \
     case CV_FN_##name: return call(a);
@@ -123,8 +122,11 @@ INLINE void apply(operation op, formula compute) {
     }
 VECTOR_FUNCTIONS(DEFINE_FUNCTION)
 
-static void apply_function(cv_function function, const operation *op) {
+DEFINE_FUNCTION(QUANTIZE, truncate(clamp(round_to_even(a / b) + c, alpha, beta)))
+
+static void apply_function(int function, const operation *op) {
     switch (function) {
+    case CV_QUANTIZE: apply_QUANTIZE(op); return;
 #define CALL_VECTOR(name, value)                                                                   \
     case CV_FN_##name: apply_##name(op); return;
         VECTOR_FUNCTIONS(CALL_VECTOR)
@@ -134,6 +136,72 @@ static void apply_function(cv_function function, const operation *op) {
         for (int64_t i = 0; i < op->result.columns; i++)
             op->result.data[row * op->result.pitch + i] = library_function(
                 function, *element(&op->args[0], row, i), *element(&op->args[1], row, i));
+}
+
+INLINE void store_four(const operation *op, formula compute, int64_t row, int64_t column,
+                       int64_t count) {
+    vec four[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        part lanes = part_of(cv_max(0, count - i * LANES));
+        int64_t at = column + i * LANES;
+        four[i] = compute(load_part(element(&op->args[0], row, at), lanes),
+                          load_part(element(&op->args[1], row, at), lanes),
+                          load_part(element(&op->args[2], row, at), lanes), splat(op->alpha),
+                          splat(op->beta));
+    }
+    uint8_t offset = op->is_signed ? 128 : 0;
+    store_bytes((uint8_t *)op->result.data + row * op->result.pitch + column,
+                (vec)((bits)round_to_bytes(four, offset) ^ (bits)splat_byte(offset)), count);
+}
+
+INLINE void apply_to_bytes(operation op, formula compute) {
+    for (int64_t row = 0; row < op.result.rows; row++) {
+        int64_t i = 0;
+        for (; i + 4 * LANES <= op.result.columns; i += 4 * LANES)
+            store_four(&op, compute, row, i, 4 * LANES);
+        if (i < op.result.columns)
+            store_four(&op, compute, row, i, op.result.columns - i);
+    }
+}
+
+#define DEFINE_BYTE_FUNCTION(name)                                                                 \
+    static void name##_to_bytes(const operation *op) {                                             \
+        apply_to_bytes(*op, compute_##name);                                                       \
+    }
+BYTE_FUNCTIONS(DEFINE_BYTE_FUNCTION)
+DEFINE_BYTE_FUNCTION(QUANTIZE)
+
+static void write_halves(const operation *op) {
+    for (int64_t row = 0; row < op->result.rows; row++)
+        KERNEL(store_as)
+        (CV_FLOAT16, element(&op->args[0], row, 0), op->result.columns,
+         (uint16_t *)op->result.data + row * op->result.pitch);
+}
+
+static bool is_row_constant(const cv_routine *program, int place) {
+    return program->row_constants << CV_FIRST_OPERAND >> place & 1;
+}
+
+typedef void (*writer)(const operation *op);
+
+/* The last instruction in a form that writes a narrow result itself, or NULL. */
+static writer narrow_writer(const cv_routine *program) {
+    const cv_instruction *last = &program->instructions[program->count - 1];
+    int source = last->args[0];
+    bool is_adjacent = source >= CV_FIRST_SLOT ||
+                       (source < CV_FIRST_CONSTANT && !is_row_constant(program, source));
+    if (program->storage == CV_FLOAT16 && last->function == CV_FN_CAST && last->alpha != 0)
+        return is_adjacent ? write_halves : NULL;
+    if (program->storage == CV_FLOAT32 || cv_type_size(program->storage) != 1)
+        return NULL;
+    switch (last->function) {
+#define LIST_WRITER(name)                                                                          \
+    case CV_FN_##name: return name##_to_bytes;
+        BYTE_FUNCTIONS(LIST_WRITER)
+    case CV_QUANTIZE: return QUANTIZE_to_bytes;
+    default: return NULL;
+    }
 }
 
 /* Rows that follow one another without gaps are quicker as one. */
@@ -150,9 +218,11 @@ static void join_rows(operation *op) {
 typedef struct {
     const cv_routine *program;
     const cv_block *places;
+    writer write_narrow; /* may be NULL */
+    bool converts;       /* the last instruction writes a slot, which is then stored */
     int64_t row, column; /* of the piece */
     cv_area piece;
-    vec constants[CV_MAX_CONSTANTS];
+    vec constants[CV_MAX_CONSTANTS], row_constants[CV_MAX_OPERANDS][MAX_CONSTANT_ROWS];
     alignas(vec) float slots[CV_MAX_SLOTS][SLOT_FLOATS];
 } machine;
 
@@ -161,29 +231,85 @@ static cv_block block_at(const machine *m, int place) {
         return (cv_block){m->slots[place - CV_FIRST_SLOT], m->piece.columns, 1, CV_FLOAT32};
     if (place >= CV_FIRST_CONSTANT)
         return (cv_block){&m->constants[place - CV_FIRST_CONSTANT], 0, 0, CV_FLOAT32};
+    if (is_row_constant(m->program, place))
+        return (cv_block){m->row_constants[place - CV_FIRST_OPERAND],
+                          m->places[place].row_stride ? LANES : 0, 0, CV_FLOAT32};
     return block_from(m->places[place], m->row, m->column);
 }
 
+static void spread_row_constants(machine *m, int64_t rows) {
+    for (unsigned left = m->program->row_constants; left; left &= left - 1) {
+        int operand = __builtin_ctz(left);
+        cv_block from = block_from(m->places[CV_FIRST_OPERAND + operand], m->row, 0);
+        for (int64_t i = 0; i < (from.row_stride ? rows : 1); i++)
+            m->row_constants[operand][i] = splat(((const float *)from.data)[i * from.row_stride]);
+    }
+}
+
+static void store_slot(const machine *m, const float *slot) {
+    cv_area to = m->piece;
+    if (to.pitch == to.columns)
+        to = (cv_area){to.data, 0, 1, to.rows * to.columns};
+    int64_t pitch = to.pitch * (int64_t)cv_type_size(m->program->storage);
+    for (int64_t row = 0; row < to.rows; row++)
+        KERNEL(store_as)
+        (m->program->storage, slot + row * to.columns, to.columns, (char *)to.data + row * pitch);
+}
+
 static void evaluate_piece(machine *m) {
-    for (int i = 0; i < m->program->count; i++) {
-        const cv_instruction *instruction = &m->program->instructions[i];
-        operation op = {.result = m->piece, .alpha = instruction->alpha, .beta = instruction->beta};
-        if (i + 1 < m->program->count) {
-            op.result.data = m->slots[instruction->result - CV_FIRST_SLOT];
+    const cv_instruction *last = &m->program->instructions[m->program->count - 1];
+    for (const cv_instruction *next = m->program->instructions; next <= last; next++) {
+        operation op = {.result = m->piece,
+                        .alpha = next->alpha,
+                        .beta = next->beta,
+                        .is_signed = m->program->storage == CV_INT8};
+        if (next < last || m->converts) {
+            op.result.data = m->slots[next->result - CV_FIRST_SLOT];
             op.result.pitch = op.result.columns;
         }
-        if (instruction->function == CV_FN_INPUT) {
-            cv_block source = block_at(m, instruction->args[0]);
+        if (next->function == CV_FN_INPUT) {
+            cv_block source = block_at(m, next->args[0]);
             KERNEL(copy)(&source, &op.result);
             continue;
         }
         for (int j = 0; j < 3; j++) {
-            cv_block block = block_at(m, instruction->args[j]);
+            cv_block block = block_at(m, next->args[j]);
             op.args[j] = (argument){block.data, block.row_stride, block.column_stride ? -1 : 0};
         }
         join_rows(&op);
-        apply_function(instruction->function, &op);
+        if (next == last && m->write_narrow)
+            m->write_narrow(&op);
+        else
+            apply_function(next->function, &op);
     }
+    if (m->converts)
+        store_slot(m, m->slots[last->result - CV_FIRST_SLOT]);
+}
+
+/* The most rows and columns of a piece. */
+static cv_area piece_size(const machine *m, cv_area size) {
+    bool transposes = false, has_row_constants = false;
+    for (int i = 0; i < m->program->operand_count; i++) {
+        const cv_block *operand = &m->places[CV_FIRST_OPERAND + i];
+        transposes |= operand->column_stride > 1;
+        has_row_constants |=
+            is_row_constant(m->program, CV_FIRST_OPERAND + i) && operand->row_stride;
+    }
+    if (m->program->count > 1 || m->converts) {
+        /* A transpose works on squares. */
+        size.columns =
+            cv_min(size.columns, SLOT_FLOATS / (transposes ? cv_min(size.rows, LANES) : 1));
+        size.rows = SLOT_FLOATS / size.columns;
+    }
+    size.rows = has_row_constants ? cv_min(size.rows, MAX_CONSTANT_ROWS) : size.rows;
+    return size;
+}
+
+static float *result_at(const cv_routine *program, const cv_area *result, int64_t row,
+                        int64_t column) {
+    return (float *)block_from((cv_block){result->data, result->pitch, 1, program->storage}, row,
+                               column)
+        .data;
 }
 
 static void evaluate_rows(const cv_routine *program, const cv_block *places,
@@ -191,22 +317,18 @@ static void evaluate_rows(const cv_routine *program, const cv_block *places,
     machine m;
     m.program = program;
     m.places = places;
+    m.write_narrow = narrow_writer(program);
+    m.converts = program->storage != CV_FLOAT32 && !m.write_narrow;
     for (int i = 0; i < program->constant_count; i++)
         m.constants[i] = splat(program->constants[i]);
 
-    int64_t rows = result->rows, columns = result->columns;
-    if (program->count > 1) {
-        bool transposes = false; /* which works on squares */
-        for (int i = 0; i < program->operand_count; i++)
-            transposes |= places[CV_FIRST_OPERAND + i].column_stride > 1;
-        columns = cv_min(columns, transposes ? SLOT_FLOATS / cv_min(rows, LANES) : SLOT_FLOATS);
-        rows = SLOT_FLOATS / columns;
-    }
-    for (m.row = 0; m.row < result->rows; m.row += rows) {
-        for (m.column = 0; m.column < result->columns; m.column += columns) {
-            m.piece = (cv_area){result->data + m.row * result->pitch + m.column, result->pitch,
-                                cv_min(rows, result->rows - m.row),
-                                cv_min(columns, result->columns - m.column)};
+    cv_area most = piece_size(&m, *result);
+    for (m.row = 0; m.row < result->rows; m.row += most.rows) {
+        int64_t rows = cv_min(most.rows, result->rows - m.row);
+        spread_row_constants(&m, rows);
+        for (m.column = 0; m.column < result->columns; m.column += most.columns) {
+            m.piece = (cv_area){result_at(program, result, m.row, m.column), result->pitch, rows,
+                                cv_min(most.columns, result->columns - m.column)};
             evaluate_piece(&m);
         }
     }
@@ -241,9 +363,9 @@ static void evaluate_narrow_rows(const cv_routine *program, const cv_block *plac
     }
     evaluate_rows(program, joined, &(cv_area){result.data, width, rows, width});
     if (result.rows % LANES)
-        evaluate_rows(
-            program, rest,
-            &(cv_area){result.data + rows * width, width, 1, result.rows % LANES * columns});
+        evaluate_rows(program, rest,
+                      &(cv_area){result_at(program, &result, rows * LANES, 0), width, 1,
+                                 result.rows % LANES * columns});
 }
 
 void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const cv_area *result) {

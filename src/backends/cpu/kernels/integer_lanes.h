@@ -6,10 +6,24 @@
 #define PIECE (CV_INTEGER_PIECE_BYTES / (int64_t)sizeof(LANE))
 #define TRUNCATED(x) ((LANE)truncated(x))
 
+/* Most floats fit 32 bits, where the conversion is quicker. */
+static void IN_LANES(truncate_row)(const float *from, int64_t stride, int64_t count, LANE *to) {
+    int32_t overflows = stride != 1;
+    int64_t adjacent = overflows ? 0 : count;
+#pragma omp simd reduction(| : overflows)
+    for (int64_t i = 0; i < adjacent; i++) {
+        int32_t fits = fabsf(from[i]) < 0x1p31F;
+        overflows |= !fits;
+        to[i] = (LANE)(int32_t)(fits ? from[i] : 0);
+    }
+    if (overflows)
+        CONVERT_ROW(float, from, stride, count, to, TRUNCATED);
+}
+
 static void IN_LANES(load_row)(cv_block from, int64_t count, LANE *to) {
     int64_t stride = from.column_stride;
     switch (from.storage) {
-    case CV_FLOAT32: CONVERT_ROW(float, from.data, stride, count, to, TRUNCATED); break;
+    case CV_FLOAT32: IN_LANES(truncate_row)(from.data, stride, count, to); break;
     case CV_INT64: CONVERT_ROW(int64_t, from.data, stride, count, to, (LANE)); break;
     case CV_INT32: CONVERT_ROW(int32_t, from.data, stride, count, to, (LANE)); break;
     case CV_UINT32: CONVERT_ROW(uint32_t, from.data, stride, count, to, (LANE)); break;
@@ -83,6 +97,20 @@ INLINE LANE IN_LANES(quotient)(LANE a, LANE b) {
     return multiplies ? (LANE)((UNSIGNED_LANE)a * (UNSIGNED_LANE)b) : whole;
 }
 
+/* A remainder takes no division where it only counts a negative index from the end. False if some
+ * does more. */
+static bool IN_LANES(wrap_indices)(const LANE *a, const LANE *b, int64_t count, LANE *to) {
+    int64_t outside = 0;
+#pragma omp simd reduction(| : outside)
+    for (int64_t i = 0; i < count; i++) {
+        int64_t given = a[i], size = b[i];
+        int64_t index = (int64_t)((uint64_t)given + (uint64_t)(given < 0 ? size : 0));
+        outside |= (index < 0) | (index >= size);
+        to[i] = (LANE)index;
+    }
+    return !outside;
+}
+
 /* Unsigned arithmetic wraps. The other functions are rare. */
 // clang-format off
 #define VECTOR_FUNCTIONS(X)                                                                        \
@@ -111,6 +139,8 @@ static void IN_LANES(apply)(const cv_step *step, const LANE *const *values, int6
         break;
         VECTOR_FUNCTIONS(APPLY) // NOLINT(bugprone-branch-clone): it does not look inside VECTORIZE
     default:
+        if (step->function == CV_FN_MOD && IN_LANES(wrap_indices)(a, b, count, to))
+            break;
         for (int64_t i = 0; i < count; i++)
             to[i] = (LANE)cv_integer_function(step->function, a[i], b[i]);
     }
@@ -128,7 +158,11 @@ static void IN_LANES(evaluate_piece)(const cv_expression *expression, const cv_b
     bool ends_in_place = size == sizeof(LANE) &&
                          (piece.rows == 1 || piece.pitch == piece.columns) &&
                          cv_function_arity(last->function) > 0;
-    for (int i = 0; i < expression->count; latest = values[i++]) {
+    /* Loading a float is all that it takes to cast it to the lanes' own type. */
+    if (expression->count == 2 && last->function == CV_FN_CAST && last->type == LANE_TYPE &&
+        last[-1].function == CV_FN_INPUT && last[-1].type == CV_FLOAT32)
+        last--;
+    for (int i = 0; &expression->steps[i] <= last; latest = values[i++]) {
         const cv_step *step = &expression->steps[i];
         LANE *to = step == last && ends_in_place ? piece.data : scratch + i * PIECE;
         values[i] = to;

@@ -46,15 +46,22 @@ void KERNEL(evaluate_integers)(const cv_expression *expression, cv_type lanes,
         evaluate_64(expression, inputs, result, scratch);
 }
 
-bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
-                     int64_t *offsets) {
-    load_row_64(*indices, count, offsets);
+INLINE bool resolve(const int64_t *indices, int64_t count, int64_t size, int64_t stride,
+                    const int64_t *bases, int64_t *offsets) {
     int64_t outside = 0;
 #pragma omp simd reduction(| : outside)
     for (int64_t i = 0; i < count; i++) {
-        int64_t index = offsets[i] + (offsets[i] < 0 ? size : 0);
+        int64_t index = indices[i] + (indices[i] < 0 ? size : 0);
         outside |= (index < 0) | (index >= size);
-        offsets[i] = (int64_t)((uint64_t)index * (uint64_t)stride);
+        offsets[i] =
+            (int64_t)((uint64_t)index * (uint64_t)stride + (uint64_t)(bases ? bases[i] : 0));
     }
     return !outside;
+}
+
+bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
+                     const int64_t *bases, int64_t *offsets) {
+    const int64_t *given = load_piece_64(*indices, 1, count, offsets);
+    return bases ? resolve(given, count, size, stride, bases, offsets)
+                 : resolve(given, count, size, stride, NULL, offsets);
 }

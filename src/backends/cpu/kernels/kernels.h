@@ -174,11 +174,16 @@ enum {
     CV_PLACES = CV_FIRST_SLOT + CV_MAX_SLOTS,
 };
 
-/* CV_FN_INPUT copies a place of any strides and storage; other functions read adjacent floats.
+/* A function beside the graph's: a / b is rounded, added to c, clamped, and truncated as by a cast.
+ */
+enum { CV_QUANTIZE = -1 };
+
+/* CV_FN_INPUT copies a place of any strides and storage; other functions read adjacent floats, or
+ * one float for each row.
  * CV_FN_CLAMP takes three arguments, and clamps a * b + c. CV_FN_CAST truncates, and turns NaN to
  * 0; with a non-zero alpha it rounds to float16 instead. */
 typedef struct {
-    cv_function function;
+    int function;
     uint8_t args[3], result;
     float alpha, beta;
 } cv_instruction;
@@ -188,6 +193,8 @@ typedef struct {
     int count, operand_count, constant_count;
     const cv_instruction *instructions;
     const float *constants;
+    unsigned row_constants; /* a bit for each operand that has one float for each row */
+    cv_type storage;        /* of the result: float32, float16, or integers whose range it is in */
 } cv_routine;
 
 #define CV_INTEGER_PIECE_BYTES 2048
@@ -317,6 +324,19 @@ typedef struct {
     cv_area result;
 } cv_blend;
 
+/* Resizes lines of adjacent floats, where each vector of the result reads a vector of the source at
+ * most. The result has room for whole vectors. */
+typedef struct {
+    const float *source;
+    int64_t source_pitch, source_columns;
+    const int64_t *starts; /* of each vector's sources */
+    int64_t taps;
+    /* As [vector][tap][lane]. A tap after the first is absent if its weight is 0. */
+    const int32_t *lanes;
+    const float *weights;
+    cv_area result;
+} cv_stretching;
+
 /* One row of a resized 8-bit image, whose colours are mixed as in cv_image_job. */
 typedef struct {
     const uint8_t *pixels; /* `span` bytes are read from each of `row_count` rows */
@@ -355,17 +375,16 @@ typedef struct {
      * holds a piece for each step. */
     void (*evaluate_integers)(const cv_expression *expression, cv_type lanes,
                               const cv_block *inputs, const cv_integer_area *result, void *scratch);
-    /* Turns a row of indices into multiples of `stride`. False if one is out of range. */
+    /* Turns a row of indices into multiples of `stride`, plus any `bases`. False if one is out of
+     * range. */
     bool (*resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
-                    int64_t *offsets);
+                    const int64_t *bases, int64_t *offsets);
     void (*accumulate)(const cv_running_sums *sums);
     void (*copy)(const cv_block *source, const cv_area *result);
     /* Column i of the result is column `picks[i]` of adjacent floats. There are a vector's
      * worth of rows at least, and `picks` is padded to whole vectors. */
     void (*pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
                          const cv_area *result);
-    /* As float16, or as bytes, whose range they are in. */
-    void (*store_as)(cv_type storage, const float *from, int64_t count, void *to);
     /* Each row of the result alternates between the floats, or the bytes, of two rows. */
     void (*interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
     void (*fold)(cv_fold fold, const cv_slices *slices, const float *centres, float *results);
@@ -376,6 +395,7 @@ typedef struct {
     void (*rescale)(const cv_rescaling *by, const cv_slices *from, const cv_slices *to);
     void (*weigh)(const cv_weighing *weighing);
     void (*blend)(const cv_blend *blend);
+    void (*stretch)(const cv_stretching *lines);
     void (*advance)(const cv_cells *cells);
     void (*resample)(const cv_resampling *row);
     /* The row starts at an even column, whose samples `chroma` points at. */

@@ -1,4 +1,4 @@
-/* Copies that change strides or storage, and weighted sums of rows. */
+/* Copies that change strides or storage. */
 #include "backends/cpu/kernels/entries.h"
 
 /* Zipping the two halves of the vectors log2(LANES) times transposes them. */
@@ -83,8 +83,11 @@ static void copy_floats(cv_block source, cv_area to) {
             if (whole < to.columns)
                 store_part(line + whole, load_part(from + whole, tail), tail);
         } else if (source.column_stride == 0) {
-            for (int64_t i = 0; i < to.columns; i += LANES)
-                store_part(line + i, splat(*from), part_of(to.columns - i));
+            vec x = splat(*from);
+            for (int64_t i = 0; i < whole; i += LANES)
+                store(line + i, x);
+            if (whole < to.columns)
+                store_part(line + whole, x, tail);
         } else {
 #pragma GCC unroll 4
             for (int64_t i = 0; i < to.columns; i++)
@@ -188,53 +191,6 @@ void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area
                 store_part(line + LANES, zipped[1], part_of(left - LANES));
             a += LANES, b += LANES, line += 2 * LANES;
         }
-    }
-}
-
-INLINE vec blend_vector(const float *from, const cv_blend_tap *taps, int64_t count, part lanes) {
-    vec sum = count > 0 ? taps[0].weight * load_part(from + taps[0].offset, lanes) : splat(0);
-    for (int64_t i = 1; i < count; i++)
-        sum = multiply_add(splat(taps[i].weight), load_part(from + taps[i].offset, lanes), sum);
-    return sum;
-}
-
-INLINE void blend_row(const float *from, const cv_blend_tap *taps, int64_t count, float *to,
-                      int64_t columns) {
-    int64_t i = 0;
-    for (; i + LANES <= columns; i += LANES)
-        store(to + i, blend_vector(from + i, taps, count, part_of(LANES)));
-    if (i < columns)
-        store_part(to + i, blend_vector(from + i, taps, count, part_of(columns - i)),
-                   part_of(columns - i));
-}
-
-static void blend_floats(const cv_blend *blend) {
-    cv_area to = blend->result;
-    const cv_blend_tap *tap = blend->taps + blend->first_taps[0];
-    for (int64_t row = 0; row < to.rows; row++) {
-        const cv_blend_tap *end = blend->taps + blend->first_taps[row + 1];
-        float sum = tap < end ? -0.0F : 0;
-        for (; tap < end; tap++)
-            sum += tap->weight * blend->source[tap->offset];
-        to.data[row * to.pitch] = sum;
-    }
-}
-
-void KERNEL(blend)(const cv_blend *blend) {
-    cv_area to = blend->result;
-    if (to.columns == 1) {
-        blend_floats(blend);
-        return;
-    }
-    for (int64_t row = 0; row < to.rows; row++, to.data += to.pitch) {
-        const cv_blend_tap *taps = blend->taps + blend->first_taps[row];
-        int64_t count = blend->first_taps[row + 1] - blend->first_taps[row];
-        if (count == 1)
-            blend_row(blend->source, (cv_blend_tap[]){taps[0]}, 1, to.data, to.columns);
-        else if (count == 2)
-            blend_row(blend->source, (cv_blend_tap[]){taps[0], taps[1]}, 2, to.data, to.columns);
-        else
-            blend_row(blend->source, taps, count, to.data, to.columns);
     }
 }
 

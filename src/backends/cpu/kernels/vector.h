@@ -5,7 +5,8 @@
  * - PANEL_VECTORS, the widest register tile, and TILE_ROWS, its height for each width;
  * - REGISTERS, how many of them there are;
  * - `part`, the first lanes of a vector, with loads that zero the rest and stores that skip them;
- * - multiply_add and square_root;
+ * - multiply_add, square_root and round_to_even;
+ * - permute, which picks lanes by their numbers, and with HAS_HALVES store_halves;
  * - at_least and at_most, which keep a NaN in x, and larger, which keeps one in either argument.
  *
  * A `vec` also carries integers, for these:
@@ -20,6 +21,7 @@
  * - larger_bytes, smaller_bytes and look_up_bytes, of which there may be a quicker kind. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -35,6 +37,16 @@
 /* Keeps a pointer that moves on step by step in one register: the compiler would otherwise work out
  * every position beforehand, and run out of registers. */
 #define ADVANCE(pointer, step) __asm__("" : "=r"(pointer) : "0"((pointer) + (step)))
+
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
+
+/* a0 b0 a1 b1 ..., from the low or the high halves. */
+INLINE sixteen_bytes zip_bytes(sixteen_bytes a, sixteen_bytes b, bool high) {
+    return high ? __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14,
+                                          30, 15, 31)
+                : __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7,
+                                          23);
+}
 
 #include CV_VECTOR_HEADER
 

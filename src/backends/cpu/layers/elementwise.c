@@ -14,31 +14,6 @@ typedef struct {
     int64_t odd_offset; /* if set, the stage interleaves its operand with what lies this far on */
 } elementwise_stage;
 
-/* For a result that is not stored as float32. */
-static void compute_and_convert(const cv_elementwise_stage *stage, const cv_frame *frame,
-                                cv_point at, const cv_area *result, void *scratch) {
-    cv_area floats = {scratch, result->columns, result->rows, result->columns};
-    cv_formula_apply(&((const elementwise_stage *)stage)->formula, frame, at, 1, NULL, &floats);
-    for (int64_t i = 0; i < floats.rows; i++, at.row++)
-        frame->kernels->store_as(stage->output.buffer->storage, floats.data + i * floats.pitch,
-                                 floats.columns, cv_view_address(&stage->output, frame, at));
-}
-
-void cv_compute_in_blocks(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point first,
-                          const cv_area *result, void *scratch, cv_elementwise_function compute) {
-    int64_t rows = CV_BLOCK_ROWS * cv_max(1, CV_BLOCK_COLUMNS / result->columns);
-    for (int64_t row = 0; row < result->rows; row += rows) {
-        for (int64_t column = 0; column < result->columns; column += CV_BLOCK_COLUMNS) {
-            cv_point at = {first.matrix, first.row + row, first.column + column};
-            compute(stage, frame, at,
-                    &(cv_area){cv_view_address(&stage->output, frame, at), result->pitch,
-                               cv_min(rows, result->rows - row),
-                               cv_min(CV_BLOCK_COLUMNS, result->columns - column)},
-                    scratch);
-        }
-    }
-}
-
 static void compute_integers(const elementwise_stage *self, const cv_frame *frame, cv_point at,
                              const cv_area *result, void *scratch) {
     cv_block inputs[CV_MAX_STEPS];
@@ -68,8 +43,6 @@ static void compute_expression(const cv_elementwise_stage *stage, const cv_frame
             &(cv_integer_area){result->data, result->pitch, result->rows, result->columns});
     } else if (self->integers) {
         compute_integers(self, frame, at, result, scratch);
-    } else if (stage->output.buffer->storage != CV_FLOAT32) {
-        cv_compute_in_blocks(stage, frame, at, result, scratch, compute_and_convert);
     } else {
         cv_formula_apply(&self->formula, frame, at, 1, NULL, result);
     }
@@ -239,9 +212,9 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     cv_share_elementwise(plan->cpu, node, &grid,
                          self.integers ? self.integers->count : self.formula.rest.count,
                          &self.base);
-    if (self.base.output.buffer->storage != CV_FLOAT32)
-        self.base.stage.scratch_bytes =
-            cv_max(sizeof(cv_float_block), sizeof(char[CV_MAX_STEPS][CV_INTEGER_PIECE_BYTES]));
+    self.formula.rest.storage = self.base.output.buffer->storage;
+    if (self.integers)
+        self.base.stage.scratch_bytes = sizeof(char[CV_MAX_STEPS][CV_INTEGER_PIECE_BYTES]);
     return cv_add_stage(plan, &self.base.stage, sizeof self,
                         self.odd_offset ? "interleave"
                         : self.integers ? "integers"

@@ -6,7 +6,6 @@
 #define CV_BLOCK_ROWS 16
 #define CV_BLOCK_COLUMNS 1024
 
-typedef float cv_float_block[CV_BLOCK_ROWS][CV_BLOCK_COLUMNS];
 typedef struct cv_elementwise_stage cv_elementwise_stage;
 
 /* `result` starts at `at`, and has the output's own type. */
@@ -27,6 +26,3 @@ cv_grid cv_elementwise_grid(const cv_node *node);
 /* Sets all but `compute` and the scratch memory. Each element takes about this many steps. */
 void cv_share_elementwise(const cv_cpu *cpu, const cv_node *node, const cv_grid *grid, int steps,
                           cv_elementwise_stage *self);
-/* Calls `compute` on parts of the result that fit a cv_float_block. */
-void cv_compute_in_blocks(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point first,
-                          const cv_area *result, void *scratch, cv_elementwise_function compute);

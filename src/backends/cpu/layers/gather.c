@@ -13,6 +13,7 @@ typedef struct {
     cv_point size;
     cv_view data, indices, output; /* the data's view stays at index 0 */
     int64_t axis_size, axis_stride, element_bytes;
+    const int64_t *bases; /* if rows are joined: each element's offset in the data, at index 0 */
     cv_formula epilogue;
     cv_split split;
 } gather_stage;
@@ -47,7 +48,8 @@ static bool find_offsets(const gather_stage *self, const cv_frame *frame, cv_poi
     cv_block indices = cv_view_block(&self->indices, frame, at);
     int64_t step = copies_rows(self) ? self->data.row_stride : self->data.column_stride;
     indices.column_stride = copies_rows(self) ? indices.row_stride : indices.column_stride;
-    if (!cv_resolve_indices(frame, &indices, count, self->axis_size, self->axis_stride, offsets))
+    if (!cv_resolve_indices(frame, &indices, count, self->axis_size, self->axis_stride, NULL,
+                            offsets))
         return false;
     for (int64_t i = 0; step && i < count; i++)
         offsets[i] += i * step;
@@ -103,10 +105,26 @@ static void gather_columns(const gather_stage *self, const cv_frame *frame, cv_p
                         offsets, cv_min(joined, rows - row) * count);
 }
 
+/* Short rows that have indices of their own, with no gaps between them, go several at a time. */
+static void gather_joined_rows(const gather_stage *self, const cv_frame *frame, cv_point at,
+                               int64_t rows) {
+    int64_t offsets[CV_INDICES_TOGETHER], most = CV_INDICES_TOGETHER / self->size.column;
+    for (int64_t end = at.row + rows; at.row < end; at.row += most) {
+        int64_t count = cv_min(most, end - at.row) * self->size.column;
+        cv_block indices = cv_view_block(&self->indices, frame, at);
+        if (!cv_resolve_indices(frame, &indices, count, self->axis_size, self->axis_stride,
+                                self->bases, offsets))
+            return;
+        gather_elements((size_t)self->element_bytes, cv_view_address(&self->output, frame, at),
+                        self->output.column_stride, cv_view_address(&self->data, frame, at),
+                        offsets, count);
+    }
+}
+
 static void gather_rows(const gather_stage *self, const cv_frame *frame, cv_point at,
                         int64_t rows) {
-    if (copies_rows(self)) {
-        copy_rows(self, frame, at, rows);
+    if (copies_rows(self) || self->bases) {
+        (self->bases ? gather_joined_rows : copy_rows)(self, frame, at, rows);
         return;
     }
     int64_t alike = self->indices.row_stride ? 1 : rows;
@@ -140,6 +158,19 @@ static int run_start(const cv_node *node, cv_value *data, const cv_grid *grid, i
                        cv_grid_run_start(grid, node->inputs + 1, node->input_count - 1, end));
 }
 
+static cv_status join_rows(cv_region *region, gather_stage *self) {
+    int64_t columns = self->size.column;
+    if (columns > JOINED_ELEMENTS || self->indices.row_stride == 0 || copies_rows(self) ||
+        self->indices.row_stride != columns * self->indices.column_stride ||
+        self->output.row_stride != columns * self->output.column_stride)
+        return CONVOLT_OK;
+    int64_t *bases = cv_region_alloc(region, CV_INDICES_TOGETHER, sizeof *bases);
+    CV_TRY_ALLOC(self->bases = bases);
+    for (int64_t i = 0; i < CV_INDICES_TOGETHER; i++)
+        bases[i] = i / columns * self->data.row_stride + i % columns * self->data.column_stride;
+    return CONVOLT_OK;
+}
+
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     int axis = ((const cv_gather_attrs *)node->attrs)->axis;
     cv_value data = *node->inputs[0], *output = node->outputs[0];
@@ -162,6 +193,7 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     cv_view_bind(&grid, node->inputs[1], &self.indices);
     cv_view_bind(&grid, output, &self.output);
     self.size = cv_grid_size(&grid);
+    CV_TRY(join_rows(&plan->region, &self));
 
     double row_cost = 10 + (double)self.size.column * (copies_rows(&self) ? 0.2 : 2);
     self.split =

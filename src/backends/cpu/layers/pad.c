@@ -1,71 +1,96 @@
-/* Padding, a line at a time. A line runs along the innermost padded axis of the output, and its
- * cells hold whatever lies inside that. */
+/* Padding, as copies of blocks. A line runs along the innermost padded axis of the output, its
+ * cells hold whatever lies inside that, and a plane is the lines along the next axis. */
 #include "ops/pad.h"
 
 #include "backends/cpu/layers/kind.h"
+
+enum { BAND_ELEMENTS = 4096 };
 
 typedef struct {
     cv_cpu_stage stage;
     const cv_node *node;
     cv_grid grid;
     cv_view input, output, fill; /* the input's view knows only its start and its columns */
-    int64_t columns;
-    float value;
+    int64_t width, columns, element_bytes;
+    int64_t lines, line_pitch, band_lines;
+    float value; /* the fill, in the input's storage, unless a run gives it */
     cv_split split;
 } pad_stage;
 
-/* False if the line is all fill. */
-static bool find_source_line(const pad_stage *self, int64_t line, int64_t *offset) {
+/* Output cells along one axis whose sources are evenly spaced. */
+typedef struct {
+    int64_t count, offset, step;
+    bool is_fill;
+} run;
+
+/* The run from `cell`, along the axis at this position of the grid. */
+static run run_at(const pad_stage *self, int position, int64_t cell) {
+    if (position < 0)
+        return (run){.count = 1};
     const cv_pad_attrs *attrs = self->node->attrs;
     const cv_value *input = self->node->inputs[0];
-    *offset = 0;
-    for (int i = self->grid.first_row - 1; i >= 0; i--) {
-        int axis = self->grid.order[i];
-        int64_t size = self->grid.shape.dims[axis];
-        int64_t cell =
-            cv_pad_source(attrs->mode, line % size - attrs->begin[axis], input->shape.dims[axis]);
-        if (cell < 0)
-            return false;
-        *offset += cell * input->layout.strides[axis];
-        line /= size;
-    }
-    return true;
+    int axis = self->grid.order[position];
+    int64_t size = input->shape.dims[axis], stride = input->layout.strides[axis];
+    int64_t at = cell - attrs->begin[axis];
+    if (at >= 0 && at < size)
+        return (run){size - at, at * stride, stride, false};
+    int64_t count = at < 0 ? -at : size + attrs->end[axis] - at;
+    if (attrs->mode == CV_PAD_CONSTANT)
+        return (run){count, .is_fill = true};
+    int64_t source = cv_pad_source(attrs->mode, at, size);
+    int64_t step = cv_pad_source(attrs->mode, at + 1, size) - source;
+    if (attrs->mode != CV_PAD_EDGE)
+        count = cv_min(count, step == 1 ? size - source : step == -1 ? source + 1 : 1);
+    return (run){count, source * stride, step * stride, false};
 }
 
-static void copy_cells(const cv_frame *frame, cv_block from, cv_area to) {
-    if (to.columns == 1 && to.pitch == 1) {
-        from.column_stride = from.row_stride;
-        to = (cv_area){to.data, to.rows, 1, to.rows};
+static run plane_source(const pad_stage *self, int64_t plane) {
+    run source = {0};
+    for (int i = self->grid.first_row - 2; i >= 0; i--) {
+        int64_t size = self->grid.shape.dims[self->grid.order[i]];
+        run along = run_at(self, i, plane % size);
+        source.offset += along.offset;
+        source.is_fill |= along.is_fill;
+        plane /= size;
     }
-    frame->kernels->copy(&from, &to);
+    return source;
 }
 
-static void pad_line(const pad_stage *self, const cv_frame *frame, int64_t line, cv_block fill) {
-    const cv_pad_attrs *attrs = self->node->attrs;
-    const cv_value *input = self->node->inputs[0];
-    int axis = self->grid.order[self->grid.first_row];
-    int64_t size = self->grid.shape.dims[axis], stride = input->layout.strides[axis], offset = 0;
-    cv_area to = {cv_view_address(&self->output, frame, (cv_point){.matrix = line}),
-                  self->output.row_stride, size, self->columns};
-    if (!find_source_line(self, line, &offset)) {
-        copy_cells(frame, fill, to);
+static void copy(const pad_stage *self, const cv_frame *frame, cv_block from, cv_area to) {
+    if (self->element_bytes == 1)
+        frame->kernels->map_bytes(NULL, &from,
+                                  &(cv_integer_area){to.data, to.pitch, to.rows, to.columns});
+    else
+        frame->kernels->copy(&from, &to);
+}
+
+/* Writes the same cells of several lines, whose first is at `to`. */
+static void copy_cells(const pad_stage *self, const cv_frame *frame, cv_block from, run lines,
+                       run cells, char *to) {
+    int64_t pitch = self->output.row_stride, size = self->element_bytes;
+    if (self->columns == 1 && pitch == 1) {
+        from.row_stride = lines.step, from.column_stride = cells.step;
+        copy(self, frame, from, (cv_area){(float *)to, self->line_pitch, lines.count, cells.count});
         return;
     }
-    const float *source =
-        (const float *)cv_view_address(&self->input, frame, (cv_point){0}) + offset;
-    for (int64_t i = 0; i < size; i += to.rows, to.data += to.rows * to.pitch) {
-        int64_t position = i - attrs->begin[axis];
-        int64_t cell = cv_pad_source(attrs->mode, position, input->shape.dims[axis]);
-        if (cell < 0) {
-            to.rows = position < 0 ? -position : size - i;
-            copy_cells(frame, fill, to);
-        } else {
-            to.rows = position == 0 ? input->shape.dims[axis] : 1;
-            copy_cells(
-                frame,
-                (cv_block){source + cell * stride, stride, self->input.column_stride, CV_FLOAT32},
-                to);
-        }
+    from.row_stride = cells.step;
+    for (int64_t i = 0; i < lines.count; i++, to += self->line_pitch * size) {
+        copy(self, frame, from, (cv_area){(float *)to, pitch, cells.count, self->columns});
+        from.data = (const char *)from.data + lines.step * size;
+    }
+}
+
+static void pad_lines(const pad_stage *self, const cv_frame *frame, run lines, cv_block input,
+                      cv_block fill, char *to) {
+    for (int64_t cell = 0; cell < self->width;) {
+        run cells = lines.is_fill ? (run){self->width, .is_fill = true}
+                                  : run_at(self, self->grid.first_row, cell);
+        cv_block from = input;
+        from.data = (const char *)input.data + (lines.offset + cells.offset) * self->element_bytes;
+        copy_cells(self, frame, cells.is_fill ? fill : from,
+                   cells.is_fill ? (run){.count = lines.count} : lines, cells,
+                   to + cell * self->output.row_stride * self->element_bytes);
+        cell += cells.count;
     }
 }
 
@@ -73,12 +98,25 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
                           void *scratch) {
     (void)scratch;
     const pad_stage *self = (const pad_stage *)stage;
-    cv_block fill = {&self->value, 0, 0, CV_FLOAT32};
+    cv_block input = cv_view_block(&self->input, frame, (cv_point){0});
+    cv_block fill = {&self->value, 0, 0, input.storage};
     if (self->fill.buffer)
         fill = cv_view_block(&self->fill, frame, (cv_point){0});
-    cv_range lines = cv_split_piece(&self->split, index).rows;
-    for (int64_t line = lines.first; line < lines.end; line++)
-        pad_line(self, frame, line, fill);
+    cv_range all = cv_split_piece(&self->split, index).rows, left;
+    while (all.first < all.end) {
+        int64_t plane = cv_take_matrix(&all, self->lines, &left);
+        run source = plane_source(self, plane);
+        char *to = cv_view_address(&self->output, frame, (cv_point){.matrix = plane * self->lines});
+        while (left.first < left.end) {
+            run lines = run_at(self, self->grid.first_row - 1, left.first);
+            lines.count = cv_min(cv_min(lines.count, self->band_lines), cv_range_size(left));
+            lines.offset += source.offset;
+            lines.is_fill |= source.is_fill;
+            pad_lines(self, frame, lines, input, fill,
+                      to + left.first * self->line_pitch * self->element_bytes);
+            left.first += lines.count;
+        }
+    }
 }
 
 /* The columns are the innermost axes that have no padding, if their elements are adjacent. */
@@ -99,27 +137,38 @@ static cv_grid choose_grid(const cv_node *node) {
 }
 
 static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
-    const cv_value *fill = cv_node_input(node, 1);
-    if (node->inputs[0]->shape.rank == 0 || node->inputs[0]->layout.buffer->storage != CV_FLOAT32)
+    const cv_value *fill = cv_node_input(node, 1), *output = node->outputs[0];
+    cv_type storage = node->inputs[0]->layout.buffer->storage;
+    if (output->shape.rank == 0 || (storage != CV_FLOAT32 && cv_type_size(storage) != 1))
         return CONVOLT_OK;
-    pad_stage self = {.node = node, .grid = choose_grid(node)};
-    self.value = (float)((const cv_pad_attrs *)node->attrs)->value;
+    pad_stage self = {.node = node,
+                      .grid = choose_grid(node),
+                      .element_bytes = (int64_t)cv_type_size(storage),
+                      .lines = 1};
+    cv_tensor_set_real(&(cv_tensor){storage, .data = &self.value}, 0,
+                       ((const cv_pad_attrs *)node->attrs)->value);
     cv_view_bind(&self.grid, node->inputs[0], &self.input);
-    cv_view_bind(&self.grid, node->outputs[0], &self.output);
+    cv_view_bind(&self.grid, output, &self.output);
     if (fill)
         self.fill = (cv_view){.buffer = fill->layout.buffer, .offset = fill->layout.offset};
+    if (self.grid.first_row > 0) {
+        self.lines = output->shape.dims[self.grid.order[self.grid.first_row - 1]];
+        self.line_pitch = output->layout.strides[self.grid.order[self.grid.first_row - 1]];
+    }
 
     cv_point size = cv_grid_size(&self.grid);
-    self.columns = size.column;
-    double line_cost = 100 + (double)(size.row * size.column) / 4;
+    self.width = size.row, self.columns = size.column;
+    self.band_lines = cv_max(1, BAND_ELEMENTS / (size.row * size.column));
+    double line_cost = 10 + (double)(size.row * size.column * self.element_bytes) / 16;
     self.split = cv_split_work(plan->cpu, (cv_work){size.matrix, 1, line_cost, 0, 0});
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split), .compute = compute_piece};
     return cv_add_stage(plan, &self.stage, sizeof self, "pad");
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {
-    return (cv_layout_rule){.inputs = {cv_any_single_layout(node->inputs[0], CV_CHANNELS_LAST)}};
+    bool is_half = node->inputs[0]->type == CV_FLOAT16;
+    return (cv_layout_rule){.inputs = {is_half ? CV_CHANNELS_LAST : CV_ANY_LAYOUT}};
 }
 
 const cv_layer_kind cv_pad_layer = {
-    .op = &cv_pad_op, .layout_rule = layout_rule, .prepare = prepare};
+    .op = &cv_pad_op, .layout_rule = layout_rule, .prepare = prepare, .checks_types = true};

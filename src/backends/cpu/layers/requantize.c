@@ -2,6 +2,8 @@
 #include "backends/cpu/layers/elementwise.h"
 #include "backends/cpu/layers/requantizer.h"
 
+typedef float float_block[CV_BLOCK_ROWS][CV_BLOCK_COLUMNS];
+
 typedef struct {
     cv_elementwise_stage base;
     cv_view inputs[2];
@@ -26,7 +28,7 @@ static cv_block adjacent_block(const cv_view *view, const cv_frame *frame, cv_po
 static void requantize_block(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point at,
                              const cv_area *result, void *scratch) {
     const requantize_stage *self = (const requantize_stage *)stage;
-    cv_float_block *rooms = scratch;
+    float_block *rooms = scratch;
     cv_requantizing job = self->job;
     job.source = adjacent_block(&self->inputs[0], frame, at, result, rooms[0][0]);
     if (self->inputs[1].buffer)
@@ -39,9 +41,19 @@ static void requantize_block(const cv_elementwise_stage *stage, const cv_frame *
                                   &job.result);
 }
 
-static void requantize(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point at,
+static void requantize(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point first,
                        const cv_area *result, void *scratch) {
-    cv_compute_in_blocks(stage, frame, at, result, scratch, requantize_block);
+    int64_t rows = CV_BLOCK_ROWS * cv_max(1, CV_BLOCK_COLUMNS / result->columns);
+    for (int64_t row = 0; row < result->rows; row += rows) {
+        for (int64_t column = 0; column < result->columns; column += CV_BLOCK_COLUMNS) {
+            cv_point at = {first.matrix, first.row + row, first.column + column};
+            requantize_block(stage, frame, at,
+                             &(cv_area){cv_view_address(&stage->output, frame, at), result->pitch,
+                                        cv_min(rows, result->rows - row),
+                                        cv_min(CV_BLOCK_COLUMNS, result->columns - column)},
+                             scratch);
+        }
+    }
 }
 
 static void look_up(const cv_elementwise_stage *stage, const cv_frame *frame, cv_point at,
@@ -64,7 +76,7 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
 
     const cv_quantized_attrs *attrs = node->attrs;
     self.base.compute = requantize;
-    self.base.stage.scratch_bytes = 2 * sizeof(cv_float_block);
+    self.base.stage.scratch_bytes = 2 * sizeof(float_block);
     self.table = attrs->steps.has_table ? &attrs->steps.table : NULL;
     self.job = (cv_requantizing){&attrs->steps, cv_quantized_factors_of(node),
                                  .source_zero = attrs->input.zero,

@@ -1,25 +1,15 @@
-/* Resizing, one axis after the other. Input lines are resized along their width into a ring, and
- * each output line is a blend of some of those. */
-#include "ops/resize.h"
+/* In a channels-last image, input lines are resized along their width into a ring, and each output
+ * line is a blend of some of those. */
+#include "backends/cpu/layers/resize.h"
 
-#include "backends/cpu/layers/kind.h"
+#include "ops/resize.h"
 
 enum { FEW_CHANNELS = 4, WIDE_PIXEL = 48 };
 
 typedef struct {
-    cv_blend_tap *taps;
-    int64_t *first_taps;
-} tap_table;
-
-/* A planar layout has a matrix for each channel, whose pixels are single floats. */
-typedef struct {
     cv_cpu_stage stage;
-    bool planar;
-    int64_t height, width, channels;
-    int64_t line_stride, ring_lines;
-    tap_table vertical, horizontal; /* the vertical offsets are line numbers */
-    cv_view input, output;
-    cv_formula epilogue;
+    cv_resizing job;
+    int64_t channels, line_stride, ring_lines;
     cv_split split;
 } resize_stage;
 
@@ -30,25 +20,25 @@ typedef struct {
 } ring;
 
 static int64_t line_floats(const resize_stage *self) {
-    return cv_round_up(self->width * self->channels, CV_DATA_ALIGNMENT);
+    return cv_round_up(self->job.width * self->channels, CV_DATA_ALIGNMENT);
 }
 
 static void resize_width(const resize_stage *self, const cv_frame *frame, const float *line,
                          float *to, int64_t pitch) {
     frame->kernels->blend(&(cv_blend){line,
-                                      self->horizontal.taps,
-                                      self->horizontal.first_taps,
-                                      {to, pitch, self->width, self->channels}});
+                                      self->job.horizontal.taps,
+                                      self->job.horizontal.first_taps,
+                                      {to, pitch, self->job.width, self->channels}});
 }
 
 static void resize_line(const resize_stage *self, const cv_frame *frame, const float *image,
                         int64_t y, const ring *cache, float *to) {
-    const cv_blend_tap *taps = self->vertical.taps + self->vertical.first_taps[y];
-    int64_t count = self->vertical.first_taps[y + 1] - self->vertical.first_taps[y];
-    int64_t pitch = self->planar ? 1 : self->output.row_stride;
+    const cv_blend_tap *taps = self->job.vertical.taps + self->job.vertical.first_taps[y];
+    int64_t count = self->job.vertical.first_taps[y + 1] - self->job.vertical.first_taps[y];
+    int64_t pitch = self->job.output.row_stride;
     /* Narrow pixels are slow to place, so a line of them is made once even if it is only repeated.
      */
-    if (count == 1 && !self->planar && (self->channels >= WIDE_PIXEL || pitch != self->channels)) {
+    if (count == 1 && (self->channels >= WIDE_PIXEL || pitch != self->channels)) {
         resize_width(self, frame, image + taps->offset * self->line_stride, to, pitch);
         return;
     }
@@ -60,8 +50,8 @@ static void resize_line(const resize_stage *self, const cv_frame *frame, const f
                          cache->lines + cache->taps[i].offset, self->channels);
         cache->held[place] = line;
     }
-    int64_t runs = pitch == self->channels ? 1 : self->width,
-            length = self->width * self->channels / runs;
+    int64_t runs = pitch == self->channels ? 1 : self->job.width,
+            length = self->job.width * self->channels / runs;
     for (int64_t run = 0; run < runs; run++)
         frame->kernels->blend(&(cv_blend){cache->lines + run * length,
                                           cache->taps,
@@ -77,24 +67,23 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     cache.held = (int64_t *)(cache.taps + self->ring_lines);
     cv_range all = cv_split_piece(&self->split, index).rows, lines;
     while (all.first < all.end) {
-        cv_point at = {.matrix = cv_take_matrix(&all, self->height, &lines)};
-        const float *image = cv_view_address(&self->input, frame, at);
-        float *output = cv_view_address(&self->output, frame, at);
+        cv_point at = {.matrix = cv_take_matrix(&all, self->job.height, &lines)};
+        const float *image = cv_view_address(&self->job.input, frame, at);
+        float *output = cv_view_address(&self->job.output, frame, at);
         for (int64_t i = 0; i < self->ring_lines; i++)
             cache.held[i] = -1;
         for (int64_t y = lines.first; y < lines.end; y++) {
-            at.row = self->planar ? y : y * self->width;
-            cv_area area = {output + at.row * self->output.row_stride, self->output.row_stride,
-                            self->planar ? 1 : self->width,
-                            self->planar ? self->width : self->channels};
+            at.row = y * self->job.width;
+            cv_area area = {output + at.row * self->job.output.row_stride,
+                            self->job.output.row_stride, self->job.width, self->channels};
             resize_line(self, frame, image, y, &cache, area.data);
-            cv_formula_apply(&self->epilogue, frame, at, 1, NULL, &area);
+            cv_formula_apply(&self->job.epilogue, frame, at, 1, NULL, &area);
         }
     }
 }
 
 static cv_status list_taps(cv_region *region, const cv_node *node, int axis, int64_t stride,
-                           tap_table *table) {
+                           cv_tap_table *table) {
     const cv_resize_attrs *attrs = node->attrs;
     size_t cells = (size_t)attrs->axes[axis].size, limit = (size_t)cv_resize_tap_limit(attrs, axis);
     cv_resize_tap *found = cv_region_alloc(region, limit, sizeof *found);
@@ -122,35 +111,39 @@ static cv_grid grid_for(const cv_shape *shape, bool planar) {
     return planar ? cv_plain_grid(shape, 2, 3) : cv_image_grid(shape);
 }
 
-static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
+static cv_status add_pixel_stage(cv_cpu_plan *plan, const cv_node *node, const cv_resizing *job) {
     const cv_value *input = node->inputs[0];
-    const cv_shape *shape = &node->outputs[0]->shape;
-    bool planar = is_planar(node);
-    resize_stage self = {.planar = planar,
-                         .height = shape->dims[2],
-                         .width = shape->dims[3],
-                         .channels = planar ? 1 : shape->dims[1],
+    resize_stage self = {.job = *job,
+                         .channels = input->shape.dims[1],
                          .line_stride = input->layout.strides[2],
                          .ring_lines = cv_resize_tap_limit(node->attrs, 0)};
-    cv_grid grid = grid_for(shape, planar), over_input = grid_for(&input->shape, planar);
-    cv_view_bind(&over_input, input, &self.input);
-    if (self.input.buffer->storage != CV_FLOAT32 || (!planar && self.input.column_stride != 1) ||
-        !cv_view_bind(&grid, node->outputs[0], &self.output) ||
-        !cv_view_is_adjacent_floats(&self.output) || !cv_formula_fits(node, &node->epilogue, &grid))
-        return CONVOLT_OK;
-    CV_TRY(list_taps(&plan->region, node, 0, 1, &self.vertical));
-    CV_TRY(list_taps(&plan->region, node, 1, input->layout.strides[3], &self.horizontal));
-    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &self.epilogue));
-
     double line_cost = (double)line_floats(&self) / 2;
     self.split = cv_split_work(
-        plan->cpu, (cv_work){cv_grid_size(&grid).matrix * self.height, 1, line_cost, 0, line_cost});
+        plan->cpu, (cv_work){input->shape.dims[0] * job->height, 1, line_cost, 0, line_cost});
     int64_t place_bytes = line_floats(&self) * (int64_t)sizeof(float) +
                           (int64_t)(sizeof(cv_blend_tap) + sizeof(int64_t));
     self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
                                 .scratch_bytes = self.ring_lines * place_bytes,
                                 .compute = compute_piece};
     return cv_add_stage(plan, &self.stage, sizeof self, "blend");
+}
+
+static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
+    const cv_value *input = node->inputs[0];
+    const cv_shape *shape = &node->outputs[0]->shape;
+    bool planar = is_planar(node);
+    cv_resizing job = {.height = shape->dims[2], .width = shape->dims[3]};
+    cv_grid grid = grid_for(shape, planar), over_input = grid_for(&input->shape, planar);
+    cv_view_bind(&over_input, input, &job.input);
+    if (job.input.buffer->storage != CV_FLOAT32 || (!planar && job.input.column_stride != 1) ||
+        !cv_view_bind(&grid, node->outputs[0], &job.output) ||
+        !cv_view_is_adjacent_floats(&job.output) || !cv_formula_fits(node, &node->epilogue, &grid))
+        return CONVOLT_OK;
+    CV_TRY(list_taps(&plan->region, node, 0, 1, &job.vertical));
+    CV_TRY(
+        list_taps(&plan->region, node, 1, planar ? 1 : input->layout.strides[3], &job.horizontal));
+    CV_TRY(cv_formula_create(plan, node, &node->epilogue, &grid, CV_NO_FINISH, &job.epilogue));
+    return (planar ? cv_add_plane_resizing : add_pixel_stage)(plan, node, &job);
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {

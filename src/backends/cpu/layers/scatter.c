@@ -14,14 +14,17 @@ typedef struct {
     cv_split split;
 } scatter_stage;
 
-static void update_row(const scatter_stage *self, void *row, const void *update) {
-    if (self->adds)
-        for (int64_t i = 0; i < self->row_bytes / (int64_t)sizeof(float); i++)
-            ((float *)row)[i] += ((const float *)update)[i];
-    else if (self->row_bytes == sizeof(float))
-        memcpy(row, update, sizeof(float));
-    else
-        memcpy(row, update, (size_t)self->row_bytes);
+/* Of the output's bytes, only those in `own` are this thread's. */
+static inline void update_rows(bool adds, int64_t row_bytes, cv_range own, const int64_t *offsets,
+                               int64_t count, const char *update, char *output) {
+    for (int64_t i = 0; i < count; i++, update += row_bytes) {
+        if (offsets[i] < own.first || offsets[i] >= own.end)
+            continue;
+        if (!adds)
+            memcpy(output + offsets[i], update, (size_t)row_bytes);
+        for (int64_t j = 0; adds && j < row_bytes / (int64_t)sizeof(float); j++)
+            ((float *)(output + offsets[i]))[j] += ((const float *)update)[j];
+    }
 }
 
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
@@ -35,19 +38,23 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     const int64_t *indices = cv_value_address(inputs[1], frame);
     char *output = cv_value_address(self.node->outputs[0], frame);
     cv_range rows = cv_split_piece(&self.split, index).rows;
-    int64_t first = rows.first * self.row_bytes, end = rows.end * self.row_bytes;
-    memcpy(output + first, data + first, (size_t)(end - first));
+    cv_range own = {rows.first * self.row_bytes, rows.end * self.row_bytes};
+    memcpy(output + own.first, data + own.first, (size_t)cv_range_size(own));
 
     for (int64_t left = inputs[1]->shape.dims[0], count = 0; left > 0;
          left -= count, indices += count) {
         int64_t offsets[CV_INDICES_TOGETHER];
         count = cv_min(left, CV_INDICES_TOGETHER);
         if (!cv_resolve_indices(frame, &(cv_block){indices, 0, 1, CV_INT64}, count, self.split.rows,
-                                self.row_bytes, offsets))
+                                self.row_bytes, NULL, offsets))
             return;
-        for (int64_t i = 0; i < count; i++, update += self.row_bytes)
-            if (offsets[i] >= first && offsets[i] < end)
-                update_row(&self, output + offsets[i], update);
+        if (self.row_bytes != sizeof(float))
+            update_rows(self.adds, self.row_bytes, own, offsets, count, update, output);
+        else if (self.adds)
+            update_rows(true, sizeof(float), own, offsets, count, update, output);
+        else
+            update_rows(false, sizeof(float), own, offsets, count, update, output);
+        update += count * self.row_bytes;
     }
 }
 

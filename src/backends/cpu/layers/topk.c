@@ -1,6 +1,6 @@
 /* The best k floats of each slice. A heap holds the best so far with the worst of them on top, and
- * most elements are turned away by one comparison with that. A small k of many slices is quicker
- * with a slice in each lane. */
+ * most elements are turned away by one comparison with that. A large k is quicker by sorting, and a
+ * small k of many slices with a slice in each lane. */
 #include "ops/topk.h"
 
 #include <math.h>
@@ -8,6 +8,8 @@
 
 #include "backends/cpu/layers/kind.h"
 #include "ops/axes.h"
+
+enum { MIN_SORTED = 48, CANDIDATES_FOR_EACH = 4, SKIPPED_TOGETHER = 16, DIGITS = 256 };
 
 typedef struct {
     cv_cpu_stage stage;
@@ -58,29 +60,96 @@ static void fill_heap(const topk_stage *self, const float *slice, uint64_t *heap
     }
 }
 
+static void sort_by_heap(const topk_stage *self, const float *slice, uint64_t *heap) {
+    fill_heap(self, slice, heap);
+    for (int64_t last = self->k - 1; last > 0; last--) {
+        uint64_t worst = heap[0];
+        replace_entry(heap, last, 0, heap[last]);
+        heap[last] = worst;
+    }
+}
+
+/* By their values alone, the best first. Equal ones keep their order. */
+static void sort_by_digits(uint64_t *ranks, int64_t count, uint64_t *spare) {
+    uint32_t starts[4][DIGITS] = {0}, totals[4] = {0};
+    for (int64_t i = 0; i < count; i++) {
+#pragma GCC unroll 4
+        for (int place = 0; place < 4; place++)
+            starts[place][(uint8_t)(ranks[i] >> (32 + 8 * place))]++;
+    }
+    for (int digit = DIGITS - 1; digit >= 0; digit--) {
+#pragma GCC unroll 4
+        for (int place = 0; place < 4; place++) {
+            totals[place] += starts[place][digit];
+            starts[place][digit] = totals[place] - starts[place][digit];
+        }
+    }
+#pragma GCC unroll 4
+    for (int place = 0; place < 4; place++) {
+        const uint64_t *from = place % 2 ? spare : ranks;
+        uint64_t *to = place % 2 ? ranks : spare;
+        for (int64_t i = 0; i < count; i++)
+            to[starts[place][(uint8_t)(from[i] >> (32 + 8 * place))]++] = from[i];
+    }
+}
+
+static bool any_exceeds(const float *values, float sign, float worst) {
+    int count = 0;
+    for (int i = 0; i < SKIPPED_TOGETHER; i++)
+        count += sign * values[i] <= worst;
+    return count < SKIPPED_TOGETHER;
+}
+
+static int64_t candidate_room(const topk_stage *self) {
+    return cv_min(CANDIDATES_FOR_EACH * self->k, self->length) + SKIPPED_TOGETHER;
+}
+
+/* Elements that beat the kth best so far are collected, and sorted whenever there are enough. */
+static void sort_candidates(const topk_stage *self, const float *slice, uint64_t *ranks) {
+    int64_t length = self->length, stride = self->stride, room = candidate_room(self), count = 0;
+    float sign = self->sign, worst = NAN;
+    for (int64_t next = 0; next < length;) {
+        int64_t kept = count;
+        for (; next < length && count + SKIPPED_TOGETHER <= room; next += SKIPPED_TOGETHER) {
+            int64_t end = cv_min(next + SKIPPED_TOGETHER, length);
+            if (stride == 1 && end - next == SKIPPED_TOGETHER &&
+                !any_exceeds(slice + next, sign, worst))
+                continue;
+            for (int64_t i = next; i < end; i++) {
+                ranks[count] = (uint64_t)i;
+                count += !(sign * slice[i * stride] <= worst);
+            }
+        }
+        for (int64_t i = kept; i < count; i++)
+            ranks[i] = rank_of(slice[(int64_t)ranks[i] * stride], sign, (int64_t)ranks[i]);
+        sort_by_digits(ranks, count, ranks + room);
+        count = self->k;
+        worst = sign * slice[position_of(ranks[count - 1]) * stride];
+    }
+}
+
 /* Where slice number `index` starts, in a value that has `length` elements in each. */
 static int64_t slice_start(const topk_stage *self, int64_t index, int64_t length) {
     int64_t inner = index % self->stride;
     return (index - inner) * length + inner;
 }
 
-static void rank_by_heap(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
-                         void *scratch) {
+static void rank_each_slice(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                            void *scratch) {
     const topk_stage *self = (const topk_stage *)stage;
     const float *input = cv_value_address(self->node->inputs[0], frame);
     float *values = cv_value_address(self->node->outputs[0], frame);
     int64_t *positions = cv_value_address(self->node->outputs[1], frame);
-    uint64_t *heap = scratch;
+    uint64_t *ranks = scratch;
     cv_range slices = cv_split_piece(&self->split, index).rows;
     for (int64_t i = slices.first; i < slices.end; i++) {
         const float *slice = input + slice_start(self, i, self->length);
         int64_t start = slice_start(self, i, self->k);
-        fill_heap(self, slice, heap);
-        for (int64_t last = self->k - 1; last >= 0; last--) {
-            int64_t to = start + last * self->stride;
-            positions[to] = position_of(heap[0]);
+        (self->k < MIN_SORTED ? sort_by_heap : sort_candidates)(self, slice, ranks);
+        for (int64_t place = 0; place < self->k; place++) {
+            int64_t to = start + place * self->stride;
+            positions[to] = position_of(ranks[place]);
             values[to] = slice[positions[to] * self->stride];
-            replace_entry(heap, last, 0, heap[last]);
         }
     }
 }
@@ -130,11 +199,11 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
         self.k <= CV_MAX_FEW_BEST && 2 * (self.stride > 1 ? self.stride : slices) >= lanes;
     double cost = (double)(in_lanes ? self.length + 4 * self.k : 2 * self.length + 100 * self.k);
     self.split = cv_split_work(plan->cpu, (cv_work){slices, 1, cost, 0, 0});
-    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
-                                .scratch_bytes =
-                                    in_lanes ? CV_MAX_FEW_BEST * lanes * (int64_t)sizeof(int32_t)
-                                             : self.k * (int64_t)sizeof(uint64_t),
-                                .compute = in_lanes ? rank_in_lanes : rank_by_heap};
+    self.stage = (cv_cpu_stage){
+        .pieces = cv_split_count(&self.split),
+        .scratch_bytes = in_lanes ? CV_MAX_FEW_BEST * lanes * (int64_t)sizeof(int32_t)
+                                  : 2 * candidate_room(&self) * (int64_t)sizeof(uint64_t),
+        .compute = in_lanes ? rank_in_lanes : rank_each_slice};
     return cv_add_stage(plan, &self.stage, sizeof self, "rank");
 }
 

@@ -1,4 +1,4 @@
-/* AVX2 with FMA. */
+/* AVX2, with the FMA and F16C that come with it. */
 #pragma once
 
 #include <immintrin.h>
@@ -50,6 +50,20 @@ INLINE vec larger(vec a, vec b) {
 
 INLINE vec square_root(vec x) {
     return _mm256_sqrt_ps(x);
+}
+
+INLINE vec round_to_even(vec x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE vec permute(vec x, vec lanes) {
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+}
+
+#define HAS_HALVES 1
+
+INLINE void store_halves(uint16_t *to, vec x) {
+    _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
 #define HAS_DOT 1

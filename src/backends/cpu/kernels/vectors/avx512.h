@@ -45,6 +45,20 @@ INLINE vec square_root(vec x) {
     return _mm512_sqrt_ps(x);
 }
 
+INLINE vec round_to_even(vec x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE vec permute(vec x, vec lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
+}
+
+#define HAS_HALVES 1
+
+INLINE void store_halves(uint16_t *to, vec x) {
+    _mm256_storeu_si256((__m256i *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
 #define HAS_SCALE 1
 
 INLINE vec limit_power(vec x) {

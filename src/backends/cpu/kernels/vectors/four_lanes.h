@@ -41,7 +41,12 @@ INLINE void store_part(float *to, vec x, part lanes) {
         memcpy(to, &x, sizeof x);
 }
 
-typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
+INLINE vec permute(vec x, vec lanes) {
+    typedef int32_t four_ints __attribute__((vector_size(16)));
+    four_ints from = (four_ints)lanes;
+    return (vec){x[from[0]], x[from[1]], x[from[2]], x[from[3]]};
+}
+
 typedef int16_t eight_shorts __attribute__((vector_size(16)));
 
 INLINE vec load_bytes(const uint8_t *from, int64_t count) {
@@ -62,18 +67,13 @@ INLINE void store_bytes(uint8_t *to, vec x, int64_t count) {
         memcpy(to, &x, (size_t)count);
 }
 
-INLINE eight_shorts zip_bytes(vec a, vec b, bool high) {
-    sixteen_bytes x = (sixteen_bytes)a, y = (sixteen_bytes)b;
-    return (eight_shorts)(high ? __builtin_shufflevector(x, y, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28,
-                                                         13, 29, 14, 30, 15, 31)
-                               : __builtin_shufflevector(x, y, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5,
-                                                         21, 6, 22, 7, 23));
-}
-
 INLINE void interleave_bytes(const vec *rows, vec *words) {
     UNROLL
     for (int i = 0; i < 2; i++) {
-        eight_shorts ab = zip_bytes(rows[0], rows[1], i), cd = zip_bytes(rows[2], rows[3], i);
+        eight_shorts ab =
+            (eight_shorts)zip_bytes((sixteen_bytes)rows[0], (sixteen_bytes)rows[1], i);
+        eight_shorts cd =
+            (eight_shorts)zip_bytes((sixteen_bytes)rows[2], (sixteen_bytes)rows[3], i);
         words[2 * i] = (vec)__builtin_shufflevector(ab, cd, 0, 8, 1, 9, 2, 10, 3, 11);
         words[2 * i + 1] = (vec)__builtin_shufflevector(ab, cd, 4, 12, 5, 13, 6, 14, 7, 15);
     }
@@ -87,5 +87,5 @@ INLINE vec widen_bytes(const uint8_t *from, int64_t count) {
 
 INLINE vec load_as_shorts(const uint8_t *from, int64_t count) {
     vec bytes = count >= 2 * LANES ? load_bytes(from, 2 * LANES) : load_bytes(from, count);
-    return (vec)zip_bytes(bytes, (vec){0}, false);
+    return (vec)zip_bytes((sixteen_bytes)bytes, (sixteen_bytes){0}, false);
 }

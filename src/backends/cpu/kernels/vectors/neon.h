@@ -30,6 +30,16 @@ INLINE vec square_root(vec x) {
     return vsqrtq_f32(x);
 }
 
+INLINE vec round_to_even(vec x) {
+    return vrndnq_f32(x);
+}
+
+#define HAS_HALVES 1
+
+INLINE void store_halves(uint16_t *to, vec x) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+}
+
 #define HAS_DOT 1
 #define DOT_ZERO 128 /* the instruction takes both factors as signed */
 

@@ -36,6 +36,13 @@ INLINE vec square_root(vec x) {
     return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }
 
+INLINE vec round_to_even(vec x) {
+    const float whole = 0x1p23F; /* from here on floats have no fraction */
+    lane_bits sign = (lane_bits)x & INT32_MIN;
+    vec size = (vec)((lane_bits)x ^ sign);
+    return replace_where(size < whole, x, (vec)((lane_bits)((size + whole) - whole) | sign));
+}
+
 INLINE vec multiply_add_shorts(vec a, vec b, vec c) {
     typedef uint32_t words __attribute__((vector_size(16)));
 #ifdef __SSE2__
