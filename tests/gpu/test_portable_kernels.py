@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convolt
-from support import Net
+from support import REFERENCE, Net
 from support.draw import between, pick
 
 from .cases import CASES
@@ -46,6 +46,19 @@ def test_top_k_ranks_nan_highest(gpu):
         net.op("TopK", x, [4], outputs=2)[1], net.op("TopK", x, [2], largest=0, outputs=2)[1]
     )
     gpu.check(net, expected=[np.array([3, 150, 7, 199]), np.array([90, 0])])
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(("rows", "columns"), [(900, 1), (900, 3), (4, 2)])
+def test_a_scatter_applies_repeated_indices_in_order(gpu, rng, reduction, rows, columns):
+    """Sums of float32 tell the order. The second run needs the first to have left no trace."""
+    net = Net(opset=18)
+    inputs = [rows, columns], rng.integers(-rows, rows, [2000, 1]), [2000, columns]
+    net.output(net.op("ScatterND", *map(net.input, inputs), reduction=reduction))
+    session = gpu.session(net)
+    for _ in range(2):
+        list(net.feeds.values())[1][:] = rng.integers(-rows, rows, [2000, 1])
+        np.testing.assert_array_equal(session.run(None, net.feeds), REFERENCE.run(net))
 
 
 @pytest.mark.parametrize("kind", ["Gather", "ScatterND", "RoiAlign"])

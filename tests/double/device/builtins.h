@@ -53,6 +53,17 @@ typedef unsigned long size_t;
 
 inline void __threadfence() {}
 
+// Only one thread runs at a time.
+inline int atomicExch(int *address, int value) {
+    int old = *address;
+    *address = value;
+    return old;
+}
+
+inline int atomicMax(int *address, int value) {
+    return atomicExch(address, value > *address ? value : *address);
+}
+
 #define DEFINE_VECTORS(name, type)                                                                 \
     struct __align__(2 * sizeof(type)) name##2 {                                                   \
         type x, y;                                                                                 \

@@ -305,6 +305,6 @@ cv_tensor *cv_generator_constant(cv_generator *generator, cv_type type, int64_t 
 cv_address cv_generator_counters(cv_generator *generator, int64_t count) {
     cv_address address = {.kind = CV_AT_COUNTERS,
                           .offset = generator->counters * (int64_t)sizeof(int)};
-    generator->counters += (int)count;
+    generator->counters += count;
     return address;
 }

@@ -33,7 +33,7 @@ typedef struct {
     const cv_plan *plan;
     bool wide_indices;  /* some tensor has over 2^30 elements */
     size_t arena_bytes; /* the plan's, and the scratch memory after it */
-    int counters;       /* see CV_AT_COUNTERS */
+    int64_t counters;   /* see CV_AT_COUNTERS */
     int task;           /* the one being written */
     cv_kernel *first, *last;
     cv_status status;

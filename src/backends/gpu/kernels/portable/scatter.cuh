@@ -1,56 +1,78 @@
-// Writes by index, into a copy. Every element has one thread, which copies it and then applies its
-// updates in order. A block owns a range of rows, and skips the batches of indices that miss it.
+// Writes by index, into a copy. A first launch threads each row's updates into a list. In the
+// second, every element has one thread, which applies those updates in their own order, so the
+// order of the list changes nothing.
+//
+// HEADS has a counter for each row, and LINKS an entry for each update. Both hold an update's
+// number plus one, or 0 for none. Where updates replace, only the last is kept.
 #pragma once
 
-constexpr int ROW_SLOTS = THREADS / BLOCK_COLUMNS, BATCH = 4 * THREADS;
-
-// Finds the row of each update of a batch within the block's range, or -1. Sets `any` if one is in.
-DEVICE void read_batch(const Arguments &args, Index first_update, Index first_row, Index row_count,
-                       Index *rows, bool &any) {
-#pragma unroll
-    for (int i = threadIdx.x; i < BATCH; i += THREADS) {
-        Index update = first_update + i;
-        long long index = update < UPDATE_COUNT ? INDICES[update * INDICES_STEP_0] : ROWS;
-        index += index < 0 ? ROWS : 0;
-        if (blockIdx.x == 0 && update < UPDATE_COUNT && (index < 0 || index >= ROWS))
-            REPORT_BAD_INDEX();
-        bool is_owned = index >= first_row && index < first_row + row_count;
-        rows[i] = is_owned ? Index(index) - first_row : -1;
-        if (is_owned)
-            any = true;
+#if STAGE == LINKING
+DEVICE void run(const Arguments &args, Index update) {
+    if (update >= UPDATE_COUNT)
+        return;
+    long long row = INDICES[update * INDICES_STEP_0];
+    row += row < 0 ? ROWS : 0;
+    if (row < 0 || row >= ROWS)
+        REPORT_BAD_INDEX();
+    else if (REPLACES)
+        atomicMax(HEADS + row, (int)update + 1);
+    else
+        LINKS[update] = atomicExch(HEADS + row, (int)update + 1);
+}
+#elif STAGE == CLEARING
+DEVICE void run(const Arguments &args, Index row) {
+    if (row < ROWS)
+        HEADS[row] = 0;
+}
+#else
+// Each visit walks the list again. For a long one it is quicker to search the indices.
+template <class Visit>
+DEVICE void visit_in_order(const Arguments &args, Index row, int head, Visit visit) {
+    int length = 0, first = head, last = head;
+    for (int at = head; at; at = LINKS[at - 1])
+        length++, first = min(first, at), last = max(last, at);
+    // A step along the list waits for the one before, as a step of the search does not.
+    if (8.0f * length * length > last - first) {
+#pragma unroll 4
+        for (Index update = first - 1; update < last; update++)
+            if (long long index = INDICES[update * INDICES_STEP_0];
+                index == row || index == row - ROWS)
+                visit(update);
+        return;
     }
+    for (int current = first; current < last;) {
+        visit(current - 1);
+        int next = last;
+        for (int at = head; at; at = LINKS[at - 1])
+            next = at > current ? min(next, at) : next;
+        current = next;
+    }
+    visit(last - 1);
 }
 
+DEVICE void run(const Arguments &args, Index row) {
+    Index column = take_coordinate(row, COLUMNS);
+    if (row >= ROWS)
+        return;
+    Result value = load_element(DATA + row * DATA_STEP_0 + column * DATA_STEP_1);
+    auto combine = [&](Index update) {
+        value = COMBINE(value, Result(load_element(UPDATES + update * UPDATES_STEP_0 +
+                                                   column * UPDATES_STEP_1)));
+    };
+    if (int head = HEADS[row]) {
+        if (REPLACES)
+            combine(head - 1);
+        else
+            visit_in_order(args, row, head, combine);
+        if (CLEARS)
+            HEADS[row] = 0;
+    }
+    store_element(OUTPUT + row * OUTPUT_STEP_0 + column * OUTPUT_STEP_1, value);
+}
+#endif
+
 KERNEL(THREADS, 1)(const Arguments args) {
-    __shared__ Index rows[BATCH];
-    __shared__ bool any;
     start_dependents();
     wait_for_inputs();
-    Index block = blockIdx.x, slot = threadIdx.x / BLOCK_COLUMNS;
-    Index column =
-        take_coordinate(block, COLUMN_BLOCKS) * BLOCK_COLUMNS + threadIdx.x % BLOCK_COLUMNS;
-    Index first_row = block * BLOCK_ROWS, row_count = fn_min(BLOCK_ROWS, ROWS - first_row);
-    auto *output = OUTPUT + first_row * OUTPUT_STEP_0 + column * OUTPUT_STEP_1;
-    for (Index row = slot; column < COLUMNS && row < row_count; row += ROW_SLOTS) {
-        Result value = load_element(DATA + (first_row + row) * DATA_STEP_0 + column * DATA_STEP_1);
-        store_element(output + row * OUTPUT_STEP_0, value);
-    }
-
-    for (Index first = 0; first < UPDATE_COUNT; first += BATCH) {
-        if (threadIdx.x == 0)
-            any = false;
-        __syncthreads();
-        read_batch(args, first, first_row, row_count, rows, any);
-        __syncthreads();
-        int count = any && column < COLUMNS ? fn_min(UPDATE_COUNT - first, Index(BATCH)) : 0;
-        for (int i = 0; i < count; i++) {
-            if (rows[i] < 0 || rows[i] % ROW_SLOTS != slot)
-                continue;
-            auto *target = output + rows[i] * OUTPUT_STEP_0;
-            Result update =
-                load_element(UPDATES + (first + i) * UPDATES_STEP_0 + column * UPDATES_STEP_1);
-            store_element(target, Result(COMBINE(Result(load_element(target)), update)));
-        }
-        __syncthreads();
-    }
+    run(args, thread_in_grid());
 }

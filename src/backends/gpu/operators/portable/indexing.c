@@ -4,7 +4,7 @@
 #include "ops/gather.h"
 #include "ops/scatter.h"
 
-enum { SCATTER_THREADS = 256, SCATTER_BLOCKS_PER_SM = 4 };
+enum { SCATTER_THREADS = 256 };
 
 static cv_status generate_gather(cv_generator *generator, const cv_node *node) {
     const cv_value *data = node->inputs[0];
@@ -29,40 +29,55 @@ static cv_status generate_gather(cv_generator *generator, const cv_node *node) {
     return cv_end_item_kernel(kernel, &space, node, NULL, 1, "portable/gather.cuh");
 }
 
-static cv_status generate_scatter(cv_generator *generator, const cv_node *node) {
+/* See kernels/portable/scatter.cuh. */
+typedef enum { LINKING, WRITING, CLEARING } scatter_stage;
+
+static cv_status add_scatter_stage(cv_generator *generator, const cv_node *node,
+                                   scatter_stage stage, cv_address heads, cv_address links) {
     static const char *const combiners[] = {
         [CV_SCATTER_REPLACE] = "(b)",      [CV_SCATTER_ADD] = "fn_add(a, b)",
         [CV_SCATTER_MUL] = "fn_mul(a, b)", [CV_SCATTER_MIN] = "fn_min(a, b)",
         [CV_SCATTER_MAX] = "fn_max(a, b)",
     };
     const cv_value *output = node->outputs[0];
+    cv_scatter_kind kind = ((const cv_scatter_attrs *)node->attrs)->kind;
     int64_t rows = output->shape.dims[0], columns = output->shape.dims[1];
-    int block_columns = 1;
-    while (block_columns < cv_min(columns, SCATTER_THREADS))
-        block_columns *= 2;
-    int64_t column_blocks = cv_ceil_div(columns, block_columns);
-    int64_t enough_blocks = SCATTER_BLOCKS_PER_SM * generator->traits.gpu->multiprocessors;
-    int64_t block_rows = cv_round_up(cv_ceil_div(rows, cv_ceil_div(enough_blocks, column_blocks)),
-                                     SCATTER_THREADS / block_columns);
-
+    int64_t updates = node->inputs[1]->shape.dims[0];
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
+    cv_kernel_print(kernel, "#define LINKING %d\n#define CLEARING %d\n#define COMBINE(a, b) %s\n",
+                    LINKING, CLEARING, combiners[kind]);
+    cv_define(kernel, "STAGE", stage);
+    cv_define(kernel, "REPLACES", kind == CV_SCATTER_REPLACE);
+    cv_define(kernel, "CLEARS", columns == 1);
     cv_define_result_type(kernel, output->type);
-    cv_kernel_print(kernel, "#define COMBINE(a, b) %s\n",
-                    combiners[((const cv_scatter_attrs *)node->attrs)->kind]);
+    cv_define_pointer(kernel, "HEADS", heads, CV_INT32);
+    cv_define_pointer(kernel, "LINKS", links, CV_INT32);
     cv_define_strided(kernel, "DATA", node->inputs[0]);
     cv_define_strided(kernel, "INDICES", node->inputs[1]);
     cv_define_index_report(kernel, node->inputs[1], -rows, rows - 1);
     cv_define_strided(kernel, "UPDATES", node->inputs[2]);
     cv_define_strided(kernel, "OUTPUT", output);
     cv_define_size(kernel, "ROWS", rows);
-    cv_define_size(kernel, "COLUMNS", columns);
-    cv_define_size(kernel, "UPDATE_COUNT", node->inputs[1]->shape.dims[0]);
-    cv_define_size(kernel, "BLOCK_ROWS", block_rows);
-    cv_define(kernel, "BLOCK_COLUMNS", block_columns);
-    cv_define_divisor(kernel, "COLUMN_BLOCKS", column_blocks);
-    return cv_kernel_end(kernel, "portable/scatter.cuh",
-                         cv_ceil_div(rows, block_rows) * column_blocks, SCATTER_THREADS);
+    cv_define_divisor(kernel, "COLUMNS", columns);
+    cv_define_size(kernel, "UPDATE_COUNT", updates);
+    int64_t threads = stage == LINKING   ? cv_max(updates, 1)
+                      : stage == WRITING ? rows * columns
+                                         : rows;
+    return cv_kernel_end(kernel, "portable/scatter.cuh", cv_ceil_div(threads, SCATTER_THREADS),
+                         SCATTER_THREADS);
+}
+
+static cv_status generate_scatter(cv_generator *generator, const cv_node *node) {
+    const int64_t *dims = node->outputs[0]->shape.dims, updates = node->inputs[1]->shape.dims[0];
+    if (updates >= INT32_MAX)
+        return cv_fail(CONVOLT_UNSUPPORTED, "a GPU scatters fewer than 2^31 updates at once");
+    cv_address heads = cv_generator_counters(generator, dims[0]);
+    cv_address links = cv_generator_scratch(generator, (size_t)updates * sizeof(int));
+    CV_TRY(add_scatter_stage(generator, node, LINKING, heads, links));
+    CV_TRY(add_scatter_stage(generator, node, WRITING, heads, links));
+    /* A row that has one thread is cleared by it. */
+    return dims[1] == 1 ? CONVOLT_OK : add_scatter_stage(generator, node, CLEARING, heads, links);
 }
 
 const cv_gpu_operator cv_gpu_gather = {
