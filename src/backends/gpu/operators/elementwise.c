@@ -2,7 +2,7 @@
 
 #include "backends/gpu/operators/operators.h"
 
-enum { MISALIGNED_WIDTH = 2 };
+enum { MISALIGNED_WIDTH = 2, MOST_LOADED_BYTES = 32 };
 
 /* Longer rows keep vectors whole and aligned when the last axis is short or odd. */
 static cv_space merge_last_axes(cv_space space, const cv_node *node) {
@@ -35,6 +35,13 @@ static cv_space choose_space(const cv_node *node) {
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_space space = choose_space(node);
+    /* A warp's loads of a wider type would each touch many cache lines. */
+    for (int i = 0; i < node->input_count; i++) {
+        const cv_value *input = node->inputs[i];
+        while (cv_shape_equal(&input->shape, &space.logical) &&
+               space.width * cv_type_size(input->layout.buffer->storage) > MOST_LOADED_BYTES)
+            space.width /= 2;
+    }
     cv_layout written;
     cv_space_layout(&space, node->outputs[0], &written);
     /* Off their alignment, short vectors keep a warp's stores together. */
