@@ -82,7 +82,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     }
     cv_type operand = options->precision == CONVOLT_FP16 ? CV_FLOAT16 : CV_FLOAT32;
     bool fuses_attention = operand == CV_FLOAT16 && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
-    int integers = false;
+    int integers = true;
     cv_override("integers", &integers, 1);
     backend->base = (cv_backend){
         .target = {.overlaps_steps =

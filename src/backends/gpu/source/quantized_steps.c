@@ -40,9 +40,9 @@ static void print_quantize(cv_kernel *kernel, const cv_step *step, int index) {
     /* Added before rounding, the zero point would move ties. */
     if (step->beta != 0)
         print_with(kernel, "x = round_and_add(x, ", step->beta, "); ");
-    cv_kernel_print(
-        kernel, "q%d = x; }\n    [[maybe_unused]] unsigned char s%d = round_to_byte(q%d);\n",
-        index, index, index);
+    cv_kernel_print(kernel,
+                    "q%d = x; }\n    [[maybe_unused]] unsigned char s%d = round_to_byte(q%d);\n",
+                    index, index, index);
 }
 
 /* A byte that an earlier step rounds to never leaves the floats. */

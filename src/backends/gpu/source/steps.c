@@ -178,14 +178,8 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
                     "typedef %sRows Operands;\ntypedef Vector<%s, %d> Results;\n",
                     name, name, name, name, name,
                     cv_stored_type(steps->result->layout.buffer->storage), space->width);
-    int arguments = kernel->size_count + kernel->pointer_count;
     print_lane(kernel, steps);
-    cv_kernel_print(kernel, "STEPS_ON_VECTORS(%d)\n", space->width);
-    if (arguments == kernel->size_count + kernel->pointer_count)
-        cv_kernel_print(
-            kernel, "DEVICE void apply(%s (&values)[%d]) const { apply(Arguments{}, values); }\n",
-            cv_computed_type(steps->result->type), space->width);
-    cv_kernel_print(kernel, "};\n");
+    cv_kernel_print(kernel, "STEPS_ON_VECTORS(%d)\n};\n", space->width);
 }
 
 void cv_define_epilogue(cv_kernel *kernel, const char *name, const cv_space *space,
