@@ -79,9 +79,9 @@ static bool show_progress(void *context, const char *stage, size_t done, size_t 
     return true;
 }
 
-static void print_text_report(const char *output, const convolt_quantize_report *report) {
+static void print_text_report(const options *options, const convolt_quantize_report *report) {
     fputs("Wrote ", stdout);
-    print_text(stdout, output);
+    print_text(stdout, options->output_file);
     printf(" (%s), with %zu of %zu layers in 8 bits.\n",
            amount_text((double)report->file_bytes, "B").chars, report->quantized_layer_count,
            report->quantized_layer_count + report->float_layer_count);
@@ -104,12 +104,14 @@ static void print_text_report(const char *output, const convolt_quantize_report 
            report->float_microseconds / report->quantized_microseconds,
            time_text(report->quantized_microseconds * 1e-6).chars,
            time_text(report->float_microseconds * 1e-6).chars);
+    if (options->type && strcmp(options->type, "fp8") == 0)
+        puts("FP8 saves time on Ada, Hopper and later GPUs, and most in large batches.");
 }
 
-static void print_json_report(const char *output, const convolt_quantize_report *report) {
+static void print_json_report(const options *options, const convolt_quantize_report *report) {
     json out = {.file = stdout};
     json_object(&out, NULL);
-    json_string(&out, "output", output);
+    json_string(&out, "output", options->output_file);
     json_integer(&out, "file_bytes", (int64_t)report->file_bytes);
     json_integer(&out, "calibrated", (int64_t)report->calibrated);
     json_integer(&out, "held_out", (int64_t)report->held_out);
@@ -145,7 +147,7 @@ static bool quantize(quantizer *job) {
         return false;
     if (!(job->path ? check_run(job->model, options, job->held, status) : check(status)))
         return job->path && fail_about(job->path);
-    (options->json ? print_json_report : print_text_report)(options->output_file, report);
+    (options->json ? print_json_report : print_text_report)(options, report);
     convolt_quantize_report_free(report);
     return true;
 }

@@ -69,8 +69,9 @@ def quantize(
         output: The path to write.
         preprocess: How images become the first input, or those named. Without it, only files and
             Pillow's images count as images, and they get `Preprocess()`.
-        type: "int8".
+        type: "int8", or "fp8" for a transformer that will run on a GPU with FP8 tensor cores.
         tolerance: Layers stay in float until the report's `error` is within this.
+        device: Where to calibrate. The layers left in float are chosen by its costs.
         progress: True draws a bar if standard error is a terminal. A callable gets the stage, the
             steps done and their total.
     """
