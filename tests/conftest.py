@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "sampled_on(label): the emulated device that runs it")
     config.addinivalue_line("markers", "seeds(count): runs the test with `count` different seeds")
 
 
@@ -77,6 +78,8 @@ def _is_sampled(item, emulated):
         seeds = _seeds(item.config, marker)
         if parameters["seed"] - seeds.start >= len(seeds) * EMULATED_SHARE:
             return False
+    if marker := item.get_closest_marker("sampled_on"):
+        return device.label == marker.args[0]
     return emulated[_fingerprint(item) % len(emulated)] == device
 
 

@@ -19,7 +19,7 @@ std::string read_file(const std::string &path) {
 // Each file of PTX is skipped, and its twin in device/ read in its place.
 static void substitute_twins(std::string &source) {
     for (std::string name : {"cuda", "warp", "async_copy", "bulk_copy", "clusters", "tensor_copy",
-                             "wgmma", "wgmma_shared"}) {
+                             "wgmma", "wgmma_shared", "wgmma_transposed"}) {
         std::string guard = "#ifndef INCLUDED_intrinsics_" + name + "_cuh\n";
         for (size_t at = 0; (at = source.find(guard, at)) != std::string::npos;)
             source.replace(at, guard.size(), "#include \"" + name + ".h\"\n#if 0\n");

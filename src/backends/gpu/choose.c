@@ -76,10 +76,11 @@ static void list_method(cv_gpu_search *search, int count) {
     int chain[] = {CV_MAX_CHAIN, false}, numbers[CV_TILING_NUMBERS] = {0};
     char entry[32];
     snprintf(entry, sizeof entry, "%s_nodes", method->name);
-    if (count > 1 && cv_override(entry, chain, CV_COUNT(chain)) && count > chain[0])
+    if (cv_override(entry, chain, CV_COUNT(chain)) && count > chain[0])
         return;
     search->is_favoured =
-        chain[1] || (method->is_favoured && method->is_favoured(search->traits, search->layer));
+        (count > 1 && chain[1]) ||
+        (method->is_favoured && method->is_favoured(search->traits, search->layer));
     if (cv_override(method->name, numbers, CV_TILING_NUMBERS) &&
         offer(search, numbers, search->is_favoured || count == 1))
         return;

@@ -12,6 +12,8 @@ DEVICE void give_up_registers() {}
 template <int Registers>
 DEVICE void take_registers() {}
 
+DEVICE void publish_to_products() {}
+
 template <int Columns, class Element = half, class Sum>
 DEVICE void wgmma_shared(Sum *sums, const void *a, int a_offset, const void *b, int b_offset,
                          bool adds) {

@@ -15,7 +15,7 @@ typedef struct {
     bool (*takes_prologue)(const cv_gpu_traits *traits, const cv_node *node); /* optional */
     /* Either the one way to run it, or the methods to choose among. */
     cv_status (*generate)(cv_generator *generator, const cv_node *node);
-    const cv_gpu_method *methods[3];
+    const cv_gpu_method *methods[4];
 } cv_gpu_operator;
 
 /* NULL if there is none. */

@@ -172,10 +172,16 @@ const cv_gpu_method cv_gemm_method = {
     emit};
 
 const cv_gpu_operator cv_gpu_tensor_conv = {
-    &cv_conv_op,    suits,
-    image_rule,     true,
-    takes_prologue, .methods = {&cv_gemm_method, &cv_cascade_method, &cv_tiled_method}};
+    &cv_conv_op,
+    suits,
+    image_rule,
+    true,
+    takes_prologue,
+    .methods = {&cv_gemm_method, &cv_deep_method, &cv_cascade_method, &cv_tiled_method}};
 const cv_gpu_operator cv_gpu_tensor_matmul = {
-    &cv_matmul_op,  suits,
-    rows_rule,      true,
-    takes_prologue, .methods = {&cv_gemm_method, &cv_cascade_method, &cv_tiled_method}};
+    &cv_matmul_op,
+    suits,
+    rows_rule,
+    true,
+    takes_prologue,
+    .methods = {&cv_gemm_method, &cv_deep_method, &cv_cascade_method, &cv_tiled_method}};

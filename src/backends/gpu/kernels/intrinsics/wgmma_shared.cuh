@@ -20,6 +20,11 @@ DEVICE void take_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
+// Follows a thread's stores to shared memory that wgmma will read, and comes before the barrier.
+DEVICE void publish_to_products() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // clang-format off
 #define NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71" \
                  ", %72, %73, %74, %75, %76, %77, %78, %79"
@@ -37,6 +42,12 @@ DEVICE void take_registers() {
 #define NAMES_OF_192 NAMES_OF_160 NAMES_80
 #define NAMES_OF_224 NAMES_OF_192 NAMES_96
 #define NAMES_OF_256 NAMES_OF_224 NAMES_112
+#define NAMES_OF_48 NAMES_OF_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_OF_80 NAMES_OF_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_OF_112 NAMES_OF_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define SUMS_OF_48(kind) SUMS_OF_32(kind), SUMS_4(kind, 16), SUMS_4(kind, 20)
+#define SUMS_OF_80(kind) SUMS_OF_64(kind), SUMS_4(kind, 32), SUMS_4(kind, 36)
+#define SUMS_OF_112(kind) SUMS_OF_96(kind), SUMS_4(kind, 48), SUMS_4(kind, 52)
 #define SUMS_OF_96(kind) SUMS_OF_64(kind), SUMS_16(kind, 32)
 #define SUMS_OF_160(kind) SUMS_OF_128(kind), SUMS_16(kind, 64)
 #define SUMS_OF_192(kind) SUMS_OF_160(kind), SUMS_16(kind, 80)
@@ -63,10 +74,13 @@ DEVICE void take_registers() {
 template <int Columns, class Element = half, class Sum>
 DEVICE void wgmma_shared(Sum *sums, const void *a, int a_offset, const void *b, int b_offset,
                          bool adds) {
-    static_assert(Columns % 32 == 0 && Columns <= 256, "there is no such product");
+    static_assert(Columns % (Columns < 128 ? 16 : 32) == 0 && Columns >= 32 && Columns <= 256, "there is no such product");
     SHARED_WGMMAS(32, "%16, %17", "%18")
+    SHARED_WGMMAS(48, "%24, %25", "%26")
     SHARED_WGMMAS(64, "%32, %33", "%34")
+    SHARED_WGMMAS(80, "%40, %41", "%42")
     SHARED_WGMMAS(96, "%48, %49", "%50")
+    SHARED_WGMMAS(112, "%56, %57", "%58")
     SHARED_WGMMAS(128, "%64, %65", "%66")
     SHARED_WGMMAS(160, "%80, %81", "%82")
     SHARED_WGMMAS(192, "%96, %97", "%98")

@@ -1,0 +1,90 @@
+// The warpgroups of deep_gemm.cuh that multiply, and finish the results.
+#pragma once
+#include "tensor/deep/products.cuh"
+#include "tensor/results.cuh"
+
+constexpr int LANES = SHAPE.result_lanes, OPERAND_GROUPS = CONFIG.operand_columns / (4 * LANES);
+typedef SharedConstants<Epilogue, LANES> Constants;
+
+struct Row {
+    Index out_row; // negative if there is no such output
+
+    // With strips, each line of the image has some rows more, which are dropped.
+    DEVICE void move_to(const Arguments &args, Index row) {
+        out_row = row < ROWS ? row : -1;
+        if (CONFIG.strip_taps > 1 && out_row >= 0) {
+            Index x = take_coordinate(row, ROW_PITCH);
+            out_row = x < CONV_OUT_WIDTH ? row * CONV_OUT_WIDTH + x : -1;
+        }
+    }
+};
+
+// An operand that was loaded only for some rows and columns would hold its registers all the time.
+// So those that do not exist load another's.
+struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
+    static constexpr bool ARE_WHOLE = SHAPE.outputs % COLUMNS == 0;
+    static constexpr int MOST_CHANNELS = 1 << 24;
+
+    // Seeing its low bits, the compiler would give each group's address registers of its own.
+    static DEVICE int opaque(int column) {
+        asm volatile("" : "+r"(column));
+        return column & (MOST_CHANNELS - 1);
+    }
+
+    DEVICE explicit DeepEpilogue(int first_column)
+        : TileEpilogue(opaque(first_column), ARE_WHOLE ? 2 * MOST_CHANNELS : SHAPE.outputs) {}
+
+    DEVICE void fetch_groups(const Arguments &args, const Row (&rows)[M_TILES][2], int first,
+                             int end) {
+#pragma unroll
+        for (int group = first; group < end && group < GROUPS; group++)
+#pragma unroll
+            for (int i = 0; i < 2 * M_TILES; i++)
+                operands[i / 2][group][i % 2].fetch(
+                    args, fn_max(rows[i / 2][i % 2].out_row, Index(0)),
+                    channel(group) < end_channel ? channel(group) : 0);
+    }
+
+    DEVICE void finish(const Arguments &args, const Row (&rows)[M_TILES][2],
+                       const Constants &shared, const TileSums &sums) {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++) {
+            take_constants(shared, group);
+            for_each_vector(rows, EveryVector(), group, [&](int tile, int row, Index out_row) {
+                Output::store(args, out_row, channel(group),
+                              results(args, tile, group, row, sums[tile]));
+            });
+            fetch_groups(args, rows, group + OPERAND_GROUPS, group + OPERAND_GROUPS + 1);
+        }
+    }
+};
+
+DEVICE void consume(const Arguments &args, int consumer, const Constants &constants) {
+    wait_for_inputs();
+    Multiplier multiplier = {consumer};
+    const int skipped = CONFIG.takes_turns ? consumer : 0;
+    if (skipped)
+        multiplier.skip_tile();
+    for (int number = blockIdx.x + skipped * gridDim.x, round = 0; number < TILES;
+         number += CONSUMERS / SHARERS * gridDim.x, round++) {
+        const Tile tile(number);
+        const int first_row =
+            tile.first_row + multiplier.first_row() + threadIdx.x % 128 / 32 * 16 + row_in_warp();
+        Row rows[M_TILES][2];
+#pragma unroll
+        for (int i = 0; i < 2 * M_TILES; i++)
+            rows[i / 2][i % 2].move_to(args, first_row + i / 2 * 64 + i % 2 * 8);
+        prefetch_operands<Epilogue, COLUMNS>(args, rows, tile.first_column);
+
+        if (CONFIG.takes_turns)
+            wait_for_phase(barriers().turns + consumer, (round + consumer + 1) % 2);
+        TileSums sums;
+        DeepEpilogue epilogue(tile.first_column);
+        multiplier.multiply_tile(sums,
+                                 [&] { epilogue.fetch_groups(args, rows, 0, OPERAND_GROUPS); });
+        if (CONFIG.takes_turns)
+            multiplier.skip_tile();
+        wait_for_phase(&barriers().constants, 0);
+        epilogue.finish(args, rows, constants, sums);
+    }
+}

@@ -1,0 +1,124 @@
+// The warps of deep_gemm.cuh that keep its rings full.
+#pragma once
+#include "intrinsics/tensor_copy.cuh"
+#include "intrinsics/wgmma_shared.cuh"
+#include "tensor/deep/rings.cuh"
+
+// Each block of a cluster brings its part of the columns to all of them.
+DEVICE void bring_weights(const Arguments &args) {
+    constexpr int BYTES = WeightSlot::BYTES / CLUSTER;
+    WeightSlot slot;
+    for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
+        const unsigned char *source = PACKED_WEIGHTS +
+                                      Tile(number).first_column * (long long)K_TILE_BYTES +
+                                      rank_in_cluster() * BYTES;
+#pragma unroll 1
+        for (int k_tile = 0; k_tile < SHAPE.k_tiles; k_tile++, slot.advance()) {
+            slot.wait_until_emptied();
+            arrive_expecting(slot.filled(), WeightSlot::BYTES);
+            if constexpr (CLUSTER > 1)
+                copy_to_blocks(CLUSTER, slot.data() + rank_in_cluster() * BYTES, source, BYTES,
+                               slot.filled());
+            else
+                copy_bulk(slot.data(), source, BYTES, slot.filled());
+            source += SHAPE.columns * (long long)K_TILE_BYTES;
+        }
+        if (CONFIG.keeps_weights)
+            return;
+    }
+}
+
+// Where a row's window begins in the input.
+struct Corner {
+    int x, y, z, image;
+
+    DEVICE Corner(const Arguments &args, Index row) {
+        x = take_coordinate(row, ROW_PITCH) * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
+        y = take_coordinate(row, CONV_OUT_HEIGHT) * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
+        z = take_coordinate(row, CONV_OUT_DEPTH) * CONV_STRIDE_DEPTH - CONV_PAD_DEPTH;
+        image = row;
+    }
+};
+
+// How far a step's first tap is from that corner.
+struct StepTap {
+    unsigned short x, y, z;
+
+    DEVICE explicit StepTap(unsigned step)
+        : x(step % STEPS_ACROSS * CONV_DILATION_WIDTH),
+          y(step / STEPS_ACROSS % CONV_KERNEL_HEIGHT * CONV_DILATION_HEIGHT),
+          z(step % RUN_STEPS / (STEPS_ACROSS * CONV_KERNEL_HEIGHT) * CONV_DILATION_DEPTH) {}
+};
+
+DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
+    prefetch_map(map);
+    wait_for_inputs();
+    InputSlot slot;
+    for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
+        const int row = fn_min(Tile(number).first_row, (int)ROWS - 1); // a cluster's may be empty
+        const Corner at(args, row);
+#pragma unroll 1
+        for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
+            const int channel = step / RUN_STEPS * (K_TILE_BYTES / sizeof(Stored));
+            const StepTap tap(step);
+            Barrier *barrier =
+                CONFIG.fills_padding ? barriers().copied + slot.index : slot.filled();
+            slot.wait_until_emptied();
+            arrive_expecting(barrier, InputSlot::BYTES);
+            if constexpr (CONFIG.spatial_axes == 0)
+                copy_box<2>(slot.data(), map, {channel, row}, barrier);
+            else if constexpr (CONFIG.spatial_axes == 2)
+                copy_windows<4>(slot.data(), map, {channel, at.x, at.y, at.image}, {tap.x, tap.y},
+                                barrier);
+            else
+                copy_windows<5>(slot.data(), map, {channel, at.x, at.y, at.z, at.image},
+                                {tap.x, tap.y, tap.z}, barrier);
+        }
+    }
+}
+
+// A thread looks after every 64th row of each copy, and keeps a bit for each that is outside the
+// image. They are worked out while the copy is on its way.
+DEVICE void fill_padding(const Arguments &args) {
+    constexpr int FILLERS = 32 * FILLING_WARPS, COPIED_ROWS = InputSlot::BYTES / K_TILE_BYTES;
+    const int first = threadIdx.x % FILLERS;
+    wait_for_inputs();
+    const unsigned word = INPUT_ZERO * 0x01010101u;
+    InputSlot slot;
+    for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
+#pragma unroll 1
+        for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
+            const StepTap tap(step);
+            unsigned outside = 0;
+#pragma unroll 1
+            for (int i = 0; first + i * FILLERS < COPIED_ROWS; i++) {
+                const Corner at(args, Tile(number).first_row + first + i * FILLERS);
+                outside |= !(is_within(at.x + tap.x, CONV_IN_WIDTH) &
+                             is_within(at.y + tap.y, CONV_IN_HEIGHT) &
+                             is_within(at.z + tap.z, CONV_IN_DEPTH))
+                           << i;
+            }
+            wait_for_phase(barriers().copied + slot.index, slot.lap);
+#pragma unroll 1
+            for (int row = first; outside != 0; row += FILLERS, outside /= 2)
+#pragma unroll
+                for (int i = 0; outside % 2 && i < 8; i++)
+                    ((uint4 *)slot.data())[row * 8 + (i ^ first % 8)] = {word, word, word, word};
+            publish_to_products();
+            __syncwarp();
+            if (threadIdx.x % 32 == 0)
+                arrive(slot.filled());
+        }
+    }
+}
+
+DEVICE void produce(const Arguments &args, const TensorMap *map) {
+    const int thread = threadIdx.x % 128;
+    if (thread == 0)
+        bring_inputs(args, map);
+    else if (thread == 32)
+        bring_weights(args);
+    else if (CONFIG.fills_padding && thread >= 64)
+        fill_padding(args);
+    __syncwarp();
+}

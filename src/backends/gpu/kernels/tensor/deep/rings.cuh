@@ -1,0 +1,97 @@
+// The two rings in shared memory that deep_gemm.cuh's operands pass through.
+#pragma once
+#include "intrinsics/clusters.cuh"
+#include "tensor/deep/tiles.cuh"
+
+constexpr int FILLING_WARPS = 2;
+
+template <int Slots>
+struct RingBarriers {
+    Barrier filled[Slots], emptied[Slots];
+
+    DEVICE void open(int fillers, int emptiers) {
+        if (threadIdx.x < Slots) {
+            init_barrier(filled + threadIdx.x, fillers);
+            init_barrier(emptied + threadIdx.x, emptiers);
+        }
+    }
+};
+
+struct Barriers {
+    RingBarriers<CONFIG.weights.slots> weights;
+    RingBarriers<CONFIG.inputs.slots> inputs;
+    Barrier copied[CONFIG.inputs.slots]; // an input that still lacks its padding
+    Barrier turns[2], constants;
+};
+
+DEVICE Barriers &barriers() {
+    return *(Barriers *)(shared_memory() + CONFIG.barriers_at);
+}
+
+DEVICE void open_barriers() {
+    barriers().weights.open(1, 4 * SHARERS * CLUSTER);
+    barriers().inputs.open(CONFIG.fills_padding ? FILLING_WARPS : 1, 4 * SHARERS);
+    if (CONFIG.fills_padding && threadIdx.x < CONFIG.inputs.slots)
+        init_barrier(barriers().copied + threadIdx.x, 1);
+    if (threadIdx.x < 2)
+        init_barrier(barriers().turns + threadIdx.x, 4);
+    if (threadIdx.x == 0)
+        init_barrier(&barriers().constants, THREADS);
+    publish_barriers();
+    if constexpr (CLUSTER > 1)
+        sync_cluster();
+    else
+        __syncthreads();
+}
+
+// A place in one of the rings.
+template <bool OfWeights>
+struct Slot {
+    static constexpr int SLOTS = OfWeights ? CONFIG.weights.slots : CONFIG.inputs.slots;
+    static constexpr int BYTES = OfWeights ? CONFIG.weights.slot_bytes : CONFIG.inputs.slot_bytes;
+    static constexpr int AT = OfWeights ? CONFIG.weights.slots_at : CONFIG.inputs.slots_at;
+    static constexpr bool IS_KEPT = OfWeights && CONFIG.keeps_weights;
+    unsigned index = 0, lap = 0;
+
+    static DEVICE RingBarriers<SLOTS> &ring() {
+        if constexpr (OfWeights)
+            return barriers().weights;
+        else
+            return barriers().inputs;
+    }
+
+    DEVICE void advance(int count = 1) {
+        index += count % SLOTS;
+        lap ^= IS_KEPT ? 0 : (count / SLOTS + (index >= SLOTS)) % 2;
+        index -= index >= SLOTS ? SLOTS : 0;
+    }
+
+    DEVICE char *data() const {
+        return shared_memory() + AT + index * BYTES;
+    }
+
+    DEVICE Barrier *filled() const {
+        return ring().filled + index;
+    }
+
+    DEVICE void wait_until_filled() const {
+        wait_for_phase(filled(), lap);
+    }
+
+    DEVICE void wait_until_emptied() const {
+        wait_for_phase(ring().emptied + index, lap ^ 1);
+    }
+
+    // Every block of the cluster writes weights here, so each is told.
+    DEVICE void release() const {
+        if constexpr (OfWeights && CLUSTER > 1) {
+            if (threadIdx.x % 32 < CLUSTER)
+                arrive_in_block(threadIdx.x % 32, ring().emptied + index);
+        } else if (!IS_KEPT && threadIdx.x % 32 == 0) {
+            arrive(ring().emptied + index);
+        }
+    }
+};
+
+typedef Slot<true> WeightSlot;
+typedef Slot<false> InputSlot;

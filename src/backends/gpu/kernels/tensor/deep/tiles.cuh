@@ -1,0 +1,24 @@
+// How deep_gemm.cuh's blocks divide the output.
+#pragma once
+#include "tensor/fragments.cuh"
+
+constexpr int M_TILES = CONFIG.m_tiles, COLUMNS = CONFIG.columns, CLUSTER = CONFIG.cluster;
+constexpr int CONSUMERS = CONFIG.consumers, SHARERS = CONFIG.takes_turns ? 1 : CONSUMERS;
+constexpr int TILE_ROWS = 64 * M_TILES * SHARERS;
+// A step is one copy of the input, and a K-tile of weights for each of its taps.
+constexpr int STEPS_ACROSS = CONV_KERNEL_WIDTH / CONFIG.strip_taps;
+constexpr int RUN_STEPS = CONV_KERNEL_DEPTH * CONV_KERNEL_HEIGHT * STEPS_ACROSS;
+constexpr int STEPS = CONFIG.runs * RUN_STEPS;
+
+DEVICE int rank_in_cluster() {
+    return CLUSTER > 1 ? blockIdx.z : 0;
+}
+
+// Tiles of the same rows run at the same time, and so find them in the L2 cache.
+struct Tile {
+    int first_column, first_row;
+
+    DEVICE explicit Tile(unsigned number)
+        : first_column(number % CONFIG.column_tiles * COLUMNS),
+          first_row((number / CONFIG.column_tiles * CLUSTER + rank_in_cluster()) * TILE_ROWS) {}
+};

@@ -1,0 +1,38 @@
+// Convolution and matrix products on Hopper, with both operands in shared memory. One warpgroup
+// keeps two rings full through the copy engine, and the others, the consumers, multiply. Where two
+// take turns, one applies the epilogue while the other keeps the tensor cores busy. Blocks go on
+// from tile to tile.
+//
+// Printed ahead of it: CONFIG, SHAPE and PACKED_WEIGHTS; Stored, INPUT_MAP and INPUT_ZERO; the
+// window, with the prefix CONV_; Epilogue and Output; the sizes ROWS and TILES, and ROW_PITCH, the
+// rows in a line of the image.
+#pragma once
+#include "tensor/deep/consumers.cuh"
+#include "tensor/deep/producers.cuh"
+#include "tensor/weight_stream.cuh"
+
+// The consumers have what the producers do not need of the block's registers.
+constexpr int BLOCK_REGISTERS =
+    512 / CONFIG.blocks_per_sm / (CONSUMERS + 1) / 8 * 8 * (CONSUMERS + 1);
+constexpr int CONSUMER_REGISTERS = (BLOCK_REGISTERS - 24) / CONSUMERS / 8 * 8;
+
+ENTRY(CONFIG.blocks_per_sm)(const Arguments args, const __grid_constant__ TensorMaps<1> maps) {
+    start_dependents();
+    open_barriers();
+    const Constants constants(shared_memory() + CONFIG.constants_at);
+    constants.fill(args, SHAPE.outputs, 0);
+    arrive(&barriers().constants);
+    const int warpgroup = same_in_warp(threadIdx.x / 128);
+    if (CONFIG.weights.slots < SHAPE.k_tiles)
+        prefetch_weights(PACKED_WEIGHTS, (long long)SHAPE.k_tiles * SHAPE.columns * K_TILE_BYTES);
+    if (warpgroup == CONSUMERS) {
+        give_up_registers<BLOCK_REGISTERS - CONSUMERS * CONSUMER_REGISTERS>();
+        produce(args, INPUT_MAP);
+    } else {
+        take_registers<CONSUMER_REGISTERS>();
+        consume(args, warpgroup, constants);
+    }
+    // The others still tell this block of the slots that they have emptied.
+    if constexpr (CLUSTER > 1)
+        sync_cluster();
+}

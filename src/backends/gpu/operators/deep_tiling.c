@@ -1,0 +1,181 @@
+#include "backends/gpu/operators/deep_tiling.h"
+
+#include <math.h>
+
+#include "backends/gpu/operators/residency.h"
+
+enum {
+    MOST_SHARERS = 3,
+    MOST_M_TILES = 4,
+    MOST_COLUMNS = 256,
+    OTHER_REGISTERS = 28, /* of a consumer, beside its sums and the epilogue's operands */
+    FEWEST_SLOTS = 3,
+    MOST_SLOTS = 16,
+    MOST_KEPT_K_TILES = 32,
+    BARRIER_BYTES = 1024,
+    NARROW_K_TILES = 8, /* that FP8's sums may go through */
+};
+
+static int64_t strip_overhang(const cv_gemm *gemm) {
+    const cv_window *window = &gemm->geometry.window;
+    return (window->kernel[CV_WIDTH] - 1) * window->dilation[CV_WIDTH];
+}
+
+/* The padding before a line of the image serves as that after the line before. */
+static int64_t strip_pitch(const cv_gemm *gemm) {
+    return gemm->geometry.in[CV_WIDTH] + gemm->geometry.window.pad_begin[CV_WIDTH];
+}
+
+bool cv_suits_deep_strips(const cv_gemm *gemm) {
+    const cv_window *window = &gemm->geometry.window;
+    int64_t pitch = strip_pitch(gemm), out = gemm->geometry.out[CV_WIDTH];
+    return window->kernel[CV_WIDTH] > 1 && window->stride[CV_WIDTH] == 1 &&
+           out + strip_overhang(gemm) <= pitch + window->pad_begin[CV_WIDTH] && out <= pitch &&
+           pitch <= 2 * out;
+}
+
+static int count_sharers(const cv_deep_config *c) {
+    return c->takes_turns ? 1 : c->consumers;
+}
+
+static int tile_rows(const cv_deep_config *c) {
+    return 64 * c->m_tiles * count_sharers(c);
+}
+
+cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_deep_config *c) {
+    int64_t width = gemm->geometry.out[CV_WIDTH], multiple = c->keeps_weights ? c->column_tiles : 1;
+    cv_deep_grid grid = {.pitch = c->strip_taps > 1 ? strip_pitch(gemm) : width};
+    grid.rows = gemm->rows / width * grid.pitch;
+    grid.tiles = cv_ceil_div(grid.rows, (int64_t)tile_rows(c) * c->cluster) * c->column_tiles;
+    grid.clusters =
+        cv_min(grid.tiles, cv_max(1, gpu->multiprocessors / c->cluster / multiple) * multiple);
+    return grid;
+}
+
+/* Of the epilogue's operands that differ from row to row, for one result. */
+static int count_operand_bytes(const cv_node *node) {
+    int bytes = 0;
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const cv_step *step = &node->epilogue.steps[i];
+        if (step->function == CV_FN_INPUT && !node->inputs[step->input]->constant)
+            bytes += (int)cv_type_size(node->inputs[step->input]->layout.buffer->storage);
+    }
+    return bytes;
+}
+
+/* What the sums leave goes to the epilogue's operands. deep_gemm.cuh divides the block's. */
+static bool fit_registers(const cv_gemm *gemm, cv_deep_config *c) {
+    int warpgroups = c->consumers + 1, lanes = cv_best_result_lanes(gemm, c->columns);
+    int each =
+        (512 / c->blocks_per_sm / warpgroups / 8 * 8 * warpgroups - 24) / c->consumers / 8 * 8;
+    int sums = c->m_tiles * c->columns / 2;
+    int constants = cv_constant_bytes(gemm->node, 64) / 64 * lanes / 4;
+    int spare = each - OTHER_REGISTERS - sums - (constants > 8 ? constants - 8 : 0);
+    int group = c->m_tiles * lanes * count_operand_bytes(gemm->node) / 2;
+    c->operand_columns =
+        (int)cv_min(c->columns, 4L * lanes * (group > 0 ? spare / group : c->columns));
+    return spare >= group && (c->narrow_steps == 0 || each - OTHER_REGISTERS >= 2 * sums);
+}
+
+/* The rings hold as many K-tiles as each other, unless the weights are kept. */
+static bool fit_rings(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_deep_config *c) {
+    cv_deep_ring *weights = &c->weights, *inputs = &c->inputs;
+    int64_t rows = cv_round_up(tile_rows(c) + (c->strip_taps > 1 ? strip_overhang(gemm) : 0), 8);
+    inputs->slot_bytes = (int)rows * CV_K_TILE_BYTES;
+    weights->slot_bytes = c->columns * CV_K_TILE_BYTES;
+    int constant_bytes = cv_constant_bytes(gemm->node, (int64_t)c->column_tiles * c->columns);
+    int room = cv_shared_bytes_each(gpu, c->blocks_per_sm) - BARRIER_BYTES -
+               (int)cv_round_up(constant_bytes, 128);
+    int depth = MOST_SLOTS;
+    for (; depth >= FEWEST_SLOTS; depth--) {
+        weights->slots = c->keeps_weights ? (int)gemm->k_tiles : depth;
+        inputs->slots = (int)cv_ceil_div(depth + c->strip_taps - 1, c->strip_taps);
+        if (weights->slots * weights->slot_bytes + inputs->slots * inputs->slot_bytes <= room)
+            break;
+    }
+    weights->slots_at =
+        cv_take_shared(&c->shared_bytes, (int64_t)weights->slots * weights->slot_bytes);
+    inputs->slots_at =
+        cv_take_shared(&c->shared_bytes, (int64_t)inputs->slots * inputs->slot_bytes);
+    c->barriers_at = cv_take_shared(&c->shared_bytes, BARRIER_BYTES);
+    c->constants_at = cv_take_shared(&c->shared_bytes, constant_bytes);
+    return depth >= FEWEST_SLOTS && (c->spatial_axes > 0 || rows <= CV_MOST_BOX);
+}
+
+static bool is_well_formed(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_deep_config *c) {
+    return c->consumers >= 2 && c->consumers <= MOST_SHARERS && c->m_tiles >= 1 &&
+           c->m_tiles <= MOST_M_TILES && c->columns > 0 && c->columns <= MOST_COLUMNS &&
+           c->columns % CV_GROUP_COLUMNS == 0 && c->cluster >= 1 &&
+           c->cluster <= cv_min(2, gpu->multiprocessors) &&
+           c->blocks_per_sm <= (c->consumers == 2 ? 2 : 1) &&
+           (!c->keeps_weights || (c->cluster == 1 && gemm->k_tiles <= MOST_KEPT_K_TILES));
+}
+
+bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer, const int *numbers,
+                             cv_deep_config *c) {
+    const cv_gemm *gemm = &layer->gemm;
+    int64_t channel_bytes = gemm->group_channels * (int64_t)cv_type_size(gemm->storage);
+    *c = (cv_deep_config){.consumers = numbers[0] == 1 ? 2 : numbers[0],
+                          .blocks_per_sm = (int)cv_max(numbers[6], 1),
+                          .m_tiles = numbers[1],
+                          .columns = numbers[2],
+                          .takes_turns = numbers[0] == 1,
+                          .cluster = numbers[3],
+                          .keeps_weights = numbers[5] != 0,
+                          .spatial_axes = layer->spatial_axes,
+                          .fills_padding = layer->fills_padding,
+                          .runs = layer->runs,
+                          .last_depth = (int)((channel_bytes - 1) % CV_K_TILE_BYTES / 32 + 1),
+                          .strip_taps =
+                              numbers[4] ? (int)gemm->geometry.window.kernel[CV_WIDTH] : 1};
+    if (!is_well_formed(gpu, gemm, c) || (numbers[4] && !cv_suits_deep_strips(gemm)))
+        return false;
+    c->column_tiles = (int)cv_ceil_div(gemm->group_outputs, c->columns);
+    if (gemm->storage == CV_FLOAT8 && gemm->k_tiles > NARROW_K_TILES)
+        c->narrow_steps = (int)cv_max(1, NARROW_K_TILES / c->strip_taps);
+    return fit_registers(gemm, c) && fit_rings(gpu, gemm, c);
+}
+
+void cv_list_deep_tilings(const cv_deep_layer *layer, cv_gpu_search *search) {
+    int strips = cv_suits_deep_strips(&layer->gemm);
+    int64_t widest = cv_min(MOST_COLUMNS, layer->gemm.packed_columns);
+    for (int columns = CV_GROUP_COLUMNS; columns <= widest; columns += CV_GROUP_COLUMNS)
+        for (int sharers = 1; sharers <= MOST_SHARERS; sharers++)
+            for (int m_tiles = 1; m_tiles <= MOST_M_TILES; m_tiles++)
+                for (int strip = 0; strip <= strips; strip++) {
+                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 0, 1));
+                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 1, 1));
+                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 2, strip, 0, 1));
+                }
+}
+
+/* Near the largest of them, and above it where two are close. */
+static double soft_max(double a, double b, double c, double d) {
+    return pow(pow(a, 4) + pow(b, 4) + pow(c, 4) + pow(d, 4), 0.25);
+}
+
+double cv_deep_cycles(const cv_gpu_traits *traits, const cv_deep_layer *layer,
+                      const cv_deep_config *c) {
+    const cv_gpu_coefficients *costs = &traits->costs;
+    cv_deep_grid grid = cv_deep_grid_of(traits->gpu, &layer->gemm, c);
+    double rounds = (double)cv_ceil_div(grid.tiles, grid.clusters);
+    double busy = (double)grid.tiles * c->cluster / rounds / traits->gpu->multiprocessors;
+    double slabs = (4.0 * (c->runs - 1) + c->last_depth) / 2 / c->runs;
+    /* Narrow products wait for their rows to be read. */
+    double tensor = costs->deep_tensor * cv_tensor_cycles(traits) * slabs * count_sharers(c) *
+                    c->m_tiles * fmax(c->columns, (64 + c->columns) / 2.0);
+    double weights =
+        c->keeps_weights ? 0 : costs->deep_weight_share * c->weights.slot_bytes / c->cluster;
+    double copies =
+        busy * ((double)c->inputs.slot_bytes / c->strip_taps + weights) / costs->deep_l2_bytes;
+    double products = (double)layer->gemm.k_tiles *
+                      soft_max(tensor, copies, costs->deep_k_tile,
+                               costs->deep_latency / (c->inputs.slots * c->strip_taps));
+    double finish = c->m_tiles * c->columns *
+                    (costs->deep_column +
+                     costs->deep_column_operand * count_operand_bytes(layer->gemm.node) / 2);
+    double later_tile =
+        c->takes_turns ? fmax(products, (products + finish) / 2) : products + finish;
+    return costs->deep_start + (c->cluster > 1) * costs->deep_cluster + products + finish +
+           (rounds - 1) * later_tile;
+}

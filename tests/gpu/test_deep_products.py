@@ -1,0 +1,99 @@
+"""Hopper's kernel for deep products, in each of its tilings."""
+
+import numpy as np
+import pytest
+
+from cpu.quantized import QuantizedNet
+from operators.test_float8 import halves, linear
+from support import REFERENCE, Net
+from support.draw import between, pick
+
+pytestmark = pytest.mark.sampled_on("cuda-sm90-fp16")
+
+# Consumers that share a tile, M-tiles and columns.
+TILES = [(1, 1, 32), (1, 2, 192), (1, 1, 256), (2, 2, 64), (2, 1, 96), (3, 1, 128)]
+# These leave registers for integers' constants, or for FP8's second set of sums.
+NARROW_TILES = [(1, 1, 32), (1, 1, 192), (2, 2, 64), (2, 1, 96), (3, 1, 128)]
+
+
+def draw_tiling(rng, strips, tiles):
+    """Its entry for CONVOLT_GPU_TUNING, and its name in a profile."""
+    kind = pick(rng, "plain", "cluster", "resident", "small")
+    tile = pick(rng, *tiles) if kind in ("plain", "cluster") else (between(rng, 1, 2), 1, 32)
+    name = ",".join(map(str, (*tile, 1 + (kind == "cluster"))))
+    tuning = f"deep={name},{strips:d},{kind == 'resident':d},{1 + (kind == 'small')}"
+    name += " strips" * strips + f" {kind}" * (kind in ("resident", "small"))
+    return f"{tuning} cascade_nodes=1", f"deep {name}"
+
+
+@pytest.fixture
+def deep(device, monkeypatch):
+    if device.tier != "sm_90" or device.precision != "fp16":
+        pytest.skip("the kernel is for fp16 on Hopper")
+
+    def check(net, strips=False, tiles=TILES):
+        tuning, name = draw_tiling(net.rng, strips, tiles)
+        monkeypatch.setenv("CONVOLT_GPU_TUNING", tuning)
+        session = device.session(net)
+        if isinstance(net, QuantizedNet):
+            np.testing.assert_array_equal(session.run(None, net.feeds), REFERENCE.run(net), name)
+        else:
+            device.check(net, session=session)
+        assert name in [layer.kernel for layer in session.profile(net.feeds, timed=False)]
+
+    return check
+
+
+@pytest.mark.seeds(10)
+def test_matrix_product(device, rng, deep):
+    """Every block gets several tiles, and the last ones are not whole."""
+    net = Net(rng)
+    rows = between(rng, 700, 1500) * (1 if device.emulated else 60)
+    y = net.linear(net.input([rows, pick(rng, 40, 64, 100, 328)]), pick(rng, 64, 70, 264))
+    net.output(net.op("Add", net.op("Gelu", y), net.input(net.shape(y))))
+    deep(net)
+
+
+@pytest.mark.seeds(10)
+def test_windows(device, rng, deep):
+    net = Net(rng)
+    extent = [between(rng, 7, 12) for _ in range(between(rng, 1, 3))]
+    batch = between(rng, 1, 3) * (1 if device.emulated else 40)
+    x = net.input([batch, pick(rng, 20, 64, 88) if len(extent) < 3 else 40, *extent])
+    kernel, stride, dilation = rng.integers(1, [[4], [4], [3]], (3, len(extent))).tolist()
+    pads = rng.integers(0, 3, 2 * len(extent)).tolist()
+    net.output(net.conv(x, pick(rng, 24, 72), kernel, stride, dilations=dilation, pads=pads))
+    deep(net)
+
+
+@pytest.mark.seeds(10)
+def test_taps_share_a_strip(device, rng, deep):
+    """With a NaN at the end of a line, which the next line's windows must not see."""
+    net = Net(rng)
+    extent = [between(rng, 5, 11) for _ in range(between(rng, 1, 3))]
+    channels = pick(rng, 32, 64, 112) if len(extent) < 3 else 24
+    image = net.random([2 if device.emulated else 300, channels, *extent])
+    image[0, 5, ..., -1] = np.nan
+    dilation = between(rng, 1, 2)
+    pads = [dilation * between(rng, 0, 1) if extent[-1] > 8 else dilation] * 2 * len(extent)
+    net.output(net.conv(net.input(image), 40, 3, dilations=dilation, pads=pads))
+    deep(net, strips=True)
+
+
+@pytest.mark.seeds(20)
+def test_integers_are_exact(device, rng, deep):
+    """With any zero point, which is what the padding must count as."""
+    net, strips = QuantizedNet(rng), bool(between(rng, 0, 1))
+    extent = [between(rng, 5, 13) for _ in range(pick(rng, 2, 2, 3))]
+    channels = pick(rng, 24, 128, 150) if len(extent) < 3 else 40
+    x = net.source([2 if device.emulated else 30, channels, *extent])
+    kernel, stride = (3, 1) if strips else (pick(rng, 1, 3), between(rng, 1, 2))
+    deep(net.ending(net.qconv(x, pick(rng, 40, 128), kernel, stride)), strips, NARROW_TILES)
+
+
+@pytest.mark.seeds(4)
+@pytest.mark.parametrize("depth", [200, 2200])
+def test_float8(device, rng, deep, depth):
+    net = Net(rng)
+    x = halves(net, [between(rng, 100, 300) * (1 if device.emulated else 30), depth])
+    deep(net.output(linear(net, x, pick(rng, 72, 192), 2**-6)), tiles=NARROW_TILES)
