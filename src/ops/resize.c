@@ -48,6 +48,20 @@ int64_t cv_resize_taps(const cv_resize_attrs *attrs, int axis, int64_t input_siz
     return count;
 }
 
+int64_t cv_resize_repeats(const cv_node *node, int axis) {
+    const cv_resize_attrs *resize = node->attrs;
+    int64_t size = node->inputs[0]->shape.dims[2 + axis];
+    int64_t repeats = resize->axes[axis].size / cv_max(size, 1);
+    if (!is_nearest(resize) || repeats * size != resize->axes[axis].size)
+        return 0;
+    for (int64_t cell = 0; cell < repeats * size; cell++) {
+        cv_resize_tap tap;
+        if (cv_resize_taps(resize, axis, size, cell, &tap) != 1 || tap.index != cell / repeats)
+            return 0;
+    }
+    return repeats;
+}
+
 static cv_status infer(cv_node *node) {
     const cv_resize_attrs *attrs = node->attrs;
     const cv_value *x = node->inputs[0];

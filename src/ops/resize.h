@@ -50,3 +50,5 @@ int64_t cv_resize_tap_limit(const cv_resize_attrs *attrs, int axis);
 /* Lists what output cell `cell` reads, leaving out zero weights, and returns their number. */
 int64_t cv_resize_taps(const cv_resize_attrs *attrs, int axis, int64_t input_size, int64_t cell,
                        cv_resize_tap *taps);
+/* How often a resize node repeats each cell along the axis; 0 if that is not all that it does. */
+int64_t cv_resize_repeats(const cv_node *node, int axis);

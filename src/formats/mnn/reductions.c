@@ -87,7 +87,7 @@ static cv_status lower_layer_norm(cv_builder *builder, const cv_node *node, cv_v
         CV_TRY(cv_require_count(inputs[i], cv_shape_count(&run), "the scale and the bias"));
         inputs[i] = inputs[i] ? cv_build_reshape(builder, inputs[i], &run) : NULL;
     }
-    cv_layer_norm_attrs norm = {first, attrs.epsilon};
+    cv_layer_norm_attrs norm = {first, .epsilon = attrs.epsilon};
     cv_value *normal = cv_build_list(builder, &cv_layer_norm_op, &norm, inputs, 3);
     results[0] = cv_build_reshape(builder, normal, &whole);
     return CONVOLT_OK;
