@@ -66,8 +66,11 @@ static int count_operand_bytes(const cv_node *node) {
 /* What the sums leave goes to the epilogue's operands. deep_gemm.cuh divides the block's. */
 static bool fit_registers(const cv_gemm *gemm, cv_deep_config *c) {
     int warpgroups = c->consumers + 1, lanes = cv_best_result_lanes(gemm, c->columns);
-    int each =
-        (512 / c->blocks_per_sm / warpgroups / 8 * 8 * warpgroups - 24) / c->consumers / 8 * 8;
+    int at_launch = 512 / c->blocks_per_sm / warpgroups / 8 * 8;
+    int each = (at_launch * warpgroups - 24) / c->consumers / 8 * 8;
+    /* The assembler holds each instruction to the registers that the kernel starts with. */
+    if (c->columns / 2 + OTHER_REGISTERS > at_launch)
+        return false;
     int sums = c->m_tiles * c->columns / 2;
     int constants = cv_constant_bytes(gemm->node, 64) / 64 * lanes / 4;
     int spare = each - OTHER_REGISTERS - sums - (constants > 8 ? constants - 8 : 0);

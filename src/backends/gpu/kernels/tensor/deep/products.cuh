@@ -84,18 +84,19 @@ struct Multiplier {
             meanwhile();
             finish(sums);
         } else {
+            TileSums narrow; // if left undefined, it would keep its registers in the epilogue
 #pragma unroll
-            for (int i = 0; i < M_TILES; i++)
+            for (int i = 0; i < M_TILES; i++) {
                 sums[i].clear();
+                narrow[i].clear();
+            }
 #pragma unroll 1
             for (int first = 0; first < STEPS; first += CONFIG.narrow_steps) {
-                TileSums narrow;
                 start(narrow, first, fn_min(first + CONFIG.narrow_steps, STEPS));
                 finish(narrow);
 #pragma unroll
-                for (int i = 0; i < M_TILES * COLUMNS / 2; i++)
-                    sums[i % M_TILES].values[i / M_TILES] +=
-                        narrow[i % M_TILES].values[i / M_TILES];
+                for (int i = 0; i < M_TILES; i++)
+                    sums[i].add(narrow[i]);
             }
             meanwhile();
         }
