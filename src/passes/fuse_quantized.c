@@ -25,8 +25,7 @@ static draft draft_of(const cv_node *node) {
     return copy;
 }
 
-/* A new result takes over the uses of `node`'s, so that the next node can be fused too. */
-static cv_value *standing_for(const cv_node *node, cv_value *result) {
+cv_value *cv_standing_for(const cv_node *node, cv_value *result) {
     result->user_count = node->outputs[0]->user_count;
     result->is_output = node->outputs[0]->is_output;
     return result;
@@ -35,7 +34,7 @@ static cv_value *standing_for(const cv_node *node, cv_value *result) {
 static cv_value *commit(cv_builder *builder, const draft *fused, const cv_node *host,
                         const cv_node *guest) {
     builder->name = host->name;
-    return standing_for(
+    return cv_standing_for(
         guest, cv_build_list(builder, fused->op, &fused->attrs, fused->inputs, fused->input_count));
 }
 
@@ -152,7 +151,7 @@ static cv_value *fuse_table(cv_builder *builder, cv_node *node) {
     if (host && host->op == &cv_look_up_op) {
         cv_table both = cv_compose_tables(host->attrs, node->attrs);
         if (!cv_table_keeps(&both, host->inputs[0]))
-            return standing_for(node, CV_BUILD(builder, &cv_look_up_op, &both, host->inputs[0]));
+            return cv_standing_for(node, CV_BUILD(builder, &cv_look_up_op, &both, host->inputs[0]));
         host->inputs[0]->user_count += node->outputs[0]->user_count + node->outputs[0]->is_output;
         return host->inputs[0];
     }
@@ -168,5 +167,7 @@ static cv_value *fuse_table(cv_builder *builder, cv_node *node) {
 
 cv_status cv_fuse_quantized(cv_graph *graph, const cv_target *target) {
     static const cv_rule rules[] = {fuse_cast, fuse_bias, fuse_requantize, fuse_table};
+    if (target->spells_quantized_steps)
+        CV_TRY(cv_lift_quantized(graph, target));
     return cv_apply_rules(graph, target, true, rules, CV_COUNT(rules));
 }

@@ -11,9 +11,13 @@ cv_status cv_recognise_quantized(cv_graph *graph, const cv_target *target);
 cv_status cv_keep_quantized(cv_graph *graph, const cv_target *target);
 /* After that. Makes what follows a quantised node part of its steps. */
 cv_status cv_fuse_quantized(cv_graph *graph, const cv_target *target);
+/* The start of that, for a target whose kernels all take such steps. */
+cv_status cv_lift_quantized(cv_graph *graph, const cv_target *target);
 /* Just before types are assigned, if the target asks. Makes those steps epilogues. */
 cv_status cv_spell_quantized(cv_graph *graph, const cv_target *target);
 
+/* Gives a new result the uses of `node`'s, so that a rule can go on to the next node. */
+cv_value *cv_standing_for(const cv_node *node, cv_value *result);
 /* The bytes that `value` is a plain DQ of, or NULL. */
 cv_value *cv_dequantized(const cv_value *value, cv_quantization *quantization);
 /* Whether the table would leave `x` as it is. */

@@ -203,6 +203,38 @@ static void spell_sums(spelling *s) {
         spell_scaling(s, sums, vectors);
 }
 
+/* The step of a plain DQ that makes `value`, once that has been spelled; or NULL. */
+static const cv_step *dequantizing_step(const cv_value *value) {
+    const cv_node *node = value->producer;
+    return node && node->op == &cv_elementwise_op && node->epilogue.count == 2 &&
+                   node->epilogue.steps[1].function == CV_FN_DEQUANTIZE
+               ? &node->epilogue.steps[1]
+               : NULL;
+}
+
+static bool reads_dequantized(const cv_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (dequantizing_step(node->inputs[i]))
+            return true;
+    return false;
+}
+
+/* Reading the bytes again costs less than storing their floats. The node is not yet fused, so it
+ * has a step for each input, and then its function. */
+static void spell_on_bytes(spelling *s) {
+    const cv_node *node = s->node;
+    cv_step last = node->epilogue.steps[node->epilogue.count - 1];
+    for (int i = 0; i < node->input_count; i++) {
+        cv_value *input = node->inputs[i];
+        const cv_step *step = dequantizing_step(input);
+        last.args[i] = step ? dequantize(s, operand(s, input->producer->inputs[0]), (int)step->beta,
+                                         (float)step->alpha)
+                            : operand(s, input);
+    }
+    if (last.function != CV_FN_INPUT)
+        add(s, last);
+}
+
 static cv_value *spell(cv_builder *builder, cv_node *node) {
     bool has_sums = cv_makes_quantized_sums(node);
     int own_inputs = cv_is_quantized_product(node) ? CV_QUANTIZED_INPUTS : has_sums;
@@ -213,6 +245,8 @@ static cv_value *spell(cv_builder *builder, cv_node *node) {
         spell_requantize(&s);
     else if (node->op == &cv_look_up_op)
         look_up(&s, operand(&s, node->inputs[0]), node->attrs);
+    else if (node->op == &cv_elementwise_op && reads_dequantized(node))
+        spell_on_bytes(&s);
     else
         return NULL;
 
