@@ -114,7 +114,7 @@ static bool is_read_as_float8(const cv_value *value, const cv_target *target) {
                                 user->prologue.count || !target->multiplies_float8(target, user))
             return false;
     }
-    return value->user_count > 0 && !value->is_output;
+    return value->user_count > 0;
 }
 
 static void assign_float8_storage(cv_graph *graph, const cv_target *target) {
