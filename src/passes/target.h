@@ -39,6 +39,9 @@ struct cv_target {
      * need only be the first, and a value that has other users is also written to memory. */
     bool chains_shared_values;
     bool normalizes_groups; /* runs cv_normalize_groups_op */
+    bool divides_norms;     /* a product may apply the LayerNorm before it to its results */
+    bool reaches_through;   /* runs values that have `through` */
+    bool pads_channels;     /* a convolution of a few channels costs as much as one of 8 */
     bool sums_integers;     /* runs the primitives of ops/quantized.h */
     /* It wants their steps as epilogues, and an epilogue may then change its node's type. */
     bool spells_quantized_steps;

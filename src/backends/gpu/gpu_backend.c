@@ -81,7 +81,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         return CONVOLT_OUT_OF_MEMORY;
     }
     cv_type operand = options->precision == CONVOLT_FP16 ? CV_FLOAT16 : CV_FLOAT32;
-    bool fuses_attention = operand == CV_FLOAT16 && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
+    bool has_half_products = operand == CV_FLOAT16 && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
     int integers = true;
     cv_override("integers", &integers, 1);
     backend->base = (cv_backend){
@@ -94,9 +94,13 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .narrow_storage = operand,
                    .product_operand = operand,
                    .normalizes_groups = true,
+                   .pads_channels = true,
+                   .divides_norms = has_half_products && !cv_override("whole_norms", NULL, 0),
+                   .reaches_through = !cv_override("direct_operands", NULL, 0),
                    .sums_integers = integers,
                    .spells_quantized_steps = integers,
-                   .attention = {.widest_head = fuses_attention ? 128 : 0, .zeroes_nan_rows = true},
+                   .attention = {.widest_head = has_half_products ? 128 : 0,
+                                 .zeroes_nan_rows = true},
                    .most_loose_stores = 150000,
                    .multiplies_float8 = integers ? multiplies_float8 : NULL,
                    .layout_rule = layout_rule,

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "backends/gpu/source/indirect.h"
 #include "base/numbers.h"
 #include "ops/quantized.h"
 
@@ -178,6 +179,10 @@ static void print_access(cv_kernel *kernel, const cv_space *space, const cv_layo
 
 void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space,
                       const cv_value *value) {
+    if (value->through) {
+        cv_define_indirect_tensor(kernel, name, space, value);
+        return;
+    }
     cv_layout layout;
     cv_space_layout(space, value, &layout);
     cv_type storage = layout.buffer->storage;

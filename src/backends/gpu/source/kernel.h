@@ -35,6 +35,8 @@ typedef struct {
     size_t arena_bytes; /* the plan's, and the scratch memory after it */
     int64_t counters;   /* see CV_AT_COUNTERS */
     int task;           /* the one being written */
+    /* See operators/norm_sums.h. */
+    struct cv_left_sums *left_sums;
     cv_kernel *first, *last;
     cv_status status;
 } cv_generator;
