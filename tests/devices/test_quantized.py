@@ -1,8 +1,11 @@
 """A GPU runs quantised layers in integers, and gives the same bits as the CPU."""
 
+import numpy as np
 import pytest
 
-from cpu.quantized import LAYERS, assert_exact
+from cpu.quantized import LAYERS, QuantizedNet, assert_exact
+from support.devices import CPU
+from support.draw import chance, pick
 from support.plans import steps_of
 
 
@@ -18,4 +21,90 @@ def gpu(device):
 def test_a_layer_is_exact(gpu, build, rng):
     net = build(rng)
     assert not {"conv", "matmul"} & set(steps_of(net, device=gpu))
+    assert_exact([gpu], net)
+
+
+@pytest.mark.seeds(32)
+def test_any_scales_give_the_bytes_that_the_cpu_does(gpu, monkeypatch, rng):
+    draw_powers = QuantizedNet.parameters
+
+    def draw_any(net, power=None):
+        scale, zero = draw_powers(net, power)
+        return scale * np.float32(rng.uniform(0.7, 1.4)), zero
+
+    monkeypatch.setattr(QuantizedNet, "parameters", draw_any)
+    net = pick(rng, *LAYERS)(rng)
+    print(net)  # pytest shows it if the test fails
+    for result, expected in zip(gpu.run(net), CPU.run(net), strict=True):
+        if result.dtype == np.float32:
+            np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-5)
+        else:
+            np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("stop", ["recognise_quantized", "keep_quantized"])
+@pytest.mark.seeds(4)
+def test_unfused_layers_are_exact(gpu, monkeypatch, stop, rng):
+    if gpu.precision != "fp32":
+        pytest.skip("the floats between unfused layers are rounded")
+    monkeypatch.setenv("CONVOLT_STOP_AFTER", stop)
+    assert_exact([gpu], pick(rng, *LAYERS)(rng))
+
+
+@pytest.mark.parametrize("zero", [0, 77])
+def test_quantising_divides_exactly(gpu, rng, zero):
+    """Floats at and beside each tie, and those that have no byte."""
+    scale = np.float32(rng.uniform(0.01, 0.1))
+    ties = (np.arange(-260, 260, dtype=np.float32) + 0.5) * scale
+    odd = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 2e7 * scale, -1.3e7 * scale, 1e-44])
+    values = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), odd])
+    net = QuantizedNet(rng, np.uint8)
+    x = net.dq(net.input(values.reshape(-1, 1)), (scale, np.array(zero, np.uint8)))
+    one = net.op("DequantizeLinear", np.ones([1, 1], np.int8), np.float32(1))
+    net.output(net.op("MatMul", x, one))
+    np.testing.assert_array_equal(gpu.run(net), CPU.run(net))
+
+
+def test_dynamic_quantisation_sums_in_integers(gpu, rng):
+    net = QuantizedNet(rng)
+    x, scale, zero = net.op("DynamicQuantizeLinear", net.input([2, 24, 9, 11]), outputs=3)
+    sums = net.op("ConvInteger", x, net.integers([40, 24, 3, 3], np.uint8), zero,
+                  np.array(117, np.uint8), pads=[1] * 4)  # fmt: skip
+    net.output(sums, net.op("Mul", net.op("Cast", sums, to=1), scale))
+    assert "quantized_conv" in steps_of(net, device=gpu)
+    gpu.check(net)
+
+
+@pytest.mark.seeds(8)
+def test_float_layers_read_and_write_bytes_themselves(gpu, rng):
+    """A block of MobileNetV3, in which each layer may be either."""
+    net = QuantizedNet(rng, np.uint8)
+
+    def layer(x, filters, kernel=1, group=1):
+        if chance(rng):
+            return net.qconv(net.dq(x), filters, kernel, group=group)
+        return net.conv(x, filters, kernel, pads=[kernel // 2] * 4, group=group)
+
+    first = net.dq(net.qconv(net.source([2, 16, 8, 8]), 24))
+    x = net.op("Relu", layer(net.op("HardSwish", layer(first, 72)), 72, 3, 72))
+    x = net.dq(x) if chance(rng) else x
+    hidden = net.op("Relu", layer(net.op("ReduceMean", x, [2, 3]), 20))
+    x = net.op("Mul", x, net.op("HardSigmoid", layer(hidden, 72)))
+    net.output(net.op("Add", layer(x, 24), first))
+    print(net)  # pytest shows it if the test fails
+    (result,), (expected,) = gpu.run(net), CPU.run(net)
+    # A float that rounds the other way moves a few results by a step.
+    assert np.abs(result - expected).mean() < 0.01 * np.abs(expected).mean()
+
+
+def test_a_detectors_heads_write_its_output(gpu, rng):
+    net = QuantizedNet(rng, np.uint8)
+    x = net.op(
+        "DequantizeLinear", net.input(net.integers([2, 32, 6, 5], np.uint8)), np.float32(2**-7)
+    )
+    heads = [net.op("Transpose", net.dq(net.qconv(x, n)), perm=[0, 2, 3, 1]) for n in (12, 20)]
+    rows = [net.op("Reshape", head, [2, -1, 4]) for head in heads]
+    net.output(net.dq(net.op("Concat", *rows, axis=1)))
+    layers = gpu.session(net).profile(net.feeds, timed=False)
+    assert all("quantized_conv" in layer.operators for layer in layers[1:])
     assert_exact([gpu], net)
