@@ -71,7 +71,7 @@ static bool split_into_phases(cv_gemm *gemm) {
         window->pad_begin[axis] = -(pad / stride);
         window->stride[axis] = 1;
     }
-    return gemm->node->inputs[0]->shape.rank <= 4;
+    return true;
 }
 
 static bool is_stem(const cv_gemm *gemm) {
@@ -115,7 +115,7 @@ static bool merge_groups(cv_gemm *gemm) {
         merged *= cv_max(1, CV_GROUP_COLUMNS / (merged * outputs));
     gemm->merged_groups = merged = cv_min(merged, gemm->model_groups);
     gemm->groups = gemm->matrices * cv_ceil_div(gemm->model_groups, merged) *
-                   gemm->phases[CV_HEIGHT] * gemm->phases[CV_WIDTH];
+                   gemm->phases[CV_DEPTH] * gemm->phases[CV_HEIGHT] * gemm->phases[CV_WIDTH];
     gemm->group_channels = merged * channels;
     gemm->group_outputs = merged * outputs;
     return true;
@@ -220,8 +220,8 @@ int64_t cv_strip_pixels(const cv_gemm *gemm) {
 /* Then consecutive outputs read consecutive pixels, across the ends of rows too. */
 static bool keeps_size(const cv_gemm *gemm) {
     const cv_geometry *geometry = &gemm->geometry;
-    bool keeps =
-        gemm->input == gemm->node->inputs[0] && gemm->merged_groups == 1 && !gemm->transposed;
+    bool keeps = gemm->upsampling[0] * gemm->upsampling[1] == 1 && gemm->merged_groups == 1 &&
+                 !gemm->transposed;
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
         keeps &= geometry->window.stride[axis] == 1 && geometry->in[axis] == geometry->out[axis];
     return keeps;

@@ -11,6 +11,7 @@ typedef struct {
     const cv_node *node;
     const cv_value *input;
     int64_t upsampling[2]; /* repeats of its rows and columns, for a folded Resize */
+    const cv_node *norm;   /* a LayerNorm of `input` that it applies; may be NULL */
     int axis;              /* of the channels, in the input and the output */
     cv_type storage; /* of the input. Unsigned bytes meet signed weights, and have int32 sums */
     /* A transposed convolution shows as the ordinary one that each phase of its output is. */

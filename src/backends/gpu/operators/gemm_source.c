@@ -63,6 +63,7 @@ cv_status cv_pack_gemm(cv_generator *generator, const cv_gemm *gemm, cv_address 
     cv_define_size(kernel, "MERGED_COLUMNS", gemm->group_outputs);
     cv_define_divisor(kernel, "MODEL_CHANNELS", gemm->group_channels / gemm->merged_groups);
     cv_define_divisor(kernel, "MODEL_COLUMNS", gemm->group_outputs / gemm->merged_groups);
+    cv_define_divisor(kernel, "PHASES_Z", gemm->phases[CV_DEPTH]);
     cv_define_divisor(kernel, "PHASES_Y", gemm->phases[CV_HEIGHT]);
     cv_define_divisor(kernel, "PHASES_X", gemm->phases[CV_WIDTH]);
     cv_define_divisor(kernel, "TAPS_Y", gemm->geometry.window.kernel[CV_HEIGHT]);
@@ -101,10 +102,13 @@ static void define_cropping(cv_kernel *kernel, const cv_gemm *gemm) {
         gemm->transposed ? cv_window_geometry(&conv->window, gemm->node) : (cv_geometry){0};
     void (*define)(cv_kernel *, const char *, int64_t) =
         gemm->transposed ? cv_define_size : cv_define;
+    define(kernel, "CROP_FRONT", full.window.pad_begin[CV_DEPTH] % gemm->phases[CV_DEPTH]);
     define(kernel, "CROP_TOP", full.window.pad_begin[CV_HEIGHT] % gemm->phases[CV_HEIGHT]);
     define(kernel, "CROP_LEFT", full.window.pad_begin[CV_WIDTH] % gemm->phases[CV_WIDTH]);
+    define(kernel, "FULL_DEPTH", full.out[CV_DEPTH]);
     define(kernel, "FULL_HEIGHT", full.out[CV_HEIGHT]);
     define(kernel, "FULL_WIDTH", full.out[CV_WIDTH]);
+    cv_define(kernel, "FULL_KERNEL_DEPTH", full.window.kernel[CV_DEPTH]);
     cv_define(kernel, "FULL_KERNEL_HEIGHT", full.window.kernel[CV_HEIGHT]);
     cv_define(kernel, "FULL_KERNEL_WIDTH", full.window.kernel[CV_WIDTH]);
 }
@@ -145,6 +149,7 @@ static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles, cv_i
         .is_flat = gemm->axis != 1 || gemm->node->inputs[0]->shape.rank <= 4,
         .is_batched = gemm->matrices > 1,
         .is_transposed = gemm->transposed,
+        .phases_z = (int)gemm->phases[CV_DEPTH],
         .phases_y = (int)gemm->phases[CV_HEIGHT],
         .phases_x = (int)gemm->phases[CV_WIDTH],
         .upsampling_y = (int)gemm->upsampling[0],

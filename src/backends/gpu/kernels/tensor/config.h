@@ -39,7 +39,7 @@ typedef struct {
     int is_pointwise;      /* each output reads the same pixel of the input */
     int is_flat;           /* the image has no depth axis */
     int is_batched;        /* each group is a matrix with rows of its own */
-    int is_transposed, phases_y, phases_x;
+    int is_transposed, phases_z, phases_y, phases_x;
     int upsampling_y, upsampling_x; /* of a nearest Resize that is folded in */
     int has_prologue;
     int has_strips; /* see strips.cuh */

@@ -15,6 +15,7 @@ DEVICE float weight_at(const Arguments &args, Index group, Index column, Index t
     if (PACKING.is_transposed) {
         tap_x = tap_x * PHASES_X + take_coordinate(group, PHASES_X);
         tap_y = tap_y * PHASES_Y + take_coordinate(group, PHASES_Y);
+        tap_z = tap_z * PHASES_Z + take_coordinate(group, PHASES_Z);
     }
     if (PACKING.is_stem && channel < 4 * WORD_LANES) {
         tap_x = tap_x * WORD_LANES + channel / 4;

@@ -13,15 +13,17 @@ constexpr bool IS_UPSAMPLED = GATHER.upsampling_y * GATHER.upsampling_x > 1;
 
 // What a block works on: channels, a phase if transposed, or a matrix of a batch.
 struct Group {
-    int first_channel, first_column, phase_y, phase_x, matrix;
+    int first_channel, first_column, phase_z, phase_y, phase_x, matrix;
     char *prologue_constants = nullptr; // in shared memory
 
     DEVICE explicit Group(int index) : matrix(GATHER.is_batched ? index : 0) {
         index -= matrix;
         phase_x = index % GATHER.phases_x;
         phase_y = index / GATHER.phases_x % GATHER.phases_y;
-        first_channel = index / (GATHER.phases_x * GATHER.phases_y) * GATHER.group_channels;
-        first_column = index / (GATHER.phases_x * GATHER.phases_y) * GATHER.group_outputs;
+        index /= GATHER.phases_x * GATHER.phases_y;
+        phase_z = index % GATHER.phases_z;
+        first_channel = index / GATHER.phases_z * GATHER.group_channels;
+        first_column = index / GATHER.phases_z * GATHER.group_outputs;
     }
 };
 
@@ -48,13 +50,16 @@ struct Tap {
 
     DEVICE Tap(const Group &group, unsigned number) {
         int tap_x = number % CONV_KERNEL_WIDTH, tap_y = number / CONV_KERNEL_WIDTH;
-        z = CONV_KERNEL_DEPTH > 1 ? tap_y / CONV_KERNEL_HEIGHT * CONV_DILATION_DEPTH : 0;
+        int tap_z = CONV_KERNEL_DEPTH > 1 ? tap_y / CONV_KERNEL_HEIGHT : 0;
         tap_y = CONV_KERNEL_DEPTH > 1 ? tap_y % CONV_KERNEL_HEIGHT : tap_y;
+        z = tap_z * CONV_DILATION_DEPTH * TAP_DIRECTION;
         y = tap_y * CONV_DILATION_HEIGHT * TAP_DIRECTION;
         x = tap_x * CONV_DILATION_WIDTH * TAP_DIRECTION;
         if constexpr (GATHER.is_transposed)
-            exists = tap_y * GATHER.phases_y + group.phase_y < FULL_KERNEL_HEIGHT &&
-                     tap_x * GATHER.phases_x + group.phase_x < FULL_KERNEL_WIDTH;
+            exists =
+                (GATHER.is_flat || tap_z * GATHER.phases_z + group.phase_z < FULL_KERNEL_DEPTH) &&
+                tap_y * GATHER.phases_y + group.phase_y < FULL_KERNEL_HEIGHT &&
+                tap_x * GATHER.phases_x + group.phase_x < FULL_KERNEL_WIDTH;
     }
 };
 
@@ -117,6 +122,11 @@ struct Pixel {
         // Left to itself, the compiler would take the mask apart again, into many registers.
         asm volatile("" : "+r"(mask));
         if constexpr (GATHER.is_transposed) {
+            out_z = out_z * GATHER.phases_z + group.phase_z - CROP_FRONT;
+            if (!GATHER.is_flat) {
+                out_row = is_within(out_z, FULL_DEPTH) ? out_row : -1;
+                image = image * FULL_DEPTH + out_z;
+            }
             out_y = out_y * GATHER.phases_y + group.phase_y - CROP_TOP;
             out_x = out_x * GATHER.phases_x + group.phase_x - CROP_LEFT;
             if (out_row >= 0)
