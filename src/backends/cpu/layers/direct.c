@@ -243,7 +243,11 @@ static void line_up_rows(block *self, float *rows) {
     const cv_direct *direct = self->direct;
     cv_product *product = &self->product;
     cv_area to = {rows, tile_pitch(direct), cv_range_size(self->pixels), direct->weights.depth};
-    self->frame->kernels->join_runs(product, &to);
+    if (direct->rounds_in_line)
+        self->frame->kernels->narrow(&(cv_block){product->a, product->a_pitch, 1, CV_FLOAT32},
+                                     direct->channels, &to);
+    else
+        self->frame->kernels->join_runs(product, &to);
     *product = (cv_product){direct->word,   rows,
                             to.pitch,       .run_offsets = &no_offset,
                             .run_count = 1, .run_length = to.columns};
@@ -357,6 +361,14 @@ static bool needs_staging(const cv_direct *direct) {
            (padded || direct->prologue.rest.count || !lies_in_words(direct));
 }
 
+/* Whether the rows for the tiles can be made straight from the input's floats. */
+static bool rounds_in_line(const cv_direct *direct) {
+    return direct->amx && direct->word == CV_BF16_WORD && cv_are_pointwise(direct->axes) &&
+           direct->axes[CV_HEIGHT].outputs == 1 && direct->prologue.rest.count == 0 &&
+           cv_view_is_adjacent_floats(&direct->layer.input) &&
+           direct->channels % (2 * CV_TILE_SIDE) == 0;
+}
+
 static int64_t choose_block_pixels(const cv_cpu *cpu, const cv_direct *direct) {
     int64_t pixel_bytes = direct->groups * cv_group_words(direct) * (int64_t)sizeof(float);
     for (int i = 0; i < CV_MAX_SPATIAL; i++)
@@ -388,7 +400,8 @@ static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
     direct->tile_rows = direct->amx ? SQUARE_ROWS : cpu->kernels->tile_rows[vectors - 1];
     layer->granule = 1;
     layer->weights = panels;
-    direct->staged = needs_staging(direct);
+    direct->rounds_in_line = rounds_in_line(direct);
+    direct->staged = !direct->rounds_in_line && needs_staging(direct);
     direct->streams_weights = weight_bytes(direct) > cv_cache_share(cpu, RESIDENT_WEIGHT_SHARE);
     direct->block_pixels = choose_block_pixels(cpu, direct);
 

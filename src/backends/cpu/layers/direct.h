@@ -18,7 +18,7 @@ typedef struct {
     cv_word word;
     const cv_amx *amx; /* if set, its tiles multiply a copy of each block's rows */
     cv_panels weights;
-    bool has_dot, staged, streams_weights;
+    bool has_dot, staged, rounds_in_line, streams_weights;
     int64_t tile_rows, block_pixels;
 } cv_direct;
 
