@@ -126,6 +126,14 @@ static int emit_sum(compiler *c, int a, int b) {
     return emit(c, CV_FN_CLAMP, args, -INFINITY, INFINITY);
 }
 
+static int emit_product(compiler *c, int a, int b) {
+    const cv_instruction *difference = a != b ? sole_source(c, a, CV_FN_SUB) : NULL;
+    if (!difference || difference->args[2] != constant_place(c, 1))
+        return emit(c, CV_FN_MUL, (int[]){a, b, a}, 0, 0);
+    c->out->count--;
+    return emit(c, CV_FN_SUB, (int[]){difference->args[0], difference->args[1], b}, 0, 0);
+}
+
 static int emit_clamp(compiler *c, int x, double low, double high) {
     int args[3] = {x, constant_place(c, 1), constant_place(c, -0.0F)};
     const cv_instruction *sum = sole_source(c, x, CV_FN_CLAMP);
@@ -166,6 +174,9 @@ static int emit_function(compiler *c, const cv_step *step) {
     switch (step->function) {
     case CV_FN_CAST: return emit_cast(c, step->type, args[0]);
     case CV_FN_ADD: return emit_sum(c, args[0], args[1]);
+    case CV_FN_SUB:
+        return emit(c, CV_FN_SUB, (int[]){args[0], args[1], constant_place(c, 1)}, 0, 0);
+    case CV_FN_MUL: return emit_product(c, args[0], args[1]);
     case CV_FN_RELU: return emit_clamp(c, args[0], 0, INFINITY);
     case CV_FN_CLAMP: return emit_clamp(c, args[0], step->alpha, step->beta);
     case CV_FN_LEAKY_RELU:

@@ -27,6 +27,36 @@ DEFINE_SUMS(float, double)
 DEFINE_SUMS(uint32_t, uint32_t)
 DEFINE_SUMS(uint64_t, uint64_t)
 
+#if LANES == 4
+#define HALF_OF_LANES(n) (n), (n) + 1
+#elif LANES == 8
+#define HALF_OF_LANES(n) (n), (n) + 1, (n) + 2, (n) + 3
+#else
+#define HALF_OF_LANES(n) (n), (n) + 1, (n) + 2, (n) + 3, (n) + 4, (n) + 5, (n) + 6, (n) + 7
+#endif
+
+/* Fewer floats than a vector, whose sums stay in registers. */
+INLINE void add_up_few(cv_running_sums work, int64_t first) {
+    typedef double doubles __attribute__((vector_size(sizeof(vec))));
+    typedef float half __attribute__((vector_size(sizeof(vec) / 2)));
+    doubles sums[2] = {0};
+    part lanes = part_of(work.columns - first);
+    for (int64_t row = 0; row < work.rows; row++) {
+        vec x = load_part((const float *)work.input + row * work.input_pitch + first, lanes);
+        half halves[] = {__builtin_shufflevector(x, x, HALF_OF_LANES(0)),
+                         __builtin_shufflevector(x, x, HALF_OF_LANES(LANES / 2))};
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            doubles before = sums[i];
+            sums[i] += __builtin_convertvector(halves[i], doubles);
+            halves[i] = __builtin_convertvector(work.exclusive ? before : sums[i], half);
+        }
+        store_part((float *)work.result + row * work.result_pitch + first,
+                   __builtin_shufflevector(halves[0], halves[1], EACH_LANE(SWAPPED_LANE, 0)),
+                   lanes);
+    }
+}
+
 INLINE void add_up(const cv_running_sums *sums, int64_t first, int64_t columns) {
     if (sums->storage == CV_FLOAT32)
         add_up_float(*sums, first, columns);
@@ -39,11 +69,15 @@ INLINE void add_up(const cv_running_sums *sums, int64_t first, int64_t columns) 
 /* A test of `exclusive` within the loops would keep them from becoming vectors. */
 INLINE void add_up_all(cv_running_sums sums, bool exclusive) {
     sums.exclusive = exclusive;
-    if (sums.columns == 1)
+    if (sums.columns == 1) {
         add_up(&sums, 0, 1);
-    else
-        for (int64_t i = 0; i < sums.columns; i += COLUMNS_TOGETHER)
-            add_up(&sums, i, cv_min(COLUMNS_TOGETHER, sums.columns - i));
+        return;
+    }
+    int64_t whole = sums.storage == CV_FLOAT32 ? sums.columns / LANES * LANES : sums.columns;
+    for (int64_t i = 0; i < whole; i += COLUMNS_TOGETHER)
+        add_up(&sums, i, cv_min(COLUMNS_TOGETHER, whole - i));
+    if (whole < sums.columns)
+        add_up_few(sums, whole);
 }
 
 void KERNEL(accumulate)(const cv_running_sums *sums) {

@@ -48,23 +48,48 @@ void KERNEL(blend)(const cv_blend *blend) {
     }
 }
 
+INLINE vec stretch_vector(const cv_stretching *lines, int64_t taps, const float *line,
+                          int64_t index, part readable) {
+    const float *lanes = (const float *)lines->lanes + index * taps * LANES,
+                *weights = lines->weights + index * taps * LANES;
+    vec x = load_part(line + lines->starts[index], readable);
+    vec sum = taps > 1 ? permute(x, load(lanes)) * load(weights) : permute(x, load(lanes));
+    for (int64_t tap = 1; tap < taps; tap++) {
+        vec weight = load(weights + tap * LANES), other = permute(x, load(lanes + tap * LANES));
+        sum = choose(weight != 0, multiply_add(other, weight, sum), sum);
+    }
+    return sum;
+}
+
+INLINE void stretch_line(const cv_stretching *lines, int64_t taps, const float *line, int copies,
+                         float *to) {
+    int64_t last = (lines->result.columns - 1) / LANES, pitch = lines->result.pitch;
+    part readable = part_of(lines->source_columns);
+    for (int64_t i = 0; i < last; i++) {
+        vec x = stretch_vector(lines, taps, line, i, readable);
+        UNROLL
+        for (int copy = 0; copy < copies; copy++)
+            store(to + copy * pitch + i * LANES, x);
+    }
+    vec x = stretch_vector(lines, taps, line, last, readable);
+    UNROLL
+    for (int copy = 0; copy < copies; copy++)
+        store_part(to + copy * pitch + last * LANES, x,
+                   part_of(lines->result.columns - last * LANES));
+}
+
 INLINE void stretch_lines(cv_stretching lines, int64_t taps) {
-    for (int64_t i = 0; i * LANES < lines.result.columns; i++) {
-        const float *from = lines.source + lines.starts[i],
-                    *weights = lines.weights + i * taps * LANES;
-        const float *lanes = (const float *)lines.lanes + i * taps * LANES;
-        part readable = part_of(lines.source_columns - lines.starts[i]);
-        float *to = lines.result.data + i * LANES;
-        for (int64_t row = 0; row < lines.result.rows; row++) {
-            vec x = load_part(from + row * lines.source_pitch, readable);
-            vec sum = permute(x, load(lanes)) * (taps > 1 ? load(weights) : splat(1));
-            for (int64_t tap = 1; tap < taps; tap++) {
-                vec weight = load(weights + tap * LANES);
-                sum = choose(weight != 0,
-                             multiply_add(permute(x, load(lanes + tap * LANES)), weight, sum), sum);
-            }
-            store(to + row * lines.result.pitch, sum);
-        }
+    const cv_blend_tap *picks = taps == 1 ? lines.picks : NULL;
+    for (int64_t row = 0; row < lines.result.rows; row++) {
+        const float *line = lines.source + (picks ? picks[row].offset : row) * lines.source_pitch;
+        float *to = lines.result.data + row * lines.result.pitch;
+        bool repeats =
+            picks && row + 1 < lines.result.rows && picks[row + 1].offset == picks[row].offset;
+        if (repeats)
+            stretch_line(&lines, taps, line, 2, to);
+        else
+            stretch_line(&lines, taps, line, 1, to);
+        row += repeats;
     }
 }
 

@@ -16,7 +16,6 @@ typedef struct {
     argument args[3];
     cv_area result;
     float alpha, beta;
-    bool is_signed; /* of a result of bytes */
 } operation;
 
 INLINE vec truth(bits condition) {
@@ -28,10 +27,17 @@ INLINE vec round_down(vec x) {
     return nearest - truth(nearest > x);
 }
 
-/* For the range of a byte. */
+/* For the range of 16 bits. */
+INLINE bits whole_part(vec x) {
+    return __builtin_convertvector(choose(x >= -INFINITY, x, splat(0)), bits);
+}
+
 INLINE vec truncate(vec x) {
-    return __builtin_convertvector(
-        __builtin_convertvector(choose(x >= -INFINITY, x, splat(0)), bits), vec);
+    return __builtin_convertvector(whole_part(x), vec);
+}
+
+INLINE vec quantize(vec a, vec b, vec c, vec low, vec high) {
+    return clamp(round_to_even(a / b) + c, low, high);
 }
 
 /* Adding a multiple of the leading bit leaves only the bits that a narrower float has. */
@@ -65,7 +71,7 @@ INLINE vec round_to_float8(vec x) {
     X(HARD_SIGMOID, hard_sigmoid(a, alpha, beta)) X(HARD_SWISH, hard_swish(a))                     \
     X(SIGMOID, times_sigmoid(splat(1), a)) X(SILU, times_sigmoid(a, a))                            \
     X(GELU, gelu(a)) X(GELU_TANH, gelu_tanh(a)) X(SOFTPLUS, softplus(a))                           \
-    X(SUB, a - b) X(MUL, a * b) X(DIV, a / b) X(MIN, smaller(a, b)) X(MAX, larger(a, b))           \
+    X(SUB, (a - b) * c) X(MUL, a * b) X(DIV, a / b) X(MIN, smaller(a, b)) X(MAX, larger(a, b))     \
     X(EQUAL, truth(a == b)) X(LESS, truth(a < b)) X(LESS_EQUAL, truth(a <= b))                     \
     X(IS_NAN, truth(a != a)) X(NOT, 1 - a) X(AND, a * b) X(OR, at_least(a, b))                     \
     X(XOR, truth(a != b)) X(WHERE, choose(a != 0, b, c))
@@ -122,7 +128,7 @@ INLINE void apply(operation op, formula compute) {
     }
 VECTOR_FUNCTIONS(DEFINE_FUNCTION)
 
-DEFINE_FUNCTION(QUANTIZE, truncate(clamp(round_to_even(a / b) + c, alpha, beta)))
+DEFINE_FUNCTION(QUANTIZE, truncate(quantize(a, b, c, alpha, beta)))
 
 static void apply_function(int function, const operation *op) {
     switch (function) {
@@ -138,30 +144,28 @@ static void apply_function(int function, const operation *op) {
                 function, *element(&op->args[0], row, i), *element(&op->args[1], row, i));
 }
 
-INLINE void store_four(const operation *op, formula compute, int64_t row, int64_t column,
-                       int64_t count) {
-    vec four[4];
+INLINE void store_as_bytes(const operation *op, formula compute, int64_t row, int64_t column,
+                           int64_t count) {
+    typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
+    vec args[3], bytes = {0};
     UNROLL
-    for (int i = 0; i < 4; i++) {
-        part lanes = part_of(cv_max(0, count - i * LANES));
-        int64_t at = column + i * LANES;
-        four[i] = compute(load_part(element(&op->args[0], row, at), lanes),
-                          load_part(element(&op->args[1], row, at), lanes),
-                          load_part(element(&op->args[2], row, at), lanes), splat(op->alpha),
-                          splat(op->beta));
-    }
-    uint8_t offset = op->is_signed ? 128 : 0;
-    store_bytes((uint8_t *)op->result.data + row * op->result.pitch + column,
-                (vec)((bits)round_to_bytes(four, offset) ^ (bits)splat_byte(offset)), count);
+    for (int i = 0; i < 3; i++)
+        args[i] = load_part(element(&op->args[i], row, column), part_of(count));
+    bits whole = whole_part(compute(args[0], args[1], args[2], splat(op->alpha), splat(op->beta)));
+    lane_bytes narrow = __builtin_convertvector(whole, lane_bytes);
+    uint8_t *to = (uint8_t *)op->result.data + row * op->result.pitch + column;
+    memcpy(count == LANES ? (void *)to : &bytes, &narrow, LANES);
+    if (count < LANES)
+        store_bytes(to, bytes, count);
 }
 
 INLINE void apply_to_bytes(operation op, formula compute) {
     for (int64_t row = 0; row < op.result.rows; row++) {
         int64_t i = 0;
-        for (; i + 4 * LANES <= op.result.columns; i += 4 * LANES)
-            store_four(&op, compute, row, i, 4 * LANES);
+        for (; i + LANES <= op.result.columns; i += LANES)
+            store_as_bytes(&op, compute, row, i, LANES);
         if (i < op.result.columns)
-            store_four(&op, compute, row, i, op.result.columns - i);
+            store_as_bytes(&op, compute, row, i, op.result.columns - i);
     }
 }
 
@@ -170,13 +174,16 @@ INLINE void apply_to_bytes(operation op, formula compute) {
         apply_to_bytes(*op, compute_##name);                                                       \
     }
 BYTE_FUNCTIONS(DEFINE_BYTE_FUNCTION)
-DEFINE_BYTE_FUNCTION(QUANTIZE)
+
+static void quantize_to_bytes(const operation *op) {
+    apply_to_bytes(*op, quantize);
+}
 
 static void write_halves(const operation *op) {
     for (int64_t row = 0; row < op->result.rows; row++)
         KERNEL(store_as)
-        (CV_FLOAT16, element(&op->args[0], row, 0), op->result.columns,
-         (uint16_t *)op->result.data + row * op->result.pitch);
+    (CV_FLOAT16, element(&op->args[0], row, 0), op->result.columns,
+     (uint16_t *)op->result.data + row * op->result.pitch);
 }
 
 static bool is_row_constant(const cv_routine *program, int place) {
@@ -199,7 +206,7 @@ static writer narrow_writer(const cv_routine *program) {
 #define LIST_WRITER(name)                                                                          \
     case CV_FN_##name: return name##_to_bytes;
         BYTE_FUNCTIONS(LIST_WRITER)
-    case CV_QUANTIZE: return QUANTIZE_to_bytes;
+    case CV_QUANTIZE: return quantize_to_bytes;
     default: return NULL;
     }
 }
@@ -253,16 +260,13 @@ static void store_slot(const machine *m, const float *slot) {
     int64_t pitch = to.pitch * (int64_t)cv_type_size(m->program->storage);
     for (int64_t row = 0; row < to.rows; row++)
         KERNEL(store_as)
-        (m->program->storage, slot + row * to.columns, to.columns, (char *)to.data + row * pitch);
+    (m->program->storage, slot + row * to.columns, to.columns, (char *)to.data + row * pitch);
 }
 
 static void evaluate_piece(machine *m) {
     const cv_instruction *last = &m->program->instructions[m->program->count - 1];
     for (const cv_instruction *next = m->program->instructions; next <= last; next++) {
-        operation op = {.result = m->piece,
-                        .alpha = next->alpha,
-                        .beta = next->beta,
-                        .is_signed = m->program->storage == CV_INT8};
+        operation op = {.result = m->piece, .alpha = next->alpha, .beta = next->beta};
         if (next < last || m->converts) {
             op.result.data = m->slots[next->result - CV_FIRST_SLOT];
             op.result.pitch = op.result.columns;

@@ -180,8 +180,8 @@ enum { CV_QUANTIZE = -1 };
 
 /* CV_FN_INPUT copies a place of any strides and storage; other functions read adjacent floats, or
  * one float for each row.
- * CV_FN_CLAMP takes three arguments, and clamps a * b + c. CV_FN_CAST truncates, and turns NaN to
- * 0; with a non-zero alpha it rounds to float16 instead. */
+ * CV_FN_CLAMP clamps a * b + c, and CV_FN_SUB gives (a - b) * c. CV_FN_CAST truncates, and turns
+ * NaN to 0; with a non-zero alpha it rounds to float16 instead. */
 typedef struct {
     int function;
     uint8_t args[3], result;
@@ -325,11 +325,13 @@ typedef struct {
 } cv_blend;
 
 /* Resizes lines of adjacent floats, where each vector of the result reads a vector of the source at
- * most. The result has room for whole vectors. */
+ * most. */
 typedef struct {
     const float *source;
     int64_t source_pitch, source_columns;
-    const int64_t *starts; /* of each vector's sources */
+    const cv_blend_tap
+        *picks;            /* only with one tap: if set, their offsets are the rows' source lines */
+    const int64_t *starts; /* of each vector's sources, which lie within the line if it fills one */
     int64_t taps;
     /* As [vector][tap][lane]. A tap after the first is absent if its weight is 0. */
     const int32_t *lanes;

@@ -1,6 +1,8 @@
 /* Copies that change strides or storage. */
 #include "backends/cpu/kernels/entries.h"
 
+enum { FETCHED_AHEAD = 32 };
+
 /* Zipping the two halves of the vectors log2(LANES) times transposes them. */
 INLINE void transpose(vec *square) {
     UNROLL
@@ -36,6 +38,17 @@ INLINE void transpose_square(cv_block from, int64_t offset, cv_area to) {
     for (int i = 0; i < LANES; i++)
         if (i < to.rows)
             store_part(to.data + i * to.pitch, square[i], part_of(to.columns));
+    /* There are more streams than the processor follows by itself. */
+    if (from.storage == CV_FLOAT32 && to.rows > to.columns) {
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            __builtin_prefetch((const float *)from.data + offset + i * from.column_stride +
+                               FETCHED_AHEAD);
+    } else if (from.storage == CV_FLOAT32) {
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            __builtin_prefetch(to.data + i * to.pitch + FETCHED_AHEAD, 1);
+    }
 }
 
 /* The colours of an image. Returns how many rows it wrote. */

@@ -83,8 +83,6 @@ INLINE void accumulate(const cv_product *product, const float *const *rows, prog
     at->prefetch = prefetch;
 }
 
-#define EVEN_LANE(lane, unused) (2 * (lane) % LANES)
-
 INLINE vec zip_halves(vec a, vec b) {
     vec zipped[2];
     zip(a, b, zipped);
@@ -120,7 +118,7 @@ INLINE void accumulate_twins(const cv_product *product, const float *const *rows
     UNROLL
     for (int i = 0; i < shape.rows; i++) {
         vec both = sums[i] + SWAP_LANES(sums[i], 1);
-        sums[i] = __builtin_shufflevector(both, both, EACH_LANE(EVEN_LANE, 0));
+        sums[i] = __builtin_shufflevector(both, both, EACH_LANE(EVEN_LANE, LANES));
     }
 }
 

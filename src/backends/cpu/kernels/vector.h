@@ -113,6 +113,7 @@ INLINE vec clamp(vec x, vec low, vec high) {
         f(10, n), f(11, n), f(12, n), f(13, n), f(14, n), f(15, n)
 #endif
 #define ZIPPED_LANE(lane, first) ((first) + (lane) / 2 + (lane) % 2 * LANES)
+#define EVEN_LANE(lane, count) (2 * (lane) % (count))
 #define SWAPPED_LANE(lane, distance) (((lane) ^ (distance)) % LANES)
 
 /* a0 b0 a1 b1 ... in `zipped[0]`, continued in `zipped[1]`. */

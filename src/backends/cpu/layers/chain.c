@@ -36,12 +36,6 @@ typedef struct {
     cv_split split;
 } chain;
 
-static cv_range lines_read(const cv_axis *y, cv_range lines) {
-    int64_t first = lines.first * y->stride - y->pad;
-    int64_t end = lines.first < lines.end ? first + cv_input_span(y, cv_range_size(lines)) : first;
-    return (cv_range){cv_max(0, cv_min(first, y->inputs)), cv_max(0, cv_min(end, y->inputs))};
-}
-
 /* Moves a window on to the lines `needed`, and returns those that it does not hold yet. */
 static cv_range slide_window(const member *owner, char *windows, cv_range *held, cv_range needed) {
     if (needed.first == needed.end)
@@ -64,7 +58,7 @@ static void compute_strip(const chain *self, const cv_frame *frame, int64_t imag
         fresh[last] = (cv_range){line, cv_min(line + self->band_lines, strip.end)};
         for (int i = last - 1; i >= 0; i--)
             fresh[i] = slide_window(&self->members[i], windows, &held[i],
-                                    lines_read(&self->members[i + 1].y, fresh[i + 1]));
+                                    cv_cells_read(&self->members[i + 1].y, fresh[i + 1]));
 
         cv_image_work work = {.image = image, .scratch = windows + self->window_bytes};
         work.input = cv_view_address(&self->members[0].layer->input, frame, origin);

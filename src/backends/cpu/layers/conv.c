@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backends/cpu/layers/planar_ends.h"
 #include "backends/cpu/layers/slide.h"
 #include "backends/cpu/layers/winograd.h"
 #include "ops/conv.h"
@@ -35,6 +36,8 @@ static bool reads_bytes(const cv_node *node) {
 bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
     bool windowed =
         node->op == &cv_conv_op || node->op == &cv_pool_op || node->op == &cv_quantized_conv_op;
+    if (windowed && cv_has_planar_end(node))
+        return true;
     if (!windowed || !(reads_bytes(node) ? cv_has_elements(node) : cv_layer_is_usual(node)) ||
         !fits_image_grid(node))
         return false;
@@ -47,6 +50,8 @@ bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
 
 cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
+    if (cv_has_planar_end(node))
+        return cv_create_planar_slide(plan, node, layer);
     if (!cv_can_slide(node))
         return create_direct(plan, node, &grid, layer);
     return (reads_bytes(node) ? cv_create_byte_slide : cv_create_slide)(plan, node, layer);
@@ -88,7 +93,7 @@ static void list_candidates(const cv_cpu *cpu, const cv_node *node, cv_candidate
 }
 
 static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
-    if (!fits_image_grid(node))
+    if (!fits_image_grid(node) && !cv_has_planar_end(node))
         return CONVOLT_OK;
     if (is_transposed(node))
         return !reads_bytes(node) && cv_can_spread(node) ? cv_prepare_spread(plan, node)
@@ -119,12 +124,11 @@ static bool runs_directly(const cv_node *node) {
 }
 
 static cv_layout_rule layout_rule(const cv_node *node) {
-    const cv_value *input = node->inputs[0];
+    cv_layout_rule rule = cv_image_rule(node);
     /* A node that could write any layout is better off writing the one that needs no staging. */
-    bool leaves_input = runs_directly(node) && !input->producer;
-    return (cv_layout_rule){.inputs = {leaves_input ? CV_ANY_LAYOUT : CV_CHANNELS_LAST},
-                            .operands = cv_image_operand_arrangement(node),
-                            .output = CV_CHANNELS_LAST};
+    if (runs_directly(node) && !node->inputs[0]->producer)
+        rule.inputs[0] = CV_ANY_LAYOUT;
+    return cv_keep_planar_ends(node, rule);
 }
 
 /* An image's few planes are joined as they are staged. */

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/layers/elementwise.h"
 
-enum { FEW_ROWS = 8, FEW_ELEMENTS = 256 };
+enum { FEW_ROWS = 8, FEW_ELEMENTS = 256, TURN_ELEMENTS = 2048 };
 
 typedef struct {
     cv_elementwise_stage base;
@@ -48,6 +48,21 @@ static void compute_expression(const cv_elementwise_stage *stage, const cv_frame
     }
 }
 
+/* Matrices whose rows lie between one another's take turns, so that memory is written in order. */
+static void compute_rows(const cv_elementwise_stage *self, const cv_frame *frame, cv_point first,
+                         int64_t end, int64_t columns, void *scratch) {
+    int64_t most = self->interleaved > 1
+                       ? cv_round_up(cv_ceil_div(TURN_ELEMENTS, columns), CV_BLOCK_ROWS)
+                       : end;
+    for (cv_point at = first; at.row < end; at.row += most) {
+        for (at.matrix = first.matrix; at.matrix < first.matrix + self->interleaved; at.matrix++) {
+            cv_area result = {cv_view_address(&self->output, frame, at), self->output.row_stride,
+                              cv_min(most, end - at.row), columns};
+            self->compute(self, frame, at, &result, scratch);
+        }
+    }
+}
+
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
                           void *scratch) {
     const cv_elementwise_stage *self = (const cv_elementwise_stage *)stage;
@@ -57,11 +72,10 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     while (piece.rows.first < piece.rows.end) {
         cv_range sets;
         int64_t matrix =
+            self->interleaved *
             cv_take_matrix(&piece.rows, cv_ceil_div(self->size.row, CV_BLOCK_ROWS), &sets);
-        cv_point at = {matrix, sets.first * CV_BLOCK_ROWS, column};
-        cv_area result = {cv_view_address(&self->output, frame, at), self->output.row_stride,
-                          cv_min(sets.end * CV_BLOCK_ROWS, self->size.row) - at.row, columns};
-        self->compute(self, frame, at, &result, scratch);
+        compute_rows(self, frame, (cv_point){matrix, sets.first * CV_BLOCK_ROWS, column},
+                     cv_min(sets.end * CV_BLOCK_ROWS, self->size.row), columns, scratch);
     }
 }
 
@@ -190,12 +204,16 @@ void cv_share_elementwise(const cv_cpu *cpu, const cv_node *node, const cv_grid 
                           cv_elementwise_stage *self) {
     self->size = cv_grid_size(grid);
     cv_view_bind(grid, node->outputs[0], &self->output);
-    int64_t vectors = cv_min(self->size.row, CV_BLOCK_ROWS) *
+    const cv_loops *outer = &self->output.matrices;
+    bool interleaves = outer->depth > 0 && outer->counts[outer->depth - 1] < FEW_ROWS &&
+                       outer->strides[outer->depth - 1] < self->output.row_stride;
+    self->interleaved = interleaves ? outer->counts[outer->depth - 1] : 1;
+    int64_t vectors = self->interleaved * cv_min(self->size.row, CV_BLOCK_ROWS) *
                       cv_ceil_div(cv_min(self->size.column, CV_BLOCK_COLUMNS), cpu->kernels->lanes);
-    self->split =
-        cv_split_work(cpu, (cv_work){self->size.matrix * cv_ceil_div(self->size.row, CV_BLOCK_ROWS),
-                                     cv_ceil_div(self->size.column, CV_BLOCK_COLUMNS),
-                                     (double)vectors * (2 + 2 * steps), 100, 0});
+    self->split = cv_split_work(cpu, (cv_work){self->size.matrix / self->interleaved *
+                                                   cv_ceil_div(self->size.row, CV_BLOCK_ROWS),
+                                               cv_ceil_div(self->size.column, CV_BLOCK_COLUMNS),
+                                               (double)vectors * (2 + 2 * steps), 100, 0});
     self->stage = (cv_cpu_stage){.pieces = cv_split_count(&self->split), .compute = compute_piece};
 }
 

@@ -17,6 +17,7 @@ struct cv_elementwise_stage {
     cv_cpu_stage stage;
     cv_elementwise_function compute;
     cv_point size;
+    int64_t interleaved; /* neighbouring matrices whose rows lie between one another's */
     cv_view output;
     cv_split split;
 };

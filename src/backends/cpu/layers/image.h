@@ -46,6 +46,14 @@ static inline int64_t cv_input_span(const cv_axis *axis, int64_t outputs) {
     return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
 }
 
+/* The cells within the image that lie under these outputs. */
+static inline cv_range cv_cells_read(const cv_axis *axis, cv_range outputs) {
+    int64_t first = cv_input_cell(axis, outputs.first, 0);
+    int64_t end =
+        outputs.first < outputs.end ? first + cv_input_span(axis, cv_range_size(outputs)) : first;
+    return (cv_range){cv_max(0, cv_min(first, axis->inputs)), cv_max(0, cv_min(end, axis->inputs))};
+}
+
 /* Of a convolution or pooling. */
 void cv_describe_axes(const cv_node *node, cv_axis *axes);
 bool cv_are_pointwise(const cv_axis *axes);

@@ -74,10 +74,7 @@ void cv_pool_by_axes(const cv_slide_layer *self, const cv_kernels *kernels, cons
     const cv_axis *x = &self->axes[CV_WIDTH];
     for (patch at = {.columns = scratch}; at.cells.end < slide->width;) {
         at.cells = (cv_range){at.cells.end, cv_min(at.cells.end + self->patch_cells, slide->width)};
-        at.inputs.first = cv_max(0, cv_input_cell(x, at.cells.first, 0));
-        at.inputs.end =
-            cv_max(at.inputs.first,
-                   cv_min(x->inputs, cv_input_cell(x, at.cells.end - 1, x->kernel - 1) + 1));
+        at.inputs = cv_cells_read(x, at.cells);
         for (at.lines.end = 0; at.lines.end < slide->lines;) {
             at.lines =
                 (cv_range){at.lines.end, cv_min(at.lines.end + self->patch_lines, slide->lines)};
@@ -91,7 +88,8 @@ bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_slide_layer *se
     const cv_axis *z = &self->axes[CV_DEPTH], *y = &self->axes[CV_HEIGHT],
                   *x = &self->axes[CV_WIDTH];
     double saving = (double)y->kernel * (double)(x->kernel - x->stride) - (double)x->kernel;
-    bool fills_lanes = x->stride == 1 && self->channels < kernels->lanes;
+    bool fills_lanes =
+        x->stride == 1 ? self->channels < kernels->lanes : x->stride == 2 && self->channels == 1;
     return z->inputs == 1 && z->kernel == 1 && z->outputs == 1 && z->pad == 0 &&
            (saving >= MIN_SEPARABLE_SAVING || fills_lanes);
 }

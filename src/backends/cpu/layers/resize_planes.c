@@ -8,15 +8,17 @@ enum { BAND_FLOATS = 4096, MIN_BAND_LINES = 8 };
 
 typedef struct {
     cv_cpu_stage stage;
-    cv_resizing job;          /* its vertical offsets are in scratch memory, from the first line */
+    cv_resizing job;          /* its vertical offsets count from their band's first input line */
     cv_stretching stretching; /* without addresses; it has no taps if the lines shrink */
     int64_t input_width, pitch, band_lines, bands, most_lines;
+    bool only_picks;  /* each output line is one input line, so it is resized straight into place */
     cv_range *inputs; /* the lines of each band */
     cv_split split;
 } plane_stage;
 
+/* `from` has `count` lines, and `spare` room for a copy of them. */
 static void resize_widths(const plane_stage *self, const cv_frame *frame, cv_block from,
-                          cv_area to) {
+                          int64_t count, const cv_blend_tap *picks, cv_area to, float *spare) {
     const cv_tap_table *table = &self->job.horizontal;
     if (self->stretching.taps == 0) {
         for (int64_t i = 0; i < to.rows; i++)
@@ -27,13 +29,13 @@ static void resize_widths(const plane_stage *self, const cv_frame *frame, cv_blo
         return;
     }
     if (from.column_stride != 1) {
-        cv_area adjacent = {to.data + self->most_lines * to.pitch, self->input_width, to.rows,
-                            self->input_width};
+        cv_area adjacent = {spare, self->input_width, count, self->input_width};
         frame->kernels->copy(&from, &adjacent);
         from = (cv_block){adjacent.data, adjacent.pitch, 1, CV_FLOAT32};
     }
     cv_stretching lines = self->stretching;
     lines.source = from.data, lines.source_pitch = from.row_stride, lines.result = to;
+    lines.picks = picks;
     frame->kernels->stretch(&lines);
 }
 
@@ -45,13 +47,18 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     for (int64_t i = all.first; i < all.end; i++) {
         cv_range inputs = self->inputs[i % self->bands];
         cv_point at = {i / self->bands, i % self->bands * self->band_lines, 0};
-        resize_widths(self, frame,
-                      cv_view_block(&job->input, frame, (cv_point){at.matrix, inputs.first, 0}),
-                      (cv_area){scratch, self->pitch, cv_range_size(inputs), job->width});
+        cv_block from = cv_view_block(&job->input, frame, (cv_point){at.matrix, inputs.first, 0});
+        cv_area lines = {scratch, self->pitch, cv_range_size(inputs), job->width};
         cv_area band = {cv_view_address(&job->output, frame, at), job->output.row_stride,
                         cv_min(self->band_lines, job->height - at.row), job->width};
-        frame->kernels->blend(
-            &(cv_blend){scratch, job->vertical.taps, job->vertical.first_taps + at.row, band});
+        float *spare = lines.data + self->most_lines * self->pitch;
+        if (self->only_picks) {
+            resize_widths(self, frame, from, lines.rows, job->vertical.taps + at.row, band, spare);
+        } else {
+            resize_widths(self, frame, from, lines.rows, NULL, lines, spare);
+            frame->kernels->blend(&(cv_blend){lines.data, job->vertical.taps,
+                                              job->vertical.first_taps + at.row, band});
+        }
         cv_formula_apply(&job->epilogue, frame, at, 1, NULL, &band);
     }
 }
@@ -75,7 +82,8 @@ static cv_status list_bands(cv_region *region, plane_stage *self) {
         cv_range inputs = self->inputs[band] = offsets_of(table, first, end);
         self->most_lines = cv_max(self->most_lines, cv_range_size(inputs));
         for (int64_t i = table->first_taps[first]; i < table->first_taps[end]; i++)
-            table->taps[i].offset = (table->taps[i].offset - inputs.first) * self->pitch;
+            table->taps[i].offset =
+                (table->taps[i].offset - inputs.first) * (self->only_picks ? 1 : self->pitch);
     }
     return CONVOLT_OK;
 }
@@ -91,7 +99,7 @@ static cv_status list_lanes(cv_cpu_plan *plan, int64_t taps, plane_stage *self) 
         cv_range cells = offsets_of(table, x, cv_min(x + lanes, width));
         if (cv_range_size(cells) > lanes)
             return CONVOLT_OK;
-        starts[x / lanes] = cells.first;
+        starts[x / lanes] = cv_max(0, cv_min(cells.first, self->input_width - lanes));
     }
     int32_t *sources =
         cv_region_alloc(&plan->region, (size_t)(taps * self->pitch), sizeof *sources);
@@ -104,8 +112,8 @@ static cv_status list_lanes(cv_cpu_plan *plan, int64_t taps, plane_stage *self) 
             weights[place] = table->taps[i].weight;
         }
     }
-    self->stretching =
-        (cv_stretching){.source_columns = self->input_width, starts, taps, sources, weights};
+    self->stretching = (cv_stretching){
+        .source_columns = self->input_width, .starts = starts, taps, sources, weights};
     return CONVOLT_OK;
 }
 
@@ -118,8 +126,9 @@ cv_status cv_add_plane_resizing(cv_cpu_plan *plan, const cv_node *node,
     int64_t taps = cv_resize_tap_limit(node->attrs, 0);
     bool skips_lines = dims[2] > resizing->height * taps;
     self.band_lines = skips_lines ? 1 : cv_max(BAND_FLOATS / self.pitch, MIN_BAND_LINES * taps);
-    CV_TRY(list_bands(&plan->region, &self));
     CV_TRY(list_lanes(plan, cv_resize_tap_limit(node->attrs, 1), &self));
+    self.only_picks = taps == 1 && self.stretching.taps == 1;
+    CV_TRY(list_bands(&plan->region, &self));
     cv_tap_table *table = &self.job.horizontal;
     for (int64_t i = 0; i < table->first_taps[resizing->width]; i++)
         table->taps[i].offset *= resizing->input.column_stride;
