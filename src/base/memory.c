@@ -9,6 +9,7 @@
 
 /* Blocks double in size, since a model may make thousands of small regions. */
 enum { FIRST_BLOCK_BYTES = 1024, LARGEST_BLOCK_BYTES = 32 * 1024 };
+enum { HUGE_PAGE = 2 << 20 };
 
 struct cv_region_block {
     struct cv_region_block *older;
@@ -28,14 +29,23 @@ void *cv_alloc(size_t count, size_t size) {
 
 /* Huge pages are much quicker to touch for the first time, and spare layers the wait for address
  * translation. They are only advice. */
-void *cv_alloc_data(size_t bytes) {
-    const size_t huge_page = 2 << 20, in_huge_pages = bytes / huge_page * huge_page;
+static void *alloc_aligned(size_t bytes, size_t alignment) {
     void *memory = NULL;
-    if (posix_memalign(&memory, in_huge_pages ? huge_page : CV_DATA_ALIGNMENT, bytes ? bytes : 1))
-        memory = NULL;
-    if (memory && in_huge_pages)
-        madvise(memory, in_huge_pages, MADV_HUGEPAGE);
-    return reported(memory, (double)bytes);
+    if (posix_memalign(&memory, alignment, bytes ? bytes : 1))
+        return reported(NULL, (double)bytes);
+    size_t lead = -(uintptr_t)memory % HUGE_PAGE;
+    if (bytes >= lead + HUGE_PAGE)
+        madvise((char *)memory + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    return memory;
+}
+
+void *cv_alloc_data(size_t bytes) {
+    return alloc_aligned(bytes, bytes >= HUGE_PAGE ? HUGE_PAGE : CV_DATA_ALIGNMENT);
+}
+
+/* glibc maps a block anew each time if it asks for a wide alignment. */
+void *cv_alloc_result(size_t bytes) {
+    return alloc_aligned(bytes, CV_DATA_ALIGNMENT);
 }
 
 void *cv_resize(void *memory, size_t bytes) {

@@ -9,6 +9,8 @@
 void *cv_alloc(size_t count, size_t size);
 /* Not zeroed; aligned to CV_DATA_ALIGNMENT. */
 void *cv_alloc_data(size_t bytes);
+/* The same, for a block that each run allocates and its caller frees. */
+void *cv_alloc_result(size_t bytes);
 /* On failure `memory` is untouched. */
 void *cv_resize(void *memory, size_t bytes);
 void cv_free(void *memory);
