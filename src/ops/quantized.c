@@ -101,13 +101,16 @@ void cv_sum_quantized_weights(const cv_node *node, int32_t *sums) {
         return;
     const uint8_t *next = weights->data;
     int64_t run = column_distance(node);
-    for (int64_t first = 0; first < depth; first += run)
-        for (int64_t column = 0; column < columns; column++, next += run) {
-            int32_t sum = 0;
-            for (int64_t i = 0; i < run; i++)
-                sum += next[i] ^ flip;
-            sums[column] += sum;
-        }
+    /* Two loops, so that the compiler has a long one to vectorise. */
+    for (int64_t first = 0; run == 1 && first < depth; first++, next += columns)
+        for (int64_t column = 0; column < columns; column++)
+            sums[column] += next[column] ^ flip;
+    for (int64_t line = 0; run > 1 && line < depth / run * columns; line++, next += run) {
+        int32_t sum = 0;
+        for (int64_t i = 0; i < run; i++)
+            sum += next[i] ^ flip;
+        sums[line % columns] += sum;
+    }
 }
 
 /* The scale that values have as they reach `combine`. */
