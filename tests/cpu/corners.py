@@ -330,3 +330,93 @@ def shuffled_channels(rng):
         lambda: net.op("Concat", y, net.op("Abs", y), axis=3),
     ]
     return net.output(pick(rng, *ends)())
+
+
+@reaches("pad")
+def padded_planes(rng):
+    net = Net(rng)
+    shape = [2, 3, pick(rng, 1, 2, 9, 70), pick(rng, 1, 2, 14, 80)]
+    kind = pick(rng, np.float32, np.float32, np.uint8, np.int8)
+    x = net.input(net.random(shape, 30).astype(np.int64).astype(kind))
+    x = pick(rng, x, net.op("Transpose", x, perm=[0, 1, 3, 2]))
+    amounts = rng.integers(0, 20, 8) * np.tile(rng.random(4) < [0.2, 0.3, 0.8, 0.8], 2)
+    amounts[between(rng, 6, 7)] += 1
+    fill = pick(rng, np.array(7, kind), net.input(np.array(9, kind)))
+    modes = ("constant", "edge", "reflect", "wrap")
+    return net.output(*(net.op("Pad", x, amounts, fill, mode=mode) for mode in modes))
+
+
+@reaches("blend")
+def resized_planes(rng):
+    net = Net(rng)
+    height, width = pick(rng, 1, 7, 90), pick(rng, 1, 5, 16, 37)
+    values = net.random([2, 3, height, width])
+    values[0, 0, 0, -1] = np.inf  # no other pixel may see it
+    x = pick(rng, net.input(values), _image(net, 5, height, width))
+    results = []
+    for mode in ("nearest", "linear", "cubic"):
+        sizes = [max(1, int(size * pick(rng, 0.2, 0.9, 2, 2, 3.3))) for size in (height, width)]
+        y = net.op("Resize", x, None, None, sizes, axes=[2, 3], mode=mode)
+        results.append(pick(rng, y, net.op("Tanh", y)))
+    return net.output(*results)
+
+
+@reaches("depthwise")
+def a_lone_depthwise_layer(rng):
+    net = Net(rng)
+    x = net.input([2, pick(rng, 2, 21, 70), pick(rng, 3, 9, 60), between(rng, 3, 110)])
+    y = net.depthwise(x, between(rng, 1, 3), between(rng, 1, 3))
+    return net.output(pick(rng, y, net.op("Add", y, net.input(net.shape(y)))))
+
+
+@reaches("pool by axes")
+def a_pool_of_wide_planes(rng):
+    net = Net(rng)
+    x = net.input([2, between(rng, 2, 20), between(rng, 3, 30), between(rng, 48, 130)])
+    kernel = between(rng, 2, 3)
+    window = {"kernel_shape": [kernel] * 2, "strides": [between(rng, 1, 2)] * 2}
+    window |= {"pads": [between(rng, 0, kernel - 1) for _ in range(4)]}
+    y = net.op(pick(rng, "MaxPool", "AveragePool"), x, **window)
+    return net.output(pick(rng, y, net.op("Tanh", y)))
+
+
+@reaches("elementwise")
+def quantizers(rng):
+    net = Net(rng)
+    values = np.round(net.random([2, 40, 3, pick(rng, 1, 7, 50)], 40), 1)
+    values.flat[:4] = np.nan, np.inf, -np.inf, 1e30
+    x, kind = net.input(values), pick(rng, np.uint8, np.int8)
+    scales, zeros = 2.0 ** rng.integers(-3, 2, 40, np.int32), rng.integers(0, 100, 40, kind)
+    return net.output(
+        net.op("QuantizeLinear", x, np.float32(0.2), zeros[0]),
+        net.op("QuantizeLinear", x, net.input(np.array(0.25, np.float32))),
+        net.op("QuantizeLinear", x, scales.astype(np.float32), zeros),
+        net.op("Less", x, net.random([40, 1, 1])),
+        _cast(net, net.op("Expand", net.input([40, 1, 1]), values.shape), np.float16),
+    )
+
+
+@reaches("integers")
+def transposed_bytes(rng):
+    net = Net(rng)
+    shape = [2, pick(rng, 2, 3, 5, 16, 37), pick(rng, 3, 9, 16, 100)]
+    x = net.input(rng.integers(0, 256, shape, np.uint8))
+    return net.output(net.op("Transpose", x, perm=[0, 2, 1]), net.op("Tile", x, [1, 2, 3]))
+
+
+@reaches("rank")
+def many_of_the_best(rng):
+    net = Net(rng)
+    values = np.round(net.random([2, pick(rng, 301, 5000)], 5), pick(rng, 0, 3))
+    values = pick(rng, values, np.sort(values))
+    values.flat[::197], values.flat[::189] = np.nan, -np.inf
+    k, largest = between(rng, 48, 301), between(rng, 0, 1)
+    return net.output(*net.op("TopK", net.input(values), [k], largest=largest, outputs=2))
+
+
+@reaches("scatter")
+def scattered_elements(rng):
+    net = Net(rng)
+    x, columns = net.input([5, 7, 30]), np.argsort(rng.random([5, 7, 30]))
+    indices = net.input(columns - 30 * rng.integers(0, 2, columns.shape))
+    return net.output(net.op("ScatterElements", x, indices, net.input([5, 7, 30]), axis=2))

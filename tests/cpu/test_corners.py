@@ -8,7 +8,7 @@ import convolt
 from support import REFERENCE, Net
 from support.devices import CPU, select_devices
 
-from .corners import CORNERS, casts
+from .corners import CORNERS, casts, quantizers
 from .networks import kernels_used
 
 
@@ -42,8 +42,9 @@ def test_an_image_too_large_for_the_cache(rng, stride):
     CPU.check(net.output(x))
 
 
-def test_casts_are_exact(cpu, rng):
-    net = casts(rng)
+@pytest.mark.parametrize("build", [casts, quantizers])
+def test_casts_are_exact(cpu, rng, build):
+    net = build(rng)
     for result, expected in zip(cpu.run(net), REFERENCE.run(net), strict=True):
         np.testing.assert_array_equal(result, expected)
 

@@ -12,6 +12,7 @@
 
 #define CV_MAX_NARROW 64
 #define CV_MAX_PICKED_FROM 512
+#define CV_PERMUTED_VECTORS 3 /* picks from rows this short are quick however few they are */
 
 /* Whether rows of this length, if they have no gaps between them, are quicker several at a time. */
 static inline bool cv_is_narrow(int64_t columns, int64_t lanes) {
@@ -383,8 +384,8 @@ typedef struct {
                     const int64_t *bases, int64_t *offsets);
     void (*accumulate)(const cv_running_sums *sums);
     void (*copy)(const cv_block *source, const cv_area *result);
-    /* Column i of the result is column `picks[i]` of adjacent floats. There are a vector's
-     * worth of rows at least, and `picks` is padded to whole vectors. */
+    /* Column i of the result is column `picks[i]` of adjacent floats. `picks` is padded to whole
+     * vectors. There are a vector's worth of rows at least. */
     void (*pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
                          const cv_area *result);
     /* Each row of the result alternates between the floats, or the bytes, of two rows. */

@@ -135,10 +135,31 @@ void KERNEL(copy)(const cv_block *source, const cv_area *result) {
         copy_floats(*source, *result);
 }
 
+/* Each vector of the result chooses among permutations of the row's `vectors`. */
+INLINE void pick_by_permuting(cv_block source, int64_t source_columns, int vectors,
+                              const int64_t *picks, cv_area to) {
+    for (int64_t first = 0; first < to.columns; first += LANES) {
+        bits columns;
+        for (int i = 0; i < LANES; i++)
+            columns[i] = (int32_t)picks[first + i];
+        vec lanes = (vec)(columns & (LANES - 1));
+        part tail = part_of(source_columns - (vectors - 1) * LANES),
+             written = part_of(to.columns - first);
+        for (int64_t row = 0; row < to.rows; row++) {
+            const float *from = (const float *)source.data + row * source.row_stride;
+            vec x = permute(load_part(from + (vectors - 1) * LANES, tail), lanes);
+            UNROLL
+            for (int i = vectors - 2; i >= 0; i--)
+                x = choose(columns < (i + 1) * LANES, permute(load(from + i * LANES), lanes), x);
+            store_part(to.data + row * to.pitch + first, x, written);
+        }
+    }
+}
+
 /* Once a vector's worth of rows is transposed, each column is one vector. The next rows are
  * fetched meanwhile. */
-void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
-                          const cv_area *result) {
+static void pick_by_transposing(const cv_block *source, int64_t source_columns,
+                                const int64_t *picks, const cv_area *result) {
     vec columns[CV_MAX_PICKED_FROM];
     cv_area to = *result;
     int64_t stride = source->row_stride;
@@ -171,6 +192,17 @@ void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const 
                            part_of(to.columns - first));
         }
     }
+}
+
+void KERNEL(pick_columns)(const cv_block *source, int64_t source_columns, const int64_t *picks,
+                          const cv_area *result) {
+    int64_t needed = cv_ceil_div(source_columns, LANES);
+    UNROLL
+    for (int vectors = 1; vectors <= CV_PERMUTED_VECTORS; vectors++)
+        if (needed == vectors)
+            pick_by_permuting(*source, source_columns, vectors, picks, *result);
+    if (needed > CV_PERMUTED_VECTORS)
+        pick_by_transposing(source, source_columns, picks, result);
 }
 
 static void interleave_byte_rows(cv_block even, cv_block odd, cv_area to) {

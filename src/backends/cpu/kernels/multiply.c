@@ -153,7 +153,7 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
     if (!integers && finish->residual)
         fetch_tile(finish->residual + at->row * finish->residual_pitch, finish->residual_pitch,
                    shape, false);
-    if (!integers)
+    if (!integers && shape.step != TWINS)
         fetch_tile(product->result.data + at->row * product->result.pitch, product->result.pitch,
                    shape, true);
     const float *rows[MAX_ROWS];
@@ -184,7 +184,8 @@ INLINE void multiply_tile(const cv_product *product, progress *at, tile_shape sh
         UNROLL
         for (int j = 0; j < last; j++)
             store(to + j * LANES, sums[i * shape.vectors + j]);
-        store_part(to + last * LANES, sums[i * shape.vectors + last], tail);
+        (shape.step == TWINS ? store_narrow_part
+                             : store_part)(to + last * LANES, sums[i * shape.vectors + last], tail);
     }
 }
 

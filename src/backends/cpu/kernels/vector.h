@@ -83,6 +83,13 @@ INLINE void store(float *to, vec x) {
     memcpy(to, &x, sizeof x);
 }
 
+#ifndef HAS_NARROW_STORE
+/* For half a vector at most, which then crosses fewer cache lines. */
+INLINE void store_narrow_part(float *to, vec x, part lanes) {
+    store_part(to, x, lanes);
+}
+#endif
+
 INLINE vec choose(bits condition, vec yes, vec no) {
     return (vec)((condition & (bits)yes) | (~condition & (bits)no));
 }

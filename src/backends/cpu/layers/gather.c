@@ -88,7 +88,8 @@ static void gather_columns(const gather_stage *self, const cv_frame *frame, cv_p
     const char *from = cv_view_address(&self->data, frame, at);
     char *to = cv_view_address(&self->output, frame, at);
     int lanes = frame->kernels->lanes;
-    if (picks_columns(self, count) && count >= lanes && rows >= lanes) {
+    bool permutes = self->axis_size <= CV_PERMUTED_VECTORS * lanes;
+    if (picks_columns(self, count) && (permutes || count >= lanes) && rows >= lanes) {
         memset(offsets + count, 0, (size_t)(cv_round_up(count, lanes) - count) * sizeof *offsets);
         frame->kernels->pick_columns(&(cv_block){from, self->data.row_stride, 1, CV_FLOAT32},
                                      self->axis_size, offsets,

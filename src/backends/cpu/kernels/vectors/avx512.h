@@ -25,6 +25,12 @@ INLINE void store_part(float *to, vec x, part lanes) {
     _mm512_mask_storeu_ps(to, lanes, x);
 }
 
+#define HAS_NARROW_STORE 1
+
+INLINE void store_narrow_part(float *to, vec x, part lanes) {
+    _mm256_mask_storeu_ps(to, (__mmask8)lanes, _mm512_castps512_ps256(x));
+}
+
 INLINE vec multiply_add(vec a, vec b, vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }
