@@ -5,10 +5,12 @@ import pytest
 from onnx import TensorProto, helper
 
 import convolt
-from support import Net, relative_error
+from support import Net, assert_close, relative_error
 
 FLOAT8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
 ZERO = np.zeros((), FLOAT8)
+NARROW_SUMS = 2**-10  # Hopper's FP8 products truncate each term to 14 bits, in any precision
+FLOAT8_TIERS = ("sm_89", "sm_90", "sm_100", "sm_120")
 FINITE = np.arange(127, dtype=np.uint8).view(FLOAT8).astype(np.float32)
 
 
@@ -104,7 +106,9 @@ def test_a_layer_is_its_float_reading(device, rng, kind, form):
         w = weights(net, [32, depth // groups, side, side], 0, form)
         y = net.op("Conv", x, w, net.random([32]), pads=[side // 2] * 4, group=groups)
         y = net.batch_norm(y)
-    device.check(net.output(net.op("Relu", y)))
+    net.output(net.op("Relu", y))
+    tolerance = max(device.tolerance, NARROW_SUMS * device.is_gpu)
+    assert_close(device.run(net)[0], device.expect(net, net.feeds)[0], tolerance)
 
 
 def test_a_float16_model_keeps_small_scales(device, rng):
@@ -136,9 +140,19 @@ def block(net, tokens=50, width=128, heads=2):
 
 def test_a_transformer_block_is_its_float_reading(device, rng):
     net = block(Net(rng))
-    # Values near a tie round either way, so there are more such the coarser the precision is.
-    limit = {"fp32": 4e-3, "fp16": 1.5e-2, "bf16": 3e-2}[device.precision]
+    # Values near a tie round either way, and the coarser the sums are, the more of them do.
+    limit = 3e-2 if device.precision == "bf16" else 1.5e-2 if device.is_gpu else 4e-3
     assert relative_error(device.run(net)[0], device.expect(net, net.feeds)[0]) < limit
+
+
+def test_a_block_takes_no_launch_to_quantise(device, rng):
+    if not device.is_gpu or device.precision != "fp16" or device.tier not in FLOAT8_TIERS:
+        pytest.skip("it needs FP8 products, and attention as one kernel")
+    net = block(Net(rng))
+    layers = device.session(net).profile(net.feeds, timed=False)
+    kinds = [layer.operators.split("+")[0] for layer in layers]
+    assert kinds == ["normalize", "matmul", "attention", "matmul", "normalize", "matmul", "matmul"]
+    assert [layer.operand_type for layer in layers].count("float8e4m3fn") == 4
 
 
 def test_float8_inputs_and_outputs_are_refused():
