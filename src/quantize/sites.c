@@ -35,10 +35,15 @@ static cv_layer *nearest_layer(const cv_network *network, const cv_value *value)
     return cv_signal_of(network, value)->layer;
 }
 
-/* The place in the graph of a layer that could add to `value` as it makes it; otherwise -1. */
-static int place_of_fusion(const cv_network *network, const cv_value *value) {
+/* How well the layer that makes `value` could add to it as it does so; -1 if none can. A later one
+ * is better, but any is better than a shortcut's, whose input has other readers: the main branch
+ * can then run as one chain. */
+static int rank_for_fusion(const cv_network *network, const cv_value *value) {
     const cv_layer *layer = cv_signal_of(network, before_activations(network, value))->layer;
-    return layer && cv_value_only_user(value) ? layer->node->position : -1;
+    if (!layer || !cv_value_only_user(value))
+        return -1;
+    bool is_shortcut = !cv_value_only_user(layer->input->value);
+    return layer->node->position + (is_shortcut ? 0 : network->model.graph->node_count);
 }
 
 static void keep_in_bytes(const cv_network *network, const cv_value *value) {
@@ -51,13 +56,17 @@ static void keep_in_bytes(const cv_network *network, const cv_value *value) {
 
 static void keep_operands_in_bytes(const cv_network *network, const cv_node *node) {
     cv_role role = network->roles[node->position];
-    if (role == CV_ROLE_BLEND)
+    /* A residual that ended in float would have to read its other operand as floats too. */
+    bool squeezes_sum =
+        role == CV_ROLE_SQUEEZE &&
+        role_of_maker(network, before_activations(network, node->inputs[0])) == CV_ROLE_SUM;
+    if (role == CV_ROLE_BLEND || squeezes_sum)
         keep_in_bytes(network, node->inputs[0]);
     for (int i = 0; role == CV_ROLE_GATE && i < 2; i++)
         if (cv_shape_equal(&node->inputs[i]->shape, &node->outputs[0]->shape))
             keep_in_bytes(network, node->inputs[i]);
     for (int i = 0; role == CV_ROLE_SUM && i < 2; i++)
-        if (place_of_fusion(network, node->inputs[i]) <= place_of_fusion(network, node->inputs[!i]))
+        if (rank_for_fusion(network, node->inputs[i]) <= rank_for_fusion(network, node->inputs[!i]))
             keep_in_bytes(network, node->inputs[i]);
 }
 

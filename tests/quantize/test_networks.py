@@ -231,6 +231,18 @@ def test_a_classifier_runs_in_bytes_throughout(rng, tmp_path):
     assert not {"conv", "add", "reduce"} & set(steps)
 
 
+def test_a_shortcut_is_rounded_and_the_main_branch_takes_the_sum(rng, tmp_path):
+    net = Net(rng)
+    x = net.op("Relu", net.conv(net.input([1, 3, 8, 8]), 16))
+    main = net.conv(net.op("Relu", net.conv(x, 8, kernel=3)), 32)
+    shortcut = net.conv(x, 32)
+    y = net.op("Relu", net.op("Add", main, shortcut))
+    net.output(net.conv(net.op("GlobalAveragePool", y), 4))
+    nodes = quantize(net, tmp_path, tolerance=1).model.graph.node
+    rounded = {node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
+    assert rounded & {main, shortcut, y} == {shortcut, y}
+
+
 @pytest.mark.parametrize(
     ("name", "preprocess"),
     [
