@@ -11,7 +11,7 @@ cv_matrices cv_matrices_of(const cv_node *product, int padding) {
     return (cv_matrices){.weights = product->inputs[1],
                          .zero = is_quantized ? cv_quantized_weight_zero(product, 0) : 0,
                          .type =
-                             is_quantized ? CV_INT32 : cv_working_type(product->inputs[1]->type),
+                             is_quantized ? CV_INT32 : cv_working_type(product->inputs[0]->type),
                          .padding = padding};
 }
 
