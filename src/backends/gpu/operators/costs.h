@@ -54,8 +54,12 @@ typedef struct {
     X(deep_latency)           /* of a copy, which the ring's stages share */                       \
     X(deep_l2_bytes)          /* in a cycle, with every multiprocessor busy */                     \
     X(deep_weight_share)      /* what a byte of weights counts for there: all blocks want the same */\
-    X(deep_column)            /* this and the next are for finishing a column of an M-tile */      \
-    X(deep_column_operand)                                                                         \
+    X(deep_window_share)      /* and a byte of a window */                                         \
+    X(deep_column_step)       /* this and the next two are for finishing a column of an M-tile */  \
+    X(deep_column_byte)                                                                            \
+    X(deep_operand_byte)                                                                           \
+    X(deep_operand_wait)      /* each time that the registers' operands run out */                 \
+    X(deep_first_weights)     /* bytes in a cycle */                                               \
     X(deep_start)                                                                                  \
     X(deep_cluster)                                                                                \
     X(cascade_tensor)         /* as gemm_tensor */                                                 \

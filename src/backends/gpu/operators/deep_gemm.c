@@ -37,6 +37,20 @@ static bool describe_windows(cv_deep_layer *layer) {
     return true;
 }
 
+/* Of the epilogue's operands that differ from row to row, for one result. */
+static int count_operand_bytes(const cv_gemm *gemm) {
+    const cv_node *node = gemm->node;
+    cv_space space = cv_space_of(node->outputs[0], gemm->axis, 1);
+    int bytes = 0;
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const cv_step *step = &node->epilogue.steps[i];
+        const cv_value *input = step->function == CV_FN_INPUT ? node->inputs[step->input] : NULL;
+        if (input && (!input->constant || cv_varies_by_row(&space, input)))
+            bytes += (int)cv_type_size(input->layout.buffer->storage);
+    }
+    return bytes;
+}
+
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     cv_deep_layer *self = layer;
     cv_gemm *gemm = &self->gemm;
@@ -51,6 +65,7 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     gemm->reads_shared = true;
     gemm->run_vectors = 8;
     gemm->k_tiles = gemm->padded_k_tiles = self->runs * gemm->taps;
+    self->operand_bytes = count_operand_bytes(gemm);
     self->bytes = cv_task_bytes((const cv_node *const *)nodes, count);
     return true;
 }
@@ -112,8 +127,8 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "deep %d,%d,%d,%d%s%s%s", c->takes_turns ? 1 : c->consumers, c->m_tiles,
-                   c->columns, c->cluster, c->strip_taps > 1 ? " strips" : "",
+    cv_kernel_name(kernel, "deep %d,%d,%d,%d%s%s%s", cv_deep_sharers(c), c->m_tiles, c->columns,
+                   c->cluster, c->strip_taps > 1 ? " strips" : "",
                    c->keeps_weights ? " resident" : "", c->blocks_per_sm > 1 ? " small" : "");
     cv_kernel_include(kernel, "tensor/deep_config.h");
     CV_DEFINE_CONFIG(kernel, cv_deep_config, "CONFIG", c);

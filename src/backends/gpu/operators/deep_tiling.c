@@ -1,7 +1,5 @@
 #include "backends/gpu/operators/deep_tiling.h"
 
-#include <math.h>
-
 #include "backends/gpu/operators/residency.h"
 
 enum {
@@ -34,12 +32,8 @@ bool cv_suits_deep_strips(const cv_gemm *gemm) {
            pitch <= 2 * out;
 }
 
-static int count_sharers(const cv_deep_config *c) {
-    return c->takes_turns ? 1 : c->consumers;
-}
-
 static int tile_rows(const cv_deep_config *c) {
-    return 64 * c->m_tiles * count_sharers(c);
+    return 64 * c->m_tiles * cv_deep_sharers(c);
 }
 
 cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_deep_config *c) {
@@ -52,19 +46,9 @@ cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     return grid;
 }
 
-/* Of the epilogue's operands that differ from row to row, for one result. */
-static int count_operand_bytes(const cv_node *node) {
-    int bytes = 0;
-    for (int i = 0; i < node->epilogue.count; i++) {
-        const cv_step *step = &node->epilogue.steps[i];
-        if (step->function == CV_FN_INPUT && !node->inputs[step->input]->constant)
-            bytes += (int)cv_type_size(node->inputs[step->input]->layout.buffer->storage);
-    }
-    return bytes;
-}
-
 /* What the sums leave goes to the epilogue's operands. deep_gemm.cuh divides the block's. */
-static bool fit_registers(const cv_gemm *gemm, cv_deep_config *c) {
+static bool fit_registers(const cv_deep_layer *layer, cv_deep_config *c) {
+    const cv_gemm *gemm = &layer->gemm;
     int warpgroups = c->consumers + 1, lanes = cv_best_result_lanes(gemm, c->columns);
     int at_launch = 512 / c->blocks_per_sm / warpgroups / 8 * 8;
     int each = (at_launch * warpgroups - 24) / c->consumers / 8 * 8;
@@ -74,7 +58,7 @@ static bool fit_registers(const cv_gemm *gemm, cv_deep_config *c) {
     int sums = c->m_tiles * c->columns / 2;
     int constants = cv_constant_bytes(gemm->node, 64) / 64 * lanes / 4;
     int spare = each - OTHER_REGISTERS - sums - (constants > 8 ? constants - 8 : 0);
-    int group = c->m_tiles * lanes * count_operand_bytes(gemm->node) / 2;
+    int group = c->m_tiles * lanes * layer->operand_bytes / 2;
     c->operand_columns =
         (int)cv_min(c->columns, 4L * lanes * (group > 0 ? spare / group : c->columns));
     return spare >= group && (c->narrow_steps == 0 || each - OTHER_REGISTERS >= 2 * sums);
@@ -136,7 +120,7 @@ bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer,
     c->column_tiles = (int)cv_ceil_div(gemm->group_outputs, c->columns);
     if (gemm->storage == CV_FLOAT8 && gemm->k_tiles > NARROW_K_TILES)
         c->narrow_steps = (int)cv_max(1, NARROW_K_TILES / c->strip_taps);
-    return fit_registers(gemm, c) && fit_rings(gpu, gemm, c);
+    return fit_registers(layer, c) && fit_rings(gpu, gemm, c);
 }
 
 void cv_list_deep_tilings(const cv_deep_layer *layer, cv_gpu_search *search) {
@@ -150,35 +134,4 @@ void cv_list_deep_tilings(const cv_deep_layer *layer, cv_gpu_search *search) {
                     cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 1, 1));
                     cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 2, strip, 0, 1));
                 }
-}
-
-/* Near the largest of them, and above it where two are close. */
-static double soft_max(double a, double b, double c, double d) {
-    return pow(pow(a, 4) + pow(b, 4) + pow(c, 4) + pow(d, 4), 0.25);
-}
-
-double cv_deep_cycles(const cv_gpu_traits *traits, const cv_deep_layer *layer,
-                      const cv_deep_config *c) {
-    const cv_gpu_coefficients *costs = &traits->costs;
-    cv_deep_grid grid = cv_deep_grid_of(traits->gpu, &layer->gemm, c);
-    double rounds = (double)cv_ceil_div(grid.tiles, grid.clusters);
-    double busy = (double)grid.tiles * c->cluster / rounds / traits->gpu->multiprocessors;
-    double slabs = (4.0 * (c->runs - 1) + c->last_depth) / 2 / c->runs;
-    /* Narrow products wait for their rows to be read. */
-    double tensor = costs->deep_tensor * cv_tensor_cycles(traits) * slabs * count_sharers(c) *
-                    c->m_tiles * fmax(c->columns, (64 + c->columns) / 2.0);
-    double weights =
-        c->keeps_weights ? 0 : costs->deep_weight_share * c->weights.slot_bytes / c->cluster;
-    double copies =
-        busy * ((double)c->inputs.slot_bytes / c->strip_taps + weights) / costs->deep_l2_bytes;
-    double products = (double)layer->gemm.k_tiles *
-                      soft_max(tensor, copies, costs->deep_k_tile,
-                               costs->deep_latency / (c->inputs.slots * c->strip_taps));
-    double finish = c->m_tiles * c->columns *
-                    (costs->deep_column +
-                     costs->deep_column_operand * count_operand_bytes(layer->gemm.node) / 2);
-    double later_tile =
-        c->takes_turns ? fmax(products, (products + finish) / 2) : products + finish;
-    return costs->deep_start + (c->cluster > 1) * costs->deep_cluster + products + finish +
-           (rounds - 1) * later_tile;
 }

@@ -1,4 +1,4 @@
-/* How kernels/tensor/deep_gemm.cuh divides a GEMM among blocks, and what that costs. */
+/* How kernels/tensor/deep_gemm.cuh divides a GEMM among blocks. */
 #pragma once
 
 #include "backends/gpu/kernels/tensor/deep_config.h"
@@ -8,6 +8,7 @@ typedef struct {
     cv_gemm gemm;
     int spatial_axes, runs; /* these three are as in cv_deep_config */
     bool fills_padding;
+    int operand_bytes; /* that the epilogue loads for each result */
     double bytes;
 } cv_deep_layer;
 
@@ -18,6 +19,11 @@ typedef struct {
     int64_t clusters;
 } cv_deep_grid;
 
+/* The consumers that share a tile. */
+static inline int cv_deep_sharers(const cv_deep_config *c) {
+    return c->takes_turns ? 1 : c->consumers;
+}
+
 bool cv_suits_deep_strips(const cv_gemm *gemm);
 cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_deep_config *c);
 
@@ -27,5 +33,7 @@ void cv_list_deep_tilings(const cv_deep_layer *layer, cv_gpu_search *search);
 /* False if they do not suit the layer or fit the GPU. */
 bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer, const int *numbers,
                              cv_deep_config *c);
+
+/* In deep_cost.c. The cycles that it computes for. */
 double cv_deep_cycles(const cv_gpu_traits *traits, const cv_deep_layer *layer,
                       const cv_deep_config *c);
