@@ -1,80 +1,64 @@
-// Greedy suppression, with a block for each image and no sort. Each thread lists its share of the
-// boxes that score enough. In each round the block finds the best that is left and keeps it, and
-// each thread strikes from its list what that box overlaps.
+// Greedy suppression, with a block for each image. Each round takes the best candidates that are
+// left, one for each thread at most, sorts them, and decides about all of them at once.
 #pragma once
 
-constexpr int GROUP = 16, GROUPS = THREADS / GROUP, BATCH = 12, STRIKE_BATCH = 6;
+constexpr int GROUP = 16, GROUPS = THREADS / GROUP, BATCH = 12, WORDS = THREADS / 32;
 
-struct alignas(16) Candidate {
-    float corners[4], score, category; // as in a row of the result
-    int position, unused;
+// A better candidate has a larger key: its score, and then its position from the end. 0 is none.
+typedef unsigned long long Key;
+
+struct alignas(16) Box {
+    float low[2], high[2], area, category;
 };
 
-static_assert(sizeof(Candidate) == CANDIDATE_BYTES, "the host allows another size");
+static_assert(sizeof(Box) == BOX_BYTES, "the host allows another size");
 
-// A score of 0 is no box.
-struct alignas(8) Rank {
-    float score;
-    int position;
+enum Verdict { UNDECIDED, KEPT, DROPPED };
+
+struct Shared {
+    Box boxes[THREADS];
+    Key keys[THREADS], bar;
+    int counts[THREADS], group_counts[GROUPS];
+    Verdict verdicts[THREADS];
 };
 
-DEVICE Rank better(Rank a, Rank b) {
-    return b.score > a.score || (b.score == a.score && b.position < a.position) ? b : a;
-}
+struct Sums {
+    int before, total; // of the threads' counts
+};
 
-DEVICE Rank best_of(const Rank *ranks, int count) {
-    Rank best = ranks[0];
+DEVICE Sums add_up(Shared &shared, int count) {
+    const int thread = threadIdx.x, group = thread / GROUP;
+    __syncthreads();
+    shared.counts[thread] = count;
+    __syncthreads();
+    Sums sums = {};
 #pragma unroll
-    for (int i = 1; i < count; i++)
-        best = better(best, ranks[i]);
-    return best;
-}
-
-DEVICE float area_of(const Candidate &box) {
-    return fabsf(box.corners[2] - box.corners[0]) * fabsf(box.corners[3] - box.corners[1]);
-}
-
-DEVICE float shared_length(const Candidate &a, const Candidate &b, int axis) {
-    const float *p = a.corners + axis, *q = b.corners + axis;
-    return fmaxf(fminf(fmaxf(p[0], p[2]), fmaxf(q[0], q[2])) -
-                     fmaxf(fminf(p[0], p[2]), fminf(q[0], q[2])),
-                 0.0f);
-}
-
-DEVICE bool overlaps(const Candidate &a, const Candidate &b, float most) {
-    float shared = shared_length(a, b, 0) * shared_length(a, b, 1);
-    return a.category == b.category && shared > 0 &&
-           shared / (area_of(a) + area_of(b) - shared) > most;
-}
-
-// A thread's candidates, in the order of their positions, and the best of them.
-struct List {
-    Candidate *entries; // THREADS apart
-    int length;
-    Candidate best;
-
-    DEVICE void add(const Candidate &box, bool is_in_place = false) {
-        if (!is_in_place)
-            entries[length * THREADS] = box;
-        length++;
-        if (box.score > best.score)
-            best = box;
+    for (int i = 0; i < GROUP; i++)
+        sums.before += i < thread % GROUP ? shared.counts[group * GROUP + i] : 0;
+    if (thread % GROUP == GROUP - 1)
+        shared.group_counts[group] = sums.before + count;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < GROUPS; i++) {
+        sums.before += i < group ? shared.group_counts[i] : 0;
+        sums.total += shared.group_counts[i];
     }
-};
-
-DEVICE Candidate read_box(const Arguments &args, Index image, Index position, float score) {
-    Candidate box = {{}, score, 0, (int)position, 0};
-    box.category = load_element(CLASSES + image * CLASSES_STEP_0 + position * CLASSES_STEP_1);
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        box.corners[i] = load_element(CORNERS + image * CORNERS_STEP_0 + position * CORNERS_STEP_1 +
-                                      i * CORNERS_STEP_2);
-    return box;
+    return sums;
 }
 
-// Scores are fetched a batch at a time, so that no load waits for the branch before it.
-DEVICE List list_candidates(const Arguments &args, Index image) {
-    List list = {(Candidate *)LISTS + image * ROOM + threadIdx.x, 0, {}};
+DEVICE int count_better(const Shared &shared, int count, Key key) {
+    int better = 0;
+#pragma unroll 8
+    for (int i = 0; i < count; i++)
+        better += shared.keys[i] > key;
+    return better;
+}
+
+// Visits this thread's share of the keys from `least` up to `most`. Scores are fetched a batch at a
+// time, so that no load waits for the branch before it.
+template <class Visit>
+DEVICE void for_each_key(const Arguments &args, Key least, Key most, Visit visit) {
+    const Index image = blockIdx.x;
     for (Index first = threadIdx.x; first < BOXES; first += BATCH * THREADS) {
         float scores[BATCH];
 #pragma unroll
@@ -83,67 +67,172 @@ DEVICE List list_candidates(const Arguments &args, Index image) {
             scores[i] = load_element(SCORES + image * SCORES_STEP_0 + position * SCORES_STEP_1);
         }
 #pragma unroll
-        for (int i = 0; i < BATCH; i++)
-            if (Index position = first + i * THREADS;
-                position < BOXES && scores[i] > (float)MIN_SCORE)
-                list.add(read_box(args, image, position, scores[i]));
-    }
-    return list;
-}
-
-// Entries are fetched a batch at a time too, and stored only if they move.
-DEVICE List strike(const List &list, const Candidate &winner, float max_overlap) {
-    List left = {list.entries, 0, {}};
-    for (int first = 0; first < list.length; first += STRIKE_BATCH) {
-        Candidate boxes[STRIKE_BATCH];
-#pragma unroll
-        for (int i = 0; i < STRIKE_BATCH; i++) {
-            boxes[i] = list.best;
-            if (list.length > 1 && first + i < list.length)
-                boxes[i] = list.entries[(first + i) * THREADS];
+        for (int i = 0; i < BATCH; i++) {
+            Index position = first + i * THREADS;
+            Key key = (Key)__float_as_uint(scores[i]) << 32 | ~(unsigned)position;
+            if (position < BOXES && scores[i] > (float)MIN_SCORE && key >= least && key <= most)
+                visit(key);
         }
-#pragma unroll
-        for (int i = 0; i < STRIKE_BATCH; i++)
-            if (first + i < list.length && boxes[i].position != winner.position &&
-                !overlaps(winner, boxes[i], max_overlap))
-                left.add(boxes[i], left.length == first + i);
     }
-    return left;
 }
 
-DEVICE void write_row(const Arguments &args, Index image, int row, const Candidate &box) {
-    const float fields[] = {box.corners[0], box.corners[1], box.corners[2],
-                            box.corners[3], box.score,      box.category};
+struct Round {
+    int count;
+    Key least; // that it takes; 1 if it takes all that are left
+};
+
+// Lists its keys in shared memory. If too many are left, the bar is one of the threads' best: the
+// median of those usually leaves about two thirds of a block.
+DEVICE Round take_best(const Arguments &args, Shared &shared, Key most) {
+    Key best = 0, least = 1;
+    int count = 0;
+    for_each_key(args, least, most, [&](Key key) {
+        best = key > best ? key : best;
+        count++;
+    });
+    Sums sums = add_up(shared, count);
+    if (sums.total > THREADS) {
+        shared.keys[threadIdx.x] = best;
+        int bests = add_up(shared, best != 0).total, rank = count_better(shared, THREADS, best);
+        for (int wanted = bests / 2; sums.total > THREADS; wanted /= 2) {
+            if (best != 0 && rank == wanted)
+                shared.bar = best;
+            __syncthreads();
+            least = shared.bar;
+            count = 0;
+            for_each_key(args, least, most, [&](Key) { count++; });
+            sums = add_up(shared, count);
+        }
+    }
+    if (count > 0)
+        for_each_key(args, least, most, [&](Key key) { shared.keys[sums.before++] = key; });
+    __syncthreads();
+    return {sums.total, least};
+}
+
+// Thread i gets the key of rank i.
+DEVICE Key sort(Shared &shared, int count) {
+    const int thread = threadIdx.x;
+    const Key key = thread < count ? shared.keys[thread] : 0;
+    const int rank = thread < count ? count_better(shared, count, key) : thread;
+    __syncthreads();
+    shared.keys[rank] = key;
+    __syncthreads();
+    return shared.keys[thread];
+}
+
+struct Row {
+    float fields[6]; // corners, score and class
+};
+
+DEVICE Row read_row(const Arguments &args, Key key) {
+    const Index image = blockIdx.x, position = ~(unsigned)key;
+    Row row;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        row.fields[i] = load_element(CORNERS + image * CORNERS_STEP_0 + position * CORNERS_STEP_1 +
+                                     i * CORNERS_STEP_2);
+    row.fields[4] = __uint_as_float((unsigned)(key >> 32));
+    row.fields[5] = load_element(CLASSES + image * CLASSES_STEP_0 + position * CLASSES_STEP_1);
+    return row;
+}
+
+DEVICE void write_row(const Arguments &args, int place, const Row &row) {
+    const Index image = blockIdx.x;
 #pragma unroll
     for (int i = 0; i < 6; i++)
-        store_element(ROWS + image * ROWS_STEP_0 + row * ROWS_STEP_1 + i * ROWS_STEP_2, fields[i]);
+        store_element(ROWS + image * ROWS_STEP_0 + place * ROWS_STEP_1 + i * ROWS_STEP_2,
+                      row.fields[i]);
+}
+
+DEVICE Box box_of(const Row &row) {
+    const float *at = row.fields;
+    return {{fminf(at[0], at[2]), fminf(at[1], at[3])},
+            {fmaxf(at[0], at[2]), fmaxf(at[1], at[3])},
+            fabsf(at[2] - at[0]) * fabsf(at[3] - at[1]),
+            at[5]};
+}
+
+DEVICE bool overlaps(const Box &a, const Box b, float most) {
+    float common = 1;
+#pragma unroll
+    for (int axis = 0; axis < 2; axis++)
+        common *= fmaxf(fminf(a.high[axis], b.high[axis]) - fmaxf(a.low[axis], b.low[axis]), 0.0f);
+    return a.category == b.category && common > 0 && common / (a.area + b.area - common) > most;
+}
+
+// A bit for each better box of this round that overlaps the thread's own.
+struct Rivals {
+    unsigned words[WORDS];
+
+    DEVICE Rivals(const Shared &shared, const Box &box, int better, float max_overlap) {
+#pragma unroll
+        for (int word = 0; word < WORDS; word++) {
+            unsigned bits = 0;
+#pragma unroll 4
+            for (int bit = 0; bit < 32 && 32 * word + bit < better; bit++)
+                bits |= (unsigned)overlaps(box, shared.boxes[32 * word + bit], max_overlap) << bit;
+            words[word] = bits;
+        }
+    }
+
+    // A box is dropped once a rival is kept, and kept once all of them are dropped.
+    DEVICE Verdict judge(const Shared &shared) const {
+        Verdict verdict = KEPT;
+#pragma unroll
+        for (int word = 0; word < WORDS; word++)
+            for (unsigned bits = words[word]; bits != 0; bits &= bits - 1) {
+                int lowest = (int)(__float_as_uint((float)(bits & -bits)) >> 23) - 127;
+                Verdict rival = shared.verdicts[32 * word + lowest];
+                if (rival == KEPT)
+                    return DROPPED;
+                verdict = rival == UNDECIDED ? UNDECIDED : verdict;
+            }
+        return verdict;
+    }
+};
+
+// The best of the undecided boxes is decided in each step, and most need only a few.
+DEVICE bool survives(Shared &shared, const Box &box, bool is_candidate, float max_overlap) {
+    const int thread = threadIdx.x;
+    Verdict verdict = is_candidate ? UNDECIDED : DROPPED;
+    shared.boxes[thread] = box;
+    shared.verdicts[thread] = verdict;
+    __syncthreads();
+    const Rivals rivals(shared, box, is_candidate ? thread : 0, max_overlap);
+    for (int undecided = 1; undecided > 0;) {
+        verdict = verdict == UNDECIDED ? rivals.judge(shared) : verdict;
+        __syncthreads();
+        shared.verdicts[thread] = verdict;
+        undecided = add_up(shared, verdict == UNDECIDED).total;
+    }
+    return verdict == KEPT;
 }
 
 KERNEL(THREADS, 1)(const Arguments args) {
-    __shared__ Rank ranks[GROUPS][GROUP + 1], group_ranks[GROUPS]; // the spare parts the banks
-    __shared__ Candidate winner;
+    __shared__ Shared shared;
     start_dependents();
     wait_for_inputs();
-    const Index image = blockIdx.x;
-    const int thread = threadIdx.x;
-    List list = list_candidates(args, image);
+    Box *const kept_boxes = (Box *)KEPT_BOXES + (Index)blockIdx.x * ROOM;
     int kept = 0;
-    for (; kept < COUNT; kept++) {
-        ranks[thread / GROUP][thread % GROUP] = {list.best.score, list.best.position};
-        __syncthreads();
-        if (thread < GROUPS)
-            group_ranks[thread] = best_of(ranks[thread], GROUP);
-        __syncthreads();
-        const Rank best = best_of(group_ranks, GROUPS);
-        if (best.score == 0)
-            break;
-        if (best.position % THREADS == thread) {
-            winner = list.best;
-            write_row(args, image, kept, list.best);
+    for (Key most = ~Key(0); most != 0 && kept < COUNT;) {
+        const Round round = take_best(args, shared, most);
+        const Key key = sort(shared, round.count);
+        const Row row = key ? read_row(args, key) : Row{};
+        const Box box = box_of(row);
+        bool is_candidate = key != 0;
+#pragma unroll 4
+        for (int i = 0; i < kept; i++)
+            is_candidate &= !overlaps(box, kept_boxes[i], (float)MAX_OVERLAP);
+        const bool is_kept = survives(shared, box, is_candidate, (float)MAX_OVERLAP);
+        const Sums sums = add_up(shared, is_kept);
+        if (is_kept && kept + sums.before < COUNT) {
+            kept_boxes[kept + sums.before] = box;
+            write_row(args, kept + sums.before, row);
         }
-        __syncthreads();
-        list = strike(list, winner, (float)MAX_OVERLAP);
+        kept += sums.total;
+        most = round.least - 1;
     }
-    for (int row = kept + thread; row < COUNT; row += THREADS)
-        write_row(args, image, row, Candidate{});
+    for (int place = kept + threadIdx.x; place < COUNT; place += THREADS)
+        write_row(args, place, Row{});
 }

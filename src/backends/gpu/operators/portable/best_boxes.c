@@ -4,21 +4,21 @@
 #include "backends/gpu/operators/portable/portable.h"
 #include "base/numbers.h"
 
-enum { THREADS = 256, CANDIDATE_BYTES = 32 };
+enum { THREADS = 256, BOX_BYTES = 32 };
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
     const cv_best_boxes_attrs *attrs = node->attrs;
     const int64_t *dims = node->inputs[0]->shape.dims;
-    int64_t room = cv_round_up(cv_max(dims[1], 1), THREADS);
-    cv_address lists = cv_generator_scratch(generator, (size_t)(dims[0] * room) * CANDIDATE_BYTES);
+    int64_t room = cv_min(cv_max(dims[1], 1), attrs->count);
+    cv_address kept = cv_generator_scratch(generator, (size_t)(dims[0] * room) * BOX_BYTES);
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
     cv_define_strided(kernel, "CORNERS", node->inputs[0]);
     cv_define_strided(kernel, "SCORES", node->inputs[1]);
     cv_define_strided(kernel, "CLASSES", node->inputs[2]);
     cv_define_strided(kernel, "ROWS", node->outputs[0]);
-    cv_define_pointer(kernel, "LISTS", lists, CV_UINT8);
-    cv_define(kernel, "CANDIDATE_BYTES", CANDIDATE_BYTES);
+    cv_define_pointer(kernel, "KEPT_BOXES", kept, CV_UINT8);
+    cv_define(kernel, "BOX_BYTES", BOX_BYTES);
     cv_define(kernel, "COUNT", attrs->count);
     cv_define_size(kernel, "BOXES", dims[1]);
     cv_define_size(kernel, "ROOM", room);
