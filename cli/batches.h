@@ -1,29 +1,25 @@
-/* Takes a list of files through a command, a batch at a time. */
+/* Takes a list of files through a command, as a pipeline. The loader's threads read them, each of a
+ * few more threads processes a batch, and the caller's delivers the results in order. */
 #pragma once
 
-#include "progress.h"
 #include "samples.h"
 
 typedef struct batcher batcher;
+typedef struct batch batch;
 
 struct batcher {
     sampler sampler;
     size_t limit; /* of a batch's samples; 0 chooses one, which also bounds its bytes */
-    /* Gets samples whose tensors are alike. Returning false ends the command. */
-    bool (*process)(batcher *batcher, const sample *samples, size_t count);
-
-    /* The rest starts as zeros. */
-    bool many;
-    progress progress;
-    size_t done, failed;
+    /* Sets the answers of samples whose tensors are alike. After a failure each sample is tried by
+     * itself; after a bad file the rest go on. */
+    bool (*process)(batcher *batcher, batch *batch, sample *samples, size_t count);
+    /* Prints or saves an answer. Returning false ends the command. */
+    bool (*deliver)(batcher *batcher, const sample *sample);
 };
 
 bool batcher_run(batcher *batcher, const source_list *files);
+/* Whether a model that was exported at a batch of 1 is worth compiling for a larger one. */
+bool batcher_widens(const batcher *batcher, const source_list *files);
 
-/* For `process`. Each result is printed between these two. */
-void batcher_begin_result(batcher *batcher);
-bool batcher_end_result(void);
-/* Processes each sample by itself. */
-bool batcher_split(batcher *batcher, const sample *samples, size_t count);
-/* After a failure: splits a batch, or reports a lone sample. After a bad file the rest go on. */
-bool batcher_fail(batcher *batcher, const sample *samples, size_t count);
+/* For `process`: waits until earlier batches are processed, and most of their outputs delivered. */
+void batch_wait_for_turn(batch *batch);

@@ -14,6 +14,11 @@ typedef struct {
 } finder;
 
 typedef struct {
+    size_t count;
+    convolt_detection detections[];
+} answer;
+
+typedef struct {
     const source *source;
     const convolt_detection *detections;
     const char **labels; /* for each, or NULL */
@@ -64,43 +69,57 @@ static char *drawing_path(const source *source, const char *folder) {
     return path;
 }
 
-static bool deliver(finder *finder, const sample *sample, const convolt_detection *detections,
-                    size_t count) {
-    const char *folder = finder->options->output_folder;
-    finding found = {&sample->source, detections, allocate(count, sizeof(char *)), count,
-                     folder ? drawing_path(&sample->source, folder) : NULL};
-    for (size_t i = 0; i < count; i++)
-        if ((size_t)detections[i].class_index < finder->label_count)
-            found.labels[i] = finder->labels[detections[i].class_index];
-    batcher_begin_result(&finder->batcher);
+/* The pixels of a file that the GPU decoded were never on the host. */
+static bool draw(const finding *found, convolt_image image) {
+    decoding job = {image.pixels, .size = image.file_bytes};
+    if (image.format == CONVOLT_JPEG) {
+        if (!picture_decode(&job))
+            return fail("%s: %s", found->source->path, job.failure);
+        image = image_of_picture(&job.picture);
+    }
     bool drawn =
-        !folder || draw_detections(found.drawing, &sample->image, detections, found.labels, count);
+        draw_detections(found->drawing, &image, found->detections, found->labels, found->count);
+    free(job.picture.pixels);
+    return drawn;
+}
+
+static bool deliver(batcher *batcher, const sample *sample) {
+    const finder *finder = (void *)batcher;
+    const answer *own = sample->answer;
+    const char *folder = finder->options->output_folder;
+    finding found = {&sample->source, own->detections, allocate(own->count, sizeof(char *)),
+                     own->count, folder ? drawing_path(&sample->source, folder) : NULL};
+    for (size_t i = 0; i < own->count; i++)
+        if ((size_t)own->detections[i].class_index < finder->label_count)
+            found.labels[i] = finder->labels[own->detections[i].class_index];
+    bool drawn = !folder || draw(&found, sample->image);
     if (drawn)
         (finder->options->json ? write_finding : print_finding)(&found);
     free(found.drawing);
     free(found.labels);
-    return drawn && batcher_end_result();
+    return drawn;
 }
 
-static bool process(batcher *batcher, const sample *samples, size_t count) {
-    finder *finder = (void *)batcher;
+static bool process(batcher *batcher, batch *batch, sample *samples, size_t count) {
+    (void)batch; /* its outputs are small, so it need not wait its turn */
+    const finder *finder = (void *)batcher;
     size_t most = convolt_detector_describe(finder->detector)->max_detections;
     convolt_image *images = allocate(count, sizeof(convolt_image));
     convolt_detection *detections = allocate(count * most, sizeof(convolt_detection));
     size_t *counts = allocate(count, sizeof(size_t));
     for (size_t i = 0; i < count; i++)
         images[i] = samples[i].image;
-    bool going = check(convolt_detector_run(finder->detector, &finder->preprocess, images, count,
-                                            detections, counts, NULL));
-    if (going)
-        for (size_t i = 0; going && i < count; i++)
-            going = deliver(finder, &samples[i], detections + i * most, counts[i]);
-    else
-        going = batcher_fail(batcher, samples, count);
+    bool ran = check(convolt_detector_run(finder->detector, &finder->preprocess, images, count,
+                                          detections, counts, NULL));
+    for (size_t i = 0; ran && i < count; i++) {
+        answer *own = samples[i].answer = allocate(1, sizeof *own + counts[i] * sizeof *detections);
+        own->count = counts[i];
+        memcpy(own->detections, detections + i * most, counts[i] * sizeof *detections);
+    }
     free(counts);
     free(detections);
     free(images);
-    return going;
+    return ran;
 }
 
 static bool use_labels(finder *finder, labels *file) {
@@ -118,11 +137,14 @@ static bool use_labels(finder *finder, labels *file) {
 static bool find_in_files(finder *finder, const convolt_model_info *model) {
     const options *options = finder->options;
     source_list *files;
-    bool found = sources_collect(model, options, &files) &&
-                 (files->count || fail("no image was given")) &&
-                 (!options->output_folder ||
-                  sources_check_paths(files, options->output_folder, drawing_path)) &&
-                 batcher_run(&finder->batcher, files);
+    bool found =
+        sources_collect(model, options, &files) && (files->count || fail("no image was given"));
+    if (found && model->inputs->dims[0] == 1 && !batcher_widens(&finder->batcher, files))
+        finder->batcher.limit = 1;
+    found = found &&
+            (!options->output_folder ||
+             sources_check_paths(files, options->output_folder, drawing_path)) &&
+            batcher_run(&finder->batcher, files);
     sources_free(model, files);
     return found;
 }
@@ -144,7 +166,7 @@ bool command_detect(convolt_session *session, const options *options) {
     session = convolt_detector_session(finder.detector);
     print_notice(session);
     finder.batcher = (batcher){
-        {session, options, .keeps_images = true}, (size_t)options->batch, .process = process};
+        {session, options, .keeps_images = true}, (size_t)options->batch, process, deliver};
     finder.preprocess = convolt_detector_describe(finder.detector)->preprocess;
     options_refine(options, &finder.preprocess);
     labels file = {0};

@@ -1,11 +1,14 @@
 #include "loader.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include "video.h"
 
 /* For files that are being decoded, or wait to be taken. The next to be taken may go past it. */
 #define MOST_BYTES_AHEAD ((size_t)512 << 20)
+/* Of JPEG files: what one thread decodes while nvJPEG starts. */
+#define BYTES_OF_A_START ((size_t)32 << 20)
 
 typedef struct {
     loader *loader;
@@ -23,9 +26,12 @@ struct loader {
     bool video_failed;
     pthread_t *threads;
     size_t thread_count;
+    size_t first_for_gpu; /* of the files that it may decode */
+    pthread_t starter;
+    bool has_starter;
 
     pthread_mutex_t lock;
-    pthread_cond_t filled, emptied;
+    pthread_cond_t filled, emptied, room_made;
     slot *ring;
     size_t ring_size;
     size_t started, taken, bytes;
@@ -36,7 +42,7 @@ struct loader {
 static void count_bytes(slot *slot, size_t bytes) {
     loader *loader = slot->loader;
     if (bytes < slot->bytes)
-        pthread_cond_broadcast(&loader->emptied);
+        pthread_cond_broadcast(&loader->room_made);
     loader->bytes = loader->bytes - slot->bytes + bytes;
     slot->bytes = bytes;
 }
@@ -46,7 +52,7 @@ static void wait_for_room(void *context, size_t more_bytes) {
     loader *loader = slot->loader;
     pthread_mutex_lock(&loader->lock);
     while (loader->bytes + more_bytes > MOST_BYTES_AHEAD && slot->index != loader->taken)
-        pthread_cond_wait(&loader->emptied, &loader->lock);
+        pthread_cond_wait(&loader->room_made, &loader->lock);
     count_bytes(slot, slot->bytes + more_bytes);
     pthread_mutex_unlock(&loader->lock);
 }
@@ -55,6 +61,9 @@ static void load(const loader *loader, slot *slot) {
     sampler sampler = loader->sampler;
     sampler.expect = wait_for_room;
     sampler.context = slot;
+    if (slot->index >= loader->first_for_gpu)
+        sampler.least_decoder = sampler.options->decoder == GPU_DECODER ? CONVOLT_JPEG_BY_KERNELS
+                                                                        : CONVOLT_JPEG_BY_HARDWARE;
     slot->sample = (sample){.source = loader->files->items[slot->index]};
     FILE *file = loader->only_file ? loader->only_file : open_input(slot->sample.source.path);
     if (!file || !sample_read(&sampler, file, &slot->sample))
@@ -78,16 +87,43 @@ static void *work(void *argument) {
         pthread_mutex_lock(&loader->lock);
         count_bytes(own, sample_bytes(&own->sample));
         own->full = true;
-        pthread_cond_signal(&loader->filled);
+        if (own->index == loader->taken)
+            pthread_cond_signal(&loader->filled);
     }
     pthread_mutex_unlock(&loader->lock);
     return NULL;
+}
+
+static size_t estimate_file_bytes(const source_list *files) {
+    enum { SAMPLES = 16 };
+    size_t bytes = SAMPLES;
+    struct stat status;
+    for (size_t i = 0; i < SAMPLES; i++)
+        if (stat(files->items[i * files->count / SAMPLES].path, &status) == 0)
+            bytes += (size_t)status.st_size;
+    return bytes / SAMPLES;
+}
+
+static void *start_gpu_decoder(void *session) {
+    convolt_session_jpeg_decoder(session);
+    return NULL;
+}
+
+/* nvJPEG is slow to start. The CPU takes the first files meanwhile, and all of a short list. */
+static void share_decoding(loader *loader, size_t threads) {
+    decoder_choice choice = loader->sampler.options->decoder;
+    size_t first = threads * BYTES_OF_A_START / estimate_file_bytes(loader->files);
+    bool shares = choice == FASTEST_DECODER && loader->files->count > 2 * first + threads;
+    loader->first_for_gpu = shares ? first : choice > CPU_DECODER ? 0 : SIZE_MAX;
+    loader->has_starter = shares && pthread_create(&loader->starter, NULL, start_gpu_decoder,
+                                                   loader->sampler.session) == 0;
 }
 
 static bool start_threads(loader *loader, size_t lead) {
     int asked = loader->sampler.options->session.threads;
     size_t wanted = (size_t)(asked ? asked : convolt_cpu_count());
     wanted = wanted < loader->files->count ? wanted : loader->files->count;
+    share_decoding(loader, wanted);
     loader->threads = allocate(wanted, sizeof(pthread_t));
     loader->ring_size = lead + wanted;
     loader->ring = allocate(loader->ring_size, sizeof(slot));
@@ -105,6 +141,7 @@ loader *loader_start(const sampler *sampler, const source_list *files, size_t le
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .filled = PTHREAD_COND_INITIALIZER,
         .emptied = PTHREAD_COND_INITIALIZER,
+        .room_made = PTHREAD_COND_INITIALIZER,
     };
     const char *path = files->items[0].path;
     FILE *file = created->only_file = sources_are_many(files) ? NULL : open_input(path);
@@ -145,7 +182,8 @@ static sample take(loader *loader) {
     slot->full = false;
     count_bytes(slot, 0);
     loader->taken++;
-    pthread_cond_broadcast(&loader->emptied);
+    pthread_cond_signal(&loader->emptied);
+    pthread_cond_broadcast(&loader->room_made);
     return slot->sample;
 }
 
@@ -171,6 +209,8 @@ void loader_stop(loader *loader) {
     pthread_mutex_unlock(&loader->lock);
     for (size_t i = 0; i < loader->thread_count; i++)
         pthread_join(loader->threads[i], NULL);
+    if (loader->has_starter)
+        pthread_join(loader->starter, NULL);
     if (loader->only_file)
         fclose(loader->only_file);
     free(loader->ring);

@@ -1,5 +1,4 @@
 /* The convolt command: choosing what to do, and the help. */
-#include <errno.h>
 #include <locale.h>
 
 #include "commands.h"
@@ -77,7 +76,7 @@ static bool perform(const command *command, const options *options) {
 }
 
 static int start(const command *command, int count, char **arguments) {
-    options options = {0};
+    options options = {.session.open_batch = command->bit & (RUN | DETECT)};
     int status = EXIT_SUCCESS;
     if (!options_parse(command->bit, count, arguments, &options)) {
         set_failure("%s; see `convolt %s --help`", failure(), command->name);
@@ -116,10 +115,8 @@ int main(int count, char **arguments) {
         return EXIT_USAGE;
     }
     int status = dispatch(count - 1, arguments + 1);
-    if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {
-        set_failure("cannot write to standard output: %s", strerror(errno));
+    if (status == EXIT_SUCCESS && !flush_output())
         status = EXIT_FAILURE;
-    }
     if (status != EXIT_SUCCESS)
         print_failure();
     return status;

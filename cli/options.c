@@ -6,6 +6,7 @@
 #include <math.h>
 
 static const char *const precisions[] = {"fp32", "fp16", "bf16", NULL};
+static const char *const decoders[] = {"auto", "cpu", "hardware", "gpu", NULL};
 
 const char *precision_name(convolt_precision precision) {
     return precisions[precision];
@@ -101,7 +102,7 @@ typedef enum {
     OUTPUT_FILE, TYPE, ERROR_BUDGET,
     DEVICE, PRECISION, THREADS, JSON, HELP,
     IMAGENET, RESIZE, SIZE, CROP, FILL, NO_ANTIALIAS, ANTIALIAS, SCALE, MEAN, STD, BGR, RGB,
-    PIXELS, YUV,
+    PIXELS, YUV, DECODER,
     FLAG_COUNT,
 } flag_id;
 // clang-format on
@@ -158,6 +159,7 @@ static const struct {
     [BGR] = {"bgr", NULL, FEEDING, "the model takes blue first"},
     [RGB] = {"rgb", NULL, DETECT, "the model takes red first"},
     [PIXELS] = {"pixels", "rgb|bgr", FEEDING, "the order in a .npy file of 8-bit pixels"},
+    [DECODER] = {"decoder", "NAME", RUN | DETECT, "of JPEG files: auto, cpu, hardware or gpu"},
     [YUV] = {"yuv", "bt601|bt709", FEEDING, "the colours of a video (default: bt601)"},
 };
 
@@ -224,6 +226,11 @@ static bool apply_flag(flag_id flag, const char *value, options *options) {
     case PIXELS:
         options->bgr_arrays = strcmp(value, "bgr") == 0;
         return options->bgr_arrays || strcmp(value, "rgb") == 0;
+    case DECODER:
+        if (!parse_choice(value, decoders, &choice))
+            return false;
+        options->decoder = (decoder_choice)choice;
+        return true;
     case YUV:
         options->yuv = strcmp(value, "bt709") == 0 ? CONVOLT_BT709 : CONVOLT_BT601;
         return options->yuv == CONVOLT_BT709 || strcmp(value, "bt601") == 0;

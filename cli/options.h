@@ -14,6 +14,8 @@ typedef enum {
     TUNE = 128
 } command_bit;
 
+typedef enum { FASTEST_DECODER, CPU_DECODER, HARDWARE_DECODER, GPU_DECODER } decoder_choice;
+
 typedef struct {
     const char *model;
     char **inputs; /* each [NAME=]INPUT */
@@ -26,6 +28,7 @@ typedef struct {
     convolt_preprocess preprocess;
     const char **values; /* of each flag, for options_refine */
     convolt_yuv yuv;
+    decoder_choice decoder;
     bool bgr_arrays; /* pixels in .npy files have blue first */
 
     const char *output_folder, *output_file, *labels, *trace, *type;

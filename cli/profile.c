@@ -92,13 +92,13 @@ void profile_print_times(const profile *profile) {
 static void print_choices(const layer *layer, double total_microseconds) {
     (void)total_microseconds;
     double estimate = layer->estimated_microseconds;
-    printf("%10s  %-7s%-9s%-9s%-9s", estimate > 0 ? time_text(estimate / 1e6).chars : "",
+    printf("%10s  %-7s%-13s%-9s%-13s", estimate > 0 ? time_text(estimate / 1e6).chars : "",
            layer->is_tuned ? "yes" : "", convolt_type_name(layer->operand_type),
            convolt_type_name(layer->sum_type), convolt_type_name(layer->result_type));
 }
 
 void profile_print_plan(const profile *profile) {
-    print_table(profile, "  estimate  tuned  operands sums     result   ", print_choices);
+    print_table(profile, "  estimate  tuned  operands     sums     result       ", print_choices);
 }
 
 static void write_layer(json *out, const char *key, const layer *layer) {

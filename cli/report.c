@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <time.h>
 
@@ -24,6 +25,11 @@ bool fail_about(const char *subject) {
 
 const char *failure(void) {
     return cause;
+}
+
+bool flush_output(void) {
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           fail("cannot write to standard output: %s", strerror(errno));
 }
 
 static void print_message(const char *message) {

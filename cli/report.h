@@ -19,6 +19,7 @@ bool check(convolt_status status);
 /* Puts "subject: " before the cause, and returns false. */
 bool fail_about(const char *subject);
 const char *failure(void);
+bool flush_output(void);
 void print_failure(void);
 /* Says why the session is not on a GPU that is present, if that is so. */
 void print_notice(const convolt_session *session);

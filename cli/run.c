@@ -13,9 +13,6 @@ typedef struct {
     convolt_tensor *inputs; /* that of the varying input is lent for each run */
     size_t varying;
     size_t fixed_rows; /* the batch size that the model demands, if more than 1 */
-
-    convolt_tensor examined; /* the last stack of which it was asked whether rows stay apart */
-    bool apart;
 } runner;
 
 /* Release the outputs after a failure too. */
@@ -34,89 +31,107 @@ static bool run_with(runner *runner, const convolt_tensor *input, convolt_tensor
     return ran;
 }
 
-/* Failing to deliver a result ends the command: the rest would fail alike. */
-static bool deliver(runner *runner, const source *source, const convolt_tensor *outputs) {
-    batcher_begin_result(&runner->batcher);
+static bool write_result(const runner *runner, const source *source,
+                         const convolt_tensor *outputs) {
     return results_check_labels(&runner->results, outputs) &&
-           results_write(&runner->results, source, outputs) && batcher_end_result();
+           results_write(&runner->results, source, outputs);
 }
 
-static bool deliver_rows(runner *runner, const sample *samples, size_t count,
-                         const convolt_tensor *outputs) {
-    convolt_tensor *rows = allocate(runner->model->output_count, sizeof(convolt_tensor));
-    bool going = true;
-    for (size_t row = 0; going && row < count; row++) {
-        for (size_t i = 0; i < runner->model->output_count; i++)
-            rows[i] = tensor_row(&outputs[i], row);
-        going = deliver(runner, &samples[row].source, rows);
-    }
-    free(rows);
-    return going;
+/* Failing to deliver a result ends the command: the rest would fail alike. */
+static bool deliver(batcher *batcher, const sample *sample) {
+    return write_result((runner *)batcher, &sample->source, sample->answer);
+}
+
+/* Gives a row for each sample that is still a JPEG file. */
+static bool decode_jpegs(const runner *runner, const sample *samples, size_t count,
+                         convolt_tensor *rows) {
+    convolt_image *files = allocate(count, sizeof(convolt_image));
+    size_t file_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (sample_is_jpeg(&samples[i]))
+            files[file_count++] = samples[i].image;
+    bool decoded =
+        !file_count || check(convolt_session_preprocess(runner->session, runner->varying,
+                                                        &runner->results.options->preprocess, files,
+                                                        file_count, rows, NULL));
+    free(files);
+    return decoded;
 }
 
 /* Spare rows repeat the last sample. */
-static bool fill_stack(runner *runner, const sample *samples, size_t count, convolt_tensor *stack) {
+static bool fill_stack(const runner *runner, const sample *samples, size_t count,
+                       const convolt_tensor *decoded, convolt_tensor *stack) {
     if (!check(convolt_tensor_allocate(runner->session, stack, NULL)))
         return false;
-    for (size_t i = 0; i < (size_t)stack->dims[0]; i++) {
+    convolt_tensor source = {0};
+    for (size_t i = 0, files = 0; i < (size_t)stack->dims[0]; i++) {
         convolt_tensor row = tensor_row(stack, i);
-        const sample *sample = &samples[i < count ? i : count - 1];
-        if (!check(convolt_tensor_copy(runner->session, &row, &sample->tensor, NULL)))
+        if (i < count)
+            source = sample_is_jpeg(&samples[i]) ? tensor_row(decoded, files++) : samples[i].tensor;
+        if (!check(convolt_tensor_copy(runner->session, &row, &source, NULL)))
             return false;
     }
     return true;
 }
 
-static bool keeps_rows_apart(runner *runner, const convolt_tensor *stack) {
-    if (!are_alike(stack, &runner->examined)) {
-        runner->examined = *stack;
-        if (convolt_session_keeps_rows(runner->session, stack, 1, NULL, &runner->apart) !=
-            CONVOLT_OK)
-            runner->apart = false;
+static void share_outputs(const runner *runner, convolt_tensor *outputs, bool apart,
+                          sample *samples, size_t count) {
+    size_t output_count = runner->model->output_count;
+    for (size_t row = 0; row < count; row++) {
+        convolt_tensor *answer = samples[row].answer = allocate(output_count, sizeof *answer);
+        for (size_t i = 0; i < output_count; i++)
+            answer[i] = apart ? tensor_row(&outputs[i], row) : outputs[i];
     }
-    return runner->apart;
+    samples[count - 1].outputs = outputs;
+    samples[count - 1].output_count = output_count;
 }
 
 /* Files share a run only where the graph proves that each has its own row of every output.
  * Otherwise a file has all of the outputs, and fills every row of a fixed batch. */
-static bool process(batcher *batcher, const sample *samples, size_t count) {
+static bool process(batcher *batcher, batch *batch, sample *samples, size_t count) {
     runner *runner = (void *)batcher;
-    convolt_tensor stack = samples[0].tensor, *outputs = NULL;
+    convolt_tensor stack = samples[0].tensor, decoded = {0}, *outputs = NULL;
     size_t rows = runner->fixed_rows ? runner->fixed_rows : count;
-    bool stacks = rows > 1 && stack.rank > 0 && stack.dims[0] == 1;
+    bool stacks = rows > 1 && stack.rank > 0 && stack.dims[0] == 1, apart = false;
     stack.dims[0] = (int64_t)rows;
     stack.data = NULL;
-    bool apart = stacks && keeps_rows_apart(runner, &stack);
+    if (stacks)
+        convolt_session_keeps_rows(runner->session, &stack, 1, NULL, &apart);
     if (count > 1 && !apart)
-        return batcher_split(batcher, samples, count);
+        return false;
 
-    bool ran = (!stacks || fill_stack(runner, samples, count, &stack)) &&
-               run_with(runner, stacks ? &stack : &samples[0].tensor, &outputs);
-    bool going;
+    bool ran = decode_jpegs(runner, samples, count, &decoded);
+    const convolt_tensor *input = decoded.data && (!stacks || are_alike(&decoded, &stack))
+                                      ? &decoded
+                                  : stacks ? &stack
+                                           : &samples[0].tensor;
+    ran = ran && (input != &stack || fill_stack(runner, samples, count, &decoded, &stack));
+    batch_wait_for_turn(batch);
+    ran = ran && run_with(runner, input, &outputs);
     if (ran)
-        going = apart ? deliver_rows(runner, samples, count, outputs)
-                      : deliver(runner, &samples[0].source, outputs);
+        share_outputs(runner, outputs, apart, samples, count);
     else
-        going = batcher_fail(batcher, samples, count);
-    free_tensors(runner->session, outputs, runner->model->output_count);
+        free_tensors(runner->session, outputs, runner->model->output_count);
+    convolt_tensor_free(runner->session, &decoded, NULL);
     convolt_tensor_free(runner->session, &stack, NULL);
-    return going;
+    return ran;
 }
 
 static bool run_files(runner *runner, const source_list *files) {
     const options *options = runner->results.options;
     const convolt_port *port = &runner->model->inputs[0];
-    size_t limit = (size_t)options->batch;
-    if (runner->model->input_count != 1 || port->rank < 1 || port->dims[0] == 1)
-        limit = 1;
+    batcher *batcher = &runner->batcher;
+    batcher->sampler = (sampler){runner->session, options, .input = runner->varying};
+    batcher->limit = (size_t)options->batch;
+    if (runner->model->input_count != 1 || port->rank < 1 ||
+        (port->dims[0] == 1 && !batcher_widens(batcher, files)))
+        batcher->limit = 1;
     else if (port->dims[0] > 1)
-        limit = runner->fixed_rows = (size_t)port->dims[0];
+        batcher->limit = runner->fixed_rows = (size_t)port->dims[0];
     runner->results.many = sources_are_many(files);
-    runner->batcher =
-        (batcher){{runner->session, options, .input = runner->varying}, limit, .process = process};
     return (!options->output_folder || !runner->results.many ||
             sources_check_paths(files, options->output_folder, source_path_in)) &&
-           batcher_run(&runner->batcher, files);
+           batcher_run(batcher, files);
 }
 
 static bool choose_varying(runner *runner, const source_list *lists) {
@@ -146,7 +161,7 @@ static bool run_sources(runner *runner, const source_list *lists) {
     if (runner->model->input_count)
         return run_files(runner, &lists[runner->varying]);
     convolt_tensor *outputs;
-    bool ran = run_model(runner, &outputs) && deliver(runner, NULL, outputs);
+    bool ran = run_model(runner, &outputs) && write_result(runner, NULL, outputs);
     free_tensors(runner->session, outputs, runner->model->output_count);
     return ran;
 }
@@ -154,6 +169,7 @@ static bool run_sources(runner *runner, const source_list *lists) {
 bool command_run(convolt_session *session, const options *options) {
     const convolt_model_info *model = convolt_session_model(session);
     runner runner = {
+        .batcher = {.process = process, .deliver = deliver},
         .session = session,
         .model = model,
         .results = {.model = model, .options = options},

@@ -1,6 +1,5 @@
 #include "samples.h"
 
-#include <picture.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,6 +33,11 @@ static convolt_pixel_format format_for(int64_t channels, bool bgr) {
     return bgr ? CONVOLT_BGRA : CONVOLT_RGBA;
 }
 
+convolt_image image_of_picture(const picture *picture) {
+    return (convolt_image){picture->pixels, picture->width, picture->height,
+                           .format = format_for(picture->channels, false)};
+}
+
 /* Where nothing fixes the input's size, the tensor grows with the image. */
 static void expect_pixels(void *context, size_t count) {
     const sampler *sampler = context;
@@ -43,15 +47,31 @@ static void expect_pixels(void *context, size_t count) {
         sampler->expect(sampler->context, count * (MOST_PIXEL_BYTES + grows * sizeof(float[3])));
 }
 
+static bool keep_jpeg(const sampler *sampler, const file_content *content, sample *sample) {
+    if (!sampler->least_decoder ||
+        convolt_session_jpeg_decoder(sampler->session) < sampler->least_decoder)
+        return false;
+    int orientation = picture_jpeg_orientation(content->bytes, content->size);
+    convolt_image image;
+    bool kept = orientation &&
+                convolt_session_takes_jpeg(sampler->session, content->bytes, content->size,
+                                           orientation, &image) &&
+                (sampler->keeps_images ||
+                 convolt_session_describe_batch(sampler->session, sampler->input,
+                                                &sampler->options->preprocess, &image, 1,
+                                                &sample->tensor) == CONVOLT_OK);
+    if (kept)
+        sample->image = image;
+    return kept;
+}
+
 static bool take_picture(const sampler *sampler, const file_content *content, sample *sample) {
     decoding job = {content->bytes, content->size, expect_pixels, .context = (void *)sampler};
     if (!refuse_video(content->bytes, content->size))
         return false;
     if (!picture_decode(&job))
         return fail("%s", job.failure);
-    convolt_image image = {job.picture.pixels, job.picture.width, job.picture.height,
-                           .format = format_for(job.picture.channels, false)};
-    return sample_from_image(sampler, image, sample);
+    return sample_from_image(sampler, image_of_picture(&job.picture), sample);
 }
 
 /* An array of [H, W] or [H, W, C] is an image if the model wants a batch. Gives 0 for any other. */
@@ -97,6 +117,8 @@ bool sample_read(const sampler *sampler, FILE *file, sample *sample) {
     file_content content;
     if (!read_stream(file, &content))
         return false;
+    if (keep_jpeg(sampler, &content, sample))
+        return true;
     bool taken = !content.size      ? fail("the file is empty")
                  : is_npy(&content) ? take_array(sampler, &content, sample)
                                     : take_picture(sampler, &content, sample);
@@ -106,11 +128,22 @@ bool sample_read(const sampler *sampler, FILE *file, sample *sample) {
 
 size_t sample_bytes(const sample *sample) {
     size_t pixel_count = (size_t)sample->image.width * (size_t)sample->image.height;
-    return sample->tensor.capacity + pixel_count * MOST_PIXEL_BYTES;
+    if (sample->tensor.rank || sample->tensor.data)
+        return tensor_bytes(&sample->tensor) + sample->image.file_bytes;
+    return pixel_count * MOST_PIXEL_BYTES + sample->image.file_bytes;
+}
+
+size_t sample_output_bytes(const sample *sample) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < sample->output_count; i++)
+        bytes += sample->outputs[i].capacity;
+    return bytes;
 }
 
 void sample_free(convolt_session *session, sample *sample) {
     convolt_tensor_free(session, &sample->tensor, NULL);
     free((void *)sample->image.pixels);
     free(sample->failure);
+    free(sample->answer);
+    free_tensors(session, sample->outputs, sample->output_count);
 }

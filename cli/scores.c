@@ -34,6 +34,25 @@ static int compare_scores(const void *first, const void *second) {
     return order ? order : (a->index > b->index) - (a->index < b->index);
 }
 
+/* Sorts the best `top` of a row to the front of `scores`, which has room for twice as many. Once
+ * that has filled, most of the rest are passed over. */
+static void rank(const convolt_tensor *tensor, size_t row, size_t top, score *scores) {
+    size_t classes = class_count(tensor), count = 0;
+    double bar = NAN;
+    for (size_t i = 0; i < classes; i++) {
+        double value = element_at(tensor, row * classes + i);
+        if (value <= bar)
+            continue;
+        scores[count++] = (score){i, value};
+        if (count == 2 * top) {
+            qsort(scores, count, sizeof(score), compare_scores);
+            count = top;
+            bar = scores[top - 1].value;
+        }
+    }
+    qsort(scores, count, sizeof(score), compare_scores);
+}
+
 static void write_score(json *out, score score, const char *label, const size_t *row) {
     json_object(out, NULL);
     if (row)
@@ -55,12 +74,11 @@ static void print_score(score score, const char *label, const size_t *row) {
 
 void results_print_top(const results *results, const convolt_tensor *tensor, json *out) {
     size_t rows = row_count(tensor), classes = class_count(tensor);
-    score *scores = allocate(classes, sizeof(score));
+    size_t top = (size_t)results->options->top < classes ? (size_t)results->options->top : classes;
+    score *scores = allocate(2 * top, sizeof(score));
     for (size_t row = 0; row < rows; row++) {
-        for (size_t i = 0; i < classes; i++)
-            scores[i] = (score){i, element_at(tensor, row * classes + i)};
-        qsort(scores, classes, sizeof(score), compare_scores);
-        for (size_t i = 0; i < classes && i < (size_t)results->options->top; i++) {
+        rank(tensor, row, top, scores);
+        for (size_t i = 0; i < top; i++) {
             const labels *labels = &results->labels;
             const char *label = classes == labels->count ? labels->names[scores[i].index] : NULL;
             if (out)

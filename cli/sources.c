@@ -75,9 +75,9 @@ typedef struct {
 static void walk_folder(const walk *walk, const char *folder);
 
 /* Takes over `path`. What cannot be read is listed, to be reported in its turn. */
-static void walk_entry(const walk *walk, char *path) {
-    struct stat status, link;
-    bool found = stat(path, &status) == 0;
+static void walk_entry(const walk *walk, char *path, bool is_plain_file) {
+    struct stat status = {.st_mode = S_IFREG}, link;
+    bool found = is_plain_file || stat(path, &status) == 0;
     bool wanted = false;
     if (found && S_ISDIR(status.st_mode)) {
         bool is_link = lstat(path, &link) == 0 && S_ISLNK(link.st_mode); /* it could be a loop */
@@ -100,7 +100,8 @@ static void walk_folder(const walk *walk, const char *folder) {
         return;
     }
     for (int i = 0; i < count; i++) {
-        walk_entry(walk, format_text("%s/%s", folder, entries[i]->d_name));
+        walk_entry(walk, format_text("%s/%s", folder, entries[i]->d_name),
+                   entries[i]->d_type == DT_REG);
         free(entries[i]);
     }
     free(entries);

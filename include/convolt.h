@@ -154,6 +154,9 @@ typedef struct {
     /* Whenever a shape is first planned, time each layer's likeliest kernels and keep the winners
      * in the kernel cache. Later sessions use them whether or not they set this. */
     bool tune;
+    /* On a GPU, a model of fixed shapes and a batch of 1 also takes larger batches, wherever
+     * convolt_session_keeps_rows holds. */
+    bool open_batch;
     /* Up to 1024. Runs that would wait for others are merged into batches of at most this many,
      * where the graph proves that rows stay apart. See docs/serving.md. 0 or 1: none are. */
     int64_t max_batch;
@@ -321,6 +324,7 @@ typedef enum {
     CONVOLT_GREY,
     CONVOLT_NV12, /* a plane of Y, and one of U and V in pairs, for each 2x2 pixels */
     CONVOLT_I420, /* planes of Y, U and V, the last two for each 2x2 pixels */
+    CONVOLT_JPEG, /* a file that is still to be decoded: see convolt_session_takes_jpeg */
 } convolt_pixel_format;
 
 /* What Y, U and V stand for. Y runs from 16 to 235 unless the range is full. */
@@ -343,7 +347,26 @@ typedef struct {
     convolt_yuv yuv;
     const uint8_t *chroma[2]; /* UV, or U and V; NULL: right after the plane before */
     size_t chroma_row_bytes;  /* 0: `row_bytes` for NV12, and half of it for I420 */
+
+    /* For JPEG, whose `pixels` are the file, and whose size is that of the upright image. */
+    size_t file_bytes;
+    int orientation;
 } convolt_image;
+
+typedef enum {
+    CONVOLT_NO_JPEG,         /* the session is not on an NVIDIA GPU, or there is no nvJPEG */
+    CONVOLT_JPEG_BY_KERNELS, /* slower than a few cores of a CPU */
+    CONVOLT_JPEG_BY_HARDWARE,
+} convolt_jpeg_decoder;
+
+/* How the session's GPU decodes JPEG files. The first call starts nvJPEG, in up to a second. */
+CONVOLT_API convolt_jpeg_decoder convolt_session_jpeg_decoder(convolt_session *session);
+/* Whether the session's GPU will decode this JPEG file. If so, sets an image that borrows `bytes`,
+ * and is decoded whenever this session pre-processes it; many at once go fastest. Otherwise decode
+ * the file yourself: it is damaged or of another kind, or there is no decoder.
+ * `orientation` is the file's EXIF orientation, from 1 to 8, or 0 to leave it as it is stored. */
+CONVOLT_API bool convolt_session_takes_jpeg(convolt_session *session, const uint8_t *bytes,
+                                            size_t size, int orientation, convolt_image *image);
 
 /* Writes an image in host memory as dense rows of RGB. */
 CONVOLT_API convolt_status convolt_image_to_rgb(const convolt_image *image, uint8_t *rgb);
@@ -379,6 +402,12 @@ CONVOLT_API convolt_status convolt_session_preprocess(convolt_session *session, 
                                                       const convolt_preprocess *options,
                                                       const convolt_image *images, size_t count,
                                                       convolt_tensor *batch, void *stream);
+/* Only sets the batch's type, rank, dims and memory. */
+CONVOLT_API convolt_status convolt_session_describe_batch(const convolt_session *session,
+                                                          size_t input,
+                                                          const convolt_preprocess *options,
+                                                          const convolt_image *images, size_t count,
+                                                          convolt_tensor *batch);
 
 typedef struct {
     int64_t x, y, width, height;
@@ -450,7 +479,7 @@ typedef struct {
 
 /* All zeros selects the defaults. */
 typedef struct {
-    const char *type; /* "int8" (or NULL) */
+    const char *type; /* "int8" (or NULL), or "fp8" */
     double tolerance; /* layers stay in float until the report's `error` is within it */
     /* Optional. Told how far each stage has come. Returning false ends the work, as above. */
     bool (*progress)(void *context, const char *stage, size_t done, size_t total);

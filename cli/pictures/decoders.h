@@ -25,4 +25,5 @@ bool decoding_allocate(decoding *job, int channels);
 /* Both pass over bytes of any other kind. */
 void note_exif(decoding *job, const uint8_t *bytes, size_t size);
 void note_xmp(decoding *job, const uint8_t *bytes, size_t size);
+int orientation_of(const decoding *job);
 bool turn_upright(decoding *job);

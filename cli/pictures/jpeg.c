@@ -11,6 +11,7 @@
 
 typedef struct {
     decoding *job;
+    bool wants_pixels;
     jmp_buf escape;
 } client;
 
@@ -58,7 +59,7 @@ static void inks_to_rgb(picture *picture) {
     picture->channels = 3;
 }
 
-static bool read_pixels(struct jpeg_decompress_struct *decoder, client *client) {
+static bool read_file(struct jpeg_decompress_struct *decoder, client *client) {
     if (setjmp(client->escape))
         return false;
     decoding *job = client->job;
@@ -70,6 +71,8 @@ static bool read_pixels(struct jpeg_decompress_struct *decoder, client *client) 
     jpeg_save_markers(decoder, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(decoder, TRUE);
     note_orientation(decoder, job);
+    if (!client->wants_pixels)
+        return true;
     if (decoder->out_color_space == JCS_UNKNOWN)
         return refuse(job, "the JPEG file is not grey, RGB or CMYK");
     if (!decoding_set_size(job, decoder->image_width, decoder->image_height) ||
@@ -86,15 +89,24 @@ static bool read_pixels(struct jpeg_decompress_struct *decoder, client *client) 
     return true;
 }
 
-bool decode_jpeg(decoding *job) {
-    client client = {.job = job};
+static bool read_jpeg(decoding *job, bool wants_pixels) {
+    client client = {job, .wants_pixels = wants_pixels};
     struct jpeg_error_mgr errors;
     struct jpeg_decompress_struct decoder = {.err = jpeg_std_error(&errors),
                                              .client_data = &client};
     errors.error_exit = give_up;
     errors.emit_message = judge_warning;
-    bool decoded = read_pixels(&decoder, &client);
+    bool decoded = read_file(&decoder, &client);
     decoder.progress = NULL;
     jpeg_destroy_decompress(&decoder);
     return decoded;
+}
+
+bool decode_jpeg(decoding *job) {
+    return read_jpeg(job, true);
+}
+
+int picture_jpeg_orientation(const uint8_t *bytes, size_t size) {
+    decoding job = {bytes, .size = size};
+    return read_jpeg(&job, false) ? orientation_of(&job) : 0;
 }

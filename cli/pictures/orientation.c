@@ -69,6 +69,11 @@ static void copy_tiles(const picture *upright, const uint8_t *corner, ptrdiff_t 
             }
 }
 
+int orientation_of(const decoding *job) {
+    int turn = job->exif_orientation ? job->exif_orientation : job->xmp_orientation;
+    return turn >= 1 && turn <= ORIENTATIONS ? turn : 1;
+}
+
 bool turn_upright(decoding *job) {
     static const struct {
         bool transposed, mirrored, flipped; /* the last two, of the stored columns and rows */
@@ -76,8 +81,8 @@ bool turn_upright(decoding *job) {
         [2] = {0, 1, 0}, [3] = {0, 1, 1}, [4] = {0, 0, 1}, [5] = {1, 0, 0},
         [6] = {1, 0, 1}, [7] = {1, 1, 1}, [8] = {1, 1, 0},
     };
-    int turn = job->exif_orientation ? job->exif_orientation : job->xmp_orientation;
-    if (turn <= 1 || turn > ORIENTATIONS)
+    int turn = orientation_of(job);
+    if (turn == 1)
         return true;
     picture stored = job->picture;
     const uint8_t *corner = stored.pixels;

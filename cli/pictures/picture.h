@@ -32,6 +32,9 @@ const char *picture_format(const uint8_t *bytes, size_t size);
 /* The caller sets the first group of fields, and zeros the rest. */
 bool picture_decode(decoding *job);
 
+/* Reads only the headers. 0 unless they are those of a sound JPEG file; otherwise from 1 to 8. */
+int picture_jpeg_orientation(const uint8_t *bytes, size_t size);
+
 /* Both take three channels. */
 bool picture_write_png(const picture *picture, FILE *file);
 bool picture_write_jpeg(const picture *picture, FILE *file);

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ _Layer: TypeAlias = tuple[
     str, str, str, tuple[int, ...], float, float, float, str, str, str, float, bool
 ]
 _Metadata: TypeAlias = tuple[str, str, str, str, int]
+_Detection = TypeVar("_Detection", bound=tuple[Any, ...])
 
 version: str
 
@@ -18,8 +19,18 @@ def open_detector(
     source: bytes, is_path: bool, session_options: tuple[Any, ...], options: tuple[Any, ...], /
 ) -> tuple[object, str, list[str], int, tuple[Any, ...], str, str]: ...
 def detect(
-    detector: object, options: tuple[Any, ...], images: tuple[tuple[Any, ...], ...], stream: Any, /
-) -> list[list[tuple[int, float, tuple[float, float, float, float]]]]: ...
+    detector: object,
+    options: tuple[Any, ...],
+    images: tuple[tuple[Any, ...], ...],
+    stream: Any,
+    detection: type[_Detection],
+    labels: list[str],
+    /,
+) -> list[list[_Detection]]: ...
+def takes_jpeg(
+    taker: object, least: int, content: bytes, orientation: int, /
+) -> tuple[Any, ...] | None: ...
+def cpu_count() -> int: ...
 def place(
     options: tuple[Any, ...], image_size: tuple[int, int], input_size: tuple[int, int], /
 ) -> tuple[int, int, int, int]: ...
@@ -53,6 +64,7 @@ class Session:
         tune: bool,
         sizes: tuple[tuple[str, bool, int], ...],
         max_batch: int = 1,
+        open_batch: bool = False,
         /,
     ) -> None: ...
     def run(
@@ -69,7 +81,7 @@ class Session:
         self,
         input: int,
         options: tuple[Any, ...],
-        images: tuple[tuple[Any, bool], ...],
+        images: tuple[tuple[Any, ...], ...],
         stream: Any,
         /,
     ) -> Any: ...

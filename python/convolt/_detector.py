@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from convolt import _core
 from convolt._errors import InvalidArgument
-from convolt._images import Preprocess, as_pixels, split_images
+from convolt._images import Preprocess, as_images
 from convolt._session import Precision, precision_code, warn_once
 from convolt._source import ModelSource
 
@@ -64,7 +64,8 @@ class Detector:
         labels = None if labels is None else _as_list(labels)
         shares = (0 if x is None else x or _LEAST_SHARE for x in (min_score, max_overlap))
         self._source = ModelSource(path_or_bytes)
-        self._session_options = (device, precision_code(precision), threads or 0, tune)
+        self._threads = threads or 0
+        self._session_options = (device, precision_code(precision), self._threads, tune)
         self._options = (family, *shares, max_detections or 0)
         own_labels, class_count, usual = self._open()
         if labels is not None and class_count not in (0, len(labels)):
@@ -103,15 +104,9 @@ class Detector:
 
     def batch(self, images: Any, *, stream: Any = None) -> list[list[Detection]]:
         """The objects in each of a list of images, or of an array of [N, H, W, C]."""
-        pixels = tuple(as_pixels(image, self.preprocess) for image in split_images(images))
-        labels = self.labels
-        return [
-            [
-                Detection(index, labels[index] if 0 <= index < len(labels) else None, score, box)
-                for index, score, box in found
-            ]
-            for found in _core.detect(self._detector, self.preprocess._fields(), pixels, stream)
-        ]
+        pixels = as_images(images, self.preprocess, self._detector, self._threads)
+        options, labels = self.preprocess._fields(), self.labels
+        return _core.detect(self._detector, options, pixels, stream, Detection, labels)
 
 
 def _as_list(labels: Sequence[str] | Mapping[int, str]) -> list[str]:

@@ -1,7 +1,9 @@
 """How images become a model's input."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -9,13 +11,23 @@ import numpy as np
 
 from convolt import _core
 from convolt._errors import InvalidArgument
-from convolt._reading import from_pillow, read_image
+from convolt._reading import Offer, from_pillow, read_image
 
 # In the order of convolt_resize and convolt_yuv, and with the numbers of convolt_pixel_format.
 _RESIZES = ("stretch", "crop", "letterbox", "corner")
 _YUVS = ("bt601", "bt709", "bt601-full", "bt709-full")
 _FORMATS = {"rgb": 0, "bgr": 1, "nv12": 5, "i420": 6}
-_CHOICES = {"resize": _RESIZES, "pixels": _FORMATS, "yuv": _YUVS, "model_order": ("rgb", "bgr")}
+# The least convolt_jpeg_decoder that each choice takes.
+_DECODERS = {"auto": 2, "cpu": 0, "gpu": 1, "hardware": 2}
+_MANY_FILES = 32  # fewer are not worth starting nvJPEG for
+_FILES = (str, os.PathLike, bytes)
+_CHOICES = {
+    "resize": _RESIZES,
+    "pixels": _FORMATS,
+    "yuv": _YUVS,
+    "model_order": ("rgb", "bgr"),
+    "decoder": _DECODERS,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +47,8 @@ class Preprocess:
             frame in "nv12" or "i420" is one array of [H * 3 / 2, W].
         yuv: What such a frame's numbers stand for. Y is from 16 to 235 unless the range is full.
         model_order: The channel order that the model takes.
+        decoder: Of JPEG files: "cpu"; "hardware", a GPU's own decoders where it has them; "gpu",
+            those or else nvJPEG's kernels; or "auto", which is "hardware" for 32 files or more.
     """
 
     resize: Literal["stretch", "crop", "letterbox", "corner"] = "stretch"
@@ -48,6 +62,7 @@ class Preprocess:
     pixels: Literal["rgb", "bgr", "nv12", "i420"] = "rgb"
     yuv: Literal["bt601", "bt709", "bt601-full", "bt709-full"] = "bt601"
     model_order: Literal["rgb", "bgr"] = "rgb"
+    decoder: Literal["auto", "cpu", "hardware", "gpu"] = "auto"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -117,16 +132,40 @@ def split_images(images: Any) -> Sequence[Any]:
     return images if isinstance(images, list | tuple) else [images]
 
 
-def as_pixels(image: Any, options: Preprocess) -> tuple[Any, ...]:
-    """An array of pixels, its format, and its kind of YUV."""
+def as_images(images: Any, options: Preprocess, taker: object, threads: int) -> tuple[Any, ...]:
+    """For each image, its pixels with their format and kind of YUV, or a file for the GPU.
+
+    `taker` is the extension's session or detector. Files are read on `threads` threads.
+    """
+    items = [image.read() if _is_open_file(image) else image for image in split_images(images)]
+    files = sum(isinstance(item, _FILES) for item in items)
+    least = _DECODERS[options.decoder] if options.decoder != "auto" or files >= _MANY_FILES else 0
+    offer = functools.partial(_core.takes_jpeg, taker, least) if least else None
+    convert = functools.partial(_as_image, options, offer)
+    if threads == 1 or files < 2:
+        return tuple(map(convert, items))
+    return tuple(_readers(os.getpid(), threads).map(convert, items))
+
+
+@functools.cache
+def _readers(process: int, threads: int) -> ThreadPoolExecutor:
+    """A forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads or _core.cpu_count(), "convolt")
+
+
+def _is_open_file(image: Any) -> bool:
+    return hasattr(image, "read") and not hasattr(image, "getexif")
+
+
+def _as_image(options: Preprocess, offer: Offer | None, image: Any) -> tuple[Any, ...]:
     pixels = options.pixels
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8:
             raise InvalidArgument(f"an image must have uint8 pixels, not {image.dtype.name}")
-    elif isinstance(image, str | os.PathLike | bytes):
-        image, pixels = read_image(image), "rgb"
+    elif isinstance(image, _FILES):
+        image, pixels = read_image(image, offer), "rgb"
+        if isinstance(image, tuple):
+            return image
     elif hasattr(image, "getexif"):
         image, pixels = from_pillow(image), "rgb"
-    elif hasattr(image, "read"):
-        image, pixels = read_image(image.read()), "rgb"
     return image, _FORMATS[pixels], _YUVS.index(options.yuv)

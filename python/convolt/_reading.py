@@ -2,7 +2,7 @@
 
 import io
 import os
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,44 @@ from numpy.typing import NDArray
 
 from convolt._errors import FileError, InvalidArgument
 
+Offer = Callable[[bytes, int], tuple[Any, ...] | None]  # _core.takes_jpeg, of a file
 _BITS_PER_SAMPLE = 258  # a TIFF tag
 
 
-def read_image(source: str | os.PathLike[str] | bytes) -> NDArray[np.uint8]:
-    """The upright pixels of a file, given its path or its content."""
+def read_image(source: Any, offer: Offer | None) -> NDArray[np.uint8] | tuple[Any, ...]:
+    """The upright pixels of a file, given its path or its content.
+
+    A JPEG file is first offered to the GPU. If that takes it, the result is its answer.
+    """
     name = "the image" if isinstance(source, bytes) else os.fspath(source)
     try:
-        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        content = source if isinstance(source, bytes) else _read_file(source)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name}: {error}") from error
     try:
-        pixels = _decode(content)
+        pixels = _decode(content, offer)
         return _decode_with_pillow(content) if pixels is None else pixels
     except Exception as error:  # Pillow's plugins raise many kinds
         raise InvalidArgument(f"cannot read {name}: {error}") from error
 
 
-def _decode(content: bytes) -> NDArray[np.uint8] | None:
+def _read_file(path: str | os.PathLike[str]) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def _decode(content: bytes, offer: Offer | None) -> NDArray[np.uint8] | tuple[Any, ...] | None:
     """With the command's decoders, so that a file gives the same pixels through both."""
     try:
-        from convolt._pictures import decode
+        from convolt._pictures import decode, jpeg_orientation
     except ImportError:  # built without the command, or the codecs are not installed
         return None
+    if (
+        offer
+        and (orientation := jpeg_orientation(content))
+        and (file := offer(content, orientation))
+    ):
+        return file
     decoded = decode(content)
     return decoded and np.frombuffer(decoded[0], np.uint8).reshape(decoded[1])
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from convolt import _core
 from convolt._arrays import is_on_gpu
 from convolt._errors import DeviceError, InvalidArgument
-from convolt._images import Preprocess, as_pixels, split_images
+from convolt._images import Preprocess, as_images, split_images
 from convolt._onnxruntime.options import RunOptions, SessionOptions
 from convolt._onnxruntime.providers import Choice, Provider, ProviderOptions, choices_for
 from convolt._onnxruntime.session import OnnxRuntimeSession, unwrapped
@@ -37,6 +37,8 @@ class InferenceSession(OnnxRuntimeSession):
             in the kernel cache, for later sessions too.
         max_batch: Runs from several threads that would wait for each other are merged into batches
             of up to this many, where the graph proves that rows stay apart.
+        open_batch: On a GPU, a model of fixed shapes that was exported at batch 1 also takes larger
+            batches, on the same proof.
         sess_options: As in ONNX Runtime, where it may also stand second.
         providers: As in ONNX Runtime, where it may also stand third. The first that works is used.
         provider_options: As in ONNX Runtime, where it may also stand fourth.
@@ -56,6 +58,7 @@ class InferenceSession(OnnxRuntimeSession):
         preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
         tune: bool = False,
         max_batch: int = 1,
+        open_batch: bool = False,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: ProviderOptions | None = None,
@@ -85,6 +88,7 @@ class InferenceSession(OnnxRuntimeSession):
         )
         self._tune = tune
         self._max_batch = max_batch
+        self._open_batch = open_batch
         self._open(choices_for(providers, provider_options) if providers else [Choice(device)])
         if isinstance(preprocess, Preprocess):
             preprocess = {self._input_names[self._input_index(None)]: preprocess}
@@ -106,6 +110,7 @@ class InferenceSession(OnnxRuntimeSession):
                 self._tune,
                 sizes,
                 self._max_batch,
+                self._open_batch,
             )
         except DeviceError as error:
             if not others:
@@ -183,7 +188,7 @@ class InferenceSession(OnnxRuntimeSession):
         """
         index = self._input_index(name)
         chosen = options or self._image_inputs.get(self._input_names[index], _PLAIN)
-        pixels = tuple(as_pixels(image, chosen) for image in split_images(images))
+        pixels = as_images(images, chosen, self._session, self._threads)
         return self._session.preprocess(index, chosen._fields(), pixels, stream)
 
     def _input_index(self, name: str | None) -> int:

@@ -10,9 +10,9 @@ dataset.map_batches(
 )
 """
 
-import functools
+import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import ray
@@ -60,20 +60,29 @@ class Predictor:
             device or ("cuda" if resources.get("GPU") else "cpu"),
             precision,
             threads or max(int(resources.get("CPU", 1)), 1),
-            preprocess=preprocess,
+            preprocess=preprocess and _with_one_decoder(preprocess),
+            open_batch=True,
         )
         inputs = self.session.get_inputs()
         self._columns = {port.name: port.name for port in inputs} | dict(columns or {})
         self._output_names = [port.name for port in self.session.get_outputs()]
         sizes = (port.shape[0] for port in inputs if port.shape)
         self._fixed_rows = next((size for size in sizes if isinstance(size, int)), None)
+        if self._fixed_rows == 1 and self._opens_batch():
+            self._fixed_rows = None
         self._ragged = set(ragged)
         if unknown := self._ragged.difference(self._output_names):
             raise Error(f"the model has no outputs {sorted(unknown)}; it has {self._output_names}")
         if self._ragged and self._fixed_rows not in (None, 1):
             raise Error(f"ragged outputs need a batch of one row, not {self._fixed_rows}")
         self._rows_stay_apart = not self._ragged  # until a batch cannot be proved to keep them so
-        self._keeps_rows = functools.lru_cache(self.session._session.keeps_rows)
+
+    def _opens_batch(self) -> bool:
+        shapes = tuple((2, *port.shape[1:]) for port in self.session.get_inputs())
+        try:
+            return self.session._session.keeps_rows(cast(Any, shapes))
+        except (Error, TypeError):  # it takes one row only, or has open sizes
+            return False
 
     def __call__(self, batch: Batch) -> Batch:
         for name, column in self._columns.items():
@@ -102,7 +111,7 @@ class Predictor:
         taken = {name: _take_rows(column, rows, size) for name, column in columns.items()}
         feeds = self.session._prepare(taken, None)
         shapes = tuple(feeds[name].shape for name in self.session._input_names)
-        if len(rows) > 1 and not self._keeps_rows(shapes):
+        if len(rows) > 1 and not self.session._session.keeps_rows(shapes):
             self._rows_stay_apart = False
             return self._run_rows(columns, rows)
         outputs = self.session._session.run(None, feeds, None, False, None)
@@ -118,6 +127,15 @@ class Predictor:
                 f"to keep it whole, give ragged=[{name!r}]"
             )
         return output
+
+
+def _with_one_decoder(options: Any) -> Any:
+    """Timing can decide the size of Ray's batches, which therefore must not choose the decoder."""
+    if isinstance(options, Mapping):
+        return {name: _with_one_decoder(each) for name, each in options.items()}
+    return (
+        dataclasses.replace(options, decoder="hardware") if options.decoder == "auto" else options
+    )
 
 
 def _take_rows(column: NDArray[Any], rows: range, size: int) -> NDArray[Any]:

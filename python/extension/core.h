@@ -3,6 +3,7 @@
  * Functions that return bool or a pointer set a Python exception when they fail. */
 #pragma once
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdlib.h>
 #include <string.h>
@@ -185,6 +186,7 @@ PyObject *session_quantize(PyObject *self, PyObject *arguments);
 /* images.c */
 
 PyObject *session_preprocess(PyObject *self, PyObject *arguments);
+PyObject *takes_jpeg(PyObject *module, PyObject *arguments);
 PyObject *place_image(PyObject *module, PyObject *arguments);
 
 /* detector.c */

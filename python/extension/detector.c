@@ -24,7 +24,7 @@ static PyObject *describe_preprocess(const convolt_preprocess *usual) {
 PyObject *open_detector(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *source; /* a path, or the model */
     int is_path, precision, tune;
-    convolt_options options = {0};
+    convolt_options options = {.open_batch = true};
     convolt_detector_options choices = {0};
     if (!PyArg_ParseTuple(arguments, "Sp(siip)(zffi):Detector", &source, &is_path, &options.device,
                           &precision, &options.threads, &tune, &choices.family, &choices.min_score,
@@ -56,18 +56,50 @@ PyObject *open_detector(PyObject *Py_UNUSED(module), PyObject *arguments) {
                          text_object(convolt_session_notice(session)));
 }
 
-static PyObject *describe_detections(const convolt_detection *found, size_t count) {
+/* What results are made of. */
+typedef struct {
+    PyTypeObject *detection; /* a named tuple of class, label, score and box */
+    PyObject *labels;        /* a list */
+} vocabulary;
+
+/* A tuple of that type, filled in without its constructor, which is slow. Steals the items. */
+static PyObject *fill_tuple(PyTypeObject *type, PyObject *const items[4]) {
+    PyObject *tuple =
+        items[0] && items[1] && items[2] && items[3] ? PyType_GenericAlloc(type, 4) : NULL;
+    for (int i = 0; i < 4; i++) {
+        if (tuple)
+            PyTuple_SetItem(tuple, i, items[i]);
+        else
+            Py_XDECREF(items[i]);
+    }
+    return tuple;
+}
+
+static PyObject *describe_detection(const vocabulary *words, const convolt_detection *found) {
+    PyObject *sides[4];
+    for (int i = 0; i < 4; i++)
+        sides[i] = PyFloat_FromDouble(found->box[i]);
+    PyObject *box = fill_tuple(&PyTuple_Type, sides);
+    int index = found->class_index;
+    bool is_named = index >= 0 && index < PyList_Size(words->labels);
+    return fill_tuple(
+        words->detection,
+        (PyObject *[]){PyLong_FromLong(index),
+                       Py_NewRef(is_named ? PyList_GetItem(words->labels, index) : Py_None),
+                       PyFloat_FromDouble(found->score), box});
+}
+
+static PyObject *describe_detections(const vocabulary *words, const convolt_detection *found,
+                                     size_t count) {
     PyObject *list = PyList_New(0);
     for (; list && count--; found++)
-        if (!append_new(list,
-                        Py_BuildValue("if(ffff)", found->class_index, found->score, found->box[0],
-                                      found->box[1], found->box[2], found->box[3])))
+        if (!append_new(list, describe_detection(words, found)))
             Py_CLEAR(list);
     return list;
 }
 
 static PyObject *find_objects(convolt_detector *detector, const convolt_preprocess *preprocess,
-                              const image_list *images, void *stream) {
+                              const image_list *images, void *stream, const vocabulary *words) {
     size_t most = convolt_detector_describe(detector)->max_detections;
     convolt_detection *found = PyMem_Calloc(images->count, most * sizeof *found);
     size_t *counts = PyMem_Calloc(images->count, sizeof *counts);
@@ -82,7 +114,7 @@ static PyObject *find_objects(convolt_detector *detector, const convolt_preproce
         PyErr_NoMemory();
     }
     for (size_t i = 0; lists && i < images->count; i++)
-        if (!append_new(lists, describe_detections(found + i * most, counts[i])))
+        if (!append_new(lists, describe_detections(words, found + i * most, counts[i])))
             Py_CLEAR(lists);
     PyMem_Free(counts);
     PyMem_Free(found);
@@ -93,8 +125,10 @@ static PyObject *find_objects(convolt_detector *detector, const convolt_preproce
 PyObject *detect(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule, *items, *stream;
     convolt_preprocess preprocess;
-    if (!PyArg_ParseTuple(arguments, "OO&O!O", &capsule, parse_preprocess, &preprocess,
-                          &PyTuple_Type, &items, &stream))
+    vocabulary words;
+    if (!PyArg_ParseTuple(arguments, "OO&O!OO!O!", &capsule, parse_preprocess, &preprocess,
+                          &PyTuple_Type, &items, &stream, &PyType_Type, &words.detection,
+                          &PyList_Type, &words.labels))
         return NULL;
     convolt_detector *detector = PyCapsule_GetPointer(capsule, NULL);
     if (!detector)
@@ -107,7 +141,8 @@ PyObject *detect(PyObject *Py_UNUSED(module), PyObject *arguments) {
     image_list images = {0};
     bool borrowed =
         borrow_images(job, items, convolt_session_model(session)->inputs[0].name, &images);
-    PyObject *lists = borrowed ? find_objects(detector, &preprocess, &images, job->stream) : NULL;
+    PyObject *lists =
+        borrowed ? find_objects(detector, &preprocess, &images, job->stream, &words) : NULL;
     PyMem_Free(images.items);
     job_release(job);
     return lists;

@@ -1,4 +1,4 @@
-/* _core.Session.preprocess, and _core.place. */
+/* _core.Session.preprocess, _core.takes_jpeg and _core.place. */
 #include "images.h"
 
 int parse_preprocess(PyObject *fields, void *result) {
@@ -81,7 +81,31 @@ static bool fit_image(const pixel_axes *axes, const char *name, convolt_image *i
     return true;
 }
 
-/* `item` comes from as_pixels. I420 has two rows of a plane in each of the array's, so no gaps. */
+static bool make_room(image_list *list, size_t more) {
+    size_t count = list->count + more;
+    convolt_image *items =
+        count <= INT32_MAX ? PyMem_Realloc(list->items, count * sizeof *items) : NULL;
+    if (items)
+        list->items = items;
+    else
+        PyErr_NoMemory();
+    return items != NULL;
+}
+
+/* `item` comes from takes_jpeg. */
+static bool add_jpeg(PyObject *item, image_list *list) {
+    convolt_image image = {.format = CONVOLT_JPEG};
+    Py_ssize_t length, used;
+    if (!PyArg_ParseTuple(item, "y#niii", &image.pixels, &length, &used, &image.orientation,
+                          &image.width, &image.height) ||
+        !make_room(list, 1))
+        return false;
+    image.file_bytes = (size_t)(used < length ? used : length);
+    list->items[list->count++] = image;
+    return true;
+}
+
+/* I420 has two rows of a plane in each of the array's, so no gaps. */
 static bool add_images(job *job, loan *loan, PyObject *item, const char *name, image_list *list) {
     PyObject *array;
     int format, yuv;
@@ -96,27 +120,22 @@ static bool add_images(job *job, loan *loan, PyObject *item, const char *name, i
     convolt_image image = {.format = (convolt_pixel_format)format,
                            .memory = view.tensor.memory,
                            .yuv = (convolt_yuv)yuv};
-    if (!fit_image(&axes, name, &image))
+    if (!fit_image(&axes, name, &image) || !make_room(list, (size_t)axes.dims[IMAGES]))
         return false;
-    size_t count = list->count + (size_t)axes.dims[IMAGES];
-    convolt_image *items =
-        count <= INT32_MAX ? PyMem_Realloc(list->items, count * sizeof *items) : NULL;
-    if (!items) {
-        PyErr_NoMemory();
-        return false;
-    }
-    list->items = items;
     for (int64_t i = 0; i < axes.dims[IMAGES]; i++) {
         image.pixels = (const uint8_t *)view.tensor.data + i * axes.strides[IMAGES];
-        items[list->count++] = image;
+        list->items[list->count++] = image;
     }
     return true;
 }
 
 bool borrow_images(job *job, PyObject *items, const char *name, image_list *list) {
-    for (size_t i = 0; i < job->loan_count; i++)
-        if (!add_images(job, &job->loans[i], PyTuple_GetItem(items, (Py_ssize_t)i), name, list))
+    for (size_t i = 0; i < job->loan_count; i++) {
+        PyObject *item = PyTuple_GetItem(items, (Py_ssize_t)i), *first = PyTuple_GetItem(item, 0);
+        if (!first || !(PyBytes_Check(first) ? add_jpeg(item, list)
+                                             : add_images(job, &job->loans[i], item, name, list)))
             return false;
+    }
     return true;
 }
 
@@ -148,6 +167,27 @@ PyObject *session_preprocess(PyObject *self, PyObject *arguments) {
     PyMem_Free(images.items);
     job_release(job);
     return batch;
+}
+
+/* The taker is a session, or a detector's capsule. It must have the least convolt_jpeg_decoder. */
+PyObject *takes_jpeg(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *taker, *content;
+    int orientation, least;
+    if (!PyArg_ParseTuple(arguments, "OiSi", &taker, &least, &content, &orientation))
+        return NULL;
+    convolt_session *session = PyCapsule_CheckExact(taker)
+                                   ? convolt_detector_session(PyCapsule_GetPointer(taker, NULL))
+                                   : ((session_object *)taker)->engine.handle;
+    const uint8_t *bytes = (uint8_t *)PyBytes_AsString(content);
+    size_t size = (size_t)PyBytes_Size(content);
+    convolt_image image;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool takes = (int)convolt_session_jpeg_decoder(session) >= least &&
+                 convolt_session_takes_jpeg(session, bytes, size, orientation, &image);
+    PyEval_RestoreThread(thread);
+    return takes ? Py_BuildValue("Oniii", content, (Py_ssize_t)image.file_bytes, orientation,
+                                 image.width, image.height)
+                 : Py_NewRef(Py_None);
 }
 
 PyObject *place_image(PyObject *Py_UNUSED(module), PyObject *arguments) {

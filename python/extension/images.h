@@ -10,5 +10,5 @@ typedef struct {
 
 /* A converter for "O&", from the tuple of Preprocess._fields to a convolt_preprocess. */
 int parse_preprocess(PyObject *fields, void *result);
-/* `items` is a tuple of what as_pixels returns, and the job has a loan for each. */
+/* `items` is a tuple of what as_images returns, and the job has a loan for each. */
 bool borrow_images(job *job, PyObject *items, const char *name, image_list *list);

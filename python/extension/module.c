@@ -84,10 +84,16 @@ static bool fill_state(void) {
            keep(&core.stream_names[2], PyUnicode_InternFromString("musa_stream"));
 }
 
+static PyObject *count_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyLong_FromLong(convolt_cpu_count());
+}
+
 static PyMethodDef functions[] = {
     {"devices", list_devices, METH_NOARGS, NULL},
     {"open_detector", open_detector, METH_VARARGS, NULL},
     {"detect", detect, METH_VARARGS, NULL},
+    {"takes_jpeg", takes_jpeg, METH_VARARGS, NULL},
+    {"cpu_count", count_cpus, METH_NOARGS, NULL},
     {"place", place_image, METH_VARARGS, NULL},
     {0},
 };

@@ -101,13 +101,15 @@ static PyObject *session_new(PyTypeObject *type, PyObject *arguments,
                              PyObject *Py_UNUSED(keywords)) {
     PyObject *source, *sizes;
     convolt_options options = {0};
-    int precision, tune;
+    int precision, tune, open_batch = 0;
     long long max_batch = 1;
-    if (!PyArg_ParseTuple(arguments, "OsiipO!|L:InferenceSession", &source, &options.device,
-                          &precision, &options.threads, &tune, &PyTuple_Type, &sizes, &max_batch))
+    if (!PyArg_ParseTuple(arguments, "OsiipO!|Lp:InferenceSession", &source, &options.device,
+                          &precision, &options.threads, &tune, &PyTuple_Type, &sizes, &max_batch,
+                          &open_batch))
         return NULL;
     options.precision = (convolt_precision)precision;
     options.tune = tune;
+    options.open_batch = open_batch;
     options.max_batch = max_batch;
     PyObject *self = PyType_GenericAlloc(type, 0);
     convolt_session *handle = self ? open_source(source, sizes, &options) : NULL;

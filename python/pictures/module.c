@@ -45,6 +45,14 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *content) {
                          job.picture.channels);
 }
 
+static PyObject *jpeg_orientation(PyObject *Py_UNUSED(module), PyObject *content) {
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(content, &bytes, &size) < 0)
+        return NULL;
+    return PyLong_FromLong(picture_jpeg_orientation((uint8_t *)bytes, (size_t)size));
+}
+
 static PyType_Spec pixels_spec = {
     .name = "convolt._pictures.Pixels",
     .basicsize = sizeof(pixels_object),
@@ -56,7 +64,9 @@ static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "convolt._pictures",
     .m_size = -1,
-    .m_methods = (PyMethodDef[]){{"decode", decode, METH_O, NULL}, {0}},
+    .m_methods = (PyMethodDef[]){{"decode", decode, METH_O, NULL},
+                                 {"jpeg_orientation", jpeg_orientation, METH_O, NULL},
+                                 {0}},
 };
 
 PyMODINIT_FUNC PyInit__pictures(void) {

@@ -5,8 +5,6 @@
 #include "detect/family.h"
 #include "runtime/session.h"
 
-#define CV_PROOFS_KEPT 61 /* a prime, to spread the shapes */
-
 struct convolt_detector {
     convolt_detector_info info;
     cv_family family;
@@ -14,6 +12,4 @@ struct convolt_detector {
     convolt_model *source; /* whose names the session borrows */
     convolt_port images, boxes;
     convolt_session *session;
-    /* Shapes of batches, each with whether its rows stay apart. */
-    _Atomic uint64_t proofs[CV_PROOFS_KEPT];
 };

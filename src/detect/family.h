@@ -26,5 +26,8 @@ typedef struct {
 /* `name` may be NULL, for what the metadata says. `label_count` is 0 if that names no classes. */
 cv_status cv_family_of(const cv_imported *model, const char *name, size_t label_count,
                        cv_family *family);
+/* Fails if the `count` best boxes of an input of this size are such as the family never gives. */
+cv_status cv_family_check_boxes(const cv_family *family, const float *rows, size_t count, int width,
+                                int height);
 /* Turns the size of an image into that of the input. */
 void cv_family_size(const cv_family *family, int *width, int *height);

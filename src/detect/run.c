@@ -31,20 +31,13 @@ static cv_status find_target(const batch *batch, const convolt_image *image,
 }
 
 static bool keeps_rows_apart(const batch *batch) {
-    convolt_detector *detector = batch->detector;
-    const cv_image_target *target = &batch->target;
-    uint64_t shape = batch->rows << 32 | (uint64_t)target->width << 16 | (uint64_t)target->height;
-    _Atomic uint64_t *proof = &detector->proofs[shape % CV_PROOFS_KEPT];
-    uint64_t known = *proof;
-    if (known >> 1 == shape)
-        return known & 1;
     convolt_tensor input = {0};
-    cv_shape dims = cv_image_batch_shape(target, batch->rows);
-    cv_array_describe(&input, target->type, &dims);
+    cv_shape dims = cv_image_batch_shape(&batch->target, batch->rows);
+    cv_array_describe(&input, batch->target.type, &dims);
     bool apart = false;
-    if (convolt_session_keeps_rows(detector->session, &input, 1, NULL, &apart) == CONVOLT_OK)
-        *proof = shape << 1 | apart;
-    return apart;
+    return convolt_session_keeps_rows(batch->detector->session, &input, 1, NULL, &apart) ==
+               CONVOLT_OK &&
+           apart;
 }
 
 /* Takes images from the front that get one size. Open batches are powers of two, for few plans. */
@@ -52,7 +45,8 @@ static cv_status choose_images(batch *batch, size_t available) {
     const convolt_port *port = &batch->detector->images;
     const cv_image_target *target = &batch->target;
     CV_TRY(find_target(batch, batch->images, &batch->target));
-    int64_t fixed_rows = port->rank > 0 ? cv_max(port->dims[0], 0) : 0;
+    int64_t fixed_rows =
+        port->rank > 0 && !batch->detector->session->opens_batch ? cv_max(port->dims[0], 0) : 0;
     int64_t pixels = cv_max((int64_t)target->width * target->height, 1);
     int64_t most = fixed_rows ? fixed_rows
                    : batch->detector->session->device.backend->device_memory
@@ -96,12 +90,13 @@ static float map_back(float position, int64_t begin, int64_t size, int image_siz
     return (float)fmin(fmax((position - (double)begin) * image_size / (double)size, 0), image_size);
 }
 
-static cv_status read_rows(const batch *batch, const convolt_image *image, const float *row,
+static cv_status read_rows(const batch *batch, const convolt_image *image, const float *rows,
                            convolt_detection *found, size_t *count) {
     convolt_rectangle place;
     CV_TRY(convolt_preprocess_place(&batch->preprocess, image->width, image->height,
                                     batch->target.width, batch->target.height, &place));
     size_t most = batch->detector->info.max_detections;
+    const float *row = rows;
     for (*count = 0; *count < most && row[CV_BOX_SCORE] > 0;
          ++*count, row += CV_BOX_FIELDS, found++) {
         found->class_index = (int)fmax(fmin(row[CV_BOX_CLASS], INT32_MAX), INT32_MIN);
@@ -111,7 +106,8 @@ static cv_status read_rows(const batch *batch, const convolt_image *image, const
             found->box[i + 1] = map_back(row[i + 1], place.y, place.height, image->height);
         }
     }
-    return CONVOLT_OK;
+    return cv_family_check_boxes(&batch->detector->family, rows, *count, batch->target.width,
+                                 batch->target.height);
 }
 
 static cv_status detect(const batch *batch, convolt_detection *detections, size_t *counts) {

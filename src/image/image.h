@@ -17,6 +17,7 @@ typedef struct {
     const uint8_t *pixels;
     int64_t row_bytes;
     int pixel_bytes;  /* 1, 3 or 4; a fourth byte is ignored */
+    int pixel_step;   /* to the next in its row; on the host, always `pixel_bytes` */
     cv_chroma chroma; /* with it, `pixels` are Y, and a pixel's bytes below are its R, G and B */
     cv_image_axis x, y;
 

@@ -14,7 +14,7 @@ static const struct {
     [CONVOLT_RGB] = {3, {0, 1, 2}, 0},  [CONVOLT_BGR] = {3, {2, 1, 0}, 0},
     [CONVOLT_RGBA] = {4, {0, 1, 2}, 0}, [CONVOLT_BGRA] = {4, {2, 1, 0}, 0},
     [CONVOLT_GREY] = {1, {0, 0, 0}, 0}, [CONVOLT_NV12] = {1, {0, 1, 2}, 2},
-    [CONVOLT_I420] = {1, {0, 1, 2}, 1},
+    [CONVOLT_I420] = {1, {0, 1, 2}, 1}, [CONVOLT_JPEG] = {3, {0, 1, 2}, 0},
 };
 
 cv_status cv_image_check_size(const char *what, int64_t width, int64_t height) {
@@ -47,12 +47,23 @@ static cv_status check_pitch(const char *name, size_t pitch, size_t least) {
                    INT32_MAX, pitch);
 }
 
+static cv_status check_jpeg(const convolt_image *image) {
+    cv_jpeg headers;
+    convolt_image own;
+    if (cv_image_of_jpeg(image->pixels, image->file_bytes, image->orientation, &headers, &own) &&
+        own.width == image->width && own.height == image->height && own.memory == image->memory)
+        return CONVOLT_OK;
+    return cv_fail(CONVOLT_INVALID_ARGUMENT, "it is not as convolt_session_takes_jpeg set it");
+}
+
 cv_status cv_image_check(const convolt_image *image) {
     if ((unsigned)image->format >= CV_COUNT(formats))
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "unknown pixel format %d", (int)image->format);
     CV_TRY(cv_image_check_size("it", image->width, image->height));
     if (!image->pixels)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "its pixels are NULL");
+    if (image->format == CONVOLT_JPEG)
+        return check_jpeg(image);
     size_t width = (size_t)image->width, step = (size_t)formats[image->format].chroma_step;
     CV_TRY(
         check_pitch("row_bytes", image->row_bytes, width * (size_t)formats[image->format].bytes));
@@ -103,13 +114,14 @@ static cv_chroma find_chroma(const convolt_image *image, int64_t luma_row_bytes)
 static cv_image_job job_from(const convolt_image *image) {
     int pixel_bytes = formats[image->format].bytes;
     int64_t row_bytes = image->row_bytes ? (int64_t)image->row_bytes : image->width * pixel_bytes;
-    return (cv_image_job){image->pixels, row_bytes, pixel_bytes,
+    return (cv_image_job){image->pixels, row_bytes, pixel_bytes, pixel_bytes,
                           .chroma = find_chroma(image, row_bytes)};
 }
 
 convolt_status convolt_image_to_rgb(const convolt_image *image, uint8_t *rgb) {
-    if (!image || !rgb || image->memory != CONVOLT_HOST)
-        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the image and the result must be in host memory");
+    if (!image || !rgb || image->memory != CONVOLT_HOST || image->format == CONVOLT_JPEG)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT,
+                       "the image and the result must be pixels in host memory");
     CV_TRY(cv_add_context(cv_image_check(image), "the image"));
     cv_image_job job = job_from(image);
     for (int y = 0; y < image->height; y++)

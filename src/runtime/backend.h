@@ -14,6 +14,9 @@ typedef struct {
     void *stream;
     double *microseconds;      /* if set: time each task by itself, and write the times here */
     const volatile bool *stop; /* may be NULL */
+    /* If set, every tensor is on the host and has this many rows, which stay apart. The plan has
+     * fewer, and runs on one part after another. For back ends with memory of their own. */
+    int64_t rows;
 } cv_run;
 
 /* Fails once the caller has asked for the run to stop. */
@@ -45,6 +48,12 @@ typedef struct {
     cv_status (*stream_create)(cv_backend *backend, void **stream);
     cv_status (*stream_finish)(cv_backend *backend, void *stream);
     void (*stream_free)(cv_backend *backend, void *stream);
+    convolt_jpeg_decoder (*jpeg_decoder)(cv_backend *backend);
+    /* Whether that decoder, if there is one, takes a JPEG file of this kind. */
+    bool (*takes_jpeg)(cv_backend *backend, const uint8_t *bytes, size_t size);
+    /* Brings each image's pixels to the device, points its job at them, and does the job. */
+    cv_status (*preprocess)(cv_backend *backend, const convolt_image *images, cv_image_job *jobs,
+                            size_t count, void *stream);
 } cv_device_memory;
 
 struct cv_backend {
@@ -70,7 +79,7 @@ struct cv_backend {
     /* Borrows working memory from the back end, and allocates none for a plan that it has run. */
     cv_status (*run)(cv_backend *backend, cv_executable *executable, const cv_run *run);
     const char *(*kernel_name)(const cv_executable *executable, int task);
-    /* Both of the job's buffers are in the device's memory. NULL selects the plain version. */
+    /* For a back end on the host. NULL selects the plain version. */
     cv_status (*preprocess)(cv_backend *backend, const cv_image_job *job, void *stream);
     void (*destroy)(cv_backend *backend);
 };

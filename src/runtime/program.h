@@ -4,6 +4,8 @@
 
 #include "runtime/segment.h"
 
+#define CV_PROOFS_KEPT 64
+
 typedef struct cv_program cv_program;
 
 /* Values pass between stages in numbered slots. An absent input has slot -1. */
@@ -32,6 +34,8 @@ struct cv_program {
     cv_slot *slots; /* the graph's inputs come first */
     int *output_slots;
     int stage_count, slot_count;
+
+    _Atomic uint64_t proofs[CV_PROOFS_KEPT]; /* see rows.c */
 
     cv_program *variant; /* the next of the same model; see variant.h */
     const bool *fed;     /* for each of the model's initializers, if this is a variant */

@@ -8,6 +8,7 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/bounds.h"
 #include "ops/gather.h"
@@ -256,12 +257,30 @@ static cv_status prove(prover *proof, const cv_program *program, const convolt_t
     return CONVOLT_OK;
 }
 
+/* A program keeps its latest verdicts, each in the lowest bit of a hash of the question. */
+static cv_status recall_or_prove(prover *proof, const cv_program *program,
+                                 const convolt_tensor *inputs, const bool *batched, bool *apart) {
+    uint64_t question = cv_hash(CV_HASH_SEED, &proof->growth, sizeof proof->growth);
+    for (int i = 0; i < program->graph->input_count; i++)
+        question = cv_hash(question + is_batched(batched, (size_t)i), inputs[i].dims,
+                           (size_t)inputs[i].rank * sizeof(int64_t));
+    _Atomic uint64_t *kept = &((cv_program *)program)->proofs[question % CV_PROOFS_KEPT];
+    uint64_t verdict = *kept;
+    if (verdict >> 1 == question >> 1) {
+        *apart = verdict & 1;
+        return CONVOLT_OK;
+    }
+    cv_status status = prove(proof, program, inputs, batched, apart);
+    cv_trace_free(&proof->trace);
+    if (status == CONVOLT_OK)
+        *kept = question >> 1 << 1 | *apart;
+    return status;
+}
+
 cv_status cv_program_keeps_rows(const cv_program *program, const convolt_tensor *inputs,
                                 bool *apart) {
     prover proof = {.trace.visit = visit, .rows = inputs->dims[0], .growth = inputs->dims[0]};
-    cv_status status = prove(&proof, program, inputs, NULL, apart);
-    cv_trace_free(&proof.trace);
-    return status;
+    return recall_or_prove(&proof, program, inputs, NULL, apart);
 }
 
 convolt_status convolt_session_keeps_rows(const convolt_session *session,
@@ -274,7 +293,7 @@ convolt_status convolt_session_keeps_rows(const convolt_session *session,
     prover proof = {.trace.visit = visit};
     if (!count_rows(&proof, convolt_session_model(session), inputs, batched))
         return CONVOLT_OK;
-    cv_status status = prove(&proof, session->program, inputs, batched, apart);
-    cv_trace_free(&proof.trace);
-    return status;
+    if (!cv_session_is_widened_for(session, inputs))
+        return recall_or_prove(&proof, session->program, inputs, batched, apart);
+    return batched ? CONVOLT_OK : cv_program_keeps_rows(session->widened, inputs, apart);
 }

@@ -246,14 +246,17 @@ static cv_status execute(const cv_segment *segment, const cached_plan *cached, c
                          double *microseconds) {
     cv_backend *backend = segment->device->backend;
     const cv_graph *graph = cached->plan->graph;
-    for (int i = 0; i < graph->output_count; i++)
+    for (int i = 0; i < graph->output_count; i++) {
         cv_array_describe(&call->outputs[i], graph->outputs[i]->type, &graph->outputs[i]->shape);
+        if (call->rows)
+            call->outputs[i].dims[0] = call->rows;
+    }
     if (call->plan_only)
         return CONVOLT_OK;
     for (int i = 0; i < graph->output_count; i++)
         CV_TRY(cv_add_context(cv_array_provide(backend, &call->outputs[i], call->stream),
                               "output '%s'", segment->graph->outputs[i]->name));
-    cv_run run = {call->inputs, call->outputs, call->stream, microseconds, call->stop};
+    cv_run run = {call->inputs, call->outputs, call->stream, microseconds, call->stop, call->rows};
     return backend->run(backend, cached->executable, &run);
 }
 

@@ -22,6 +22,7 @@ typedef struct {
     bool plan_only;            /* outputs need only be described, not computed */
     int *loop_steps;           /* taken so far, within a Loop; otherwise NULL */
     const volatile bool *stop; /* may be NULL */
+    int64_t rows;              /* as in cv_run; the inputs' shapes are then those of a part */
 } cv_call;
 
 typedef struct cv_segment cv_segment;

@@ -5,6 +5,8 @@
 #include "graph/builder.h"
 #include "passes/passes.h"
 #include "runtime/array.h"
+#include "runtime/parts.h"
+#include "runtime/widen.h"
 
 static bool has_fixed_shapes(const convolt_model_info *info) {
     for (size_t i = 0; i < info->input_count; i++)
@@ -13,7 +15,20 @@ static bool has_fixed_shapes(const convolt_model_info *info) {
     return true;
 }
 
-static cv_status plan_declared_shapes(convolt_session *session) {
+/* `inputs` are as the model declares them. */
+static cv_status widen_if_needed(convolt_session *session, const convolt_tensor *inputs,
+                                 bool may_open) {
+    const cv_program *program = session->program;
+    session->opens_batch =
+        may_open && program->device->backend->device_memory && program->graph->input_count > 0;
+    for (int i = 0; i < program->graph->input_count; i++)
+        session->opens_batch &= inputs[i].rank > 0 && inputs[i].dims[0] == 1;
+    if (!session->opens_batch && !cv_part_rows(program, inputs))
+        return CONVOLT_OK;
+    return cv_widen(program, inputs->dims[0], false, &session->widened);
+}
+
+static cv_status plan_declared_shapes(convolt_session *session, bool may_open) {
     const convolt_model_info *info = convolt_session_model(session);
     convolt_tensor *tensors = cv_alloc(info->input_count + info->output_count, sizeof *tensors);
     CV_TRY_ALLOC(tensors);
@@ -25,6 +40,10 @@ static cv_status plan_declared_shapes(convolt_session *session) {
             status = cv_add_context(CONVOLT_INVALID_MODEL, "input '%s'", info->inputs[i].name);
     }
     cv_call call = {.inputs = tensors, .outputs = tensors + info->input_count, .plan_only = true};
+    if (status == CONVOLT_OK)
+        status = widen_if_needed(session, tensors, may_open);
+    if (!session->merger && !session->widened)
+        cv_segment_plan_only_once(session->program->whole);
     if (status == CONVOLT_OK)
         status = cv_program_run(session->program, &call);
     cv_free(tensors);
@@ -86,11 +105,8 @@ static cv_status create_and_plan(const convolt_model *model, cv_graph *graph,
     CV_TRY(cv_session_create(model, graph, options, &session));
     cv_segment *whole = session->program->whole;
     cv_status status = start_merging(session, options ? options->max_batch : 0);
-    if (status == CONVOLT_OK && whole && cv_segment_is_fixed(whole)) {
-        if (!session->merger)
-            cv_segment_plan_only_once(whole);
-        status = plan_declared_shapes(session);
-    }
+    if (status == CONVOLT_OK && whole && cv_segment_is_fixed(whole))
+        status = plan_declared_shapes(session, options && options->open_batch);
     if (status == CONVOLT_OK)
         *result = session;
     else
@@ -130,6 +146,7 @@ void convolt_session_free(convolt_session *session) {
     if (!session)
         return;
     cv_merger_free(session->merger);
+    cv_program_free(session->widened);
     cv_program_free(session->program);
     cv_device_close(&session->device);
     cv_model_release(session->model);

@@ -10,6 +10,10 @@ struct convolt_session {
     cv_device device;
     cv_program *program;
     cv_merger *merger; /* NULL unless runs may be merged */
+    /* For a model of a fixed batch, if other numbers of rows are needed: the parts of a large one,
+     * or with `opens_batch` whatever the caller gives. */
+    cv_program *widened;
+    bool opens_batch;
 };
 
 /* Takes `graph`: the model's own, or one with the same inputs. Plans nothing yet. */

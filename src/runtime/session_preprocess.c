@@ -1,8 +1,35 @@
-/* convolt_session_preprocess: fits a batch to a model's input, and hands each image to a device. */
-#include "base/numbers.h"
+/* Fits a batch of images to a model's input, and hands them to a device. */
 #include "image/job.h"
 #include "runtime/array.h"
 #include "runtime/session.h"
+
+/* Larger files would keep too much of the GPU's memory. */
+enum { MOST_JPEG_PIXELS = 64 << 20 };
+
+convolt_jpeg_decoder convolt_session_jpeg_decoder(convolt_session *session) {
+    cv_backend *backend = session ? session->device.backend : NULL;
+    return backend && backend->device_memory ? backend->device_memory->jpeg_decoder(backend)
+                                             : CONVOLT_NO_JPEG;
+}
+
+bool convolt_session_takes_jpeg(convolt_session *session, const uint8_t *bytes, size_t size,
+                                int orientation, convolt_image *image) {
+    if (!bytes || !image || convolt_session_jpeg_decoder(session) == CONVOLT_NO_JPEG)
+        return false;
+    cv_backend *backend = session->device.backend;
+    cv_jpeg headers;
+    convolt_image file;
+    if (!cv_image_of_jpeg(bytes, size, orientation, &headers, &file) ||
+        (int64_t)file.width * file.height > MOST_JPEG_PIXELS ||
+        !backend->device_memory->takes_jpeg(backend, bytes, size))
+        return false;
+    const uint8_t *end = cv_jpeg_check_scan(&headers);
+    if (!end)
+        return false;
+    *image = file;
+    image->file_bytes = (size_t)(end - bytes);
+    return true;
+}
 
 static cv_status choose_common_target(const convolt_port *port, const convolt_preprocess *options,
                                       const convolt_image *images, size_t count,
@@ -18,58 +45,6 @@ static cv_status choose_common_target(const convolt_port *port, const convolt_pr
     return CONVOLT_OK;
 }
 
-static cv_status provide_batch(cv_backend *backend, const cv_image_target *target, size_t count,
-                               convolt_tensor *batch, void *stream) {
-    cv_shape shape = cv_image_batch_shape(target, count);
-    convolt_memory memory = backend->device_memory ? CONVOLT_DEVICE : CONVOLT_HOST;
-    if (batch->data && batch->memory != memory)
-        return cv_fail(CONVOLT_INVALID_ARGUMENT, "it must be on the session's device");
-    CV_TRY(cv_shape_check(&shape));
-    cv_array_describe(batch, target->type, &shape);
-    batch->memory = memory;
-    return cv_array_provide(backend, batch, stream);
-}
-
-static convolt_tensor bytes_at(const uint8_t *data, int64_t count, convolt_memory memory) {
-    return (convolt_tensor){CONVOLT_UINT8, memory, 1, {count}, .data = (void *)data};
-}
-
-static cv_status upload_and_process(cv_backend *backend, cv_image_job *job, void *stream) {
-    cv_chroma *chroma = &job->chroma;
-    int64_t width = job->x.source_size, height = job->y.source_size;
-    int64_t chroma_bytes =
-        (height - 1) / 2 * chroma->row_bytes + cv_ceil_div(width, 2) * chroma->step;
-    const uint8_t **planes[] = {&job->pixels, &chroma->u, &chroma->v};
-    int64_t sizes[] = {(height - 1) * job->row_bytes + width * job->pixel_bytes, chroma_bytes,
-                       chroma->step == 1 ? chroma_bytes : 0};
-    convolt_tensor copy = bytes_at(NULL, sizes[0] + sizes[1] + sizes[2], CONVOLT_DEVICE);
-    CV_TRY(cv_array_allocate(backend, &copy, stream));
-    const uint8_t *next = copy.data;
-    cv_status status = CONVOLT_OK;
-    for (int i = 0; i < CV_COUNT(planes) && sizes[i] && status == CONVOLT_OK; next += sizes[i++]) {
-        convolt_tensor source = bytes_at(*planes[i], sizes[i], CONVOLT_HOST);
-        convolt_tensor target = bytes_at(next, sizes[i], CONVOLT_DEVICE);
-        status = cv_array_copy(backend, &target, &source, stream);
-        *planes[i] = next;
-    }
-    if (chroma->step == 2)
-        chroma->v = chroma->u + 1;
-    if (status == CONVOLT_OK)
-        status = backend->preprocess(backend, job, stream);
-    cv_array_free(backend, &copy, stream);
-    return status;
-}
-
-static cv_status process(cv_backend *backend, cv_image_job *job, convolt_memory memory,
-                         void *stream) {
-    if (backend->device_memory && memory == CONVOLT_HOST)
-        return upload_and_process(backend, job, stream);
-    if (backend->preprocess)
-        return backend->preprocess(backend, job, stream);
-    cv_image_evaluate(job);
-    return CONVOLT_OK;
-}
-
 static cv_status check_images(const cv_backend *backend, const convolt_image *images,
                               size_t count) {
     if (!images || count == 0)
@@ -77,36 +52,90 @@ static cv_status check_images(const cv_backend *backend, const convolt_image *im
     for (size_t i = 0; i < count; i++) {
         CV_TRY(cv_add_context(cv_image_check(&images[i]), "image %zu", i));
         CV_TRY(cv_add_context(cv_array_check_memory(backend, images[i].memory), "image %zu", i));
+        if (images[i].format == CONVOLT_JPEG && !backend->device_memory)
+            return cv_fail(CONVOLT_INVALID_ARGUMENT,
+                           "image %zu: a JPEG file needs a session on a GPU", i);
     }
     return CONVOLT_OK;
 }
 
-convolt_status convolt_session_preprocess(convolt_session *session, size_t input,
-                                          const convolt_preprocess *options,
-                                          const convolt_image *images, size_t count,
-                                          convolt_tensor *batch, void *stream) {
+typedef struct {
+    const convolt_preprocess *options;
+    const convolt_image *images;
+    size_t count;
+    cv_image_target target;
+} request;
+
+static cv_status describe(const convolt_session *session, size_t input, request *request,
+                          convolt_tensor *batch) {
+    static const convolt_preprocess usual = {0};
     if (!session || !batch)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the session or the batch is NULL");
     const convolt_model_info *model = convolt_session_model(session);
     if (input >= model->input_count)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the model has no input number %zu", input);
     const convolt_port *port = &model->inputs[input];
-    const convolt_preprocess *given = options ? options : &(convolt_preprocess){0};
+    const cv_backend *backend = session->device.backend;
+    request->options = request->options ? request->options : &usual;
+    CV_TRY(cv_image_check_options(request->options));
+    CV_TRY(check_images(backend, request->images, request->count));
+    CV_TRY(cv_add_context(choose_common_target(port, request->options, request->images,
+                                               request->count, &request->target),
+                          "input '%s'", port->name));
+    cv_shape shape = cv_image_batch_shape(&request->target, request->count);
+    convolt_memory memory = backend->device_memory ? CONVOLT_DEVICE : CONVOLT_HOST;
+    if (batch->data && batch->memory != memory)
+        return cv_fail(CONVOLT_INVALID_ARGUMENT, "the batch: it must be on the session's device");
+    CV_TRY(cv_add_context(cv_shape_check(&shape), "the batch"));
+    cv_array_describe(batch, request->target.type, &shape);
+    batch->memory = memory;
+    return CONVOLT_OK;
+}
+
+convolt_status convolt_session_describe_batch(const convolt_session *session, size_t input,
+                                              const convolt_preprocess *options,
+                                              const convolt_image *images, size_t count,
+                                              convolt_tensor *batch) {
+    return describe(session, input, &(request){options, images, .count = count}, batch);
+}
+
+static cv_status process_on_host(cv_backend *backend, const cv_image_job *jobs, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (backend->preprocess)
+            CV_TRY(backend->preprocess(backend, &jobs[i], NULL));
+        else
+            cv_image_evaluate(&jobs[i]);
+    }
+    return CONVOLT_OK;
+}
+
+static cv_status process(cv_backend *backend, const request *request, const convolt_tensor *batch,
+                         void *stream) {
+    size_t count = request->count;
+    cv_image_job *jobs = cv_alloc(count, sizeof *jobs);
+    CV_TRY_ALLOC(jobs);
+    for (size_t i = 0; i < count; i++) {
+        jobs[i] = cv_image_job_for(request->options, &request->images[i], &request->target);
+        jobs[i].target = (char *)batch->data + i * (cv_array_bytes(batch) / count);
+    }
+    cv_status status =
+        backend->device_memory
+            ? backend->device_memory->preprocess(backend, request->images, jobs, count, stream)
+            : process_on_host(backend, jobs, count);
+    cv_free(jobs);
+    return status;
+}
+
+convolt_status convolt_session_preprocess(convolt_session *session, size_t input,
+                                          const convolt_preprocess *options,
+                                          const convolt_image *images, size_t count,
+                                          convolt_tensor *batch, void *stream) {
+    request request = {options, images, .count = count};
+    CV_TRY(describe(session, input, &request, batch));
     cv_backend *backend = session->device.backend;
     bool allocates = !batch->data;
-    cv_image_target target = {0};
-    CV_TRY(cv_image_check_options(given));
-    CV_TRY(check_images(backend, images, count));
-    CV_TRY(cv_add_context(choose_common_target(port, given, images, count, &target), "input '%s'",
-                          port->name));
-    CV_TRY(cv_add_context(provide_batch(backend, &target, count, batch, stream), "the batch"));
-
-    cv_status status = CONVOLT_OK;
-    for (size_t i = 0; i < count && status == CONVOLT_OK; i++) {
-        cv_image_job job = cv_image_job_for(given, &images[i], &target);
-        job.target = (char *)batch->data + i * (cv_array_bytes(batch) / count);
-        status = process(backend, &job, images[i].memory, stream);
-    }
+    CV_TRY(cv_add_context(cv_array_provide(backend, batch, stream), "the batch"));
+    cv_status status = process(backend, &request, batch, stream);
     if (status != CONVOLT_OK && allocates)
         cv_array_free(backend, batch, stream);
     return status;

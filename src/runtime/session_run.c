@@ -1,6 +1,8 @@
 /* The public calls that run a session, and the checks on what callers pass to them. */
 #include "runtime/session_run.h"
 #include "runtime/array.h"
+#include "runtime/parts.h"
+#include "runtime/rows.h"
 #include "runtime/variant.h"
 
 static cv_status wrong_shape(const convolt_port *port, const convolt_tensor *input) {
@@ -58,8 +60,15 @@ cv_status cv_session_check_shapes(const convolt_session *session, const convolt_
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "the session is NULL");
     const convolt_model_info *info = convolt_session_model(session);
     CV_TRY(check_count("input", inputs, count, info->input_count));
-    for (size_t i = 0; i < count; i++)
-        CV_TRY(check_input_shape(session, &info->inputs[i], &inputs[i]));
+    for (size_t i = 0; i < count; i++) {
+        if (!session->opens_batch) {
+            CV_TRY(check_input_shape(session, &info->inputs[i], &inputs[i]));
+            continue;
+        }
+        convolt_port port = info->inputs[i];
+        port.dims[0] = i ? inputs->dims[0] : -1;
+        CV_TRY(check_input_shape(session, &port, &inputs[i]));
+    }
     return CONVOLT_OK;
 }
 
@@ -73,8 +82,39 @@ cv_status cv_session_check_inputs(const convolt_session *session, const convolt_
     return CONVOLT_OK;
 }
 
-static cv_status merge_or_run(const convolt_session *session, const cv_program *program,
-                              const cv_call *call) {
+static cv_status choose_program(const convolt_session *session, const convolt_tensor *inputs,
+                                const cv_program **program) {
+    *program = session->program;
+    if (!cv_session_is_widened_for(session, inputs))
+        return CONVOLT_OK;
+    bool apart = false;
+    *program = session->widened;
+    if (inputs->dims[0] > 1)
+        CV_TRY(cv_program_keeps_rows(*program, inputs, &apart));
+    if (apart)
+        return CONVOLT_OK;
+    return cv_fail(CONVOLT_INVALID_ARGUMENT,
+                   "the model was exported for one row, and its graph does not prove that %lld "
+                   "would stay apart",
+                   (long long)inputs->dims[0]);
+}
+
+static bool has_open_batch(const convolt_model_info *info) {
+    for (size_t i = 0; i < info->input_count; i++)
+        if (info->inputs[i].rank > 0 && info->inputs[i].dims[0] >= 0)
+            return false;
+    return true;
+}
+
+static cv_status dispatch(const convolt_session *session, const cv_program *program,
+                          const cv_call *call) {
+    if (program->fed)
+        return cv_program_run(program, call);
+    bool ran = false;
+    if (session->widened || has_open_batch(convolt_session_model(session)))
+        CV_TRY(cv_run_in_parts(session->widened ? session->widened : program, call, &ran));
+    if (ran)
+        return CONVOLT_OK;
     return session->merger && program == session->program ? cv_merger_run(session->merger, call)
                                                           : cv_program_run(program, call);
 }
@@ -87,12 +127,12 @@ static cv_status run_program(const convolt_session *session, const cv_program *p
     for (size_t i = 0; i < count; i++)
         allocates |= !call->outputs[i].data;
     if (!allocates)
-        return merge_or_run(session, program, call);
+        return dispatch(session, program, call);
     bool *ours = cv_alloc(count, sizeof *ours);
     CV_TRY_ALLOC(ours);
     for (size_t i = 0; i < count; i++)
         ours[i] = !call->outputs[i].data;
-    cv_status status = merge_or_run(session, program, call);
+    cv_status status = dispatch(session, program, call);
     for (size_t i = 0; i < count && status != CONVOLT_OK; i++)
         if (ours[i])
             cv_array_free(program->device->backend, &call->outputs[i], call->stream);
@@ -101,8 +141,8 @@ static cv_status run_program(const convolt_session *session, const cv_program *p
 }
 
 /* `inputs` has room for the initializers after the model's own. */
-static cv_status run_fed(convolt_session *session, cv_call call, const convolt_tensor *const *fed,
-                         convolt_tensor *inputs) {
+static cv_status run_fed(convolt_session *session, const cv_program *program, cv_call call,
+                         const convolt_tensor *const *fed, convolt_tensor *inputs) {
     const convolt_model_info *info = convolt_session_model(session);
     size_t count = 0;
     for (; count < info->input_count; count++)
@@ -114,7 +154,10 @@ static cv_status run_fed(convolt_session *session, cv_call call, const convolt_t
         CV_TRY(check_input_data(&info->initializers[i], fed[i]));
         inputs[count++] = *fed[i];
     }
-    const cv_program *program = session->program;
+    if (count > info->input_count && program != session->program)
+        return cv_fail(
+            CONVOLT_INVALID_ARGUMENT,
+            "a run that feeds initializers takes only the batch that the model declares");
     if (count > info->input_count)
         CV_TRY(cv_find_variant(session->program, session->model, fed, &program));
     call.inputs = inputs;
@@ -135,11 +178,13 @@ convolt_status convolt_session_run_with(convolt_session *session, const convolt_
                     .outputs = outputs,
                     .stream = stream,
                     .stop = options ? options->stop : NULL};
+    const cv_program *program = NULL;
+    CV_TRY(choose_program(session, inputs, &program));
     if (!options || !options->initializers)
-        return run_program(session, session->program, &call);
+        return run_program(session, program, &call);
     convolt_tensor *all = cv_alloc(input_count + info->initializer_count, sizeof *all);
     CV_TRY_ALLOC(all);
-    cv_status status = run_fed(session, call, options->initializers, all);
+    cv_status status = run_fed(session, program, call, options->initializers, all);
     cv_free(all);
     return status;
 }
@@ -155,6 +200,8 @@ convolt_status convolt_session_profile(convolt_session *session, const convolt_t
                                        size_t input_count, bool timed, convolt_layer_visitor visit,
                                        void *context, size_t *working_bytes) {
     CV_TRY(cv_session_check_inputs(session, inputs, input_count, timed));
+    const cv_program *program = NULL;
+    CV_TRY(choose_program(session, inputs, &program));
     cv_backend *backend = session->device.backend;
     size_t output_count = convolt_session_model(session)->output_count;
     convolt_tensor *outputs = cv_alloc(output_count, sizeof *outputs);
@@ -163,7 +210,7 @@ convolt_status convolt_session_profile(convolt_session *session, const convolt_t
         outputs[i].memory = backend->device_memory ? CONVOLT_DEVICE : CONVOLT_HOST;
     cv_profile profile = {.timed = timed, .visit = visit, .context = context};
     cv_call call = {.inputs = inputs, .outputs = outputs, .profile = &profile, .plan_only = !timed};
-    cv_status status = cv_program_run(session->program, &call);
+    cv_status status = cv_program_run(program, &call);
     for (size_t i = 0; i < output_count; i++)
         cv_array_free(backend, &outputs[i], NULL);
     cv_free(outputs);

@@ -8,10 +8,15 @@
 
 typedef struct cv_stack cv_stack;
 
+/* Holds one row's host inputs, end to end, on their way to the device and then there. */
+typedef struct {
+    char *pinned, *device;
+} cv_row_buffer;
+
 /* A call as a member of a batch. Its outputs are in host memory. */
 typedef struct cv_row {
     const cv_call *call;
-    char *pinned; /* its host inputs, end to end; may be NULL */
+    cv_row_buffer *buffer; /* may be NULL */
     bool is_done;
     struct cv_row *next;
 } cv_row;

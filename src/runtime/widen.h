@@ -1,8 +1,10 @@
-/* A model exported at batch 1 has that 1 in its constants. */
+/* A model exported at a fixed batch has that size in its constants. */
 #pragma once
 
-#include "graph/graph.h"
+#include "runtime/program.h"
 
-/* Rewrites those constants to follow the first axis of the graph's first input. With one row the
- * graph does what it did. With more it is a guess, which cv_program_keeps_rows must confirm. */
-cv_status cv_widen(cv_graph *graph);
+/* A copy of `usual` in which those constants follow the first axis of the first input. With `rows`,
+ * the size of the export, it does what it did. With any other number it is a guess, which
+ * cv_program_keeps_rows must confirm. `rows` is 0 if the batch is open already.
+ * The caller frees the result, also after a failure. */
+cv_status cv_widen(const cv_program *usual, int64_t rows, bool fixed_shapes, cv_program **result);

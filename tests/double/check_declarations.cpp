@@ -1,11 +1,14 @@
-// Compiles only if our declarations of the driver API and NVRTC agree with the toolkit's headers.
+// Compiles only if our declarations of the driver API, NVRTC and nvJPEG agree with their headers.
 #include <cuda.h>
 #include <nvrtc.h>
+#if __has_include(<nvjpeg.h>)
+#include <nvjpeg.h>
+#endif
 
 #include <string_view>
 #include <type_traits>
 
-#include "backends/gpu/drivers/api.h"
+#include "backends/gpu/drivers/nvjpeg_api.h"
 
 // Handles and device addresses are `void *` for us, and enumerations are `int`.
 template <class Ours, class Theirs>
@@ -94,3 +97,15 @@ SAME_PLACE(cv_driver_edge, type, CUgraphEdgeData, type);
 SAME_PLACE(cv_driver_pool, allocation_type, CUmemPoolProps, allocType);
 SAME_PLACE(cv_driver_pool, location_type, CUmemPoolProps, location.type);
 SAME_PLACE(cv_driver_pool, device, CUmemPoolProps, location.id);
+
+#ifdef NVJPEG_VER_MAJOR
+#define CHECK_NVJPEG_CALL(name, suffix, parameters)                                                \
+    static_assert(same_call(decltype(cv_nvjpeg_api::name){}, decltype(&nvjpeg##name){}), #name);
+CV_NVJPEG_CALLS(CHECK_NVJPEG_CALL)
+SAME_VALUE(CV_NVJPEG_OUT_OF_MEMORY, NVJPEG_STATUS_ALLOCATOR_FAILURE);
+SAME_VALUE(CV_NVJPEG_KERNELS, NVJPEG_BACKEND_GPU_HYBRID);
+SAME_VALUE(CV_NVJPEG_HARDWARE, NVJPEG_BACKEND_HARDWARE);
+SAME_VALUE(CV_NVJPEG_INTERPOLATE_CHROMA, NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION);
+SAME_VALUE(CV_NVJPEG_PACKED_RGB, NVJPEG_OUTPUT_RGBI);
+SAME_PLACE(cv_nvjpeg_image, row_bytes, nvjpegImage_t, pitch);
+#endif

@@ -37,6 +37,10 @@ endfunction()
 
 double_library(double_cuda . cuda driver.cpp double_card)
 double_library(double_nvrtc . nvrtc compiler.cpp double_host_compiler)
+find_package(JPEG QUIET)
+if(JPEG_FOUND)
+  double_library(double_nvjpeg . nvjpeg nvjpeg.cpp JPEG::JPEG)
+endif()
 
 # Two MUSA SDKs: musa/ has MTRTC, and musa-mcc/ has only mcc.
 double_library(double_musa . musa driver.cpp double_card)

@@ -70,7 +70,7 @@ def test_each_form_gives_boxes_in_the_image_s_pixels(device, rng, form):
     assert {each.label for each in found} == {None}
 
 
-@pytest.mark.parametrize("count, most", [(1, 300), (255, 300), (700, 7), (3500, 60)])
+@pytest.mark.parametrize("count, most", [(1, 300), (255, 300), (700, 7), (3500, 60), (900, 900)])
 def test_suppression_is_greedy_and_exact(device, rng, count, most):
     boxes, scores = random_candidates(rng, count)
     scores = (scores.round(2) + 0.1 * (count == 1)).astype(np.float32)  # so that many are equal
@@ -209,6 +209,26 @@ def test_mistakes_name_the_cause(shape, metadata, options, cause):
     model = planted({"y": np.ones(shape, np.float32)}, metadata=metadata)
     with pytest.raises(convolt.Error, match=cause):
         convolt.Detector(model, "cpu", **options)(SQUARE)
+
+
+@pytest.mark.parametrize(
+    "form, family, cause",
+    [
+        ("grid", "yolov5", "not in pixels"),
+        ("queries", "yolov5", "not in pixels"),
+        ("objectness", "rtdetr", "not fractions"),
+        ("columns", "rtdetr", "a score of"),
+        ("softmax", "rtdetr", "no object"),
+    ],
+)
+def test_a_wrong_family_whose_shapes_fit_is_refused(rng, form, family, cause):
+    outputs = forms(*random_candidates(rng, len(CELLS)))[form][1]
+    if form == "grid":  # a trained model's boxes are near their cells
+        outputs["y"][:, :2] = rng.uniform(-1, 2, (len(CELLS), 2))
+    if form == "softmax":
+        outputs["logits"] += 10
+    with pytest.raises(convolt.InvalidArgument, match=f"family {family}: .*{cause}"):
+        convolt.Detector(planted(outputs), "cpu", family=family, min_score=0.001)(SQUARE)
 
 
 @pytest.mark.parametrize("name, family", [("yolox_nano", "yolox"), ("deimv2_atto", "detr")])

@@ -88,6 +88,7 @@ _DOUBLE = Path(convolt.__file__).parents[2] / "double"
 _CUDA_DOUBLE = {
     "CONVOLT_CUDA_DRIVER": _DOUBLE / "libcuda.so",
     "CONVOLT_CUDA_COMPILER": _DOUBLE / "libnvrtc.so",
+    "CONVOLT_CUDA_JPEG": _DOUBLE / "libnvjpeg.so",
     "CONVOLT_DOUBLE_ARCH": "90,80,75,120",
 }
 _MUSA_DOUBLE = {"CONVOLT_MUSA_DRIVER": _DOUBLE / "libmusa.so"}

@@ -1,5 +1,12 @@
-/* Lends working memory to runs. */
+#include <string.h>
+
 #include "backends/gpu/gpu_backend.h"
+
+typedef struct cv_gpu_waiter {
+    pthread_cond_t served;
+    cv_gpu_context *context;
+    struct cv_gpu_waiter *next;
+} waiter;
 
 static bool has_finished(cv_gpu *gpu, const cv_gpu_context *context) {
     bool reached = false;
@@ -7,15 +14,16 @@ static bool has_finished(cv_gpu *gpu, const cv_gpu_context *context) {
 }
 
 /* Prefers a context that costs the stream no wait, then a new one, then any that is free. */
-static cv_gpu_context *choose(cv_gpu_backend *backend, void *stream) {
+static cv_gpu_context *choose(cv_gpu *gpu, cv_gpu_lender *lender, void *stream, bool own_stream) {
     cv_gpu_context *unused = NULL, *busy = NULL;
     for (int i = 0; i < CV_GPU_CONTEXTS; i++) {
-        cv_gpu_context *context = &backend->contexts[i];
+        cv_gpu_context *context = &lender->contexts[i];
         if (context->borrowed)
             continue;
         if (!context->finished)
             unused = unused ? unused : context;
-        else if (context->stream == stream || has_finished(backend->gpu, context))
+        else if (context->stream == (own_stream ? context->own_stream : stream) ||
+                 has_finished(gpu, context))
             return context;
         else
             busy = context;
@@ -74,50 +82,86 @@ static cv_status make_ready(cv_gpu *gpu, cv_gpu_context *context, void *stream,
     return CONVOLT_OK;
 }
 
-cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, void *stream, const cv_gpu_needs *needs,
-                                cv_gpu_context **context) {
+/* With the lock held. */
+static cv_gpu_context *wait_in_line(cv_gpu_backend *backend, cv_gpu_lender *lender) {
+    waiter own = {.served = PTHREAD_COND_INITIALIZER};
+    *(lender->first ? &lender->last->next : &lender->first) = &own;
+    lender->last = &own;
+    while (!own.context)
+        pthread_cond_wait(&own.served, &backend->lock);
+    pthread_cond_destroy(&own.served);
+    return own.context;
+}
+
+cv_status cv_gpu_borrow_context(cv_gpu_backend *backend, cv_gpu_lender *lender, void *stream,
+                                const cv_gpu_needs *needs, cv_gpu_context **result) {
     pthread_mutex_lock(&backend->lock);
-    while (!(*context = choose(backend, stream)))
-        pthread_cond_wait(&backend->context_returned, &backend->lock);
-    (*context)->borrowed = true;
+    cv_gpu_context *context = choose(backend->gpu, lender, stream, needs->own_stream);
+    if (!context && !needs->only_if_free)
+        context = wait_in_line(backend, lender);
     cv_status status = CONVOLT_OK;
-    if (!(*context)->finished)
-        status = cv_gpu_event_create(backend->gpu, false, &(*context)->finished);
+    if (context)
+        context->borrowed = true;
+    if (context && !context->finished)
+        status = cv_gpu_event_create(backend->gpu, false, &context->finished);
     pthread_mutex_unlock(&backend->lock);
 
-    if (status == CONVOLT_OK)
-        status = make_ready(backend->gpu, *context, stream, needs);
+    if (context && status == CONVOLT_OK)
+        status = make_ready(backend->gpu, context, stream, needs);
     if (status != CONVOLT_OK)
-        cv_gpu_return_context(backend, *context);
+        cv_gpu_return_context(backend, lender, context);
+    *result = status == CONVOLT_OK ? context : NULL;
     return status;
 }
 
-void cv_gpu_return_context(cv_gpu_backend *backend, cv_gpu_context *context) {
+void cv_gpu_return_context(cv_gpu_backend *backend, cv_gpu_lender *lender,
+                           cv_gpu_context *context) {
     pthread_mutex_lock(&backend->lock);
-    context->borrowed = false;
-    pthread_cond_signal(&backend->context_returned);
+    waiter *next = lender->first;
+    context->borrowed = next != NULL;
+    if (next) {
+        lender->first = next->next;
+        next->context = context;
+        pthread_cond_signal(&next->served);
+    }
     pthread_mutex_unlock(&backend->lock);
 }
 
-void cv_gpu_wait_for_contexts(cv_gpu_backend *backend) {
+void cv_gpu_drain_context(cv_gpu_backend *backend, const cv_gpu_context *context) {
+    char cause[CV_MESSAGE_BYTES];
+    memcpy(cause, convolt_error_message(), sizeof cause);
+    (void)cv_gpu_stream_finish(backend->gpu, context->stream);
+    cv_set_message("%s", cause);
+}
+
+static void wait_for_lender(cv_gpu_backend *backend, const cv_gpu_lender *lender) {
     for (int i = 0; i < CV_GPU_CONTEXTS; i++) {
         pthread_mutex_lock(&backend->lock);
-        void *finished = backend->contexts[i].finished;
+        void *finished = lender->contexts[i].finished;
         pthread_mutex_unlock(&backend->lock);
         if (finished)
             (void)cv_gpu_event_wait(backend->gpu, finished);
     }
 }
 
-void cv_gpu_free_contexts(cv_gpu_backend *backend) {
-    cv_gpu_wait_for_contexts(backend);
+void cv_gpu_wait_for_contexts(cv_gpu_backend *backend) {
+    wait_for_lender(backend, &backend->for_runs);
+}
+
+static void free_lender(cv_gpu_backend *backend, const cv_gpu_lender *lender) {
+    wait_for_lender(backend, lender);
     for (int i = 0; i < CV_GPU_CONTEXTS; i++) {
-        cv_gpu_context *context = &backend->contexts[i];
-        if (context->finished)
-            cv_gpu_event_free(backend->gpu, context->finished);
+        const cv_gpu_context *context = &lender->contexts[i];
+        cv_gpu_event_free(backend->gpu, context->finished);
         cv_gpu_stream_free(backend->gpu, context->own_stream);
         cv_gpu_free(backend->gpu, context->arena);
         cv_gpu_free(backend->gpu, context->counters);
         cv_gpu_free_pinned(backend->gpu, context->pinned);
     }
+}
+
+void cv_gpu_free_contexts(cv_gpu_backend *backend) {
+    free_lender(backend, &backend->for_runs);
+    free_lender(backend, &backend->for_images);
+    cv_nvjpeg_close(&backend->nvjpeg);
 }

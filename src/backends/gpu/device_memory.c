@@ -1,4 +1,4 @@
-/* The caller's own device memory and events. */
+/* The caller's own device memory, events and images. */
 #include "backends/gpu/gpu_backend.h"
 
 /* Returns the status of `call`, made with `gpu` current. */
@@ -92,7 +92,31 @@ static void event_free(cv_backend *backend, convolt_event *event) {
     CALL_ON_GPU(backend, cv_gpu_event_free(gpu, event));
 }
 
+static convolt_jpeg_decoder jpeg_decoder(cv_backend *base) {
+    cv_gpu_backend *backend = (cv_gpu_backend *)base;
+    if (cv_gpu_enter(backend->gpu) != CONVOLT_OK)
+        return CONVOLT_NO_JPEG;
+    convolt_jpeg_decoder kind = cv_nvjpeg_open(&backend->nvjpeg, backend->gpu);
+    cv_gpu_leave(backend->gpu);
+    return kind;
+}
+
+static bool takes_jpeg(cv_backend *base, const uint8_t *bytes, size_t size) {
+    cv_gpu_backend *backend = (cv_gpu_backend *)base;
+    if (cv_gpu_enter(backend->gpu) != CONVOLT_OK)
+        return false;
+    bool takes = cv_nvjpeg_takes(&backend->nvjpeg, bytes, size);
+    cv_gpu_leave(backend->gpu);
+    return takes;
+}
+
+static cv_status preprocess(cv_backend *backend, const convolt_image *images, cv_image_job *jobs,
+                            size_t count, void *stream) {
+    RETURN_FROM_GPU(
+        backend, cv_gpu_preprocess_images((cv_gpu_backend *)backend, images, jobs, count, stream));
+}
+
 const cv_device_memory cv_gpu_device_memory = {
-    allocate,    release,    copy,          device_wait,   event_record,
-    event_query, event_wait, stream_wait,   event_free,    allocate_pinned,
-    free_pinned, queue_copy, stream_create, stream_finish, stream_free};
+    allocate,      release,       copy,        device_wait,     event_record, event_query,
+    event_wait,    stream_wait,   event_free,  allocate_pinned, free_pinned,  queue_copy,
+    stream_create, stream_finish, stream_free, jpeg_decoder,    takes_jpeg,   preprocess};

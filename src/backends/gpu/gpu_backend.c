@@ -113,13 +113,13 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
         .release = cv_gpu_release,
         .run = cv_gpu_run,
         .kernel_name = kernel_name,
-        .preprocess = cv_gpu_preprocess,
         .destroy = destroy,
     };
     backend->gpu = gpu;
     backend->threads = options->threads;
     backend->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    backend->context_returned = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    backend->nvjpeg =
+        (cv_nvjpeg){.lock = PTHREAD_MUTEX_INITIALIZER, .decoding = PTHREAD_MUTEX_INITIALIZER};
     cv_status status = cv_describe_traits(cv_gpu_describe(gpu), &backend->traits);
     if (status == CONVOLT_OK)
         status = create_packing_stream(backend);

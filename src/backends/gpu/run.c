@@ -2,6 +2,10 @@
 #include <string.h>
 
 #include "backends/gpu/staging.h"
+#include "base/numbers.h"
+
+/* One part of a batch is copied while the kernels of the two before it overlap. */
+enum { PARTS_AT_ONCE = 3 };
 
 /* One allocation holds the launches, their arguments and the ports. */
 static cv_status create_binding(const cv_gpu_executable *executable, cv_gpu_binding *binding) {
@@ -55,58 +59,83 @@ static cv_status launch(cv_gpu *gpu, const cv_gpu_executable *executable, cv_gpu
     return cv_gpu_graph_replay(gpu, binding->graph, stream);
 }
 
-static cv_status run_in_context(const cv_staging *staging, cv_gpu_binding *binding) {
-    cv_gpu *gpu = staging->backend->gpu;
-    const cv_gpu_executable *executable = staging->executable;
-    const cv_run *run = staging->run;
+static cv_status queue_in_context(const cv_staging *part, cv_gpu_binding *binding) {
+    cv_gpu *gpu = part->backend->gpu;
+    const cv_gpu_executable *executable = part->executable;
+    void *stream = part->context->stream;
     bool is_first_run = !binding->launches;
     if (is_first_run)
         CV_TRY(create_binding(executable, binding));
-    CV_TRY(cv_staging_begin(staging, binding->ports));
-    CV_TRY(relocate(gpu, executable, staging->context->arena, binding));
-    if (run->microseconds) {
+    CV_TRY(cv_staging_begin(part, binding->ports));
+    CV_TRY(relocate(gpu, executable, part->context->arena, binding));
+    if (part->run->microseconds) {
         CV_TRY(
-            cv_gpu_time_tasks(gpu, executable, binding->launches, run->stream, run->microseconds));
-        CV_TRY(cv_staging_begin(staging, binding->ports)); /* forgets the leftovers' bad indices */
+            cv_gpu_time_tasks(gpu, executable, binding->launches, stream, part->run->microseconds));
+        CV_TRY(cv_staging_begin(part, binding->ports)); /* forgets the leftovers' bad indices */
     }
-    CV_TRY(launch(gpu, executable, binding, is_first_run, run->stream));
-    CV_TRY(cv_staging_end(staging));
-    return cv_gpu_event_record(gpu, staging->context->finished, run->stream);
+    CV_TRY(launch(gpu, executable, binding, is_first_run, stream));
+    CV_TRY(cv_staging_queue_outputs(part));
+    return cv_gpu_event_record(gpu, part->context->finished, stream);
 }
 
-/* After a failure, queued work may still use the context, and the graph may be half updated. */
-static void recover(cv_gpu *gpu, cv_gpu_binding *binding, void *stream) {
-    char cause[CV_MESSAGE_BYTES];
-    memcpy(cause, convolt_error_message(), sizeof cause);
-    (void)cv_gpu_stream_finish(gpu, stream);
-    if (binding->graph)
-        cv_gpu_graph_free(gpu, binding->graph);
-    binding->graph = NULL;
-    cv_set_message("%s", cause);
+/* The part has a context afterwards, even after a failure, unless none was to be had. */
+static cv_status start_part(cv_staging *part, cv_gpu_executable *executable, bool only_if_free) {
+    cv_gpu_backend *backend = part->backend;
+    cv_gpu_needs needs = cv_staging_measure(part);
+    needs.only_if_free = only_if_free;
+    CV_TRY(cv_gpu_borrow_context(backend, &backend->for_runs, part->run->stream, &needs,
+                                 &part->context));
+    if (!part->context)
+        return CONVOLT_OK;
+    cv_gpu_binding *binding = &executable->bindings[part->context - backend->for_runs.contexts];
+    cv_status status = queue_in_context(part, binding);
+    if (status != CONVOLT_OK && binding->graph) { /* it may be half updated */
+        cv_gpu_drain_context(backend, part->context);
+        cv_gpu_graph_free(backend->gpu, binding->graph);
+        binding->graph = NULL;
+    }
+    return status;
 }
 
-static cv_status borrow_and_run(cv_gpu_backend *backend, cv_gpu_executable *executable,
-                                const cv_run *run) {
-    cv_staging staging = {backend, executable, run, NULL};
-    cv_gpu_context *context = NULL;
-    cv_gpu_needs needs = cv_staging_measure(&staging);
-    CV_TRY(cv_gpu_borrow_context(backend, run->stream, &needs, &context));
-    cv_run placed = *run;
-    placed.stream = context->stream;
-    staging.run = &placed;
-    staging.context = context;
-    cv_gpu_binding *binding = &executable->bindings[context - backend->contexts];
-    cv_status status = run_in_context(&staging, binding);
+/* `status` is that of the run so far. */
+static cv_status end_part(const cv_staging *part, cv_status status) {
+    if (status == CONVOLT_OK)
+        status = cv_staging_end(part);
     if (status != CONVOLT_OK)
-        recover(backend->gpu, binding, placed.stream);
-    cv_gpu_return_context(backend, context);
+        cv_gpu_drain_context(part->backend, part->context);
+    cv_gpu_return_context(part->backend, &part->backend->for_runs, part->context);
+    return status;
+}
+
+/* Most runs are one part. A thread that holds a context never waits for another. */
+static cv_status run_parts(cv_gpu_backend *backend, cv_gpu_executable *executable,
+                           const cv_run *run) {
+    int64_t rows = cv_max(run->rows, 1);
+    int64_t step = run->rows ? executable->plan->graph->inputs[0]->shape.dims[0] : 1;
+    cv_staging parts[PARTS_AT_ONCE];
+    cv_status status = CONVOLT_OK;
+    int64_t started = 0, ended = 0;
+    do {
+        cv_staging *part = &parts[started % PARTS_AT_ONCE];
+        if (status == CONVOLT_OK && started * step < rows && started < ended + PARTS_AT_ONCE) {
+            /* The last part may repeat rows of the one before it. */
+            *part = (cv_staging){backend, executable, run,
+                                 .first_row = cv_min(started * step, rows - step)};
+            status = start_part(part, executable, started > ended);
+            started += part->context != NULL;
+            if (part->context)
+                continue;
+        }
+        if (started > ended)
+            status = end_part(&parts[ended++ % PARTS_AT_ONCE], status);
+    } while (started > ended || (status == CONVOLT_OK && started * step < rows));
     return status;
 }
 
 cv_status cv_gpu_run(cv_backend *base, cv_executable *executable, const cv_run *run) {
     cv_gpu_backend *backend = (cv_gpu_backend *)base;
     CV_TRY(cv_gpu_enter(backend->gpu));
-    cv_status status = borrow_and_run(backend, executable, run);
+    cv_status status = run_parts(backend, executable, run);
     cv_gpu_leave(backend->gpu);
     return status;
 }

@@ -17,6 +17,7 @@ typedef struct {
     const convolt_tensor *tensor;
     bool is_input;
     size_t bytes;
+    char *given;  /* the caller's data */
     char *device; /* what kernels address */
     char *pinned; /* NULL for a tensor in device memory */
 } staged_port;
@@ -43,9 +44,12 @@ static bool next_port(const cv_staging *staging, port_walk *walk, staged_port *p
     const cv_value *value = output < 0 ? graph->inputs[index] : graph->outputs[output];
     const convolt_tensor *tensor =
         output < 0 ? &staging->run->inputs[index] : &staging->run->outputs[output];
-    *port = (staged_port){tensor, output < 0, 0, tensor->data, NULL};
+    *port = (staged_port){tensor, output < 0, .given = tensor->data};
     if (output >= 0 || !value->constant)
         port->bytes = (size_t)cv_shape_count(&value->shape) * cv_type_size(value->type);
+    if (staging->first_row)
+        port->given += port->bytes / (size_t)value->shape.dims[0] * (size_t)staging->first_row;
+    port->device = port->given;
 
     const cv_gpu_context *context = staging->context;
     bool on_host = tensor->memory == CONVOLT_HOST;
@@ -53,7 +57,7 @@ static bool next_port(const cv_staging *staging, port_walk *walk, staged_port *p
         port->pinned = take(context ? context->pinned : NULL, &walk->pinned_bytes, port->bytes);
     if (on_host && !port->is_input && port->bytes <= LARGEST_DIRECT_OUTPUT)
         port->device = port->pinned;
-    else if (on_host || (uintptr_t)tensor->data % KERNEL_ALIGNMENT != 0)
+    else if (on_host || (uintptr_t)port->given % KERNEL_ALIGNMENT != 0)
         port->device = take(context ? context->arena : NULL, &walk->arena_bytes, port->bytes);
     return true;
 }
@@ -110,14 +114,15 @@ static cv_status copy_on_host(cv_gpu_backend *backend, host_copy copy) {
 }
 
 /* The bus moves one round while the host copies the next. */
-static cv_status upload(const cv_staging *staging, const staged_port *port) {
-    for (size_t start = 0; start < port->bytes; start += UPLOAD_ROUND) {
-        int64_t bytes = cv_min(UPLOAD_ROUND, (int64_t)(port->bytes - start));
-        const char *source = (const char *)port->tensor->data + start;
-        CV_TRY(copy_on_host(staging->backend, (host_copy){port->pinned + start, source, bytes}));
-        CV_TRY(cv_gpu_copy(staging->backend->gpu, port->device + start, CONVOLT_DEVICE,
-                           port->pinned + start, CONVOLT_HOST, (size_t)bytes,
-                           staging->run->stream));
+cv_status cv_gpu_upload(cv_gpu_backend *backend, char *device, char *pinned, const void *source,
+                        size_t bytes, void *stream) {
+    for (size_t start = 0; start < bytes; start += UPLOAD_ROUND) {
+        int64_t round = cv_min(UPLOAD_ROUND, (int64_t)(bytes - start));
+        const char *given = (const char *)source + start;
+        if (pinned)
+            CV_TRY(copy_on_host(backend, (host_copy){pinned + start, given, round}));
+        CV_TRY(cv_gpu_copy(backend->gpu, device + start, CONVOLT_DEVICE,
+                           pinned ? pinned + start : given, CONVOLT_HOST, (size_t)round, stream));
     }
     return CONVOLT_OK;
 }
@@ -126,14 +131,14 @@ cv_status cv_staging_begin(const cv_staging *staging, char **ports) {
     port_walk walk = first_port(staging);
     for (staged_port port; next_port(staging, &walk, &port);) {
         *ports++ = port.device;
-        if (!port.is_input || port.bytes == 0 || port.device == port.tensor->data)
+        if (!port.is_input || port.bytes == 0 || port.device == port.given)
             continue;
         if (port.pinned)
-            CV_TRY(upload(staging, &port));
+            CV_TRY(cv_gpu_upload(staging->backend, port.device, port.pinned, port.given, port.bytes,
+                                 staging->context->stream));
         else
-            CV_TRY(cv_gpu_copy(staging->backend->gpu, port.device, CONVOLT_DEVICE,
-                               port.tensor->data, CONVOLT_DEVICE, port.bytes,
-                               staging->run->stream));
+            CV_TRY(cv_gpu_copy(staging->backend->gpu, port.device, CONVOLT_DEVICE, port.given,
+                               CONVOLT_DEVICE, port.bytes, staging->context->stream));
     }
     int *report = take_index_report(staging, &walk);
     if (report)
@@ -143,19 +148,26 @@ cv_status cv_staging_begin(const cv_staging *staging, char **ports) {
     return CONVOLT_OK;
 }
 
-cv_status cv_staging_end(const cv_staging *staging) {
+cv_status cv_staging_queue_outputs(const cv_staging *staging) {
     cv_gpu *gpu = staging->backend->gpu;
     port_walk walk = first_port(staging);
     for (staged_port port; next_port(staging, &walk, &port);) {
-        void *target = port.pinned ? port.pinned : port.tensor->data;
+        void *target = port.pinned ? port.pinned : port.given;
         if (!port.is_input && port.bytes > 0 && port.device != target)
             CV_TRY(cv_gpu_copy(gpu, target, port.tensor->memory, port.device, CONVOLT_DEVICE,
-                               port.bytes, staging->run->stream));
+                               port.bytes, staging->context->stream));
     }
+    return CONVOLT_OK;
+}
+
+cv_status cv_staging_end(const cv_staging *staging) {
+    port_walk walk = first_port(staging);
+    for (staged_port port; next_port(staging, &walk, &port);)
+        continue;
     const int *report = take_index_report(staging, &walk);
     if (walk.pinned_bytes == 0)
         return CONVOLT_OK;
-    CV_TRY(cv_gpu_stream_finish(gpu, staging->run->stream));
+    CV_TRY(cv_gpu_stream_finish(staging->backend->gpu, staging->context->stream));
     if (report && *report > 0)
         return cv_node_context(cv_fail(CONVOLT_INVALID_ARGUMENT, "an index is out of range"),
                                staging->executable->plan->tasks[*report - 1].nodes[0]);
@@ -163,6 +175,6 @@ cv_status cv_staging_end(const cv_staging *staging) {
     for (staged_port port; next_port(staging, &walk, &port);)
         if (!port.is_input && port.pinned && port.bytes > 0)
             CV_TRY(copy_on_host(staging->backend,
-                                (host_copy){port.tensor->data, port.pinned, (int64_t)port.bytes}));
+                                (host_copy){port.given, port.pinned, (int64_t)port.bytes}));
     return CONVOLT_OK;
 }

@@ -61,7 +61,8 @@ static cv_status check_and_bind(compiler_search *search, void *library) {
     return CONVOLT_OK;
 }
 
-static bool adopt(compiler_search *search, void *library) {
+static bool adopt(void *context, void *library) {
+    compiler_search *search = context;
     const char *path = search->gpu->compiler.path;
     if (!library)
         return false;
@@ -72,33 +73,13 @@ static bool adopt(compiler_search *search, void *library) {
     return false;
 }
 
-/* In NVIDIA's wheel beside the Python package, in the loader's path, and in the toolkits. */
-static bool adopt_version(compiler_search *search, int major) {
-    cv_text *tried = &search->tried;
-    char name[32];
-    snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-    const char *own = cv_library_path(&cv_cuda_vendor);
-    if (cv_folder_length(own) > 0 &&
-        adopt(search, cv_library_open(tried, "%.*s../nvidia/%s/lib/%s", cv_folder_length(own), own,
-                                      major == OLDEST_NVRTC ? "cuda_nvrtc" : "cu13", name)))
-        return true;
-    if (adopt(search, cv_library_open(tried, "%s", name)))
-        return true;
-    const char *toolkits[] = {cv_setting("CUDA_HOME"), cv_setting("CUDA_PATH"), "/usr/local/cuda",
-                              "/opt/cuda"};
-    for (int i = 0; i < CV_COUNT(toolkits); i++)
-        if (toolkits[i] && adopt(search, cv_library_open(tried, "%s/lib64/%s", toolkits[i], name)))
-            return true;
-    return false;
-}
-
 static bool adopt_first_that_suits(compiler_search *search) {
     const char *named = cv_setting("CONVOLT_CUDA_COMPILER");
     search->tried.length = 0;
     if (named)
         return adopt(search, cv_library_open(&search->tried, "%s", named));
     for (int major = NEWEST_NVRTC; major >= OLDEST_NVRTC; major--)
-        if (adopt_version(search, major))
+        if (cv_library_search_cuda("nvrtc", "cuda_nvrtc", major, adopt, search, &search->tried))
             return true;
     return false;
 }

@@ -8,6 +8,13 @@
  * `tried`. Libraries stay loaded: drivers do not survive being unloaded. */
 CV_PRINTF(2) void *cv_library_open(cv_text *tried, const char *format, ...);
 
+/* Offers `adopt` each libNAME.so.MAJOR of CUDA's, or NULL, until it takes one: from NVIDIA's wheel
+ * beside the Python package, the loader's path, and the toolkits. `wheel` is its folder in CUDA 12.
+ */
+bool cv_library_search_cuda(const char *name, const char *wheel, int major,
+                            bool (*adopt)(void *context, void *library), void *context,
+                            cv_text *tried);
+
 /* Stores the address of the symbol `prefix` + `name` in the function pointer at `slot`. */
 cv_status cv_library_bind(void *library, const char *prefix, const char *name, void *slot);
 

@@ -1,4 +1,4 @@
-// Resizes and normalises an image. A thread makes one pixel of the result, and a warp takes
+// Resizes and normalises images. A thread makes one pixel of the result, and a warp takes
 // neighbours in a row, whose taps overlap in the L1 cache.
 //
 // The host defines Element, PIXEL_BYTES and CHROMA_STEP (0 unless the pixels are YUV). Sizes are
@@ -21,7 +21,7 @@ struct Axis {
 struct Job {
     const unsigned char *pixels;
     long long row_bytes;
-    int pixel_bytes;
+    int pixel_bytes, pixel_step;
     Chroma chroma;
     Axis x, y;
     float mix[3][3], shift[3], fill[3];
@@ -31,6 +31,10 @@ struct Job {
 };
 
 static_assert(sizeof(Job) == JOB_BYTES, "the host's job has another layout");
+
+struct Jobs {
+    Job jobs[JOBS]; // by the grid's z
+};
 
 constexpr int COLOURS = PIXEL_BYTES == 1 && CHROMA_STEP == 0 ? 1 : 3;
 
@@ -55,7 +59,7 @@ DEVICE bool covers(const Axis &axis, int position) {
 
 // Gives the first bytes of a pixel, or the R, G and B that its Y, U and V stand for.
 DEVICE void read_pixel(const Job &job, int x, int y, float (&bytes)[3]) {
-    const unsigned char *pixel = job.pixels + y * job.row_bytes + x * PIXEL_BYTES;
+    const unsigned char *pixel = job.pixels + y * job.row_bytes + (long long)x * job.pixel_step;
     if (CHROMA_STEP == 0) {
 #pragma unroll
         for (int byte = 0; byte < COLOURS; byte++)
@@ -115,7 +119,8 @@ DEVICE void store(unsigned char *target, float value) {
     *target = (unsigned char)fminf(fmaxf(value + 0.5f, 0.0f), 255.0f);
 }
 
-KERNEL(TILE_WIDTH *TILE_HEIGHT, 1)(const Job job) {
+KERNEL(TILE_WIDTH *TILE_HEIGHT, 1)(const Jobs all) {
+    const Job &job = all.jobs[JOBS == 1 ? 0 : blockIdx.z];
     wait_for_inputs();
     int x = blockIdx.x * TILE_WIDTH + threadIdx.x % TILE_WIDTH;
     int y = blockIdx.y * TILE_HEIGHT + threadIdx.x / TILE_WIDTH;
