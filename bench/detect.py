@@ -11,14 +11,17 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from PIL import Image
 
 import convolt
+
+USUAL_BOXES = 20
 
 
 def _report(name: str, work: Callable[[], object]) -> None:
     work()
     timer = timeit.Timer(work)
-    calls, _ = timer.autorange()
+    calls = max(1, int(0.03 / timer.timeit(1)))
     print(f"{min(timer.repeat(5, calls)) / calls * 1e3:9.3f} ms  {name}")
 
 
@@ -27,20 +30,28 @@ def main() -> None:
     parser.add_argument("model", help="a detector with one input, of a fixed size")
     parser.add_argument("photo")
     parser.add_argument("--family")
+    parser.add_argument("--min-score", type=float)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="fp32")
     arguments = parser.parse_args()
     opening = (arguments.model, arguments.device, arguments.precision)
 
-    cv2 = importlib.import_module("cv2")
-    bgr = cv2.resize(cv2.imread(arguments.photo), (1920, 1080))
-    i420 = cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420)
-    nv12 = np.vstack([i420[:1080], i420[1080:].reshape(2, -1).T.reshape(540, 1920)])
+    photo = Image.open(arguments.photo).convert("RGB").resize((1920, 1080))
+    bgr, yuv = np.asarray(photo)[..., ::-1].copy(), np.asarray(photo.convert("YCbCr"))
+    nv12 = np.vstack([yuv[..., 0], yuv[::2, ::2, 1:].reshape(540, 1920)])
     session = convolt.InferenceSession(*opening)
     for pixels, frame in {"bgr": bgr, "nv12": nv12}.items():
-        detector = convolt.Detector(*opening, family=arguments.family, pixels=pixels)
-        detect = partial(detector, session.to_device(frame))
-        _report(f"Convolt, {pixels}, {len(detect())} boxes", detect)
+        detector = partial(
+            convolt.Detector, *opening, family=arguments.family, pixels=pixels, yuv="bt601-full"
+        )
+        resident, usual = session.to_device(frame), detector(min_score=arguments.min_score)
+        found = usual(resident)
+        _report(f"Convolt, {pixels}, {len(found)} boxes", partial(usual, resident))
+        if len(found) > USUAL_BOXES:  # as an untrained model gives
+            fewer = partial(
+                detector(min_score=arguments.min_score, max_detections=USUAL_BOXES), resident
+            )
+            _report(f"Convolt, {pixels}, {len(fewer())} boxes", fewer)
 
     feeds = {session.get_inputs()[0].name: session.preprocess(bgr)}
     wait = partial(session.to_device, np.zeros(1, np.uint8))
