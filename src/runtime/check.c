@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "ops/elementwise.h"
+#include "ops/quantize.h"
 #include "runtime/adopt.h"
 #include "runtime/array.h"
 #include "runtime/session.h"
@@ -284,10 +285,14 @@ static double default_tolerance(const convolt_model *model, const convolt_option
         tolerance = fmax(tolerance, tolerance_for((cv_type)info->inputs[i].type));
     for (size_t i = 0; i < info->output_count; i++)
         tolerance = fmax(tolerance, tolerance_for((cv_type)info->outputs[i].type));
-    for (const cv_node *node = model->imported.graph->first; node; node = node->next)
+    for (const cv_node *node = model->imported.graph->first; node; node = node->next) {
         if (node->op == &cv_elementwise_op)
             tolerance = fmax(tolerance,
                              tolerance_for(((const cv_elementwise_attrs *)node->attrs)->cast_to));
+        /* The sums of FP8 products have about as many bits as a float16. */
+        if (node->op == &cv_quantize_op && cv_quantized_type(node) == CV_FLOAT8)
+            tolerance = fmax(tolerance, tolerance_for(CV_FLOAT16));
+    }
     return tolerance;
 }
 
