@@ -58,7 +58,7 @@ cv_status cv_array_allocate(cv_backend *backend, convolt_tensor *tensor, void *s
     if (tensor->memory == CONVOLT_DEVICE) {
         CV_TRY(backend->device_memory->allocate(backend, bytes ? bytes : 1, stream, &data));
     } else {
-        data = cv_alloc_data(bytes);
+        data = cv_alloc_result(bytes);
         CV_TRY_ALLOC(data);
     }
     tensor->data = data;
