@@ -100,7 +100,8 @@ static bool read_scan_header(const reader *reader, segment header) {
     static const uint8_t whole_blocks[] = {0, BLOCK_SIZE - 1, 0};
     cv_jpeg *jpeg = reader->jpeg;
     size_t count = (size_t)jpeg->component_count;
-    if (!reader->components || header.size != 1 + 2 * count + sizeof whole_blocks || header.bytes[0] != count ||
+    if (!reader->components || header.size != 1 + 2 * count + sizeof whole_blocks ||
+        header.bytes[0] != count ||
         memcmp(header.bytes + 1 + 2 * count, whole_blocks, sizeof whole_blocks) != 0)
         return false;
     for (size_t i = 0; i < count; i++) {
