@@ -37,6 +37,13 @@ def test_every_tile(gpu, rng, tile, monkeypatch):
     gpu.check(net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y))))))
 
 
+@pytest.mark.parametrize(("shape", "k"), [([150, 300], 5), ([2, 2500], 70)])
+def test_top_k_merges_runs_that_have_ties(gpu, rng, shape, k):
+    net = Net()
+    x = net.input(rng.integers(0, 200, shape).astype(np.float32))
+    gpu.check(net.output(*net.op("TopK", x, [k], outputs=2)))
+
+
 def test_top_k_ranks_nan_highest(gpu):
     values = np.arange(200, dtype=np.float32)
     values[[3, 150]], values[7], values[90] = np.nan, np.inf, -np.inf

@@ -32,7 +32,7 @@ DEVICE void visit_in_order(const Arguments &args, Index row, int head, Visit vis
     for (int at = head; at; at = LINKS[at - 1])
         length++, first = min(first, at), last = max(last, at);
     // A step along the list waits for the one before, as a step of the search does not.
-    if (8.0f * length * length > last - first) {
+    if (2.0f * length * length > last - first) {
 #pragma unroll 4
         for (Index update = first - 1; update < last; update++)
             if (long long index = INDICES[update * INDICES_STEP_0];

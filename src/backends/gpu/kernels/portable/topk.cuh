@@ -27,16 +27,23 @@ DEVICE Index run_length(const Arguments &args, Index run) {
     return IS_FIRST ? 1 : fn_min(Index(KEPT), SIZE - run * SPAN);
 }
 
-DEVICE Index count_before(const Arguments &args, Index line, Index run, const Entry &own) {
-    Index low = 0, high = run_length(args, run);
-    while (low < high) {
-        Index middle = low + (high - low) / 2;
-        if (comes_before(read_entry(args, line, run, middle), own))
-            low = middle + 1;
-        else
-            high = middle;
+// The entries that come before `own` in the other runs of its merge. The searches go in step, so
+// that their loads are in flight together.
+DEVICE Index count_before(const Arguments &args, Index line, Index own_run, const Entry &own) {
+    const Index first = own_run / FAN_IN * FAN_IN;
+    Index counts[FAN_IN] = {}, total = 0;
+    for (Index step = FIRST_STEP; step > 0 && total < MERGED_KEPT; step /= 2) {
+#pragma unroll
+        for (int i = 0; i < FAN_IN; i++) {
+            Index run = fn_min(first + i, Index(RUNS) - 1), length = run_length(args, run);
+            Entry other = read_entry(args, line, run, fn_min(counts[i] + step, length) - 1);
+            bool counts_too = (run == first + i) & (run != own_run) & (counts[i] + step <= length) &
+                              comes_before(other, own);
+            counts[i] += counts_too ? step : 0;
+            total += counts_too ? step : 0;
+        }
     }
-    return low;
+    return total;
 }
 
 DEVICE void write_entry(const Arguments &args, Index line, Index merged, Index place, Entry entry) {
@@ -82,15 +89,14 @@ KERNEL(THREADS, 1)(const Arguments args) {
     if (line >= LINES || place >= run_length(args, run))
         return;
     Entry own = read_entry(args, line, run, place);
-    Index end = fn_min((merged + 1) * FAN_IN, Index(RUNS));
 #if IS_FIRST
+    Index end = fn_min((merged + 1) * FAN_IN, Index(RUNS));
     // Giving up early would make each load wait for the one before.
 #pragma unroll 16
     for (Index other = merged * FAN_IN; other < end; other++)
         place += comes_before(read_entry(args, line, other, 0), own);
 #else
-    for (Index other = merged * FAN_IN; other < end && place < MERGED_KEPT; other++)
-        place += other == run ? 0 : count_before(args, line, other, own);
+    place += count_before(args, line, run, own);
 #endif
     if (place < MERGED_KEPT)
         write_entry(args, line, merged, place, own);

@@ -9,6 +9,7 @@ enum {
     SHORTEST_SHARE = 6,
     SECTOR_BYTES = 32,
     FIRST_FAN_IN = 64,
+    SHORT_RUN = 16,
     FAN_IN = 8,
     ENTRY_BYTES = 16,
     MOST_HELD = 8,
@@ -115,6 +116,8 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
     cv_define_size(kernel, "SPAN", from->span);
     cv_define_divisor(kernel, "RUNS", from->count);
     cv_define_divisor(kernel, "KEPT", from->kept);
+    cv_define_size(kernel, "FIRST_STEP",
+                   INT64_C(1) << (63 - __builtin_clzll((uint64_t)from->kept | 1)));
     cv_define_divisor(kernel, "MERGED_RUNS", to->count);
     cv_define_size(kernel, "MERGED_KEPT", to->kept);
     if (from->span == 1)
@@ -135,9 +138,18 @@ static cv_status merge_runs(cv_generator *generator, const cv_node *node, int64_
 static cv_status generate_topk(cv_generator *generator, const cv_node *node) {
     const cv_shape *shape = &node->inputs[0]->shape;
     int64_t lines = cv_shape_count(shape) / shape->dims[((const cv_topk_attrs *)node->attrs)->axis];
+    /* A thread that holds the best few of a run takes its elements one by one, so runs are short
+     * unless there are enough to fill the GPU. They are then quick to search. */
+    int64_t count = cv_shape_count(shape);
+    bool keeps_few = ((const cv_topk_attrs *)node->attrs)->k <= MOST_HELD;
+    bool has_short_runs =
+        keeps_few && count / SHORT_RUN >= FEWEST_HOLDERS &&
+        count / FIRST_FAN_IN < 512 * (int64_t)generator->traits.gpu->multiprocessors;
+    int64_t first_span = has_short_runs ? SHORT_RUN : FIRST_FAN_IN,
+            fan_in = keeps_few ? 2 * FAN_IN : FAN_IN;
     runs from = runs_of(node, 1);
     do {
-        runs to = runs_of(node, from.span == 1 ? FIRST_FAN_IN : from.span * FAN_IN);
+        runs to = runs_of(node, from.span == 1 ? first_span : from.span * fan_in);
         if (to.count > 1)
             to.entries =
                 cv_generator_scratch(generator, (size_t)(lines * to.count * to.kept) * ENTRY_BYTES);
