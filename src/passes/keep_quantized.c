@@ -237,5 +237,7 @@ cv_status cv_keep_quantized(cv_graph *graph, const cv_target *target) {
     static const cv_rule first[] = {merge_twins, drop_undone_table, fold_quantized_padding,
                                     sum_mean, sum_average_pool};
     CV_TRY(cv_apply_rules(graph, target, true, first, CV_COUNT(first)));
-    return cv_apply_rules(graph, target, true, &(cv_rule){move_quantize}, 1);
+    CV_TRY(cv_apply_rules(graph, target, true, &(cv_rule){move_quantize}, 1));
+    /* Slices that a Q and a DQ kept from their concat can now be seen. */
+    return cv_apply_rules(graph, target, true, &(cv_rule){cv_rejoin_slices}, 1);
 }
