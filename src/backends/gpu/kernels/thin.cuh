@@ -9,7 +9,7 @@ KERNEL(THREADS, 2)(const Arguments args) {
     Index first_row, channel;
     if (!find_item(args, first_row, channel))
         return;
-    Vector<float, WIDTH> weights[DEPTH];
+    Vector<Result, WIDTH> weights[DEPTH];
 #pragma unroll
     for (int k = 0; k < DEPTH; k++)
         weights[k] =
@@ -30,7 +30,7 @@ KERNEL(THREADS, 2)(const Arguments args) {
     }
 #pragma unroll
     for (int i = 0; i < ROWS_EACH; i++) {
-        float sums[WIDTH] = {};
+        Result sums[WIDTH] = {};
 #pragma unroll
         for (int k = 0; k < DEPTH; k++)
 #pragma unroll

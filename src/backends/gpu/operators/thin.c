@@ -1,7 +1,7 @@
 /* 1x1 convolutions with so few channels that the tensor cores would mostly multiply padding. */
 #include "backends/gpu/operators/operators.h"
 #include "base/numbers.h"
-#include "ops/conv.h"
+#include "ops/quantized.h"
 
 enum { MOST_HELD_WEIGHTS = 64, PIXELS = 4, ENOUGH_THREADS_PER_SM = 1024 };
 
@@ -13,8 +13,9 @@ static int vector_width(int64_t channels) {
 static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
     (void)traits;
     const cv_conv_attrs *conv = node->attrs;
-    if (!cv_is_single_variable(node->inputs[0]) || !node->inputs[1]->constant ||
-        conv->groups != 1 || conv->transposed || node->prologue.count > 0)
+    if (!(cv_is_single_variable(node->inputs[0]) || cv_is_quantized_product(node)) ||
+        !node->inputs[1]->constant || conv->groups != 1 || conv->transposed ||
+        node->prologue.count > 0)
         return false;
     cv_geometry geometry = cv_window_geometry(&conv->window, node);
     return cv_is_pointwise(&geometry) &&
@@ -43,7 +44,7 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
     cv_define_tensor(kernel, "Input", &input_space, input);
-    cv_define_pointer(kernel, "WEIGHTS", weights, CV_FLOAT32);
+    cv_define_pointer(kernel, "WEIGHTS", weights, node->types.sum);
     cv_define(kernel, "WEIGHT_PITCH", pitch);
     cv_define(kernel, "DEPTH", input->shape.dims[1]);
     cv_define(kernel, "INPUT_WIDTH", input_space.width);

@@ -105,8 +105,10 @@ static cv_window_tile usual_tile(const cv_gpu_traits *traits, const cv_node *nod
         tile = (cv_window_tile){2, 7, 2};
     if (is_filter(node) && unrolled_axes(window) == 1)
         tile = (cv_window_tile){1, 8, 4};
-    if (is_filter(node) && is_on_bytes(node))
-        tile = (cv_window_tile){4, 4, WORD_CHANNELS};
+    if (is_on_bytes(node) && (!is_filter(node) || (taps <= 9 && window->stride[CV_WIDTH] > 1)))
+        tile = (cv_window_tile){2, 2, 2 * WORD_CHANNELS};
+    else if (is_on_bytes(node))
+        tile = (cv_window_tile){4, taps <= 9 ? 4 : 2, WORD_CHANNELS};
     if (window->stride[CV_WIDTH] > 1)
         tile.width = 2;
 
