@@ -27,7 +27,10 @@ static bool has_float8_weights(const cv_node *node) {
 
 void cv_assign_node_types(cv_node *node, const cv_target *target) {
     const cv_value *first = node->input_count > 0 ? node->inputs[0] : node->outputs[0];
-    node->types = (cv_node_types){first->type, first->type, node->outputs[0]->storage};
+    node->types = (cv_node_types){first->type, first->type, .result = node->outputs[0]->storage};
+    node->types.quantizes_roughly = target->product_operand == CV_FLOAT16 &&
+                                    (is_conv_or_matmul(node) || cv_is_quantized_product(node)) &&
+                                    cv_expression_has(&node->epilogue, CV_FN_QUANTIZE);
     if (target->spells_quantized_steps && cv_makes_quantized_sums(node))
         node->types.sum = CV_INT32;
     if (target->literal || !is_single_or_half(first->type))

@@ -108,3 +108,15 @@ def test_a_detectors_heads_write_its_output(gpu, rng):
     layers = gpu.session(net).profile(net.feeds, timed=False)
     assert all("quantized_conv" in layer.operators for layer in layers[1:])
     assert_exact([gpu], net)
+
+
+@pytest.mark.parametrize("kind", ["SiLU", "Gelu", "HardSwish"])
+def test_an_activation_of_sums_is_within_a_step(gpu, rng, kind):
+    """It is a float function, so it follows the session's precision."""
+    net = QuantizedNet(rng, np.uint8)
+    y = net.activation(net.qconv(net.source([1, 32, 16, 16]), 32), kind)
+    net.output(net.op("QuantizeLinear", y, np.float32(0.0311), np.array(13, np.uint8)))
+    steps = np.abs(gpu.run(net)[0].astype(int) - CPU.run(net)[0])
+    print(steps.mean())
+    assert steps.max() <= 1
+    assert steps.mean() < (0.01 if gpu.precision == "fp16" else 5e-4)

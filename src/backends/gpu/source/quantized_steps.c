@@ -26,10 +26,13 @@ static void print_bounds(cv_kernel *kernel, const cv_step *step, bool low, bool 
 }
 
 /* Leaves in u`index` the steps from the zero point, before any bounds and rounding. */
-static void print_quantize(cv_kernel *kernel, const cv_step *step, int index) {
+static void print_quantize(cv_kernel *kernel, const cv_step *step, int index, bool is_exact) {
     cv_kernel_print(kernel, "    float u%d = ", index);
     if (step->alpha == 1) {
         cv_kernel_print(kernel, "s%d;\n", step->args[0]);
+    } else if (!is_exact) {
+        cv_kernel_print(kernel, "s%d", step->args[0]);
+        print_with(kernel, " * ", 1 / step->alpha, ";\n");
     } else {
         cv_kernel_print(kernel, "divide_by_scale(s%d", step->args[0]);
         print_with(kernel, ", ", step->alpha, ", ");
@@ -39,7 +42,7 @@ static void print_quantize(cv_kernel *kernel, const cv_step *step, int index) {
     print_bounds(kernel, step, step->low > 0, step->high < UINT8_MAX);
     /* Added before rounding, the zero point would move ties. */
     if (step->beta != 0)
-        print_with(kernel, "x = round_and_add(x, ", step->beta, "); ");
+        print_with(kernel, is_exact ? "x = round_and_add(x, " : "x += (", step->beta, "); ");
     cv_kernel_print(kernel,
                     "q%d = x; }\n    [[maybe_unused]] unsigned char s%d = round_to_byte(q%d);\n",
                     index, index, index);
@@ -89,10 +92,11 @@ static void print_look_up(cv_kernel *kernel, const cv_step *step, int index) {
     cv_kernel_print(kernel, " + (unsigned char)s%d);\n", step->args[0]);
 }
 
-void cv_print_quantized_step(cv_kernel *kernel, const cv_expression *expression, int index) {
+void cv_print_quantized_step(cv_kernel *kernel, const cv_expression *expression, int index,
+                             bool is_exact) {
     const cv_step *step = &expression->steps[index];
     switch (step->function) {
-    case CV_FN_QUANTIZE: print_quantize(kernel, step, index); break;
+    case CV_FN_QUANTIZE: print_quantize(kernel, step, index, is_exact); break;
     case CV_FN_DEQUANTIZE: print_dequantize(kernel, expression, index); break;
     case CV_FN_LOOK_UP: print_look_up(kernel, step, index); break;
     default:

@@ -5,5 +5,7 @@
 
 bool cv_is_quantized_step(const cv_step *step);
 /* Defines s`index`, as other steps do. A QUANTIZE also defines the float q`index`, which gives the
- * same byte once it is rounded and saturated. */
-void cv_print_quantized_step(cv_kernel *kernel, const cv_expression *expression, int index);
+ * same byte once it is rounded and saturated. Unless what came before `is_exact`, a near tie may go
+ * either way. */
+void cv_print_quantized_step(cv_kernel *kernel, const cv_expression *expression, int index,
+                             bool is_exact);

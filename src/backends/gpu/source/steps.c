@@ -69,10 +69,6 @@ bool cv_may_be_rough(const cv_value *result) {
 
 static void print_step(cv_kernel *kernel, const cv_expression *expression, int index, bool rough) {
     const cv_step *step = &expression->steps[index];
-    if (cv_is_quantized_step(step)) {
-        cv_print_quantized_step(kernel, expression, index);
-        return;
-    }
     cv_kernel_print(kernel, "    [[maybe_unused]] %s s%d = ", cv_computed_type(step->type), index);
     switch (step->function) {
     case CV_FN_INPUT: cv_kernel_print(kernel, "x%d[lane]", index); break;
@@ -96,7 +92,7 @@ static const cv_step *final_float8_scale(const cv_fused_steps *steps) {
 }
 
 /* A result that is rounded to 8 bits is left as a float, since vectors convert several at once. */
-static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
+static void print_lane(cv_kernel *kernel, const cv_node *node, const cv_fused_steps *steps) {
     const cv_expression *expression = steps->expression;
     const cv_step *scale = final_float8_scale(steps);
     int count = scale ? (int)(scale - expression->steps) : expression->count;
@@ -105,8 +101,16 @@ static void print_lane(cv_kernel *kernel, const cv_fused_steps *steps) {
                     "DEVICE auto at(const Arguments &args, Subject subject, int lane) const {\n");
     if (steps->bias)
         cv_kernel_print(kernel, "    subject += x%d[lane];\n", BIAS);
-    for (int i = 0; i < count; i++)
-        print_step(kernel, expression, i, cv_may_be_rough(steps->result));
+    bool rough = cv_may_be_rough(steps->result) ||
+                 (node->types.quantizes_roughly && expression == &node->epilogue);
+    bool is_exact = true;
+    for (int i = 0; i < count; i++) {
+        if (cv_is_quantized_step(&expression->steps[i]))
+            cv_print_quantized_step(kernel, expression, i, is_exact);
+        else
+            print_step(kernel, expression, i, rough);
+        is_exact &= !rough || !has_rough_form(expression->steps[i].function);
+    }
     if (scale) {
         cv_kernel_print(kernel, "    return s%d * ", scale[1].args[0]);
         cv_print_float_argument(kernel, 1 / (float)scale->alpha);
@@ -178,7 +182,7 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
                     "typedef %sRows Operands;\ntypedef Vector<%s, %d> Results;\n",
                     name, name, name, name, name,
                     cv_stored_type(steps->result->layout.buffer->storage), space->width);
-    print_lane(kernel, steps);
+    print_lane(kernel, node, steps);
     cv_kernel_print(kernel, "STEPS_ON_VECTORS(%d)\n};\n", space->width);
 }
 
