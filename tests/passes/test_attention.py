@@ -71,8 +71,7 @@ def attention(rng, steps, dtype=np.float32, constant_queries=False, zeroes_nan=F
 
 
 def _fuses(device):
-    has_tensor_cores = device.name.startswith("cuda") and device.tier != "portable"
-    return device.name == "cpu" or (has_tensor_cores and device.precision == "fp16")
+    return device.name == "cpu" or device.is_gpu
 
 
 SPELLINGS = [
