@@ -16,7 +16,8 @@
 
 /* With fewer, a transposed convolution is quicker in float. */
 enum { LEAST_TRANSPOSED_ROWS = 8 };
-enum { LEAST_FLOAT8_DEPTH = 16 };
+/* A smaller layer is no quicker in float8. */
+enum { LEAST_FLOAT8_DEPTH = 64, LEAST_FLOAT8_ROWS = 32 };
 
 static cv_status refuse_quantized(const cv_graph *graph) {
     for (const cv_node *node = graph->first; node; node = node->next)
@@ -164,7 +165,8 @@ static double estimate_saving(const cv_layer *layer, const savings *saved) {
 /* Only tensor cores gain from float8. */
 static bool suits_float8(const cv_layer *layer) {
     bool is_transposed = layer->node->op == &cv_conv_op && layer->is_swapped;
-    return layer->groups == 1 && !is_transposed && layer->depth >= LEAST_FLOAT8_DEPTH;
+    return layer->groups == 1 && !is_transposed && layer->depth >= LEAST_FLOAT8_DEPTH &&
+           layer->rows >= LEAST_FLOAT8_ROWS;
 }
 
 void cv_swap_axes(void *target, const void *source, int64_t first, int64_t second, size_t size) {
@@ -252,8 +254,9 @@ cv_status cv_find_layers(cv_network *network) {
         return cv_fail(CONVOLT_UNSUPPORTED,
                        "the model has nothing to quantise: no Conv, Gemm or MatMul with constant "
                        "float32 weights%s",
-                       network->type == CV_FLOAT8 ? " and 16 or more input channels in one group"
-                                                  : "");
+                       network->type == CV_FLOAT8
+                           ? ", one group, and at least 64 input and 32 output channels"
+                           : "");
     find_heads(network, leads_to_layer);
     for (cv_signal *signal = network->signals; signal < network->signals + network->signal_count;
          signal++) {

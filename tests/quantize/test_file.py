@@ -64,7 +64,7 @@ LATER_FORMS = {
 def test_fp8_brings_them_to_opset_19(form, rng, tmp_path):
     opset, build = (OLD_FORMS | LATER_FORMS)[form]
     net = Net(rng, opset)
-    net.output(build(net, net.conv(net.input([1, 16, 6, 6]), 4)))
+    net.output(build(net, net.conv(net.conv(net.input([1, 64, 6, 6]), 32), 4)))
     result = quantize(net, tmp_path, type="fp8")
     assert result.model.opset_import[0].version == 19
     assert max(result.errors(net.feeds)) < 0.08
@@ -72,7 +72,7 @@ def test_fp8_brings_them_to_opset_19(form, rng, tmp_path):
 
 def test_functions_move_to_the_written_opset(rng, tmp_path):
     net = Net(rng, 17)
-    model = net.output(net.op("Identity", net.linear(net.input([5, 16]), 8))).model()
+    model = net.output(net.op("Identity", net.linear(net.input([5, 64]), 32))).model()
     centre = """<domain: "own", opset_import: ["": 17]>
         Centre <along> (x) => (y) { mean = ReduceMean<axes: ints = @along>(x)  y = Sub(x, mean) }"""
     model.functions.append(onnx.parser.parse_function(centre))

@@ -13,14 +13,14 @@ from .common import draw_samples, quantize
 CLOSE = 0.08
 
 
-def transformer(net, tokens=12, width=32):
+def transformer(net, tokens=12, width=64):
     x = net.input([1, tokens, width])
     y = net.op("LayerNormalization", x, 1 + net.random([width], 0.2), net.random([width]))
     queries, keys, values = (net.linear(y, width) for _ in range(3))
     scores = net.op("MatMul", queries, net.op("Transpose", keys, perm=[0, 2, 1]))
     y = net.op("MatMul", net.op("Softmax", net.op("Mul", scores, 0.1)), values)
     x = net.op("Add", x, net.linear(y, width))
-    return net.output(net.op("Add", x, net.linear(net.op("Gelu", net.linear(x, 64)), width)))
+    return net.output(net.op("Add", x, net.linear(net.op("Gelu", net.linear(x, 128)), width)))
 
 
 def test_the_form_is_plain_qdq_and_only_layers_read_float8(rng, tmp_path):
@@ -64,20 +64,20 @@ def test_it_holds_a_range_that_int8_cannot(rng, tmp_path):
 
 def test_layers_that_share_an_input_stay_in_float_together(rng, tmp_path):
     net = Net(rng)
-    x = net.op("Add", net.input([4, 32]), 100.0)
-    weights = net.random([32, 32], 0.2)
+    x = net.op("Add", net.input([4, 64]), 100.0)
+    weights = net.random([64, 64], 0.2)
     fragile = net.op("Gemm", x, weights, -100 * weights.sum(0))
-    sturdy = net.op("Gemm", x, net.random([32, 32], 1e-4))
-    net.output(net.linear(net.op("Add", fragile, sturdy), 8))
+    sturdy = net.op("Gemm", x, net.random([64, 64], 1e-4))
+    net.output(net.linear(net.op("Add", fragile, sturdy), 32))
     assert dict(quantize(net, tmp_path, type="fp8").report.float_layers).keys() == {fragile, sturdy}
 
 
 def test_layers_without_depth_stay_in_float(rng, tmp_path):
     net = Net(rng)
-    stem = net.conv(net.input([1, 3, 8, 8]), 16, kernel=3)
+    stem = net.conv(net.input([1, 3, 8, 8]), 64, kernel=3)
     depthwise = net.depthwise(stem)
-    with pytest.raises(convolt.Unsupported, match="16 or more input channels"):
+    with pytest.raises(convolt.Unsupported, match="at least 64 input"):
         quantize(net.output(depthwise), tmp_path, type="fp8")
-    result = quantize(net.output(net.conv(depthwise, 8, kernel=3)), tmp_path, type="fp8")
+    result = quantize(net.output(net.conv(depthwise, 32, kernel=3)), tmp_path, type="fp8")
     assert dict(result.report.float_layers) == {stem: None, depthwise: None}
     assert max(result.errors(net.feeds)) < CLOSE
