@@ -110,6 +110,7 @@ static const pass passes[] = {
     {FOR_PLAN, "keep_quantized", .run = keep_quantized},
     {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
     {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention, .counts_users = true},
+    {FOR_PLAN, "join_shortcuts", .rule = cv_join_shortcut, .counts_users = true},
     {FOR_PLAN, "gather_rows", .rule = cv_gather_rows, .counts_users = true},
     {FOR_PLAN, "activate_parts", .rule = cv_activate_parts, .counts_users = true},
     {FOR_PLAN, "sink_views", .run = sink_views},

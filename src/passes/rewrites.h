@@ -63,6 +63,7 @@ cv_value *cv_recognise_groups(cv_builder *builder, cv_node *node);
 cv_value *cv_rejoin_slices(cv_builder *builder, cv_node *node);
 cv_value *cv_activate_parts(cv_builder *builder, cv_node *node);
 cv_value *cv_gather_rows(cv_builder *builder, cv_node *node);
+cv_value *cv_join_shortcut(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node);
 /* The only rule that needs no shapes. */
 cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);

@@ -49,6 +49,8 @@ struct cv_target {
     int alignment; /* of rows, in bytes */
     /* A kernel that minds alignment makes no more stores than this that are off it. */
     int64_t most_loose_stores;
+    /* A result this large costs more to write and read than to compute. 0 if none does. */
+    int64_t fewest_streamed_elements;
     /* How float32 and float16 values are stored on their way to a convolution or matrix product.
      * Those after the last one are stored as float32, unless this is their own type. */
     cv_type narrow_storage;

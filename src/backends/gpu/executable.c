@@ -38,9 +38,39 @@ static bool needs_wide_indices(const cv_graph *graph) {
     return cv_override("wide_indices", NULL, 0);
 }
 
-static cv_status generate(cv_generator *generator) {
+/* A task goes through its rows against the task that made its largest input, and so finds the first
+ * of them in the L2 cache. `written` has the direction that each buffer was last written in. */
+static cv_direction take_direction(const cv_generator *generator, const cv_plan_task *task,
+                                   cv_direction *written) {
+    const cv_buffer *largest = NULL;
+    for (int n = 0; n < task->node_count; n++)
+        for (int i = 0; i < task->nodes[n]->input_count; i++) {
+            const cv_value *input = task->nodes[n]->inputs[i];
+            const cv_buffer *buffer = input ? input->layout.buffer : NULL;
+            if (buffer && buffer->home == CV_IN_ARENA &&
+                (!largest || buffer->bytes > largest->bytes))
+                largest = buffer;
+        }
+    int share = 8;
+    cv_override("turn_share", &share, 1);
+    bool matters = largest && largest->bytes * (size_t)share > generator->traits.gpu->l2_bytes;
+    cv_direction direction = !matters && !generator->plan->shapes_vary            ? CV_EITHER_WAY
+                             : matters && written[largest->index] != CV_BACKWARDS ? CV_BACKWARDS
+                                                                                  : CV_FORWARDS;
+    if (cv_override("forwards", NULL, 0) && direction == CV_BACKWARDS)
+        direction = CV_FORWARDS;
+    for (int n = 0; n < task->node_count; n++)
+        written[task->nodes[n]->outputs[0]->layout.buffer->index] = direction;
+    return direction;
+}
+
+static cv_status generate(cv_generator *generator, cv_region *region) {
+    cv_direction *written =
+        cv_region_alloc(region, (size_t)generator->plan->buffer_count, sizeof *written);
+    CV_TRY_ALLOC(written);
     for (; generator->task < generator->plan->task_count; generator->task++) {
         const cv_plan_task *task = &generator->plan->tasks[generator->task];
+        generator->direction = take_direction(generator, task, written);
         CV_TRY(cv_node_context(cv_gpu_emit(generator, task), task->nodes[0]));
     }
     return CONVOLT_OK;
@@ -143,7 +173,7 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
 static cv_status build(cv_gpu_backend *backend, cv_generator *generator,
                        cv_gpu_executable *executable) {
     cv_gpu_kernel **compiled = NULL;
-    CV_TRY(generate(generator));
+    CV_TRY(generate(generator, &executable->region));
     CV_TRY(compile(backend->gpu, generator, &executable->region, &compiled));
     CV_TRY(allocate_tables(executable, generator));
     executable->arena_bytes = generator->arena_bytes;

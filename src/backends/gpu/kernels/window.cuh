@@ -37,7 +37,7 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 
     const auto padding = padding_vector<Stored, WIDTH>(WINDOW_ZERO);
     for (Index tile = first_tile; tile < TILES; tile += TILE_STRIDE) {
-        Index image = tile;
+        Index image = in_turn(args, tile, TILES);
         Index out_x = first_output(take_coordinate(image, TILES_X), TILE_WIDTH, SPACING_X);
         Index out_y = first_output(take_coordinate(image, TILES_Y), TILE_HEIGHT, SPACING_Y);
         Index out_z = take_coordinate(image, OUT_DEPTH);

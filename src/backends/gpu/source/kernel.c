@@ -12,6 +12,20 @@ static void keep_failure(cv_generator *generator, cv_status status) {
         generator->status = status;
 }
 
+static int next_slot(cv_kernel *kernel, int *count, int capacity) {
+    if (*count < capacity)
+        return (*count)++;
+    keep_failure(kernel->generator,
+                 cv_fail(CONVOLT_UNSUPPORTED, "a kernel needs more arguments than a GPU takes"));
+    return 0;
+}
+
+static int add_size(cv_kernel *kernel, int64_t value) {
+    int slot = next_slot(kernel, &kernel->size_count, CV_MAX_SIZES);
+    kernel->sizes[slot] = value;
+    return slot;
+}
+
 cv_kernel *cv_kernel_begin(cv_generator *generator) {
     cv_kernel *kernel = cv_alloc(1, sizeof *kernel);
     if (!kernel) {
@@ -52,7 +66,13 @@ cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int
     if (!kernel->name[0])
         cv_kernel_name(kernel, "%.*s", (int)strcspn(file, "."), file);
 
+    char backwards[40] = "false";
+    if (generator->direction != CV_EITHER_WAY && kernel->packed_bytes == 0)
+        snprintf(backwards, sizeof backwards, "(args.sizes[%d] != 0)",
+                 add_size(kernel, generator->direction == CV_BACKWARDS));
+
     cv_text whole = {0};
+    cv_text_add(&whole, "#define GOES_BACKWARDS %s\n", backwards);
     cv_text_add(&whole,
                 "#define WIDE_INDICES %d\n#define POINTER_COUNT %d\n#define SIZE_COUNT %d\n"
                 "#define THREADS %d\n#include \"common/arguments.cuh\"\n"
@@ -97,20 +117,6 @@ void cv_kernel_name(cv_kernel *kernel, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(kernel->name, sizeof kernel->name, format, arguments);
     va_end(arguments);
-}
-
-static int next_slot(cv_kernel *kernel, int *count, int capacity) {
-    if (*count < capacity)
-        return (*count)++;
-    keep_failure(kernel->generator,
-                 cv_fail(CONVOLT_UNSUPPORTED, "a kernel needs more arguments than a GPU takes"));
-    return 0;
-}
-
-static int add_size(cv_kernel *kernel, int64_t value) {
-    int slot = next_slot(kernel, &kernel->size_count, CV_MAX_SIZES);
-    kernel->sizes[slot] = value;
-    return slot;
 }
 
 void cv_print_integer_argument(cv_kernel *kernel, int64_t value) {

@@ -28,13 +28,17 @@ typedef struct {
     int64_t offset; /* bytes */
 } cv_address;
 
+/* The order of a task's rows. A kernel takes a turn that is not CV_EITHER_WAY as an argument. */
+typedef enum { CV_EITHER_WAY, CV_FORWARDS, CV_BACKWARDS } cv_direction;
+
 typedef struct {
     cv_gpu_traits traits;
     const cv_plan *plan;
-    bool wide_indices;  /* some tensor has over 2^30 elements */
-    size_t arena_bytes; /* the plan's, and the scratch memory after it */
-    int64_t counters;   /* see CV_AT_COUNTERS */
-    int task;           /* the one being written */
+    bool wide_indices;      /* some tensor has over 2^30 elements */
+    size_t arena_bytes;     /* the plan's, and the scratch memory after it */
+    int64_t counters;       /* see CV_AT_COUNTERS */
+    int task;               /* the one being written */
+    cv_direction direction; /* of that task */
     /* See operators/norm_sums.h. */
     struct cv_left_sums *left_sums;
     cv_kernel *first, *last;

@@ -68,3 +68,17 @@ DEVICE bool is_within(Index coordinate, Index size) {
 DEVICE Index thread_in_grid() {
     return (Index)blockIdx.x * THREADS + (int)threadIdx.x;
 }
+
+// Which of `count` parts of a tensor comes `number`th. A kernel starts with the rows that its
+// input's maker ended on, since those are still in the L2 cache.
+DEVICE Index in_turn([[maybe_unused]] const Arguments &args, Index number, Index count) {
+    return GOES_BACKWARDS ? count - 1 - number : number;
+}
+
+DEVICE Index step_in_turn([[maybe_unused]] const Arguments &args, Index step) {
+    return GOES_BACKWARDS ? -step : step;
+}
+
+DEVICE Index block_in_turn(const Arguments &args) {
+    return in_turn(args, (int)blockIdx.x, (int)gridDim.x);
+}

@@ -6,7 +6,8 @@
 // while they are in the cache. False for a thread with nothing to make.
 DEVICE bool find_item(const Arguments &args, Index &row_item, Index &channel) {
     start_dependents();
-    Index item = thread_in_grid(), within_run = take_coordinate(item, FixedDivisor<ROW_RUN>());
+    Index item = block_in_turn(args) * THREADS + (int)threadIdx.x,
+          within_run = take_coordinate(item, FixedDivisor<ROW_RUN>());
     channel = take_coordinate(item, VECTORS) * WIDTH;
     row_item = item * ROW_RUN + within_run;
     return row_item < ROW_ITEMS;

@@ -22,7 +22,7 @@ struct Slice {
     Input::Loaded batch[BATCH]; // with HOLDS, the whole share: it is loaded once
 
     DEVICE explicit Slice(const Arguments &args) {
-        Index block = (int)blockIdx.x;
+        Index block = block_in_turn(args);
         int thread = threadIdx.x;
         split = take_coordinate(block, LAUNCHED_SPLITS);
         part = thread / PART_STRIDE % PARTS;

@@ -100,6 +100,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         tail_constants.fill(args, TAIL_SHAPE.outputs, THREADS / 32 - 1);
     __syncthreads();
     wait_for_inputs();
+    tile = in_turn(args, tile, ROW_TILES);
     Head head(args, shared, tile);
 
     do {
@@ -155,6 +156,6 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
             epilogue.store<Output>(args, rows, tail_constants, tail);
         }
         weights.skipped += KEEPS_WEIGHTS ? 0 : CONFIG.steps;
-        tile += TILE_STRIDE;
-    } while (tile < ROW_TILES);
+        tile += step_in_turn(args, TILE_STRIDE);
+    } while (is_within(tile, ROW_TILES));
 }

@@ -81,9 +81,9 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         epilogue.fetch_constants(args);
     }
     split.wait_until_open();
-    auto input = stage_input(args, shared, first_tile, TILE_STRIDE);
+    Index tile = in_turn(args, first_tile, ROW_TILES);
+    auto input = stage_input(args, shared, tile, step_in_turn(args, TILE_STRIDE));
 
-    Index tile = first_tile;
     do {
         Pixel pixels[M_TILES][2];
         Index first_row = tile * BLOCK_ROWS + (int)threadIdx.x / 32 * 16 * M_TILES +
@@ -124,6 +124,6 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
             if (!CONFIG.fetches_early)
                 epilogue.fetch(args, pixels, wanted, i + OPERAND_GROUPS, i + OPERAND_GROUPS + 1);
         }
-        tile += TILE_STRIDE;
-    } while (CONFIG.keeps_weights && tile < ROW_TILES);
+        tile += step_in_turn(args, TILE_STRIDE);
+    } while (CONFIG.keeps_weights && is_within(tile, ROW_TILES));
 }

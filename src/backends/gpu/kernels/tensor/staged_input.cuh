@@ -53,7 +53,7 @@ struct StagedInput {
                           CONV_PAD_WIDTH;
             Index first = fn_max(start, (Index)0),
                   end = fn_min(start + GATHER.strip_pixels, CONV_ROWS);
-            bool exists = next_row < CONV_ROWS && first < end;
+            bool exists = is_within(next_row, CONV_ROWS) && first < end;
             int bytes = exists ? (int)(end - first - 1) * PITCH_BYTES + PIXEL_BYTES : 0;
             arrive_expecting(filled + slot, bytes);
             if (exists)

@@ -31,7 +31,7 @@ struct Band {
     int first_chunk, chunks;
 
     DEVICE explicit Band(const Arguments &args) {
-        number = (int)blockIdx.x;
+        number = block_in_turn(args);
         first_chunk =
             (int)take_coordinate(number, FixedDivisor<CONFIG.chunk_groups>()) * CONFIG.chunks;
         chunks = CONFIG.all_chunks % CONFIG.chunks == 0

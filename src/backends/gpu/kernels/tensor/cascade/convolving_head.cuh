@@ -10,7 +10,7 @@ struct Head {
     decltype(stage_input(Arguments(), nullptr, 0, 0)) input;
 
     DEVICE Head(const Arguments &args, char *shared, Index first_tile)
-        : input(stage_input(args, shared, first_tile, TILE_STRIDE)) {}
+        : input(stage_input(args, shared, first_tile, step_in_turn(args, TILE_STRIDE))) {}
 
     template <class Copy>
     static DEVICE void copy_weights(const Arguments &args, int step, Copy copy) {

@@ -67,7 +67,7 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
         multiplier.skip_tile();
     for (int number = blockIdx.x + skipped * gridDim.x, round = 0; number < TILES;
          number += CONSUMERS / SHARERS * gridDim.x, round++) {
-        const Tile tile(number);
+        const Tile tile(args, number);
         const int first_row =
             tile.first_row + multiplier.first_row() + threadIdx.x % 128 / 32 * 16 + row_in_warp();
         Row rows[M_TILES][2];

@@ -10,7 +10,7 @@ DEVICE void bring_weights(const Arguments &args) {
     WeightSlot slot;
     for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
         const unsigned char *source = PACKED_WEIGHTS +
-                                      Tile(number).first_column * (long long)K_TILE_BYTES +
+                                      Tile(args, number).first_column * (long long)K_TILE_BYTES +
                                       rank_in_cluster() * BYTES;
 #pragma unroll 1
         for (int k_tile = 0; k_tile < SHAPE.k_tiles; k_tile++, slot.advance()) {
@@ -55,7 +55,8 @@ DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
     wait_for_inputs();
     InputSlot slot;
     for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
-        const int row = fn_min(Tile(number).first_row, (int)ROWS - 1); // a cluster's may be empty
+        const int row =
+            fn_min(Tile(args, number).first_row, (int)ROWS - 1); // a cluster's may be empty
         const Corner at(args, row);
 #pragma unroll 1
         for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
@@ -92,7 +93,7 @@ DEVICE void fill_padding(const Arguments &args) {
             unsigned outside = 0;
 #pragma unroll 1
             for (int i = 0; first + i * FILLERS < COPIED_ROWS; i++) {
-                const Corner at(args, Tile(number).first_row + first + i * FILLERS);
+                const Corner at(args, Tile(args, number).first_row + first + i * FILLERS);
                 outside |= !(is_within(at.x + tap.x, CONV_IN_WIDTH) &
                              is_within(at.y + tap.y, CONV_IN_HEIGHT) &
                              is_within(at.z + tap.z, CONV_IN_DEPTH))

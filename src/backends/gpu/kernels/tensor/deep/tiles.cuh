@@ -18,7 +18,9 @@ DEVICE int rank_in_cluster() {
 struct Tile {
     int first_column, first_row;
 
-    DEVICE explicit Tile(unsigned number)
-        : first_column(number % CONFIG.column_tiles * COLUMNS),
-          first_row((number / CONFIG.column_tiles * CLUSTER + rank_in_cluster()) * TILE_ROWS) {}
+    DEVICE Tile(const Arguments &args, unsigned turn) {
+        const unsigned number = in_turn(args, turn, TILES);
+        first_column = number % CONFIG.column_tiles * COLUMNS;
+        first_row = (number / CONFIG.column_tiles * CLUSTER + rank_in_cluster()) * TILE_ROWS;
+    }
 };
