@@ -14,7 +14,9 @@ typedef struct {
     cv_candidate choice;
     bool is_tuned;      /* a measurement made that choice */
     const void *detail; /* what the back end has worked out from it */
-    int *after;         /* the earlier tasks that it must wait for, less those that they wait for */
+    /* An input that is laid out as the result is, and that the result may overwrite. Optional. */
+    const cv_value *spent;
+    int *after; /* the earlier tasks that it must wait for, less those that they wait for */
     int after_count;
 } cv_plan_task;
 
