@@ -206,23 +206,6 @@ def test_held_operands_last_through_every_chunk(device, rng, fused, head, nodes,
     assert "cascade" in fused(net, f"cascade_nodes={nodes},1") or width > widest
 
 
-@pytest.mark.parametrize(
-    ("heads", "keys", "depth", "biased", "shares"),
-    [(1, 197, 64, False, 4), (2, 70, 20, True, 4), (1, 130, 128, True, 2), (150, 70, 8, False, 1)],
-)
-def test_attention(rng, fused, heads, keys, depth, biased, shares):
-    net = Net(rng)
-    scores = net.op("MatMul", net.input([heads, 19, depth]), net.input([heads, depth, keys]))
-    scores = net.op("Mul", scores, depth**-0.5)
-    if biased:
-        mask = net.random([19, keys])
-        mask[:5, :66] = -np.inf  # whole tiles of keys
-        mask[5] = np.finfo(np.float32).min
-        scores = net.op("Add", scores, mask)
-    net.output(net.op("MatMul", net.op("Softmax", scores), net.input([heads, keys, depth])))
-    assert f"attention {shares}," in fused(net, "")
-
-
 def test_a_fused_norm_of_constants_is_zero(fused, device):
     net = Net()
     x = net.input(np.tile(np.float32([0.1, 3.3, -1234.5, 77])[:, None], [1, 168]))
@@ -230,16 +213,6 @@ def test_a_fused_norm_of_constants_is_zero(fused, device):
     net.output(net.op("MatMul", y, net.constant(net.random([168, 64]))))
     assert "cascade" in fused(net, "cascade_nodes=2,1")
     assert not device.run(net)[0].any()
-
-
-def test_the_widest_attention_fits_a_small_shared_memory(rng, fused, monkeypatch):
-    monkeypatch.setenv("CONVOLT_GPU_TIER", "sm_86")
-    for depth, width in [(128, 128), (100, 28), (8, 120)]:
-        net = Net(rng)
-        scores = net.op("MatMul", net.input([1, 9, depth]), net.input([1, depth, 256]))
-        weights = net.op("Softmax", net.op("Mul", scores, depth**-0.5))
-        net.output(net.op("MatMul", weights, net.input([1, 256, width])))
-        assert "attention" in fused(net, "")
 
 
 def test_a_large_result_is_copied_to_a_misaligned_place(rng, fused):

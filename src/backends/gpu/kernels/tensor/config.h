@@ -101,18 +101,6 @@ typedef struct {
     int constants_at, projection_constants_at, source_at, chunk_at, filtered_at, shared_bytes;
 } cv_band_config;
 
-/* CONFIG in attention.cuh. */
-typedef struct {
-    int blocks_per_sm;
-    int shares; /* warpgroups that take turns at the keys */
-    int tile_keys;
-    int depth, value_channels; /* of a head */
-    int biases;
-    int zeroes_nan_rows;                               /* see ops/attention.h */
-    int key_pitch, value_pitch, values_at, tile_bytes; /* each share has a tile, of these bytes */
-    int shared_bytes;
-} cv_attention_config;
-
 /* CONFIG in recurrent.cuh. */
 typedef struct {
     int cluster, warps;
