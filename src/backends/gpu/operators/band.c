@@ -55,16 +55,22 @@ static bool add_ending(const cv_gpu_traits *traits, cv_node *const *nodes, int c
                        cv_band_chain *chain) {
     if (!cv_is_pixel_mean(nodes[0]))
         return count == 1 && add_projection(traits, nodes[0], chain);
-    if (nodes[0]->inputs[0]->type == CV_UINT8)
-        return false;
     chain->mean = nodes;
     chain->mean_nodes = count;
     return count == 1 || (count == CV_EXCITATION_NODES && cv_is_excitation(traits, nodes));
 }
 
+/* Whether it makes bytes of an image, with no other operands but constants for each channel. */
 static bool is_quantizer(const cv_node *node) {
     const cv_value *result = node->outputs[0];
-    return node->op == &cv_elementwise_op && result->type == CV_UINT8 && result->user_count == 1;
+    if (node->op != &cv_elementwise_op || result->type != CV_UINT8 || result->user_count != 1 ||
+        result->shape.rank != 4 || !cv_shape_equal(&node->inputs[0]->shape, &result->shape))
+        return false;
+    cv_space pixels = cv_space_of(result, 1, 1);
+    for (int i = 1; i < node->input_count; i++)
+        if (!node->inputs[i]->constant || cv_varies_by_row(&pixels, node->inputs[i]))
+            return false;
+    return true;
 }
 
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
@@ -168,19 +174,21 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
 
     /* A mean is taken from the bands' totals, in place of the pixels. */
     int64_t bands = down * across, channels = geometry->out_channels;
-    cv_buffer scratch = {.home = CV_IN_ARENA, .storage = CV_FLOAT32};
-    cv_value totals = {.type = CV_FLOAT32,
+    bool sums_bytes = chain->mean && chain->mean[0]->op == &cv_quantized_mean_op;
+    cv_buffer scratch = {.home = CV_IN_ARENA, .storage = sums_bytes ? CV_INT32 : CV_FLOAT32};
+    cv_value totals = {.type = scratch.storage,
                        .shape = {4, {geometry->batch, channels, bands, 1}},
                        .layout = {&scratch, 0, {bands * channels, 1, channels}}};
     if (chain->mean) {
         size_t bytes = (size_t)cv_shape_count(&totals.shape) * sizeof(float);
         scratch.arena_offset = (size_t)cv_generator_scratch(generator, bytes).offset;
-        cv_define_pointer(kernel, "BAND_TOTALS", cv_address_of(&totals), CV_FLOAT32);
+        cv_define_pointer(kernel, "BAND_TOTALS", cv_address_of(&totals), totals.type);
     } else {
         cv_define_null(kernel, "BAND_TOTALS", CV_FLOAT32);
     }
+    cv_kernel_print(kernel, "typedef %s Total;\n", cv_stored_type(totals.type));
     double scale = (double)bands / (double)(geometry->out[CV_HEIGHT] * geometry->out[CV_WIDTH]);
-    cv_define_real(kernel, "TOTAL_SCALE", chain->mean ? scale : 0, chain->mean);
+    cv_define_real(kernel, "TOTAL_SCALE", sums_bytes ? 1 : chain->mean ? scale : 0, chain->mean);
     kernel->shared_bytes = (unsigned)t->shared_bytes;
     CV_TRY(cv_kernel_end(kernel, "tensor/band.cuh", geometry->batch * bands * t->chunk_groups,
                          128 * t->warpgroups));

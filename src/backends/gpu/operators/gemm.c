@@ -152,7 +152,8 @@ static bool has_instructions(const cv_gpu_traits *traits, const cv_gemm *gemm) {
     if (!cv_gpu_has(traits->gpu, CV_WARP_MMA))
         return false;
     if (gemm->storage == CV_UINT8)
-        return !cv_centres_input(node) && !node->inputs[0]->constant &&
+        return !node->inputs[0]->constant &&
+               (!cv_centres_input(node) || ((const cv_conv_attrs *)node->attrs)->groups == 1) &&
                cv_shape_count(&node->inputs[0]->shape) > 0;
     return cv_is_single_variable(node->inputs[0]) &&
            (gemm->storage != CV_FLOAT8 || cv_gpu_has(traits->gpu, CV_FP8_MMA));

@@ -1,4 +1,6 @@
 /* Prints a GEMM for the tensor-core kernels, and packs its weights. */
+#include <string.h>
+
 #include "backends/gpu/operators/gemm.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
@@ -113,19 +115,55 @@ static void define_cropping(cv_kernel *kernel, const cv_gemm *gemm) {
     cv_define(kernel, "FULL_KERNEL_WIDTH", full.window.kernel[CV_WIDTH]);
 }
 
+/* Each column's weights, added up over the taps of each phase. */
+static void define_phase_sums(cv_kernel *kernel, const cv_gemm *gemm) {
+    if (!cv_centres_input(gemm->node)) {
+        cv_define_null(kernel, "PHASE_SUMS", CV_INT32);
+        return;
+    }
+    const cv_tensor *weights = gemm->node->inputs[CV_QUANTIZED_WEIGHTS]->constant;
+    const int64_t *phases = gemm->phases, columns = gemm->geometry.out_channels;
+    cv_tensor *sums = cv_generator_constant(kernel->generator, CV_INT32, gemm->groups * columns);
+    cv_define_pointer(kernel, "PHASE_SUMS", (cv_address){.kind = CV_AT_CONSTANT, .constant = sums},
+                      CV_INT32);
+    if (!sums)
+        return;
+    int32_t *each = memset(sums->data, 0, cv_tensor_bytes(sums));
+    cv_window window =
+        cv_window_geometry(&((const cv_conv_attrs *)gemm->node->attrs)->window, gemm->node).window;
+    int zero = cv_quantized_weight_zero(gemm->node, 0);
+    for (int64_t i = cv_shape_count(&weights->shape) - 1; i >= 0; i--) {
+        int64_t rest = i, at = 0, step = columns;
+        for (int axis = CV_WIDTH; axis >= 0; step *= phases[axis], rest /= window.kernel[axis--])
+            at += rest % window.kernel[axis] % phases[axis] * step;
+        each[at + rest % columns] += (int)cv_tensor_integer(weights, i) - zero;
+    }
+}
+
+/* The kernel loads the node's first input itself, and so that becomes the subject. */
+static void define_quantizer(cv_kernel *kernel, const cv_node *node) {
+    cv_step steps[CV_MAX_STEPS];
+    for (int i = 0; i < node->epilogue.count; i++) {
+        steps[i] = node->epilogue.steps[i];
+        if (steps[i].function == CV_FN_INPUT && steps[i].input == 0)
+            steps[i].function = CV_FN_SUBJECT;
+    }
+    cv_space pixels = cv_space_of(node->outputs[0], 1, 4);
+    cv_define_steps(
+        kernel, "Prologue", &pixels, node,
+        &(cv_fused_steps){&(cv_expression){node->epilogue.count, steps}, NULL, node->outputs[0]});
+}
+
 static void define_image(cv_kernel *kernel, const cv_gemm *gemm) {
-    const cv_value *image = gemm->input;
     static const char *const strides[] = {"IMAGE_STRIDE", "IMAGE_CHANNEL_STRIDE", "IMAGE_Y_STRIDE",
                                           "IMAGE_X_STRIDE"};
+    const cv_value *image = gemm->quantizer ? gemm->quantizer->inputs[0] : gemm->input;
     cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(gemm->storage));
-    if (gemm->quantizer) {
-        cv_space pixels = cv_space_of(image, 1, 4);
-        cv_define_epilogue(kernel, "Prologue", &pixels, gemm->quantizer, NULL);
-        cv_define_null(kernel, "IMAGE", gemm->storage);
-    } else {
+    if (gemm->quantizer)
+        define_quantizer(kernel, gemm->quantizer);
+    else
         cv_define_absent(kernel, "Prologue", "NoSteps");
-        cv_define_pointer(kernel, "IMAGE", cv_address_of(image), image->layout.buffer->storage);
-    }
+    cv_define_pointer(kernel, "IMAGE", cv_address_of(image), image->layout.buffer->storage);
     for (int axis = 0; axis < CV_COUNT(strides); axis++)
         cv_define_size(kernel, strides[axis], image->layout.strides[axis]);
 }
@@ -150,6 +188,7 @@ static cv_gather_config gather_config(const cv_gemm *gemm, int64_t k_tiles, cv_i
         .is_batched = gemm->matrices > 1,
         .is_transposed = gemm->transposed,
         .phases_z = (int)gemm->phases[CV_DEPTH],
+        .centres_input = cv_centres_input(gemm->node),
         .phases_y = (int)gemm->phases[CV_HEIGHT],
         .phases_x = (int)gemm->phases[CV_WIDTH],
         .upsampling_y = (int)gemm->upsampling[0],
@@ -186,6 +225,7 @@ void cv_define_gather(cv_kernel *kernel, const cv_gemm *gemm, int64_t k_tiles,
     else
         cv_kernel_print(kernel, "#define CONV_GROUPS FixedDivisor<%d>()\n", (int)gemm->groups);
     define_cropping(kernel, gemm);
+    define_phase_sums(kernel, gemm);
     cv_space space = cv_space_of(node->inputs[0], gemm->axis, (int)cv_vector_lanes(gemm));
     if (config.has_prologue)
         cv_define_steps(kernel, "Prologue", &space, node,

@@ -22,7 +22,9 @@ struct NoResults {
 struct NoSteps : NoConstants, NoOperands {
     typedef NoConstants Constants;
     typedef NoOperands Operands;
-    DEVICE void apply(const Arguments &, void *) const {}
+    DEVICE float at(const Arguments &, float, int) const {
+        return 0;
+    }
     DEVICE NoResults results(const Arguments &, const void *) const {
         return {};
     }

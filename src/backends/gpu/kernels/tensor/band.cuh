@@ -176,7 +176,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                 __syncthreads();
         }
         if constexpr (CONFIG.sums_channels)
-            store_band_totals(args, band, chunk_number, (const float *)filtered);
+            store_band_totals(args, band, chunk_number, (const Total *)filtered);
         if constexpr (CONFIG.projects)
             project_chunk(projected, filtered, slot + PROJECTION_IN_SLOT, chunk_number * CHUNK);
         weights.release(step);

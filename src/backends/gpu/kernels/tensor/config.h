@@ -40,6 +40,7 @@ typedef struct {
     int is_flat;           /* the image has no depth axis */
     int is_batched;        /* each group is a matrix with rows of its own */
     int is_transposed, phases_z, phases_y, phases_x;
+    int centres_input;              /* see take_away_zero_point in gemm.cuh */
     int upsampling_y, upsampling_x; /* of a nearest Resize that is folded in */
     int has_prologue;
     int has_strips; /* see strips.cuh */

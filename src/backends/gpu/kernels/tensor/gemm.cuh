@@ -33,6 +33,15 @@ DEVICE void part_merged_groups(const Arguments &args, const Group &group,
     }
 }
 
+// Elsewhere the epilogue does this, but the phases of a transposed convolution differ in weights.
+DEVICE void take_away_zero_point(const Arguments &args, int phase, int channel,
+                                 Sum (&sums)[LANES]) {
+    const auto weights = load_whole<LANES, 1>(PHASE_SUMS + phase * SHAPE.outputs + channel);
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+        sums[lane] -= (int)INPUT_ZERO * weights[lane];
+}
+
 ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     start_dependents();
     // Blocks that read the same pixels are neighbours, and so find them in the L2 cache.
@@ -118,6 +127,8 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                 Sum values[LANES];
                 sums[tile].read(i, row, values);
                 split.add_others(i, row, values);
+                if constexpr (GATHER.centres_input)
+                    take_away_zero_point(args, group_index, epilogue.channel(i), values);
                 Output::store(args, out_row, epilogue.channel(i),
                               epilogue.results(args, tile, i, row, values));
             });

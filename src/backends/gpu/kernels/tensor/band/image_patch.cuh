@@ -1,69 +1,73 @@
 // A stem's left operand. The block copies its part of the image, in whatever layout and type the
 // model has it, to shared memory as pixels of four channels. A vector is then several taps of a
-// row. A Prologue, if there is one, loads the image itself, and quantises it.
+// row. A Prologue, if there is one, quantises them.
 #pragma once
 #include "tensor/mma.cuh"
 
 constexpr int VECTOR_PIXELS = VECTOR_LANES / 4;
 
-// A pixel on its way from memory. One that is never fetched is padding.
-template <class Steps>
-struct ImagePixel {
-    decltype(SlabPart()[0]) values[4] = {};
-    Steps steps = {};
-    bool is_inside = false;
-
-    DEVICE void fetch(const Arguments &args, Index image, Index y, Index x) {
-        is_inside = true;
-        steps.fetch_constants(args, 0);
-        steps.fetch(args, (image * CONV_IN_HEIGHT + y) * CONV_IN_WIDTH + x, 0);
-        auto source = IMAGE + (image * IMAGE_STRIDE + y * IMAGE_Y_STRIDE + x * IMAGE_X_STRIDE);
-#pragma unroll
-        for (int channel = 0; !GATHER.has_prologue && channel < GATHER.channels; channel++)
-            values[channel] = load_element(source + channel * IMAGE_CHANNEL_STRIDE);
-    }
-
-    DEVICE Vector<Stored, 4> finish(const Arguments &args) const {
-        auto pixel = Vector<Stored, 4>::from(values);
-        if constexpr (GATHER.has_prologue)
-            pixel = steps.results(args, values);
-        if (SUMS_INTEGERS && !is_inside)
-            fill_with_zero(pixel, INPUT_ZERO);
-        return pixel;
-    }
-};
-
 // The image that Height x WIDTH outputs of the convolution read.
 template <int Height, int Columns>
 struct ImagePatch {
     static constexpr int ROWS = (Height - 1) * CONV_STRIDE_HEIGHT + CONV_KERNEL_HEIGHT;
-    static constexpr int PITCH =
-        ((Columns - 1) * CONV_STRIDE_WIDTH + CONV_KERNEL_WIDTH + 2 * VECTOR_PIXELS - 2) /
-        VECTOR_PIXELS * VECTOR_PIXELS;
     static constexpr int ROW_VECTORS = (CONV_KERNEL_WIDTH + VECTOR_PIXELS - 1) / VECTOR_PIXELS;
+    static constexpr int PITCH =
+        (((Columns - 1) * CONV_STRIDE_WIDTH + VECTOR_PIXELS - 1) / VECTOR_PIXELS + ROW_VECTORS) *
+        VECTOR_PIXELS;
     static constexpr bool IS_ALIGNED = CONV_STRIDE_WIDTH % VECTOR_PIXELS == 0; // every vector
     Stored *pixels;
 
+    // A thread keeps to one column, so that its addresses are constants apart.
     DEVICE void fill(const Arguments &args, Index image, Index first_y, Index first_x) const {
-        constexpr int ROUNDS = (ROWS * PITCH + THREADS - 1) / THREADS,
-                      BATCH = ROUNDS < 12 ? ROUNDS : 8;
+        constexpr int ACROSS = PITCH < THREADS ? PITCH : THREADS, DOWN = THREADS / ACROSS;
+        constexpr int ROUNDS = (ROWS + DOWN - 1) / DOWN, BATCHES = (ROUNDS + 13) / 14;
+        constexpr int BATCH = (ROUNDS + BATCHES - 1) / BATCHES;
+        Prologue steps;
+        steps.fetch_constants(args, 0);
+        if (threadIdx.x >= ACROSS * DOWN)
+            return;
 #pragma unroll 1
-        for (int first = threadIdx.x; first < ROWS * PITCH; first += BATCH * THREADS) {
-            ImagePixel<Prologue> batch[BATCH];
+        for (int column = threadIdx.x % ACROSS; column < PITCH; column += ACROSS) {
+            const Index x = first_x * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH + column;
+#pragma unroll 1
+            for (int batch = 0; batch < BATCHES; batch++) {
+                const int row = batch * BATCH * DOWN + threadIdx.x / ACROSS;
+                const Index y = first_y * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT + row;
+                const auto source =
+                    IMAGE + (image * IMAGE_STRIDE + y * IMAGE_Y_STRIDE + x * IMAGE_X_STRIDE);
+                const Index height = is_within(x, CONV_IN_WIDTH) ? CONV_IN_HEIGHT : 0;
+                auto exists = [&](int i) {
+                    return (BATCHES == 1 && i < ROWS / DOWN) || row + i * DOWN < ROWS;
+                };
+                decltype(load_element(IMAGE)) values[BATCH][4] = {};
 #pragma unroll
-            for (int i = 0; i < BATCH; i++) {
-                unsigned pixel = first + i * THREADS;
-                Index y = first_y * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT + (int)(pixel / PITCH);
-                Index x = first_x * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH + (int)(pixel % PITCH);
-                if (pixel < ROWS * PITCH && is_within(y, CONV_IN_HEIGHT) &&
-                    is_within(x, CONV_IN_WIDTH))
-                    batch[i].fetch(args, image, y, x);
+                for (int i = 0; i < BATCH; i++)
+#pragma unroll
+                    for (int channel = 0; channel < GATHER.channels; channel++)
+                        if (exists(i) && is_within(y + i * DOWN, height))
+                            values[i][channel] = load_element(source + i * DOWN * IMAGE_Y_STRIDE +
+                                                              channel * IMAGE_CHANNEL_STRIDE);
+#pragma unroll
+                for (int i = 0; i < BATCH; i++)
+                    if (exists(i))
+                        store_run<4>(
+                            pixel_from(args, steps, values[i], is_within(y + i * DOWN, height)), 0,
+                            pixels + ((row + i * DOWN) * PITCH + column) * 4);
             }
-#pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                if (first + i * THREADS < ROWS * PITCH)
-                    store_run<4>(batch[i].finish(args), 0, pixels + (first + i * THREADS) * 4);
         }
+    }
+
+    template <class Steps, class Value>
+    static DEVICE Vector<Stored, 4> pixel_from(const Arguments &args, const Steps &steps,
+                                               const Value (&values)[4], bool is_inside) {
+        Vector<Stored, 4> pixel;
+        if constexpr (GATHER.has_prologue)
+            pixel = steps.results(args, values);
+        else
+            pixel = Vector<Stored, 4>::from(values);
+        if (SUMS_INTEGERS && !is_inside)
+            fill_with_zero(pixel, INPUT_ZERO);
+        return pixel;
     }
 
     // A tap past the last reads the first, and is then zeroed.

@@ -1,8 +1,19 @@
 // A band's depthwise filter or max pooling. It needs WindowEpilogue and WindowOutput, what
-// common/window.cuh does, and for a mean BAND_TOTALS and TOTAL_SCALE.
+// common/window.cuh does, and for a mean Total, BAND_TOTALS and TOTAL_SCALE.
 #pragma once
 #include "common/window.cuh"
 #include "tensor/band/shape.cuh"
+
+// A mean takes floats from before their rounding, and bytes as they are stored.
+template <class Results>
+DEVICE void add_to_total(float &total, const Results &, float unrounded, int) {
+    total += unrounded;
+}
+
+template <class Results>
+DEVICE void add_to_total(int &total, const Results &results, float, int lane) {
+    total += results[lane];
+}
 
 // A thread's part in sliding the window: WIDTH channels of every SLIDERS-th tile of the band.
 struct Slider {
@@ -13,7 +24,7 @@ struct Slider {
     bool exists;
     Filters filters;
     WindowEpilogue epilogue;
-    float totals[WIDTH] = {};
+    Total totals[WIDTH] = {};
 
     DEVICE Slider(const Arguments &args, int chunk_number)
         : in_chunk(threadIdx.x % VECTORS * WIDTH), channel(chunk_number * CHUNK + in_chunk),
@@ -40,10 +51,9 @@ struct Slider {
         Index row = (band.image * OUT_HEIGHT + band.top + y) * OUT_WIDTH + band.left + x;
         WindowOutput::store(args, row, channel, results);
         if constexpr (CONFIG.sums_channels) {
-            epilogue.apply(args, values);
 #pragma unroll
             for (int lane = 0; lane < WIDTH; lane++)
-                totals[lane] += values[lane];
+                add_to_total(totals[lane], results, epilogue.at(args, values[lane], lane), lane);
         }
     }
 
@@ -70,19 +80,20 @@ struct Slider {
                      results[i / TILE_WIDTH][i % TILE_WIDTH]);
         }
         if (CONFIG.sums_channels)
-            store_lanes<WIDTH, 2>((float *)filtered + threadIdx.x * WIDTH, 1, WIDTH, totals);
+            store_lanes<WIDTH, 2>((Total *)filtered + threadIdx.x * WIDTH, 1, WIDTH, totals);
     }
 };
 
 // Each channel's sum over the band, scaled so that the mean of these is the mean of the pixels.
+// Integers are left as sums.
 DEVICE void store_band_totals(const Arguments &args, const Band &band, int chunk_number,
-                              const float *by_slider) {
+                              const Total *by_slider) {
     int channel = chunk_number * CHUNK + threadIdx.x;
     if (threadIdx.x >= CHUNK || channel >= GATHER.outputs)
         return;
-    float total = 0;
+    Total total = 0;
 #pragma unroll
     for (int slider = 0; slider < Slider::SLIDERS; slider++)
         total += by_slider[slider * CHUNK + threadIdx.x];
-    BAND_TOTALS[band.number * GATHER.outputs + channel] = total * (float)TOTAL_SCALE;
+    BAND_TOTALS[band.number * GATHER.outputs + channel] = total * (Total)TOTAL_SCALE;
 }
