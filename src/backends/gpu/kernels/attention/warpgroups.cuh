@@ -72,8 +72,7 @@ DEVICE bool try_earlier_centres(Running (&running)[2], const Scores<Groups> &sco
     weigh(trial, weighed);
     round_weights(weights, weighed);
     pin(weights);
-    const bool lacks_centre =
-        HEAD.biases > 0 && fminf(running[0].largest, running[1].largest) == negative_infinity();
+    const bool lacks_centre = fminf(running[0].largest, running[1].largest) == negative_infinity();
     if (any_in_warp(lacks_centre || !(trial[0].total + trial[1].total <= 0x1p15f)))
         return false;
     running[0].total += trial[0].total;
