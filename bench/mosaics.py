@@ -13,8 +13,8 @@ DISTINCT, TILE, QUALITY = 500, 128, 95
 
 def _mosaic(photos: list[Image.Image], seed: int) -> bytes:
     random = np.random.default_rng(seed)
-    size = (500, int(random.integers(330, 500)))[:: 1 if seed % 4 else -1]
-    picture = Image.new("RGB", size)
+    shorter = int(random.integers(330, 500))
+    picture = Image.new("RGB", (500, shorter) if seed % 4 else (shorter, 500))
     for top in range(0, picture.height, TILE):
         for left in range(0, picture.width, TILE):
             photo = photos[random.integers(len(photos))]

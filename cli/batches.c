@@ -224,7 +224,8 @@ bool batcher_run(batcher *batcher, const source_list *files) {
     };
     if (batcher->limit)
         line.most = (bounds){batcher->limit, SIZE_MAX, line.most.lanes};
-    line.loader = loader_start(&batcher->sampler, files, line.most.samples * line.most.lanes);
+    size_t lead = line.most.samples * line.most.lanes * line.most.lanes; /* evens out their pace */
+    line.loader = loader_start(&batcher->sampler, files, lead);
     if (!line.loader)
         return false;
     bool is_video = loader_reads_video(line.loader);

@@ -12,7 +12,7 @@ enum { FIRST_RESTART = 0xD0, RESTART_MARKERS = 8, END_OF_IMAGE = 0xD9 };
 enum { WINDOW_BITS = 11, WINDOWS = 1 << WINDOW_BITS, MOST_AC_BITS = 10 };
 /* Places within a block. A bad code ends it between the two, where no sound one does. */
 enum { BLOCK_SIZE = 64, BAD_CODE = 64, ENDED_EARLY = 128 };
-enum { PADDING = 256 }; /* more than a block's bytes */
+enum { MOST_BLOCKS = 6, PADDING = MOST_BLOCKS * 256 }; /* more than the bytes of an MCU */
 
 /* Over codes, and the bits of the values that follow them. */
 typedef struct {
@@ -27,15 +27,19 @@ typedef struct {
 } stride;
 
 typedef struct {
-    const uint8_t *definition;
-    bool is_ac;
+    stride strides[WINDOWS]; /* for AC tables */
     step steps[WINDOWS];
     uint8_t code_bits[WINDOWS];
-    stride strides[WINDOWS]; /* for AC tables */
+    const uint8_t *definition;
+    bool is_ac;
 } table;
 
 typedef struct {
     table dc[CV_JPEG_TABLES], ac[CV_JPEG_TABLES];
+    struct {
+        const table *dc, *ac;
+    } blocks[MOST_BLOCKS]; /* of an MCU */
+    int block_count;
     uint8_t interval[]; /* the bytes up to the next marker, unescaped */
 } checker;
 
@@ -145,20 +149,16 @@ static inline bool pass_block(bit_reader *reader, const table *dc, const table *
     return place == BLOCK_SIZE || place >= ENDED_EARLY;
 }
 
-static bool holds_exactly(const checker *checker, const cv_jpeg *jpeg, int64_t mcus,
-                          int64_t bytes) {
+static bool holds_exactly(const checker *checker, int64_t mcus, int64_t bytes) {
     bit_reader reader = {.next = checker->interval};
     int64_t spare_bits = 0;
-    while (mcus--)
-        for (int i = 0; i < jpeg->component_count; i++)
-            for (int block = 0; block < jpeg->components[i].blocks; block++) {
-                bool passed = pass_block(&reader, &checker->dc[jpeg->components[i].dc_table],
-                                         &checker->ac[jpeg->components[i].ac_table]);
-                spare_bits = 8 * (bytes - (reader.next - checker->interval)) + reader.held;
-                if (!passed || spare_bits < 0)
-                    return false;
-            }
-    return spare_bits < 8;
+    while (mcus-- && spare_bits >= 0) {
+        for (int i = 0; i < checker->block_count; i++)
+            if (!pass_block(&reader, checker->blocks[i].dc, checker->blocks[i].ac))
+                return false;
+        spare_bits = 8 * (bytes - (reader.next - checker->interval)) + reader.held;
+    }
+    return spare_bits >= 0 && spare_bits < 8;
 }
 
 /* Copies the bytes before the next marker, and moves past that. Gives -1 if there is none. */
@@ -186,7 +186,7 @@ static const uint8_t *check_intervals(checker *checker, const cv_jpeg *jpeg) {
         left -= mcus;
         int64_t marker = left ? FIRST_RESTART + number % RESTART_MARKERS : END_OF_IMAGE;
         if (take_interval(&next, jpeg->end, checker->interval, &bytes) != marker ||
-            !holds_exactly(checker, jpeg, mcus, bytes))
+            !holds_exactly(checker, mcus, bytes))
             return NULL;
     }
     return next;
@@ -200,6 +200,12 @@ const uint8_t *cv_jpeg_check_scan(const cv_jpeg *jpeg) {
         fill_table(&checker->dc[i], jpeg->dc_tables[i], false);
         fill_table(&checker->ac[i], jpeg->ac_tables[i], true);
     }
+    checker->block_count = 0;
+    for (int i = 0; i < jpeg->component_count; i++)
+        for (int block = 0; block < jpeg->components[i].blocks; block++) {
+            checker->blocks[checker->block_count].dc = &checker->dc[jpeg->components[i].dc_table];
+            checker->blocks[checker->block_count++].ac = &checker->ac[jpeg->components[i].ac_table];
+        }
     const uint8_t *end = check_intervals(checker, jpeg);
     cv_free(checker);
     return end;
