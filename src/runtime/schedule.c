@@ -133,6 +133,22 @@ static cv_status place(scheduler *s, buffer_uses *uses, int first_write) {
     return CONVOLT_OK;
 }
 
+/* Gives the result the memory of the task's spent input, if nothing later needs that. */
+static void overwrite_spent_input(scheduler *s, int index) {
+    const cv_plan_task *task = &s->plan->tasks[index];
+    const cv_buffer *spent = task->spent ? task->spent->layout.buffer : NULL;
+    cv_buffer *result = task->nodes[task->node_count - 1]->outputs[0]->layout.buffer;
+    if (!spent || s->ancestors || spent->home != CV_IN_ARENA || result->home != CV_IN_ARENA)
+        return;
+    buffer_uses *old = &s->uses[spent->index], *new = &s->uses[result->index];
+    if (new->placed || old->latest->task != index || result->bytes > spent->bytes)
+        return;
+    for (stretch *at = s->arena; at && at->begin <= spent->arena_offset; at = at->next)
+        at->occupant = at->occupant == old ? new : at->occupant;
+    result->arena_offset = spent->arena_offset;
+    new->placed = true;
+}
+
 static cv_status place_outputs(scheduler *s, const cv_node *node, int task) {
     for (int i = 0; i < node->output_count; i++) {
         const cv_buffer *buffer = node->outputs[i]->layout.buffer;
@@ -159,9 +175,11 @@ static cv_status schedule(scheduler *s, bool overlap) {
             CV_TRY(record_accesses(s, t, node->outputs, node->output_count, true));
         }
     }
-    for (int t = 0; t < plan->task_count; t++)
+    for (int t = 0; t < plan->task_count; t++) {
+        overwrite_spent_input(s, t);
         for (int n = 0; n < plan->tasks[t].node_count; n++)
             CV_TRY(place_outputs(s, plan->tasks[t].nodes[n], t));
+    }
     return CONVOLT_OK;
 }
 
