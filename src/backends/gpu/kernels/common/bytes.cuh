@@ -46,8 +46,9 @@ DEVICE unsigned with_byte(const unsigned &word, int position, unsigned char byte
 // 2^23 more than one byte of a word: as the float's last bits, it needs no conversion.
 constexpr float BYTE_BIAS = 0x1p23f;
 
+// The constant comes first, so that it gets the register and the selector needs none.
 DEVICE float biased_byte(unsigned word, int position) {
-    return __uint_as_float(permute_bytes(word, __float_as_uint(BYTE_BIAS), 0x7440 + position));
+    return __uint_as_float(permute_bytes(__float_as_uint(BYTE_BIAS), word, 0x3004 + position));
 }
 
 // Correctly rounded, given the rounded reciprocal. Quotients far past a byte's range are only near.

@@ -63,6 +63,9 @@ DEVICE void fill_tile(Tile &tile, WindowResult value) {
 }
 
 #if ON_BYTES && WINDOW == FILTER
+// Three taps leave a byte to spare, so two neighbouring windows can share a word of cells.
+constexpr bool SHARES_WORDS = KERNEL_WIDTH == 3 && CELL_STEP_X == 1 && TILE_WIDTH > 1;
+
 // One channel of up to four neighbouring cells, as a word. Its other bytes meet weights of zero.
 DEVICE unsigned taps_of_lane(const Vector<unsigned char, WIDTH> *cells, int count, int lane) {
     auto cell = [&](int i) { return cells[i].parts[lane / 4]; };
@@ -90,15 +93,16 @@ DEVICE void convolve_tile(Tile &sums, LoadCell load_cell, LoadWeights load_weigh
             int out_y = out / TILE_WIDTH, out_x = out % TILE_WIDTH, tap_y = y - out_y * CELL_STEP_Y;
             if (!is_within(tap_y, KERNEL_HEIGHT))
                 continue;
+            int skipped = SHARES_WORDS ? out_x % 2 : 0, first = out_x * CELL_STEP_X - skipped;
+            int end = SHARES_WORDS ? CELLS_X : first + KERNEL_WIDTH;
 #pragma unroll
-            for (int tap_x = 0; tap_x < KERNEL_WIDTH; tap_x += 4) {
-                auto weights = load_weights(tap_y * ROW_WEIGHTS + tap_x / 4);
+            for (int word = 0; word < ROW_WEIGHTS; word++) {
+                auto weights = load_weights(tap_y * ROW_WEIGHTS + word);
 #pragma unroll
-                for (int lane = 0; lane < WIDTH; lane++) {
-                    unsigned taps = taps_of_lane(cells + out_x * CELL_STEP_X + tap_x,
-                                                 KERNEL_WIDTH - tap_x, lane);
-                    sums[out_y][out_x][lane] =
-                        dot_bytes(taps, weights[lane], sums[out_y][out_x][lane]);
+                for (int lane = 0, x = first + 4 * word; lane < WIDTH; lane++) {
+                    int &sum = sums[out_y][out_x][lane];
+                    sum = dot_bytes(taps_of_lane(cells + x, end - x, lane),
+                                    (unsigned)weights[lane] << 8 * skipped, sum);
                 }
             }
         }
@@ -204,7 +208,7 @@ DEVICE Vector<half, WIDTH> comparable(const Vector<unsigned char, WIDTH> &cell) 
     Vector<half, WIDTH> halves;
 #pragma unroll
     for (int part = 0; part < WIDTH / 2; part++)
-        halves.parts[part] = permute_bytes(cell.parts[part / 2], 0x64, part % 2 ? 0x4342 : 0x4140);
+        halves.parts[part] = permute_bytes(0x64, cell.parts[part / 2], part % 2 ? 0x0706 : 0x0504);
     return halves;
 }
 
