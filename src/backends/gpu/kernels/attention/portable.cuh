@@ -74,7 +74,7 @@ DEVICE void multiply_values(float (&sums)[ROWS][OWN_VECTORS][8]) {
 
 ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     start_dependents();
-    Index matrix = (int)blockIdx.x;
+    Index matrix = block_in_turn(args);
     const Index first_query = take_coordinate(matrix, QUERY_BLOCKS) * BLOCK_QUERIES;
     auto row_among_all = [&](int row) {
         return matrix * QUERY_COUNT + fn_min(first_query + own_row(row), QUERY_COUNT - 1);

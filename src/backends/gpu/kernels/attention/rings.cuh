@@ -63,15 +63,15 @@ typedef Slot<CONFIG.query_slots, CONFIG.query_bytes, CONFIG.queries_at,
              CONFIG.warpgroups + 2 * CONFIG.stages>
     QuerySlot;
 
-// The block's n-th pass. The layer before wrote the last matrices last, so they come first, while
-// they are in the L2 cache.
+// The block's n-th pass.
 struct Pass {
     bool exists;
     Index matrix, first_query;
 
     DEVICE Pass(const Arguments &args, unsigned n) {
-        matrix = PASSES - 1 - ((Index)n * (int)gridDim.x + (int)blockIdx.x);
-        exists = matrix >= 0;
+        const Index number = (Index)n * (int)gridDim.x + (int)blockIdx.x;
+        exists = number < PASSES;
+        matrix = in_turn(args, number, PASSES);
         first_query = take_coordinate(matrix, TEAMS) * (TEAM * M_TILE);
     }
 };

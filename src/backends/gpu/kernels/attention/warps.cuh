@@ -120,8 +120,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     start_dependents();
     const int share = SHARES > 1 ? threadIdx.x / SHARE_THREADS : 0;
     Stored *shared = (Stored *)shared_memory() + share * CONFIG.tile_size;
-    // The layer before wrote the last matrices last, so they may still be in the L2 cache.
-    Index matrix = (int)(gridDim.x - 1 - blockIdx.x);
+    Index matrix = block_in_turn(args);
     const Index warp_query = take_coordinate(matrix, QUERY_BLOCKS) * (SHARE_THREADS / 2) +
                              (int)threadIdx.x % SHARE_THREADS / 32 * 16;
     const OwnRows rows = {matrix, warp_query};
