@@ -3,9 +3,8 @@
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
-#include "ops/view.h"
+#include "ops/pool.h"
 #include "passes/rewrites.h"
-#include <stdlib.h>
 
 /* It may have strides. */
 static bool is_lone_1x1(const cv_value *value) {
@@ -16,21 +15,20 @@ static bool is_lone_1x1(const cv_value *value) {
     const cv_value *weights = node->inputs[1], *bias = cv_node_input(node, 2);
     bool suits = !conv->transposed && conv->groups == 1 && weights->constant &&
                  weights->type == value->type && (!bias || bias->constant) &&
-                 weights->shape.dims[1] % 8 == 0;
+                 weights->shape.dims[1] > 0 && weights->shape.dims[1] % 8 == 0;
     for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
         suits &= conv->window.kernel[axis] == 1 && conv->window.pad_begin[axis] == 0 &&
                  conv->window.pad_end[axis] == 0;
     return suits;
 }
 
+/* By a pool of one tap. A view would end the chain of layers that its input is in. */
 static cv_value *build_pixels_read(cv_builder *builder, const cv_node *node) {
-    const cv_conv_attrs *conv = node->attrs;
-    cv_view_attrs view = cv_view_of(&node->inputs[0]->shape);
-    for (int axis = 2; axis < view.shape.rank; axis++) {
-        view.shape.dims[axis] = node->outputs[0]->shape.dims[axis];
-        view.step[axis] = conv->window.stride[axis - 2];
-    }
-    return cv_build_view(builder, node->inputs[0], &view);
+    const cv_shape *in = &node->inputs[0]->shape, *out = &node->outputs[0]->shape;
+    if (cv_shape_count(in) / in->dims[1] == cv_shape_count(out) / out->dims[1])
+        return node->inputs[0];
+    cv_pool_attrs pool = {((const cv_conv_attrs *)node->attrs)->window, .kind = CV_POOL_MAX};
+    return CV_BUILD(builder, &cv_pool_op, &pool, node->inputs[0]);
 }
 
 cv_value *cv_join_shortcut(cv_builder *builder, cv_node *node) {
