@@ -150,12 +150,18 @@ static bool is_free_to_place(const cv_placer *pass, const cv_value *value) {
 }
 
 /* Each aligned piece of a vector is a store of its own. */
+bool cv_has_many_loose_stores(const cv_placer *pass, const cv_value *value, int64_t offset,
+                              int64_t alignment) {
+    int64_t piece = INT64_C(1) << __builtin_ctzll((uint64_t)(offset | alignment));
+    return 2 * piece < alignment &&
+           cv_shape_count(&value->shape) / piece > pass->target->most_loose_stores;
+}
+
 static bool is_costly_to_write(const cv_placer *pass, const cv_value *value) {
     const cv_layout *layout = &value->layout;
-    int64_t alignment = cv_alignment_for(pass, layout->buffer->storage);
-    int64_t piece = INT64_C(1) << __builtin_ctzll((uint64_t)(layout->offset | alignment));
-    return pass->facts[value->index].concat && layout->strides[1] == 1 && 2 * piece < alignment &&
-           cv_shape_count(&value->shape) / piece > pass->target->most_loose_stores;
+    return pass->facts[value->index].concat && layout->strides[1] == 1 &&
+           cv_has_many_loose_stores(pass, value, layout->offset,
+                                    cv_alignment_for(pass, layout->buffer->storage));
 }
 
 cv_status cv_place_result(cv_placer *pass, const cv_node *node, cv_value *value,

@@ -70,3 +70,10 @@ cv_status cv_place_shuffled(cv_placer *pass, cv_value *value);
 
 /* place_heads.c. Leaves no buffer unless the value's rows are joined to others'. */
 cv_status cv_find_joined_rows(cv_placer *pass, const cv_value *value, cv_layout *layout);
+
+/* Whether writing the value's rows from `offset` on would take more stores than the target likes.
+ */
+bool cv_has_many_loose_stores(const cv_placer *pass, const cv_value *value, int64_t offset,
+                              int64_t alignment);
+/* Before facts are gathered. Makes cv_join_op of the concats that are better off so. */
+void cv_join_costly_concats(const cv_placer *pass);
