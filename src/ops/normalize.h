@@ -14,6 +14,7 @@ typedef struct {
     cv_normalize_kind kind;
     unsigned axes; /* a bit for each */
     double epsilon;
+    bool mean_cancels; /* in its only user, a product, so a kernel need not subtract it */
 } cv_normalize_attrs;
 
 extern const cv_op cv_normalize_op;

@@ -53,11 +53,6 @@ const cv_op cv_hardmax_op = {
     .lower = lower_hardmax,
 };
 
-static cv_value *standardize(cv_builder *builder, cv_value *x, unsigned axes, double epsilon) {
-    cv_normalize_attrs attrs = {CV_STANDARDIZE, axes, epsilon};
-    return CV_BUILD(builder, &cv_normalize_op, &attrs, x);
-}
-
 static cv_value *scale_and_shift(cv_builder *builder, cv_value *x, cv_value *scale,
                                  cv_value *bias) {
     x = scale ? cv_build_binary(builder, CV_FN_MUL, x, scale) : x;
@@ -72,8 +67,9 @@ static cv_status lower_layer_norm(cv_builder *builder, const cv_node *node, cv_v
     CV_TRY(cv_require_fit(scale, &x->shape, "the scale"));
     CV_TRY(cv_require_fit(bias, &x->shape, "the bias"));
     unsigned axes = cv_axis_range(first, x->shape.rank);
+    cv_normalize_attrs rows = {CV_STANDARDIZE, axes, attrs->epsilon, attrs->mean_cancels};
     results[0] =
-        scale_and_shift(builder, standardize(builder, x, axes, attrs->epsilon), scale, bias);
+        scale_and_shift(builder, CV_BUILD(builder, &cv_normalize_op, &rows, x), scale, bias);
     if (node->output_count > 1) {
         x = cv_build_cast(builder, x, CV_FLOAT32);
         results[1] = cv_build_reduce(builder, CV_REDUCE_MEAN, x, axes);
@@ -124,7 +120,9 @@ static cv_status lower_group_norm(cv_builder *builder, const cv_node *node, cv_v
         x = cv_build_reshape(builder, x,
                              CV_SHAPE(shape->dims[0], groups, channels / groups,
                                       cv_shape_span(shape, 2, shape->rank)));
-    x = standardize(builder, x, cv_axis_range(2, x->shape.rank), attrs->epsilon);
+    cv_normalize_attrs pixels = {CV_STANDARDIZE, cv_axis_range(2, x->shape.rank),
+                                 .epsilon = attrs->epsilon};
+    x = CV_BUILD(builder, &cv_normalize_op, &pixels, x);
     results[0] = scale_and_shift(builder, cv_build_reshape(builder, x, shape), scale, bias);
     return builder->status;
 }

@@ -19,6 +19,7 @@ extern const cv_op cv_hardmax_op;
 typedef struct {
     int64_t axis;
     double epsilon;
+    bool mean_cancels; /* see normalize.h */
 } cv_layer_norm_attrs;
 
 extern const cv_op cv_layer_norm_op;

@@ -76,27 +76,15 @@ static bool trial_is_in_range(const chain *fold) {
     return large_enough;
 }
 
-static double largest_magnitude(const cv_tensor *tensor) {
-    int64_t count = cv_shape_count(&tensor->shape);
-    double largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        double value = tensor->type == CV_FLOAT32 ? ((const float *)tensor->data)[i]
-                                                  : cv_tensor_real(tensor, i);
-        largest = fabs(value) > largest ? fabs(value) : largest;
-    }
-    return largest;
-}
-
 /* Weights that are stored as float16 must neither overflow nor fade into its subnormals. */
 static void set_range(chain *fold, const cv_target *target) {
     const cv_tensor *weights = fold->conv->inputs[1]->constant;
-    const double half_comfortable = 0x1p-8;
     fold->least_scale = 0x1p-32;
     fold->greatest_scale = 0x1p32;
     fold->greatest_shift = weights->type == CV_FLOAT16 ? CV_LARGEST_HALF : FLT_MAX;
     if (weights->type == CV_FLOAT16 || target->narrow_storage == CV_FLOAT16) {
-        double largest = largest_magnitude(weights);
-        fold->least_scale = fmin(1, half_comfortable / largest);
+        double largest = cv_largest_magnitude(weights);
+        fold->least_scale = fmin(1, CV_COMFORTABLE_HALF / largest);
         fold->greatest_scale = fmin(fmax(1, CV_LARGEST_HALF / largest), fold->greatest_scale);
     }
 }
@@ -150,10 +138,7 @@ static cv_status rewrite_weights(const chain *fold) {
         scaled |= fold->folded[c].scale != 1;
     if (!scaled)
         return CONVOLT_OK;
-    if (source->references == 1 && !source->data_owner)
-        target = cv_tensor_retain(source);
-    else
-        CV_TRY(cv_tensor_create(source->type, &source->shape, &target));
+    CV_TRY(cv_tensor_to_overwrite(source, &target));
     scale_weights(fold, source, target);
     cv_value_set_constant(weights, target);
     cv_tensor_release(target);

@@ -3,39 +3,15 @@
 #include <string.h>
 
 #include "ops/elementwise.h"
-#include "ops/gemm.h"
 #include "ops/rearrange.h"
 #include "ops/reshape.h"
 #include "ops/slice.h"
 #include "passes/rewrites.h"
 
-enum { MOST_PROJECTIONS = 3, SLICE_ALIGNMENT = 8 };
+enum { MOST_PROJECTIONS = 3 };
 
-typedef struct {
-    cv_node *product;
-    const cv_value *weights, *scales, *bias; /* float8 weights have scales; the bias may be NULL */
-    cv_value *result;
-} projection;
-
-static int64_t columns_of(const projection *p) {
+static int64_t columns_of(const cv_linear_layer *p) {
     return p->weights->shape.dims[1];
-}
-
-static cv_type result_type(const projection *p) {
-    return (p->scales ? p->scales : p->weights)->type;
-}
-
-/* If the result goes only into `function` with a constant for each column, moves on past it. */
-static const cv_value *take_vector(projection *p, cv_function function) {
-    const cv_node *user = cv_value_only_user(p->result);
-    if (!user || user->output_count != 1 || cv_function_of(user->outputs[0]) != function)
-        return NULL;
-    const cv_value *vector = user->inputs[user->inputs[0] == p->result];
-    if (!vector->constant || (function == CV_FN_ADD && vector->type != result_type(p)) ||
-        vector->shape.rank != 1 || vector->shape.dims[0] != columns_of(p))
-        return NULL;
-    p->result = user->outputs[0];
-    return vector;
 }
 
 /* Shapes are not known yet. Heads that are an axis of their own, beside the batch's, are just
@@ -49,18 +25,9 @@ static bool is_parted_into_heads(const cv_value *value) {
            ((const cv_transpose_attrs *)transpose->attrs)->permutation.count == 4;
 }
 
-static bool describe(cv_node *node, const cv_value *input, projection *p) {
-    if (node->op != &cv_numpy_matmul_op || node->output_count != 1 || node->inputs[0] != input)
-        return false;
-    *p = (projection){node, node->inputs[1], .result = node->outputs[0]};
-    if (!p->weights->constant || !cv_value_only_user(p->weights) ||
-        !cv_type_is_float(p->weights->type) || p->weights->shape.rank != 2 ||
-        cv_shape_count(&p->weights->shape) == 0 || columns_of(p) % SLICE_ALIGNMENT != 0)
-        return false;
-    if (p->weights->type == CV_FLOAT8)
-        p->scales = take_vector(p, CV_FN_MUL);
-    p->bias = take_vector(p, CV_FN_ADD);
-    return is_parted_into_heads(p->result);
+static bool describe(cv_node *node, const cv_value *input, cv_linear_layer *p) {
+    return cv_find_linear_layer(node, p) && node->inputs[0] == input &&
+           columns_of(p) % CV_SLICE_ALIGNMENT == 0 && is_parted_into_heads(p->result);
 }
 
 static void copy_columns(const cv_value *from, cv_value *to, int64_t first) {
@@ -72,7 +39,7 @@ static void copy_columns(const cv_value *from, cv_value *to, int64_t first) {
         memcpy(start + row * pitch, (const char *)from->constant->data + row * bytes, bytes);
 }
 
-static cv_status merge(cv_graph *graph, const projection *members, int count) {
+static cv_status merge(cv_graph *graph, const cv_linear_layer *members, int count) {
     cv_node *first = members[0].product;
     cv_builder builder = {.graph = graph, .before = first, .name = first->name};
     int64_t sizes[MOST_PROJECTIONS], columns = 0;
@@ -81,7 +48,7 @@ static cv_status merge(cv_graph *graph, const projection *members, int count) {
     const cv_value *like = members[0].weights;
     cv_value *weights =
         cv_build_blank(&builder, like->type, &(cv_shape){2, {like->shape.dims[0], columns}});
-    cv_type type = result_type(&members[0]);
+    cv_type type = cv_linear_type(&members[0]);
     cv_value *scales = members[0].scales ? cv_build_blank(&builder, type, CV_SHAPE(columns)) : NULL;
     cv_value *bias = cv_build_blank(&builder, type, CV_SHAPE(columns));
     CV_TRY(builder.status);
@@ -108,14 +75,14 @@ static cv_status merge(cv_graph *graph, const projection *members, int count) {
     return CONVOLT_OK;
 }
 
-static bool are_alike(const projection *a, const projection *b) {
-    return a->weights->type == b->weights->type && result_type(a) == result_type(b) &&
+static bool are_alike(const cv_linear_layer *a, const cv_linear_layer *b) {
+    return a->weights->type == b->weights->type && cv_linear_type(a) == cv_linear_type(b) &&
            a->weights->shape.dims[0] == b->weights->shape.dims[0];
 }
 
 cv_status cv_merge_projections(cv_graph *graph) {
     for (const cv_value *value = graph->newest_value; value; value = value->older) {
-        projection members[MOST_PROJECTIONS];
+        cv_linear_layer members[MOST_PROJECTIONS];
         int count = 0;
         for (int i = 0; i < value->user_count && count < MOST_PROJECTIONS; i++)
             count += describe(value->users[i], value, &members[count]) &&

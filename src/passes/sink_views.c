@@ -6,22 +6,6 @@
 
 enum { MOST_VIEWS = 4 }; /* that one node passes */
 
-bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
-    const cv_view_attrs *view = node->attrs;
-    const cv_shape *from = &node->inputs[0]->shape;
-    if (node->op != &cv_view_op || view->shape.rank != from->rank)
-        return false;
-    unsigned seen = 0;
-    for (int axis = 0; axis < from->rank; axis++) {
-        int source = view->source[axis];
-        if (view->step[axis] != 1 || view->shape.dims[axis] != from->dims[source])
-            return false;
-        inverse[source] = axis;
-        seen |= 1U << source;
-    }
-    return seen == (1U << from->rank) - 1;
-}
-
 /* The shape in which `operand` broadcasts to the reshape's input as it did to its output. False if
  * it would vary along only a part of some axis. */
 static bool shape_before_reshape(const cv_value *operand, const cv_node *reshape, cv_shape *shape) {
@@ -110,6 +94,21 @@ static void skip_inner_reshape(cv_node *reshape) {
         reshape->inputs[0] = middle->producer->inputs[0];
 }
 
+/* A transpose that moves only axes of size 1 is a reshape, and can then join others. */
+static void simplify_transpose(cv_node *node) {
+    int inverse[CV_MAX_RANK], last = -1;
+    if (node->op != &cv_view_op || !cv_find_inverse_permutation(node, inverse))
+        return;
+    const cv_shape *from = &node->inputs[0]->shape;
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (from->dims[axis] > 1 && inverse[axis] < last)
+            return;
+        last = from->dims[axis] > 1 ? inverse[axis] : last;
+    }
+    node->op = &cv_reshape_op;
+    *(cv_reshape_attrs *)node->attrs = (cv_reshape_attrs){node->outputs[0]->shape};
+}
+
 /* A view before `node` that can go below it, or NULL. */
 static cv_node *find_view(const cv_node *node, int *inverse) {
     for (int i = 0; node->op == &cv_elementwise_op && i < node->input_count; i++) {
@@ -123,6 +122,7 @@ static cv_node *find_view(const cv_node *node, int *inverse) {
 
 cv_status cv_sink_views(cv_graph *graph) {
     for (cv_node *node = graph->first; node; node = node->next) {
+        simplify_transpose(node);
         if (node->op == &cv_reshape_op)
             skip_inner_reshape(node);
         int inverse[CV_MAX_RANK];

@@ -87,12 +87,14 @@ struct Summary {
 KERNEL(THREADS, 1)(const Arguments args) {
     start_dependents();
     Slice slice(args);
+#if !LEAVES_SUMS
     constexpr bool FETCHES_EARLY = HOLDS && BATCH <= 3;
     Epilogue epilogues[BATCH];
     if (FETCHES_EARLY)
         slice.for_each_place(args, slice.first_item(), [&](int i, Index, Index channel) {
             epilogues[i].fetch_constants(args, channel);
         });
+#endif
     slice.wait_for_input(args);
 
     Summary totals[LANES];
@@ -114,6 +116,12 @@ KERNEL(THREADS, 1)(const Arguments args) {
     };
     if (!fold_slice<Summary>(args, slice, totals, add_batch))
         return;
+#if LEAVES_SUMS
+    const float sum = totals[0].centre * totals[0].count;
+    const float sums[2] = {sum, totals[0].squares + sum * totals[0].centre};
+    if (slice.exists && slice.part == 0 && slice.split == 0)
+        store_whole<2, 2>(SUMS + slice.kept_row * 2, 1, sums);
+#else
     Element scales[LANES];
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
@@ -135,4 +143,5 @@ KERNEL(THREADS, 1)(const Arguments args) {
     };
     slice.for_each_batch(args,
                          [&](Index first) { slice.for_each_place(args, first, rescale_vector); });
+#endif
 }

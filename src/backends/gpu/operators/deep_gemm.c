@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/gpu/operators/deep_tiling.h"
+#include "backends/gpu/operators/norm_sums.h"
 #include "base/numbers.h"
 #include "ops/quantized.h"
 
@@ -54,8 +55,9 @@ static int count_operand_bytes(const cv_gemm *gemm) {
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     cv_deep_layer *self = layer;
     cv_gemm *gemm = &self->gemm;
-    if (count != 1 || !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) ||
-        !cv_plain_gemm_of(traits, nodes[0], gemm) || gemm->storage == CV_FLOAT32 ||
+    bool is_product = count == 1 ? cv_plain_gemm_of(traits, nodes[0], gemm)
+                                 : count == 2 && cv_reads_through_norm(traits, nodes, gemm);
+    if (!is_product || !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) || gemm->storage == CV_FLOAT32 ||
         gemm->rows > MOST_ROWS ||
         cv_min(gemm->group_channels, gemm->group_outputs) < FEWEST_CHANNELS ||
         !describe_windows(self))
@@ -83,7 +85,8 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
     const cv_deep_layer *self = layer;
     if (!cv_complete_deep_tiling(traits->gpu, self, numbers, tiling))
         return INFINITY;
-    return cv_kernel_cycles(traits, cv_deep_cycles(traits, self, tiling), self->bytes);
+    return cv_kernel_cycles(traits, cv_deep_cycles(traits, self, tiling), self->bytes) +
+           cv_norm_cycles(traits, &self->gemm);
 }
 
 static cv_gpu_validity validity(const cv_gpu_traits *traits, const void *layer) {
@@ -124,6 +127,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_deep_grid grid = cv_deep_grid_of(generator->traits.gpu, gemm, c);
     cv_address weights;
     CV_TRY(cv_pack_gemm(generator, gemm, &weights));
+    CV_TRY(cv_provide_row_sums(generator, gemm));
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
@@ -140,6 +144,9 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_define_gemm_weights(kernel, "PACKED_WEIGHTS", "SHAPE", gemm, weights);
     cv_define_gemm_epilogue(kernel, "Epilogue", gemm);
     cv_define_gemm_output(kernel, "Output", gemm);
+    CV_TRY(cv_define_norm_sums(
+        kernel, gemm,
+        (cv_result_tiles){c->columns, false, grid.rows, 16 * c->m_tiles, 64 * c->m_tiles}));
     cv_define_size(kernel, "ROWS", grid.rows);
     cv_define_size(kernel, "TILES", grid.tiles);
     cv_define_divisor(kernel, "ROW_PITCH", grid.pitch);

@@ -1,5 +1,5 @@
 /* Reductions and normalisations. */
-#include "backends/gpu/operators/operators.h"
+#include "backends/gpu/operators/norm_sums.h"
 #include "backends/gpu/operators/overrides.h"
 #include "base/numbers.h"
 #include "ops/axes.h"
@@ -224,8 +224,35 @@ static cv_shape shape_in_groups(const cv_node *node) {
     return space.shape;
 }
 
+/* With `sums`, it leaves those of each slice, and writes no output. */
+static cv_status normalize_slices(cv_generator *generator, const cv_node *node, slicing s,
+                                  const cv_address *sums) {
+    const cv_normalize_attrs *normalize = node->attrs;
+    int64_t row_strides[CV_MAX_RANK];
+    cv_space_row_strides(&s.space, row_strides);
+    for (int pass = 0, passes = normalizing_passes(&s); pass < passes; pass++) {
+        cv_kernel *kernel = cv_kernel_begin(generator);
+        CV_TRY_ALLOC(kernel);
+        cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
+        cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
+        cv_define(kernel, "IS_ROUGH", cv_may_be_rough(node->outputs[0]));
+        cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
+        define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
+        cv_define(kernel, "LEAVES_SUMS", sums != NULL);
+        if (sums)
+            cv_define_pointer(kernel, "SUMS", *sums, CV_FLOAT32);
+        else
+            cv_define_finish(kernel, &s.space, node, NULL);
+        CV_TRY(end_pass(kernel, &s, pass, passes, pass == 1 && passes == 3 ? 1 : s.splits,
+                        "normalize.cuh"));
+    }
+    return CONVOLT_OK;
+}
+
 static cv_status generate_normalize(cv_generator *generator, const cv_node *node) {
     const cv_normalize_attrs *normalize = node->attrs;
+    if (cv_image_norm_groups(&generator->traits, node))
+        return cv_generate_image_norm(generator, node);
     bool in_groups = node->op == &cv_normalize_groups_op;
     cv_shape shape = in_groups ? shape_in_groups(node) : node->inputs[0]->shape;
     cv_space space = space_in_shape(node->inputs[0], &shape);
@@ -237,21 +264,15 @@ static cv_status generate_normalize(cv_generator *generator, const cv_node *node
                           in_groups ? cv_axis_range(2, shape.rank) : normalize->axes,
                           SUMMARY_ELEMENTS * element_bytes(node));
     s = plan_slices(generator, join_small_groups(s, node), MOST_HELD);
-    int64_t row_strides[CV_MAX_RANK];
-    cv_space_row_strides(&s.space, row_strides);
-    for (int pass = 0, passes = normalizing_passes(&s); pass < passes; pass++) {
-        cv_kernel *kernel = cv_kernel_begin(generator);
-        CV_TRY_ALLOC(kernel);
-        cv_define(kernel, "STANDARDIZES", normalize->kind == CV_STANDARDIZE);
-        cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
-        cv_define(kernel, "IS_ROUGH", cv_may_be_rough(node->outputs[0]));
-        cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
-        define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
-        cv_define_finish(kernel, &s.space, node, NULL);
-        CV_TRY(end_pass(kernel, &s, pass, passes, pass == 1 && passes == 3 ? 1 : s.splits,
-                        "normalize.cuh"));
-    }
-    return CONVOLT_OK;
+    return normalize_slices(generator, node, s, NULL);
+}
+
+cv_status cv_generate_row_sums(cv_generator *generator, const cv_node *norm, cv_address sums) {
+    const cv_value *input = norm->inputs[0];
+    int last = input->shape.rank - 1;
+    slicing s = slices_of(input, cv_space_of(input, last, 8), 1U << last,
+                          SUMMARY_ELEMENTS * element_bytes(norm));
+    return normalize_slices(generator, norm, plan_slices(generator, s, MOST_HELD), &sums);
 }
 
 const cv_gpu_operator cv_gpu_reduce = {

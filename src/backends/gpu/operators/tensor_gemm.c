@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/gpu/operators/gemm_tiling.h"
+#include "backends/gpu/operators/norm_sums.h"
 #include "backends/gpu/operators/window.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -44,21 +45,6 @@ static bool takes_prologue(const cv_gpu_traits *traits, const cv_node *node) {
            cv_prologue_bytes(&gemm) <= 32768;
 }
 
-/* How often the resize repeats each cell along the axis; 0 if that is not all that it does. */
-static int64_t count_repeats(const cv_node *node, int axis) {
-    const cv_resize_attrs *resize = node->attrs;
-    int64_t size = node->inputs[0]->shape.dims[2 + axis], repeats = resize->axes[axis].size / size;
-    if ((resize->kind != CV_RESIZE_FLOOR && resize->kind != CV_RESIZE_CEIL) ||
-        repeats * size != resize->axes[axis].size)
-        return 0;
-    for (int64_t cell = 0; cell < repeats * size; cell++) {
-        cv_resize_tap tap;
-        if (cv_resize_taps(resize, axis, size, cell, &tap) != 1 || tap.index != cell / repeats)
-            return 0;
-    }
-    return repeats;
-}
-
 /* A nearest Resize by whole factors becomes the addressing of the convolution that reads it. */
 static bool reads_through_resize(const cv_gpu_traits *traits, cv_node *const *nodes,
                                  cv_gemm *gemm) {
@@ -74,7 +60,7 @@ static bool reads_through_resize(const cv_gpu_traits *traits, cv_node *const *no
     gemm->input = small;
     gemm->pointwise = false;
     for (int axis = 0; axis < 2; axis++)
-        gemm->upsampling[axis] = count_repeats(nodes[0], axis);
+        gemm->upsampling[axis] = cv_resize_repeats(nodes[0], axis);
     return gemm->upsampling[0] * gemm->upsampling[1] > 1;
 }
 
@@ -86,7 +72,8 @@ typedef struct {
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     gemm_layer *self = layer;
     bool matches = count == 1 ? cv_gemm_of(traits, nodes[0], &self->gemm)
-                              : count == 2 && reads_through_resize(traits, nodes, &self->gemm);
+                              : count == 2 && (reads_through_resize(traits, nodes, &self->gemm) ||
+                                               cv_reads_through_norm(traits, nodes, &self->gemm));
     self->bytes = matches ? cv_task_bytes((const cv_node *const *)nodes, count) : 0;
     return matches;
 }
@@ -100,13 +87,14 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
     const gemm_layer *self = layer;
     if (!cv_complete_gemm_tiling(traits->gpu, &self->gemm, numbers, tiling))
         return INFINITY;
-    return cv_kernel_cycles(traits, cv_gemm_cycles(traits, &self->gemm, tiling), self->bytes);
+    return cv_kernel_cycles(traits, cv_gemm_cycles(traits, &self->gemm, tiling), self->bytes) +
+           cv_norm_cycles(traits, &self->gemm);
 }
 
 static bool is_upsampled(const cv_gpu_traits *traits, const void *layer) {
     (void)traits;
     const cv_gemm *gemm = &((const gemm_layer *)layer)->gemm;
-    return gemm->input != gemm->node->inputs[0];
+    return gemm->upsampling[0] * gemm->upsampling[1] > 1;
 }
 
 static cv_gpu_validity validity(const cv_gpu_traits *traits, const void *layer) {
@@ -145,6 +133,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     int64_t blocks = rows.blocks * c->column_tiles * gemm->groups;
     cv_address weights;
     CV_TRY(cv_pack_gemm(generator, gemm, &weights));
+    CV_TRY(cv_provide_row_sums(generator, gemm));
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
@@ -160,6 +149,9 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_define_gemm_weights(kernel, "PACKED_WEIGHTS", "SHAPE", gemm, weights);
     cv_define_gemm_epilogue(kernel, "Epilogue", gemm);
     cv_define_gemm_output(kernel, "Output", gemm);
+    CV_TRY(cv_define_norm_sums(
+        kernel, gemm,
+        (cv_result_tiles){c->columns, c->split > 1, gemm->rows, 16 * c->m_tiles, 16 * c->m_tiles}));
     cv_define_size(kernel, "ROW_TILES", rows.tiles);
     cv_define_size(kernel, "TILE_STRIDE", rows.blocks);
     define_split(kernel, c, blocks);

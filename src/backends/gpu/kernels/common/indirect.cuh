@@ -13,6 +13,12 @@ struct MovedRows : Direct {
     template <class Values>
     static DEVICE void store(const Arguments &args, Index row, Index channel,
                              const Values &values) {
+#if HAS_WARP_MMA
+        // Seeing it step through a loop, NVRTC would take the vector apart into four stores.
+        int opaque = (int)channel;
+        asm volatile("" : "+r"(opaque));
+        channel = opaque;
+#endif
         Direct::store(args, Places::of(args, row), channel, values);
     }
 };
@@ -47,10 +53,8 @@ struct ResizedPlaces {
 
 template <class Direct, class Y, class X, int Lanes>
 struct Blended : Direct {
-    // Keeps prefetches away: its rows are few, and in the cache already.
-    static DEVICE Index stride(const Arguments &) {
-        return 0;
-    }
+    typedef Vector<float, Lanes> Loaded;
+
     static DEVICE auto load(const Arguments &args, Index row, Index channel) {
         Index x = take_coordinate(row, X::size(args)), y = take_coordinate(row, Y::size(args));
         const CellPair down(Y::coordinate(args, y), Y::source_size(args));
@@ -66,6 +70,6 @@ struct Blended : Direct {
             for (int lane = 0; lane < Lanes; lane++)
                 values[lane] = tap == 0 ? weight * cell[lane] : values[lane] + weight * cell[lane];
         }
-        return Direct::Loaded::from(values);
+        return Loaded::from(values);
     }
 };

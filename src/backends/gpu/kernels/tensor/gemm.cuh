@@ -6,6 +6,7 @@
 // Output; the sizes CONV_GROUPS, ROW_TILES and TILE_STRIDE.
 #pragma once
 #include "tensor/gather.cuh"
+#include "tensor/norm_sums.cuh"
 #include "tensor/results.cuh"
 #include "tensor/staged_input.cuh"
 #include "tensor/weight_stream.cuh"
@@ -101,8 +102,11 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         for (int i = 0; i < 2 * M_TILES; i++)
             pixels[i / 2][i % 2].move_to(args, group, first_row + i * (GATHER.has_strips ? 1 : 8));
         wait_for_inputs();
+        NormSums<M_TILES, COLUMNS> norms;
         if (CONFIG.fetches_early)
             epilogue.fetch(args, pixels, wanted);
+        if (CONFIG.fetches_early || !norms.ARE_MANY)
+            norms.fetch(args, pixels);
 
         input.acquire(pixels);
         Accumulators<COLUMNS> sums[M_TILES];
@@ -117,8 +121,11 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
 
         if (!CONFIG.fetches_early)
             epilogue.fetch(args, pixels, wanted, 0, OPERAND_GROUPS);
+        if (!CONFIG.fetches_early && norms.ARE_MANY)
+            norms.fetch(args, pixels);
         if (!split.exchange(args, sums))
             return;
+        norms.find_scales();
 #pragma unroll
         for (int i = 0; i < epilogue.GROUPS; i++) {
             if (SHARES_CONSTANTS)
@@ -129,9 +136,13 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                 split.add_others(i, row, values);
                 if constexpr (GATHER.centres_input)
                     take_away_zero_point(args, group_index, epilogue.channel(i), values);
-                Output::store(args, out_row, epilogue.channel(i),
-                              epilogue.results(args, tile, i, row, values));
+                norms.scale(tile, row, values);
+                const auto results = epilogue.results(args, tile, i, row, values);
+                norms.add(tile, row, results);
+                Output::store(args, out_row, epilogue.channel(i), results);
             });
+            norms.end_group(args, pixels, wanted, i, first_column,
+                            tile * (THREADS / 32) + threadIdx.x / 32);
             if (!CONFIG.fetches_early)
                 epilogue.fetch(args, pixels, wanted, i + OPERAND_GROUPS, i + OPERAND_GROUPS + 1);
         }

@@ -1,10 +1,12 @@
 // The warpgroups of deep_gemm.cuh that multiply, and finish the results.
 #pragma once
 #include "tensor/deep/products.cuh"
+#include "tensor/norm_sums.cuh"
 #include "tensor/results.cuh"
 
 constexpr int LANES = SHAPE.result_lanes, OPERAND_GROUPS = CONFIG.operand_columns / (4 * LANES);
 typedef SharedConstants<Epilogue, LANES> Constants;
+typedef NormSums<M_TILES, COLUMNS> Norms;
 
 struct Row {
     Index out_row; // negative if there is no such output
@@ -46,14 +48,22 @@ struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
     }
 
     DEVICE void finish(const Arguments &args, const Row (&rows)[M_TILES][2],
-                       const Constants &shared, const TileSums &sums) {
+                       const Constants &shared, const TileSums &sums, Norms &norms, Index warp) {
+        if (!norms.ARE_MANY)
+            norms.find_scales();
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             take_constants(shared, group);
             for_each_vector(rows, EveryVector(), group, [&](int tile, int row, Index out_row) {
-                Output::store(args, out_row, channel(group),
-                              results(args, tile, group, row, sums[tile]));
+                Sum values[LANES];
+                sums[tile].read(group, row, values);
+                norms.scale(tile, row, values);
+                const auto stored = results(args, tile, group, row, values);
+                norms.add(tile, row, stored);
+                Output::store(args, out_row, channel(group), stored);
             });
+            norms.end_group(args, rows, EveryVector(), group, first_channel - quad_lane() * LANES,
+                            warp);
             fetch_groups(args, rows, group + OPERAND_GROUPS, group + OPERAND_GROUPS + 1);
         }
     }
@@ -75,6 +85,10 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
         for (int i = 0; i < 2 * M_TILES; i++)
             rows[i / 2][i % 2].move_to(args, first_row + i / 2 * 64 + i % 2 * 8);
         prefetch_operands<Epilogue, COLUMNS>(args, rows, tile.first_column);
+        Norms norms;
+        norms.fetch(args, rows);
+        if (norms.ARE_MANY)
+            norms.find_scales();
 
         if (CONFIG.takes_turns)
             wait_for_phase(barriers().turns + consumer, (round + consumer + 1) % 2);
@@ -85,6 +99,7 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
         if (CONFIG.takes_turns)
             multiplier.skip_tile();
         wait_for_phase(&barriers().constants, 0);
-        epilogue.finish(args, rows, constants, sums);
+        epilogue.finish(args, rows, constants, sums, norms,
+                        (unsigned)first_row / (64 * M_TILES) * 4 + threadIdx.x % 128 / 32);
     }
 }

@@ -1,0 +1,52 @@
+/* What passes ask of reshapes and transposes. */
+#include "ops/axes.h"
+#include "ops/view.h"
+#include "passes/rewrites.h"
+
+bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
+    const cv_view_attrs *view = node->attrs;
+    const cv_shape *from = &node->inputs[0]->shape;
+    if (node->op != &cv_view_op || view->shape.rank != from->rank)
+        return false;
+    unsigned seen = 0;
+    for (int axis = 0; axis < from->rank; axis++) {
+        int source = view->source[axis];
+        if (view->step[axis] != 1 || view->shape.dims[axis] != from->dims[source])
+            return false;
+        inverse[source] = axis;
+        seen |= 1U << source;
+    }
+    return seen == (1U << from->rank) - 1;
+}
+
+int cv_axis_before_move(const cv_node *node, int axis) {
+    int inverse[CV_MAX_RANK];
+    if (node->op == &cv_view_op && cv_find_inverse_permutation(node, inverse))
+        return ((const cv_view_attrs *)node->attrs)->source[axis];
+    if (node->op != &cv_reshape_op)
+        return -1;
+    const cv_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
+    for (int source = from->rank - 1; source >= 0; source--)
+        if (from->dims[source] == to->dims[axis] &&
+            cv_shape_span(from, 0, source) == cv_shape_span(to, 0, axis))
+            return source;
+    return -1;
+}
+
+cv_value *cv_build_move_resized(cv_builder *builder, const cv_node *node, cv_value *input, int axis,
+                                int64_t size) {
+    cv_shape shape = node->outputs[0]->shape;
+    shape.dims[axis] = size;
+    if (node->op == &cv_reshape_op)
+        return cv_build_reshape(builder, input, &shape);
+    cv_view_attrs view = *(const cv_view_attrs *)node->attrs;
+    view.shape = shape;
+    return cv_build_view(builder, input, &view);
+}
+
+bool cv_reshapes_rows(const cv_node *node) {
+    if (!node || node->op != &cv_reshape_op)
+        return false;
+    const cv_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
+    return from->rank > 0 && to->rank > 0 && from->dims[from->rank - 1] == to->dims[to->rank - 1];
+}
