@@ -1,8 +1,20 @@
 /* Finds (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon). The learnt scale and shift stay as
  * the elementwise nodes that they are. */
-#include "ops/normalize.h"
-#include "ops/reduce.h"
+#include "ops/norms.h"
+#include "ops/reduction.h"
 #include "passes/rewrites.h"
+
+/* Stands for the last axis in a graph as read, where ranks are not known. */
+#define LAST_AXIS (1U << CV_MAX_RANK)
+
+static bool averages_last_axis(const cv_node *node) {
+    const cv_reduction_attrs *attrs = node->attrs;
+    const cv_value *axes = cv_node_input(node, 1);
+    return node->op == &cv_reduction_op && attrs->kind == CV_REDUCE_MEAN &&
+           attrs->form == CV_PLAIN_REDUCTION && attrs->keep_axes && axes && axes->constant &&
+           axes->type == CV_INT64 && cv_shape_count(&axes->shape) == 1 &&
+           cv_tensor_integer(axes->constant, 0) == -1;
+}
 
 /* Each of these returns what the value is made from, or NULL. NULL passes through. */
 
@@ -12,6 +24,10 @@ static cv_value *argument_of(const cv_value *value, cv_function function) {
 
 static cv_value *averaged(const cv_value *value, unsigned *axes) {
     const cv_node *node = value ? value->producer : NULL;
+    if (node && averages_last_axis(node)) {
+        *axes = LAST_AXIS;
+        return node->inputs[0];
+    }
     if (!node || node->op != &cv_reduce_op)
         return NULL;
     const cv_reduce_attrs *reduce = node->attrs;
@@ -48,24 +64,60 @@ static cv_value *shifted(const cv_value *value, double *shift) {
     return cv_is_scalar_for(terms[0], terms[1], shift) ? terms[1] : NULL;
 }
 
-static cv_value *standardise(cv_builder *builder, const cv_value *numerator,
-                             const cv_value *deviation) {
-    cv_normalize_attrs attrs = {.kind = CV_STANDARDIZE};
-    const cv_value *variance = shifted(argument_of(deviation, CV_FN_SQRT), &attrs.epsilon);
-    const cv_value *difference = squared(averaged(variance, &attrs.axes));
-    cv_value *x = centred(difference, attrs.axes);
-    if (!x || !attrs.axes || centred(numerator, attrs.axes) != x)
-        return NULL;
-    return CV_BUILD(builder, &cv_normalize_op, &attrs, x);
+static cv_value *divided(const cv_value *numerator, const cv_value *deviation,
+                         cv_normalize_attrs *attrs) {
+    const cv_value *variance = shifted(argument_of(deviation, CV_FN_SQRT), &attrs->epsilon);
+    const cv_value *difference = squared(averaged(variance, &attrs->axes));
+    cv_value *x = centred(difference, attrs->axes);
+    return x && attrs->axes && centred(numerator, attrs->axes) == x ? x : NULL;
+}
+
+static cv_value *standardised(const cv_value *value, cv_normalize_attrs *attrs) {
+    cv_function function = cv_function_of(value);
+    *attrs = (cv_normalize_attrs){.kind = CV_STANDARDIZE};
+    if (function == CV_FN_DIV)
+        return divided(value->producer->inputs[0], value->producer->inputs[1], attrs);
+    cv_value *x = NULL;
+    for (int i = 0; function == CV_FN_MUL && i < 2 && !x; i++)
+        x = divided(value->producer->inputs[i],
+                    argument_of(value->producer->inputs[1 - i], CV_FN_RECIPROCAL), attrs);
+    return x;
 }
 
 cv_value *cv_recognise_layer_norm(cv_builder *builder, cv_node *node) {
-    cv_function function = cv_function_of(node->outputs[0]);
-    if (function == CV_FN_DIV)
-        return standardise(builder, node->inputs[0], node->inputs[1]);
-    cv_value *result = NULL;
-    for (int i = 0; function == CV_FN_MUL && i < 2 && !result; i++)
-        result = standardise(builder, node->inputs[i],
-                             argument_of(node->inputs[1 - i], CV_FN_RECIPROCAL));
-    return result;
+    cv_normalize_attrs attrs;
+    cv_value *x = standardised(node->outputs[0], &attrs);
+    return x ? CV_BUILD(builder, &cv_normalize_op, &attrs, x) : NULL;
+}
+
+/* If `function` makes the value from a constant and another, returns that one. */
+static const cv_value *without_constant(const cv_value *value, cv_function function,
+                                        const cv_value **constant) {
+    if (cv_function_of(value) != function)
+        return value;
+    cv_value *const *terms = value->producer->inputs;
+    int at = terms[1]->constant != NULL;
+    if (!terms[at]->constant)
+        return value;
+    *constant = terms[at];
+    return terms[1 - at];
+}
+
+bool cv_find_spelled_norm(const cv_value *value, cv_spelled_norm *norm) {
+    const cv_node *node = value->producer;
+    if (!node)
+        return false;
+    *norm = (cv_spelled_norm){.name = node->name};
+    if (node->op == &cv_layer_norm_op) {
+        const cv_layer_norm_attrs *attrs = node->attrs;
+        *norm = (cv_spelled_norm){node->name, node->inputs[0], cv_node_input(node, 1),
+                                  cv_node_input(node, 2), attrs->epsilon};
+        return attrs->axis == -1 && node->output_count == 1;
+    }
+    value = without_constant(value, CV_FN_ADD, &norm->shift);
+    value = without_constant(value, CV_FN_MUL, &norm->scale);
+    cv_normalize_attrs attrs;
+    norm->input = standardised(value, &attrs);
+    norm->epsilon = attrs.epsilon;
+    return norm->input != NULL;
 }
