@@ -17,6 +17,7 @@ cv_status cv_apply_rules(cv_graph *graph, const cv_target *target, bool speciali
         return CONVOLT_OK;
     rule_builder whole = {{.graph = graph, .specialising = specialised}, target};
     cv_builder *builder = &whole.builder;
+    cv_builder_allow_for(builder, graph);
     for (cv_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->input_count; i++)
             node->inputs[i] = cv_value_current(node->inputs[i]);
