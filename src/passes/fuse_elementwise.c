@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/resize.h"
 #include "passes/rewrites.h"
 
 enum { MAX_FUSED_INPUTS = 16 };
@@ -59,13 +61,13 @@ static bool append_steps(fusion *fused, const cv_node *guest, const cv_value *jo
     int result = fused->expression->count - 1, moved[CV_MAX_STEPS];
     for (int i = 0; i < guest->epilogue.count; i++) {
         cv_step step = guest->epilogue.steps[i];
-        if (step.function == CV_FN_INPUT) {
-            if (guest->inputs[step.input] == joint) {
-                moved[i] = result;
-                continue;
-            }
-            step.input = add_operand(&fused->node, guest->inputs[step.input]);
+        if (step.function == CV_FN_SUBJECT ||
+            (step.function == CV_FN_INPUT && guest->inputs[step.input] == joint)) {
+            moved[i] = result;
+            continue;
         }
+        if (step.function == CV_FN_INPUT)
+            step.input = add_operand(&fused->node, guest->inputs[step.input]);
         if (step.input < 0 || fused->expression->count == CV_MAX_STEPS)
             return false;
         for (int arg = 0; arg < cv_function_arity(step.function); arg++)
@@ -97,6 +99,21 @@ static cv_status commit(cv_graph *graph, fusion *fused, cv_node *host, cv_node *
     return CONVOLT_OK;
 }
 
+static bool join_epilogues(fusion *fused, const cv_node *host, const cv_node *guest) {
+    return start_fusion(fused, host, false) && append_steps(fused, guest, NULL);
+}
+
+bool cv_has_room_for_epilogue(const cv_node *host, const cv_node *guest) {
+    fusion fused;
+    return join_epilogues(&fused, host, guest);
+}
+
+cv_status cv_take_over_epilogue(cv_graph *graph, cv_node *host, cv_node *guest) {
+    fusion fused;
+    join_epilogues(&fused, host, guest);
+    return commit(graph, &fused, host, guest);
+}
+
 static bool is_used_only_by(const cv_value *value, const cv_node *node) {
     int uses = 0;
     for (int i = 0; i < node->input_count; i++)
@@ -119,6 +136,21 @@ static bool offer_epilogue(const fuser *pass, fusion *fused, const cv_node *gues
     return pass->target->accepts_fusion(pass->target, &fused->node);
 }
 
+/* A resize counts as none beside a kernel that can read through it. So do several that are summed,
+ * beside a convolution, which may then start a chain. */
+static int depth_of(const fuser *pass, const cv_value *joint, const cv_node *guest) {
+    const cv_node *resize = joint->producer;
+    for (int i = 0; pass->target->reaches_through && i < guest->input_count; i++) {
+        const cv_node *other = guest->inputs[i]->producer;
+        if (other && other != resize &&
+            (cv_can_read_through(other, joint) ||
+             (resize->op == &cv_resize_op && resize->epilogue.count > 0 &&
+              other->op == &cv_conv_op)))
+            return 0;
+    }
+    return pass->depths[joint->index];
+}
+
 /* Of the inputs whose producer could take the node, the deepest does: the others are then free to
  * run beside it. Sets `*node` to the merged node, or to NULL if there is none. */
 static cv_status merge_into_producer(const fuser *pass, cv_node **node) {
@@ -127,7 +159,8 @@ static cv_status merge_into_producer(const fuser *pass, cv_node **node) {
     fusion fused;
     for (int i = 0; i < guest->input_count; i++) {
         const cv_value *joint = guest->inputs[i];
-        if ((!best || pass->depths[joint->index] > pass->depths[best->index]) &&
+        if (joint->producer &&
+            (!best || depth_of(pass, joint, guest) > depth_of(pass, best, guest)) &&
             offer_epilogue(pass, &fused, guest, joint))
             best = joint;
     }

@@ -142,14 +142,22 @@ static bool ends_moves(const cv_node *node) {
     return moves_rows(node);
 }
 
+/* Whether moves with no concat would take a copy, which as a gather could join another kernel. */
+static bool beats_copy(const cv_value *result, const cv_target *target) {
+    const cv_node *user = cv_value_only_user(result);
+    cv_layout layout = {0};
+    if (!find_strides(result, &layout))
+        return (user && user->op == &cv_elementwise_op) || target->reaches_through;
+    return target->reaches_through && user && user->op == &cv_reshape_op &&
+           !cv_layout_reshape(&layout, &result->shape, &user->outputs[0]->shape, &layout);
+}
+
 cv_value *cv_gather_rows(cv_builder *builder, cv_node *node) {
     cv_value *result = node->outputs[0];
     moves found = {0};
     if (!ends_moves(node) || !trace(&found, result) || !is_made_in_rows(found.source))
         return NULL;
-    const cv_node *user = cv_value_only_user(result);
-    if (!found.joins &&
-        (!user || user->op != &cv_elementwise_op || find_strides(result, &(cv_layout){0})))
+    if (!found.joins && !beats_copy(result, cv_target_of(builder)))
         return NULL;
     int64_t length = row_length(result), rows = cv_shape_count(&result->shape) / length;
     int64_t source_rows = cv_shape_count(&found.source->shape) / length;
@@ -164,4 +172,29 @@ cv_value *cv_gather_rows(cv_builder *builder, cv_node *node) {
     cv_value *taken = CV_BUILD(builder, &cv_take_op, &(cv_take_attrs){0}, table,
                                cv_build_reshape(builder, indices, CV_SHAPE(rows)));
     return cv_build_reshape(builder, taken, &result->shape);
+}
+
+/* A linear layer treats all rows alike, and can write its results in any order for nothing. */
+cv_value *cv_sink_gather(cv_builder *builder, cv_node *node) {
+    if (!cv_target_of(builder)->reaches_through || node->op != &cv_matmul_op ||
+        !node->inputs[1]->constant || node->inputs[1]->shape.rank != 2)
+        return NULL;
+    const cv_value *rows = node->inputs[0];
+    while (cv_value_only_user(rows) && cv_reshapes_rows(rows->producer))
+        rows = rows->producer->inputs[0];
+    const cv_node *gather = rows->producer;
+    cv_tensor *inverse = NULL;
+    if (gather && cv_value_only_user(rows))
+        builder->status = cv_invert_row_order(gather, &inverse);
+    if (!inverse)
+        return NULL;
+    cv_tensor_release(inverse);
+    cv_value *source = gather->inputs[0];
+    if (cv_reshapes_rows(source->producer))
+        source = source->producer->inputs[0];
+    cv_gather_attrs attrs = {0, *CV_SHAPE(rows->shape.dims[0], row_length(node->outputs[0]))};
+    cv_value *product = CV_BUILD(builder, node->op, node->attrs, source, node->inputs[1]);
+    product = CV_BUILD(builder, gather->op, &attrs,
+                       cv_build_reshape(builder, product, &attrs.shape), gather->inputs[1]);
+    return cv_build_reshape(builder, product, &node->outputs[0]->shape);
 }

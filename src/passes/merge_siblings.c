@@ -2,13 +2,13 @@
 #include <string.h>
 
 #include "ops/activation.h"
+#include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/slice.h"
 #include "passes/rewrites.h"
 
-/* A slice that starts on a multiple of SLICE_ALIGNMENT channels is read where it lies. */
-enum { MAX_SIBLINGS = 16, SLICE_ALIGNMENT = 8 };
+enum { MAX_SIBLINGS = 16 };
 
 typedef struct {
     cv_node *conv, *activation; /* the activation may be NULL */
@@ -109,6 +109,10 @@ static cv_value *join_constants(cv_builder *builder, const family *group, int in
     return joined;
 }
 
+static cv_value *result_of(const sibling *member) {
+    return (member->activation ? member->activation : member->conv)->outputs[0];
+}
+
 static cv_status merge(cv_graph *graph, const family *group, cv_node *earliest) {
     cv_builder builder = {.graph = graph, .before = earliest, .name = earliest->name};
     cv_value *weights = join_constants(&builder, group, 1, earliest->inputs[1]->shape);
@@ -130,8 +134,7 @@ static cv_status merge(cv_graph *graph, const family *group, cv_node *earliest) 
                   group->count);
     CV_TRY(builder.status);
     for (int i = 0; i < group->count; i++) {
-        const sibling *member = &group->members[i];
-        cv_value *result = (activation ? member->activation : member->conv)->outputs[0];
+        cv_value *result = result_of(&group->members[i]);
         slices[i]->name = result->name;
         result->replacement = slices[i];
     }
@@ -146,7 +149,7 @@ static family take_alike(family *candidates) {
     int left = 0;
     for (int i = 0; i < candidates->count; i++) {
         sibling member = candidates->members[i];
-        bool aligned = member.channels % SLICE_ALIGNMENT == 0;
+        bool aligned = member.channels % CV_SLICE_ALIGNMENT == 0;
         if ((i > 0 && !are_alike(&first, &member)) || (!aligned && odd.conv))
             candidates->members[left++] = member;
         else if (aligned)
@@ -160,6 +163,21 @@ static family take_alike(family *candidates) {
     return group;
 }
 
+/* One that starts a concat goes last, and one that ends it first. See cv_widen_concat. */
+static void face_concat(family *group) {
+    sibling *first = group->members, *last = first + group->count - 1;
+    for (sibling *member = first; last->channels % CV_SLICE_ALIGNMENT == 0 && member <= last;
+         member++) {
+        const cv_node *user = cv_value_only_user(result_of(member));
+        if (!user || user->op != &cv_concat_op)
+            continue;
+        sibling *place = user->inputs[0] == result_of(member) ? last : first, other = *place;
+        *place = *member;
+        *member = other;
+        return;
+    }
+}
+
 static cv_status merge_users(cv_graph *graph, const cv_value *input) {
     for (int next = 0; next < input->user_count;) {
         family candidates = {0};
@@ -169,6 +187,7 @@ static cv_status merge_users(cv_graph *graph, const cv_value *input) {
         while (candidates.count > 1) {
             cv_node *earliest = candidates.members[0].conv;
             family group = take_alike(&candidates);
+            face_concat(&group);
             if (group.count > 1)
                 CV_TRY(merge(graph, &group, earliest));
         }

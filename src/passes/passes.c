@@ -58,6 +58,14 @@ static cv_status merge_projections(job *j) {
     return pays ? cv_merge_projections(j->graph) : CONVOLT_OK;
 }
 
+static cv_status fold_layer_norms(job *j) {
+    return j->target->divides_norms ? cv_fold_layer_norms(j->graph) : CONVOLT_OK;
+}
+
+static cv_status hoist_slices(job *j) {
+    return cv_hoist_slices(j->graph);
+}
+
 static cv_status sink_views(job *j) {
     return cv_sink_views(j->graph);
 }
@@ -76,6 +84,10 @@ static cv_status interleave_concats(job *j) {
 
 static cv_status assign_layouts(job *j) {
     return cv_assign_layouts(j->graph, j->target, &j->buffer_count);
+}
+
+static cv_status reach_through(job *j) {
+    return j->target->reaches_through ? cv_reach_through(j->graph) : CONVOLT_OK;
 }
 
 typedef enum { FOR_SESSION, FOR_PLAN } stage;
@@ -99,7 +111,9 @@ static const pass passes[] = {
     {FOR_SESSION, "sum_branches", .run = sum_branches},
     {FOR_SESSION, "merge_siblings", .run = merge_siblings},
     {FOR_SESSION, "merge_projections", .run = merge_projections},
+    {FOR_SESSION, "fold_layer_norms", .run = fold_layer_norms},
 
+    {FOR_PLAN, "fold_uniform", .rule = cv_fold_uniform},
     {FOR_PLAN, "drop_no_ops", .rule = cv_drop_no_op},
     {FOR_PLAN, "recognise_global_pool", .rule = cv_recognise_global_pool},
     {FOR_PLAN, "fold_padding", .rule = cv_fold_padding},
@@ -109,10 +123,17 @@ static const pass passes[] = {
     {FOR_PLAN, "recognise_group_norm", .rule = cv_recognise_groups},
     {FOR_PLAN, "keep_quantized", .run = keep_quantized},
     {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
-    {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention, .counts_users = true},
+    {FOR_PLAN, "hoist_slices", .run = hoist_slices},
+    {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention},
     {FOR_PLAN, "join_shortcuts", .rule = cv_join_shortcut, .counts_users = true},
+    {FOR_PLAN, "resize_last", .rule = cv_resize_last, .counts_users = true},
+    {FOR_PLAN, "compose_layers", .rule = cv_compose_layers, .counts_users = true},
+    {FOR_PLAN, "multiply_patches", .rule = cv_multiply_patches},
     {FOR_PLAN, "gather_rows", .rule = cv_gather_rows, .counts_users = true},
+    {FOR_PLAN, "sink_gathers", .rule = cv_sink_gather, .counts_users = true},
     {FOR_PLAN, "activate_parts", .rule = cv_activate_parts, .counts_users = true},
+    {FOR_PLAN, "repeat_steps", .rule = cv_repeat_steps, .counts_users = true},
+    {FOR_PLAN, "widen_concats", .rule = cv_widen_concat},
     {FOR_PLAN, "sink_views", .run = sink_views},
     {FOR_PLAN, .run = spell_quantized},
     {FOR_PLAN, .run = assign_types},
@@ -121,6 +142,7 @@ static const pass passes[] = {
     /* Again, since a fused operand is now read by a product. */
     {FOR_PLAN, .run = assign_types},
     {FOR_PLAN, .run = assign_layouts},
+    {FOR_PLAN, "reach_through", .run = reach_through},
 };
 
 #define BEFORE_ALL "read"

@@ -1,8 +1,12 @@
-/* Two rewrites that let kernels write straight into a concat's buffer. */
+/* Rewrites that let kernels write straight into a concat's buffer. */
+#include <string.h>
+
 #include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
+#include "ops/pool.h"
+#include "ops/quantized.h"
 #include "ops/view.h"
 #include "passes/rewrites.h"
 
@@ -46,37 +50,97 @@ cv_value *cv_rejoin_slices(cv_builder *builder, cv_node *node) {
     return count == 1 ? parts[0] : cv_build_list(builder, &cv_concat_op, node->attrs, parts, count);
 }
 
-/* Whether a step on `value` could become the epilogue of a product. */
-static bool comes_from_product(const cv_value *value) {
+static bool is_read_in_place(const cv_value *image) {
+    for (int u = 0; u < image->user_count; u++)
+        if (cv_float_op(image->users[u]) != &cv_conv_op && image->users[u]->op != &cv_pool_op)
+            return false;
+    return !image->is_output && image->shape.dims[1] % CV_SLICE_ALIGNMENT == 0;
+}
+
+/* What the concat's first part is the end of, or its last part the start of; or NULL. */
+static cv_value *find_overhang(const cv_node *concat, bool is_first) {
+    const cv_value *part = concat->inputs[is_first ? 0 : concat->input_count - 1];
+    int64_t start = 0;
+    cv_value *whole = sliced(part, 1, &start);
+    if (!whole || !whole->producer || !cv_node_is_kernel(whole->producer) || whole->is_output ||
+        whole->shape.dims[1] % CV_SLICE_ALIGNMENT != 0 ||
+        part->shape.dims[1] % CV_SLICE_ALIGNMENT != 0 ||
+        start != (is_first ? whole->shape.dims[1] - part->shape.dims[1] : 0))
+        return NULL;
+    for (int u = 0; u < whole->user_count; u++)
+        if (whole->users[u]->op != &cv_view_op)
+            return NULL;
+    return whole;
+}
+
+/* Of merged siblings, one goes straight into a concat, and would be copied there. The concat takes
+ * them all instead, and the others overhang it. */
+cv_value *cv_widen_concat(cv_builder *builder, cv_node *node) {
+    if (!cv_target_of(builder)->merges_siblings || node->op != &cv_concat_op ||
+        axis_of(node) != 1 || node->input_count < 2 || node->input_count > MOST_PARTS ||
+        !is_read_in_place(node->outputs[0]))
+        return NULL;
+    cv_value *parts[MOST_PARTS], *first = find_overhang(node, true);
+    cv_value *whole = first ? first : find_overhang(node, false);
+    if (!whole)
+        return NULL;
+    memcpy(parts, node->inputs, (size_t)node->input_count * sizeof(cv_value *));
+    int64_t start = first ? first->shape.dims[1] - parts[0]->shape.dims[1] : 0;
+    parts[first ? 0 : node->input_count - 1] = whole;
+    cv_value *wide = cv_build_list(builder, &cv_concat_op, node->attrs, parts, node->input_count);
+    return cv_build_slice(builder, wide, 1, start, node->outputs[0]->shape.dims[1]);
+}
+
+/* Whether a step on `value` could join a product, or another step. */
+static bool can_take_step(const cv_value *value) {
     for (int steps = 0; steps < MOST_STEPS_BACK && value->producer && cv_value_only_user(value);
          steps++) {
         const cv_node *node = value->producer;
         int inverse[CV_MAX_RANK];
-        if (node->op == &cv_conv_op || node->op == &cv_matmul_op)
+        if (cv_float_op(node) == &cv_conv_op || cv_float_op(node) == &cv_matmul_op ||
+            node->op == &cv_elementwise_op)
             return true;
-        if (node->op != &cv_reshape_op && node->op != &cv_elementwise_op &&
-            !cv_find_inverse_permutation(node, inverse))
+        if (node->op != &cv_reshape_op && !cv_find_inverse_permutation(node, inverse))
             return false;
         value = node->inputs[0];
     }
     return false;
 }
 
+static cv_value *slice_of_term(cv_builder *builder, cv_value *term, const cv_value *whole,
+                               int64_t start, int64_t size) {
+    int axis = axis_of(whole->producer) + term->shape.rank - whole->shape.rank;
+    return axis < 0 || term->shape.dims[axis] == 1
+               ? term
+               : cv_build_slice(builder, term, axis, start, size);
+}
+
 /* A detector's scores are joined from each scale's convolution, and only then go through a
- * sigmoid. */
+ * sigmoid. A transformer joins its class token to its patches, and then adds their positions. */
 cv_value *cv_activate_parts(cv_builder *builder, cv_node *node) {
-    if (cv_function_arity(cv_function_of(node->outputs[0])) != 1)
+    cv_function function = cv_function_of(node->outputs[0]);
+    cv_value *term = (function == CV_FN_ADD || function == CV_FN_MUL) && node->inputs[1]->constant
+                         ? node->inputs[1]
+                         : NULL;
+    if (cv_function_arity(function) != 1 && !term)
         return NULL;
     const cv_value *whole = node->inputs[0];
     const cv_node *concat = whole->producer;
     if (!concat || concat->op != &cv_concat_op || concat->input_count > MOST_PARTS ||
-        !cv_value_only_user(whole) || whole->type != node->outputs[0]->type)
+        !cv_value_only_user(whole) || whole->type != node->outputs[0]->type ||
+        !cv_shape_equal(&whole->shape, &node->outputs[0]->shape))
         return NULL;
     for (int i = 0; i < concat->input_count; i++)
-        if (!comes_from_product(concat->inputs[i]))
+        if (!concat->inputs[i]->constant && !can_take_step(concat->inputs[i]))
             return NULL;
     cv_value *parts[MOST_PARTS];
-    for (int i = 0; i < concat->input_count; i++)
-        parts[i] = CV_BUILD(builder, &cv_elementwise_op, node->attrs, concat->inputs[i]);
+    int64_t start = 0;
+    for (int i = 0; i < concat->input_count; i++) {
+        int64_t size = concat->inputs[i]->shape.dims[axis_of(concat)];
+        cv_value *inputs[] = {concat->inputs[i],
+                              term ? slice_of_term(builder, term, whole, start, size) : NULL};
+        parts[i] = cv_build_list(builder, node->op, node->attrs, inputs, node->input_count);
+        start += size;
+    }
     return cv_build_list(builder, &cv_concat_op, concat->attrs, parts, concat->input_count);
 }

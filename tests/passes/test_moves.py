@@ -85,7 +85,8 @@ def test_shifted_windows_take_two_moves(device, rng, shift):
         y = roll(net, y, shift, axis)
     net.output(net.linear(net.op("Add", x, y), 8))
     moves = [name for name in launches(device, net)[1:-1] if name.startswith(("copy", "gather"))]
-    assert moves == ["gather" if shift else "copy", "gather+add"]
+    # On a GPU, the layer before the first writes its rows into the windows.
+    assert moves == ["gather" if shift else "copy", "gather+add"][device.is_gpu :]
 
 
 def test_an_image_is_not_gathered_by_lines(device, rng):

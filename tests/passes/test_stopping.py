@@ -9,6 +9,7 @@ from support.plans import steps_of
 
 STOPS = [
     "read",
+    "recognise_float8",
     "recognise_quantized",
     "fold_constants",
     "join_activations",
@@ -16,6 +17,8 @@ STOPS = [
     "sum_branches",
     "merge_siblings",
     "merge_projections",
+    "fold_layer_norms",
+    "fold_uniform",
     "drop_no_ops",
     "recognise_global_pool",
     "fold_padding",
@@ -25,12 +28,21 @@ STOPS = [
     "recognise_group_norm",
     "keep_quantized",
     "fuse_quantized",
+    "hoist_slices",
     "recognise_attention",
+    "join_shortcuts",
+    "resize_last",
+    "compose_layers",
+    "multiply_patches",
     "gather_rows",
+    "sink_gathers",
     "activate_parts",
+    "repeat_steps",
+    "widen_concats",
     "sink_views",
     "fuse_elementwise",
     "interleave_concats",
+    "reach_through",
 ]
 
 

@@ -1,0 +1,121 @@
+"""On GPUs, the products around a norm take its sums and apply it."""
+
+import numpy as np
+import pytest
+
+from support import Net
+from support.compare import relative_error
+
+pytestmark = pytest.mark.usefixtures("on_tensor_cores")
+
+
+@pytest.fixture
+def on_tensor_cores(device):
+    if not device.is_gpu or device.precision != "fp16" or device.tier == "portable":
+        pytest.skip("only tensor cores divide norms, in fp16")
+
+
+def plan_of(device, net):
+    layers = device.session(net).profile(net.feeds, timed=False)
+    return [(layer.operators, layer.kernel) for layer in layers]
+
+
+def as_operator(net, x, scale, shift):
+    return net.op("LayerNormalization", x, scale, shift, epsilon=1e-6)
+
+
+def in_pieces(net, x, scale, shift):
+    centred = net.op("Sub", x, net.op("ReduceMean", x, [-1]))
+    variance = net.op("ReduceMean", net.op("Pow", centred, 2.0), [-1])
+    standard = net.op("Div", centred, net.op("Sqrt", net.op("Add", variance, 1e-6)))
+    return net.op("Add", net.op("Mul", standard, scale), shift)
+
+
+def normed_layer(net, x, spelling=as_operator, scale=None):
+    width = net.shape(x)[-1]
+    scale = 1 + net.random([width], 0.3) if scale is None else scale
+    return net.linear(spelling(net, x, scale, net.random([width], 0.5)), 40)
+
+
+def force(device, monkeypatch, tuning):
+    deep = "deep" in tuning and device.tier == "sm_90"
+    monkeypatch.setenv(
+        "CONVOLT_GPU_TUNING", f"cascade_nodes=1 {'deep' if deep else 'gemm'}_nodes=2,1 {tuning}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("tuning", "spelling"),
+    [
+        ("gemm=1,1,64", as_operator),
+        ("gemm=1,2,32", in_pieces),
+        ("gemm=2,1,64,2", as_operator),
+        ("deep=1,2,96,1", as_operator),
+    ],
+)
+def test_a_layer_norm_between_layers_has_no_kernel(device, rng, monkeypatch, tuning, spelling):
+    force(device, monkeypatch, tuning)
+    net = Net(rng)
+    x = net.linear(net.input([2, 41, 128]), 136)
+    net.output(normed_layer(net, x, spelling))
+    device.check(net)
+    operators, kernel = plan_of(device, net)[-1]
+    assert operators == "normalize+matmul+add"
+    assert "normalize" not in kernel
+
+
+def test_sums_that_no_layer_left_are_taken_apart(device, rng, monkeypatch):
+    force(device, monkeypatch, "")
+    net = Net(rng)
+    net.output(normed_layer(net, net.op("Relu", net.input([70, 72]))))
+    device.check(net)
+    assert plan_of(device, net)[-1][1].startswith("normalize + ")
+
+
+@pytest.mark.parametrize("kind", ["large mean", "outliers", "equal elements"])
+def test_hard_rows_lose_no_more_than_with_the_norm_apart(device, rng, monkeypatch, kind):
+    net, width = Net(rng), 136
+    offsets, scale = np.full(width, 40, np.float32), 1 + net.random([width], 0.3)
+    if kind == "outliers":
+        offsets[:] = 0
+        offsets[[3, 77]], scale[[3, 77]] = [900, -2500], 1e-3
+    weights = net.random([128, width], 0 if kind == "equal elements" else 0.1)
+    x = net.op("Add", net.op("MatMul", net.input([70, 128]), weights), offsets)
+    net.output(normed_layer(net, x, scale=scale))
+    expected, errors = device.expect(net, net.feeds)[0], []
+    for tuning in ("gemm=1,1,64", "gemm=1,1,64 whole_norms=1"):
+        force(device, monkeypatch, tuning)
+        errors.append(relative_error(device.run(net)[0], expected))
+    assert errors[0] < max(1.3 * errors[1], 2e-3 if kind == "equal elements" else 5e-4)
+
+
+def image_norm(net, x, groups):
+    scale, shift = net.random([2, net.shape(x)[1]])
+    if groups:
+        return net.op("GroupNormalization", x, scale, shift, num_groups=groups)
+    return net.op("InstanceNormalization", x, scale, shift)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "groups", "tuning", "kernels"),
+    [
+        ([2, 8, 4, 4, 6], 24, 0, "gemm=1,2,32", "moments + rescale"),
+        ([1, 8, 9, 11], 48, 4, "gemm=2,1,32", "moments + rescale"),
+        ([1, 16, 60, 62], 72, 8, "gemm=2,1,96", "parts + moments + rescale"),
+        ([2, 16, 32, 7], 32, 4, "deep=2,2,32,1,1", "moments + rescale"),
+        ([3, 8, 9, 11], 40, 4, "gemm=1,1,64", "sums + moments + rescale"),
+    ],
+    ids=["instances", "groups", "many parts", "strips", "images share warps"],
+)
+def test_a_convolution_takes_an_images_sums(
+    device, rng, monkeypatch, shape, channels, groups, tuning, kernels
+):
+    if "deep" in tuning and device.tier != "sm_90":
+        pytest.skip("the kernel is Hopper's")
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", f"image_norm=0,0 cascade_nodes=1 {tuning}")
+    net = Net(rng)
+    x = net.op("Add", net.conv(net.input(shape), channels, kernel=1 if shape[2] > 32 else 3), 3.0)
+    y = net.op("Reshape", image_norm(net, x, groups), net.shape(x))
+    net.output(net.conv(net.op("Relu", y), 16))
+    device.check(net)
+    assert kernels in [kernel for _, kernel in plan_of(device, net)]

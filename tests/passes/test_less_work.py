@@ -1,0 +1,195 @@
+"""Rewrites that leave fewer elements to compute or to move."""
+
+import numpy as np
+import pytest
+
+from support import Net
+from support.plans import steps_of
+
+
+def layers_of(device, net):
+    return device.session(net).profile(net.feeds, timed=False)
+
+
+def enlarge(net, x, sizes, mode="nearest", **attributes):
+    return net.op("Resize", x, None, None, [*net.shape(x)[:2], *sizes], mode=mode, **attributes)
+
+
+RESIZES = {
+    "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+    "linear": {"mode": "linear"},
+    "corners": {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
+    "cubic": {"mode": "cubic"},
+}
+
+
+@pytest.mark.parametrize("kind", RESIZES)
+def test_an_enlarged_image_is_convolved_while_it_is_small(device, rng, kind):
+    net = Net(rng)
+    large = net.conv(net.input([2, 8, 12, 10]), 16)
+    small = net.conv(net.input([2, 8, 4, 5]), 24)
+    joined = net.op("Concat", enlarge(net, small, [12, 10], **RESIZES[kind]), large, axis=1)
+    net.output(net.conv(net.op("Relu", net.conv(joined, 20)), 8, kernel=3))
+    device.check(net)
+    if device.name != "reference":
+        layers = layers_of(device, net)
+        assert [2, 20, 4, 5] in [list(layer.shape) for layer in layers]
+        assert ("resize" in steps_of(net, device=device)) != (device.is_gpu and kind == "nearest")
+
+
+@pytest.mark.parametrize("kind", ["nearest", "linear", "corners"])
+def test_a_pyramid_is_summed_by_one_resize(device, rng, kind):
+    net = Net(rng)
+    levels = [net.conv(net.input([2, 8, *sizes]), 16) for sizes in ([2, 5], [4, 2], [6, 5])]
+    levels = [enlarge(net, net.op("Relu", level), [12, 10], **RESIZES[kind]) for level in levels]
+    net.output(net.conv(net.op("Relu", net.conv(net.op("Concat", *levels, axis=1), 12)), 8, 3))
+    device.check(net)
+    if device.is_gpu and device.precision == "fp16":
+        assert steps_of(net, device=device).count("resize") == 1
+
+
+def test_a_blend_keeps_its_infinities(device, rng):
+    net = Net(rng)
+    small = net.random([1, 8, 3, 3])
+    small[0, :, 1, 1] = -np.inf
+    small = net.op("MaxPool", net.input(small), kernel_shape=[1, 2])
+    large = enlarge(net, small, [5, 3], **RESIZES["corners"])
+    device.check(net.output(net.conv(net.op("Relu", large), 8, kernel=3)))
+
+
+def test_a_linear_layer_and_a_convolution_become_one(device, rng):
+    net = Net(rng)
+    tokens = net.linear(net.input([2, 72, 8]), 32)
+    image = net.op("Reshape", net.op("Transpose", tokens, perm=[0, 2, 1]), [2, 32, 8, 9])
+    net.output(net.conv(image, 24))
+    device.check(net)
+    assert ("matmul" in steps_of(net, device=device)) == (device.name == "reference")
+
+
+def attend(net, x, heads=2, bias=None):
+    batch, tokens, width = net.shape(x)
+    queries, keys, values = (
+        net.op("Transpose", net.op("Reshape", net.linear(x, width), [0, 0, heads, -1]), perm=order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    scores = net.op("Mul", net.op("MatMul", queries, keys), 0.25)
+    scores = net.op("Add", scores, bias) if bias is not None else scores
+    mixed = net.op("MatMul", net.op("Softmax", scores), values)
+    mixed = net.op("Reshape", net.op("Transpose", mixed, perm=[0, 2, 1, 3]), [batch, tokens, width])
+    return net.linear(mixed, width)
+
+
+def layer_norm(net, x):
+    return net.op("LayerNormalization", x, *net.random([2, net.shape(x)[-1]]))
+
+
+@pytest.mark.parametrize(("start", "end", "rows"), [(0, 1, 1), (5, 8, 3), (1, 20, 20)])
+def test_only_the_tokens_that_are_used_are_computed(device, rng, start, end, rows):
+    net = Net(rng)
+    x = net.input([2, 20, 32])
+    x = net.op("Add", x, attend(net, layer_norm(net, x), bias=net.random([2, 20, 20])))
+    x = net.op("Add", x, net.linear(net.op("Relu", net.linear(layer_norm(net, x), 56)), 32))
+    net.output(net.op("Slice", layer_norm(net, x), [start], [end], [1]))
+    device.check(net)
+    if device.name != "reference":
+        shapes = [layer.shape for layer in layers_of(device, net)]
+        assert all(shape[1] == rows for shape in shapes if shape[-1] == 56)
+        assert any(shape[1] == rows for shape in shapes)
+
+
+def test_rows_that_another_user_needs_are_kept(device, rng):
+    net = Net(rng)
+    x = net.op("Relu", net.linear(net.input([2, 12, 16]), 16))
+    slices = [net.op("Slice", net.linear(x, 8), [at], [at + 2], [1]) for at in (0, 7)]
+    mixed = net.op("Slice", net.op("Softmax", net.linear(x, 8), axis=1), [3], [4], [1])
+    device.check(net.output(*slices, mixed))
+
+
+def in_windows(net, x, shift):
+    batch, side, _, width = net.shape(x)
+
+    def roll(x, by):
+        for axis in (1, 2) if by else ():
+            ends = [net.op("Slice", x, [a], [b], [axis]) for a, b in ((by, side), (0, by))]
+            x = net.op("Concat", *ends, axis=axis)
+        return x
+
+    def swap(x, shape):
+        return net.op("Transpose", net.op("Reshape", x, shape), perm=[0, 1, 3, 2, 4, 5])
+
+    y = swap(roll(layer_norm(net, x), shift), [batch, side // 4, 4, side // 4, 4, width])
+    y = attend(net, net.op("Reshape", y, [-1, 16, width]))
+    y = swap(y, [batch, side // 4, side // 4, 4, 4, width])
+    return net.op("Add", x, roll(net.op("Reshape", y, net.shape(x)), -shift % side))
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_layers_write_their_rows_into_windows_and_back(device, rng, monkeypatch, shift):
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "cascade_nodes=1 gemm_nodes=2,1" if shift else "")
+    net = Net(rng)
+    x = in_windows(net, net.linear(net.input([2, 8, 8, 16]), 32), shift)
+    x = net.op("Add", x, net.linear(layer_norm(net, x), 32))
+    x = net.op("Transpose", net.op("Reshape", x, [2, 4, 2, 4, 2, 32]), perm=[0, 1, 3, 4, 2, 5])
+    net.output(net.linear(net.op("Reshape", x, [2, 4, 4, 128]), 24))
+    device.check(net)
+    if device.is_gpu and device.precision == "fp16" and device.tier != "portable":
+        moves = [layer for layer in layers_of(device, net)[1:] if "matmul" not in layer.operators]
+        assert {layer.operators.split("+")[0] for layer in moves} <= {"attention", "normalize"}
+
+
+@pytest.mark.parametrize(("sizes", "patch"), [([22, 30], [7, 7]), ([4, 10, 15], [2, 5, 5])])
+def test_patches_are_multiplied_as_rows(device, rng, sizes, patch):
+    net = Net(rng)
+    image = net.conv(net.input([2, 3, *sizes]), 24, patch, patch, pads=[0] * 2 * len(patch))
+    tokens = net.op("Transpose", net.op("Reshape", image, [0, 0, -1]), perm=[0, 2, 1])
+    tokens = net.op("Concat", net.random([2, 1, 24]), tokens, axis=1)
+    net.output(net.linear(net.op("Add", tokens, net.random([1, *net.shape(tokens)[1:]])), 8))
+    device.check(net)
+    assert ("conv" in steps_of(net, device=device)) != device.is_gpu
+
+
+def test_a_huge_mask_of_ones_folds_away(device, rng):
+    net = Net(rng)
+    x = net.input([1, 20, 32])
+    ones = net.op("Cast", net.op("Expand", np.array(True), [1, 1, 1100, 1000]), to=1)
+    ones = enlarge(net, ones, [1, 20])
+    places = net.op("Reshape", net.op("CumSum", ones, 3), [20, 1])
+    mask = net.op("Where", net.op("Cast", ones, to=9), 0.0, -np.inf)
+    net.output(attend(net, net.op("Add", x, net.op("Sin", places)), bias=mask))
+    device.check(net)
+    if device.name != "reference":
+        assert not {"resize", "cumsum", "where"} & set(steps_of(net, device=device))
+
+
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (3, 2, 1), (4, 3, 2)])
+def test_a_transposed_volume_runs_on_tensor_cores(device, rng, kernel, stride, pad):
+    net = Net(rng)
+    weights = net.random([16, 24, kernel, 2, kernel], 0.2)
+    x = net.input([2, 16, 3, 4, 5])
+    net.output(net.op("ConvTranspose", x, weights, strides=[stride, 2, 2], pads=[pad, 0, 1] * 2))
+    device.check(net)
+
+
+def test_the_corners_of_boxes_take_no_launch_of_their_own(device, rng):
+    net = Net(rng)
+    near, far = net.op("Split", net.input([2, 4, 30]), axis=1, num_outputs=2, outputs=2)
+    first, last = net.op("Sub", net.random([2, 30]), near), net.op("Add", net.random([2, 30]), far)
+    centres = net.op("Div", net.op("Add", first, last), 2.0)
+    boxes = net.op("Concat", centres, net.op("Sub", last, first), axis=1)
+    device.check(net.output(net.op("Mul", boxes, net.random([1, 30]))))
+    if device.is_gpu:
+        assert len(layers_of(device, net)) == 2
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_merged_sibling_is_written_into_its_concat(device, rng, place):
+    net = Net(rng)
+    x = net.conv(net.input([2, 8, 5, 6]), 16, kernel=3)
+    siblings = [net.op("Relu", net.conv(x, channels)) for channels in (8, 16, 24)]
+    parts = [net.conv(sibling, 8, kernel=3) for sibling in siblings[::2]]
+    parts.insert(2 * place, siblings[1])
+    device.check(net.output(net.conv(net.op("Concat", *parts, axis=1), 8, kernel=3)))
+    assert (
+        "copy" not in [layer.operators for layer in layers_of(device, net)[1:-1]]
+        or not device.is_gpu
+    )
