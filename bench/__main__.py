@@ -29,7 +29,8 @@ _GPU_TABLES = {
     "fp32": ("classifiers, fp32", "gpu-fp32", "fp32", (1, 64)),
     "held-out": ("held-out models, fp16", "held-out", "fp16", (1, 8)),
     "large": ("transformers, U-Nets and detectors, fp16", "large", "fp16", ()),
-    "int8": ("int8", "gpu-int8", "fp16", ()),
+    "own-int8": ("int8", "gpu-own-int8", "fp16", ()),
+    "int8": ("int8 from ONNX Runtime's quantiser", "gpu-int8", "fp16", ()),
     "fp8": ("FP8", "gpu-fp8", "fp16", ()),
     "portable": ("portable kernels, fp32", "gpu-fp32", "fp32", (1, 64)),
 }
@@ -38,7 +39,7 @@ _GPU_TABLES = {
 _CPU_SUBJECTS = {
     "cpu": "CNNs",
     "large-cpu": "transformers and a 3D U-Net",
-    "int8": "trained models",
+    "int8": "classifiers and detectors",
     "deployed": "small detectors, OCR and tracking",
 }
 
@@ -101,6 +102,9 @@ def _gpu_suites(table: str, options: Options) -> Iterator[gpu.Suite]:
 def _gpu(options: Options) -> Output:
     """time Convolt beside torch.compile and cuDNN, and quantised models beside float ones"""
     suites = [suite for table in options.tables for suite in _gpu_suites(table, options)]
+    if options.export_only:
+        export(*gpu.files_for(suites))
+        return
     settings = (options.device, options.profile, options.patience, options.limit)
     yield from gpu.time_models(suites, *settings)
 
@@ -207,7 +211,8 @@ def _report(options: Options) -> Output:
 
 def _page(options: Options) -> Output:
     """write saved results into docs/performance.md, and renew the README's summary and chart"""
-    yield from page.update([table for path in options.files for table in results.load(path)])
+    tables = [table for path in options.files for table in results.load(path)]
+    yield from page.update(tables, options.anyway)
 
 
 def _list_of(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
@@ -272,6 +277,8 @@ _OPTIONS = dict(
         _flag("--profile", "print each layer's time too"),
         _flag("--one-layout", "run torch.compile only on NHWC in fp16 and NCHW in fp32"),
         _flag("--tune", "also tune ResNet-50, or the models named, at the first precision"),
+        _flag("--anyway", "write tables in which some cases failed"),
+        _flag("--export-only", "only write the files, which needs no GPU"),
         _flag("--alone", "leave out the peers"),
         _flag("--startup", "measure start-up time and peak memory instead"),
         _flag("--cpu-time", "count processor time, which other programs disturb less"),
@@ -283,7 +290,7 @@ _COMMANDS: dict[Callable[[Options], Output], str] = {
     _alone: "models --batch --precision --device --profile --json --patience",
     _check: "models --batch --precision --device --json --patience",
     _gpu: "models --batch --tables --device --one-layout --alone --profile --json --patience"
-    " --limit",
+    " --limit --export-only",
     _tiers: "models --batch --precision --tiers --tune --device --profile --json --patience",
     _operators: "--device --only --alone --json --patience",
     _latency: "models --batch --precision --device --json --patience",
@@ -292,7 +299,7 @@ _COMMANDS: dict[Callable[[Options], Output], str] = {
     _sweep: "--seed --networks --only --device --threads --rounds --cpu-time --one-layout --profile"
     " --json --patience --limit",
     _report: "files --only",
-    _page: "files",
+    _page: "files --anyway",
 }
 
 

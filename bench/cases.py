@@ -49,7 +49,7 @@ class Case:
     exporter: str = "torchscript"
     # How Convolt is called: "C", "Python", "io_binding" or "command". The table has a default.
     route: str = ""
-    quantization: str = ""  # "int8" or "fp8". The error is still from the float model's result
+    quantization: str = ""  # see quantized.py. The error is still from the float model's result
 
     @property
     def path(self) -> Path:

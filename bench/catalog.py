@@ -56,8 +56,8 @@ LARGE_MODELS = {
 
 # Quantised models on a GPU, likewise.
 QUANTIZED_BATCHES: dict[str, dict[str, tuple[int, ...]]] = {
-    "int8": {"resnet18": (1, 64), "resnet50": (1, 64, 256), "mobilenet_v2": (1, 64)}
-    | {"efficientnet_b0": (1, 64), "yolov8m": (16,), "unet": (16,)},
+    "own-int8": {"resnet18": (64,), "resnet50": (1, 64, 256), "yolov8m": (16,), "unet": (16,)},
+    "int8": dict.fromkeys(["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0"], (1, 64)),
     "fp8": {"vit_base_patch16_224": (64,), "vit_large_patch14_clip_224": (32,)},
 }
 

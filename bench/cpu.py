@@ -71,7 +71,9 @@ def time_models(subject: str, cases: list[Case], method: Method, cpu_time: bool)
         with Workers(list(jobs.values()), method.patience) as workers:
             contestants = {name: (workers, job) for name, job in jobs.items()}
             rows.append(Row(label, race(contestants, method.precision, method.rounds, cpu_time)))
-    return _table(method.title(subject), "ms", rows)
+    table = _table(method.title(subject), "ms", rows)
+    table.hardware += ", in processor time" * cpu_time
+    return table
 
 
 def _start(job: Job, rounds: int, patience: float) -> tuple[Entry, Entry]:

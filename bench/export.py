@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -176,12 +176,13 @@ def _prepare(model: Model, cases: list[Case], judged: list[tuple[Case, str]]) ->
         rounding_error(case, precision)
 
 
-def export(cases: list[Case], judged: Iterable[tuple[Case, str]] = ()) -> None:
+def export_each(cases: list[Case], judged: Iterable[tuple[Case, str]]) -> Iterator[Model]:
     """Makes what the cache lacks, with the rounding errors of the cases that are `judged` by those
-    at some precision. A model that fails is reported, and the others go on."""
+    at some precision. Yields each model when it is done, or has failed and been reported."""
     errors = [run for run in judged if _is_rounded(*run) and not _error_path(*run).exists()]
     missing = [case for case in cases if not case.path.exists()] + [case for case, _ in errors]
     models = sorted(dict.fromkeys(case.model for case in missing), key=lambda m: not m.is_heavy)
+    yield from dict.fromkeys(case.model for case in cases if case.model not in models)
     if not models:
         return
     print(f"Exporting {len(models)} models", file=sys.stderr)
@@ -189,14 +190,19 @@ def export(cases: list[Case], judged: Iterable[tuple[Case, str]] = ()) -> None:
     context.set_forkserver_preload(["onnx", "torch.onnx", "torchvision"])
     with ProcessPoolExecutor(min(CORES, len(models)), context) as pool:
         jobs = {
-            model: pool.submit(
+            pool.submit(
                 _prepare,
                 model,
                 [case for case in missing if case.model == model],
                 [run for run in errors if run[0].model == model],
-            )
+            ): model
             for model in models
         }
-        for model, job in jobs.items():
+        for job in as_completed(jobs):
             if error := job.exception():
-                print(f"{model.name} was not exported: {error!r}", file=sys.stderr)
+                print(f"{jobs[job].name} was not exported: {error!r}", file=sys.stderr)
+            yield jobs[job]
+
+
+def export(cases: list[Case], judged: Iterable[tuple[Case, str]] = ()) -> None:
+    list(export_each(cases, judged))

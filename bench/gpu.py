@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from . import floors, report
 from .cases import Case, labels
-from .export import export
+from .export import export, export_each
 from .measure import Contestant, ask, own_job, race
 from .operators import OPERATORS
 from .results import CONVOLT, Entry, Row, Table, versions
@@ -83,7 +83,7 @@ def _time_suite(
         contestants |= {name: (others, job) for name, job in suite.pytorch_jobs(case).items()}
         if suite.peers == "floats":
             floats = suite.own_job(case.in_floats, device)
-            contestants[f"Float model, {suite.precision}"] = (own, floats)
+            contestants[f"Convolt in {suite.precision}"] = (own, floats)
         row = Row(label, _best_layouts(race(contestants, suite.precision, 1)))
         table.rows.append(row)
         table.hardware = ask(convolt, "hardware", table.hardware)
@@ -95,21 +95,29 @@ def _time_suite(
     yield table
 
 
+def files_for(suites: list[Suite]) -> tuple[list[Case], list[tuple[Case, str]]]:
+    """The arguments of `export`."""
+    cases = [case for suite in suites for case in suite.own_cases()]
+    return cases, [run for suite in suites for run in suite.judged_by_rounding()]
+
+
 def time_models(
     suites: list[Suite], device: str, profiled: bool, patience: float, limit: float = math.inf
 ) -> Iterator[Table | str]:
-    """PyTorch compiles while the models are exported, and earlier suites' engines come first. None
-    is started after `limit` seconds, and none is timed until all are built."""
+    """PyTorch compiles while the models are exported, earlier suites first. No engine is started
+    after `limit` seconds, and none is timed until all are built."""
     deadline = time.monotonic() + limit
     peer_jobs = {job: None for suite in suites for job in _pytorch_jobs(suite)}
-    own_jobs = {suite.own_job(c, device): None for suite in suites for c in suite.own_cases()}
-    with Workers(list(peer_jobs), _PEER_PATIENCE, share=True, deadline=deadline) as others:
-        judged = [run for suite in suites for run in suite.judged_by_rounding()]
-        export([case for suite in suites for case in suite.own_cases()], judged)
-        with Workers(list(own_jobs), patience, deadline=deadline) as own:
-            others.wait()
-            for suite in suites:
-                yield from _time_suite(suite, device, own, others, profiled)
+    own_jobs = {s.own_job(case, device): case.model for s in suites for case in s.own_cases()}
+    with (
+        Workers(list(peer_jobs), _PEER_PATIENCE, share=True, deadline=deadline) as others,
+        Workers([], patience, deadline=deadline) as own,
+    ):
+        for ready in export_each(*files_for(suites)):
+            own.build([job for job, model in own_jobs.items() if model == ready])
+        others.wait()
+        for suite in suites:
+            yield from _time_suite(suite, device, own, others, profiled)
 
 
 def check_models(cases: list[Case], device: str, precision: str, patience: float) -> Table:

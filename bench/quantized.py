@@ -1,4 +1,4 @@
-"""Quantised files: int8 by ONNX Runtime's quantiser, as most users' are, and FP8 by Convolt's."""
+"""Quantised files: "int8" by ONNX Runtime's quantiser, and "own-int8" and "fp8" by Convolt's."""
 
 import logging
 import math
@@ -8,7 +8,7 @@ from typing import Any
 from .cases import SAMPLES, Array, Case, Shape
 
 _LEAST_OPSET = 13  # for scales by channel
-_FP8_SAMPLES = 10  # the fewest that Convolt's quantiser takes
+_OWN_SAMPLES = 10  # the fewest that Convolt's quantiser takes
 
 
 def _inputs_of(proto: Any) -> list[Any]:
@@ -48,7 +48,7 @@ def _modernised(proto: Any) -> Any:
     return onnx.version_converter.convert_version(proto, _LEAST_OPSET)
 
 
-def _to_int8(path: Path, feeds: dict[str, Array]) -> None:
+def _by_onnxruntime(path: Path, feeds: dict[str, Array]) -> None:
     """QDQ, with uint8 values and int8 weights by channel."""
     import onnxruntime
     from onnxruntime import quantization
@@ -63,11 +63,15 @@ def _to_int8(path: Path, feeds: dict[str, Array]) -> None:
     )
 
 
-def _to_fp8(path: Path, feeds: dict[str, Array]) -> None:
+def _by_convolt(path: Path, feeds: dict[str, Array], kind: str) -> None:
     """No layer stays in float for its error, which means little with random weights."""
     import convolt
 
-    convolt.quantize(path, feeds, path, type="fp8", tolerance=math.inf, progress=False)
+    source = path.rename(path.with_name(f"float-{path.name}"))
+    convolt.quantize(
+        source, feeds, path, type=kind, tolerance=math.inf, device="cpu", progress=False
+    )
+    source.unlink()
 
 
 def write_quantized(case: Case, path: Path) -> None:
@@ -77,10 +81,13 @@ def write_quantized(case: Case, path: Path) -> None:
     proto = _modernised(onnx.load(case.in_floats.path))
     fix_shapes(proto, case.model.shapes, 1 if case.batch == 1 else None)
     path.write_bytes(proto.SerializeToString())
-    is_fp8 = case.quantization == "fp8"
-    samples = Case(case.model, _FP8_SAMPLES if is_fp8 else min(case.batch, SAMPLES)).inputs()
-    names = [port.name for port in proto.graph.input]
-    (_to_fp8 if is_fp8 else _to_int8)(path, dict(zip(names, samples, strict=True)))
+    is_own = case.quantization != "int8"
+    samples = Case(case.model, _OWN_SAMPLES if is_own else min(case.batch, SAMPLES)).inputs()
+    feeds = dict(zip((port.name for port in proto.graph.input), samples, strict=True))
+    if is_own:
+        _by_convolt(path, feeds, case.quantization.removeprefix("own-"))
+    else:
+        _by_onnxruntime(path, feeds)
     proto = onnx.load(path)
     fix_shapes(proto, case.model.shapes, case.batch)
     path.write_bytes(proto.SerializeToString())

@@ -10,7 +10,7 @@ from . import report
 from .cases import Case
 from .export import export
 from .measure import Contestant, ask, race
-from .results import CONVOLT, Row, Table
+from .results import CONVOLT, Row, Table, versions
 from .workers import Job, Workers
 
 TIERS = ["sm_90", "sm_80", "sm_75", "portable"]
@@ -69,8 +69,11 @@ def time_tiers(
     times: dict[tuple[str, str, int], dict[str, float]] = {}
     with Workers(list(jobs.values()), patience, share=True) as workers:
         for (precision, case, tier), job in jobs.items():
-            title, name = f"Tiers, {precision}, batch {case.batch}", f"{case.model.name}, {tier}"
-            table = tables.setdefault(title, Table(title, "ms", []))
+            title, name = (
+                f"GPU, tiers, {precision}, batch {case.batch}",
+                f"{case.model.name}, {tier}",
+            )
+            table = tables.setdefault(title, Table(title, "ms", [], software=versions()))
             seconds = _add_row(table, name, (workers, job), precision)
             times.setdefault((tier, precision, case.batch), {})[case.model.name] = seconds
             if profiled and (layers := ask((workers, job), "profile", [])):

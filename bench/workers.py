@@ -9,7 +9,7 @@ import multiprocessing
 import os
 import queue
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self
@@ -91,7 +91,12 @@ class Workers:
         self._workers: list[_Worker] = []
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         self._threads = ThreadPoolExecutor(at_once)
-        self._homes = {job: self._threads.submit(self._build, job) for job in jobs}
+        self._homes: dict[Job, Future[_Worker | Failure]] = {}
+        self.build(jobs)
+
+    def build(self, jobs: list[Job]) -> None:
+        """Starts more, before any is called."""
+        self._homes |= {job: self._threads.submit(self._build, job) for job in jobs}
 
     def wait(self) -> None:
         """Until all are built."""

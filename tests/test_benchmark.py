@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import report, sweep
+from bench import page, report, sweep
 from bench.cases import batch_error, fill_batch
 from bench.measure import judge
 from bench.results import CONVOLT, Entry, Row, Table
@@ -97,3 +98,29 @@ def test_a_single_operator_may_only_round_its_result(own, is_right):
     entries = {CONVOLT: Entry(1, own), "PyTorch": Entry(2)}
     judge(entries, None, "fp16")
     assert (not entries[CONVOLT].failure) == is_right
+
+
+def test_the_page_takes_a_table_and_keeps_the_others(tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "docs").mkdir()
+    for name in ("README.md", "docs/performance.md"):
+        shutil.copy(page.ROOT / name, tmp_path / name)
+    before = (tmp_path / "docs/performance.md").read_text()
+    list(page.update([], root=tmp_path))
+    assert (tmp_path / "docs/performance.md").read_text() == before
+    assert (tmp_path / "README.md").read_text() == (page.ROOT / "README.md").read_text()
+
+    def table(batch, own):
+        row = Row("newcomer", {CONVOLT: own, "peer": Entry(0.007)})
+        return Table(f"GPU, classifiers, fp16, batch {batch}", "ms", [row], "Card", "Convolt 9.1")
+
+    tables = [table(1, Entry(0.001)), table(64, Entry(failure="wrong")), table(5, Entry(0.001))]
+    outcomes = list(page.update(tables, root=tmp_path))
+    assert ["left out" in outcome for outcome in outcomes] == [False, True, True]
+    after = (tmp_path / "docs/performance.md").read_text()
+    untouched = "### GPU, classifiers, fp16, batch 64"
+    assert after.partition(untouched)[2] == before.partition(untouched)[2] != ""
+    assert after.count("newcomer") == 1
+    for text in (after, (tmp_path / "README.md").read_text()):
+        assert "| Card | 9.1 | peer | 7.00x | 7.00x |" in text
+    assert "newcomer" in (tmp_path / "docs/gpu.svg").read_text()
