@@ -420,3 +420,19 @@ def scattered_elements(rng):
     x, columns = net.input([5, 7, 30]), np.argsort(rng.random([5, 7, 30]))
     indices = net.input(columns - 30 * rng.integers(0, 2, columns.shape))
     return net.output(net.op("ScatterElements", x, indices, net.input([5, 7, 30]), axis=2))
+
+
+@reaches("direct")
+def residuals_that_may_be_overwritten(rng):
+    """Each is safe to overwrite only if nothing else reads it, then or later."""
+    net = Net(rng)
+    x = _image(net, pick(rng, 2, 7, 70), pick(rng, 1, 30), 31, batch=2)
+    channels = net.shape(x)[1]
+    for _ in range(5):
+        source = pick(rng, x, net.op("Tanh", x), net.conv(x, 4), net.depthwise(x))
+        y = net.conv(source, channels, [1, pick(rng, 1, 3)], bias=chance(rng))
+        y = net.op("Add", pick(rng, y, y, net.op("Sigmoid", y)), x)
+        x = pick(
+            rng, net.op("Relu", y), net.op("Sub", y, x), net.op("Add", net.conv(y, channels), x)
+        )
+    return net.output(net.conv(net.op("Neg", x), 3, 3, 2))

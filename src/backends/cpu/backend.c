@@ -77,6 +77,7 @@ static cv_status create(int ordinal, const convolt_options *options, cv_backend 
                    .layout_rule = cv_cpu_layout_rule,
                    .accepts_fusion = cv_cpu_accepts_fusion},
         .list_candidates = cv_cpu_list_candidates,
+        .settle = cv_cpu_settle,
         .prepare = cv_cpu_prepare,
         .release = cv_cpu_release,
         .run = cv_cpu_run,

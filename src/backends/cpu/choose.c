@@ -1,7 +1,7 @@
 #include "backends/cpu/choose.h"
 
 #include "backends/cpu/layers/chain.h"
-#include "backends/cpu/layers/kind.h"
+#include "backends/cpu/layers/conv.h"
 
 static const cv_layer_kind *const kinds[] = {
     &cv_conv_layer,
@@ -65,6 +65,12 @@ void cv_cpu_list_candidates(const cv_backend *backend, const cv_plan *plan, cv_n
         kind->list_candidates(cpu, nodes[0], list);
     else
         cv_offer(list, &(cv_candidate){"usual", .is_favoured = true});
+}
+
+cv_status cv_cpu_settle(cv_backend *backend, cv_plan *plan, cv_plan_task *task) {
+    (void)backend, (void)plan;
+    task->spent = cv_spent_residual(task);
+    return CONVOLT_OK;
 }
 
 cv_status cv_prepare_task(cv_cpu_plan *plan, const cv_plan_task *task) {

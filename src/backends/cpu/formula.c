@@ -77,6 +77,21 @@ static bool is_row_constant(const cv_view *view, const cv_grid *grid) {
            (view->row_stride == 0 || cv_grid_size(grid).column >= MIN_CONSTANT_ROW);
 }
 
+const cv_value *cv_finished_residual(const cv_node *node) {
+    const cv_expression *epilogue = &node->epilogue;
+    const cv_step *sum = epilogue->count ? only_user(epilogue, 0) : NULL;
+    if (!sum || sum->function != CV_FN_ADD)
+        return NULL;
+    int other = sum->args[sum->args[0] == 0];
+    const cv_step *operand = &epilogue->steps[other];
+    if (operand->function != CV_FN_INPUT || !only_user(epilogue, other))
+        return NULL;
+    for (const cv_step *step = epilogue->steps; step < epilogue->steps + epilogue->count; step++)
+        if (step != operand && step->function == CV_FN_INPUT && step->input == operand->input)
+            return NULL;
+    return node->inputs[operand->input];
+}
+
 static cv_status keep_program(cv_region *region, const cv_compiled *compiled, const cv_view *inputs,
                               const cv_grid *grid, cv_formula *formula) {
     cv_view *operands = cv_region_alloc(region, (size_t)compiled->operand_count, sizeof *operands);

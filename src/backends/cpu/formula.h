@@ -23,6 +23,10 @@ bool cv_formula_fits(const cv_node *node, const cv_expression *expression, const
 cv_status cv_formula_create(cv_cpu_plan *plan, const cv_node *node, const cv_expression *expression,
                             const cv_grid *grid, cv_finishing finishing, cv_formula *formula);
 
+/* The operand that the epilogue adds first and never reads again, or NULL. A kernel with a finish
+ * reads it before it stores a result, if its floats are adjacent. */
+const cv_value *cv_finished_residual(const cv_node *node);
+
 /* In both, successive rows of the result lie `row_step` apart on the grid, from `at`. */
 cv_finish cv_formula_finish(const cv_formula *formula, const cv_frame *frame, cv_point at,
                             int64_t row_step);

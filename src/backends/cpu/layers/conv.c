@@ -131,6 +131,31 @@ static cv_layout_rule layout_rule(const cv_node *node) {
     return cv_keep_planar_ends(node, rule);
 }
 
+static int count_reads(const cv_plan_task *task, const cv_buffer *buffer) {
+    int count = 0;
+    for (int n = 0; n < task->node_count; n++)
+        for (int i = 0; i < task->nodes[n]->input_count; i++)
+            count +=
+                task->nodes[n]->inputs[i] && task->nodes[n]->inputs[i]->layout.buffer == buffer;
+    return count;
+}
+
+/* The other methods store part of a sum, or go over a tile again. */
+const cv_value *cv_spent_residual(const cv_plan_task *task) {
+    const cv_node *node = task->nodes[task->node_count - 1];
+    bool is_direct = task->node_count > 1 || strcmp(task->choice.kernel, "direct") == 0;
+    if (node->op != &cv_conv_op || !is_direct || is_transposed(node) || cv_can_slide(node) ||
+        !cv_layer_is_usual(node) || !fits_image_grid(node))
+        return NULL;
+    const cv_value *residual = cv_finished_residual(node), *output = node->outputs[0];
+    bool is_alike = residual && cv_shape_equal(&residual->shape, &output->shape) &&
+                    residual->layout.buffer->storage == CV_FLOAT32 &&
+                    residual->layout.offset == output->layout.offset &&
+                    memcmp(residual->layout.strides, output->layout.strides,
+                           (size_t)output->shape.rank * sizeof(int64_t)) == 0;
+    return is_alike && count_reads(task, residual->layout.buffer) == 1 ? residual : NULL;
+}
+
 /* An image's few planes are joined as they are staged. */
 static cv_layout_rule quantized_layout_rule(const cv_node *node) {
     const cv_value *input = node->inputs[0];
