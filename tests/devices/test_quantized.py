@@ -120,3 +120,18 @@ def test_an_activation_of_sums_is_within_a_step(gpu, rng, kind):
     print(steps.mean())
     assert steps.max() <= 1
     assert steps.mean() < (0.01 if gpu.precision == "fp16" else 5e-4)
+
+
+@pytest.mark.parametrize("tuning", ["", "wide_indices=1"])
+def test_sizes_may_vary(gpu, monkeypatch, rng, tuning):
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", tuning)
+    net = QuantizedNet(rng)
+    image = net.input([2, 3, 20, 12], ["batch", 3, "height", "width"])
+    x = net.dq(net.op("Relu", net.qconv(net.dq(image), 24, 3, 2)))
+    y = net.dq(net.qconv(net.dq(net.qconv(x, 40)), 40, 3, group=40))
+    y = net.dq(net.op("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4))
+    net.output(net.q(net.op("Add", x, net.qconv(y, 24, 3))))
+    session = gpu.session(net)
+    for shape in ([2, 3, 20, 12], [1, 3, 17, 23]):
+        feeds = {image: net.random(shape)}
+        np.testing.assert_array_equal(session.run(None, feeds), CPU.run(net, feeds))
