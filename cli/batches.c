@@ -7,7 +7,7 @@
 #include "progress.h"
 #include "tensors.h"
 
-enum { MOST_LANES = 4, MOST_BATCHES = MOST_LANES + 1, FILES_WORTH_COMPILING = 1000 };
+enum { MOST_LANES = 16, MOST_BATCHES = MOST_LANES + 1, FILES_WORTH_COMPILING = 1000 };
 
 #define MOST_BYTES_UNDELIVERED ((size_t)256 << 20)
 
@@ -17,7 +17,7 @@ typedef struct {
     size_t lanes; /* batches that are processed at once */
 } bounds;
 
-static const bounds cpu_bounds = {8, 16 << 20, 1}, gpu_bounds = {64, 96 << 20, MOST_LANES};
+static const bounds cpu_bounds = {8, 16 << 20, 1}, gpu_bounds = {64, 96 << 20, 4};
 
 typedef struct pipeline pipeline;
 
@@ -225,6 +225,9 @@ bool batcher_run(batcher *batcher, const source_list *files) {
     if (batcher->limit)
         line.most = (bounds){batcher->limit, SIZE_MAX, line.most.lanes};
     size_t lead = line.most.samples * line.most.lanes * line.most.lanes; /* evens out their pace */
+    size_t threads = options_threads(batcher->sampler.options);
+    if (batcher->is_costly && threads > line.most.lanes)
+        line.most.lanes = threads < MOST_LANES ? threads : MOST_LANES;
     line.loader = loader_start(&batcher->sampler, files, lead);
     if (!line.loader)
         return false;

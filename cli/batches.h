@@ -9,7 +9,8 @@ typedef struct batch batch;
 
 struct batcher {
     sampler sampler;
-    size_t limit; /* of a batch's samples; 0 chooses one, which also bounds its bytes */
+    size_t limit;   /* of a batch's samples; 0 chooses one, which also bounds its bytes */
+    bool is_costly; /* `process` keeps a core busy, so more threads are to call it */
     /* Sets the answers of samples whose tensors are alike. After a failure each sample is tried by
      * itself; after a bad file the rest go on. */
     bool (*process)(batcher *batcher, batch *batch, sample *samples, size_t count);

@@ -69,22 +69,7 @@ static char *drawing_path(const source *source, const char *folder) {
     return path;
 }
 
-/* The pixels of a file that the GPU decoded were never on the host. */
-static bool draw(const finding *found, convolt_image image) {
-    decoding job = {image.pixels, .size = image.file_bytes};
-    if (image.format == CONVOLT_JPEG) {
-        if (!picture_decode(&job))
-            return fail("%s: %s", found->source->path, job.failure);
-        image = image_of_picture(&job.picture);
-    }
-    bool drawn =
-        draw_detections(found->drawing, &image, found->detections, found->labels, found->count);
-    free(job.picture.pixels);
-    return drawn;
-}
-
-static bool deliver(batcher *batcher, const sample *sample) {
-    const finder *finder = (void *)batcher;
+static finding describe(const finder *finder, const sample *sample) {
     const answer *own = sample->answer;
     const char *folder = finder->options->output_folder;
     finding found = {&sample->source, own->detections, allocate(own->count, sizeof(char *)),
@@ -92,12 +77,39 @@ static bool deliver(batcher *batcher, const sample *sample) {
     for (size_t i = 0; i < own->count; i++)
         if ((size_t)own->detections[i].class_index < finder->label_count)
             found.labels[i] = finder->labels[own->detections[i].class_index];
-    bool drawn = !folder || draw(&found, sample->image);
-    if (drawn)
-        (finder->options->json ? write_finding : print_finding)(&found);
-    free(found.drawing);
-    free(found.labels);
+    return found;
+}
+
+static void forget(finding *found) {
+    free(found->drawing);
+    free(found->labels);
+}
+
+/* The pixels of a file that the GPU decoded were never on the host. */
+static bool draw(const finder *finder, sample *sample) {
+    convolt_image image = sample->image;
+    decoding job = {image.pixels, .size = image.file_bytes};
+    if (sample_is_jpeg(sample)) {
+        if (!picture_decode(&job))
+            return fail("%s", job.failure);
+        image = image_of_picture(&job.picture);
+    }
+    finding found = describe(finder, sample);
+    bool drawn = draw_detections(found.drawing, &image, found.detections, found.labels, found.count,
+                                 &sample->drawing);
+    forget(&found);
+    free(job.picture.pixels);
     return drawn;
+}
+
+static bool deliver(batcher *batcher, const sample *sample) {
+    const finder *finder = (void *)batcher;
+    finding found = describe(finder, sample);
+    bool saved = !found.drawing || save_file(found.drawing, &sample->drawing);
+    if (saved)
+        (finder->options->json ? write_finding : print_finding)(&found);
+    forget(&found);
+    return saved;
 }
 
 static bool process(batcher *batcher, batch *batch, sample *samples, size_t count) {
@@ -115,6 +127,8 @@ static bool process(batcher *batcher, batch *batch, sample *samples, size_t coun
         answer *own = samples[i].answer = allocate(1, sizeof *own + counts[i] * sizeof *detections);
         own->count = counts[i];
         memcpy(own->detections, detections + i * most, counts[i] * sizeof *detections);
+        if (finder->options->output_folder && !draw(finder, &samples[i]))
+            samples[i].failure = format_text("%s", failure());
     }
     free(counts);
     free(detections);
@@ -165,8 +179,11 @@ bool command_detect(convolt_session *session, const options *options) {
         return false;
     session = convolt_detector_session(finder.detector);
     print_notice(session);
-    finder.batcher = (batcher){
-        {session, options, .keeps_images = true}, (size_t)options->batch, process, deliver};
+    finder.batcher = (batcher){{session, options, .keeps_images = true},
+                               (size_t)options->batch,
+                               .process = process,
+                               .deliver = deliver};
+    finder.batcher.is_costly = options->output_folder != NULL;
     finder.preprocess = convolt_detector_describe(finder.detector)->preprocess;
     options_refine(options, &finder.preprocess);
     labels file = {0};

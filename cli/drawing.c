@@ -5,7 +5,6 @@
 #include <math.h>
 #include <picture.h>
 
-#include "files.h"
 #include "font.h"
 
 enum { LONGEST_NAME = 48, PIXELS_FOR_EACH_DOT = 400, ADVANCE = GLYPH_WIDTH + 1 };
@@ -94,21 +93,16 @@ const char *drawing_suffix(const char *name) {
     return is_named_jpeg(name) || has_extension(name, ".png") ? "" : ".png";
 }
 
-static bool save(const picture *picture, const char *path) {
-    draft draft = {0};
-    bool saved = make_folder_for(path) && draft_open(&draft, path);
-    if (saved) {
-        bool encoded =
-            (is_named_jpeg(path) ? picture_write_jpeg : picture_write_png)(picture, draft.file);
-        saved = draft_close(&draft) && (encoded || fail("cannot encode %s", path)) &&
-                drafts_publish(&draft, 1);
-    }
-    draft_free(&draft);
-    return saved;
+static bool encode(const picture *picture, const char *path, file_content *content) {
+    FILE *file = open_memstream((char **)&content->bytes, &content->size);
+    bool encoded =
+        file && (is_named_jpeg(path) ? picture_write_jpeg : picture_write_png)(picture, file);
+    return (file && fclose(file) == 0 && encoded) || fail("cannot encode %s", path);
 }
 
 bool draw_detections(const char *path, const convolt_image *image,
-                     const convolt_detection *detections, const char *const *labels, size_t count) {
+                     const convolt_detection *detections, const char *const *labels, size_t count,
+                     file_content *content) {
     canvas canvas = {
         {allocate((size_t)image->width * (size_t)image->height, 3), image->width, image->height, 3},
         1 + (image->width + image->height) / 2 / PIXELS_FOR_EACH_DOT};
@@ -117,7 +111,7 @@ bool draw_detections(const char *path, const convolt_image *image,
         draw_outline(&canvas, &detections[i]);
     for (size_t i = count; i-- > 0;)
         draw_caption(&canvas, &detections[i], labels[i]);
-    drawn = drawn && save(&canvas.picture, path);
+    drawn = drawn && encode(&canvas.picture, path, content);
     free(canvas.picture.pixels);
     return drawn;
 }

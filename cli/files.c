@@ -166,3 +166,14 @@ bool make_folder_for(const char *path) {
     free(copy);
     return made;
 }
+
+bool save_file(const char *path, const file_content *content) {
+    draft draft = {0};
+    bool saved = make_folder_for(path) && draft_open(&draft, path);
+    if (saved) {
+        fwrite(content->bytes, 1, content->size, draft.file);
+        saved = draft_close(&draft) && drafts_publish(&draft, 1);
+    }
+    draft_free(&draft);
+    return saved;
+}

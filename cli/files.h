@@ -33,3 +33,5 @@ void draft_free(draft *draft);
 
 /* Makes the folder that is to hold the file, and any missing parents. */
 bool make_folder_for(const char *path);
+/* Whole or not at all, with any folders that it needs. */
+bool save_file(const char *path, const file_content *content);

@@ -120,8 +120,7 @@ static void share_decoding(loader *loader, size_t threads) {
 }
 
 static bool start_threads(loader *loader, size_t lead) {
-    int asked = loader->sampler.options->session.threads;
-    size_t wanted = (size_t)(asked ? asked : convolt_cpu_count());
+    size_t wanted = options_threads(loader->sampler.options);
     wanted = wanted < loader->files->count ? wanted : loader->files->count;
     share_decoding(loader, wanted);
     loader->threads = allocate(wanted, sizeof(pthread_t));

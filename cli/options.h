@@ -44,6 +44,10 @@ void options_refine(const options *options, convolt_preprocess *preprocess);
 void options_print_help(command_bit command);
 void options_free(options *options);
 
+static inline size_t options_threads(const options *options) {
+    return (size_t)(options->session.threads ? options->session.threads : convolt_cpu_count());
+}
+
 const char *precision_name(convolt_precision precision);
 /* Parses sizes joined by "x" into `dims`. Returns how many there are, or -1. */
 int parse_dims(const char *text, int64_t dims[CONVOLT_MAX_RANK]);

@@ -145,5 +145,6 @@ void sample_free(convolt_session *session, sample *sample) {
     free((void *)sample->image.pixels);
     free(sample->failure);
     free(sample->answer);
+    free(sample->drawing.bytes);
     free_tensors(session, sample->outputs, sample->output_count);
 }

@@ -16,6 +16,7 @@ typedef struct {
     void *answer;            /* for free() */
     convolt_tensor *outputs; /* of a run, which the last of its samples owns; otherwise NULL */
     size_t output_count;
+    file_content drawing;
 } sample;
 
 static inline bool sample_is_jpeg(const sample *sample) {

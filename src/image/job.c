@@ -118,19 +118,43 @@ static cv_image_job job_from(const convolt_image *image) {
                           .chroma = find_chroma(image, row_bytes)};
 }
 
+static void convert_row(const uint8_t *luma, cv_chroma chroma, int y, size_t width,
+                        uint8_t *restrict rgb) {
+    const uint8_t *u = chroma.u + y / 2 * chroma.row_bytes,
+                  *v = chroma.v + y / 2 * chroma.row_bytes;
+    for (size_t x = 0; x < width; x++, rgb += 3) {
+        size_t sample = x / 2 * (size_t)chroma.step;
+        uint32_t colour = cv_yuv_to_rgb(&chroma.matrix, luma[x], u[sample], v[sample]);
+        rgb[0] = (uint8_t)colour;
+        rgb[1] = (uint8_t)(colour >> 8);
+        rgb[2] = (uint8_t)(colour >> 16);
+    }
+}
+
+static void reorder_row(const uint8_t *pixel, convolt_pixel_format format, size_t width,
+                        uint8_t *restrict rgb) {
+    const int *places = formats[format].colour_bytes;
+    for (size_t x = 0; x < width; x++, rgb += 3, pixel += formats[format].bytes) {
+        rgb[0] = pixel[places[0]];
+        rgb[1] = pixel[places[1]];
+        rgb[2] = pixel[places[2]];
+    }
+}
+
 convolt_status convolt_image_to_rgb(const convolt_image *image, uint8_t *rgb) {
     if (!image || !rgb || image->memory != CONVOLT_HOST || image->format == CONVOLT_JPEG)
         return cv_fail(CONVOLT_INVALID_ARGUMENT,
                        "the image and the result must be pixels in host memory");
     CV_TRY(cv_add_context(cv_image_check(image), "the image"));
     cv_image_job job = job_from(image);
-    for (int y = 0; y < image->height; y++)
-        for (int x = 0; x < image->width; x++) {
-            uint8_t bytes[3];
-            cv_image_read_pixel(&job, x, y, bytes);
-            for (int colour = 0; colour < 3; colour++)
-                *rgb++ = bytes[formats[image->format].colour_bytes[colour]];
-        }
+    size_t width = (size_t)image->width;
+    for (int y = 0; y < image->height; y++, rgb += 3 * width) {
+        const uint8_t *row = job.pixels + y * job.row_bytes;
+        if (job.chroma.step)
+            convert_row(row, job.chroma, y, width, rgb);
+        else
+            reorder_row(row, image->format, width, rgb);
+    }
     return CONVOLT_OK;
 }
 
