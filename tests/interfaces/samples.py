@@ -46,8 +46,7 @@ def image_model(name, side):
     net = Net()
     x = net.input([1, 3, side, side], ["batch", 3, side, side])
     x = net.op("Slice", x, [0, 0], [side, side], [2, 3], [side // 2] * 2)
-    x = net.conv(net.conv(x, 16, 2, pads=[0] * 4), CLASSES, 1)  # fp8 takes 16 channels or more
-    model = net.output(net.op("Flatten", x)).model()
+    model = net.output(net.op("Flatten", net.conv(x, CLASSES, 2, pads=[0] * 4))).model()
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     return model.SerializeToString()
 
@@ -58,7 +57,6 @@ def lay_out_files(folder):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "model.onnx").write_bytes(image_model("input", 224))
     (folder / "resnet50.onnx").write_bytes(image_model("image", 224))
-    (folder / "vit.onnx").symlink_to("model.onnx")
     (folder / "detector.onnx").write_bytes(image_model("images", 640))
     yolo = planted({"y": np.ones((9, 84), np.float32)}, metadata=ULTRALYTICS)
     (folder / "yolo11n.onnx").write_bytes(yolo)
