@@ -7,6 +7,8 @@ limits on threads and shared memory.
 import functools
 import io
 import re
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -31,6 +33,12 @@ CARDS = {
 }
 # The largest tiles, which a large batch gets, are the ones that are short of registers.
 CASES = [(architecture, "fp16", 64) for architecture in CARDS] + [(80, "fp32", 64)]
+CASES += [(architecture, "int8", 64) for architecture in (75, 86, 90)]
+
+
+def _with_batch(model, batch):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
+    return model.SerializeToString()
 
 
 @functools.cache
@@ -39,9 +47,17 @@ def _exported(name, batch):
     network, file = torchvision.models.get_model(name).eval(), io.BytesIO()
     options = {"dynamo": False, "input_names": ["image"], "dynamic_axes": {"image": [0]}}
     torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), file, **options)
-    model = onnx.load_from_string(file.getvalue())
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
-    return model.SerializeToString()
+    return _with_batch(onnx.load_from_string(file.getvalue()), batch)
+
+
+@functools.cache
+def _quantized(name, batch):
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(_exported(name, 1))
+        samples = np.random.default_rng(0).standard_normal([10, 3, 224, 224], np.float32)
+        convolt.quantize(source, samples, result, tolerance=1, progress=False, device="cpu")
+        return _with_batch(onnx.load(result), batch)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -55,7 +71,10 @@ def test_kernels_suit_the_card(double, monkeypatch, tmp_path, name, architecture
     monkeypatch.setenv("CONVOLT_DOUBLE_L2", str(l2_size << 20))
     monkeypatch.setenv("CONVOLT_DUMP_KERNELS", str(tmp_path))
     monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path))
-    session = convolt.InferenceSession(_exported(name, batch), "cuda", precision)
+    if precision == "int8":
+        session = convolt.InferenceSession(_quantized(name, batch), "cuda", "fp16")
+    else:
+        session = convolt.InferenceSession(_exported(name, batch), "cuda", precision)
     feeds = {"image": np.zeros((batch, 3, 224, 224), np.float32)}
     session.run(None, feeds)
     assert any("mma" in layer.kernel for layer in session.profile(feeds, timed=False))

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from operators.test_float8 import ZERO, rounded, to_float8
 from support import Net
 from support.draw import between, pick
 
@@ -113,6 +114,20 @@ def test_an_infinity_reaches_only_the_outputs_that_read_it(device, rng, forced, 
     image[0, 1, 4, 5] = np.inf
     net.output(net.conv(net.input(image), 2 * channels, 3, 1, groups))
     assert forced(net, "")
+
+
+@pytest.mark.seeds(4)
+def test_long_sums_of_fp8_keep_their_digits(device, rng, forced):
+    """Whole numbers, whose sums fp32 holds exactly, and the tensor cores do not."""
+    if device.tier in ("sm_75", "sm_80", "sm_86"):
+        pytest.skip("the device has no FP8 products")
+    net, one = Net(rng), np.float32(1)
+    left, right = (rng.integers(0, 8, shape) for shape in ([150, 4000], [4000, 128]))
+    x = rounded(net, net.input(left.astype(np.float32)), one)
+    net.output(net.op("MatMul", x, net.op("DequantizeLinear", to_float8(right), one, ZERO)))
+    tile = f"{between(rng, 1, 2)},1,{pick(rng, 32, 64)},{between(rng, 1, 2)},"
+    assert tile in forced(net, f"gemm={tile}")
+    np.testing.assert_array_equal(device.run(net)[0], left @ right)
 
 
 def test_64_bit_indices(device, rng, forced):

@@ -50,6 +50,9 @@ static int count_warp_registers(const cv_gpu_info *gpu, const cv_gemm *gemm,
     int addresses = gemm->taps == 1 && gemm->node->prologue.count == 0 ? 0
                     : cv_gpu_has(gpu, CV_BULK_COPY)                    ? 40
                                                                        : 12 + ring;
+    /* Turing's integer products are quarters, whose operands the assembler loads further ahead. */
+    if (gemm->storage == CV_UINT8 && !cv_gpu_has(gpu, CV_WIDE_MMA))
+        weights += 24;
     return weights + constants + ring + addresses;
 }
 
