@@ -21,7 +21,8 @@ typedef struct {
 
 /* The attention that a target runs as one node. With no head allowed, it stays in pieces. */
 typedef struct {
-    int64_t widest_head; /* in channels */
+    int64_t widest_head;     /* in channels */
+    int64_t absorbing_depth; /* that queries and keys may grow to. See absorb_biases.c */
     int64_t fewest_queries, fewest_keys;
     bool takes_float64, zeroes_nan_rows;
 } cv_attention_limits;
