@@ -369,6 +369,14 @@ def a_lone_depthwise_layer(rng):
     return net.output(pick(rng, y, net.op("Add", y, net.input(net.shape(y)))))
 
 
+@reaches("direct on planes")
+def a_lone_pointwise_layer(rng):
+    net = Net(rng)
+    x = net.input([between(rng, 1, 2), pick(rng, 2, 21, 70), between(rng, 20, 30), 21])
+    y = net.conv(x, pick(rng, 2, 13, 64), bias=chance(rng))
+    return net.output(net.activation(y, pick(rng, None, "Relu", "PRelu")))
+
+
 @reaches("pool by axes")
 def a_pool_of_wide_planes(rng):
     net = Net(rng)

@@ -87,7 +87,7 @@ INLINE void activate(const cv_finish *finish, vec *sums, int count) {
     }
 }
 
-/* Sets `to[i]` to `value` of each element in a row of another type. Adjacent ones are read as
+/* Sets `to[i]` to `value` of each element in a row of another type. Adjacent or repeated ones go as
  * vectors. */
 #define CONVERT_ROW(type, from, stride, count, to, value)                                          \
     do {                                                                                           \
@@ -96,6 +96,11 @@ INLINE void activate(const cv_finish *finish, vec *sums, int count) {
             VECTORIZE                                                                              \
             for (int64_t i = 0; i < (count); i++)                                                  \
                 (to)[i] = value(row_[i]);                                                          \
+        } else if ((stride) == 0) {                                                                \
+            const type only_ = (count) > 0 ? *row_ : 0;                                            \
+            VECTORIZE                                                                              \
+            for (int64_t i = 0; i < (count); i++)                                                  \
+                (to)[i] = value(only_);                                                            \
         } else {                                                                                   \
             for (int64_t i = 0; i < (count); i++)                                                  \
                 (to)[i] = value(row_[i * (stride)]);                                               \

@@ -4,7 +4,12 @@
 
 #include "backends/cpu/kernels/entries.h"
 
-enum { SLOT_FLOATS = 1024, MIN_JOINED_ROWS = 4 * LANES, MAX_CONSTANT_ROWS = 32 };
+enum {
+    SLOT_FLOATS = 1024,
+    MIN_JOINED_ROWS = 4 * LANES,
+    MAX_CONSTANT_ROWS = 32,
+    FETCHED_AHEAD = 512
+};
 
 /* A constant is one vector, which `column_mask` keeps every column on. */
 typedef struct {
@@ -28,10 +33,6 @@ INLINE vec round_down(vec x) {
 }
 
 /* For the range of 16 bits. */
-INLINE bits whole_part(vec x) {
-    return __builtin_convertvector(choose(x >= -INFINITY, x, splat(0)), bits);
-}
-
 INLINE vec truncate(vec x) {
     return __builtin_convertvector(whole_part(x), vec);
 }
@@ -151,7 +152,8 @@ INLINE void store_as_bytes(const operation *op, formula compute, int64_t row, in
     UNROLL
     for (int i = 0; i < 3; i++)
         args[i] = load_part(element(&op->args[i], row, column), part_of(count));
-    bits whole = whole_part(compute(args[0], args[1], args[2], splat(op->alpha), splat(op->beta)));
+    bits whole =
+        (bits)whole_bytes(compute(args[0], args[1], args[2], splat(op->alpha), splat(op->beta)));
     lane_bytes narrow = __builtin_convertvector(whole, lane_bytes);
     uint8_t *to = (uint8_t *)op->result.data + row * op->result.pitch + column;
     memcpy(count == LANES ? (void *)to : &bytes, &narrow, LANES);
@@ -162,8 +164,10 @@ INLINE void store_as_bytes(const operation *op, formula compute, int64_t row, in
 INLINE void apply_to_bytes(operation op, formula compute) {
     for (int64_t row = 0; row < op.result.rows; row++) {
         int64_t i = 0;
-        for (; i + LANES <= op.result.columns; i += LANES)
+        for (; i + LANES <= op.result.columns; i += LANES) {
+            __builtin_prefetch(element(&op.args[0], row, i) + FETCHED_AHEAD);
             store_as_bytes(&op, compute, row, i, LANES);
+        }
         if (i < op.result.columns)
             store_as_bytes(&op, compute, row, i, op.result.columns - i);
     }

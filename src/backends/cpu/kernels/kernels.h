@@ -112,6 +112,7 @@ typedef struct {
     int64_t pitch, taps, tap_step;
     float scale;
     cv_area result;
+    bool skips_columns; /* column i of the result starts at column 2 * i */
 } cv_pooling;
 
 /* Winograd's F(7 - k, k) for k x k kernels: a tile of 6 x 6 inputs, whatever k is. */

@@ -1,7 +1,7 @@
 /* Copies that change strides or storage. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { FETCHED_AHEAD = 32 };
+enum { FOLLOWED_STREAMS = 32, FETCHED_AHEAD = 32 };
 
 /* Zipping the two halves of the vectors log2(LANES) times transposes them. */
 INLINE void transpose(vec *square) {
@@ -38,17 +38,6 @@ INLINE void transpose_square(cv_block from, int64_t offset, cv_area to) {
     for (int i = 0; i < LANES; i++)
         if (i < to.rows)
             store_part(to.data + i * to.pitch, square[i], part_of(to.columns));
-    /* There are more streams than the processor follows by itself. */
-    if (from.storage == CV_FLOAT32 && to.rows > to.columns) {
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            __builtin_prefetch((const float *)from.data + offset + i * from.column_stride +
-                               FETCHED_AHEAD);
-    } else if (from.storage == CV_FLOAT32) {
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            __builtin_prefetch(to.data + i * to.pitch + FETCHED_AHEAD, 1);
-    }
 }
 
 /* The colours of an image. Returns how many rows it wrote. */
@@ -63,12 +52,30 @@ static int64_t copy_three_planes(const float *from, int64_t stride, cv_area to) 
     return row;
 }
 
+INLINE void fetch_rows(const float *first, int64_t pitch, bool to_write) {
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (to_write)
+            __builtin_prefetch(first + i * pitch + FETCHED_AHEAD, 1);
+        else
+            __builtin_prefetch(first + i * pitch + FETCHED_AHEAD);
+}
+
+/* The shorter side numbers streams of memory, of which the processor follows only so many. */
 INLINE void transpose_squares(cv_block from, int64_t first_row, cv_area to) {
-    for (int64_t row = first_row; row < to.rows; row += LANES)
-        for (int64_t column = 0; column < to.columns; column += LANES)
-            transpose_square(from, row + column * from.column_stride,
-                             (cv_area){to.data + row * to.pitch + column, to.pitch, to.rows - row,
-                                       to.columns - column});
+    bool fetches = from.storage == CV_FLOAT32 && cv_min(to.rows, to.columns) > FOLLOWED_STREAMS;
+    for (int64_t row = first_row; row < to.rows; row += LANES) {
+        for (int64_t column = 0; column < to.columns; column += LANES) {
+            int64_t offset = row + column * from.column_stride;
+            float *square = to.data + row * to.pitch + column;
+            transpose_square(from, offset,
+                             (cv_area){square, to.pitch, to.rows - row, to.columns - column});
+            if (fetches && to.rows > to.columns)
+                fetch_rows((const float *)from.data + offset, from.column_stride, false);
+            else if (fetches)
+                fetch_rows(square, to.pitch, true);
+        }
+    }
 }
 
 static void copy_transposed(const float *from, int64_t stride, cv_area to) {

@@ -21,26 +21,27 @@ INLINE void pool_vectors(bool maximum, const cv_pooling *work, const float *from
         store_part(to + i * LANES, maximum ? sums[i] : sums[i] * work->scale, lanes);
 }
 
-/* A line of single floats, whose windows lie two apart. */
-INLINE void pool_every_other(bool maximum, const cv_pooling *work) {
-    for (int64_t i = 0; i < work->result.rows; i += LANES) {
-        int64_t left = work->result.rows - i;
+INLINE void pool_even_columns(bool maximum, const cv_pooling *work, const float *row, float *to) {
+    for (int64_t i = 0; i < work->result.columns; i += LANES) {
+        int64_t left = work->result.columns - i;
         part first = part_of(2 * left - 1), second = part_of(cv_max(0, 2 * left - 1 - LANES));
-        const float *from = work->input + 2 * i;
+        const float *from = row + 2 * i;
         vec sum = splat(maximum ? -INFINITY : 0);
         for (int64_t tap = 0; tap < work->taps; tap++, from += work->tap_step) {
             vec x = __builtin_shufflevector(load_part(from, first), load_part(from + LANES, second),
                                             EACH_LANE(EVEN_LANE, 2 * LANES));
             sum = maximum ? larger(x, sum) : sum + x;
         }
-        store_part(work->result.data + i, maximum ? sum : sum * work->scale, part_of(left));
+        store_part(to + i, maximum ? sum : sum * work->scale, part_of(left));
     }
 }
 
 INLINE void pool_rows(bool maximum, cv_pooling work) {
     cv_area to = work.result;
-    if (to.columns == 1 && to.pitch == 1 && work.pitch == 2) {
-        pool_every_other(maximum, &work);
+    if (work.skips_columns) {
+        for (int64_t row = 0; row < to.rows; row++)
+            pool_even_columns(maximum, &work, work.input + row * work.pitch,
+                              to.data + row * to.pitch);
         return;
     }
     if (work.pitch == to.columns && to.pitch == to.columns)

@@ -21,6 +21,7 @@
  * - larger_bytes, smaller_bytes and look_up_bytes, of which there may be a quicker kind. */
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -82,6 +83,18 @@ INLINE vec load_once(const float *from) {
 INLINE void store(float *to, vec x) {
     memcpy(to, &x, sizeof x);
 }
+
+/* NaN gives 0. */
+INLINE bits whole_part(vec x) {
+    return __builtin_convertvector((vec)((bits)x & (x >= -INFINITY)), bits);
+}
+
+#ifndef HAS_WHOLE_BYTES
+/* The same, but only each lane's low byte need be right. */
+INLINE vec whole_bytes(vec x) {
+    return (vec)whole_part(x);
+}
+#endif
 
 #ifndef HAS_NARROW_STORE
 /* For half a vector at most, which then crosses fewer cache lines. */

@@ -36,7 +36,7 @@ static bool reads_bytes(const cv_node *node) {
 bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
     bool windowed =
         node->op == &cv_conv_op || node->op == &cv_pool_op || node->op == &cv_quantized_conv_op;
-    if (windowed && cv_has_planar_end(node))
+    if (windowed && cv_is_planar_slide(node))
         return true;
     if (!windowed || !(reads_bytes(node) ? cv_has_elements(node) : cv_layer_is_usual(node)) ||
         !fits_image_grid(node))
@@ -50,7 +50,7 @@ bool cv_has_image_layer(const cv_cpu *cpu, const cv_node *node) {
 
 cv_status cv_create_image_layer(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
     cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
-    if (cv_has_planar_end(node))
+    if (cv_is_planar_slide(node))
         return cv_create_planar_slide(plan, node, layer);
     if (!cv_can_slide(node))
         return create_direct(plan, node, &grid, layer);
@@ -93,7 +93,9 @@ static void list_candidates(const cv_cpu *cpu, const cv_node *node, cv_candidate
 }
 
 static cv_status prepare_conv(cv_cpu_plan *plan, const cv_node *node) {
-    if (!fits_image_grid(node) && !cv_has_planar_end(node))
+    if (cv_is_planar_product(node))
+        return cv_prepare_planar_product(plan, node);
+    if (!fits_image_grid(node) && !cv_is_planar_slide(node))
         return CONVOLT_OK;
     if (is_transposed(node))
         return !reads_bytes(node) && cv_can_spread(node) ? cv_prepare_spread(plan, node)

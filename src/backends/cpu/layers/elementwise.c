@@ -1,9 +1,11 @@
 /* Elementwise expressions and copies, between any strides. */
 #include "ops/elementwise.h"
 
+#include <string.h>
+
 #include "backends/cpu/layers/elementwise.h"
 
-enum { FEW_ROWS = 8, FEW_ELEMENTS = 256, TURN_ELEMENTS = 2048 };
+enum { FEW_ROWS = 8, FEW_ELEMENTS = 256, TURN_ELEMENTS = 2048, LONG_ROW = 64 };
 
 typedef struct {
     cv_elementwise_stage base;
@@ -48,9 +50,29 @@ static void compute_expression(const cv_elementwise_stage *stage, const cv_frame
     }
 }
 
+/* Stores are quickest in the order of their addresses. */
+static void copy_rows_in_turn(const cv_elementwise_stage *self, const cv_frame *frame,
+                              cv_point first, int64_t end, int64_t columns) {
+    const char *from[FEW_ROWS];
+    char *to[FEW_ROWS];
+    int64_t size = (int64_t)cv_type_size(self->output.buffer->storage);
+    for (int64_t i = 0; i < self->interleaved; i++, first.matrix++) {
+        from[i] = cv_view_address(self->copied, frame, first);
+        to[i] = cv_view_address(&self->output, frame, first);
+    }
+    for (int64_t row = 0; row < end - first.row; row++)
+        for (int64_t i = 0; i < self->interleaved; i++)
+            memcpy(to[i] + row * self->output.row_stride * size,
+                   from[i] + row * self->copied->row_stride * size, (size_t)(columns * size));
+}
+
 /* Matrices whose rows lie between one another's take turns, so that memory is written in order. */
 static void compute_rows(const cv_elementwise_stage *self, const cv_frame *frame, cv_point first,
                          int64_t end, int64_t columns, void *scratch) {
+    if (self->copied && self->interleaved > 1 && columns >= LONG_ROW) {
+        copy_rows_in_turn(self, frame, first, end, columns);
+        return;
+    }
     int64_t most = self->interleaved > 1
                        ? cv_round_up(cv_ceil_div(TURN_ELEMENTS, columns), CV_BLOCK_ROWS)
                        : end;
@@ -230,6 +252,11 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
     cv_share_elementwise(plan->cpu, node, &grid,
                          self.integers ? self.integers->count : self.formula.rest.count,
                          &self.base);
+    const cv_view *source = self.integers ? self.inputs : self.formula.operands;
+    if (node->epilogue.count == 1 && node->epilogue.steps->function == CV_FN_INPUT &&
+        !self.odd_offset && source->column_stride == 1 &&
+        source->buffer->storage == self.base.output.buffer->storage)
+        self.base.copied = source;
     self.formula.rest.storage = self.base.output.buffer->storage;
     if (self.integers)
         self.base.stage.scratch_bytes = sizeof(char[CV_MAX_STEPS][CV_INTEGER_PIECE_BYTES]);

@@ -19,6 +19,7 @@ struct cv_elementwise_stage {
     cv_point size;
     int64_t interleaved; /* neighbouring matrices whose rows lie between one another's */
     cv_view output;
+    const cv_view *copied; /* set if the stage only copies rows of adjacent elements from there */
     cv_split split;
 };
 

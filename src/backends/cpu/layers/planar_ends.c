@@ -1,9 +1,16 @@
 #include "backends/cpu/layers/planar_ends.h"
 
 #include "backends/cpu/layers/slide.h"
+#include "ops/axes.h"
+#include "ops/conv.h"
 #include "ops/pool.h"
 
-enum { BAND_FLOATS = 16 * 1024, MIN_BAND_WINDOWS = 4, MIN_PLANE_WIDTH = 48 };
+enum {
+    BAND_FLOATS = 16 * 1024,
+    MIN_BAND_WINDOWS = 4,
+    MIN_PLANE_WIDTH = 48,
+    MIN_PRODUCT_PIXELS = 384
+};
 
 typedef struct {
     cv_image_layer layer;
@@ -48,29 +55,52 @@ static void compute(const cv_image_layer *layer, const cv_frame *frame, const cv
     }
 }
 
-static bool can_turn(const cv_node *node, const cv_value *end) {
+static bool is_float_image(const cv_node *node, const cv_value *end) {
     const cv_shape *shape = &end->shape;
     return cv_layer_is_usual(node) && end->type == CV_FLOAT32 && shape->rank == 4 &&
-           shape->dims[1] > 1 && shape->dims[2] > 1 && cv_can_slide(node);
+           shape->dims[1] > 1 && shape->dims[2] > 1;
 }
 
 static bool is_planar(const cv_node *node, const cv_value *end) {
-    return end->layout.buffer && can_turn(node, end) &&
+    return end->layout.buffer && is_float_image(node, end) &&
            cv_layout_matches(&end->layout, &end->shape, CV_DENSE, 1);
 }
 
-/* Several users would rather share one copy. */
+/* But for where its result lies. */
+static bool suits_planar_product(const cv_node *node) {
+    const cv_conv_attrs *attrs = node->attrs;
+    const cv_value *input = node->inputs[0];
+    if (node->op != &cv_conv_op || attrs->transposed || attrs->groups > 1 ||
+        node->types.operand != CV_FLOAT32 || !cv_has_no_prologue(node) || !is_planar(node, input))
+        return false;
+    for (int i = 1; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant)
+            return false;
+    cv_axis axes[CV_MAX_SPATIAL];
+    cv_describe_axes(node, axes);
+    return cv_are_pointwise(axes) && cv_shape_span(&input->shape, 2, 4) >= MIN_PRODUCT_PIXELS;
+}
+
 cv_layout_rule cv_keep_planar_ends(const cv_node *node, cv_layout_rule rule) {
     const cv_value *input = node->inputs[0], *output = node->outputs[0];
-    if (is_planar(node, input) && input->user_count == 1)
+    bool multiplies = suits_planar_product(node);
+    bool ends_model = is_float_image(node, output) && output->is_output && output->user_count == 0;
+    /* Several users would rather share one copy. */
+    if (cv_can_slide(node) ? is_planar(node, input) && input->user_count == 1
+                           : multiplies && ends_model)
         rule.inputs[0] = CV_ANY_LAYOUT;
-    if (can_turn(node, output) && output->is_output && output->user_count == 0)
+    if (ends_model && (multiplies || cv_can_slide(node)))
         rule.output = CV_DENSE;
     return rule;
 }
 
-bool cv_has_planar_end(const cv_node *node) {
-    return is_planar(node, node->inputs[0]) || is_planar(node, node->outputs[0]);
+bool cv_is_planar_slide(const cv_node *node) {
+    return cv_can_slide(node) &&
+           (is_planar(node, node->inputs[0]) || is_planar(node, node->outputs[0]));
+}
+
+bool cv_is_planar_product(const cv_node *node) {
+    return suits_planar_product(node) && is_planar(node, node->outputs[0]);
 }
 
 /* Stands for a band of the value, in scratch memory. */

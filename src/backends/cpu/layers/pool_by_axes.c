@@ -19,41 +19,57 @@ typedef struct {
     float *columns;  /* [line][input][channel] */
 } patch;
 
+/* Of the cells from `first` up to `end`, how many have the first one's taps. */
+static int64_t count_alike(const cv_axis *axis, int64_t first, int64_t end) {
+    cv_range inner = inner_outputs(axis);
+    return first >= inner.first ? cv_max(1, cv_min(inner.end, end) - first) : 1;
+}
+
+/* A line with no gaps is one row, and then inner lines go together. */
 static void pool_down(const cv_slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
                       const patch *at) {
     const cv_axis *y = &self->axes[CV_HEIGHT], *x = &self->axes[CV_WIDTH];
     const float *left = slide->input + at->inputs.first * x->input_stride;
-    cv_area to = {at->columns, self->channels, cv_range_size(at->inputs), self->channels};
-    for (int64_t i = at->lines.first; i < at->lines.end; i++, to.data += to.rows * to.pitch) {
+    int64_t floats = cv_range_size(at->inputs) * self->channels;
+    bool gapless = x->input_stride == self->channels;
+    for (int64_t i = at->lines.first, count = 0; i < at->lines.end; i += count) {
         int64_t line = slide->first_line + i;
+        count = gapless ? count_alike(y, line, slide->first_line + at->lines.end) : 1;
         cv_range taps = cv_taps_within(y, line, 0, y->inputs);
-        kernels->pool(
-            &(cv_pooling){slide->kind, left + cv_input_cell(y, line, taps.first) * y->input_stride,
-                          x->input_stride, cv_range_size(taps), y->dilation * y->input_stride,
-                          slide->y.scales ? slide->y.scales[line] : 1, to});
+        float *to = at->columns + (i - at->lines.first) * floats;
+        kernels->pool(&(cv_pooling){
+            slide->kind, left + cv_input_cell(y, line, taps.first) * y->input_stride,
+            gapless ? y->stride * y->input_stride : x->input_stride, cv_range_size(taps),
+            y->dilation * y->input_stride, slide->y.scales ? slide->y.scales[line] : 1,
+            .result = gapless ? (cv_area){to, floats, count, floats}
+                              : (cv_area){to, self->channels, cv_range_size(at->inputs),
+                                          self->channels}});
     }
 }
 
-/* Inner cells go a line at a time. Each of the others has taps of its own, and goes as a column. */
+/* Inner cells go together, as one row if they have no gaps. Each of the others has taps of its own,
+ * and goes as a column. */
 static void pool_along(const cv_slide_layer *self, const cv_kernels *kernels, const cv_slide *slide,
                        const patch *at) {
     const cv_axis *x = &self->axes[CV_WIDTH];
-    cv_range inner = inner_outputs(x);
     int64_t line_floats = cv_range_size(at->inputs) * self->channels;
     int64_t pitch = slide->result.pitch, lines = cv_range_size(at->lines);
     for (int64_t cell = at->cells.first, count = 0; cell < at->cells.end; cell += count) {
-        count = cell >= inner.first ? cv_max(1, cv_min(inner.end, at->cells.end) - cell) : 1;
+        count = count_alike(x, cell, at->cells.end);
         cv_range taps = cv_taps_within(x, cell, 0, x->inputs);
-        cv_pooling column = {slide->kind,
-                             at->columns + (cv_input_cell(x, cell, taps.first) - at->inputs.first) *
-                                               self->channels,
-                             line_floats,
-                             cv_range_size(taps),
-                             x->dilation * self->channels,
-                             slide->x.scales ? slide->x.scales[cell] : 1,
-                             {slide->result.data + (at->lines.first * slide->width + cell) * pitch,
-                              slide->width * pitch, lines, self->channels}};
-        if (count == 1) {
+        cv_pooling column = {
+            slide->kind,
+            at->columns + (cv_input_cell(x, cell, taps.first) - at->inputs.first) * self->channels,
+            line_floats,
+            cv_range_size(taps),
+            x->dilation * self->channels,
+            slide->x.scales ? slide->x.scales[cell] : 1,
+            .result = {slide->result.data + (at->lines.first * slide->width + cell) * pitch,
+                       slide->width * pitch, lines, self->channels}};
+        bool skips = x->stride == 2 && self->channels == 1;
+        if (count == 1 || (pitch == self->channels && (x->stride == 1 || skips))) {
+            column.result.columns *= count;
+            column.skips_columns = skips;
             kernels->pool(&column);
             continue;
         }

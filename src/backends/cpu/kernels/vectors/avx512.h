@@ -59,6 +59,12 @@ INLINE vec permute(vec x, vec lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, x);
 }
 
+#define HAS_WHOLE_BYTES 1
+
+INLINE vec whole_bytes(vec x) {
+    return (vec)_mm512_cvttps_epi32(x);
+}
+
 #define HAS_HALVES 1
 
 INLINE void store_halves(uint16_t *to, vec x) {
