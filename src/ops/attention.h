@@ -24,3 +24,11 @@ extern const cv_op cv_attention_op;
 static inline int64_t cv_size_from_end(const cv_shape *shape, int axis) {
     return shape->dims[shape->rank - 1 - axis];
 }
+
+/* The matrices of `like`, each with these rows and columns. */
+static inline cv_shape cv_matrices_like(const cv_shape *like, int64_t rows, int64_t columns) {
+    cv_shape shape = *like;
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] = columns;
+    return shape;
+}

@@ -9,11 +9,8 @@
 /* See kernels/attention/pack_biases.cuh. */
 enum { SQUARE_SIDE = 16, SQUARE_BYTES = 512, MOST_PACKED_BYTES = 16 << 20, PACKING_THREADS = 256 };
 
-/* The matrices of `like`, each with these rows and channels. */
 static cv_space space_of_matrices(const cv_shape *like, int64_t rows, int64_t channels, int width) {
-    cv_shape shape = *like;
-    shape.dims[shape.rank - 2] = rows;
-    shape.dims[shape.rank - 1] = channels;
+    cv_shape shape = cv_matrices_like(like, rows, channels);
     return (cv_space){shape, shape.rank - 1, width, shape};
 }
 

@@ -7,6 +7,8 @@
 
 enum { M_TILE = 64, PANEL_CHANNELS = 64, LINE_BYTES = 128, BARRIER_BYTES = 8 };
 enum { LEAST_TILE_KEYS = 32, MOST_TILE_KEYS = 128, MOST_STAGES = 8, MOST_WARPGROUPS = 4 };
+/* A tile is in use for two turns, so with fewer none would be loaded ahead. */
+enum { LEAST_STAGES = 3 };
 /* Where sizes vary, all share a kernel with this many warpgroups. */
 enum { USUAL_WARPGROUPS = 3 };
 
@@ -15,8 +17,8 @@ enum { USUAL_WARPGROUPS = 3 };
 static const struct {
     int registers;
     double key_cycles;
-} blocks_of[MOST_WARPGROUPS + 1] = {[1] = {248, 11.7}, {232, 14.5}, {160, 17}, {112, 24}};
-static const double M_TILE_CYCLES = 1900, JOINING_CYCLES = 2000;
+} blocks_of[MOST_WARPGROUPS + 1] = {[1] = {248, 9.4}, {232, 12.1}, {160, 14.8}, {112, 18.3}};
+static const double KEY_TILE_CYCLES = 300, M_TILE_CYCLES = 1900, JOINING_CYCLES = 2000;
 
 typedef struct {
     cv_warpgroup_attention_config config;
@@ -46,6 +48,10 @@ static int64_t count_key_tiles(const cv_attention_layer *a,
     return cv_ceil_div(a->keys, (int64_t)c->shares * c->tile_keys);
 }
 
+static int tile_bytes(int rows, int channels) {
+    return rows * (int)cv_ceil_div(channels, PANEL_CHANNELS) * LINE_BYTES;
+}
+
 /* The most keys whose scores, weights and biases a thread's registers hold beside the sums. */
 static int most_tile_keys(const cv_attention_layer *a, int warpgroups) {
     int spare =
@@ -54,8 +60,13 @@ static int most_tile_keys(const cv_attention_layer *a, int warpgroups) {
     return (int)cv_min(spare / for_16_keys * 16, MOST_TILE_KEYS);
 }
 
-static int tile_bytes(int rows, int channels) {
-    return rows * (int)cv_ceil_div(channels, PANEL_CHANNELS) * LINE_BYTES;
+/* For each warpgroup. With more than one, the next pass is loaded during this one. */
+static int count_query_slots(const cv_gpu_traits *traits, const cv_head_config *head,
+                             bool has_large_team) {
+    int panels = (int)cv_ceil_div(head->depth, PANEL_CHANNELS);
+    if (has_large_team || (traits->shapes_vary && panels == 1))
+        return 3;
+    return panels <= 2 ? 2 : 1;
 }
 
 static void lay_out_shared_memory(const cv_gpu_traits *traits, const cv_head_config *head,
@@ -64,10 +75,9 @@ static void lay_out_shared_memory(const cv_gpu_traits *traits, const cv_head_con
     c->values_at = tile_bytes(c->tile_keys, head->depth);
     c->stage_bytes = c->values_at + tile_bytes(c->tile_keys, head->value_channels);
     c->query_bytes = tile_bytes(M_TILE, head->depth);
-    /* Each slot belongs to one warpgroup, and a team is loaded while they all work. */
-    int teams_held =
-        t->team > c->warpgroups || (traits->shapes_vary && head->depth <= PANEL_CHANNELS) ? 3 : 2;
-    c->query_slots = c->shares > 1 ? 1 : teams_held * c->warpgroups;
+    c->query_slots = c->shares > 1
+                         ? 1
+                         : count_query_slots(traits, head, t->team > c->warpgroups) * c->warpgroups;
     int room = traits->gpu->shared_bytes - c->query_slots * c->query_bytes - 1024;
     c->stages = (int)cv_min(room / c->stage_bytes, MOST_STAGES);
     c->stages -= c->stages % c->shares;
@@ -99,10 +109,11 @@ static double estimate(const cv_gpu_traits *traits, const cv_attention_layer *a,
     int64_t passes =
         cv_ceil_div(a->matrices * count_teams(a, t->team), traits->gpu->multiprocessors);
     int64_t rounds = cv_ceil_div(passes * t->team * c->shares, c->warpgroups);
-    int64_t keys = (count_key_tiles(a, c) - 1) * c->tile_keys + c->last_tile_keys;
+    int64_t tiles = count_key_tiles(a, c), keys = (tiles - 1) * c->tile_keys + c->last_tile_keys;
     double key_cycles = blocks_of[c->warpgroups].key_cycles *
                         fmax(1, (a->head.depth + a->head.value_channels) / 160.0);
-    double cycles = (double)rounds * ((double)keys * key_cycles + M_TILE_CYCLES);
+    double cycles = (double)rounds *
+                    ((double)keys * key_cycles + (double)tiles * KEY_TILE_CYCLES + M_TILE_CYCLES);
     return cv_kernel_cycles(traits, cycles + (c->shares > 1 ? JOINING_CYCLES : 0),
                             cv_task_bytes(&a->node, 1));
 }
@@ -120,8 +131,9 @@ static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *
         cv_try_tiling(search, CV_NUMBERS(warpgroups, keys, warpgroups));
         if (warpgroups > 1 && m_tiles != warpgroups)
             cv_try_tiling(search, CV_NUMBERS(warpgroups, keys, m_tiles));
+        /* Shares have few tiles, and shorter ones waste less of the last. */
         if (warpgroups > 1)
-            cv_try_tiling(search, CV_NUMBERS(warpgroups, keys, 0));
+            cv_try_tiling(search, CV_NUMBERS(warpgroups, (int)cv_min(keys, 96), 0));
     }
 }
 
@@ -136,13 +148,19 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
     cv_warpgroup_attention_config *c = &t->config;
     *t = (attention_tiling){{.warpgroups = numbers[0],
                              .tile_keys = numbers[1],
-                             .last_tile_keys = numbers[1],
+
                              .shares = numbers[2] > 0 ? 1 : numbers[0]},
                             (int)cv_max(numbers[2], 1)};
     if (c->warpgroups < 1 || c->warpgroups > MOST_WARPGROUPS ||
         c->tile_keys != whole_steps(c->tile_keys) || c->tile_keys > MOST_TILE_KEYS)
         return INFINITY;
     c->registers = blocks_of[c->warpgroups].registers;
+    lay_out_shared_memory(traits, &a->head, t);
+    while (c->stages < LEAST_STAGES && c->tile_keys > LEAST_TILE_KEYS) {
+        c->tile_keys -= 16;
+        lay_out_shared_memory(traits, &a->head, t);
+    }
+    c->last_tile_keys = c->tile_keys;
     if (!traits->shapes_vary) {
         int64_t tiles = count_key_tiles(a, c);
         c->tile_keys = whole_steps(cv_ceil_div(a->keys, tiles * c->shares));

@@ -80,6 +80,9 @@ DEVICE bool try_earlier_centres(Running (&running)[2], const Scores<Groups> &sco
     return true;
 }
 
+// Of a tile of keys. One that is alone counts as the first.
+enum Place { FIRST, MIDDLE, LAST };
+
 // An M-tile of queries, on its way through the warpgroup's share of the keys.
 struct MTile {
     Turns &turns;
@@ -102,39 +105,40 @@ struct MTile {
     }
 
     // Leaves this tile's weights, and adds the products of the tile before it to the sums.
-    template <int Keys, bool IsFirst, bool MayBeLast>
+    template <Place Where>
     DEVICE void take_tile(const Arguments &args, Index tile) {
+        constexpr int KEYS = Where == LAST ? CONFIG.last_tile_keys : TILE_KEYS;
         const Index first_key = (tile * SHARES + share) * TILE_KEYS;
         const KeySlot earlier = stage;
-        if (!IsFirst)
+        if (Where != FIRST)
             stage.advance(SHARES);
-        Biases<Keys> biases;
+        Biases<KEYS> biases;
         biases.fetch(args, rows, first_key);
         stage.wait_until_filled();
-        Scores<Keys / 8> scores;
-        if (!IsFirst) {
+        Scores<KEYS / 8> scores;
+        if (Where != FIRST) {
             pin(sums);
             pin(weights);
         }
         multiply([&] {
             start_scores(scores, queries.data(), stage.data());
-            if (!IsFirst)
+            if (Where != FIRST)
                 start_sums<TILE_KEYS>(sums, weights, earlier.data());
         });
         pin(scores);
-        if (!IsFirst) {
+        if (Where != FIRST) {
             pin(sums);
             earlier.release();
         }
 
         add_biases(scores, biases);
-        if (MayBeLast && (!IsFirst || KEY_TILES == 1))
+        if (Where == LAST || (Where == FIRST && KEY_TILES == 1))
             hide_keys_from(scores, KEY_COUNT - first_key);
-        if (!IsFirst && try_earlier_centres(running, scores, weights))
+        if (Where != FIRST && try_earlier_centres(running, scores, weights))
             return;
         float factors[2];
         recentre(running, scores, factors);
-        if (!IsFirst)
+        if (Where != FIRST)
             rescale(sums, factors);
         weigh(running, scores);
         round_weights(weights, scores);
@@ -143,12 +147,12 @@ struct MTile {
     }
 
     DEVICE void attend(const Arguments &args) {
-        take_tile<TILE_KEYS, true, true>(args, 0);
+        take_tile<FIRST>(args, 0);
 #pragma unroll 1
         for (Index tile = 1; tile < KEY_TILES - 1; tile++)
-            take_tile<TILE_KEYS, false, false>(args, tile);
+            take_tile<MIDDLE>(args, tile);
         if (KEY_TILES > 1)
-            take_tile<CONFIG.last_tile_keys, false, true>(args, KEY_TILES - 1);
+            take_tile<LAST>(args, KEY_TILES - 1);
         queries.release();
         pin(sums);
         pin(weights);
