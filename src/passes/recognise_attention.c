@@ -6,6 +6,7 @@
 #include "ops/matmul.h"
 #include "ops/normalize.h"
 #include "ops/view.h"
+#include "passes/absorb_biases.h"
 #include "passes/rewrites.h"
 
 enum { MOST_SCORE_STEPS = 8 };
@@ -135,7 +136,21 @@ static int swapped_axis(int axis, int rank) {
     return axis >= rank - 2 ? 2 * rank - 3 - axis : axis;
 }
 
+/* The matrices that `value` is the only transpose of, or NULL. */
+static cv_value *untransposed(const cv_value *value) {
+    int inverse[CV_MAX_RANK], rank = value->shape.rank;
+    if (!value->producer || value->producer->op != &cv_view_op || !cv_value_only_user(value) ||
+        !cv_find_inverse_permutation(value->producer, inverse))
+        return NULL;
+    for (int axis = 0; axis < rank; axis++)
+        if (inverse[axis] != swapped_axis(axis, rank))
+            return NULL;
+    return value->producer->inputs[0];
+}
+
 static cv_value *transposed_if(cv_builder *builder, cv_value *matrices, bool wanted) {
+    if (wanted && untransposed(matrices))
+        return untransposed(matrices);
     int order[CV_MAX_RANK], rank = matrices->shape.rank;
     for (int axis = 0; axis < rank; axis++)
         order[axis] = wanted ? swapped_axis(axis, rank) : axis;
@@ -150,6 +165,38 @@ static bool is_within(const cv_attention_limits *limits, const cv_value *queries
            cv_size_from_end(scores, 1) >= limits->fewest_queries &&
            (queries->type != CV_FLOAT64 || limits->takes_float64) &&
            cv_shape_count(result) / width == cv_shape_count(scores) / cv_size_from_end(scores, 0);
+}
+
+/* What `value` is a reshape of, if that has the same matrices; or else `value`. */
+static cv_value *unmerged(cv_value *value) {
+    if (!value->producer || value->producer->op != &cv_reshape_op)
+        return value;
+    cv_value *before = value->producer->inputs[0];
+    bool fits = before->shape.rank > value->shape.rank &&
+                cv_size_from_end(&before->shape, 0) == cv_size_from_end(&value->shape, 0) &&
+                cv_size_from_end(&before->shape, 1) == cv_size_from_end(&value->shape, 1);
+    return fits ? before : value;
+}
+
+/* Models that merge the heads with the batch would have them copied, on the way in and out. */
+static void split_merged_heads(cv_builder *builder, attention *found) {
+    const cv_shape *heads = &unmerged(found->inputs[CV_VALUES])->shape;
+    const int64_t queries = cv_size_from_end(&found->attrs.scores, 1);
+    const cv_shape scores = cv_matrices_like(heads, queries, cv_size_from_end(heads, 1));
+    cv_shape shapes[CV_FIRST_BIAS];
+    if (heads->rank <= found->attrs.result.rank ||
+        cv_shape_count(&scores) != cv_shape_count(&found->attrs.scores))
+        return;
+    for (int i = 0; i < CV_FIRST_BIAS; i++) {
+        const cv_shape *own = &found->inputs[i]->shape;
+        shapes[i] = cv_matrices_like(heads, cv_size_from_end(own, 1), cv_size_from_end(own, 0));
+        if (cv_shape_count(&shapes[i]) != cv_shape_count(own))
+            return;
+    }
+    for (int i = 0; i < CV_FIRST_BIAS; i++)
+        found->inputs[i] = cv_build_reshape(builder, unmerged(found->inputs[i]), &shapes[i]);
+    found->attrs.scores = scores;
+    found->attrs.result = cv_matrices_like(heads, queries, cv_size_from_end(heads, 0));
 }
 
 /* For `weights` times `values`, of this result. `values` are transposed if `values_across`. */
@@ -178,27 +225,34 @@ static cv_value *build_attention(cv_builder *builder, cv_value *weights, cv_valu
         inputs[CV_QUERIES] = cv_build_unary(builder, CV_FN_NEG, inputs[CV_QUERIES]);
         found.attrs.scale = -found.attrs.scale;
     }
-    for (int i = 0; i < found.biases; i++)
-        if (found.bias_scales[i] != 1)
-            inputs[CV_FIRST_BIAS + i] = cv_build_with_scalar(
-                builder, CV_FN_MUL, inputs[CV_FIRST_BIAS + i], found.bias_scales[i]);
-    return cv_build_list(builder, &cv_attention_op, &found.attrs, inputs,
-                         CV_FIRST_BIAS + found.biases);
+    split_merged_heads(builder, &found);
+    int kept = 0;
+    for (int i = 0; i < found.biases; i++) {
+        cv_value *bias = inputs[CV_FIRST_BIAS + i];
+        double scale = found.bias_scales[i];
+        if (cv_absorb_bias(builder, &found.attrs, bias, scale, inputs))
+            continue;
+        found.attrs.biased[kept] = found.attrs.biased[i];
+        inputs[CV_FIRST_BIAS + kept++] =
+            scale == 1 ? bias : cv_build_with_scalar(builder, CV_FN_MUL, bias, scale);
+    }
+    return cv_build_reshape(
+        builder,
+        cv_build_list(builder, &cv_attention_op, &found.attrs, inputs, CV_FIRST_BIAS + kept),
+        result);
 }
 
-/* The matrices that `value` is the only transpose of, or NULL. */
-static cv_value *untransposed(const cv_value *value) {
-    int inverse[CV_MAX_RANK], rank = value->shape.rank;
-    if (!value->producer || value->producer->op != &cv_view_op || !cv_value_only_user(value) ||
-        !cv_find_inverse_permutation(value->producer, inverse))
+/* The model's own reshape of a result whose heads were split need not merge them first. */
+static cv_value *reshape_directly(cv_builder *builder, const cv_node *reshape) {
+    cv_value *split = unmerged(reshape->inputs[0]);
+    if (split == reshape->inputs[0] || !split->producer || split->producer->op != &cv_attention_op)
         return NULL;
-    for (int axis = 0; axis < rank; axis++)
-        if (inverse[axis] != swapped_axis(axis, rank))
-            return NULL;
-    return value->producer->inputs[0];
+    return cv_build_reshape(builder, split, &reshape->outputs[0]->shape);
 }
 
 cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node) {
+    if (node->op == &cv_reshape_op)
+        return reshape_directly(builder, node);
     if (node->op != &cv_matmul_op)
         return NULL;
     cv_shape result = node->outputs[0]->shape;
