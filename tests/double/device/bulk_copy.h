@@ -3,6 +3,14 @@
 #include "warp.h"
 static_assert(HAS_BULK_COPY, "this tier lacks these instructions");
 
+DEVICE int same_in_warp(int value) {
+    return value;
+}
+
+DEVICE bool is_elected() {
+    return threadIdx.x % 32 == 0;
+}
+
 typedef unsigned long long Barrier;
 
 DEVICE void init_barrier(Barrier *barrier, int arrivals) {

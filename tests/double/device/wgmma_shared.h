@@ -2,10 +2,6 @@
 #pragma once
 #include "wgmma.h"
 
-DEVICE int same_in_warp(int value) {
-    return value;
-}
-
 template <int Registers>
 DEVICE void give_up_registers() {}
 

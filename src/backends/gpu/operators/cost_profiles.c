@@ -43,6 +43,7 @@ const cv_gpu_coefficients cv_wgmma_costs = {
     .deep_l2_bytes = 45,
     .deep_weight_share = 0.6,
     .deep_window_share = 1.35,
+    .deep_column = 7,
     .deep_column_step = 0.5,
     .deep_column_byte = 0.8,
     .deep_operand_byte = 2.2,

@@ -55,7 +55,8 @@ typedef struct {
     X(deep_l2_bytes)          /* in a cycle, with every multiprocessor busy */                     \
     X(deep_weight_share)      /* what a byte of weights counts for there: all blocks want the same */\
     X(deep_window_share)      /* and a byte of a window */                                         \
-    X(deep_column_step)       /* this and the next two are for finishing a column of an M-tile */  \
+    X(deep_column)            /* the least for finishing a column of an M-tile */                  \
+    X(deep_column_step)       /* this and the next two are for such a column too */                \
     X(deep_column_byte)                                                                            \
     X(deep_operand_byte)                                                                           \
     X(deep_operand_wait)      /* each time that the registers' operands run out */                 \

@@ -42,7 +42,10 @@ cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     grid.rows = gemm->rows / width * grid.pitch;
     grid.tiles = cv_ceil_div(grid.rows, (int64_t)tile_rows(c) * c->cluster) * c->column_tiles;
     grid.clusters =
-        cv_min(grid.tiles, cv_max(1, gpu->multiprocessors / c->cluster / multiple) * multiple);
+        c->has_one_tile
+            ? grid.tiles
+            : cv_min(grid.tiles,
+                     cv_max(1, gpu->multiprocessors / c->cluster / multiple) * multiple);
     return grid;
 }
 
@@ -79,6 +82,10 @@ static bool fit_rings(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_deep_confi
         inputs->slots = (int)cv_ceil_div(depth + c->strip_taps - 1, c->strip_taps);
         if (weights->slots * weights->slot_bytes + inputs->slots * inputs->slot_bytes <= room)
             break;
+    }
+    if (c->has_one_tile) {
+        weights->slots = (int)cv_min(weights->slots, gemm->k_tiles);
+        inputs->slots = (int)cv_min(inputs->slots, gemm->k_tiles / c->strip_taps);
     }
     weights->slots_at =
         cv_take_shared(&c->shared_bytes, (int64_t)weights->slots * weights->slot_bytes);
@@ -120,6 +127,8 @@ bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer,
     c->column_tiles = (int)cv_ceil_div(gemm->group_outputs, c->columns);
     if (gemm->storage == CV_FLOAT8 && gemm->k_tiles > NARROW_K_TILES)
         c->narrow_steps = (int)cv_max(1, NARROW_K_TILES / c->strip_taps);
+    cv_deep_grid grid = cv_deep_grid_of(gpu, gemm, c);
+    c->has_one_tile = grid.clusters == grid.tiles;
     return fit_registers(layer, c) && fit_rings(gpu, gemm, c);
 }
 

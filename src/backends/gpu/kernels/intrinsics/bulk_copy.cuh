@@ -2,6 +2,20 @@
 #pragma once
 #include "intrinsics/warp.cuh"
 
+// Shows the compiler that a warp's threads agree, so that addresses stay in uniform registers.
+DEVICE int same_in_warp(int value) {
+    return __shfl_sync(0xffffffffu, value, 0);
+}
+
+// True for one thread of a whole warp. The instructions here are a warp's, so unless the compiler
+// knows that one thread runs them, it wraps each in a loop over the threads.
+DEVICE bool is_elected() {
+    unsigned elected;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }"
+                 : "=r"(elected));
+    return elected;
+}
+
 // A barrier in shared memory. A phase ends when all arrivals and all expected bytes have come.
 typedef unsigned long long Barrier;
 

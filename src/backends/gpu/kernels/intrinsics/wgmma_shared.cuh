@@ -3,11 +3,6 @@
 #pragma once
 #include "intrinsics/wgmma.cuh"
 
-// Shows the compiler that a warp's threads agree, so that addresses stay in uniform registers.
-DEVICE int same_in_warp(int value) {
-    return __shfl_sync(0xffffffffu, value, 0);
-}
-
 // A warpgroup's threads each keep this many registers, a multiple of 8. Those that one gives up,
 // another can take. Each job must be one branch of a single `if`.
 template <int Registers>

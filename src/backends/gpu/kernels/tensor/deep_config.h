@@ -10,6 +10,7 @@ typedef struct {
     int m_tiles; /* for each consumer */
     int columns, column_tiles;
     int takes_turns;   /* each of two consumers has tiles of its own; otherwise they divide each */
+    int has_one_tile;  /* each block does, so its places in the rings are known when compiling */
     int cluster;       /* blocks with the same columns, which share one read of the weights */
     int keeps_weights; /* they fit their ring, and all of a block's tiles have the same columns */
     int spatial_axes;  /* of the windows that are copied; 0 if each row is simply a pixel */

@@ -18,16 +18,18 @@ constexpr int CONSUMER_REGISTERS = (BLOCK_REGISTERS - 24) / CONSUMERS / 8 * 8;
 
 ENTRY(CONFIG.blocks_per_sm)(const Arguments args, const __grid_constant__ TensorMaps<1> maps) {
     start_dependents();
-    open_barriers();
+    const int warp = same_in_warp(threadIdx.x / 32), warpgroup = warp / 4;
+    if (warp == 4 * CONSUMERS && is_elected())
+        prefetch_map(INPUT_MAP);
+    open_barriers(warp);
     const Constants constants(shared_memory() + CONFIG.constants_at);
     constants.fill(args, SHAPE.outputs, 0);
-    arrive(&barriers().constants);
-    const int warpgroup = same_in_warp(threadIdx.x / 128);
+    arrive(barriers().constants);
     if (CONFIG.weights.slots < SHAPE.k_tiles)
         prefetch_weights(PACKED_WEIGHTS, (long long)SHAPE.k_tiles * SHAPE.columns * K_TILE_BYTES);
     if (warpgroup == CONSUMERS) {
         give_up_registers<BLOCK_REGISTERS - CONSUMERS * CONSUMER_REGISTERS>();
-        produce(args, INPUT_MAP);
+        produce(args, INPUT_MAP, warp % 4);
     } else {
         take_registers<CONSUMER_REGISTERS>();
         consume(args, warpgroup, constants);

@@ -22,14 +22,20 @@ struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
     DEVICE void start(void *barriers) {
         filled = (Barrier *)barriers;
         emptied = filled + Stages;
-        if (threadIdx.x < Stages) {
-            init_barrier(filled + threadIdx.x, 1);
-            init_barrier(emptied + threadIdx.x, THREADS / 32);
+        if (same_in_warp(threadIdx.x / 32) == 0 && is_elected()) {
+#pragma unroll
+            for (int i = 0; i < Stages; i++) {
+                init_barrier(filled + i, 1);
+                if (steps > Stages)
+                    init_barrier(emptied + i, THREADS / 32);
+            }
             publish_barriers();
+#pragma unroll
+            for (int i = 0; i < Stages; i++)
+                if (i < steps)
+                    fill(i);
         }
         __syncwarp();
-        if (threadIdx.x < Stages && threadIdx.x < steps)
-            fill(threadIdx.x);
     }
 
     DEVICE const char *acquire(unsigned step) const {

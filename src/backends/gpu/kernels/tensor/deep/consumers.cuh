@@ -73,11 +73,10 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
     wait_for_inputs();
     Multiplier multiplier = {consumer};
     const int skipped = CONFIG.takes_turns ? consumer : 0;
-    if (skipped)
+    if (skipped && !CONFIG.has_one_tile)
         multiplier.skip_tile();
-    for (int number = blockIdx.x + skipped * gridDim.x, round = 0; number < TILES;
-         number += CONSUMERS / SHARERS * gridDim.x, round++) {
-        const Tile tile(args, number);
+    int round = 0;
+    for_each_tile(args, skipped, CONSUMERS / SHARERS, [&](const Tile &tile) {
         const int first_row =
             tile.first_row + multiplier.first_row() + threadIdx.x % 128 / 32 * 16 + row_in_warp();
         Row rows[M_TILES][2];
@@ -91,15 +90,15 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
             norms.find_scales();
 
         if (CONFIG.takes_turns)
-            wait_for_phase(barriers().turns + consumer, (round + consumer + 1) % 2);
+            wait_for_phase(barriers().turns + consumer, (round++ + consumer + 1) % 2);
         TileSums sums;
         DeepEpilogue epilogue(tile.first_column);
         multiplier.multiply_tile(sums,
                                  [&] { epilogue.fetch_groups(args, rows, 0, OPERAND_GROUPS); });
         if (CONFIG.takes_turns)
             multiplier.skip_tile();
-        wait_for_phase(&barriers().constants, 0);
+        wait_for_phase(barriers().constants, 0);
         epilogue.finish(args, rows, constants, sums, norms,
                         (unsigned)first_row / (64 * M_TILES) * 4 + threadIdx.x % 128 / 32);
-    }
+    });
 }

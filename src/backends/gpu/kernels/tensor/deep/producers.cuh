@@ -8,11 +8,10 @@
 DEVICE void bring_weights(const Arguments &args) {
     constexpr int BYTES = WeightSlot::BYTES / CLUSTER;
     WeightSlot slot;
-    for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
-        const unsigned char *source = PACKED_WEIGHTS +
-                                      Tile(args, number).first_column * (long long)K_TILE_BYTES +
+    auto bring = [&](const Tile &tile) {
+        const unsigned char *source = PACKED_WEIGHTS + tile.first_column * (long long)K_TILE_BYTES +
                                       rank_in_cluster() * BYTES;
-#pragma unroll 1
+#pragma unroll UNROLLED_K_TILES
         for (int k_tile = 0; k_tile < SHAPE.k_tiles; k_tile++, slot.advance()) {
             slot.wait_until_emptied();
             arrive_expecting(slot.filled(), WeightSlot::BYTES);
@@ -23,9 +22,11 @@ DEVICE void bring_weights(const Arguments &args) {
                 copy_bulk(slot.data(), source, BYTES, slot.filled());
             source += SHAPE.columns * (long long)K_TILE_BYTES;
         }
-        if (CONFIG.keeps_weights)
-            return;
-    }
+    };
+    if constexpr (CONFIG.keeps_weights)
+        bring(Tile(args, blockIdx.x));
+    else
+        for_each_tile(args, 0, 1, bring);
 }
 
 // Where a row's window begins in the input.
@@ -51,14 +52,12 @@ struct StepTap {
 };
 
 DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
-    prefetch_map(map);
     wait_for_inputs();
     InputSlot slot;
-    for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
-        const int row =
-            fn_min(Tile(args, number).first_row, (int)ROWS - 1); // a cluster's may be empty
+    for_each_tile(args, 0, 1, [&](const Tile &tile) {
+        const int row = fn_min(tile.first_row, (int)ROWS - 1); // a cluster's may be empty
         const Corner at(args, row);
-#pragma unroll 1
+#pragma unroll UNROLLED_STEPS
         for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
             const int channel = step / RUN_STEPS * (K_TILE_BYTES / sizeof(Stored));
             const StepTap tap(step);
@@ -75,7 +74,7 @@ DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
                 copy_windows<5>(slot.data(), map, {channel, at.x, at.y, at.z, at.image},
                                 {tap.x, tap.y, tap.z}, barrier);
         }
-    }
+    });
 }
 
 // A thread looks after every 64th row of each copy, and keeps a bit for each that is outside the
@@ -86,14 +85,14 @@ DEVICE void fill_padding(const Arguments &args) {
     wait_for_inputs();
     const unsigned word = INPUT_ZERO * 0x01010101u;
     InputSlot slot;
-    for (int number = blockIdx.x; number < TILES; number += gridDim.x) {
+    for_each_tile(args, 0, 1, [&](const Tile &tile) {
 #pragma unroll 1
         for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
             const StepTap tap(step);
             unsigned outside = 0;
 #pragma unroll 1
             for (int i = 0; first + i * FILLERS < COPIED_ROWS; i++) {
-                const Corner at(args, Tile(args, number).first_row + first + i * FILLERS);
+                const Corner at(args, tile.first_row + first + i * FILLERS);
                 outside |= !(is_within(at.x + tap.x, CONV_IN_WIDTH) &
                              is_within(at.y + tap.y, CONV_IN_HEIGHT) &
                              is_within(at.z + tap.z, CONV_IN_DEPTH))
@@ -110,16 +109,16 @@ DEVICE void fill_padding(const Arguments &args) {
             if (threadIdx.x % 32 == 0)
                 arrive(slot.filled());
         }
-    }
+    });
 }
 
-DEVICE void produce(const Arguments &args, const TensorMap *map) {
-    const int thread = threadIdx.x % 128;
-    if (thread == 0)
+// `warp` counts those of the producers' warpgroup.
+DEVICE void produce(const Arguments &args, const TensorMap *map, int warp) {
+    if (warp == 0 && is_elected())
         bring_inputs(args, map);
-    else if (thread == 32)
+    else if (warp == 1 && is_elected())
         bring_weights(args);
-    else if (CONFIG.fills_padding && thread >= 64)
+    else if (CONFIG.fills_padding && warp >= 4 - FILLING_WARPS)
         fill_padding(args);
     __syncwarp();
 }

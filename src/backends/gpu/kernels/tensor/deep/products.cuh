@@ -40,13 +40,14 @@ struct Multiplier {
     // The sums start anew at the step `fresh`.
     template <int Depth>
     DEVICE void start_steps(TileSums &sums, int first, int end, int fresh) {
-#pragma unroll 1
+#pragma unroll UNROLLED_STEPS
         for (int step = first; step < end; step++, earlier_input = input, input.advance()) {
-            input.wait_until_filled();
 #pragma unroll
             for (int tap = 0; tap < CONFIG.strip_taps;
                  tap++, earlier_weights = weights, weights.advance()) {
                 const bool follows = tap > 0 || step > fresh;
+                if (tap == 0)
+                    input.wait_until_filled();
                 weights.wait_until_filled();
                 start_k_tile<Depth>(sums, tap, follows);
                 if (CONFIG.takes_turns && tap == CONFIG.strip_taps - 1 && step == STEPS - 1 &&

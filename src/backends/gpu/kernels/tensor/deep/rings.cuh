@@ -8,40 +8,17 @@ constexpr int FILLING_WARPS = 2;
 template <int Slots>
 struct RingBarriers {
     Barrier filled[Slots], emptied[Slots];
-
-    DEVICE void open(int fillers, int emptiers) {
-        if (threadIdx.x < Slots) {
-            init_barrier(filled + threadIdx.x, fillers);
-            init_barrier(emptied + threadIdx.x, emptiers);
-        }
-    }
 };
 
 struct Barriers {
     RingBarriers<CONFIG.weights.slots> weights;
     RingBarriers<CONFIG.inputs.slots> inputs;
     Barrier copied[CONFIG.inputs.slots]; // an input that still lacks its padding
-    Barrier turns[2], constants;
+    Barrier turns[2], constants[1];
 };
 
 DEVICE Barriers &barriers() {
     return *(Barriers *)(shared_memory() + CONFIG.barriers_at);
-}
-
-DEVICE void open_barriers() {
-    barriers().weights.open(1, 4 * SHARERS * CLUSTER);
-    barriers().inputs.open(CONFIG.fills_padding ? FILLING_WARPS : 1, 4 * SHARERS);
-    if (CONFIG.fills_padding && threadIdx.x < CONFIG.inputs.slots)
-        init_barrier(barriers().copied + threadIdx.x, 1);
-    if (threadIdx.x < 2)
-        init_barrier(barriers().turns + threadIdx.x, 4);
-    if (threadIdx.x == 0)
-        init_barrier(&barriers().constants, THREADS);
-    publish_barriers();
-    if constexpr (CLUSTER > 1)
-        sync_cluster();
-    else
-        __syncthreads();
 }
 
 // A place in one of the rings.
@@ -50,7 +27,10 @@ struct Slot {
     static constexpr int SLOTS = OfWeights ? CONFIG.weights.slots : CONFIG.inputs.slots;
     static constexpr int BYTES = OfWeights ? CONFIG.weights.slot_bytes : CONFIG.inputs.slot_bytes;
     static constexpr int AT = OfWeights ? CONFIG.weights.slots_at : CONFIG.inputs.slots_at;
-    static constexpr bool IS_KEPT = OfWeights && CONFIG.keeps_weights;
+    // Then it is filled once, and nobody waits for it to be emptied.
+    static constexpr bool IS_KEPT =
+        (OfWeights && CONFIG.keeps_weights) ||
+        (CONFIG.has_one_tile && SLOTS >= (OfWeights ? SHAPE.k_tiles : STEPS));
     unsigned index = 0, lap = 0;
 
     static DEVICE RingBarriers<SLOTS> &ring() {
@@ -79,12 +59,13 @@ struct Slot {
     }
 
     DEVICE void wait_until_emptied() const {
-        wait_for_phase(ring().emptied + index, lap ^ 1);
+        if (!IS_KEPT)
+            wait_for_phase(ring().emptied + index, lap ^ 1);
     }
 
     // Every block of the cluster writes weights here, so each is told.
     DEVICE void release() const {
-        if constexpr (OfWeights && CLUSTER > 1) {
+        if constexpr (OfWeights && CLUSTER > 1 && !IS_KEPT) {
             if (threadIdx.x % 32 < CLUSTER)
                 arrive_in_block(threadIdx.x % 32, ring().emptied + index);
         } else if (!IS_KEPT && threadIdx.x % 32 == 0) {
@@ -95,3 +76,26 @@ struct Slot {
 
 typedef Slot<true> WeightSlot;
 typedef Slot<false> InputSlot;
+
+DEVICE void open_barriers(int warp) {
+    auto open = [](auto &all, int arrivals, bool is_needed = true) {
+#pragma unroll
+        for (Barrier &barrier : all)
+            if (is_needed)
+                init_barrier(&barrier, arrivals);
+    };
+    if (warp == 0 && is_elected()) {
+        open(barriers().weights.filled, 1);
+        open(barriers().weights.emptied, 4 * SHARERS * CLUSTER, !WeightSlot::IS_KEPT);
+        open(barriers().inputs.filled, CONFIG.fills_padding ? FILLING_WARPS : 1);
+        open(barriers().inputs.emptied, 4 * SHARERS, !InputSlot::IS_KEPT);
+        open(barriers().copied, 1, CONFIG.fills_padding);
+        open(barriers().turns, 4, CONFIG.takes_turns);
+        open(barriers().constants, THREADS);
+        publish_barriers();
+    }
+    if constexpr (CLUSTER > 1)
+        sync_cluster();
+    else
+        __syncthreads();
+}

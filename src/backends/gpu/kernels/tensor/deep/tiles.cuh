@@ -10,6 +10,11 @@ constexpr int STEPS_ACROSS = CONV_KERNEL_WIDTH / CONFIG.strip_taps;
 constexpr int RUN_STEPS = CONV_KERNEL_DEPTH * CONV_KERNEL_HEIGHT * STEPS_ACROSS;
 constexpr int STEPS = CONFIG.runs * RUN_STEPS;
 
+// Finding a K-tile's slots takes longer than a narrow tile's products, unless they are constants.
+constexpr bool IS_UNROLLED = CONFIG.has_one_tile && SHAPE.k_tiles <= 48 && CONFIG.narrow_steps == 0;
+constexpr int UNROLLED_STEPS = IS_UNROLLED ? STEPS : 1,
+              UNROLLED_K_TILES = IS_UNROLLED ? SHAPE.k_tiles : 1;
+
 DEVICE int rank_in_cluster() {
     return CLUSTER > 1 ? blockIdx.z : 0;
 }
@@ -24,3 +29,15 @@ struct Tile {
         first_row = (number / CONFIG.column_tiles * CLUSTER + rank_in_cluster()) * TILE_ROWS;
     }
 };
+
+// Calls visit(tile) for the block's tiles: those from its `first`, `step` apart.
+template <class Visit>
+DEVICE void for_each_tile(const Arguments &args, int first, int step, Visit visit) {
+    if constexpr (CONFIG.has_one_tile) {
+        if (first == 0)
+            visit(Tile(args, blockIdx.x));
+    } else {
+        for (int turn = blockIdx.x + first * gridDim.x; turn < TILES; turn += step * gridDim.x)
+            visit(Tile(args, turn));
+    }
+}
