@@ -113,6 +113,13 @@ static int64_t first_column(const cv_direct *direct, cv_panel panel) {
     return panel.group * direct->weights.columns + panel.columns.first;
 }
 
+static void skip_rows(cv_product *product, int64_t rows) {
+    if (product->row_offsets)
+        product->row_offsets += rows;
+    else
+        product->a += rows * product->a_pitch;
+}
+
 static void multiply_panel(const block *self, const float *weights, int64_t part) {
     const cv_direct *direct = self->direct;
     cv_panel panel = cv_panel_at(&direct->weights, part);
@@ -137,10 +144,7 @@ static void multiply_panel(const block *self, const float *weights, int64_t part
             (cv_upcoming){(const char *)upcoming.data + (pixel - self->pixels.first) * row_share,
                           rows * row_share};
         (sums_apart(direct) ? multiply_apart : multiply_in_place)(self, &product, &target);
-        if (product.row_offsets)
-            product.row_offsets += rows;
-        else
-            product.a += rows * product.a_pitch;
+        skip_rows(&product, rows);
     }
 }
 
@@ -233,7 +237,7 @@ static int64_t tile_pitch(const cv_direct *direct) {
 
 static int64_t tile_row_bytes(const cv_direct *direct) {
     return direct->amx
-               ? (direct->block_pixels + CV_TILE_SIDE) * tile_pitch(direct) * (int64_t)sizeof(float)
+               ? (direct->lined_pixels + CV_TILE_SIDE) * tile_pitch(direct) * (int64_t)sizeof(float)
                : 0;
 }
 
@@ -251,6 +255,36 @@ static void line_up_rows(block *self, float *rows) {
     *product = (cv_product){direct->word,   rows,
                             to.pitch,       .run_offsets = &no_offset,
                             .run_count = 1, .run_length = to.columns};
+}
+
+static void multiply_panels(const block *self) {
+    const cv_direct *direct = self->direct;
+    const cv_panels *panels = &direct->weights;
+    int64_t group_floats = panels->vectors * panels->lanes * panels->depth;
+    const float *weights =
+        cv_panels_data(panels, self->frame) +
+        cv_loops_offset(&direct->groups_by_image, self->work->image) * group_floats;
+    for (int64_t part = self->work->parts.first; part < self->work->parts.end; part++)
+        multiply_panel(self, weights, part);
+    if (direct->layer.requantizer && !is_phase(direct))
+        look_up_block(self);
+}
+
+/* Lined up, the rows repeat their windows' pixels, so fewer fit the cache than were staged. */
+static void multiply_on_tiles(const block *whole, float *rows) {
+    int64_t pixels = cv_range_size(whole->pixels), most = whole->direct->lined_pixels;
+    int64_t share = whole->afterwards.bytes / cv_ceil_div(pixels, most);
+    for (int64_t done = 0; done < pixels; done += most) {
+        block part = *whole;
+        part.pixels.first += done;
+        part.pixels.end = cv_min(part.pixels.first + most, part.pixels.end);
+        part.fetches_weights &= done == 0;
+        part.afterwards =
+            (cv_upcoming){(const char *)part.afterwards.data + done / most * share, share};
+        skip_rows(&part.product, done);
+        line_up_rows(&part, rows);
+        multiply_panels(&part);
+    }
 }
 
 static void compute_block(block self) {
@@ -271,15 +305,9 @@ static void compute_block(block self) {
     list_runs(&self, &source, tables);
     list_rows(&self, &source, &box, tables + tap_count(direct));
     if (direct->amx)
-        line_up_rows(&self, tile_rows);
-
-    int64_t group_floats = panels->vectors * panels->lanes * panels->depth;
-    const float *weights = cv_panels_data(panels, self.frame) +
-                           cv_loops_offset(&direct->groups_by_image, work->image) * group_floats;
-    for (int64_t part = work->parts.first; part < work->parts.end; part++)
-        multiply_panel(&self, weights, part);
-    if (direct->layer.requantizer && !is_phase(direct))
-        look_up_block(&self);
+        multiply_on_tiles(&self, tile_rows);
+    else
+        multiply_panels(&self);
 }
 
 static int64_t weight_bytes(const cv_direct *direct) {
@@ -369,20 +397,28 @@ static bool rounds_in_line(const cv_direct *direct) {
            direct->channels % (2 * CV_TILE_SIDE) == 0;
 }
 
-static int64_t choose_block_pixels(const cv_cpu *cpu, const cv_direct *direct) {
+static int64_t pixels_within(const cv_direct *direct, int64_t bytes, int64_t pixel_bytes) {
+    int64_t pixels = cv_max(MIN_BLOCK_PIXELS, cv_min(bytes / pixel_bytes, MAX_BLOCK_PIXELS));
+    return cv_round_up(pixels, direct->tile_rows);
+}
+
+static void choose_block_pixels(const cv_cpu *cpu, cv_direct *direct) {
     int64_t pixel_bytes = direct->groups * cv_group_words(direct) * (int64_t)sizeof(float);
     for (int i = 0; i < CV_MAX_SPATIAL; i++)
         pixel_bytes *= cv_max(1, cv_min(direct->axes[i].stride, direct->axes[i].kernel));
     int64_t bytes = direct->streams_weights ? cv_cache_share(cpu, LARGE_BLOCK_SHARE)
                     : tap_count(direct) > 1 ? WINDOWED_BLOCK_BYTES
                                             : SMALL_BLOCK_BYTES;
-    if (direct->amx) {
-        pixel_bytes = tile_pitch(direct) * (int64_t)sizeof(float);
-        bytes = direct->streams_weights ? cv_cache_share(cpu, TILE_BLOCK_SHARE)
-                                        : SMALL_TILE_BLOCK_BYTES;
-    }
-    int64_t pixels = cv_max(MIN_BLOCK_PIXELS, cv_min(bytes / pixel_bytes, MAX_BLOCK_PIXELS));
-    return cv_round_up(pixels, direct->tile_rows);
+    direct->block_pixels = pixels_within(direct, bytes, pixel_bytes);
+    if (!direct->amx)
+        return;
+    bytes =
+        direct->streams_weights ? cv_cache_share(cpu, TILE_BLOCK_SHARE) : SMALL_TILE_BLOCK_BYTES;
+    direct->lined_pixels =
+        pixels_within(direct, bytes, tile_pitch(direct) * (int64_t)sizeof(float));
+    bool stages_more = direct->staged && tap_count(direct) > 1 && !direct->streams_weights;
+    direct->block_pixels =
+        cv_round_up(stages_more ? direct->block_pixels : 1, direct->lined_pixels);
 }
 
 static cv_cell_box largest_box(const cv_direct *direct) {
@@ -403,7 +439,7 @@ static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
     direct->rounds_in_line = rounds_in_line(direct);
     direct->staged = !direct->rounds_in_line && needs_staging(direct);
     direct->streams_weights = weight_bytes(direct) > cv_cache_share(cpu, RESIDENT_WEIGHT_SHARE);
-    direct->block_pixels = choose_block_pixels(cpu, direct);
+    choose_block_pixels(cpu, direct);
 
     cv_cell_box box = largest_box(direct);
     layer->scratch_bytes = sum_bytes(direct) + table_bytes(direct) + tile_row_bytes(direct) +

@@ -20,6 +20,7 @@ typedef struct {
     cv_panels weights;
     bool has_dot, staged, rounds_in_line, streams_weights;
     int64_t tile_rows, block_pixels;
+    int64_t lined_pixels; /* of a block, those that are copied for the tiles at a time */
 } cv_direct;
 
 /* Sets the axes of a pointwise product whose input's rows are evenly spaced: one long line. */
