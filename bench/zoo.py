@@ -70,6 +70,13 @@ def _wake_residual_branches(network: Any) -> None:
             parameter.uniform_(0.1, 0.3)
 
 
+def _keep_the_scale(network: Any) -> None:
+    """A long chain of convolutions with small weights would leave a result that fp16 cannot hold."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
+
+
 def _fit_batch_norms(network: Any, samples: Any) -> None:
     """Without statistics that fit, activations fade to zero, and any output would pass."""
     norms = [module for module in network.modules() if isinstance(module, _BATCH_NORM)]
@@ -86,5 +93,7 @@ def build(model: Model) -> Any:
     torch.manual_seed(0)
     network = _construct(model).eval().requires_grad_(False)
     _wake_residual_branches(network)
+    if model.name == "depth_anything":
+        _keep_the_scale(network)
     _fit_batch_norms(network, torch.from_numpy(model.samples()[0]))
     return network

@@ -103,7 +103,10 @@ class Network(Replay):
         network = network.to("cuda", TYPES[precision])
         if layout == "NHWC" and inputs[0].ndim > 3:
             order = torch.channels_last if inputs[0].ndim == 4 else torch.channels_last_3d
-            network, *inputs = (part.to(memory_format=order) for part in (network, *inputs))
+            inputs = [x.to(memory_format=order) for x in inputs]
+            for module in network.modules():  # other tensors, such as masks, may have any rank
+                if isinstance(module, torch.nn.modules.conv._ConvNd):
+                    module.to(memory_format=order)
         if path == "torch.compile":
             network = torch.compile(network, dynamic=False)
         super().__init__(lambda: network(*inputs))
