@@ -113,6 +113,28 @@ def test_heads_are_joined_without_a_copy(rng):
     assert [layer.operators for layer in layers] == ["attention"]
 
 
+@pytest.mark.parametrize("shares_keys", [False, True])
+def test_heads_that_are_merged_with_the_batch(device, rng, shares_keys):
+    net = Net(rng)
+    net.dtype = np.float32
+
+    def heads(length):
+        projected = net.linear(net.op("Tanh", net.input([BATCH, length, 8])), HEADS * DEPTH)
+        split = net.op("Reshape", projected, [BATCH, length, HEADS, DEPTH])
+        return net.op("Reshape", net.op("Transpose", split, perm=[0, 2, 1, 3]), [-1, length, DEPTH])
+
+    keys = net.input([1, KEYS, DEPTH]) if shares_keys else heads(KEYS)
+    scores = net.op("MatMul", heads(QUERIES), net.op("Transpose", keys, perm=[0, 2, 1]))
+    scores = net.op("Add", scaled(net, scores), net.input([BATCH * HEADS, 1, KEYS]))
+    mixed = net.op("MatMul", net.op("Softmax", scores), heads(KEYS))
+    mixed = net.op("Transpose", net.op("Reshape", mixed, [*SCORES[:3], DEPTH]), perm=[0, 2, 1, 3])
+    net.output(net.linear(net.op("Reshape", mixed, [BATCH, QUERIES, -1]), 8))
+    device.check(net)
+    if _fuses(device) and not shares_keys:
+        layers = device.session(net).profile(net.feeds, timed=False)
+        assert "copy" not in [layer.operators for layer in layers]
+
+
 def first_keys_hidden_from_one_row(count, number):
     def steps(net, scores):
         mask = np.zeros([QUERIES, KEYS], net.dtype)
@@ -139,3 +161,23 @@ def test_a_row_of_nan_weights_spoils_no_other(device, rng, count, number, zeroes
 
 def test_the_lowest_float_hides_keys(device, rng):
     device.check(attention(rng, first_keys_hidden_from_one_row(KEYS - 1, np.finfo(np.float32).min)))
+
+
+@pytest.mark.sampled_on("cuda-sm90-fp16")
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_biases_by_row_and_column_are_not_added_up(device, rng, is_masked):
+    """SAM's relative positions. An infinite term must stay a bias."""
+    net, rows, columns = Net(rng), 30, 37
+    queries = net.op("Tanh", net.input([2, 5, DEPTH]))
+    by_row, by_column = (
+        net.op("MatMul", queries, net.random([DEPTH, side])) for side in (rows, columns)
+    )
+    if is_masked:
+        by_row = net.op("Add", by_row, np.float32([-np.inf] + [0] * (rows - 1)))
+    bias = net.op("Add", net.op("Unsqueeze", by_column, [2]), net.op("Unsqueeze", by_row, [3]))
+    scores = net.op("Mul", net.op("MatMul", queries, net.input([DEPTH, rows * columns])), 0.3)
+    scores = net.op("Add", scores, net.op("Reshape", bias, [2, 5, -1]))
+    net.output(net.op("MatMul", net.op("Softmax", scores), net.input([rows * columns, 8])))
+    device.check(net)
+    if device.is_gpu and (device.tier, device.precision) == ("sm_90", "fp16"):
+        assert ("add" in steps_of(net, device=device)) == is_masked

@@ -102,7 +102,13 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .reaches_through = !cv_override("direct_operands", NULL, 0),
                    .sums_integers = integers,
                    .spells_quantized_steps = integers,
-                   .attention = {.widest_head = 128, .zeroes_nan_rows = true},
+                   .attention = {.widest_head = 128,
+                                 .absorbing_depth =
+                                     has_half_products &&
+                                             cv_gpu_has(cv_gpu_describe(gpu), CV_WARPGROUP_MMA)
+                                         ? 192
+                                         : 0,
+                                 .zeroes_nan_rows = true},
                    .most_loose_stores = 150000,
                    .multiplies_float8 = integers ? multiplies_float8 : NULL,
                    .layout_rule = layout_rule,
