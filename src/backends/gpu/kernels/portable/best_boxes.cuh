@@ -1,8 +1,8 @@
 // Greedy suppression, with a block for each image. Each round takes the best candidates that are
-// left, one for each thread at most, sorts them, and decides about all of them at once.
+// left, one for each thread at most, sorts them, and decides about them 32 at a time.
 #pragma once
 
-constexpr int GROUP = 16, GROUPS = THREADS / GROUP, BATCH = 12, WORDS = THREADS / 32;
+constexpr int GROUP = 16, GROUPS = THREADS / GROUP, BATCH = 12, WORD = 32;
 
 // A better candidate has a larger key: its score, and then its position from the end. 0 is none.
 typedef unsigned long long Key;
@@ -13,13 +13,11 @@ struct alignas(16) Box {
 
 static_assert(sizeof(Box) == BOX_BYTES, "the host allows another size");
 
-enum Verdict { UNDECIDED, KEPT, DROPPED };
-
 struct Shared {
     Box boxes[THREADS];
     Key keys[THREADS], bar;
     int counts[THREADS], group_counts[GROUPS];
-    Verdict verdicts[THREADS];
+    unsigned rivals[THREADS];
 };
 
 struct Sums {
@@ -158,55 +156,42 @@ DEVICE bool overlaps(const Box &a, const Box b, float most) {
 #pragma unroll
     for (int axis = 0; axis < 2; axis++)
         common *= fmaxf(fminf(a.high[axis], b.high[axis]) - fmaxf(a.low[axis], b.low[axis]), 0.0f);
-    return a.category == b.category && common > 0 && common / (a.area + b.area - common) > most;
+    // Few pairs get as far as the division.
+    const float both = a.area + b.area - common;
+    return ((a.category == b.category) & (common > 0.99f * most * both)) && common / both > most;
 }
 
-// A bit for each better box of this round that overlaps the thread's own.
-struct Rivals {
-    unsigned words[WORDS];
+// Has a bit for each of the boxes that overlaps `box`.
+DEVICE unsigned find_rivals(const Box &box, const Box *boxes, float max_overlap) {
+    unsigned rivals = 0;
+#pragma unroll 8
+    for (int bit = 0; bit < WORD; bit++)
+        rivals |= (unsigned)overlaps(box, boxes[bit], max_overlap) << bit;
+    return rivals;
+}
 
-    DEVICE Rivals(const Shared &shared, const Box &box, int better, float max_overlap) {
-#pragma unroll
-        for (int word = 0; word < WORDS; word++) {
-            unsigned bits = 0;
-#pragma unroll 4
-            for (int bit = 0; bit < 32 && 32 * word + bit < better; bit++)
-                bits |= (unsigned)overlaps(box, shared.boxes[32 * word + bit], max_overlap) << bit;
-            words[word] = bits;
-        }
-    }
-
-    // A box is dropped once a rival is kept, and kept once all of them are dropped.
-    DEVICE Verdict judge(const Shared &shared) const {
-        Verdict verdict = KEPT;
-#pragma unroll
-        for (int word = 0; word < WORDS; word++)
-            for (unsigned bits = words[word]; bits != 0; bits &= bits - 1) {
-                int lowest = (int)(__float_as_uint((float)(bits & -bits)) >> 23) - 127;
-                Verdict rival = shared.verdicts[32 * word + lowest];
-                if (rival == KEPT)
-                    return DROPPED;
-                verdict = rival == UNDECIDED ? UNDECIDED : verdict;
-            }
-        return verdict;
-    }
-};
-
-// The best of the undecided boxes is decided in each step, and most need only a few.
-DEVICE bool survives(Shared &shared, const Box &box, bool is_candidate, float max_overlap) {
-    const int thread = threadIdx.x;
-    Verdict verdict = is_candidate ? UNDECIDED : DROPPED;
+// Within a word, a box is kept unless a rival has been. One that is out already is its own rival.
+DEVICE bool survives(Shared &shared, const Box &box, bool is_candidate, int count,
+                     float max_overlap) {
+    const int thread = threadIdx.x, own_first = thread / WORD * WORD;
+    const unsigned own_bit = 1u << thread % WORD;
     shared.boxes[thread] = box;
-    shared.verdicts[thread] = verdict;
     __syncthreads();
-    const Rivals rivals(shared, box, is_candidate ? thread : 0, max_overlap);
-    for (int undecided = 1; undecided > 0;) {
-        verdict = verdict == UNDECIDED ? rivals.judge(shared) : verdict;
+    for (int first = 0; first < count; first += WORD) {
+        const bool is_open = is_candidate && first <= own_first;
+        const unsigned rivals = is_open ? find_rivals(box, shared.boxes + first, max_overlap) : 0;
+        if (first == own_first)
+            shared.rivals[thread] = is_candidate ? rivals & (own_bit - 1) : own_bit;
         __syncthreads();
-        shared.verdicts[thread] = verdict;
-        undecided = add_up(shared, verdict == UNDECIDED).total;
+        if (!is_open)
+            continue;
+        unsigned kept = 0;
+#pragma unroll
+        for (int bit = 0; bit < WORD; bit++)
+            kept |= shared.rivals[first + bit] & (kept | 1u << bit) ? 0 : 1u << bit;
+        is_candidate = first == own_first ? kept & own_bit : !(kept & rivals);
     }
-    return verdict == KEPT;
+    return is_candidate;
 }
 
 KERNEL(THREADS, 1)(const Arguments args) {
@@ -221,10 +206,10 @@ KERNEL(THREADS, 1)(const Arguments args) {
         const Row row = key ? read_row(args, key) : Row{};
         const Box box = box_of(row);
         bool is_candidate = key != 0;
-#pragma unroll 4
+#pragma unroll 8
         for (int i = 0; i < kept; i++)
             is_candidate &= !overlaps(box, kept_boxes[i], (float)MAX_OVERLAP);
-        const bool is_kept = survives(shared, box, is_candidate, (float)MAX_OVERLAP);
+        const bool is_kept = survives(shared, box, is_candidate, round.count, (float)MAX_OVERLAP);
         const Sums sums = add_up(shared, is_kept);
         if (is_kept && kept + sums.before < COUNT) {
             kept_boxes[kept + sums.before] = box;
