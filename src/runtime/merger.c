@@ -1,6 +1,6 @@
-/* Runs of the same shapes share a queue with a few lanes. A run that finds a lane free takes it at
- * once. The others wait, and whoever leaves a lane hands it to the first of them, with the rest as
- * its batch. So there is no timer, and no thread but the callers'. */
+/* Runs of the same shapes share a queue with a few lanes. A run that may have a lane takes it at
+ * once. The others wait, and whoever comes or leaves hands a lane to the first of them, with the
+ * rest as its batch. So there is no timer, and no thread but the callers'. */
 #include "runtime/merger.h"
 
 #include <errno.h>
@@ -24,7 +24,7 @@ typedef struct {
     convolt_tensor *shapes;
     cv_stack *stack; /* NULL unless it was tried, and rows stay apart */
     int users, waiting;
-    bool is_taken[CV_LANES];
+    int running[CV_LANES]; /* the rows in each lane */
     cv_row *first, *last;
 } queue;
 
@@ -104,25 +104,31 @@ static cv_status plan_batches(const cv_merger *merger, queue *line) {
     return status;
 }
 
-static bool take_lane(queue *line, request *own) {
-    for (int i = 0; i < CV_LANES && own->lane == NO_LANE; i++) {
-        if (!line->is_taken[i]) {
-            line->is_taken[i] = true;
-            own->lane = i;
-        }
+/* A lane for a batch of this size. While others keep the device busy, one that is much smaller than
+ * they are would only waste it. */
+static int take_lane(const cv_merger *merger, queue *line, int rows) {
+    int lane = NO_LANE, batches = 0, running = 0;
+    for (int i = cv_count_lanes(merger->program->device); i-- > 0;) {
+        lane = line->running[i] ? lane : i;
+        batches += line->running[i] > 0;
+        running += line->running[i];
     }
-    return own->lane != NO_LANE;
+    if (lane == NO_LANE || 2 * rows * batches < running)
+        return NO_LANE;
+    line->running[lane] = rows;
+    return lane;
 }
 
-static void hand_on_lane(const cv_merger *merger, queue *line, int lane) {
-    lock(merger);
-    request *next = (request *)line->first;
-    line->is_taken[lane] = next != NULL;
+/* Unlocks, and starts a batch of those that wait if it may. */
+static void start_next(const cv_merger *merger, queue *line) {
+    int rows = cv_stack_fit(line->stack, line->waiting);
+    int lane = line->first ? take_lane(merger, line, rows) : NO_LANE;
+    request *next = lane == NO_LANE ? NULL : (request *)line->first;
     if (next) {
         next->lane = lane;
-        next->batch = cv_stack_fit(line->stack, line->waiting);
-        line->waiting -= next->batch;
-        for (int i = 0; i < next->batch; i++)
+        next->batch = rows;
+        line->waiting -= rows;
+        for (int i = 0; i < rows; i++)
             line->first = line->first->next;
     }
     unlock(merger);
@@ -134,14 +140,11 @@ static void hand_on_lane(const cv_merger *merger, queue *line, int lane) {
 static void wait_in_line(const cv_merger *merger, queue *line, request *own) {
     sem_init(&own->woken, 0, 0);
     lock(merger);
-    bool waits = !take_lane(line, own);
-    if (waits) {
-        *(line->first ? &line->last->next : &line->first) = &own->row;
-        line->last = &own->row;
-        line->waiting++;
-    }
-    unlock(merger);
-    while (waits && sem_wait(&own->woken) != 0 && errno == EINTR)
+    *(line->first ? &line->last->next : &line->first) = &own->row;
+    line->last = &own->row;
+    line->waiting++;
+    start_next(merger, line);
+    while (sem_wait(&own->woken) != 0 && errno == EINTR)
         continue;
     sem_destroy(&own->woken);
 }
@@ -154,7 +157,9 @@ static cv_status use_lane(const cv_merger *merger, queue *line, request *own) {
         status = cv_program_run(merger->program, own->row.call);
         own->row.is_done = true;
     }
-    hand_on_lane(merger, line, own->lane);
+    lock(merger);
+    line->running[own->lane] = 0;
+    start_next(merger, line);
     cv_row *member = own->row.next;
     for (int i = 1; i < own->batch; i++) {
         request *woken = (request *)member; /* it may be gone right after the post */
@@ -183,11 +188,13 @@ cv_status cv_merger_run(cv_merger *merger, const cv_call *call) {
     forget_other_process(merger);
     queue *line = find_queue(merger, call->inputs);
     bool merges = line && line->stack, counts = line && line->state == UNTRIED;
-    bool plans = counts && ++line->users > CV_LANES; /* batches would help from now on */
+    bool plans =
+        counts && ++line->users >
+                      cv_count_lanes(merger->program->device); /* batches would help from now on */
     if (plans)
         line->state = PLANNING;
-    if (merges)
-        take_lane(line, &own);
+    if (merges && !line->first)
+        own.lane = take_lane(merger, line, 1);
     unlock(merger);
     if (merges)
         return run_in_line(merger, line, &own);

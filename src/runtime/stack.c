@@ -18,15 +18,14 @@ struct cv_stack {
     size_t row_bytes;
     cv_region region;
     lane lanes[CV_LANES];
-    void *upload_stream;
 
-    /* Guarded by the device's `lookup`. A buffer gets its memory when it is first used. */
-    cv_row_buffer **spare_buffers;
-    int spare_count;
+    /* Guarded by the device's `lookup`. */
+    char **spare_pinned;
+    int spare_count, pinned_count;
 };
 
 /* Enough for the rows of every lane, and for a batch that waits. */
-static int count_buffers(const cv_stack *stack) {
+static int most_pinned(const cv_stack *stack) {
     return (CV_LANES + 1) * stack->max_batch;
 }
 
@@ -58,18 +57,8 @@ static cv_status describe_lanes(cv_stack *stack, const convolt_tensor *row) {
     }
     for (int i = 0; i < stack->input_count; i++)
         stack->row_bytes += cv_array_bytes(&row[i]);
-    return CONVOLT_OK;
-}
-
-static cv_status open_uploads(cv_stack *stack) {
-    cv_backend *backend = stack->device->backend;
-    size_t count = (size_t)count_buffers(stack);
-    cv_row_buffer *buffers = cv_region_alloc(&stack->region, count, sizeof *buffers);
-    stack->spare_buffers = cv_region_alloc(&stack->region, count, sizeof(cv_row_buffer *));
-    CV_TRY_ALLOC(buffers && stack->spare_buffers);
-    CV_TRY(backend->device_memory->stream_create(backend, &stack->upload_stream));
-    for (size_t i = 0; i < count; i++)
-        stack->spare_buffers[stack->spare_count++] = &buffers[i];
+    CV_TRY_ALLOC(stack->spare_pinned = (char **)cv_region_alloc(
+                     &stack->region, (size_t)most_pinned(stack), sizeof(char *)));
     return CONVOLT_OK;
 }
 
@@ -95,9 +84,9 @@ static cv_status prove_and_plan(cv_stack *stack, bool *apart) {
         call.plan_only = true;
         CV_TRY(cv_add_context(cv_program_run(stack->program, &call), "a batch of %d", rows));
     }
-    for (int i = 0; i < CV_LANES && *apart; i++)
+    for (int i = 0; i < cv_count_lanes(stack->device) && *apart; i++)
         CV_TRY(open_lane(stack, &stack->lanes[i]));
-    return *apart && stack->device->backend->device_memory ? open_uploads(stack) : CONVOLT_OK;
+    return CONVOLT_OK;
 }
 
 cv_status cv_stack_create(const cv_program *usual, bool widens, const convolt_tensor *row,
@@ -131,41 +120,27 @@ void cv_stack_free(cv_stack *stack) {
         if (own->stream)
             backend->device_memory->stream_free(backend, own->stream);
     }
-    if (stack->upload_stream)
-        (void)backend->device_memory->stream_finish(backend, stack->upload_stream);
-    for (int i = 0; i < stack->spare_count && stack->upload_stream; i++) {
-        backend->device_memory->free_pinned(backend, stack->spare_buffers[i]->pinned);
-        backend->device_memory->free(backend, stack->spare_buffers[i]->device,
-                                     stack->upload_stream);
-    }
-    if (stack->upload_stream)
-        backend->device_memory->stream_free(backend, stack->upload_stream);
+    for (int i = 0; i < stack->spare_count; i++)
+        backend->device_memory->free_pinned(backend, stack->spare_pinned[i]);
     cv_program_free(stack->program);
     cv_region_free(&stack->region);
     cv_free(stack);
 }
 
-static cv_status upload(const cv_stack *stack, const cv_row *row) {
+/* NULL if there is none to be had; the copy to the device is then only slower. */
+static char *borrow_pinned(cv_stack *stack) {
     cv_backend *backend = stack->device->backend;
-    const cv_device_memory *memory = backend->device_memory;
-    cv_row_buffer *buffer = row->buffer;
-    if (!buffer->pinned)
-        CV_TRY(memory->allocate_pinned(backend, stack->row_bytes, (void **)&buffer->pinned));
-    if (!buffer->device)
-        CV_TRY(memory->allocate(backend, stack->row_bytes, stack->upload_stream,
-                                (void **)&buffer->device));
-    const convolt_tensor *inputs = row->call->inputs;
-    char *next = buffer->pinned;
-    for (int i = 0; i < stack->input_count; next += cv_array_bytes(&inputs[i++]))
-        if (inputs[i].memory == CONVOLT_HOST)
-            memcpy(next, inputs[i].data, cv_array_bytes(&inputs[i]));
-    return memory->queue_copy(
-        backend, &(convolt_tensor){.memory = CONVOLT_DEVICE, .data = buffer->device},
-        &(convolt_tensor){.data = buffer->pinned}, stack->row_bytes, stack->upload_stream);
+    pthread_mutex_lock(&stack->device->lookup);
+    void *pinned = stack->spare_count > 0 ? stack->spare_pinned[--stack->spare_count] : NULL;
+    bool allocates = !pinned && stack->pinned_count < most_pinned(stack);
+    stack->pinned_count += allocates;
+    pthread_mutex_unlock(&stack->device->lookup);
+    if (allocates)
+        (void)backend->device_memory->allocate_pinned(backend, stack->row_bytes, &pinned);
+    return pinned;
 }
 
-/* Each waiting thread sends its own row to the device, so the batch itself starts at once. A row
- * that gets no buffer is only slower. */
+/* Each waiting thread copies its own row, so the batch itself has only the bus to wait for. */
 cv_status cv_stack_stage(cv_stack *stack, cv_row *row) {
     cv_backend *backend = stack->device->backend;
     const convolt_tensor *inputs = row->call->inputs;
@@ -174,31 +149,19 @@ cv_status cv_stack_stage(cv_stack *stack, cv_row *row) {
         *(inputs[i].memory == CONVOLT_HOST ? &any_on_host : &any_on_device) = true;
     if (any_on_device)
         CV_TRY(backend->device_memory->stream_finish(backend, row->call->stream));
-    pthread_mutex_lock(&stack->device->lookup);
-    if (any_on_host && stack->spare_count > 0)
-        row->buffer = stack->spare_buffers[--stack->spare_count];
-    pthread_mutex_unlock(&stack->device->lookup);
-    if (row->buffer && upload(stack, row) != CONVOLT_OK)
-        cv_stack_unstage(stack, row);
+    char *next = row->pinned = backend->device_memory && any_on_host ? borrow_pinned(stack) : NULL;
+    for (int i = 0; next && i < stack->input_count; next += cv_array_bytes(&inputs[i++]))
+        if (inputs[i].memory == CONVOLT_HOST)
+            memcpy(next, inputs[i].data, cv_array_bytes(&inputs[i]));
     return CONVOLT_OK;
 }
 
 void cv_stack_unstage(cv_stack *stack, cv_row *row) {
-    if (!row->buffer)
+    if (!row->pinned)
         return;
     pthread_mutex_lock(&stack->device->lookup);
-    stack->spare_buffers[stack->spare_count++] = row->buffer;
+    stack->spare_pinned[stack->spare_count++] = row->pinned;
     pthread_mutex_unlock(&stack->device->lookup);
-    row->buffer = NULL;
-}
-
-static cv_status follow_uploads(const cv_stack *stack, const lane *own) {
-    cv_backend *backend = stack->device->backend;
-    convolt_event *uploaded = NULL;
-    CV_TRY(backend->device_memory->event_record(backend, stack->upload_stream, &uploaded));
-    cv_status status = backend->device_memory->stream_wait(backend, own->stream, uploaded);
-    backend->device_memory->event_free(backend, uploaded);
-    return status;
 }
 
 static convolt_tensor row_of(const convolt_tensor *batch, int index) {
@@ -214,9 +177,8 @@ static cv_status gather(const cv_stack *stack, const lane *own, const cv_row *ro
     for (int i = 0; i < stack->input_count; i++) {
         convolt_tensor source = row->call->inputs[i], target = row_of(&own->inputs[i], index);
         size_t bytes = cv_array_bytes(&source);
-        if (row->buffer && source.memory == CONVOLT_HOST)
-            source =
-                (convolt_tensor){.memory = CONVOLT_DEVICE, .data = row->buffer->device + offset};
+        if (row->pinned && source.memory == CONVOLT_HOST)
+            source.data = row->pinned + offset;
         offset += bytes;
         if (backend->device_memory)
             CV_TRY(
@@ -239,7 +201,7 @@ void cv_stack_run(cv_stack *stack, int lane_index, cv_row *rows, int count) {
     cv_backend *backend = stack->device->backend;
     const lane *own = &stack->lanes[lane_index];
     cv_call call = call_of(stack, own, count);
-    cv_status status = own->stream ? follow_uploads(stack, own) : CONVOLT_OK;
+    cv_status status = CONVOLT_OK;
     const cv_row *member = rows;
     for (int i = 0; i < count && status == CONVOLT_OK; i++, member = member->next)
         status = gather(stack, own, member, i);

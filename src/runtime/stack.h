@@ -3,20 +3,19 @@
 
 #include "runtime/program.h"
 
-/* How many batches run at once: one's copies hide behind the other's kernels. */
-#define CV_LANES 2
+#define CV_LANES 3
+
+/* How many batches run at once. On a GPU, one's copies hide behind the others' kernels. */
+static inline int cv_count_lanes(const cv_device *device) {
+    return device->backend->device_memory ? CV_LANES : 2;
+}
 
 typedef struct cv_stack cv_stack;
-
-/* Holds one row's host inputs, end to end, on their way to the device and then there. */
-typedef struct {
-    char *pinned, *device;
-} cv_row_buffer;
 
 /* A call as a member of a batch. Its outputs are in host memory. */
 typedef struct cv_row {
     const cv_call *call;
-    cv_row_buffer *buffer; /* may be NULL */
+    char *pinned; /* its host inputs, end to end; may be NULL */
     bool is_done;
     struct cv_row *next;
 } cv_row;
