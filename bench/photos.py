@@ -73,7 +73,9 @@ def main() -> None:
         print(f"files/s, of {len(paths)} files of {size / 1e3:.0f} KB")
         run = [build_folder() / "convolt", "run", model, "--imagenet", "--top=1", "--json"]
         run += [f"--device={device}", f"--precision={precision}"]
-        few = paths[: 2 * DISTINCT]
+        few = paths[
+            : 16 * BATCHES[0] + len(paths) % BATCHES[0]
+        ]  # with a last batch of the same size
         for decoder in ("gpu", "cpu"):  # these also fill the kernel cache
             _, expected = _from_command([*run, f"--decoder={decoder}", *few], few)
         rate, scores = _from_command([*run, folder], paths)

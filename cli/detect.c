@@ -190,6 +190,7 @@ bool command_detect(convolt_session *session, const options *options) {
     bool found =
         use_labels(&finder, &file) && find_in_files(&finder, convolt_session_model(session));
     labels_free(&file);
-    convolt_detector_free(finder.detector);
+    if (!is_on_gpu(session)) /* see main */
+        convolt_detector_free(finder.detector);
     return found;
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include "commands.h"
 #include "video.h"
 
 /* For files that are being decoded, or wait to be taken. The next to be taken may go past it. */
@@ -121,6 +122,8 @@ static void share_decoding(loader *loader, size_t threads) {
 
 static bool start_threads(loader *loader, size_t lead) {
     size_t wanted = options_threads(loader->sampler.options);
+    if (is_on_gpu(loader->sampler.session))
+        wanted -= wanted / 8; /* those that feed it must not wait for a core */
     wanted = wanted < loader->files->count ? wanted : loader->files->count;
     share_decoding(loader, wanted);
     loader->threads = allocate(wanted, sizeof(pthread_t));

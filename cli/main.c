@@ -71,7 +71,8 @@ static bool perform(const command *command, const options *options) {
     if (session)
         print_notice(session);
     bool done = command->perform(session, options);
-    convolt_session_free(session);
+    if (session && !is_on_gpu(session))
+        convolt_session_free(session);
     return done;
 }
 
@@ -119,5 +120,5 @@ int main(int count, char **arguments) {
         status = EXIT_FAILURE;
     if (status != EXIT_SUCCESS)
         print_failure();
-    return status;
+    _Exit(status); /* a GPU's session is left open: the driver ends a process much sooner */
 }

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -144,13 +145,16 @@ def as_images(images: Any, options: Preprocess, taker: object, threads: int) -> 
     convert = functools.partial(_as_image, options, offer)
     if threads == 1 or files < 2:
         return tuple(map(convert, items))
-    return tuple(_readers(os.getpid(), threads).map(convert, items))
+    threads = threads or _core.cpu_count()
+    share = -(-len(items) // threads)
+    shares = (map(convert, items[first : first + share]) for first in range(0, len(items), share))
+    return tuple(chain.from_iterable(_readers(os.getpid(), threads).map(list, shares)))
 
 
 @functools.cache
 def _readers(process: int, threads: int) -> ThreadPoolExecutor:
     """A forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(threads or _core.cpu_count(), "convolt")
+    return ThreadPoolExecutor(threads, "convolt")
 
 
 def _is_open_file(image: Any) -> bool:

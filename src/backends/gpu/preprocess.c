@@ -1,6 +1,7 @@
 /* Pre-processing of images, by kernels/preprocess.cuh. Pixels that are on the host are uploaded,
  * and JPEG files decoded, on a stream of their own, so that this overlaps the model's kernels. */
 #include <stdio.h>
+#include <string.h>
 
 #include "backends/gpu/staging.h"
 #include "base/numbers.h"
@@ -90,6 +91,7 @@ static cv_gpu_needs add_needs(cv_gpu_needs needs, const convolt_image *image,
                               const cv_image_job *job) {
     if (image->format == CONVOLT_JPEG) {
         needs.arena_bytes += decoded_bytes(image);
+        needs.pinned_bytes += aligned((int64_t)image->file_bytes);
         return needs;
     }
     for (int plane = 0; image->memory == CONVOLT_HOST && plane < PLANES; plane++) {
@@ -131,10 +133,13 @@ static cv_status upload(cv_gpu_backend *backend, cv_image_job *job, char **devic
     return CONVOLT_OK;
 }
 
+/* The same. Only one thread at a time decodes, and it goes faster from pinned memory. */
 static void add_file(cv_nvjpeg_batch *batch, const convolt_image *file, cv_image_job *job,
-                     char **device) {
+                     char **device, char **pinned) {
     uint8_t *pixels = (uint8_t *)*device;
-    batch->files[batch->count] = file->pixels;
+    batch->files[batch->count] =
+        *pinned ? memcpy(*pinned, file->pixels, file->file_bytes) : file->pixels;
+    *pinned = *pinned ? *pinned + aligned((int64_t)file->file_bytes) : NULL;
     batch->sizes[batch->count] = file->file_bytes;
     batch->targets[batch->count++] = (cv_nvjpeg_image){{pixels}, {(size_t)decoded_row_bytes(file)}};
     cv_image_read_turned(job, file, pixels, decoded_row_bytes(file));
@@ -148,7 +153,7 @@ static cv_status fetch_pixels(const group *group, cv_gpu_context *context, char 
     char *device = context->arena;
     for (size_t i = 0; i < group->count; i++) {
         if (group->images[i].format == CONVOLT_JPEG)
-            add_file(&batch, &group->images[i], &group->jobs[i], &device);
+            add_file(&batch, &group->images[i], &group->jobs[i], &device, &pinned);
         else if (group->images[i].memory == CONVOLT_HOST)
             CV_TRY(upload(group->backend, &group->jobs[i], &device, &pinned, context->stream));
     }
