@@ -6,7 +6,7 @@
 #include "ops/attention.h"
 
 enum { M_TILE = 64, PANEL_CHANNELS = 64, LINE_BYTES = 128, BARRIER_BYTES = 8 };
-enum { LEAST_TILE_KEYS = 32, MOST_TILE_KEYS = 128, MOST_STAGES = 8, MOST_WARPGROUPS = 4 };
+enum { LEAST_TILE_KEYS = 32, MOST_TILE_KEYS = 128, MOST_STAGES = 12, MOST_WARPGROUPS = 4 };
 /* A tile is in use for two turns, so with fewer none would be loaded ahead. */
 enum { LEAST_STAGES = 3 };
 /* Where sizes vary, all share a kernel with this many warpgroups. */
@@ -109,7 +109,7 @@ static double estimate(const cv_gpu_traits *traits, const cv_attention_layer *a,
     int64_t passes =
         cv_ceil_div(a->matrices * count_teams(a, t->team), traits->gpu->multiprocessors);
     int64_t rounds = cv_ceil_div(passes * t->team * c->shares, c->warpgroups);
-    int64_t tiles = count_key_tiles(a, c), keys = (tiles - 1) * c->tile_keys + c->last_tile_keys;
+    int64_t tiles = count_key_tiles(a, c), keys = (tiles - 1) * c->tile_keys + c->short_tile_keys;
     double key_cycles = blocks_of[c->warpgroups].key_cycles *
                         fmax(1, (a->head.depth + a->head.value_channels) / 160.0);
     double cycles = (double)rounds *
@@ -156,15 +156,17 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
         return INFINITY;
     c->registers = blocks_of[c->warpgroups].registers;
     lay_out_shared_memory(traits, &a->head, t);
-    while (c->stages < LEAST_STAGES && c->tile_keys > LEAST_TILE_KEYS) {
+    while (c->stages < LEAST_STAGES * c->shares && c->tile_keys > LEAST_TILE_KEYS) {
         c->tile_keys -= 16;
         lay_out_shared_memory(traits, &a->head, t);
     }
-    c->last_tile_keys = c->tile_keys;
-    if (!traits->shapes_vary) {
+    if (traits->shapes_vary) {
+        /* A square of patches and a class token seldom leave more. */
+        c->short_tile_keys = whole_steps(c->tile_keys / 2 + 1);
+    } else {
         int64_t tiles = count_key_tiles(a, c);
         c->tile_keys = whole_steps(cv_ceil_div(a->keys, tiles * c->shares));
-        c->last_tile_keys = (int)cv_min(
+        c->short_tile_keys = (int)cv_min(
             c->tile_keys, whole_steps(a->keys - (tiles - 1) * c->shares * c->tile_keys));
     }
     lay_out_shared_memory(traits, &a->head, t);

@@ -23,7 +23,8 @@ typedef struct {
 typedef struct {
     int warpgroups; /* that compute; one more loads */
     int registers;  /* for each of their threads */
-    int tile_keys, last_tile_keys;
+    int tile_keys;
+    int short_tile_keys;                /* for a last tile that needs no more */
     int shares;                         /* warpgroups that divide an M-tile's keys */
     int stages, stage_bytes, values_at; /* the ring of keys and values */
     int query_slots, query_bytes, queries_at;

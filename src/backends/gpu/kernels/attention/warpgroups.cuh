@@ -105,17 +105,16 @@ struct MTile {
     }
 
     // Leaves this tile's weights, and adds the products of the tile before it to the sums.
-    template <Place Where>
+    template <Place Where, int Keys = TILE_KEYS>
     DEVICE void take_tile(const Arguments &args, Index tile) {
-        constexpr int KEYS = Where == LAST ? CONFIG.last_tile_keys : TILE_KEYS;
         const Index first_key = (tile * SHARES + share) * TILE_KEYS;
         const KeySlot earlier = stage;
         if (Where != FIRST)
             stage.advance(SHARES);
-        Biases<KEYS> biases;
+        Biases<Keys> biases;
         biases.fetch(args, rows, first_key);
         stage.wait_until_filled();
-        Scores<KEYS / 8> scores;
+        Scores<Keys / 8> scores;
         if (Where != FIRST) {
             pin(sums);
             pin(weights);
@@ -146,19 +145,27 @@ struct MTile {
         hold_loads_back(); // or some of that would be put off until the next turn has begun
     }
 
+    template <int Keys>
+    DEVICE void take_last_tile(const Arguments &args) {
+        if (KEY_TILES > 1)
+            take_tile<LAST, Keys>(args, KEY_TILES - 1);
+        queries.release();
+        pin(sums);
+        pin(weights);
+        multiply([&] { start_sums<Keys>(sums, weights, stage.data()); });
+        pin(sums);
+        stage.release();
+    }
+
     DEVICE void attend(const Arguments &args) {
         take_tile<FIRST>(args, 0);
 #pragma unroll 1
         for (Index tile = 1; tile < KEY_TILES - 1; tile++)
             take_tile<MIDDLE>(args, tile);
-        if (KEY_TILES > 1)
-            take_tile<LAST>(args, KEY_TILES - 1);
-        queries.release();
-        pin(sums);
-        pin(weights);
-        multiply([&] { start_sums<CONFIG.last_tile_keys>(sums, weights, stage.data()); });
-        pin(sums);
-        stage.release();
+        if (KEY_COUNT - (KEY_TILES - 1) * SHARES * TILE_KEYS <= CONFIG.short_tile_keys)
+            take_last_tile<CONFIG.short_tile_keys>(args);
+        else
+            take_last_tile<TILE_KEYS>(args);
         if constexpr (SHARES > 1)
             join_shares<SHARES>(running, sums);
         if (share == 0 && rows.warp_query < QUERY_COUNT)
