@@ -211,22 +211,23 @@ DEVICE void take_m_tiles(const Arguments &args, int warpgroup) {
 
 ENTRY(1)(const Arguments args, const __grid_constant__ TensorMaps<3> maps) {
     start_dependents();
-    if (threadIdx.x == 0) {
+    const int warp = same_in_warp(threadIdx.x / 32), warpgroup = warp / 4;
+    if (warp == 0 && is_elected()) {
         for (int i = 0; i < WARPGROUPS; i++)
             init_barrier(barrier_at(i), 4);
         KeySlot::open_barriers(TEAM);
         QuerySlot::open_barriers(SHARES);
         publish_barriers();
-    } else if (threadIdx.x >= THREADS - 3) {
-        prefetch_map(maps.all + (THREADS - 1 - threadIdx.x));
+    } else if (warp == 1 && is_elected()) {
+        for (const TensorMap &map : maps.all)
+            prefetch_map(&map);
     }
     __syncthreads();
     wait_for_inputs();
-    const int warpgroup = same_in_warp(threadIdx.x / 128);
     if (warpgroup == WARPGROUPS) {
         if constexpr (WARPGROUPS > 1)
             give_up_registers<32>();
-        if (threadIdx.x % 128 == 0)
+        if (warp % 4 == 0 && is_elected())
             fill_rings(args, maps);
     } else {
         if constexpr (WARPGROUPS > 1)
