@@ -7,7 +7,7 @@ from support import Net
 from support.draw import between, chance, pick
 from support.plans import steps_of
 
-EVERY_TENSOR = "streamed=1 turn_share=1000000000"
+EVERY_TENSOR = "streamed_bytes=2"
 
 
 @pytest.fixture

@@ -51,14 +51,9 @@ static cv_direction take_direction(const cv_generator *generator, const cv_plan_
                 (!largest || buffer->bytes > largest->bytes))
                 largest = buffer;
         }
-    int share = 8;
-    cv_override("turn_share", &share, 1);
-    bool matters = largest && largest->bytes * (size_t)share > generator->traits.gpu->l2_bytes;
-    cv_direction direction = !matters && !generator->plan->shapes_vary            ? CV_EITHER_WAY
-                             : matters && written[largest->index] != CV_BACKWARDS ? CV_BACKWARDS
-                                                                                  : CV_FORWARDS;
-    if (cv_override("forwards", NULL, 0) && direction == CV_BACKWARDS)
-        direction = CV_FORWARDS;
+    cv_direction direction = generator->plan->shapes_vary ? CV_FORWARDS : CV_EITHER_WAY;
+    if (largest && largest->bytes >= (size_t)cv_streamed_bytes(generator->traits.gpu))
+        direction = written[largest->index] == CV_BACKWARDS ? CV_FORWARDS : CV_BACKWARDS;
     for (int n = 0; n < task->node_count; n++)
         written[task->nodes[n]->outputs[0]->layout.buffer->index] = direction;
     return direction;

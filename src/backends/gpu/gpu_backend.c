@@ -84,8 +84,6 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
     bool has_half_products = operand == CV_FLOAT16 && cv_gpu_has(cv_gpu_describe(gpu), CV_WARP_MMA);
     int integers = true;
     cv_override("integers", &integers, 1);
-    int streamed = 4 << 20;
-    cv_override("streamed", &streamed, 1);
     backend->base = (cv_backend){
         .target = {.overlaps_steps =
                        cv_gpu_describe(gpu)->has_graphs && !cv_override("in_order", NULL, 0),
@@ -93,7 +91,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .scatters_cheaply = true,
                    .chains_shared_values = true,
                    .alignment = 16,
-                   .fewest_streamed_elements = operand == CV_FLOAT16 ? streamed : 0,
+                   .fewest_streamed_elements =
+                       operand == CV_FLOAT16 ? cv_streamed_bytes(cv_gpu_describe(gpu)) / 2 : 0,
                    .narrow_storage = operand,
                    .product_operand = operand,
                    .normalizes_groups = true,
