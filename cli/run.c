@@ -101,11 +101,11 @@ static bool process(batcher *batcher, batch *batch, sample *samples, size_t coun
         return false;
 
     bool ran = decode_jpegs(runner, samples, count, &decoded);
-    const convolt_tensor *input = decoded.data && (!stacks || are_alike(&decoded, &stack))
-                                      ? &decoded
-                                  : stacks ? &stack
-                                           : &samples[0].tensor;
-    ran = ran && (input != &stack || fill_stack(runner, samples, count, &decoded, &stack));
+    const convolt_tensor *input = decoded.data ? &decoded : &samples[0].tensor;
+    if (stacks && !are_alike(input, &stack)) {
+        ran = ran && fill_stack(runner, samples, count, &decoded, &stack);
+        input = &stack;
+    }
     batch_wait_for_turn(batch);
     ran = ran && run_with(runner, input, &outputs);
     if (ran)

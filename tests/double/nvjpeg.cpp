@@ -137,6 +137,7 @@ API(DecodeBatched)
             return INVALID_PARAMETER;
         std::vector<unsigned char> pixels(row_bytes * file.image_height);
         file.out_color_space = JCS_RGB;
+        file.dct_method = JDCT_FLOAT; // so that, as on a card, a few pixels differ
         jpeg_start_decompress(&file);
         for (JSAMPROW row = pixels.data(); file.output_scanline < file.output_height;
              row += row_bytes)

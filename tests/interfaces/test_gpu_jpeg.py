@@ -207,6 +207,25 @@ def test_the_command_gives_what_python_does(gpu, device, folder, tmp_path, rows)
         np.testing.assert_allclose(line["outputs"][0]["values"], np.ravel(expected), 1e-6)
 
 
+def test_the_cpu_decodes_the_start_of_a_long_list(gpu, device, tmp_path, rng):
+    if not device.emulated:
+        pytest.skip("a card's pixels may not tell the decoders apart")
+    (model := tmp_path / "model.onnx").write_bytes(identity(["n", 3, 6, 8]))
+    files = [tmp_path / f"{number}.jpg" for number in range(6)]
+    for file in files:
+        file.write_bytes(jpeg(picture(rng)))
+        os.truncate(file, 15 << 20)
+
+    def lines(files, decoder):
+        flags = ["--device", device.name, "--threads=1", "--json", "--decoder", decoder]
+        return command("run", model, *files, *flags).stdout.splitlines()
+
+    on_cpu, on_gpu = lines(files, "cpu"), lines(files, "gpu")
+    assert not set(on_cpu) & set(on_gpu)
+    assert lines(files, "auto") == on_cpu[:2] + on_gpu[2:]
+    assert lines(files[:4], "auto") == on_cpu[:4]
+
+
 def test_detections_are_the_same_when_they_are_drawn(gpu, device, folder, tmp_path, rng):
     boxes, scores = random_candidates(rng, 30)
     model = tmp_path / "model.onnx"
