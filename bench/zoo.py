@@ -71,7 +71,7 @@ def _wake_residual_branches(network: Any) -> None:
 
 
 def _keep_the_scale(network: Any) -> None:
-    """A long chain of convolutions with small weights would leave a result that fp16 cannot hold."""
+    """Many convolutions with small weights would leave a result too small for fp16."""
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
