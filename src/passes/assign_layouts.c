@@ -145,6 +145,7 @@ static cv_status deliver_output(cv_placer *pass, int port) {
 }
 
 static cv_status assign(cv_placer *pass) {
+    cv_join_costly_concats(pass);
     cv_gather_facts(pass);
     CV_TRY(lay_out_sources(pass));
     for (cv_node *node = pass->graph->first; node; node = node->next)

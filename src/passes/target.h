@@ -43,6 +43,7 @@ struct cv_target {
     bool divides_norms;     /* a product may apply the LayerNorm before it to its results */
     bool reaches_through;   /* runs values that have `through` */
     bool pads_channels;     /* a convolution of a few channels costs as much as one of 8 */
+    bool joins_channels;    /* runs cv_join_op */
     bool sums_integers;     /* runs the primitives of ops/quantized.h */
     /* It wants their steps as epilogues, and an epilogue may then change its node's type. */
     bool spells_quantized_steps;

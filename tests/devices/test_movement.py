@@ -4,6 +4,7 @@ import pytest
 
 from support import Net, draw
 from support.draw import between, chance, near_tile, pick
+from support.plans import steps_of
 
 
 def pooling_case(rng):
@@ -95,3 +96,13 @@ def test_concat_of_layers(device, rng):
     device.check(
         net.output(net.conv(y, 16) if chance(rng, 0.7) else y, *parts[-1:] * pick(rng, 0, 1))
     )
+
+
+@pytest.mark.parametrize("parts", [(5, 11), (3, 21, 1, 9)])
+def test_large_parts_that_start_within_a_vector_are_joined(device, rng, parts):
+    net = Net(rng)
+    x = net.input([1, 2, 128, 140])
+    whole = net.op("Concat", *(net.conv(x, size, 1) for size in parts), axis=1)
+    net.output(net.op("MaxPool", whole, kernel_shape=[2, 2], strides=[2, 2]))
+    assert ("join" in steps_of(net, device=device)) == device.is_gpu
+    device.check(net)

@@ -31,12 +31,14 @@ static bool can_convert_result(const cv_node *node) {
     return subject == CV_UINT8 && (node->op == &cv_pool_op || node->op == &cv_resize_op);
 }
 
+/* A prologue on bytes has so many steps that a kernel of its own is quicker. */
 static bool accepts_fusion(const cv_target *target, const cv_node *node) {
     const cv_gpu_operator *entry = cv_gpu_find_operator(traits_of(target), node);
     return entry && (node->epilogue.count == 0 || entry->takes_epilogue) &&
            can_convert_result(node) &&
            (node->prologue.count == 0 ||
-            (entry->takes_prologue && entry->takes_prologue(traits_of(target), node)));
+            (node->inputs[0]->type != CV_UINT8 && entry->takes_prologue &&
+             entry->takes_prologue(traits_of(target), node)));
 }
 
 static bool multiplies_float8(const cv_target *target, const cv_node *node) {
@@ -99,6 +101,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .pads_channels = true,
                    .divides_norms = has_half_products && !cv_override("whole_norms", NULL, 0),
                    .reaches_through = !cv_override("direct_operands", NULL, 0),
+                   .joins_channels = true,
                    .sums_integers = integers,
                    .spells_quantized_steps = integers,
                    .attention = {.widest_head = 128,

@@ -5,6 +5,7 @@
 
 static const cv_gpu_operator *const operators[] = {
     &cv_gpu_elementwise,
+    &cv_gpu_join,
     &cv_gpu_reduce,
     &cv_gpu_normalize,
     &cv_gpu_normalize_groups,

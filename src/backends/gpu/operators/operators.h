@@ -45,7 +45,7 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
 cv_status cv_pack_rows(cv_generator *generator, const cv_value *weights, int axis, int64_t pitch,
                        cv_address *packed);
 
-extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_reduce, cv_gpu_normalize,
+extern const cv_gpu_operator cv_gpu_elementwise, cv_gpu_join, cv_gpu_reduce, cv_gpu_normalize,
     cv_gpu_normalize_groups;
 extern const cv_gpu_operator cv_gpu_depthwise, cv_gpu_pool, cv_gpu_thin_conv, cv_gpu_attention;
 extern const cv_gpu_operator cv_gpu_stem, cv_gpu_tensor_conv, cv_gpu_tensor_matmul,
