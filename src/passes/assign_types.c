@@ -17,6 +17,10 @@ static bool is_conv_or_matmul(const cv_node *node) {
     return node->op == &cv_conv_op || node->op == &cv_matmul_op;
 }
 
+static bool multiplies(const cv_node *node) {
+    return is_conv_or_matmul(node) || cv_is_quantized_product(node);
+}
+
 static bool is_product(const cv_node *node) {
     return is_conv_or_matmul(node) || node->op == &cv_attention_op || node->op == &cv_recurrent_op;
 }
@@ -28,8 +32,7 @@ static bool has_float8_weights(const cv_node *node) {
 void cv_assign_node_types(cv_node *node, const cv_target *target) {
     const cv_value *first = node->input_count > 0 ? node->inputs[0] : node->outputs[0];
     node->types = (cv_node_types){first->type, first->type, .result = node->outputs[0]->storage};
-    node->types.quantizes_roughly = target->product_operand == CV_FLOAT16 &&
-                                    (is_conv_or_matmul(node) || cv_is_quantized_product(node)) &&
+    node->types.quantizes_roughly = target->product_operand == CV_FLOAT16 && multiplies(node) &&
                                     cv_expression_has(&node->epilogue, CV_FN_QUANTIZE);
     if (target->spells_quantized_steps && cv_makes_quantized_sums(node))
         node->types.sum = CV_INT32;
@@ -77,15 +80,34 @@ static bool is_under_root(const cv_node *node, int input) {
     return true;
 }
 
-static void find_what_feeds_products(const cv_graph *graph, bool *feeds_product) {
-    for (const cv_node *node = graph->last; node; node = node->previous) {
-        bool feeds = is_conv_or_matmul(node) || cv_is_quantized_product(node);
+typedef struct {
+    bool follows_product, feeds_product;
+} value_place;
+
+static void find_what_follows_products(const cv_graph *graph, value_place *places) {
+    for (const cv_node *node = graph->first; node; node = node->next) {
+        bool follows = multiplies(node);
+        for (int i = 0; i < node->input_count; i++)
+            follows |= node->inputs[i] && places[node->inputs[i]->index].follows_product;
         for (int i = 0; i < node->output_count; i++)
-            feeds |= feeds_product[node->outputs[i]->index];
+            places[node->outputs[i]->index].follows_product = follows;
+    }
+}
+
+/* The floats before a model's first Q are not rounded, so that it gives the bytes that it should.
+ */
+static void find_what_feeds_products(const cv_graph *graph, value_place *places) {
+    for (const cv_node *node = graph->last; node; node = node->previous) {
+        bool feeds = multiplies(node);
+        for (int i = 0; i < node->output_count; i++) {
+            value_place result = places[node->outputs[i]->index];
+            feeds |= result.feeds_product &&
+                     (result.follows_product || node->outputs[i]->type != CV_UINT8);
+        }
         int fed = feeds ? node->input_count : node->op == &cv_attention_op ? CV_FIRST_BIAS : 0;
         for (int i = 0; i < fed; i++)
             if (node->inputs[i] && !holds_positions(node, i) && !is_under_root(node, i))
-                feeds_product[node->inputs[i]->index] = true;
+                places[node->inputs[i]->index].feeds_product = true;
     }
 }
 
@@ -132,12 +154,13 @@ static void assign_float8_storage(cv_graph *graph, const cv_target *target) {
 }
 
 cv_status cv_assign_types(cv_graph *graph, const cv_target *target) {
-    bool *feeds_product = cv_alloc((size_t)graph->value_count, sizeof *feeds_product);
-    CV_TRY_ALLOC(feeds_product);
-    find_what_feeds_products(graph, feeds_product);
+    value_place *places = cv_alloc((size_t)graph->value_count, sizeof *places);
+    CV_TRY_ALLOC(places);
+    find_what_follows_products(graph, places);
+    find_what_feeds_products(graph, places);
     for (cv_value *value = graph->newest_value; value; value = value->older)
-        value->storage = storage_for(value, feeds_product[value->index], target);
-    cv_free(feeds_product);
+        value->storage = storage_for(value, places[value->index].feeds_product, target);
+    cv_free(places);
     if (target->multiplies_float8)
         assign_float8_storage(graph, target);
     for (cv_node *node = graph->first; node; node = node->next)

@@ -135,3 +135,11 @@ def test_sizes_may_vary(gpu, monkeypatch, rng, tuning):
     for shape in ([2, 3, 20, 12], [1, 3, 17, 23]):
         feeds = {image: net.random(shape)}
         np.testing.assert_array_equal(session.run(None, feeds), CPU.run(net, feeds))
+
+
+def test_floats_before_the_first_q_are_not_rounded(gpu, rng):
+    """As in YOLOX, whose image is rearranged first."""
+    net = QuantizedNet(rng)
+    x = net.op("SpaceToDepth", net.input([2, 3, 12, 20]), blocksize=2)
+    x = net.op("Gather", x, rng.permutation(12), axis=1)
+    assert_exact([gpu], net.output(net.q(net.qconv(net.dq(x), 16, 3))))
