@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/numbers.h"
+#include "backends/gpu/operators/overrides.h"
+#include "backends/gpu/operators/residency.h"
 #include "ops/bounds.h"
+#include "ops/quantized.h"
 
 static void keep_failure(cv_generator *generator, cv_status status) {
     if (generator->status == CONVOLT_OK)
@@ -56,6 +58,30 @@ cv_kernel *cv_kernel_begin_packing(cv_generator *generator, const cv_value *weig
     return kernel;
 }
 
+/* Blocks past a few on a multiprocessor are not missed. */
+static bool can_spare_shared(const cv_kernel *kernel, int64_t total) {
+    const cv_gpu_info *gpu = kernel->generator->traits.gpu;
+    int blocks = 8;
+    while (blocks > 1 && (int)kernel->shared_bytes > cv_shared_bytes_each(gpu, blocks))
+        blocks--;
+    return cv_gpu_has(gpu, CV_WARP_MMA) && total <= cv_shared_bytes_each(gpu, blocks) &&
+           cv_override("shared_tables", NULL, 0);
+}
+
+/* See kernels/common/tables.cuh. */
+static void add_tables(cv_kernel *kernel, cv_text *source) {
+    int64_t at = cv_round_up(kernel->shared_bytes, 128);
+    int64_t end = at + (int64_t)kernel->table_count * CV_TABLE_SIZE;
+    if (can_spare_shared(kernel, end)) {
+        cv_text_add(source, "#define TABLES_AT %" PRId64 "\n", at);
+        kernel->shared_bytes = (unsigned)end;
+    }
+    cv_text_add(source, "#define TABLE_COUNT %d\n#define TABLE_POINTERS", kernel->table_count);
+    for (int i = 0; i < kernel->table_count; i++)
+        cv_text_add(source, " %d,", kernel->tables[i]);
+    cv_text_append(source, "\n#include \"common/tables.cuh\"\n");
+}
+
 cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int threads) {
     cv_generator *generator = kernel->generator;
     if (blocks > INT32_MAX)
@@ -86,6 +112,8 @@ cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int
                     kernel->depth);
     else
         cv_text_append(&whole, "#define ENTRY(blocks) KERNEL(THREADS, blocks)\n");
+    if (kernel->table_count > 0)
+        add_tables(kernel, &whole);
     cv_text_append(&whole, cv_text_string(&kernel->source));
     cv_text_add(&whole, "#include \"%s\"\n", file);
     keep_failure(generator, kernel->source.status);
@@ -167,6 +195,17 @@ void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage) {
     int slot = next_slot(kernel, &kernel->pointer_count, CV_MAX_POINTERS);
     kernel->pointers[slot] = address;
     cv_kernel_print(kernel, "((%s *)args.pointers[%d])", cv_stored_type(storage), slot);
+}
+
+int cv_kernel_add_table(cv_kernel *kernel, const uint8_t *entries) {
+    cv_tensor *table = cv_generator_constant(kernel->generator, CV_UINT8, CV_TABLE_SIZE);
+    if (table)
+        memcpy(table->data, entries, CV_TABLE_SIZE);
+    int slot = next_slot(kernel, &kernel->pointer_count, CV_MAX_POINTERS);
+    kernel->pointers[slot] = (cv_address){.kind = CV_AT_CONSTANT, .constant = table};
+    int number = next_slot(kernel, &kernel->table_count, CV_MAX_POINTERS);
+    kernel->tables[number] = slot;
+    return number;
 }
 
 void cv_define(cv_kernel *kernel, const char *name, int64_t value) {

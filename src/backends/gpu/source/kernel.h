@@ -57,7 +57,8 @@ struct cv_kernel {
     cv_address pointers[CV_MAX_POINTERS];
     int64_t sizes[CV_MAX_SIZES];
     cv_tensor_map maps[CV_MOST_TENSOR_MAPS];
-    int pointer_count, size_count, map_count;
+    int tables[CV_MAX_POINTERS]; /* which pointers are tables of bytes */
+    int pointer_count, size_count, map_count, table_count;
     bool slows_on_nan;
     unsigned blocks, depth, threads, shared_bytes; /* the grid is blocks x 1 x depth */
     bool is_clustered;                             /* along that depth */
@@ -119,6 +120,9 @@ void cv_print_real(cv_kernel *kernel, double value);
 void cv_print_integer_argument(cv_kernel *kernel, int64_t value);
 void cv_print_float_argument(cv_kernel *kernel, float value);
 void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage);
+
+/* Gives the kernel a copy of 256 entries, and returns the number that look_up() knows it by. */
+int cv_kernel_add_table(cv_kernel *kernel, const uint8_t *entries);
 
 /* C types: as held in memory, and as computed with (float, for every narrower float). */
 const char *cv_stored_type(cv_type storage);

@@ -2,10 +2,6 @@
  * they make needless is left out of its source. */
 #include "backends/gpu/source/quantized_steps.h"
 
-#include <string.h>
-
-#include "ops/quantized.h"
-
 bool cv_is_quantized_step(const cv_step *step) {
     return step->function == CV_FN_FACTOR || step->function == CV_FN_QUANTIZE ||
            step->function == CV_FN_DEQUANTIZE || step->function == CV_FN_LOOK_UP;
@@ -84,12 +80,8 @@ static void print_dequantize(cv_kernel *kernel, const cv_expression *expression,
 }
 
 static void print_look_up(cv_kernel *kernel, const cv_step *step, int index) {
-    cv_tensor *table = cv_generator_constant(kernel->generator, step->type, CV_TABLE_SIZE);
-    if (table)
-        memcpy(table->data, step->entries, CV_TABLE_SIZE);
-    cv_kernel_print(kernel, "    %s s%d = load_constant(", cv_computed_type(step->type), index);
-    cv_print_pointer(kernel, (cv_address){.kind = CV_AT_CONSTANT, .constant = table}, step->type);
-    cv_kernel_print(kernel, " + (unsigned char)s%d);\n", step->args[0]);
+    cv_kernel_print(kernel, "    %s s%d = look_up(args, %d, s%d);\n", cv_computed_type(step->type),
+                    index, cv_kernel_add_table(kernel, step->entries), step->args[0]);
 }
 
 void cv_print_quantized_step(cv_kernel *kernel, const cv_expression *expression, int index,
