@@ -17,7 +17,8 @@ double cv_image_tap_weight(const cv_image_axis *axis, const cv_image_taps *taps,
     return axis->reach - fabs(taps->first + tap + 0.5 - taps->centre);
 }
 
-void cv_image_read_pixel(const cv_image_job *job, int x, int y, uint8_t bytes[3]) {
+/* The first three bytes of a pixel of the source. A grey one has zeros for the last two. */
+static void read_pixel(const cv_image_job *job, int x, int y, uint8_t bytes[3]) {
     const uint8_t *pixel = job->pixels + y * job->row_bytes + (int64_t)x * job->pixel_bytes;
     const cv_chroma *chroma = &job->chroma;
     if (!chroma->step) {
@@ -46,7 +47,7 @@ static double evaluate_channel(const cv_image_job *job, const cv_image_taps *row
     for (int row = 0; row < rows->count; row++)
         for (int column = 0; column < columns->count; column++) {
             uint8_t pixel[3];
-            cv_image_read_pixel(job, columns->first + column, rows->first + row, pixel);
+            read_pixel(job, columns->first + column, rows->first + row, pixel);
             double weight = cv_image_tap_weight(&job->y, rows, row) *
                             cv_image_tap_weight(&job->x, columns, column);
             for (int byte = 0; byte < 3; byte++)

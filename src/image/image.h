@@ -41,8 +41,6 @@ cv_image_taps cv_image_find_taps(const cv_image_axis *axis, int position);
 /* To be divided by the sum over the taps. */
 double cv_image_tap_weight(const cv_image_axis *axis, const cv_image_taps *taps, int tap);
 
-/* The first three bytes of a pixel of the source. A grey one has zeros for the last two. */
-void cv_image_read_pixel(const cv_image_job *job, int x, int y, uint8_t bytes[3]);
 /* Stores the value of a channel at `pixel`, which counts from the target's top left corner. */
 void cv_image_store(const cv_image_job *job, int64_t pixel, int channel, double value);
 /* The plain implementation, in double. */
