@@ -37,11 +37,24 @@ def test_every_tile(gpu, rng, tile, monkeypatch):
     gpu.check(net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y))))))
 
 
-@pytest.mark.parametrize(("shape", "k"), [([150, 300], 5), ([2, 2500], 70)])
-def test_top_k_merges_runs_that_have_ties(gpu, rng, shape, k):
+@pytest.mark.parametrize(
+    ("shape", "k", "element", "largest"),
+    [
+        ([150, 300], 5, np.float32, 1),
+        ([2, 2500], 70, np.int64, 1),
+        ([2, 8200], 600, np.float32, 1),
+        ([3, 700], 700, np.float16, 0),
+        ([1, 9000], 30, np.int8, 0),
+    ],
+)
+def test_top_k_of_long_lines_with_ties(gpu, rng, shape, k, element, largest):
+    values = rng.integers(-100, 100, shape).astype(element)
+    if values.dtype.kind == "f":
+        values[0, 5:10] = np.nan, -np.nan, -0.0, np.inf, -np.inf
     net = Net()
-    x = net.input(rng.integers(0, 200, shape).astype(np.float32))
-    gpu.check(net.output(*net.op("TopK", x, [k], outputs=2)))
+    net.output(*net.op("TopK", net.input(values), [k], largest=largest, outputs=2))
+    for result, expected in zip(gpu.run(net), REFERENCE.run(net), strict=True):
+        np.testing.assert_array_equal(result, expected)
 
 
 def test_top_k_ranks_nan_highest(gpu):

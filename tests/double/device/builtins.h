@@ -60,6 +60,10 @@ inline int atomicExch(int *address, int value) {
     return old;
 }
 
+inline int atomicAdd(int *address, int value) {
+    return atomicExch(address, *address + value);
+}
+
 inline int atomicMax(int *address, int value) {
     return atomicExch(address, value > *address ? value : *address);
 }

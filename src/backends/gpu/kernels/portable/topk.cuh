@@ -3,24 +3,11 @@
 // For a small k the first pass instead gives a thread a whole run, and the best few of it.
 #pragma once
 #include "portable/ordering.cuh"
-
-struct Entry {
-    Result value;
-    Index position;
-};
+#include "portable/topk_entries.cuh"
 
 DEVICE bool comes_before(const Entry &a, const Entry &b) {
     Result high = LARGEST ? a.value : b.value, low = LARGEST ? b.value : a.value;
     return is_larger(high, low) || (!is_larger(low, high) && a.position < b.position);
-}
-
-// At first each element is a run of its own.
-DEVICE Entry read_entry(const Arguments &args, Index line, Index run, Index place) {
-#if IS_FIRST
-    return {load_element(INPUT + INPUT_line(args, line) + run * INPUT_STEP), run};
-#else
-    return ((const Entry *)ENTRIES)[(line * RUNS + run) * KEPT + place];
-#endif
 }
 
 DEVICE Index run_length(const Arguments &args, Index run) {
@@ -44,15 +31,6 @@ DEVICE Index count_before(const Arguments &args, Index line, Index own_run, cons
         }
     }
     return total;
-}
-
-DEVICE void write_entry(const Arguments &args, Index line, Index merged, Index place, Entry entry) {
-#if IS_LAST
-    store_element(VALUES + VALUES_line(args, line) + place * VALUES_STEP, entry.value);
-    POSITIONS[POSITIONS_line(args, line) + place * POSITIONS_STEP] = entry.position;
-#else
-    ((Entry *)MERGED_ENTRIES)[(line * MERGED_RUNS + merged) * MERGED_KEPT + place] = entry;
-#endif
 }
 
 #if HELD > 0
