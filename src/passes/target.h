@@ -39,12 +39,13 @@ struct cv_target {
     /* In a chain, each node is the only user of the one before it, through input 0. With this it
      * need only be the first, and a value that has other users is also written to memory. */
     bool chains_shared_values;
-    bool normalizes_groups; /* runs cv_normalize_groups_op */
-    bool divides_norms;     /* a product may apply the LayerNorm before it to its results */
-    bool reaches_through;   /* runs values that have `through` */
-    bool pads_channels;     /* a convolution of a few channels costs as much as one of 8 */
-    bool joins_channels;    /* runs cv_join_op */
-    bool sums_integers;     /* runs the primitives of ops/quantized.h */
+    bool joins_channels;      /* runs cv_join_op */
+    bool normalizes_groups;   /* runs cv_normalize_groups_op */
+    bool divides_norms;       /* a product may apply the LayerNorm before it to its results */
+    bool reaches_through;     /* runs values that have `through` */
+    bool pads_channels;       /* a convolution of a few channels costs as much as one of 8 */
+    bool transposes_enlarged; /* fewer taps beat a 3x3 filter's own kernels, such as Winograd's */
+    bool sums_integers;       /* runs the primitives of ops/quantized.h */
     /* It wants their steps as epilogues, and an epilogue may then change its node's type. */
     bool spells_quantized_steps;
     cv_attention_limits attention;

@@ -26,6 +26,12 @@ static cv_space merge_last_axes(cv_space space, const cv_node *node) {
 /* Where a plain output has a channels-last input, vectors follow the input's channels. The rows
  * then run along the output's lines, so that both sides are read and written in order. */
 static cv_space choose_space(const cv_node *node) {
+    /* A grey image's pixels are written with their padding, since part of a vector is slower. */
+    const cv_value *result = node->outputs[0];
+    bool is_grey = result->shape.rank > 2 && result->shape.dims[1] == 1;
+    int64_t spare = is_grey ? cv_layout_spare(&result->layout, &result->shape, 1) : 0;
+    if (spare > 0)
+        return cv_space_of(result, 1, cv_vector_width(1 + spare, result->layout.buffer->storage));
     cv_space space = cv_natural_space(node->outputs[0]);
     for (int i = 0; space.axis == space.shape.rank - 1 && i < node->input_count; i++) {
         const cv_value *input = node->inputs[i];

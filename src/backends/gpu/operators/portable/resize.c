@@ -1,6 +1,7 @@
 /* Resizing. The host lists what each output row and column reads, and the kernel only blends. */
 #include "ops/resize.h"
 
+#include "backends/gpu/operators/blend.h"
 #include "backends/gpu/operators/portable/portable.h"
 #include "base/numbers.h"
 
@@ -42,6 +43,8 @@ static cv_status define_taps(cv_kernel *kernel, const cv_node *node, int axis) {
 }
 
 static cv_status generate(cv_generator *generator, const cv_node *node) {
+    if (cv_suits_blend(node))
+        return cv_generate_blend(generator, node);
     const cv_resize_attrs *resize = node->attrs;
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
