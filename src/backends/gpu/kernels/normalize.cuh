@@ -127,14 +127,13 @@ KERNEL(THREADS, 1)(const Arguments args) {
     for (int lane = 0; lane < LANES; lane++)
         scales[lane] = totals[lane].scale();
 
-    const Index kept = kept_rows_before(args, slice.kept_row);
     auto rescale_vector = [&](int i, Index row, Index channel) {
         Result values[WIDTH];
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++)
             values[lane] = totals[slice_of_lane(lane)].rescale(slice.batch[i][lane],
                                                                scales[slice_of_lane(lane)]);
-        row = kept + reduced_rows_before(args, row);
+        row = slice.row_of(args, row);
         if (!FETCHES_EARLY)
             return finish(args, row, channel, values);
         epilogues[i].fetch(args, row, channel);

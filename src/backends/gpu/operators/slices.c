@@ -1,4 +1,5 @@
 /* Reductions and normalisations. */
+#include "backends/gpu/operators/excitation.h"
 #include "backends/gpu/operators/norm_sums.h"
 #include "backends/gpu/operators/overrides.h"
 #include "base/numbers.h"
@@ -13,6 +14,7 @@ enum {
     SUMMARY_ELEMENTS = 3,
     MOST_STATE_BYTES = 96, /* for each thread */
     MOST_HELD = 8,
+    MOST_PROLOGUE_INPUTS = 3,
     MOST_SPLITS = 256,
     MOST_REREAD_BYTES = 4 << 20,
 };
@@ -22,7 +24,8 @@ typedef struct {
     const cv_value *input;
     cv_space space;
     unsigned axes;
-    cv_type element; /* what the input is computed with */
+    cv_type element;         /* what the input is computed with */
+    const cv_node *prologue; /* the node, if it has one */
     bool along_channels;
     int lane_group; /* neighbouring channels that share a slice, where channels are kept */
     int64_t slice_size, kept_rows;
@@ -116,6 +119,13 @@ static cv_status end_pass(cv_kernel *kernel, const slicing *s, int pass, int pas
     cv_layout layout;
     cv_space_layout(&s->space, input, &layout);
     define_row_parts(kernel, s, "kept_offset", "reduced_offset", layout.strides);
+    int64_t row_strides[CV_MAX_RANK];
+    cv_space_row_strides(&s->space, row_strides);
+    define_row_parts(kernel, s, "kept_rows_before", "reduced_rows_before", row_strides);
+    cv_define(kernel, "HAS_PROLOGUE", s->prologue != NULL);
+    if (s->prologue)
+        cv_define_steps(kernel, "Prologue", &s->space, s->prologue,
+                        &(cv_fused_steps){&s->prologue->prologue, NULL, input});
     cv_define(kernel, "LANE_GROUP", s->lane_group);
     cv_define(kernel, "ALONG_CHANNELS", s->along_channels);
     int64_t share = cv_ceil_div(s->items, s->parts * s->splits);
@@ -170,6 +180,7 @@ cv_status cv_generate_reduce(cv_generator *generator, const cv_node *node, const
     slicing s =
         plan_slices(generator, slices_of(input, cv_natural_space(input), reduce->axes, state_bytes),
                     LONGEST_SHARE);
+    s.prologue = node->prologue.count > 0 ? node : NULL;
     if (node->op == &cv_quantized_mean_op)
         s.element = CV_INT32;
     cv_space results =
@@ -228,8 +239,6 @@ static cv_shape shape_in_groups(const cv_node *node) {
 static cv_status normalize_slices(cv_generator *generator, const cv_node *node, slicing s,
                                   const cv_address *sums) {
     const cv_normalize_attrs *normalize = node->attrs;
-    int64_t row_strides[CV_MAX_RANK];
-    cv_space_row_strides(&s.space, row_strides);
     for (int pass = 0, passes = normalizing_passes(&s); pass < passes; pass++) {
         cv_kernel *kernel = cv_kernel_begin(generator);
         CV_TRY_ALLOC(kernel);
@@ -237,7 +246,6 @@ static cv_status normalize_slices(cv_generator *generator, const cv_node *node, 
         cv_define(kernel, "LOGARITHM", normalize->kind == CV_LOG_SOFTMAX);
         cv_define(kernel, "IS_ROUGH", cv_may_be_rough(node->outputs[0]));
         cv_define_real(kernel, "EPSILON", normalize->epsilon, false);
-        define_row_parts(kernel, &s, "kept_rows_before", "reduced_rows_before", row_strides);
         cv_define(kernel, "LEAVES_SUMS", sums != NULL);
         if (sums)
             cv_define_pointer(kernel, "SUMS", *sums, CV_FLOAT32);
@@ -275,8 +283,17 @@ cv_status cv_generate_row_sums(cv_generator *generator, const cv_node *norm, cv_
     return normalize_slices(generator, norm, plan_slices(generator, s, MOST_HELD), &sums);
 }
 
-const cv_gpu_operator cv_gpu_reduce = {
-    .op = &cv_reduce_op, .takes_epilogue = true, .generate = generate_reduce};
+/* As the squares of a norm. A mean over pixels would rather join the layers around it. */
+static bool takes_prologue(const cv_gpu_traits *traits, const cv_node *node) {
+    (void)traits;
+    return node->op == &cv_reduce_op && cv_is_single_variable(node->inputs[0]) &&
+           !cv_is_pixel_mean(node) && node->input_count <= MOST_PROLOGUE_INPUTS;
+}
+
+const cv_gpu_operator cv_gpu_reduce = {.op = &cv_reduce_op,
+                                       .takes_epilogue = true,
+                                       .takes_prologue = takes_prologue,
+                                       .generate = generate_reduce};
 const cv_gpu_operator cv_gpu_normalize = {
     .op = &cv_normalize_op, .takes_epilogue = true, .generate = generate_normalize};
 const cv_gpu_operator cv_gpu_normalize_groups = {

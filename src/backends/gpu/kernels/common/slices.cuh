@@ -15,11 +15,17 @@ DEVICE int slice_of_lane(int lane) {
     return ALONG_CHANNELS ? 0 : lane / LANE_GROUP;
 }
 
+#if HAS_PROLOGUE
+typedef Vector<Element, WIDTH> Terms;
+#else
+typedef Input::Loaded Terms;
+#endif
+
 struct Slice {
     Index number, kept_row, channel, split;
     int part;
     bool exists;
-    Input::Loaded batch[BATCH]; // with HOLDS, the whole share: it is loaded once
+    Terms batch[BATCH]; // with HOLDS, the whole share: it is loaded once
 
     DEVICE explicit Slice(const Arguments &args) {
         Index block = block_in_turn(args);
@@ -50,11 +56,32 @@ struct Slice {
         }
     }
 
+    // Among all the input's rows.
+    DEVICE Index row_of(const Arguments &args, Index reduced_row) const {
+        return kept_rows_before(args, kept_row) + reduced_rows_before(args, reduced_row);
+    }
+
     DEVICE void load_batch(const Arguments &args, Index first) {
         Index kept = kept_offset(args, kept_row);
+#if HAS_PROLOGUE
+        Input::Loaded subjects[BATCH];
+        Prologue prologues[BATCH];
+        for_each_place(args, first, [&](int i, Index row, Index at) {
+            subjects[i] = Input::load_at(args, kept + reduced_offset(args, row), at);
+            prologues[i].fetch_constants(args, at);
+            prologues[i].fetch(args, row_of(args, row), at);
+        });
+        for_each_place(args, first, [&](int i, Index, Index) {
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++)
+                batch[i].parts[lane] = subjects[i][lane];
+            prologues[i].apply(args, batch[i].parts);
+        });
+#else
         for_each_place(args, first, [&](int i, Index row, Index at) {
             batch[i] = Input::load_at(args, kept + reduced_offset(args, row), at);
         });
+#endif
     }
 
     DEVICE void wait_for_input(const Arguments &args) {
