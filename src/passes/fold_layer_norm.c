@@ -3,27 +3,28 @@
  * the rows as they are, and divide its results by their deviations. */
 #include "ops/elementwise.h"
 #include "ops/norms.h"
+#include "ops/rearrange.h"
 #include "passes/centre_weights.h"
 #include "passes/rewrites.h"
 
 static cv_status replace(cv_graph *graph, const cv_spelled_norm *norm, const cv_linear_layer *layer,
                          const double *bias) {
-    cv_node *product = layer->product;
-    cv_builder builder = {.graph = graph, .before = product, .name = norm->name};
+    cv_builder builder = {.graph = graph, .before = norm->result->producer};
+    builder.name = builder.before->name;
     cv_layer_norm_attrs attrs = {-1, norm->epsilon, .mean_cancels = true};
     cv_value *standard = CV_BUILD(&builder, &cv_layer_norm_op, &attrs, norm->input);
+    cv_node *product = builder.before = layer->product;
     builder.name = product->name;
     int64_t columns = layer->weights->shape.dims[1];
-    cv_value *terms = cv_build_blank(&builder, layer->weights->type, &(cv_shape){1, {columns}});
-    cv_value *result = CV_BUILD(&builder, product->op, product->attrs, standard, layer->weights);
+    cv_value *terms = cv_build_blank(&builder, layer->weights->type, CV_SHAPE(columns));
+    cv_value *result =
+        CV_BUILD(&builder, product->op, product->attrs, product->inputs[0], layer->weights);
     result = cv_build_binary(&builder, CV_FN_ADD, result, terms);
     CV_TRY(builder.status);
     cv_tensor_set_reals(terms->constant, columns, bias);
     result->name = layer->result->name;
     layer->result->replacement = result;
-    /* Only nodes that read its shape are left. */
-    product->inputs[0]->replacement = standard;
-    cv_graph_move_node(graph, standard->producer, product->inputs[0]->producer);
+    norm->result->replacement = standard;
     return CONVOLT_OK;
 }
 
@@ -61,12 +62,27 @@ static bool suits(const cv_value *vector, const cv_value *weights) {
            (cv_is_channel_vector(vector, weights->shape.dims[0]) && vector->type == weights->type);
 }
 
+/* The value that the product's rows are, perhaps in another order. */
+static cv_value *rows_of(const cv_node *product, const cv_node **reader) {
+    cv_value *input = product->inputs[0];
+    const cv_node *transpose = input->producer;
+    *reader = product;
+    if (!transpose || transpose->op != &cv_transpose_op || !is_read_only_by(input, product))
+        return input;
+    const cv_integers *order = &((const cv_transpose_attrs *)transpose->attrs)->permutation;
+    if (order->count == 0 || order->values[order->count - 1] != order->count - 1)
+        return input;
+    *reader = transpose;
+    return transpose->inputs[0];
+}
+
 cv_status cv_fold_layer_norms(cv_graph *graph) {
     for (cv_node *node = graph->first; node; node = node->next) {
         cv_linear_layer layer;
         cv_spelled_norm norm;
-        if (!cv_find_linear_layer(node, &layer) || !is_read_only_by(node->inputs[0], node) ||
-            !cv_find_spelled_norm(node->inputs[0], &norm))
+        const cv_node *reader = NULL;
+        cv_value *rows = cv_find_linear_layer(node, &layer) ? rows_of(node, &reader) : NULL;
+        if (!rows || !is_read_only_by(rows, reader) || !cv_find_spelled_norm(rows, &norm))
             continue;
         if (suits(norm.scale, layer.weights) && suits(norm.shift, layer.weights))
             CV_TRY(fold(graph, &norm, &layer));

@@ -9,6 +9,7 @@
 #include "ops/matmul.h"
 #include "ops/normalize.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 #include "passes/rewrites.h"
 
 enum {
@@ -176,8 +177,7 @@ cv_value *cv_gather_rows(cv_builder *builder, cv_node *node) {
 
 /* A linear layer treats all rows alike, and can write its results in any order for nothing. */
 cv_value *cv_sink_gather(cv_builder *builder, cv_node *node) {
-    if (!cv_target_of(builder)->reaches_through || node->op != &cv_matmul_op ||
-        !node->inputs[1]->constant || node->inputs[1]->shape.rank != 2)
+    if (!cv_target_of(builder)->reaches_through || !cv_has_constant_matrix(node))
         return NULL;
     const cv_value *rows = node->inputs[0];
     while (cv_value_only_user(rows) && cv_reshapes_rows(rows->producer))

@@ -4,6 +4,7 @@
 #include "ops/matmul.h"
 #include "ops/normalize.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 #include "passes/rewrites.h"
 
 enum { MOST_INPUTS = 3 };

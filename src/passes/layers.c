@@ -1,4 +1,5 @@
-/* Reads the layers of a graph as read, whose nodes are not checked yet. */
+#include "passes/layers.h"
+
 #include <math.h>
 
 #include "ops/batch_norm.h"

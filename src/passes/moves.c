@@ -1,5 +1,7 @@
-/* What passes ask of reshapes and transposes. */
+#include "passes/moves.h"
+
 #include "ops/axes.h"
+#include "ops/matmul.h"
 #include "ops/view.h"
 #include "passes/rewrites.h"
 
@@ -49,4 +51,49 @@ bool cv_reshapes_rows(const cv_node *node) {
         return false;
     const cv_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
     return from->rank > 0 && to->rank > 0 && from->dims[from->rank - 1] == to->dims[to->rank - 1];
+}
+
+bool cv_find_moves(cv_value *value, int axis, cv_moves *moves) {
+    while (value->producer && !cv_node_is_kernel(value->producer)) {
+        if (moves->count == CV_MOST_MOVES)
+            return false;
+        moves->axes[moves->count] = axis;
+        moves->nodes[moves->count++] = value->producer;
+        axis = cv_axis_before_move(value->producer, axis);
+        value = value->producer->inputs[0];
+        if (axis < 0 || !cv_value_only_user(value))
+            return false;
+    }
+    moves->source = value;
+    moves->source_axis = axis;
+    return value->producer;
+}
+
+cv_value *cv_build_moves(cv_builder *builder, const cv_moves *moves, cv_value *value) {
+    int64_t channels = value->shape.dims[moves->source_axis];
+    for (int i = moves->count - 1; i >= 0 && builder->status == CONVOLT_OK; i--)
+        value = cv_build_move_resized(builder, moves->nodes[i], value, moves->axes[i], channels);
+    return value;
+}
+
+bool cv_has_constant_matrix(const cv_node *node) {
+    return node && node->op == &cv_matmul_op && node->inputs[1]->constant &&
+           node->inputs[1]->shape.rank == 2;
+}
+
+bool cv_find_moved_layer(cv_value *value, int axis, cv_moved_layer *layer) {
+    if (!cv_find_moves(value, axis, &layer->moves))
+        return false;
+    const cv_value *result = layer->moves.source, *product = result;
+    if (cv_function_of(result) == CV_FN_ADD) {
+        cv_value *const *terms = result->producer->inputs;
+        layer->bias = terms[!terms[0]->constant];
+        product = terms[!!terms[0]->constant];
+        if (!cv_value_only_user(product) || !cv_shape_equal(&product->shape, &result->shape) ||
+            !cv_is_channel_vector(layer->bias, value->shape.dims[axis]))
+            return false;
+    }
+    layer->product = product->producer;
+    return layer->moves.source_axis == result->shape.rank - 1 &&
+           cv_has_constant_matrix(layer->product);
 }

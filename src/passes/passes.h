@@ -17,6 +17,8 @@ cv_status cv_fit_to_target(cv_graph *graph, const cv_target *target, int *buffer
 
 /* False for the nodes that cv_assign_layouts turns into addressing. */
 bool cv_node_is_kernel(const cv_node *node);
+/* Whether it is a plain 1x1 convolution, by constant weights of its input's type. */
+bool cv_is_pointwise_layer(const cv_node *node);
 /* Whether a resize is linear, from halves to halves, with two cells along each axis. */
 bool cv_blends_halves(const cv_node *node);
 /* Whether it is a reshape that keeps the last axis. `node` may be NULL. */

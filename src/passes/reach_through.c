@@ -145,8 +145,8 @@ static cv_status write_through(cv_builder *builder, cv_node *gather, cv_node *pr
 static cv_status scatter_rows(cv_graph *graph, cv_node *gather) {
     cv_node *product = product_of_rows(gather->inputs[0]);
     cv_layout layout;
-    bool suits = product && gather->inputs[0]->shape.rank == 2 &&
-                 cv_has_room_for_epilogue(product, gather) &&
+    bool suits = product && product->outputs[0]->type == gather->outputs[0]->type &&
+                 gather->inputs[0]->shape.rank == 2 && cv_has_room_for_epilogue(product, gather) &&
                  product->outputs[0]->layout.buffer == gather->inputs[0]->layout.buffer &&
                  lies_in_rows(gather->outputs[0], gather, product, &layout);
     for (int i = gather->own_input_count; suits && i < gather->input_count; i++)

@@ -19,7 +19,9 @@ static bool averages_last_axis(const cv_node *node) {
 /* Each of these returns what the value is made from, or NULL. NULL passes through. */
 
 static cv_value *argument_of(const cv_value *value, cv_function function) {
-    return value && cv_function_of(value) == function ? value->producer->inputs[0] : NULL;
+    return value && value->producer && cv_function_of(value) == function
+               ? value->producer->inputs[0]
+               : NULL;
 }
 
 static cv_value *averaged(const cv_value *value, unsigned *axes) {
@@ -75,6 +77,8 @@ static cv_value *divided(const cv_value *numerator, const cv_value *deviation,
 static cv_value *standardised(const cv_value *value, cv_normalize_attrs *attrs) {
     cv_function function = cv_function_of(value);
     *attrs = (cv_normalize_attrs){.kind = CV_STANDARDIZE};
+    if (!value->producer)
+        return NULL;
     if (function == CV_FN_DIV)
         return divided(value->producer->inputs[0], value->producer->inputs[1], attrs);
     cv_value *x = NULL;
@@ -93,7 +97,7 @@ cv_value *cv_recognise_layer_norm(cv_builder *builder, cv_node *node) {
 /* If `function` makes the value from a constant and another, returns that one. */
 static const cv_value *without_constant(const cv_value *value, cv_function function,
                                         const cv_value **constant) {
-    if (cv_function_of(value) != function)
+    if (!argument_of(value, function))
         return value;
     cv_value *const *terms = value->producer->inputs;
     int at = terms[1]->constant != NULL;
@@ -103,21 +107,18 @@ static const cv_value *without_constant(const cv_value *value, cv_function funct
     return terms[1 - at];
 }
 
-bool cv_find_spelled_norm(const cv_value *value, cv_spelled_norm *norm) {
+bool cv_find_spelled_norm(cv_value *value, cv_spelled_norm *norm) {
     const cv_node *node = value->producer;
-    if (!node)
-        return false;
-    *norm = (cv_spelled_norm){.name = node->name};
-    if (node->op == &cv_layer_norm_op) {
+    if (node && node->op == &cv_layer_norm_op) {
         const cv_layer_norm_attrs *attrs = node->attrs;
-        *norm = (cv_spelled_norm){node->name, node->inputs[0], cv_node_input(node, 1),
+        *norm = (cv_spelled_norm){node->inputs[0], value, cv_node_input(node, 1),
                                   cv_node_input(node, 2), attrs->epsilon};
         return attrs->axis == -1 && node->output_count == 1;
     }
-    value = without_constant(value, CV_FN_ADD, &norm->shift);
-    value = without_constant(value, CV_FN_MUL, &norm->scale);
+    *norm = (cv_spelled_norm){.result = value};
+    const cv_value *scaled = without_constant(value, CV_FN_ADD, &norm->shift);
     cv_normalize_attrs attrs;
-    norm->input = standardised(value, &attrs);
+    norm->input = standardised(without_constant(scaled, CV_FN_MUL, &norm->scale), &attrs);
     norm->epsilon = attrs.epsilon;
     return norm->input != NULL;
 }

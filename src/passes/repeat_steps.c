@@ -36,7 +36,7 @@ static bool is_worth_repeating(const cv_value *value) {
 }
 
 cv_value *cv_repeat_steps(cv_builder *builder, cv_node *node) {
-    for (int i = 0; cv_target_of(builder)->overlaps_steps && i < node->input_count; i++) {
+    for (int i = 0; i < node->input_count; i++) {
         const cv_value *input = node->inputs[i];
         if (input && is_worth_repeating(input))
             node->inputs[i] = cv_build_list(builder, &cv_elementwise_op, input->producer->attrs,

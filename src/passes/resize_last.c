@@ -13,12 +13,11 @@ enum { MOST_PARTS = 8 };
 bool cv_is_pointwise_layer(const cv_node *node) {
     const cv_conv_attrs *conv = node->attrs;
     if (node->op != &cv_conv_op || conv->groups != 1 || conv->transposed ||
-        node->inputs[0]->shape.rank != 4 || !node->inputs[1]->constant ||
-        node->inputs[1]->type != node->inputs[0]->type ||
+        !node->inputs[1]->constant || node->inputs[1]->type != node->inputs[0]->type ||
         cv_shape_count(&node->inputs[0]->shape) == 0)
         return false;
     const cv_window *window = &conv->window;
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < node->inputs[0]->shape.rank - 2; axis++)
         if (window->kernel[axis] != 1 || window->stride[axis] != 1 || window->pad_begin[axis] ||
             window->pad_end[axis])
             return false;
@@ -56,7 +55,10 @@ cv_value *cv_resize_last(cv_builder *builder, cv_node *node) {
     int64_t outputs = node->outputs[0]->shape.dims[1], start = 0;
     for (int i = 0; i < count; i++)
         enlarged += is_better_last(parts[i], outputs);
-    if (enlarged == 0)
+    /* Repeated cells may instead become the convolution's addressing, in one launch. */
+    if (enlarged == 0 ||
+        (!joins && cv_target_of(builder)->reaches_through &&
+         cv_resize_repeats(parts[0]->producer, 0) * cv_resize_repeats(parts[0]->producer, 1) > 0))
         return NULL;
 
     part_list small = {0}, large = {0};

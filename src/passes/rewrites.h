@@ -1,6 +1,7 @@
 /* The rewrites in the table of passes. */
 #pragma once
 
+#include "passes/layers.h"
 #include "passes/passes.h"
 
 /* A slice that starts on a multiple of this many channels is read where it lies. */
@@ -38,8 +39,7 @@ cv_status cv_interleave_concats(cv_graph *graph);
 cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target);
 /* Gives every value a layout. Sets `buffer_count`; the buffers live in the graph's region. */
 cv_status cv_assign_layouts(cv_graph *graph, const cv_target *target, int *buffer_count);
-/* Sets `through` on the values that can have it. Like the pass before, it leaves the graph untidy.
- */
+/* Sets `through` on the values that can have it. It leaves the graph untidy. */
 cv_status cv_reach_through(cv_graph *graph);
 
 /* Whether the operand is a resize's result that `reader` could take from its source instead. */
@@ -50,52 +50,6 @@ cv_status cv_invert_row_order(const cv_node *gather, cv_tensor **inverse);
 /* Appends the epilogue of `guest` to that of `host`, and removes `guest`. */
 bool cv_has_room_for_epilogue(const cv_node *host, const cv_node *guest);
 cv_status cv_take_over_epilogue(cv_graph *graph, cv_node *host, cv_node *guest);
-
-/* The output channels of a convolution whose weights and bias are well-formed constants that may
- * be replaced without storing the weights twice; otherwise 0. */
-int64_t cv_rewritable_channels(const cv_node *node);
-
-/* Weights whose largest is below this lose digits as halves. */
-#define CV_COMFORTABLE_HALF 0x1p-8
-
-double cv_largest_magnitude(const cv_tensor *tensor);
-bool cv_is_channel_vector(const cv_value *value, int64_t channels);
-/* A tensor like `source`, for its new elements: itself, if nothing else shares its data. The caller
- * holds a reference. */
-cv_status cv_tensor_to_overwrite(cv_tensor *source, cv_tensor **target);
-
-/* A MatMul by a constant matrix that nothing else uses, and the constant vector added to it. */
-typedef struct {
-    cv_node *product;
-    cv_value *weights, *scales, *bias; /* float8 weights have scales; the bias may be NULL */
-    cv_value *result;
-} cv_linear_layer;
-
-static inline cv_type cv_linear_type(const cv_linear_layer *layer) {
-    return (layer->scales ? layer->scales : layer->weights)->type;
-}
-
-bool cv_find_linear_layer(cv_node *node, cv_linear_layer *layer);
-
-/* A LayerNorm over the last axis, in a graph as read. The scale and the shift may be NULL. */
-typedef struct {
-    const char *name;
-    cv_value *input;
-    const cv_value *scale, *shift;
-    double epsilon;
-} cv_spelled_norm;
-
-/* Whether `value` is the result of one, be it an operator or in pieces. */
-bool cv_find_spelled_norm(const cv_value *value, cv_spelled_norm *norm);
-
-/* x * scale + shift */
-typedef struct {
-    double scale, shift;
-} cv_affine;
-
-bool cv_is_constant_batch_norm(const cv_node *node, int64_t channels);
-/* For a node that passed that test. */
-cv_affine cv_batch_norm_channel(const cv_node *node, int64_t channel);
 
 /* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
  * output, or NULL. It may instead change the node in place. */
@@ -116,6 +70,10 @@ cv_value *cv_rejoin_slices(cv_builder *builder, cv_node *node);
 cv_value *cv_activate_parts(cv_builder *builder, cv_node *node);
 cv_value *cv_repeat_steps(cv_builder *builder, cv_node *node);
 cv_value *cv_widen_concat(cv_builder *builder, cv_node *node);
+cv_value *cv_convolve_tokens(cv_builder *builder, cv_node *node);
+cv_value *cv_keep_batch_first(cv_builder *builder, cv_node *node);
+cv_value *cv_join_moves(cv_builder *builder, cv_node *node);
+cv_value *cv_transpose_enlarged(cv_builder *builder, cv_node *node);
 cv_value *cv_gather_rows(cv_builder *builder, cv_node *node);
 cv_value *cv_join_shortcut(cv_builder *builder, cv_node *node);
 cv_value *cv_sink_gather(cv_builder *builder, cv_node *node);
@@ -131,13 +89,6 @@ cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 cv_function cv_function_of(const cv_value *value);
 /* False unless the node is a plain transpose. Input axis i is then output axis `inverse[i]`. */
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse);
-/* Whether it is a plain 1x1 convolution of an image, by constant weights of the image's type. */
-bool cv_is_pointwise_layer(const cv_node *node);
-/* The input's axis that is this one of a reshape's or a transpose's output; or -1. */
-int cv_axis_before_move(const cv_node *node, int axis);
-/* The same move on `input`, which has `size` along what becomes `axis`. */
-cv_value *cv_build_move_resized(cv_builder *builder, const cv_node *node, cv_value *input, int axis,
-                                int64_t size);
 /* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */
 bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scalar);
 /* Whether it is a float constant of at most `longest` elements, all of which are `number`. */

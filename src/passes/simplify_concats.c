@@ -10,7 +10,7 @@
 #include "ops/view.h"
 #include "passes/rewrites.h"
 
-enum { MOST_PARTS = 16, MOST_STEPS_BACK = 6 };
+enum { MOST_PARTS = 16, MOST_STEPS_BACK = 6, FEWEST_TO_RUN_IN_TURN = 1 << 21 };
 
 static int axis_of(const cv_node *concat) {
     return ((const cv_concat_attrs *)concat->attrs)->axis;
@@ -82,7 +82,8 @@ cv_value *cv_widen_concat(cv_builder *builder, cv_node *node) {
         return NULL;
     cv_value *parts[MOST_PARTS], *first = find_overhang(node, true);
     cv_value *whole = first ? first : find_overhang(node, false);
-    if (!whole)
+    /* Branches that read the concat's buffer wait for all that wrote to it before them. */
+    if (!whole || (node->input_count > 2 && cv_shape_count(&whole->shape) < FEWEST_TO_RUN_IN_TURN))
         return NULL;
     memcpy(parts, node->inputs, (size_t)node->input_count * sizeof(cv_value *));
     int64_t start = first ? first->shape.dims[1] - parts[0]->shape.dims[1] : 0;

@@ -1,5 +1,6 @@
 /* Moves a transpose or reshape below the elementwise node that uses it, so that the node lands
  * next to the kernel that can take it as an epilogue. */
+#include "ops/axes.h"
 #include "ops/elementwise.h"
 #include "ops/view.h"
 #include "passes/rewrites.h"
@@ -22,6 +23,18 @@ static bool shape_before_reshape(const cv_value *operand, const cv_node *reshape
     return true;
 }
 
+/* Then strides can undo it, whatever they are. */
+static bool only_joins_axes(const cv_node *reshape) {
+    const cv_shape *from = &reshape->inputs[0]->shape, *to = &reshape->outputs[0]->shape;
+    for (int end = 1, source = 0; end < to->rank; end++) {
+        while (source < from->rank && cv_shape_span(from, 0, source) < cv_shape_span(to, 0, end))
+            source++;
+        if (cv_shape_span(from, 0, source) != cv_shape_span(to, 0, end))
+            return false;
+    }
+    return true;
+}
+
 /* Reshaping anything else might take a copy. A residual is worth that risk if its rows stay whole
  * and the sum can then join a kernel. */
 static bool passes_reshape(const cv_value *operand, const cv_node *reshape) {
@@ -29,9 +42,9 @@ static bool passes_reshape(const cv_value *operand, const cv_node *reshape) {
     cv_shape shape;
     int64_t count = cv_shape_count(&operand->shape);
     int64_t length = operand->shape.rank > 0 ? operand->shape.dims[operand->shape.rank - 1] : 1;
-    bool is_residual =
-        cv_shape_equal(&operand->shape, &reshape->outputs[0]->shape) && source->shape.rank > 0 &&
-        source->shape.dims[source->shape.rank - 1] == length && cv_node_is_kernel(source->producer);
+    bool is_residual = cv_shape_equal(&operand->shape, &reshape->outputs[0]->shape) &&
+                       (cv_reshapes_rows(reshape) || only_joins_axes(reshape)) &&
+                       cv_node_is_kernel(source->producer);
     return (operand->constant || count == length || is_residual) &&
            shape_before_reshape(operand, reshape, &shape);
 }

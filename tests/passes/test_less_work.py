@@ -186,10 +186,77 @@ def test_a_merged_sibling_is_written_into_its_concat(device, rng, place):
     net = Net(rng)
     x = net.conv(net.input([2, 8, 5, 6]), 16, kernel=3)
     siblings = [net.op("Relu", net.conv(x, channels)) for channels in (8, 16, 24)]
-    parts = [net.conv(sibling, 8, kernel=3) for sibling in siblings[::2]]
-    parts.insert(2 * place, siblings[1])
+    parts = [net.op("Add", *(net.conv(sibling, 8, kernel=3) for sibling in siblings[::2]))]
+    parts.insert(place, siblings[1])
     device.check(net.output(net.conv(net.op("Concat", *parts, axis=1), 8, kernel=3)))
     assert (
         "copy" not in [layer.operators for layer in layers_of(device, net)[1:-1]]
         or not device.is_gpu
     )
+
+
+def test_a_filter_between_linear_layers_is_an_inverted_residual(device, rng):
+    net = Net(rng)
+    x = net.linear(net.input([2, 180 * 184, 8]), 16)
+    wide = net.op("Transpose", net.linear(x, 64), perm=[0, 2, 1])
+    wide = net.depthwise(net.op("Reshape", wide, [2, 64, 180, 184]))
+    wide = net.op("Transpose", net.op("Reshape", wide, [2, 64, -1]), perm=[0, 2, 1])
+    net.output(net.linear(net.op("Add", x, net.linear(net.op("Relu", wide), 16)), 8))
+    device.check(net)
+    assert (steps_of(net, device=device).count("conv") == 3) == (device.name != "reference")
+
+
+@pytest.mark.parametrize("axes", [[1, 2], [3], [0, 3]])
+def test_a_reduction_makes_its_own_terms(device, rng, axes):
+    net = Net(rng)
+    x = net.linear(net.input([2, 9, 30, 8]), 20)
+    weighted = net.op("ReduceSum", net.op("Mul", x, net.input([2, 9, 1, 20])), axes)
+    device.check(net.output(net.op("ReduceL2", x, axes), weighted))
+    assert ("mul" in [layer.operators for layer in layers_of(device, net)]) != device.is_gpu
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_sequence_first_attention_takes_no_copy(device, rng, batch):
+    """As PyTorch exports MultiheadAttention."""
+    net, tokens, width, heads = Net(rng), 20, 32, 2
+
+    def move(x, shape, order):
+        return net.op("Transpose", net.op("Reshape", x, shape), perm=order)
+
+    x = net.linear(net.input([batch, tokens, 8]), width)
+    joined = net.linear(net.op("Transpose", layer_norm(net, x), perm=[1, 0, 2]), 3 * width)
+    joined = move(joined, [1, tokens, batch, 3, width], [3, 1, 2, 0, 4])
+    parts = [move(net.op("Gather", joined, i), [tokens, -1, 16], [1, 0, 2]) for i in range(3)]
+    queries, keys, values = (net.op("Reshape", part, [batch, heads, -1, 16]) for part in parts)
+    scores = net.op("MatMul", queries, net.op("Transpose", keys, perm=[0, 1, 3, 2]))
+    y = net.op("MatMul", net.op("Softmax", net.op("Mul", scores, 0.25)), values)
+    y = net.op("Reshape", net.op("Transpose", y, perm=[2, 0, 1, 3]), [-1, width])
+    y = net.op("Gemm", y, net.random([width, width], 0.2), net.random([width]), transB=1)
+    y = net.op("Add", move(y, [tokens, batch, width], [1, 0, 2]), x)
+    device.check(net.output(net.linear(y, 8)))
+    if "attention" in steps_of(net, device=device):
+        assert "copy" not in [layer.operators for layer in layers_of(device, net)[1:-1]]
+
+
+@pytest.mark.seeds(60)
+def test_any_run_of_reshapes_and_transposes(device, rng):
+    net = Net(rng)
+    x = net.op("Relu", net.input([1, 4, 6, 6]))
+    for _ in range(rng.integers(2, 5)):
+        primes = rng.permutation([1, 2, 2, 2, 2, 3, 3])
+        cuts = np.flatnonzero(rng.random(6) < 0.5) + 1
+        shape = [int(part.prod()) for part in np.split(primes, cuts)]
+        x = net.op("Transpose", net.op("Reshape", x, shape), perm=rng.permutation(len(shape)))
+    device.check(net.output(net.op("Neg", x)))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "pads"), [([128, 128], 3, [1, 1, 1, 1]), ([192, 128], [3, 4], [0, 3, 2, 1])]
+)
+def test_a_filter_over_repeated_cells_is_transposed(device, rng, sizes, kernel, pads):
+    if device.emulated:
+        pytest.skip("smaller layers are left as they are")
+    net = Net(rng)
+    large = enlarge(net, net.input([1, 64, 64, 64]), sizes, **RESIZES["nearest"])
+    device.check(net.output(net.conv(large, 64, kernel, pads=pads)))
+    assert ("resize" in steps_of(net, device=device)) != device.is_gpu
