@@ -5,11 +5,13 @@
 #include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/normalize_groups.h"
+#include "passes/passes.h"
 
 enum {
     THREADS = 256,
     WIDTH = 8,
     ROWS_EACH = 4,
+    MOST_HEAD_WEIGHTS = 256,
     BLOCKS_PER_SM = 4,
     FEWEST_ELEMENTS_PER_SM = 2048,
     FEWEST_PIXELS = 1024, /* with fewer, one block sums a group and rescales it */
@@ -111,20 +113,76 @@ static cv_status find_moments(cv_generator *generator, const image_norm *norm, c
     return cv_kernel_end(kernel, "image_norm/moments.cuh", norm->images * norm->groups, THREADS);
 }
 
-cv_status cv_generate_image_norm(cv_generator *generator, const cv_node *node) {
+/* Adds the kernels that find the moments, and begins one that includes image_norm/pixels.cuh. */
+static cv_status begin_rescaling(cv_generator *generator, const cv_node *node, int64_t rows_each,
+                                 cv_kernel **kernel, int64_t *blocks) {
     image_norm norm = describe(node);
     cv_address moments =
         cv_generator_scratch(generator, (size_t)(norm.images * norm.channels) * 2 * sizeof(float));
     CV_TRY(find_moments(generator, &norm, moments));
-    cv_kernel *kernel = cv_kernel_begin(generator);
-    CV_TRY_ALLOC(kernel);
-    int64_t shares = cv_ceil_div(norm.pixels, THREADS / (norm.channels / WIDTH) * ROWS_EACH);
+    CV_TRY_ALLOC(*kernel = cv_kernel_begin(generator));
+    int64_t shares = cv_ceil_div(norm.pixels, THREADS / (norm.channels / WIDTH) * rows_each);
     cv_space space = cv_space_of(node->outputs[0], 1, WIDTH);
-    define_image(kernel, &norm);
-    cv_define_finish(kernel, &space, node, NULL);
-    cv_define(kernel, "ROWS_EACH", ROWS_EACH);
-    cv_define_divisor(kernel, "SHARES", shares);
-    cv_define_pointer(kernel, "MOMENTS", moments, CV_FLOAT32);
-    cv_kernel_name(kernel, "rescale");
-    return cv_kernel_end(kernel, "image_norm/rescale.cuh", norm.images * shares, THREADS);
+    define_image(*kernel, &norm);
+    cv_define_epilogue(*kernel, "NormEpilogue", &space, node, NULL);
+    cv_define(*kernel, "ROWS_EACH", rows_each);
+    cv_define_divisor(*kernel, "SHARES", shares);
+    cv_define_pointer(*kernel, "MOMENTS", moments, CV_FLOAT32);
+    *blocks = norm.images * shares;
+    return CONVOLT_OK;
 }
+
+cv_status cv_generate_image_norm(cv_generator *generator, const cv_node *node) {
+    cv_kernel *kernel = NULL;
+    int64_t blocks = 0;
+    CV_TRY(begin_rescaling(generator, node, ROWS_EACH, &kernel, &blocks));
+    cv_space space = cv_space_of(node->outputs[0], 1, WIDTH);
+    cv_define_tensor(kernel, "Output", &space, node->outputs[0]);
+    cv_kernel_name(kernel, "rescale");
+    return cv_kernel_end(kernel, "image_norm/rescale.cuh", blocks, THREADS);
+}
+
+/* A norm, and the 1x1 convolution that makes a few classes' scores of it. */
+typedef struct {
+    const cv_node *norm, *conv;
+} head;
+
+static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
+    if (count != 2 || !cv_gpu_has(traits->gpu, CV_WARP_MMA) ||
+        !cv_image_norm_groups(traits, nodes[0]) || nodes[0]->outputs[0]->user_count != 1 ||
+        !cv_is_pointwise_layer(nodes[1]) || nodes[1]->prologue.count > 0)
+        return false;
+    *(head *)layer = (head){nodes[0], nodes[1]};
+    const int64_t *weights = nodes[1]->inputs[1]->shape.dims;
+    return (weights[1] == 16 || weights[1] == 32 || weights[1] == 64) &&
+           weights[0] * weights[1] <= MOST_HEAD_WEIGHTS && weights[0] <= WIDTH;
+}
+
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    (void)numbers, (void)tiling;
+    const head *self = layer;
+    return cv_plain_cycles(traits, (const cv_node *[]){self->norm, self->conv}, 2);
+}
+
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    (void)tiling;
+    const head *self = layer;
+    const cv_value *weights = self->conv->inputs[1];
+    int width = cv_vector_width(weights->shape.dims[0], CV_FLOAT16);
+    cv_address packed;
+    CV_TRY(cv_pack_rows(generator, weights, 0, width, &packed));
+    cv_kernel *kernel = NULL;
+    int64_t blocks = 0;
+    CV_TRY(
+        begin_rescaling(generator, self->norm, weights->shape.dims[1] / WIDTH, &kernel, &blocks));
+    cv_space space = cv_space_of(self->conv->outputs[0], 1, width);
+    cv_define_pointer(kernel, "WEIGHTS", packed, CV_FLOAT32);
+    cv_define(kernel, "WIDTH", width);
+    cv_define_finish(kernel, &space, self->conv, cv_node_input(self->conv, 2));
+    cv_kernel_name(kernel, "project");
+    return cv_kernel_end(kernel, "image_norm/project.cuh", blocks, THREADS);
+}
+
+const cv_gpu_method cv_head_method = {"head", CV_METHOD_TYPES(head, char), match, .fit = fit,
+                                      .emit = emit};

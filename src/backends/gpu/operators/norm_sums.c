@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "backends/gpu/operators/overrides.h"
 #include "backends/gpu/source/indirect.h"
 #include "base/numbers.h"
 #include "ops/matmul.h"
@@ -135,8 +134,7 @@ cv_status cv_define_norm_sums(cv_kernel *kernel, const cv_gemm *gemm, cv_result_
     const cv_value *result = gemm->node->outputs[0];
     cv_left_sums sums = {0};
     if (gemm->storage == CV_FLOAT16 && gemm->groups == 1 && !gemm->transposed &&
-        gemm->geometry.out_channels % 8 == 0 && result->layout.buffer->storage == CV_FLOAT16 &&
-        !cv_override("sums_apart", NULL, 0))
+        gemm->geometry.out_channels % 8 == 0 && result->layout.buffer->storage == CV_FLOAT16)
         CV_TRY((gemm->axis == result->shape.rank - 1 ? leave_row_sums : leave_image_sums)(
             kernel->generator, gemm, tiles, &sums));
     define_taken_sums(kernel, gemm);
