@@ -135,9 +135,22 @@ static void print_prefetch(cv_kernel *kernel, const operand *operands) {
     cv_kernel_print(kernel, "}\n");
 }
 
+/* A kernel may start its integer sums from these, in place of zero. They are then not added again.
+ */
+static void print_take_offset(cv_kernel *kernel, const cv_expression *expression,
+                              const operand *operands) {
+    const cv_step *steps = expression->steps;
+    bool adds = expression->count > 2 && steps[0].function == CV_FN_SUBJECT &&
+                steps[0].type == CV_INT32 && operands[1].value && !operands[1].is_variable &&
+                steps[2].function == CV_FN_ADD && steps[2].args[0] == 0 && steps[2].args[1] == 1;
+    cv_kernel_print(kernel, "DEVICE int take_offset(int lane) { %s }\n",
+                    adds ? "int offset = x1[lane]; x1.parts[lane] = 0; return offset;"
+                         : "return 0;");
+}
+
 /* One of the two structs that the operands are divided between. */
 static void print_operands(cv_kernel *kernel, const char *name, const cv_space *space,
-                           const operand *operands, bool by_row) {
+                           const cv_expression *expression, const operand *operands, bool by_row) {
     cv_kernel_print(kernel, "struct %s%s {\n", name, by_row ? "Rows" : "Channels");
     for (int i = 0; i < MAX_OPERANDS; i++) {
         if (!operands[i].value || operands[i].is_variable != by_row)
@@ -157,6 +170,8 @@ static void print_operands(cv_kernel *kernel, const char *name, const cv_space *
     cv_kernel_print(kernel, "}\n");
     if (by_row)
         print_prefetch(kernel, operands);
+    else
+        print_take_offset(kernel, expression, operands);
     cv_kernel_print(kernel, "};\n");
 }
 
@@ -175,8 +190,8 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
     for (int i = 0; i < MAX_OPERANDS; i++)
         operands[i].is_variable = operands[i].value && (!operands[i].value->constant ||
                                                         cv_varies_by_row(space, operands[i].value));
-    print_operands(kernel, name, space, operands, false);
-    print_operands(kernel, name, space, operands, true);
+    print_operands(kernel, name, space, steps->expression, operands, false);
+    print_operands(kernel, name, space, steps->expression, operands, true);
     cv_kernel_print(kernel,
                     "struct %s : %sChannels, %sRows {\ntypedef %sChannels Constants;\n"
                     "typedef %sRows Operands;\ntypedef Vector<%s, %d> Results;\n",
