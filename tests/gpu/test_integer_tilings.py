@@ -136,3 +136,17 @@ def test_mean_from_the_totals_of_bands(device, rng, exact):
 @pytest.mark.seeds(8)
 def test_each_phase_of_a_transposed_layer_has_its_own_zero(rng, exact):
     assert "mma" in exact(transposed(rng), f"gemm=1,1,{pick(rng, 32, 64)},{between(rng, 1, 2)}")
+
+
+@pytest.mark.parametrize("tiling", ["2,1", "1,2"])
+@pytest.mark.seeds(2)
+def test_a_producer_feeds_pairs_of_chunks(device, rng, exact, tiling):
+    """The weights are too many to stay, and each block goes on to further tiles."""
+    if device.tier != "sm_90":
+        pytest.skip("it takes wgmma")
+    net = QuantizedNet(rng)
+    x = net.source([1 if device.emulated else 30, 128, 25, between(rng, 22, 30)])
+    y = net.qconv(_layer(net, x, 128, 3), 512)
+    y = net.dq(net.op("Relu", net.op("Add", y, net.source(net.shape(y)))))
+    net.output(net.q(net.qconv(y, 128)), net.q(net.qconv(y, 8)))
+    assert "pairs producer" in exact(net, f"cascade={tiling} cascade_nodes={between(rng, 2, 3)},1")

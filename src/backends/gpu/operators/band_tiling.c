@@ -37,10 +37,11 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *c
     int64_t source = (int64_t)t->patch_m_tiles * 64 * conv->k_tiles * conv->slabs * 64;
     int64_t size = (int64_t)cv_type_size(conv->storage), vector_pixels = cv_vector_lanes(conv) / 4;
     if (conv->is_stem)
-        source =
-            4 * size * span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
-            cv_round_up(span(&conv->geometry.window, CV_WIDTH, t->patch_width) + vector_pixels - 1,
-                        vector_pixels);
+        source = 4 * size * span(&conv->geometry.window, CV_HEIGHT, t->patch_height) *
+                 vector_pixels *
+                 (cv_ceil_div((t->patch_width - 1) * conv->geometry.window.stride[CV_WIDTH],
+                              vector_pixels) +
+                  cv_depth_taps(conv, CV_WIDTH));
     int64_t filtered = t->projects ? (t->height * t->width | 1) * size * t->chunk
                                    : t->sums_channels * 512 * t->warpgroups * tile.channels;
     int *used = &t->shared_bytes;
@@ -49,7 +50,7 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *c
     *used = t->ring.stages * t->ring.slot_bytes;
     t->ring.barriers_at = cv_take_shared(used, 16 * (int64_t)t->ring.stages);
     t->constants_at =
-        cv_take_shared(used, cv_constant_bytes(conv->node, (int64_t)t->chunk * t->chunks));
+        cv_take_shared(used, cv_stage_constant_bytes(conv->node, (int64_t)t->chunk * t->chunks));
     if (t->projects)
         t->projection_constants_at = cv_take_shared(
             used, cv_constant_bytes(chain->projection.node, chain->projection.packed_columns));
@@ -63,11 +64,10 @@ static void lay_out_shared_memory(const cv_gpu_info *gpu, const cv_band_chain *c
 
 static int count_registers(const cv_gpu_info *gpu, const cv_band_chain *chain, cv_window_tile tile,
                            const cv_band_config *t) {
-    int constants = t->chunk / 4 * (chain->conv.storage == CV_UINT8 ? 3 : 1);
     int convolving =
         cv_gpu_has(gpu, CV_WARPGROUP_MMA)
-            ? t->chunk / 2 + constants + 8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2)
-            : constants + t->rounds_at_once * (t->chunk / 2 + 8 * chain->conv.slabs) +
+            ? t->chunk * 3 / 4 + 8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2)
+            : t->chunk / 4 + t->rounds_at_once * (t->chunk / 2 + 8 * chain->conv.slabs) +
                   (t->rounds_at_once > 1 ? 0 : 12);
     int sliding = (tile.height + 1) * tile.width * tile.channels;
     int held =
@@ -87,9 +87,10 @@ static double estimate(const cv_gpu_traits *traits, const cv_band_chain *chain, 
     const cv_window *window = &chain->geometry.window;
     double slabs = (double)conv->k_tiles * conv->slabs,
            column = costs->band_tensor * cv_tensor_cycles(traits);
-    double convolve = t->chunk * costs->band_finish_channel + 20 +
-                      slabs * (t->chunk * column * (t->rounds_at_once > 1 ? 0.7 : 1) +
-                               costs->band_slab * (conv->is_stem ? 2 : 1));
+    double convolve =
+        t->chunk * costs->band_finish_channel + 20 +
+        slabs * (t->chunk * column * (t->rounds_at_once > 1 ? 0.7 : 1) +
+                 costs->band_slab * (conv->is_stem ? (double)cv_vector_lanes(conv) / 4 : 1));
     double load = costs->band_load + costs->band_load_slab * slabs;
     double cells = span(window, CV_HEIGHT, tile.height) * span(window, CV_WIDTH, tile.width);
     double outputs = tile.height * tile.width * tile.channels;

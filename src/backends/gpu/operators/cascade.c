@@ -131,7 +131,8 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "cascade %d,%d,%d%s", t->warpgroups, t->blocks_per_sm, t->chunks,
+    cv_kernel_name(kernel, "cascade %d,%d,%d%s%s%s", t->warpgroups, t->blocks_per_sm, t->chunks,
+                   t->pairs_chunks ? " pairs" : "", t->has_producer ? " producer" : "",
                    route.staged_tiles           ? " staged"
                    : t->ring.stages == t->steps ? " resident"
                                                 : "");
@@ -144,7 +145,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     define_head(kernel, c, route, head);
     kernel->shared_bytes = (unsigned)t->shared_bytes;
     return cv_kernel_end(kernel, "tensor/cascade.cuh", row_blocks * t->chunk_groups,
-                         128 * t->warpgroups);
+                         128 * (t->warpgroups + t->has_producer));
 }
 
 const cv_gpu_method cv_cascade_method = {

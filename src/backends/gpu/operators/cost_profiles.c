@@ -59,6 +59,7 @@ const cv_gpu_coefficients cv_wgmma_costs = {
     .cascade_held_channel = 4,
     .cascade_normed_channel = 25,
     .cascade_step = 110,
+    .cascade_refill = 700,
     .cascade_chunk = 200,
     .band_tensor = 1,
     .band_finish_channel = 2.5,

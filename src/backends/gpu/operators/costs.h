@@ -71,6 +71,7 @@ typedef struct {
     X(cascade_held_channel)                                                                        \
     X(cascade_normed_channel)                                                                      \
     X(cascade_step)                                                                                \
+    X(cascade_refill)         /* for a step with no producer, shared by the ring's spare slots */  \
     X(cascade_chunk)                                                                               \
     X(band_tensor)            /* as gemm_tensor */                                                 \
     X(band_finish_channel)                                                                         \

@@ -201,6 +201,11 @@ int cv_constant_bytes(const cv_node *node, int64_t channels) {
                  cv_max(bias + constant_bytes_per_channel(node, &node->epilogue), 2));
 }
 
+int cv_stage_constant_bytes(const cv_node *node, int64_t channels) {
+    int64_t starts = node->types.sum == CV_INT32 ? 2 * sizeof(int32_t) + 1 : 0;
+    return cv_constant_bytes(node, channels) + (int)(cv_round_up(channels, 64) * starts);
+}
+
 int cv_prologue_bytes(const cv_gemm *gemm) {
     const cv_node *node = gemm->node;
     if (node->prologue.count == 0)

@@ -61,6 +61,8 @@ int cv_k_tile_bytes(const cv_gemm *gemm);
 
 /* The shared memory that holds the constants of the node's epilogue for `channels`. */
 int cv_constant_bytes(const cv_node *node, int64_t channels);
+/* The same in a chain, where integer sums start from some of them. */
+int cv_stage_constant_bytes(const cv_node *node, int64_t channels);
 int cv_prologue_bytes(const cv_gemm *gemm);
 
 /* How the input reaches the registers. All zeros is a load for each tap of each row. */

@@ -4,6 +4,9 @@
 
 struct NoConstants {
     DEVICE void fetch_constants(const Arguments &, Index) {}
+    DEVICE int take_offset(int) {
+        return 0;
+    }
 };
 
 struct NoOperands {

@@ -19,14 +19,15 @@ constexpr int UNROLLED_ROUNDS = Patch::IS_STEM && CONFIG.has_window ? 1 : PATCH_
 constexpr int PROJECTED_COLUMNS = CONFIG.projects ? PROJECTION_SHAPE.columns : GROUP_COLUMNS;
 constexpr int PROJECTION_IN_SLOT = CONV_SHAPE.k_tiles * CHUNK_BYTES;
 
+typedef SharedConstants<ConvEpilogue, LANES, SUMS_INTEGERS> ConvConstants;
 typedef TileEpilogue<ConvEpilogue, 1, CHUNK, LANES> ChunkEpilogue;
 
 template <int Rounds>
-DEVICE void multiply_rounds(const Patch &patch, int round, const char *weights,
-                            Accumulators<CHUNK> (&sums)[Rounds]) {
+DEVICE void multiply_rounds(const Patch &patch, const ConvConstants &constants, int chunk_number,
+                            int round, const char *weights, Accumulators<CHUNK> (&sums)[Rounds]) {
 #pragma unroll
     for (int i = 0; i < Rounds; i++)
-        sums[i].clear();
+        constants.start(sums[i], chunk_number * CHUNK);
 #pragma unroll
     for (int first = 0; first < CONV_SHAPE.k_tiles; first += K_TILES_AT_ONCE) {
         Fragments k_tiles[K_TILES_AT_ONCE][Rounds];
@@ -66,8 +67,8 @@ DEVICE void keep_for_window(const Arguments &args, const Patch &patch, const Epi
 }
 
 DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch &patch,
-                           const SharedConstants<ConvEpilogue, LANES> &constants, int chunk_number,
-                           const char *weights, char *chunk) {
+                           const ConvConstants &constants, int chunk_number, const char *weights,
+                           char *chunk) {
     ChunkEpilogue epilogue(chunk_number * CHUNK, GATHER.outputs);
 #pragma unroll
     for (int group = 0; CONFIG.has_window && group < epilogue.GROUPS; group++)
@@ -86,7 +87,7 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
     for (int round = 0; round < PATCH_ROUNDS; round += CONFIG.rounds_at_once) {
         if (CONFIG.rounds_at_once > 1 && warpgroup_has_pixels(round + 1, PATCH_PIXELS)) {
             Accumulators<CHUNK> sums[2];
-            multiply_rounds(patch, round, weights, sums);
+            multiply_rounds(patch, constants, chunk_number, round, weights, sums);
             finish_round(round, sums[0]);
             finish_round(round + 1, sums[1]);
             continue;
@@ -94,7 +95,7 @@ DEVICE void convolve_patch(const Arguments &args, const Band &band, const Patch 
         if (!warpgroup_has_pixels(round, PATCH_PIXELS))
             break;
         Accumulators<CHUNK> sums[1];
-        multiply_rounds(patch, round, weights, sums);
+        multiply_rounds(patch, constants, chunk_number, round, weights, sums);
         finish_round(round, sums[0]);
     }
 }
@@ -141,8 +142,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
     auto weights = stream_weights<CONFIG.ring.stages, CONFIG.ring.slot_bytes>(
         shared, shared + CONFIG.ring.barriers_at, band.chunks, copy_chunk);
     const Patch patch(args, band, shared + CONFIG.source_at);
-    const SharedConstants<ConvEpilogue, LANES> constants(shared + CONFIG.constants_at,
-                                                         band.first_chunk * CHUNK);
+    const ConvConstants constants(shared + CONFIG.constants_at, band.first_chunk * CHUNK);
     const SharedConstants<ProjectionEpilogue> last_constants(shared +
                                                              CONFIG.projection_constants_at);
     constants.fill(args, fn_min((band.first_chunk + CONFIG.chunks) * CHUNK, CONV_SHAPE.outputs));

@@ -79,6 +79,9 @@ typedef struct {
     int standardizes; /* a head that loads also applies LayerNorm */
     int stores_middle, has_tail;
     int chunks, chunk_groups; /* of the middle: in a block, and the blocks that share its rows */
+    int stretch;              /* chunks in a turn of the loop: with a tail, one of its K-tiles */
+    int pairs_chunks;         /* a stretch's two share a step, and their products start together */
+    int has_producer;         /* one warpgroup more, which only brings the weights */
     int steps;                /* of weights, for each tile of rows */
     int ahead, overlaps;      /* as for a GEMM, in a head that convolves */
     int fetches_ahead;        /* the middle's operands are loaded a chunk early */

@@ -172,9 +172,9 @@ template <int KTiles, int Ahead, bool Overlap, int Tiles, int Columns, class Wei
 DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pixels)[Tiles][2],
                      int share, Weights &weights, Accumulators<Columns> (&sums)[Tiles],
                      BeforeStep before_step) {
-#pragma unroll
-    for (int tile = 0; tile < Tiles; tile++)
-        sums[tile].clear();
+    // Where the loop is all unrolled, a last slab of nothing but padding is left out.
+    constexpr bool ENDS_EARLY = SUMS_INTEGERS && KTiles > 1 && KTiles <= 12 &&
+                                KTiles % GATHER.taps != 0 && 2 * KTiles == GATHER.all_slabs + 1;
     const char *slot = nullptr;
     auto multiply = [&](Fragments(&a)[Tiles], int step, int slab, bool first, bool last) {
         if (slab == 0) {
@@ -184,7 +184,10 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
         if constexpr (Overlap) {
             if (first)
                 pin(sums);
-            start_products<GATHER.slabs>(sums, a, slot);
+            if (ENDS_EARLY && step == KTiles - 1)
+                start_products<1>(sums, a, slot);
+            else
+                start_products<GATHER.slabs>(sums, a, slot);
             end_product_group();
             if (!first) {
                 wait_for_products<1>();
@@ -196,7 +199,10 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
                 weights.release(step);
             }
         } else {
-            multiply_k_tile<SLABS_AT_ONCE>(sums, a, slot, slab);
+            if (!ENDS_EARLY || step < KTiles - 1)
+                multiply_k_tile<SLABS_AT_ONCE>(sums, a, slot, slab);
+            else if (slab == 0)
+                multiply_k_tile<1>(sums, a, slot);
             if (slab + SLABS_AT_ONCE == GATHER.slabs)
                 weights.release(step);
         }

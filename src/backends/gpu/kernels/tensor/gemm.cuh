@@ -110,6 +110,9 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
 
         input.acquire(pixels);
         Accumulators<COLUMNS> sums[M_TILES];
+#pragma unroll
+        for (int i = 0; i < M_TILES; i++)
+            sums[i].clear();
         convolve<CONFIG.k_tiles, CONFIG.ahead, CONFIG.overlaps>(
             args, group, pixels, share, weights, sums, [&](int step) {
                 // Any earlier, and the first K-tile would queue behind these.

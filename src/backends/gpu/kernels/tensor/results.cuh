@@ -10,13 +10,15 @@ struct EveryVector {
 
 // An epilogue's constants for a block's channels, in shared memory. Loaded from device memory only
 // when they were needed, each would cost a miss; held in registers, they would crowd out the sums.
-template <class Steps, int Width = 8>
+// With Starts, integer sums start from the epilogue's offsets, which saves clearing and adding.
+template <class Steps, int Width = 8, bool Starts = false>
 struct SharedConstants {
     struct alignas(16) Entry {
         typename Steps::Constants constants;
     };
+    static constexpr int BYTES = sizeof(Entry) + Starts * 2 * Width * sizeof(int);
     // A quad reads four entries at once, which must start in different banks.
-    static constexpr int PITCH = sizeof(Entry) + (Width > 8 && sizeof(Entry) % 64 == 0 ? 16 : 0);
+    static constexpr int PITCH = BYTES + ((Width > 8 || Starts) && BYTES % 64 == 0 ? 16 : 0);
     char *entries;
     int first_channel;
 
@@ -30,14 +32,48 @@ struct SharedConstants {
              i += THREADS) {
             Entry entry;
             entry.constants.fetch_constants(args, first_channel + i * Width);
+#pragma unroll
+            for (int lane = 0; Starts && lane < Width; lane += 2) {
+                const int even = entry.constants.take_offset(lane),
+                          odd = entry.constants.take_offset(lane + 1);
+                store_run<4>(Vector<int, 4>{{even, odd, even, odd}}, 0,
+                             starts(entries + i * PITCH) + 2 * lane);
+            }
             *(Entry *)(entries + i * PITCH) = entry;
         }
     }
 
     DEVICE typename Steps::Constants operator[](int channel) const {
-        Entry entry =
-            *(const Entry *)(entries + (unsigned)(channel - first_channel) / Width * PITCH);
+        Entry entry = *(const Entry *)entry_for(channel);
+#pragma unroll
+        for (int lane = 0; Starts && lane < Width; lane++)
+            entry.constants.take_offset(lane);
         return entry.constants;
+    }
+
+    // For the tile whose first column is `first`.
+    template <int Columns>
+    DEVICE void start(Accumulators<Columns> &sums, int first) const {
+        if constexpr (!Starts)
+            return sums.clear();
+        char *entry = entry_for(first + quad_lane() * Width);
+#pragma unroll
+        for (int i = 0; Starts && i < Columns / 2; i += 4) {
+            const auto four =
+                load_whole<4, 4>(starts(entry + i / (2 * Width) * 4 * PITCH) + i % (2 * Width));
+#pragma unroll
+            for (int lane = 0; lane < 4; lane++)
+                sums.values[i + lane] = four[lane];
+        }
+    }
+
+    DEVICE char *entry_for(int channel) const {
+        return entries + (unsigned)(channel - first_channel) / Width * PITCH;
+    }
+
+    // In the order of the accumulators.
+    static DEVICE int *starts(char *entry) {
+        return (int *)(entry + sizeof(Entry));
     }
 };
 
@@ -56,7 +92,8 @@ struct TileEpilogue {
         return first_channel + group * 4 * Lanes;
     }
 
-    DEVICE void take_constants(const SharedConstants<Steps, Lanes> &shared, int group) {
+    template <bool Starts>
+    DEVICE void take_constants(const SharedConstants<Steps, Lanes, Starts> &shared, int group) {
         constants[group] = shared[channel(group)];
     }
 
@@ -102,9 +139,9 @@ struct TileEpilogue {
     }
 
     // For sums whose operands have been fetched.
-    template <class Target, class Pixels>
+    template <class Target, class Pixels, bool Starts>
     DEVICE void store(const Arguments &args, const Pixels &pixels,
-                      const SharedConstants<Steps, Lanes> &shared,
+                      const SharedConstants<Steps, Lanes, Starts> &shared,
                       const Accumulators<Columns> (&sums)[Tiles]) {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {

@@ -3,7 +3,7 @@
 #pragma once
 #include "intrinsics/bulk_copy.cuh"
 
-template <int Stages, int SlotBytes, class CopyStep>
+template <int Stages, int SlotBytes, bool HasProducer, class CopyStep>
 struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
     typedef Ring<Stages, SlotBytes, CopyStep> Base;
     using Base::copy_step, Base::skipped, Base::slot, Base::steps;
@@ -27,7 +27,7 @@ struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
             for (int i = 0; i < Stages; i++) {
                 init_barrier(filled + i, 1);
                 if (steps > Stages)
-                    init_barrier(emptied + i, THREADS / 32);
+                    init_barrier(emptied + i, THREADS / 32 - 4 * HasProducer);
             }
             publish_barriers();
 #pragma unroll
@@ -44,14 +44,25 @@ struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
         return slot(step);
     }
 
-    // Refills the slot of the step before, which the other warps have most likely left by now.
+    DEVICE void produce() const {
+        if (same_in_warp(threadIdx.x % 128 / 32) != 0 || !is_elected())
+            return;
+#pragma unroll 1
+        for (unsigned step = Stages; step < steps; step++) {
+            wait_for_phase(emptied + step % Stages, (step / Stages - 1) % 2);
+            fill(step);
+        }
+    }
+
+    // With no producer, refills the slot of the step before, which the other warps have most likely
+    // left by now.
     DEVICE void release(unsigned step) const {
         step += skipped;
         if (steps <= Stages)
             return;
         if (threadIdx.x % 32 == 0)
             arrive(emptied + step % Stages);
-        if (threadIdx.x == 0 && step > 0 && step - 1 + Stages < steps) {
+        if (!HasProducer && threadIdx.x == 0 && step > 0 && step - 1 + Stages < steps) {
             wait_for_phase(emptied + (step - 1) % Stages, (step - 1) / Stages % 2);
             fill(step - 1 + Stages);
         }

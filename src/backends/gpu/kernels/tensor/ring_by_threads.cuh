@@ -5,11 +5,12 @@
 #include "intrinsics/async_copy.cuh"
 #endif
 
-template <int Stages, int SlotBytes, class CopyStep>
+template <int Stages, int SlotBytes, bool HasProducer, class CopyStep>
 struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
     typedef Ring<Stages, SlotBytes, CopyStep> Base;
     using Base::copy_step, Base::skipped, Base::slot, Base::steps;
     static constexpr int VECTORS = (SlotBytes / 16 + THREADS - 1) / THREADS; // for each thread
+    static_assert(!HasProducer);
     bool has_met = false;
 
     // Calls copy(number, target, source) for the thread's 16-byte vectors of a step.

@@ -19,6 +19,7 @@ struct DirectInput {
 
 template <int SLOTS>
 struct StagedInput {
+    static constexpr int ROWS_IN_TILE = 64 * CONFIG.warpgroups;
     static constexpr int PITCH_BYTES = GATHER.staged_pitch * sizeof(Stored);
     static constexpr int PIXEL_BYTES = (GATHER.channels * sizeof(Stored) + 15) / 16 * 16;
     static constexpr int STRIP_BYTES = GATHER.strip_pixels * PITCH_BYTES;
@@ -31,9 +32,9 @@ struct StagedInput {
     // `shared` starts with 128 bytes for each warpgroup's barriers.
     DEVICE StagedInput(const Arguments &args, char *shared, Index first_tile, Index tile_stride)
         : filled((Barrier *)shared + threadIdx.x / 32 * 4),
-          slots(shared + THREADS + threadIdx.x / 32 * WARP_BYTES),
-          next_row(first_tile * (THREADS / 2) + (int)threadIdx.x / 32 * 16),
-          row_stride(tile_stride * (THREADS / 2)) {
+          slots(shared + 2 * ROWS_IN_TILE + threadIdx.x / 32 * WARP_BYTES),
+          next_row(first_tile * ROWS_IN_TILE + (int)threadIdx.x / 32 * 16),
+          row_stride(tile_stride * ROWS_IN_TILE) {
         wait_for_inputs();
         if (threadIdx.x % 32 < SLOTS) {
             init_barrier(filled + threadIdx.x % 32, CONV_KERNEL_HEIGHT);

@@ -23,10 +23,11 @@ struct Ring {
 #include "tensor/ring_by_threads.cuh"
 #endif
 
-// With the copy engine, the block must synchronise before it uses the stream.
-template <int Stages, int SlotBytes, class CopyStep>
+// With the copy engine, the block must synchronise before it uses the stream. It may then have a
+// last warpgroup that takes no steps, but calls produce().
+template <int Stages, int SlotBytes, bool HasProducer = false, class CopyStep>
 DEVICE auto stream_weights(char *slots, void *barriers, unsigned steps, CopyStep copy_step) {
-    WeightStream<Stages, SlotBytes, CopyStep> stream = {{slots, steps, copy_step}};
+    WeightStream<Stages, SlotBytes, HasProducer, CopyStep> stream = {{slots, steps, copy_step}};
     stream.start(barriers);
     return stream;
 }

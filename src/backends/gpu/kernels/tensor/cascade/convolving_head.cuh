@@ -29,6 +29,7 @@ struct Head {
         pixels[0][1].move_to(args, group, first_row + 8);
         input.acquire(pixels);
         Accumulators<HEAD_SHAPE.columns> sums[1];
+        constants.start(sums[0], 0);
         // The head needs little from memory, so the middle's operands can come meanwhile.
         convolve<STEPS, CONFIG.ahead, CONFIG.overlaps>(
             args, group, pixels, 0, weights, sums, [&](int step) {

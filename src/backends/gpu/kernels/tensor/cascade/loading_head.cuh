@@ -63,8 +63,7 @@ struct Head {
     static DEVICE void prefetch_next_rows(const Arguments &args, const Rows &rows) {
 #pragma unroll
         for (int row = 0; row < 2; row++)
-            if (Index later =
-                    rows[0][row].out_row + step_in_turn(args, TILE_STRIDE) * (THREADS / 2);
+            if (Index later = rows[0][row].out_row + step_in_turn(args, TILE_STRIDE) * BLOCK_ROWS;
                 is_within(later, ROWS))
                 prefetch_operand<Input, CONFIG.held_channels>(args, later, 0);
     }

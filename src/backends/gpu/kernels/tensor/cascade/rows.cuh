@@ -2,6 +2,7 @@
 #pragma once
 #include "tensor/results.cuh"
 
+constexpr int BLOCK_ROWS = 64 * CONFIG.warpgroups;
 constexpr int CHUNK = 64, CHUNK_BYTES = CHUNK * K_TILE_BYTES;
 constexpr int HELD_SLABS = (CONFIG.held_channels + SLAB_LANES - 1) / SLAB_LANES;
 constexpr int HELD_K_TILES = MIDDLE_SHAPE.k_tiles;
@@ -27,5 +28,5 @@ DEVICE SlabPart operand_from(SlabPart results, int channel) {
     return results;
 }
 
-template <class Steps>
-using StageConstants = SharedConstants<Steps, VECTOR_LANES>;
+template <class Steps, int Lanes = VECTOR_LANES>
+using StageConstants = SharedConstants<Steps, Lanes, SUMS_INTEGERS>;
