@@ -6,15 +6,6 @@
 
 enum { LONGEST_SCAN = 4096 };
 
-static bool pools_single_cells(const cv_node *node) {
-    const cv_window *window = &((const cv_pool_attrs *)node->attrs)->window;
-    for (int axis = 0; axis < node->inputs[0]->shape.rank - 2; axis++)
-        if (window->kernel[axis] != 1 || window->stride[axis] != 1 || window->pad_begin[axis] ||
-            window->pad_end[axis])
-            return false;
-    return true;
-}
-
 /* Adding zero turns -0 into 0, so it goes only from a norm, where PyTorch puts it. */
 static bool passes_operand(const cv_node *node, int kept) {
     cv_function function = cv_function_of(node->outputs[0]);
@@ -35,7 +26,9 @@ cv_value *cv_drop_no_op(cv_builder *builder, cv_node *node) {
     if (node->op == &cv_pad_op)
         return cv_shape_equal(&inputs[0]->shape, &result->shape) ? inputs[0] : NULL;
     if (node->op == &cv_pool_op)
-        return pools_single_cells(node) ? inputs[0] : NULL;
+        return cv_takes_single_cells(node, &((const cv_pool_attrs *)node->attrs)->window)
+                   ? inputs[0]
+                   : NULL;
     cv_function function = cv_function_of(result);
     if (function == CV_FN_CAST && inputs[0]->type == result->type)
         return inputs[0];

@@ -2,27 +2,12 @@
  * an image grows. Feature pyramids join an enlarged image to a large one, and convolve both: each
  * part is instead convolved at its own size, and the results are added. */
 #include "ops/concat.h"
-#include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/resize.h"
 #include "ops/view.h"
 #include "passes/rewrites.h"
 
 enum { MOST_PARTS = 8 };
-
-bool cv_is_pointwise_layer(const cv_node *node) {
-    const cv_conv_attrs *conv = node->attrs;
-    if (node->op != &cv_conv_op || conv->groups != 1 || conv->transposed ||
-        !node->inputs[1]->constant || node->inputs[1]->type != node->inputs[0]->type ||
-        cv_shape_count(&node->inputs[0]->shape) == 0)
-        return false;
-    const cv_window *window = &conv->window;
-    for (int axis = 0; axis < node->inputs[0]->shape.rank - 2; axis++)
-        if (window->kernel[axis] != 1 || window->stride[axis] != 1 || window->pad_begin[axis] ||
-            window->pad_end[axis])
-            return false;
-    return true;
-}
 
 /* The resize then works on the convolution's `outputs`, in place of its own channels. */
 static bool is_better_last(const cv_value *part, int64_t outputs) {

@@ -1,6 +1,7 @@
 /* The rewrites in the table of passes. */
 #pragma once
 
+#include "ops/window.h"
 #include "passes/layers.h"
 #include "passes/passes.h"
 
@@ -87,6 +88,8 @@ cv_value *cv_recognise_activation(cv_builder *builder, cv_node *node);
 
 /* The function that makes `value`, before fusion; CV_FN_INPUT unless it is an elementwise one. */
 cv_function cv_function_of(const cv_value *value);
+/* Whether each of the node's windows is the one cell at its output's place. */
+bool cv_takes_single_cells(const cv_node *node, const cv_window *window);
 /* False unless the node is a plain transpose. Input axis i is then output axis `inverse[i]`. */
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse);
 /* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */

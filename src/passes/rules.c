@@ -1,4 +1,5 @@
 /* Applies rules to a graph, and what the rules share. */
+#include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "passes/rewrites.h"
 
@@ -65,4 +66,20 @@ bool cv_is_filled_with(const cv_value *operand, double number, int64_t longest) 
     while (same < count && cv_tensor_real(operand->constant, same) == number)
         same++;
     return same == count;
+}
+
+bool cv_takes_single_cells(const cv_node *node, const cv_window *window) {
+    for (int axis = 0; axis < node->inputs[0]->shape.rank - 2; axis++)
+        if (window->kernel[axis] != 1 || window->stride[axis] != 1 || window->pad_begin[axis] ||
+            window->pad_end[axis])
+            return false;
+    return true;
+}
+
+bool cv_is_pointwise_layer(const cv_node *node) {
+    const cv_conv_attrs *conv = node->attrs;
+    return node->op == &cv_conv_op && conv->groups == 1 && !conv->transposed &&
+           node->inputs[1]->constant && node->inputs[1]->type == node->inputs[0]->type &&
+           cv_shape_count(&node->inputs[0]->shape) > 0 &&
+           cv_takes_single_cells(node, &conv->window);
 }

@@ -6,7 +6,10 @@ import pytest
 from support import Net
 from support.compare import relative_error
 
-pytestmark = pytest.mark.usefixtures("on_tensor_cores")
+from .common import layers_of
+
+pytestmark = [pytest.mark.usefixtures("on_tensor_cores"), pytest.mark.sampled_on("cuda-sm90-fp16")]
+on_ampere = pytest.mark.sampled_on("cuda-sm80-fp16")
 
 
 @pytest.fixture
@@ -16,8 +19,7 @@ def on_tensor_cores(device):
 
 
 def plan_of(device, net):
-    layers = device.session(net).profile(net.feeds, timed=False)
-    return [(layer.operators, layer.kernel) for layer in layers]
+    return [(layer.operators, layer.kernel) for layer in layers_of(device, net)]
 
 
 def as_operator(net, x, scale, shift):
@@ -48,7 +50,7 @@ def force(device, monkeypatch, tuning):
     ("tuning", "spelling"),
     [
         ("gemm=1,1,64", as_operator),
-        ("gemm=1,2,32", in_pieces),
+        pytest.param("gemm=1,2,32,2", in_pieces, marks=on_ampere),
         ("gemm=2,1,64,2", as_operator),
         ("deep=1,2,96,1", as_operator),
     ],

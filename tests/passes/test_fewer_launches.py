@@ -1,0 +1,57 @@
+"""Copies and elementwise steps that need no kernel of their own."""
+
+import numpy as np
+import pytest
+
+from support import Net
+
+from .common import layers_of, on_real_devices
+
+pytestmark = pytest.mark.sampled_on("cuda-sm90-fp16")
+
+
+def test_the_corners_of_boxes_take_no_launch_of_their_own(device, rng):
+    net = Net(rng)
+    near, far = net.op("Split", net.input([2, 4, 30]), axis=1, num_outputs=2, outputs=2)
+    first, last = net.op("Sub", net.random([2, 30]), near), net.op("Add", net.random([2, 30]), far)
+    centres = net.op("Div", net.op("Add", first, last), 2.0)
+    boxes = net.op("Concat", centres, net.op("Sub", last, first), axis=1)
+    device.check(net.output(net.op("Mul", boxes, net.random([1, 30]))))
+    if device.is_gpu:
+        assert len(layers_of(device, net)) == 2
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_merged_sibling_is_written_into_its_concat(device, rng, place):
+    net = Net(rng)
+    x = net.conv(net.input([2, 8, 5, 6]), 16, kernel=3)
+    siblings = [net.op("Relu", net.conv(x, channels)) for channels in (8, 16, 24)]
+    parts = [net.op("Add", *(net.conv(sibling, 8, kernel=3) for sibling in siblings[::2]))]
+    parts.insert(place, siblings[1])
+    device.check(net.output(net.conv(net.op("Concat", *parts, axis=1), 8, kernel=3)))
+    assert (
+        "copy" not in [layer.operators for layer in layers_of(device, net)[1:-1]]
+        or not device.is_gpu
+    )
+
+
+@pytest.mark.parametrize("axes", [[1, 2], [0, 3]])
+def test_a_reduction_makes_its_own_terms(device, rng, axes):
+    net = Net(rng)
+    x = net.linear(net.input([2, 9, 30, 8]), 20)
+    weighted = net.op("ReduceSum", net.op("Mul", x, net.input([2, 9, 1, 20])), axes)
+    device.check(net.output(net.op("ReduceL2", x, axes), weighted))
+    assert ("mul" in [layer.operators for layer in layers_of(device, net)]) != device.is_gpu
+
+
+@on_real_devices
+@pytest.mark.seeds(60)
+def test_any_run_of_reshapes_and_transposes(device, rng):
+    net = Net(rng)
+    x = net.op("Relu", net.input([1, 4, 6, 6]))
+    for _ in range(rng.integers(2, 5)):
+        primes = rng.permutation([1, 2, 2, 2, 2, 3, 3])
+        cuts = np.flatnonzero(rng.random(6) < 0.5) + 1
+        shape = [int(part.prod()) for part in np.split(primes, cuts)]
+        x = net.op("Transpose", net.op("Reshape", x, shape), perm=rng.permutation(len(shape)))
+    device.check(net.output(net.op("Neg", x)))
