@@ -106,7 +106,9 @@ cv_value *cv_join_moves(cv_builder *builder, cv_node *node) {
         transposes += moves[i]->op == &cv_view_op;
         joins_early |= moves[i]->op == &cv_view_op && all.count > factors_of(from).count;
     }
-    return (joins_early || transposes > 1) && fit_to(&all, shape, ends) && all.count <= CV_MAX_RANK
+    bool parts_again =
+        joins_early && factors_of(shape).count > factors_of(&node->inputs[0]->shape).count;
+    return (parts_again || transposes > 1) && fit_to(&all, shape, ends) && all.count <= CV_MAX_RANK
                ? build_joined(builder, source, &all, shape)
                : NULL;
 }

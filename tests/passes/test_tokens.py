@@ -154,3 +154,5 @@ def test_a_filter_between_linear_layers_is_an_inverted_residual(device, rng):
     net.output(net.linear(net.op("Add", x, net.linear(net.op("Relu", wide), 16)), 8))
     device.check(net)
     assert (steps_of(net, device=device).count("conv") == 3) == (device.name != "reference")
+    if device.name != "reference":
+        assert "add" not in [layer.operators for layer in layers_of(device, net)]
