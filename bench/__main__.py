@@ -271,7 +271,9 @@ _OPTIONS = dict(
         _option("--seed", "decides the cases", type=int, default=0),
         _option("--networks", "how many whole models to draw", type=int, default=6),
         _option("--only", "keep those whose name matches this regular expression", default=""),
-        _option("--limit", "seconds after which no engine is built", type=float, default=math.inf),
+        _option(
+            "--limit", "seconds after which PyTorch starts no case", type=float, default=math.inf
+        ),
         _option("--json", "the file to save results in", type=Path),
         _option("--patience", "seconds until an engine counts as hung", type=float, default=90),
         _flag("--profile", "print each layer's time too"),

@@ -104,14 +104,14 @@ def files_for(suites: list[Suite]) -> tuple[list[Case], list[tuple[Case, str]]]:
 def time_models(
     suites: list[Suite], device: str, profiled: bool, patience: float, limit: float = math.inf
 ) -> Iterator[Table | str]:
-    """PyTorch compiles while the models are exported, earlier suites first. No engine is started
-    after `limit` seconds, and none is timed until all are built."""
+    """PyTorch compiles while the models are exported, earlier suites first, and starts no case
+    after `limit` seconds. Nothing is timed until all engines are built."""
     deadline = time.monotonic() + limit
     peer_jobs = {job: None for suite in suites for job in _pytorch_jobs(suite)}
     own_jobs = {s.own_job(case, device): case.model for s in suites for case in s.own_cases()}
     with (
         Workers(list(peer_jobs), _PEER_PATIENCE, share=True, deadline=deadline) as others,
-        Workers([], patience, deadline=deadline) as own,
+        Workers([], patience) as own,
     ):
         for ready in export_each(*files_for(suites)):
             own.build([job for job, model in own_jobs.items() if model == ready])
