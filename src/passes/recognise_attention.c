@@ -178,7 +178,8 @@ static cv_value *unmerged(cv_value *value) {
     return fits ? before : value;
 }
 
-/* Models that merge the heads with the batch would have them copied, on the way in and out. */
+/* Models that merge the heads with the batch, and part them afterwards, would have them copied
+ * both times. */
 static void split_merged_heads(cv_builder *builder, attention *found) {
     const cv_shape *heads = &unmerged(found->inputs[CV_VALUES])->shape;
     const int64_t queries = cv_size_from_end(&found->attrs.scores, 1);
@@ -201,7 +202,8 @@ static void split_merged_heads(cv_builder *builder, attention *found) {
 
 /* For `weights` times `values`, of this result. `values` are transposed if `values_across`. */
 static cv_value *build_attention(cv_builder *builder, cv_value *weights, cv_value *values,
-                                 bool values_across, const cv_shape *result) {
+                                 bool values_across, const cv_shape *result,
+                                 bool is_reshaped_next) {
     const cv_shape *scores = &weights->shape;
     attention found = {.attrs = {.scale = 1, .result = *result}};
     const cv_attention_limits *limits = &cv_target_of(builder)->attention;
@@ -225,7 +227,8 @@ static cv_value *build_attention(cv_builder *builder, cv_value *weights, cv_valu
         inputs[CV_QUERIES] = cv_build_unary(builder, CV_FN_NEG, inputs[CV_QUERIES]);
         found.attrs.scale = -found.attrs.scale;
     }
-    split_merged_heads(builder, &found);
+    if (is_reshaped_next)
+        split_merged_heads(builder, &found);
     int kept = 0;
     for (int i = 0; i < found.biases; i++) {
         cv_value *bias = inputs[CV_FIRST_BIAS + i];
@@ -255,15 +258,17 @@ cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node) {
         return reshape_directly(builder, node);
     if (node->op != &cv_matmul_op)
         return NULL;
+    const cv_node *next = cv_value_only_user(node->outputs[0]);
     cv_shape result = node->outputs[0]->shape;
     cv_value *attended =
-        build_attention(builder, node->inputs[0], node->inputs[1], transposes_right(node), &result);
+        build_attention(builder, node->inputs[0], node->inputs[1], transposes_right(node), &result,
+                        next && next->op == &cv_reshape_op);
     /* Convolutional networks, such as YOLO11, make the result's transpose. */
     cv_value *weights = transposes_right(node) ? node->inputs[1] : untransposed(node->inputs[1]);
     if (attended || !weights)
         return attended;
     for (int axis = 0; axis < result.rank; axis++)
         result.dims[axis] = node->outputs[0]->shape.dims[swapped_axis(axis, result.rank)];
-    attended = build_attention(builder, weights, node->inputs[0], true, &result);
+    attended = build_attention(builder, weights, node->inputs[0], true, &result, false);
     return attended ? transposed_if(builder, attended, true) : NULL;
 }

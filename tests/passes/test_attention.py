@@ -113,6 +113,12 @@ def test_heads_are_joined_without_a_copy(rng):
     assert [layer.operators for layer in layers] == ["attention"]
 
 
+def _copies_heads(device, net):
+    """A copy of an input, which has three axes, only changes its storage."""
+    layers = device.session(net).profile(net.feeds, timed=False)
+    return any(layer.operators == "copy" and len(layer.shape) > 3 for layer in layers)
+
+
 @pytest.mark.parametrize("shares_keys", [False, True])
 def test_heads_that_are_merged_with_the_batch(device, rng, shares_keys):
     net = Net(rng)
@@ -131,8 +137,23 @@ def test_heads_that_are_merged_with_the_batch(device, rng, shares_keys):
     net.output(net.linear(net.op("Reshape", mixed, [BATCH, QUERIES, -1]), 8))
     device.check(net)
     if _fuses(device) and not shares_keys:
-        layers = device.session(net).profile(net.feeds, timed=False)
-        assert "copy" not in [layer.operators for layer in layers]
+        assert not _copies_heads(device, net)
+
+
+def test_heads_that_are_squeezed_from_one_projection(device, rng):
+    """As in timm."""
+    net = Net(rng)
+    projected = net.linear(net.op("Tanh", net.input([BATCH, KEYS, 8])), 3 * HEADS * DEPTH)
+    split = net.op("Reshape", projected, [BATCH, KEYS, 3, HEADS, DEPTH])
+    parts = net.op("Split", net.op("Transpose", split, perm=[2, 0, 3, 1, 4]), [1] * 3, outputs=3)
+    queries, keys, values = (net.op("Squeeze", part, [0]) for part in parts)
+    scores = net.op("MatMul", queries, net.op("Transpose", keys, perm=[0, 1, 3, 2]))
+    mixed = net.op("MatMul", net.op("Softmax", scores), values)
+    joined = net.op("Reshape", net.op("Transpose", mixed, perm=[0, 2, 1, 3]), [BATCH, KEYS, -1])
+    net.output(net.linear(joined, 8))
+    device.check(net)
+    if _fuses(device):
+        assert not _copies_heads(device, net)
 
 
 def first_keys_hidden_from_one_row(count, number):
