@@ -39,6 +39,8 @@ static int spare_registers(const cv_gpu_info *gpu, const cv_cascade *c, const cv
     int64_t body = held + (t->pairs_chunks ? 56 : 40) + lanes + (has_operands ? 16 : 0) +
                    (c->has_tail ? c->tail.packed_columns / 2 : 0);
     int others = (c->head == CV_HEAD_CONVOLVES ? 32 : 16) + t->has_producer * PRODUCER_REGISTERS;
+    if (c->head == CV_HEAD_LOADS && c->has_tail && t->stores_middle)
+        others += 8; /* a third address for each row */
     /* Weights on their way to the products, and to the ring, which 3 warpgroups share unevenly. */
     if (!cv_gpu_has(gpu, CV_WARPGROUP_MMA))
         others +=

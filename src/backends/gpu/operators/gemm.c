@@ -163,6 +163,7 @@ bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm)
     *gemm = (cv_gemm){.node = node,
                       .input = node->inputs[0],
                       .upsampling = {1, 1},
+                      .sizes_vary = traits->shapes_vary,
                       .storage =
                           cv_type_size(node->types.operand) <= 2 ? node->types.operand : CV_FLOAT32,
                       .phases = {1, 1, 1},

@@ -17,6 +17,7 @@ typedef struct {
     /* A transposed convolution shows as the ordinary one that each phase of its output is. */
     cv_geometry geometry;
     bool transposed, pointwise;
+    bool sizes_vary; /* and so are arguments */
     /* A stem: so few channels that a vector holds neighbouring pixels of four. */
     bool is_stem;
     bool reads_shared;        /* the input lies in shared memory, so K keeps the hardware's order */
