@@ -8,7 +8,8 @@
 #include "backends/gpu/operators/overrides.h"
 
 static const cv_gpu_method *const chain_methods[] = {
-    &cv_band_method, &cv_cascade_method, &cv_excitation_method, &cv_gemm_method, &cv_deep_method};
+    &cv_band_method, &cv_cascade_method,     &cv_excitation_method, &cv_gemm_method,
+    &cv_deep_method, &cv_expectation_method, &cv_head_method};
 
 typedef struct {
     const cv_gpu_method *const *at;

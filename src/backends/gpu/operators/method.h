@@ -61,4 +61,5 @@ double cv_plain_cycles(const cv_gpu_traits *traits, const cv_node *const *nodes,
 
 extern const cv_gpu_method cv_gemm_method, cv_deep_method, cv_cascade_method, cv_band_method,
     cv_tiled_method;
-extern const cv_gpu_method cv_excitation_method, cv_window_method, cv_recurrent_method;
+extern const cv_gpu_method cv_excitation_method, cv_window_method, cv_recurrent_method,
+    cv_expectation_method, cv_head_method;
