@@ -75,7 +75,8 @@ def test_kernels_suit_the_card(double, monkeypatch, tmp_path, name, architecture
         session = convolt.InferenceSession(_quantized(name, batch), "cuda", "fp16")
     else:
         session = convolt.InferenceSession(_exported(name, batch), "cuda", precision)
-    feeds = {"image": np.zeros((batch, 3, 224, 224), np.float32)}
+    # From the host, the batch would go in parts, each with a second set of kernels.
+    feeds = {"image": session.to_device(np.zeros((batch, 3, 224, 224), np.float32))}
     session.run(None, feeds)
     assert any("mma" in layer.kernel for layer in session.profile(feeds, timed=False))
 
