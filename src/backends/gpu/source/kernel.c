@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/gpu/operators/overrides.h"
 #include "backends/gpu/operators/residency.h"
 #include "ops/bounds.h"
 #include "ops/quantized.h"
@@ -64,8 +63,7 @@ static bool can_spare_shared(const cv_kernel *kernel, int64_t total) {
     int blocks = 8;
     while (blocks > 1 && (int)kernel->shared_bytes > cv_shared_bytes_each(gpu, blocks))
         blocks--;
-    return cv_gpu_has(gpu, CV_WARP_MMA) && total <= cv_shared_bytes_each(gpu, blocks) &&
-           cv_override("shared_tables", NULL, 0);
+    return cv_gpu_has(gpu, CV_WARP_MMA) && total <= cv_shared_bytes_each(gpu, blocks);
 }
 
 /* See kernels/common/tables.cuh. */

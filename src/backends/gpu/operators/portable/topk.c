@@ -1,7 +1,6 @@
 /* The best k along an axis, by merging runs. */
 #include "ops/topk.h"
 
-#include "backends/gpu/operators/overrides.h"
 #include "backends/gpu/operators/portable/portable.h"
 #include "base/numbers.h"
 
@@ -80,7 +79,7 @@ static int64_t first_span(const cv_generator *generator, const cv_node *node) {
     const cv_value *input = node->inputs[0];
     if (topk->k > MOST_HELD)
         return topk->k <= MOST_SELECTED && input->shape.dims[topk->axis] > FIRST_FAN_IN * FAN_IN &&
-                       cv_type_size(input->type) <= 4 && cv_override("select", NULL, 0)
+                       cv_type_size(input->type) <= 4
                    ? SELECTED_RUN
                    : FIRST_FAN_IN;
     /* A thread takes its run's elements one by one, so runs are short unless they fill the GPU. */
