@@ -18,11 +18,11 @@ NARROW_TILES = [(1, 1, 32), (1, 1, 192), (2, 2, 64), (2, 1, 96), (3, 1, 128)]
 
 def draw_tiling(rng, strips, tiles):
     """Its entry for CONVOLT_GPU_TUNING, and its name in a profile."""
-    kind = pick(rng, "plain", "cluster", "resident", "small")
-    tile = pick(rng, *tiles) if kind in ("plain", "cluster") else (between(rng, 1, 2), 1, 32)
+    kind = pick(rng, "plain", "cluster", "resident")
+    tile = (between(rng, 1, 2), 1, 32) if kind == "resident" else pick(rng, *tiles)
     name = ",".join(map(str, (*tile, 1 + (kind == "cluster"))))
-    tuning = f"deep={name},{strips:d},{kind == 'resident':d},{1 + (kind == 'small')}"
-    name += " strips" * strips + f" {kind}" * (kind in ("resident", "small"))
+    tuning = f"deep={name},{strips},{kind == 'resident':d}"
+    name += ("", " strips", " planes")[strips] + " resident" * (kind == "resident")
     return f"{tuning} cascade_nodes=1", f"deep {name}"
 
 
@@ -31,7 +31,7 @@ def deep(device, monkeypatch):
     if device.tier != "sm_90" or device.precision != "fp16":
         pytest.skip("the kernel is for fp16 on Hopper")
 
-    def check(net, strips=False, tiles=TILES):
+    def check(net, strips=0, tiles=TILES):
         tuning, name = draw_tiling(net.rng, strips, tiles)
         monkeypatch.setenv("CONVOLT_GPU_TUNING", tuning)
         session = device.session(net)
@@ -77,13 +77,13 @@ def test_taps_share_a_strip(device, rng, deep):
     dilation = between(rng, 1, 2)
     pads = [dilation * between(rng, 0, 1) if extent[-1] > 8 else dilation] * 2 * len(extent)
     net.output(net.conv(net.input(image), 40, 3, dilations=dilation, pads=pads))
-    deep(net, strips=True)
+    deep(net, between(rng, 1, min(2, len(extent))))
 
 
 @pytest.mark.seeds(20)
 def test_integers_are_exact(device, rng, deep):
     """With any zero point, which is what the padding must count as."""
-    net, strips = QuantizedNet(rng), bool(between(rng, 0, 1))
+    net, strips = QuantizedNet(rng), between(rng, 0, 2)
     extent = [between(rng, 5, 13) for _ in range(pick(rng, 2, 2, 3))]
     channels = pick(rng, 24, 128, 150) if len(extent) < 3 else 40
     x = net.source([2 if device.emulated else 30, channels, *extent])

@@ -47,6 +47,7 @@ enum {
     CV_MAP_SWIZZLE_32 = 1,
     CV_MAP_SWIZZLE_64 = 2,
     CV_MAP_SWIZZLE_128 = 3,
+    CV_MAP_FETCH_ANY = 0,
     CV_MAP_FETCH_128 = 2,
 };
 

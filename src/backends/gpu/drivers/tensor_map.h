@@ -7,6 +7,7 @@
 #define CV_MOST_TENSOR_MAPS 3 /* for a kernel */
 #define CV_MOST_MAP_AXES 5
 #define CV_MOST_BOX 256
+#define CV_MOST_WINDOWS 1024
 
 /* Axes are listed from the fastest, whose elements are adjacent. What lies outside the tensor is
  * read as zeros. The address and the strides are multiples of 16 bytes. */

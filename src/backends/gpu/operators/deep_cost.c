@@ -9,12 +9,17 @@ static double soft_max(double a, double b, double c, double d) {
     return sqrt(hypot(hypot(a * a, b * b), hypot(c * c, d * d)));
 }
 
+static int64_t k_tiles_ahead(const cv_deep_config *c) {
+    int of_inputs = c->inputs.slots * c->strip_taps;
+    return c->keeps_weights ? of_inputs : cv_min(of_inputs, c->weights.slots);
+}
+
 /* `busy` is the share of the multiprocessors that compete for the L2 cache. */
 static double k_tile_cycles(const cv_gpu_traits *traits, const cv_deep_config *c, double busy,
                             bool is_refilled) {
     const cv_gpu_coefficients *costs = &traits->costs;
     double slabs = (4.0 * (c->runs - 1) + c->last_depth) / 2 / c->runs;
-    double columns = fmax(c->columns, (64 + c->columns) / 2.0); /* narrow ones wait for rows */
+    double columns = fmax(c->columns, (80 + c->columns) / 2.0); /* narrow ones wait for rows */
     double tensor = costs->deep_tensor * cv_tensor_cycles(traits) * slabs * columns * c->m_tiles *
                     cv_deep_sharers(c);
     double input =
@@ -22,7 +27,7 @@ static double k_tile_cycles(const cv_gpu_traits *traits, const cv_deep_config *c
     double weights =
         c->keeps_weights ? 0 : costs->deep_weight_share * c->weights.slot_bytes / c->cluster;
     return soft_max(tensor, busy * (input + weights) / costs->deep_l2_bytes, costs->deep_k_tile,
-                    is_refilled ? costs->deep_latency / (c->inputs.slots * c->strip_taps) : 0);
+                    is_refilled ? costs->deep_latency / (double)k_tiles_ahead(c) : 0);
 }
 
 /* Consumers that share a tile finish it at once, and compete for instructions and stores. */
@@ -38,8 +43,10 @@ static double epilogue_cycles(const cv_gpu_coefficients *costs, const cv_deep_la
                                                 function != CV_FN_CONSTANT;
     }
     double bytes = (double)cv_type_size(node->outputs[0]->layout.buffer->storage);
-    double column = fmax(costs->deep_column, cv_deep_sharers(c) * (costs->deep_column_step * steps + costs->deep_column_byte * bytes)) +
-                    costs->deep_operand_byte * layer->operand_bytes;
+    double column =
+        fmax(costs->deep_column, cv_deep_sharers(c) * (costs->deep_column_step * steps +
+                                                       costs->deep_column_byte * bytes)) +
+        costs->deep_operand_byte * layer->operand_bytes;
     return c->m_tiles * c->columns * column +
            costs->deep_operand_wait * (double)(cv_ceil_div(c->columns, c->operand_columns) - 1);
 }
@@ -53,7 +60,7 @@ double cv_deep_cycles(const cv_gpu_traits *traits, const cv_deep_layer *layer,
     double products =
         (double)layer->gemm.k_tiles *
         k_tile_cycles(traits, c, busy,
-                      rounds * (double)layer->gemm.k_tiles > c->inputs.slots * c->strip_taps);
+                      rounds * (double)layer->gemm.k_tiles > (double)k_tiles_ahead(c));
     double tile = products + epilogue_cycles(costs, layer, c);
     double start = costs->deep_start + (c->cluster > 1) * costs->deep_cluster;
     if (c->keeps_weights && rounds > 1)

@@ -67,6 +67,8 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     gemm->reads_shared = true;
     gemm->run_vectors = 8;
     gemm->k_tiles = gemm->padded_k_tiles = self->runs * gemm->taps;
+    /* With two, the image's width is compiled in. */
+    self->strip_axes = (int)cv_min(cv_deep_strip_axes(gemm), traits->shapes_vary ? 1 : 2);
     self->operand_bytes = count_operand_bytes(gemm);
     self->bytes = cv_task_bytes((const cv_node *const *)nodes, count);
     return true;
@@ -92,13 +94,13 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
 static cv_gpu_validity validity(const cv_gpu_traits *traits, const void *layer) {
     (void)traits;
     const cv_deep_layer *self = layer;
-    return (cv_gpu_validity){self->spatial_axes + 4 * self->fills_padding +
-                                 8 * cv_suits_deep_strips(&self->gemm) +
+    return (cv_gpu_validity){self->spatial_axes + 4 * self->fills_padding + 8 * self->strip_axes +
                                  16 * (int64_t)self->gemm.storage,
                              self->gemm.rows};
 }
 
-static cv_tensor_map describe_input(const cv_gemm *gemm, const cv_deep_config *c, int64_t pitch) {
+static cv_tensor_map describe_input(const cv_gemm *gemm, const cv_deep_config *c,
+                                    const cv_deep_grid *grid) {
     const cv_geometry *geometry = &gemm->geometry;
     int element_bytes = (int)cv_type_size(gemm->storage);
     cv_tensor_map map = {
@@ -113,7 +115,7 @@ static cv_tensor_map describe_input(const cv_gemm *gemm, const cv_deep_config *c
         map.sizes[1 + i] = (uint64_t)geometry->in[axis];
         map.strides[1 + i] = map.strides[i] * map.sizes[1 + i];
         map.first[i] = (int)-geometry->window.pad_begin[axis];
-        map.last[i] = (int)last_window(geometry, axis, i == 0 ? pitch : geometry->out[axis]);
+        map.last[i] = (int)last_window(geometry, axis, grid->windows[axis]);
         map.steps[i] = (int)geometry->window.stride[axis];
     }
     map.sizes[map.rank - 1] = (uint64_t)(map.has_windows ? geometry->batch : gemm->rows);
@@ -131,14 +133,14 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
-    cv_kernel_name(kernel, "deep %d,%d,%d,%d%s%s%s", cv_deep_sharers(c), c->m_tiles, c->columns,
-                   c->cluster, c->strip_taps > 1 ? " strips" : "",
-                   c->keeps_weights ? " resident" : "", c->blocks_per_sm > 1 ? " small" : "");
+    cv_kernel_name(kernel, "deep %d,%d,%d,%d%s%s", cv_deep_sharers(c), c->m_tiles, c->columns,
+                   c->cluster, (const char *[]){"", " strips", " planes"}[c->strip_axes],
+                   c->keeps_weights ? " resident" : "");
     cv_kernel_include(kernel, "tensor/deep_config.h");
     CV_DEFINE_CONFIG(kernel, cv_deep_config, "CONFIG", c);
     cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(gemm->storage));
     cv_define_tensor_map(kernel, "INPUT_MAP", cv_address_of(gemm->input),
-                         describe_input(gemm, c, grid.pitch));
+                         describe_input(gemm, c, &grid));
     cv_define_input_zero(kernel, "INPUT_ZERO", gemm->node);
     cv_define_window(kernel, "CONV_", &gemm->geometry);
     cv_define_gemm_weights(kernel, "PACKED_WEIGHTS", "SHAPE", gemm, weights);
@@ -149,7 +151,8 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
         (cv_result_tiles){c->columns, false, grid.rows, 16 * c->m_tiles, 64 * c->m_tiles}));
     cv_define_size(kernel, "ROWS", grid.rows);
     cv_define_size(kernel, "TILES", grid.tiles);
-    cv_define_divisor(kernel, "ROW_PITCH", grid.pitch);
+    cv_define_divisor(kernel, "LINE_ROWS", grid.windows[CV_WIDTH]);
+    cv_define_divisor(kernel, "PLANE_LINES", grid.windows[CV_HEIGHT]);
     cv_kernel_set_cluster(kernel, c->cluster);
     kernel->shared_bytes = (unsigned)c->shared_bytes;
     return cv_kernel_end(kernel, "tensor/deep_gemm.cuh", grid.clusters, 128 * (c->consumers + 1));

@@ -7,6 +7,7 @@ enum {
     MOST_M_TILES = 4,
     MOST_COLUMNS = 256,
     OTHER_REGISTERS = 28, /* of a consumer, beside its sums and the epilogue's operands */
+    MOST_STRIP_TAPS = 9,  /* they are unrolled */
     FEWEST_SLOTS = 3,
     MOST_SLOTS = 16,
     MOST_KEPT_K_TILES = 32,
@@ -14,22 +15,28 @@ enum {
     NARROW_K_TILES = 8, /* that FP8's sums may go through */
 };
 
-static int64_t strip_overhang(const cv_gemm *gemm) {
+static int64_t window_span(const cv_gemm *gemm, int axis) {
     const cv_window *window = &gemm->geometry.window;
-    return (window->kernel[CV_WIDTH] - 1) * window->dilation[CV_WIDTH];
+    return (window->kernel[axis] - 1) * window->dilation[axis];
 }
 
-/* The padding before a line of the image serves as that after the line before. */
-static int64_t strip_pitch(const cv_gemm *gemm) {
-    return gemm->geometry.in[CV_WIDTH] + gemm->geometry.window.pad_begin[CV_WIDTH];
+/* The padding before a line or a plane serves as that after the one before. */
+static int64_t strip_extent(const cv_gemm *gemm, int axis) {
+    return gemm->geometry.in[axis] + gemm->geometry.window.pad_begin[axis];
 }
 
-bool cv_suits_deep_strips(const cv_gemm *gemm) {
+static bool suits_strips(const cv_gemm *gemm, int axis) {
     const cv_window *window = &gemm->geometry.window;
-    int64_t pitch = strip_pitch(gemm), out = gemm->geometry.out[CV_WIDTH];
-    return window->kernel[CV_WIDTH] > 1 && window->stride[CV_WIDTH] == 1 &&
-           out + strip_overhang(gemm) <= pitch + window->pad_begin[CV_WIDTH] && out <= pitch &&
-           pitch <= 2 * out;
+    int64_t extent = strip_extent(gemm, axis), out = gemm->geometry.out[axis];
+    return window->kernel[axis] > 1 && window->stride[axis] == 1 &&
+           out + window_span(gemm, axis) <= extent + window->pad_begin[axis] && out <= extent &&
+           extent <= 2 * out;
+}
+
+int cv_deep_strip_axes(const cv_gemm *gemm) {
+    return !suits_strips(gemm, CV_WIDTH)                                                    ? 0
+           : suits_strips(gemm, CV_HEIGHT) && gemm->geometry.in[CV_WIDTH] < CV_MOST_WINDOWS ? 2
+                                                                                            : 1;
 }
 
 static int tile_rows(const cv_deep_config *c) {
@@ -37,9 +44,11 @@ static int tile_rows(const cv_deep_config *c) {
 }
 
 cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_deep_config *c) {
-    int64_t width = gemm->geometry.out[CV_WIDTH], multiple = c->keeps_weights ? c->column_tiles : 1;
-    cv_deep_grid grid = {.pitch = c->strip_taps > 1 ? strip_pitch(gemm) : width};
-    grid.rows = gemm->rows / width * grid.pitch;
+    cv_deep_grid grid = {.rows = gemm->geometry.batch};
+    for (int axis = 0; axis < CV_MAX_SPATIAL; axis++)
+        grid.rows *= grid.windows[axis] =
+            axis > CV_WIDTH - c->strip_axes ? strip_extent(gemm, axis) : gemm->geometry.out[axis];
+    int64_t multiple = c->keeps_weights ? c->column_tiles : 1;
     grid.tiles = cv_ceil_div(grid.rows, (int64_t)tile_rows(c) * c->cluster) * c->column_tiles;
     grid.clusters =
         c->has_one_tile
@@ -53,7 +62,7 @@ cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
 static bool fit_registers(const cv_deep_layer *layer, cv_deep_config *c) {
     const cv_gemm *gemm = &layer->gemm;
     int warpgroups = c->consumers + 1, lanes = cv_best_result_lanes(gemm, c->columns);
-    int at_launch = 512 / c->blocks_per_sm / warpgroups / 8 * 8;
+    int at_launch = 512 / warpgroups / 8 * 8;
     int each = (at_launch * warpgroups - 24) / c->consumers / 8 * 8;
     /* The assembler holds each instruction to the registers that the kernel starts with. */
     if (c->columns / 2 + OTHER_REGISTERS > at_launch)
@@ -70,12 +79,15 @@ static bool fit_registers(const cv_deep_layer *layer, cv_deep_config *c) {
 /* The rings hold as many K-tiles as each other, unless the weights are kept. */
 static bool fit_rings(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_deep_config *c) {
     cv_deep_ring *weights = &c->weights, *inputs = &c->inputs;
-    int64_t rows = cv_round_up(tile_rows(c) + (c->strip_taps > 1 ? strip_overhang(gemm) : 0), 8);
+    int64_t rows = cv_round_up(tile_rows(c) + (c->strip_axes > 0) * window_span(gemm, CV_WIDTH) +
+                                   window_span(gemm, CV_HEIGHT) * c->strip_pitch,
+                               8);
+    if (rows > (c->spatial_axes > 0 ? CV_MOST_WINDOWS : CV_MOST_BOX))
+        return false;
     inputs->slot_bytes = (int)rows * CV_K_TILE_BYTES;
     weights->slot_bytes = c->columns * CV_K_TILE_BYTES;
     int constant_bytes = cv_constant_bytes(gemm->node, (int64_t)c->column_tiles * c->columns);
-    int room = cv_shared_bytes_each(gpu, c->blocks_per_sm) - BARRIER_BYTES -
-               (int)cv_round_up(constant_bytes, 128);
+    int room = gpu->shared_bytes - BARRIER_BYTES - (int)cv_round_up(constant_bytes, 128);
     int depth = MOST_SLOTS;
     for (; depth >= FEWEST_SLOTS; depth--) {
         weights->slots = c->keeps_weights ? (int)gemm->k_tiles : depth;
@@ -93,7 +105,7 @@ static bool fit_rings(const cv_gpu_info *gpu, const cv_gemm *gemm, cv_deep_confi
         cv_take_shared(&c->shared_bytes, (int64_t)inputs->slots * inputs->slot_bytes);
     c->barriers_at = cv_take_shared(&c->shared_bytes, BARRIER_BYTES);
     c->constants_at = cv_take_shared(&c->shared_bytes, constant_bytes);
-    return depth >= FEWEST_SLOTS && (c->spatial_axes > 0 || rows <= CV_MOST_BOX);
+    return depth >= FEWEST_SLOTS;
 }
 
 static bool is_well_formed(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv_deep_config *c) {
@@ -101,7 +113,7 @@ static bool is_well_formed(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
            c->m_tiles <= MOST_M_TILES && c->columns > 0 && c->columns <= MOST_COLUMNS &&
            c->columns % CV_GROUP_COLUMNS == 0 && c->cluster >= 1 &&
            c->cluster <= cv_min(2, gpu->multiprocessors) &&
-           c->blocks_per_sm <= (c->consumers == 2 ? 2 : 1) &&
+
            (!c->keeps_weights || (c->cluster == 1 && gemm->k_tiles <= MOST_KEPT_K_TILES));
 }
 
@@ -110,7 +122,7 @@ bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer,
     const cv_gemm *gemm = &layer->gemm;
     int64_t channel_bytes = gemm->group_channels * (int64_t)cv_type_size(gemm->storage);
     *c = (cv_deep_config){.consumers = numbers[0] == 1 ? 2 : numbers[0],
-                          .blocks_per_sm = (int)cv_max(numbers[6], 1),
+
                           .m_tiles = numbers[1],
                           .columns = numbers[2],
                           .takes_turns = numbers[0] == 1,
@@ -120,9 +132,14 @@ bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer,
                           .fills_padding = layer->fills_padding,
                           .runs = layer->runs,
                           .last_depth = (int)((channel_bytes - 1) % CV_K_TILE_BYTES / 32 + 1),
-                          .strip_taps =
-                              numbers[4] ? (int)gemm->geometry.window.kernel[CV_WIDTH] : 1};
-    if (!is_well_formed(gpu, gemm, c) || (numbers[4] && !cv_suits_deep_strips(gemm)))
+                          .strip_axes = numbers[4]};
+    if (!is_well_formed(gpu, gemm, c) || c->strip_axes < 0 || c->strip_axes > layer->strip_axes)
+        return false;
+    const int64_t *taps = gemm->geometry.window.kernel;
+    c->strip_taps =
+        (int)((c->strip_axes > 0 ? taps[CV_WIDTH] : 1) * (c->strip_axes > 1 ? taps[CV_HEIGHT] : 1));
+    c->strip_pitch = c->strip_axes > 1 ? (int)strip_extent(gemm, CV_WIDTH) : 0;
+    if (c->strip_taps > MOST_STRIP_TAPS)
         return false;
     c->column_tiles = (int)cv_ceil_div(gemm->group_outputs, c->columns);
     if (gemm->storage == CV_FLOAT8 && gemm->k_tiles > NARROW_K_TILES)
@@ -133,14 +150,13 @@ bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer,
 }
 
 void cv_list_deep_tilings(const cv_deep_layer *layer, cv_gpu_search *search) {
-    int strips = cv_suits_deep_strips(&layer->gemm);
     int64_t widest = cv_min(MOST_COLUMNS, layer->gemm.packed_columns);
     for (int columns = CV_GROUP_COLUMNS; columns <= widest; columns += CV_GROUP_COLUMNS)
         for (int sharers = 1; sharers <= MOST_SHARERS; sharers++)
             for (int m_tiles = 1; m_tiles <= MOST_M_TILES; m_tiles++)
-                for (int strip = 0; strip <= strips; strip++) {
-                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 0, 1));
-                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 1, 1));
-                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 2, strip, 0, 1));
+                for (int strip = 0; strip <= layer->strip_axes; strip++) {
+                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 0));
+                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 1, strip, 1));
+                    cv_try_tiling(search, CV_NUMBERS(sharers, m_tiles, columns, 2, strip, 0));
                 }
 }

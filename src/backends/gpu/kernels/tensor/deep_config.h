@@ -6,7 +6,7 @@ typedef struct {
 } cv_deep_ring;
 
 typedef struct {
-    int consumers, blocks_per_sm;
+    int consumers;
     int m_tiles; /* for each consumer */
     int columns, column_tiles;
     int takes_turns;   /* each of two consumers has tiles of its own; otherwise they divide each */
@@ -17,9 +17,10 @@ typedef struct {
     int fills_padding; /* with the zero point, where the copy engine leaves zeros */
     int runs;          /* K-tiles of channels, each of which goes through all the taps */
     int last_depth;    /* instructions that the last run takes, out of 4 */
-    /* A copy of the input serves this many taps along the width. If several, its rows are a strip
-     * of the padded image, which each tap reads from a later line on. */
-    int strip_taps;
+    /* A copy of the input may be a strip of the padded image, which serves all the taps along its
+     * last one or two axes. Each reads it from a later row on. */
+    int strip_axes, strip_taps;
+    int strip_pitch;     /* rows in a line of the image, if there are two such axes */
     int narrow_steps;    /* after so many, FP8's sums are moved to fp32; 0 for never */
     int operand_columns; /* as for a GEMM */
     cv_deep_ring weights, inputs;

@@ -4,19 +4,18 @@
 // from tile to tile.
 //
 // Printed ahead of it: CONFIG, SHAPE and PACKED_WEIGHTS; Stored, INPUT_MAP and INPUT_ZERO; the
-// window, with the prefix CONV_; Epilogue and Output; the sizes ROWS and TILES, and ROW_PITCH, the
-// rows in a line of the image.
+// window, with the prefix CONV_; Epilogue and Output; what norm_sums.cuh needs; and the sizes
+// TILES, ROWS, LINE_ROWS and PLANE_LINES, which count the padding that strips hold.
 #pragma once
 #include "tensor/deep/consumers.cuh"
 #include "tensor/deep/producers.cuh"
 #include "tensor/weight_stream.cuh"
 
 // The consumers have what the producers do not need of the block's registers.
-constexpr int BLOCK_REGISTERS =
-    512 / CONFIG.blocks_per_sm / (CONSUMERS + 1) / 8 * 8 * (CONSUMERS + 1);
+constexpr int BLOCK_REGISTERS = 512 / (CONSUMERS + 1) / 8 * 8 * (CONSUMERS + 1);
 constexpr int CONSUMER_REGISTERS = (BLOCK_REGISTERS - 24) / CONSUMERS / 8 * 8;
 
-ENTRY(CONFIG.blocks_per_sm)(const Arguments args, const __grid_constant__ TensorMaps<1> maps) {
+ENTRY(1)(const Arguments args, const __grid_constant__ TensorMaps<1> maps) {
     start_dependents();
     const int warp = same_in_warp(threadIdx.x / 32), warpgroup = warp / 4;
     if (warp == 4 * CONSUMERS && is_elected())

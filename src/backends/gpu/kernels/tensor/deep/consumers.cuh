@@ -11,12 +11,16 @@ typedef NormSums<M_TILES, COLUMNS> Norms;
 struct Row {
     Index out_row; // negative if there is no such output
 
-    // With strips, each line of the image has some rows more, which are dropped.
+    // The padding that strips hold has rows too, which are dropped.
     DEVICE void move_to(const Arguments &args, Index row) {
         out_row = row < ROWS ? row : -1;
-        if (CONFIG.strip_taps > 1 && out_row >= 0) {
-            Index x = take_coordinate(row, ROW_PITCH);
-            out_row = x < CONV_OUT_WIDTH ? row * CONV_OUT_WIDTH + x : -1;
+        if (CONFIG.strip_axes > 0 && out_row >= 0) {
+            Index x = take_coordinate(row, LINE_ROWS), y = 0;
+            if (CONFIG.strip_axes > 1) {
+                y = take_coordinate(row, PLANE_LINES);
+                row = row * CONV_OUT_HEIGHT + y;
+            }
+            out_row = x < CONV_OUT_WIDTH && y < CONV_OUT_HEIGHT ? row * CONV_OUT_WIDTH + x : -1;
         }
     }
 };

@@ -34,8 +34,8 @@ struct Corner {
     int x, y, z, image;
 
     DEVICE Corner(const Arguments &args, Index row) {
-        x = take_coordinate(row, ROW_PITCH) * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
-        y = take_coordinate(row, CONV_OUT_HEIGHT) * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
+        x = take_coordinate(row, LINE_ROWS) * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
+        y = take_coordinate(row, PLANE_LINES) * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
         z = take_coordinate(row, CONV_OUT_DEPTH) * CONV_STRIDE_DEPTH - CONV_PAD_DEPTH;
         image = row;
     }
@@ -47,8 +47,8 @@ struct StepTap {
 
     DEVICE explicit StepTap(unsigned step)
         : x(step % STEPS_ACROSS * CONV_DILATION_WIDTH),
-          y(step / STEPS_ACROSS % CONV_KERNEL_HEIGHT * CONV_DILATION_HEIGHT),
-          z(step % RUN_STEPS / (STEPS_ACROSS * CONV_KERNEL_HEIGHT) * CONV_DILATION_DEPTH) {}
+          y(step / STEPS_ACROSS % STEPS_DOWN * CONV_DILATION_HEIGHT),
+          z(step % RUN_STEPS / (STEPS_ACROSS * STEPS_DOWN) * CONV_DILATION_DEPTH) {}
 };
 
 DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {

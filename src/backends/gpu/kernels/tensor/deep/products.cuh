@@ -25,14 +25,15 @@ struct Multiplier {
     template <int Depth>
     DEVICE void start_k_tile(TileSums &sums, int tap, bool adds) const {
         const char *rows = input.data() + first_row() * K_TILE_BYTES;
+        const int skipped = tap / CONV_KERNEL_WIDTH * CONV_DILATION_HEIGHT * CONFIG.strip_pitch +
+                            tap % CONV_KERNEL_WIDTH * CONV_DILATION_WIDTH;
         begin_products();
 #pragma unroll
         for (int k = 0; k < Depth; k++)
 #pragma unroll
             for (int i = 0; i < M_TILES; i++)
                 wgmma_shared<COLUMNS, Stored>(sums[i].values, rows,
-                                              (i * 64 + tap * CONV_DILATION_WIDTH) * K_TILE_BYTES +
-                                                  k * 32,
+                                              (i * 64 + skipped) * K_TILE_BYTES + k * 32,
                                               weights.data(), k * 32, adds || k > 0);
         end_product_group();
     }

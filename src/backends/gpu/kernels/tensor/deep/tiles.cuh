@@ -6,8 +6,9 @@ constexpr int M_TILES = CONFIG.m_tiles, COLUMNS = CONFIG.columns, CLUSTER = CONF
 constexpr int CONSUMERS = CONFIG.consumers, SHARERS = CONFIG.takes_turns ? 1 : CONSUMERS;
 constexpr int TILE_ROWS = 64 * M_TILES * SHARERS;
 // A step is one copy of the input, and a K-tile of weights for each of its taps.
-constexpr int STEPS_ACROSS = CONV_KERNEL_WIDTH / CONFIG.strip_taps;
-constexpr int RUN_STEPS = CONV_KERNEL_DEPTH * CONV_KERNEL_HEIGHT * STEPS_ACROSS;
+constexpr int STEPS_ACROSS = CONFIG.strip_axes > 0 ? 1 : CONV_KERNEL_WIDTH;
+constexpr int STEPS_DOWN = CONFIG.strip_axes > 1 ? 1 : CONV_KERNEL_HEIGHT;
+constexpr int RUN_STEPS = CONV_KERNEL_DEPTH * STEPS_DOWN * STEPS_ACROSS;
 constexpr int STEPS = CONFIG.runs * RUN_STEPS;
 
 // Finding a K-tile's slots takes longer than a narrow tile's products, unless they are constants.
