@@ -29,6 +29,7 @@ _GPU_TABLES = {
     "fp32": ("classifiers, fp32", "gpu-fp32", "fp32", (1, 64)),
     "held-out": ("held-out models, fp16", "held-out", "fp16", (1, 8)),
     "large": ("transformers, U-Nets and detectors, fp16", "large", "fp16", ()),
+    "held-out-large": ("held-out large models, fp16", "held-out-large", "fp16", ()),
     "own-int8": ("int8", "gpu-own-int8", "fp16", ()),
     "int8": ("int8 from ONNX Runtime's quantiser", "gpu-int8", "fp16", ()),
     "fp8": ("FP8", "gpu-fp8", "fp16", ()),

@@ -54,6 +54,16 @@ LARGE_MODELS = {
     Model("unet3d", "unet", ((1, 96, 96, 96),), is_heavy=True): (1,),
 }
 
+# More of the same kinds, which no kernel was tuned on.
+HELD_OUT_LARGE_MODELS = {
+    _large_model("yolo11m", "ultralytics", 640): (8,),
+    _large_model("deit3_small_patch16_384", "timm", 384): (16,),
+    _large_model("beit_base_patch16_224", "timm", 224): (16,),
+    _large_model("pvt_v2_b1", "timm", 224): (32,),
+    Model("unet3d_64", "unet", ((4, 64, 64, 64),), is_heavy=True): (2,),
+}
+_BATCHES = LARGE_MODELS | HELD_OUT_LARGE_MODELS
+
 # Quantised models on a GPU, likewise.
 QUANTIZED_BATCHES: dict[str, dict[str, tuple[int, ...]]] = {
     "own-int8": {"resnet18": (64,), "resnet50": (1, 64, 256), "yolov8m": (16,), "unet": (16,)},
@@ -95,6 +105,7 @@ GROUPS = {
     "held-out": [model.name for model in HELD_OUT_MODELS],
     "tiers": ["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0"],
     "large": [model.name for model in LARGE_MODELS],
+    "held-out-large": [model.name for model in HELD_OUT_LARGE_MODELS],
     "large-cpu": [
         "vit_base_patch16_224",
         "vit_small_patch14_dinov2",
@@ -117,7 +128,7 @@ def _find(name: str) -> Model:
             raise SystemExit(f"{name} is read from $CONVOLT_TEST_DATA/models, which is not set")
         path = Path(os.environ["CONVOLT_TEST_DATA"], "models", f"{name}.onnx")
         return Model(name, "file", _DEPLOYED_SHAPES[name], str(path))
-    known = {model.name: model for model in (*CPU_MODELS, *HELD_OUT_MODELS, *LARGE_MODELS)}
+    known = {model.name: model for model in (*CPU_MODELS, *HELD_OUT_MODELS, *_BATCHES)}
     source, _, name = name.partition(".") if "." in name else ("", "", name)
     if name in known and source in ("", known[name].source):
         return known[name]
@@ -139,5 +150,5 @@ def usual_cases(names: list[str], quantization: str = "") -> list[Case]:
     return [
         Case(model, batch, quantization=quantization)
         for model in select(names)
-        for batch in own.get(model.name) or LARGE_MODELS.get(model, (1,))
+        for batch in own.get(model.name) or _BATCHES.get(model, (1,))
     ]

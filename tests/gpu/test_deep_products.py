@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cpu.quantized import QuantizedNet
-from operators.test_float8 import halves, linear
+from operators.test_float8 import ZERO, halves, linear, rounded, to_float8
 from support import REFERENCE, Net
 from support.draw import between, pick
 
@@ -97,3 +97,20 @@ def test_float8(device, rng, deep, depth):
     net = Net(rng)
     x = halves(net, [between(rng, 100, 300) * (1 if device.emulated else 30), depth])
     deep(net.output(linear(net, x, pick(rng, 72, 192), 2**-6)), tiles=NARROW_TILES)
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_float8_sums_of_one_sign_do_not_come_out_low(device, rng, monkeypatch, transposed):
+    if device.tier != "sm_90":
+        pytest.skip("only Hopper's sums are narrow")
+    net, weights = Net(rng), rng.uniform(-1, 1, (1024, 64)).astype(np.float32)
+    weights[:, 37] = np.abs(weights[:, 37])
+    weights = to_float8(weights.T.copy() if transposed else weights)
+    x = rounded(net, net.input(rng.uniform(0, 1, (200, 1024)).astype(np.float32)), 2**-6)
+    dequantized = net.op("DequantizeLinear", weights, np.float32(1), ZERO)
+    net.output(net.op("Gemm", x, dequantized, transB=transposed))
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "deep=1,1,64,1")
+    session = device.session(net)
+    assert "deep" not in session.profile(net.feeds, timed=False)[-1].kernel
+    ratios = session.run(None, net.feeds)[0][:, 37] / REFERENCE.run(net)[0][:, 37]
+    assert abs(ratios.mean() - 1) < 1e-3

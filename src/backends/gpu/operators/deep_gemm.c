@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/gpu/operators/deep_tiling.h"
+#include "backends/gpu/operators/lopsided.h"
 #include "backends/gpu/operators/norm_sums.h"
 #include "base/numbers.h"
 #include "ops/quantized.h"
@@ -61,6 +62,9 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
         gemm->rows > MOST_ROWS ||
         cv_min(gemm->group_channels, gemm->group_outputs) < FEWEST_CHANNELS ||
         !describe_windows(self))
+        return false;
+    /* The other kernel moves its sums to fp32 after every K-tile. */
+    if (gemm->storage == CV_FLOAT8 && cv_has_lopsided_weights(gemm))
         return false;
     /* Each tap of each run of channels has a K-tile to itself. */
     self->runs = (int)cv_ceil_div(gemm->group_channels, 8 * cv_vector_lanes(gemm));
