@@ -69,6 +69,10 @@ static int count_registers(const cv_gpu_info *gpu, const cv_band_chain *chain, c
             ? t->chunk * 3 / 4 + 8 * chain->conv.slabs * (int)cv_min(chain->conv.k_tiles, 2)
             : t->chunk / 4 + t->rounds_at_once * (t->chunk / 2 + 8 * chain->conv.slabs) +
                   (t->rounds_at_once > 1 ? 0 : 12);
+    /* Past an offset and a multiplier, integers may have a shift and a gain for each channel. */
+    if (chain->conv.storage == CV_UINT8)
+        convolving +=
+            (int)cv_max(0, cv_constant_bytes(chain->conv.node, 64) / 64 / 4 - 2) * t->chunk / 4;
     int sliding = (tile.height + 1) * tile.width * tile.channels;
     int held =
         filter_weights(chain) * tile.channels +

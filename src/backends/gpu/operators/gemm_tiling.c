@@ -80,8 +80,11 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
     int others = 20 + (in_warps ? count_warp_registers(gpu, gemm, c) : 0);
+    /* Addresses take more where no constants shorten them. */
     if (in_warps && gemm->sizes_vary && operands > 0 && c->operand_columns < c->columns)
-        others += 32;        /* the operands' addresses, which no constants then shorten */
+        others += 32;
+    if (in_warps && gemm->sizes_vary && t->route.has_strips && gemm->storage == CV_UINT8)
+        others += 24;
     if (t->route.has_strips) /* two pixels more than their rows, and one address; wgmma has two */
         others += in_warps ? 28 - 10 * c->m_tiles : 12;
     if (c->split > 1 && gemm->taps > 1 && !is_single && !c->fetches_early)

@@ -73,7 +73,8 @@ DEVICE void run_tiles(const Arguments &args, Index tile, int first_chunk,
         for (int i = 0; i < HELD_K_TILES; i++)
             held[i][0] = fragments_of(k_tiles[i]);
         Accumulators<TAIL_COLUMNS> tail[1];
-        constants.tail.start(tail[0], 0);
+        if constexpr (CONFIG.has_tail)
+            constants.tail.start(tail[0], 0);
         Middle{args, rows, constants.middle, held, first_chunk}.run(weights, tail);
         if constexpr (CONFIG.has_tail) {
             TileEpilogue<TailEpilogue, 1, TAIL_COLUMNS, TAIL_SHAPE.result_lanes> epilogue(
