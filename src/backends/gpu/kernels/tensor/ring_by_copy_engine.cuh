@@ -22,7 +22,8 @@ struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
     DEVICE void start(void *barriers) {
         filled = (Barrier *)barriers;
         emptied = filled + Stages;
-        if (same_in_warp(threadIdx.x / 32) == 0 && is_elected()) {
+        const bool is_first_warp = same_in_warp(threadIdx.x / 32) == 0;
+        if (is_first_warp && is_elected()) {
 #pragma unroll
             for (int i = 0; i < Stages; i++) {
                 init_barrier(filled + i, 1);
@@ -30,6 +31,9 @@ struct WeightStream : Ring<Stages, SlotBytes, CopyStep> {
                     init_barrier(emptied + i, THREADS / 32 - 4 * HasProducer);
             }
             publish_barriers();
+        }
+        __syncwarp();
+        if (is_first_warp && is_elected()) {
 #pragma unroll
             for (int i = 0; i < Stages; i++)
                 if (i < steps)
