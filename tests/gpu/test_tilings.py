@@ -231,8 +231,9 @@ def test_a_fused_norm_of_constants_is_zero(fused, device):
 
 
 def test_a_large_result_is_copied_to_a_misaligned_place(rng, fused):
+    """It is too small a share of the concat for all of that to be joined."""
     net = Net(rng)
-    x = net.depthwise(net.input([1, 9, 80, 80]))
+    x = net.depthwise(net.input([1, 57, 80, 80]))
     net.output(net.conv(net.op("Concat", x, net.conv(x, 27), axis=1), 8))
     assert fused(net, "").count("elementwise") == 2  # the other is the input's change of layout
 
