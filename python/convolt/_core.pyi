@@ -76,6 +76,9 @@ class Session:
         stop: bytearray | None,
         /,
     ) -> list[Any]: ...
+    def run_into(
+        self, feeds: Mapping[str, Any], targets: tuple[Any, ...], stop: bytearray | None, /
+    ) -> bool: ...
     def keeps_rows(self, shapes: tuple[tuple[int, ...], ...], /) -> bool: ...
     def preprocess(
         self,

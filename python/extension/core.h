@@ -166,6 +166,7 @@ dl_device dl_device_of(const convolt_session *session);
 
 /* run.c */
 
+PyObject *session_run_into(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *session_profile(PyObject *self, PyObject *arguments);
 PyObject *session_keeps_rows(PyObject *self, PyObject *shapes);

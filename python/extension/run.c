@@ -174,6 +174,66 @@ PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t cou
     return selected;
 }
 
+static bool overlaps_any(const Py_buffer *view, const Py_buffer *earlier, size_t count,
+                         const job *job) {
+    for (size_t i = 0; i < count + job->loan_count; i++) {
+        const Py_buffer *other = i < count ? &earlier[i] : &job->loans[i - count].buffer;
+        uintptr_t start = (uintptr_t)view->buf, other_start = (uintptr_t)other->buf;
+        if (!other->obj ||
+            (start < other_start + (size_t)other->len && other_start < start + (size_t)view->len))
+            return true;
+    }
+    return false;
+}
+
+static bool has_shape_of(const convolt_tensor *tensor, const Py_buffer *view) {
+    for (int i = 0; i < view->ndim && tensor->rank == view->ndim; i++)
+        if (tensor->dims[i] != view->shape[i])
+            return false;
+    return tensor->rank == view->ndim;
+}
+
+static bool run_into(session_object *session, call *call, PyObject *targets, Py_buffer *views,
+                     PyObject *stop) {
+    size_t count = session->model->output_count;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *target = PyTuple_GetItem(targets, (Py_ssize_t)i);
+        if (!target ||
+            PyObject_GetBuffer(target, &views[i], PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS) < 0 ||
+            overlaps_any(&views[i], views, i, call->job) || !views[i].buf)
+            return false;
+        call->outputs[i] = (convolt_tensor){.data = views[i].buf, .capacity = (size_t)views[i].len};
+    }
+    bool fits = execute(session, call, Py_False, stop);
+    for (size_t i = 0; fits && i < count; i++)
+        fits = has_shape_of(&call->outputs[i], &views[i]);
+    return fits;
+}
+
+/* Writes the results straight to host arrays of their types. Returns False if that did not work,
+ * for whatever reason: `run` then does, or says why not. */
+PyObject *session_run_into(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "run_into takes feeds, a tuple of arrays and a flag");
+    session_object *session = (session_object *)self;
+    Py_buffer *views = PyMem_Calloc(session->model->output_count + 1, sizeof *views);
+    if (!views)
+        return PyErr_NoMemory();
+    call call;
+    bool ran = begin_call(session, arguments[0], Py_None, &call) &&
+               run_into(session, &call, arguments[1], views, arguments[2]);
+    for (size_t i = 0; i < session->model->output_count && views[i].obj; i++) {
+        call.outputs[i].data = NULL;
+        PyBuffer_Release(&views[i]);
+    }
+    end_call(session, &call);
+    PyMem_Free(views);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return NULL;
+    PyErr_Clear();
+    return PyBool_FromLong(ran);
+}
+
 static void collect_layer(const convolt_layer *layer, void *list) {
     PyGILState_STATE state = PyGILState_Ensure();
     if (!PyErr_Occurred())

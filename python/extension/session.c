@@ -171,6 +171,7 @@ static PyObject *session_device(PyObject *self, PyObject *Py_UNUSED(arguments)) 
 }
 
 static PyMethodDef methods[] = {
+    {"run_into", (PyCFunction)(void (*)(void))session_run_into, METH_FASTCALL, NULL},
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL, NULL},
     {"profile", session_profile, METH_VARARGS, NULL},
     {"preprocess", session_preprocess, METH_VARARGS, NULL},

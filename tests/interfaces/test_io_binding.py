@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto
 
 import convolt
+from support import Net
 
 from .common import difference
 from .streams import SLOW_CYCLES, Stream, import_with_gpu
@@ -168,3 +169,22 @@ def test_torch_s_addresses_are_used_on_its_current_stream():
         assert (more == 2 * fill).all() and not less.any()
     shared = torch.as_tensor(session.to_device(A), device="cuda")
     np.testing.assert_array_equal(shared.cpu(), A)
+
+
+def test_later_runs_write_host_buffers_as_the_first_does():
+    net = Net()
+    x = net.input([3, 3], ["rows", 3])
+    session = convolt.InferenceSession(net.output(net.op("Transpose", x)).serialize(), "cpu")
+    (source,), (result,) = session.get_inputs(), session.get_outputs()
+    square = np.arange(9, dtype=np.float32).reshape(3, 3)
+    buffer, binding = np.zeros_like(square), session.io_binding()
+    binding.bind_output(result.name, "cpu", 0, np.float32, buffer.shape, buffer.ctypes.data)
+    for fed in (square, 2 * square, buffer):
+        expected = fed.T.copy()
+        binding.bind_cpu_input(source.name, fed)
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal(buffer, expected)
+    for rows in (2, 4):
+        binding.bind_cpu_input(source.name, np.ones((rows, 3), np.float32))
+        with pytest.raises(convolt.InvalidArgument, match="cannot hold"):
+            session.run_with_iobinding(binding)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class IOBinding:
     """Inputs and places for outputs, which stay bound from one run to the next.
 
-    Results are copied into the buffers that are bound, so one may also be an input's.
+    A buffer that is bound to an output may also be an input's.
     """
 
     def __init__(self, session: "OnnxRuntimeSession") -> None:
@@ -24,6 +24,8 @@ class IOBinding:
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, OrtValue | str] = {}  # a buffer, or a device to allocate on
         self._results: dict[str, OrtValue] = {}
+        self._feeds: dict[str, Any] = {}  # the inputs' arrays
+        self._targets: tuple[Any, ...] = ()  # once a run has shown that they suit the outputs
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
@@ -48,7 +50,7 @@ class IOBinding:
         self._check_reach(name, ortvalue._device)
         if session._is_on_gpu and ortvalue._device == "cpu":
             ortvalue = OrtValue(session._session.to_device(ortvalue._array, None), session.device)
-        self._inputs[name] = ortvalue
+        self._inputs[name], self._feeds[name] = ortvalue, ortvalue._array
 
     def bind_output(
         self,
@@ -79,6 +81,7 @@ class IOBinding:
         self._check_reach(name, device)
         self._outputs[name] = place
         self._results.pop(name, None)
+        self._targets = ()
 
     def _check_reach(self, name: str, device: str) -> None:
         if device not in ("cpu", self._session.device):
@@ -87,6 +90,9 @@ class IOBinding:
             )
 
     def _run(self, run_options: RunOptions | None) -> None:
+        stop = run_options._stop if run_options else None
+        if self._targets and self._session._session.run_into(self._feeds, self._targets, stop):
+            return
         if not self._outputs:
             raise InvalidArgument("no output is bound")
         places = self._outputs.values()
@@ -101,6 +107,15 @@ class IOBinding:
                 self._results[name] = OrtValue(value.numpy())
             else:
                 self._results[name] = value._finished()
+        self._targets = self._host_buffers()
+
+    def _host_buffers(self) -> tuple[Any, ...]:
+        """Every output's, if a run can write them with no copy."""
+        session = self._session
+        places = [self._outputs.get(name) for name in session._output_names]
+        buffers = tuple(place._array for place in places if isinstance(place, OrtValue))
+        is_direct = not session._is_on_gpu and not session._image_inputs
+        return buffers if is_direct and len(buffers) == len(places) else ()
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order that they were bound."""
@@ -120,10 +135,12 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
+        self._feeds.clear()
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._results.clear()
+        self._targets = ()
 
 
 def _check_name(kind: str, name: str, known: list[str]) -> None:

@@ -38,6 +38,7 @@ class OnnxRuntimeSession(abc.ABC):
     _sess_options: SessionOptions
     _feed_names: list[str]
     _output_names: list[str]
+    _image_inputs: Mapping[str, Any]
     device: str
 
     @abc.abstractmethod
