@@ -150,3 +150,12 @@ def test_a_producer_feeds_pairs_of_chunks(device, rng, exact, tiling):
     y = net.dq(net.op("Relu", net.op("Add", y, net.source(net.shape(y)))))
     net.output(net.q(net.qconv(y, 128)), net.q(net.qconv(y, 8)))
     assert "pairs producer" in exact(net, f"cascade={tiling} cascade_nodes={between(rng, 2, 3)},1")
+
+
+def test_a_sum_that_is_read_twice_keeps_its_offset_apart(rng, exact):
+    net = QuantizedNet(rng)
+    x, weights = net.integers([1, 3, 9, 9], np.uint8), net.integers([32, 3, 3, 3], np.int8)
+    sums = net.op("ConvInteger", net.input(x), weights)
+    offsets = rng.integers(-9999, 9999, [32, 1, 1], np.int32)
+    net.output(net.op("Max", net.op("Add", sums, offsets), sums))
+    assert exact(net, "").startswith("band")

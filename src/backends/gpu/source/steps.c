@@ -135,14 +135,17 @@ static void print_prefetch(cv_kernel *kernel, const operand *operands) {
     cv_kernel_print(kernel, "}\n");
 }
 
-/* A kernel may start its integer sums from these, in place of zero. They are then not added again.
- */
+/* A kernel may start its integer sums from these, and they are then not added again. */
 static void print_take_offset(cv_kernel *kernel, const cv_expression *expression,
                               const operand *operands) {
     const cv_step *steps = expression->steps;
     bool adds = expression->count > 2 && steps[0].function == CV_FN_SUBJECT &&
                 steps[0].type == CV_INT32 && operands[1].value && !operands[1].is_variable &&
                 steps[2].function == CV_FN_ADD && steps[2].args[0] == 0 && steps[2].args[1] == 1;
+    /* No later step may want the sum without its offset, or the offset by itself. */
+    for (int i = 3; i < expression->count; i++)
+        for (int arg = 0; arg < cv_function_arity(steps[i].function); arg++)
+            adds &= steps[i].args[arg] > 1;
     cv_kernel_print(kernel, "DEVICE int take_offset(int lane) { %s }\n",
                     adds ? "int offset = x1[lane]; x1.parts[lane] = 0; return offset;"
                          : "return 0;");
