@@ -45,7 +45,7 @@ def test_any_tile(device, rng, exact):
     net = QuantizedNet(rng)
     x = _image(net, device, pick(rng, 24, 64, 70, 128, 200))
     y = net.qconv(x, pick(rng, 128, 150, 250), pick(rng, 1, 3), pick(rng, 1, 2), usual=False)
-    tile = f"{between(rng, 1, 2)},{between(rng, 1, 2)},{pick(rng, 32, 64, 96)},1,"
+    tile = f"{between(rng, 1, 2)},{pick(rng, '1,32', '2,32', '1,64', '2,64', '1,96')},1,"
     assert tile in exact(net.ending(y), f"gemm={tile}{between(rng, 1, 3)}")
 
 

@@ -80,6 +80,9 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
     int others = 20 + (in_warps ? count_warp_registers(gpu, gemm, c) : 0);
+    if (in_warps && operands > 0 && gemm->storage == CV_UINT8 &&
+        gemm->group_channels % CV_K_TILE_BYTES != 0)
+        others += 32; /* for a last K-tile that is not whole, beside the operands */
     /* Addresses take more where no constants shorten them. */
     if (in_warps && gemm->sizes_vary && operands > 0 && c->operand_columns < c->columns)
         others += 32;
