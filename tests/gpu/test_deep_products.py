@@ -80,6 +80,16 @@ def test_taps_share_a_strip(device, rng, deep):
     deep(net, between(rng, 1, min(2, len(extent))))
 
 
+@pytest.mark.parametrize("strips", [0, 1, 2])
+@pytest.mark.parametrize("axes", [2, 3])
+def test_each_block_has_one_tile(device, rng, deep, axes, strips):
+    """Loops are then unrolled, and the assembler sees other code."""
+    net = Net(rng)
+    extent = [4] * axes if device.emulated else [(56, 56), (18, 18, 18)][axes - 2]
+    net.output(net.conv(net.input([1, 64, *extent]), 128, 3))
+    deep(net, strips, [(2, 1, 128)])
+
+
 @pytest.mark.seeds(20)
 def test_integers_are_exact(device, rng, deep):
     """With any zero point, which is what the padding must count as."""

@@ -52,12 +52,15 @@ struct StepTap {
 };
 
 DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
+    // Unrolled, the taps are constants, which CUDA 13.0's assembler can pack wrongly for the copy
+    // engine when it is as short of registers as it is here.
+    constexpr int UNROLLED_COPIES = CONFIG.spatial_axes == 0 ? UNROLLED_STEPS : 1;
     wait_for_inputs();
     InputSlot slot;
     for_each_tile(args, 0, 1, [&](const Tile &tile) {
         const int row = fn_min(tile.first_row, (int)ROWS - 1); // a cluster's may be empty
         const Corner at(args, row);
-#pragma unroll UNROLLED_STEPS
+#pragma unroll UNROLLED_COPIES
         for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
             const int channel = step / RUN_STEPS * (K_TILE_BYTES / sizeof(Stored));
             const StepTap tap(step);
