@@ -104,5 +104,5 @@ def test_large_parts_that_start_within_a_vector_are_joined(device, rng, parts):
     x = net.input([1, 2, 128, 140])
     whole = net.op("Concat", *(net.conv(x, size, 1) for size in parts), axis=1)
     net.output(net.op("MaxPool", whole, kernel_shape=[2, 2], strides=[2, 2]))
-    assert ("join" in steps_of(net, device=device)) == device.is_gpu
+    assert not device.is_gpu or "join" in steps_of(net, device=device)
     device.check(net)

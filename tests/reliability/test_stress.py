@@ -169,7 +169,9 @@ def test_memory_is_flat_over_many_loads(stress, model, scale):
 )
 def test_memory_is_flat_on_a_gpu(stress, gpu, scale, trial, model, on_card, on_double):
     """The double's device memory is the host's, so there this watches both."""
-    assert_flat(stress(trial, model, gpu.name, (on_double if gpu.emulated else on_card) * scale))
+    count = (on_double if gpu.emulated else on_card) * scale
+    # The warm-up, a tenth of the runs, has to meet every size.
+    assert_flat(stress(trial, model, gpu.name, max(count, 400) if trial == "sizes" else count))
 
 
 def test_a_gpu_session_may_be_shared(stress, gpu, scale):
