@@ -87,7 +87,8 @@ def test_each_block_has_one_tile(device, rng, deep, axes, strips):
     net = Net(rng)
     extent = [4] * axes if device.emulated else [(56, 56), (18, 18, 18)][axes - 2]
     net.output(net.conv(net.input([1, 64, *extent]), 128, 3))
-    deep(net, strips, [(2, 1, 128)])
+    for tile in (2, 1, 128), (1, 1, 128):
+        deep(net, strips, [tile])
 
 
 @pytest.mark.seeds(20)

@@ -4,6 +4,12 @@
 #include "intrinsics/wgmma_shared.cuh"
 #include "tensor/deep/rings.cuh"
 
+// Unrolling overfills the producers' few registers, which only a narrow tile's haste is worth.
+constexpr bool UNROLLS_COPIES = IS_UNROLLED && IS_NARROW;
+constexpr int UNROLLED_WEIGHTS = UNROLLS_COPIES ? SHAPE.k_tiles : 1;
+// Unrolled, a window's taps are constants, and CUDA 13.0's assembler can pack those wrongly.
+constexpr int UNROLLED_INPUTS = UNROLLS_COPIES && CONFIG.spatial_axes == 0 ? STEPS : 1;
+
 // Each block of a cluster brings its part of the columns to all of them.
 DEVICE void bring_weights(const Arguments &args) {
     constexpr int BYTES = WeightSlot::BYTES / CLUSTER;
@@ -11,7 +17,7 @@ DEVICE void bring_weights(const Arguments &args) {
     auto bring = [&](const Tile &tile) {
         const unsigned char *source = PACKED_WEIGHTS + tile.first_column * (long long)K_TILE_BYTES +
                                       rank_in_cluster() * BYTES;
-#pragma unroll UNROLLED_K_TILES
+#pragma unroll UNROLLED_WEIGHTS
         for (int k_tile = 0; k_tile < SHAPE.k_tiles; k_tile++, slot.advance()) {
             slot.wait_until_emptied();
             arrive_expecting(slot.filled(), WeightSlot::BYTES);
@@ -52,15 +58,12 @@ struct StepTap {
 };
 
 DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
-    // Unrolled, the taps are constants, which CUDA 13.0's assembler can pack wrongly for the copy
-    // engine when it is as short of registers as it is here.
-    constexpr int UNROLLED_COPIES = CONFIG.spatial_axes == 0 ? UNROLLED_STEPS : 1;
     wait_for_inputs();
     InputSlot slot;
     for_each_tile(args, 0, 1, [&](const Tile &tile) {
         const int row = fn_min(tile.first_row, (int)ROWS - 1); // a cluster's may be empty
         const Corner at(args, row);
-#pragma unroll UNROLLED_COPIES
+#pragma unroll UNROLLED_INPUTS
         for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
             const int channel = step / RUN_STEPS * (K_TILE_BYTES / sizeof(Stored));
             const StepTap tap(step);

@@ -12,9 +12,11 @@ constexpr int RUN_STEPS = CONV_KERNEL_DEPTH * STEPS_DOWN * STEPS_ACROSS;
 constexpr int STEPS = CONFIG.runs * RUN_STEPS;
 
 // Finding a K-tile's slots takes longer than a narrow tile's products, unless they are constants.
-constexpr bool IS_UNROLLED = CONFIG.has_one_tile && SHAPE.k_tiles <= 48 && CONFIG.narrow_steps == 0;
-constexpr int UNROLLED_STEPS = IS_UNROLLED ? STEPS : 1,
-              UNROLLED_K_TILES = IS_UNROLLED ? SHAPE.k_tiles : 1;
+// A strip's taps are unrolled anyway, and a wide tile has no registers for all their addresses.
+constexpr bool IS_NARROW = TILE_ROWS * COLUMNS <= 64 * 128;
+constexpr bool IS_UNROLLED = CONFIG.has_one_tile && SHAPE.k_tiles <= 48 &&
+                             CONFIG.narrow_steps == 0 && (IS_NARROW || CONFIG.strip_axes == 0);
+constexpr int UNROLLED_STEPS = IS_UNROLLED ? STEPS : 1;
 
 DEVICE int rank_in_cluster() {
     return CLUSTER > 1 ? blockIdx.z : 0;
