@@ -313,6 +313,13 @@ API(MemcpyDtoDAsync_v2)(void *target, const void *source, size_t bytes, void *st
     });
 }
 
+API(MemsetD8Async)(void *address, unsigned char value, size_t bytes, void *stream) {
+    return call(IN_CONTEXT, [=] {
+        require_device_memory(address, bytes);
+        find_stream(stream)->add([=] { memset(address, value, bytes); });
+    });
+}
+
 // Streams and events
 
 API(StreamCreate)(void **stream, unsigned) {

@@ -47,13 +47,6 @@ API(FuncSetAttribute)(void *function, int attribute, int bytes) {
     });
 }
 
-API(MemsetD8Async)(void *address, unsigned char value, size_t bytes, void *stream) {
-    return call(IN_CONTEXT, [=] {
-        require_device_memory(address, bytes);
-        find_stream(stream)->add([=] { memset(address, value, bytes); });
-    });
-}
-
 API(MemPoolCreate)(void **pool, const cv_driver_pool *) {
     return call(ANYWHERE, [=] { create<Pool>(pool); });
 }

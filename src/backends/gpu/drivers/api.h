@@ -89,6 +89,7 @@ typedef struct {
     X(MemcpyHtoDAsync, _v2, (void *, const void *, size_t, void *))                                \
     X(MemcpyDtoHAsync, _v2, (void *, const void *, size_t, void *))                                \
     X(MemcpyDtoDAsync, _v2, (void *, const void *, size_t, void *))                                \
+    X(MemsetD8Async, , (void *, unsigned char, size_t, void *))                                    \
     X(StreamCreate, , (void **, unsigned))                                                         \
     X(StreamDestroy, _v2, (void *))                                                                \
     X(StreamSynchronize, , (void *))                                                               \
@@ -106,11 +107,10 @@ typedef struct {
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
        void **, void **))
 
-/* Raised shared-memory limits, fills, pools, tensor maps and graphs, for vendors where they are
- * known to work. */
+/* Raised shared-memory limits, pools, tensor maps and graphs, for vendors where they are known to
+ * work. */
 #define CV_DRIVER_EXTENDED_CALLS(X)                                                                \
     X(FuncSetAttribute, , (void *, int, int))                                                      \
-    X(MemsetD8Async, , (void *, unsigned char, size_t, void *))                                    \
     X(MemPoolCreate, , (void **, const cv_driver_pool *))                                          \
     X(MemPoolSetAttribute, , (void *, int, void *))                                                \
     X(MemPoolDestroy, , (void *))                                                                  \
