@@ -172,7 +172,7 @@ static cv_value *unmerged(cv_value *value) {
     if (!value->producer || value->producer->op != &cv_reshape_op)
         return value;
     cv_value *before = value->producer->inputs[0];
-    bool fits = before->shape.rank > value->shape.rank &&
+    bool fits = value->shape.rank >= 2 && before->shape.rank > value->shape.rank &&
                 cv_size_from_end(&before->shape, 0) == cv_size_from_end(&value->shape, 0) &&
                 cv_size_from_end(&before->shape, 1) == cv_size_from_end(&value->shape, 1);
     return fits ? before : value;

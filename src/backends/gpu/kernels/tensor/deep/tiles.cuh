@@ -12,10 +12,11 @@ constexpr int RUN_STEPS = CONV_KERNEL_DEPTH * STEPS_DOWN * STEPS_ACROSS;
 constexpr int STEPS = CONFIG.runs * RUN_STEPS;
 
 // Finding a K-tile's slots takes longer than a narrow tile's products, unless they are constants.
-// A strip's taps are unrolled anyway, and a wide tile has no registers for all their addresses.
+// A wider tile is unrolled only if neither sums nor a strip's taps leave it short of registers.
 constexpr bool IS_NARROW = TILE_ROWS * COLUMNS <= 64 * 128;
 constexpr bool IS_UNROLLED = CONFIG.has_one_tile && SHAPE.k_tiles <= 48 &&
-                             CONFIG.narrow_steps == 0 && (IS_NARROW || CONFIG.strip_axes == 0);
+                             CONFIG.narrow_steps == 0 &&
+                             (IS_NARROW || (CONFIG.strip_axes == 0 && M_TILES * COLUMNS <= 128));
 constexpr int UNROLLED_STEPS = IS_UNROLLED ? STEPS : 1;
 
 DEVICE int rank_in_cluster() {
