@@ -42,6 +42,9 @@ static bool needs_wide_indices(const cv_graph *graph) {
  * of them in the L2 cache. `written` has the direction that each buffer was last written in. */
 static cv_direction take_direction(const cv_generator *generator, const cv_plan_task *task,
                                    cv_direction *written) {
+    /* The largest tiles on mma.sync have no registers for a direction. */
+    if (!cv_gpu_has(generator->traits.gpu, CV_WARPGROUP_MMA))
+        return CV_EITHER_WAY;
     const cv_buffer *largest = NULL;
     for (int n = 0; n < task->node_count; n++)
         for (int i = 0; i < task->nodes[n]->input_count; i++) {
