@@ -116,3 +116,10 @@ def test_data():
     if not folder:
         pytest.skip("CONVOLT_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def gpu(device):
+    if not device.is_gpu:
+        pytest.skip("for GPUs")
+    return device

@@ -9,13 +9,6 @@ from support.draw import chance, pick
 from support.plans import steps_of
 
 
-@pytest.fixture
-def gpu(device):
-    if not device.is_gpu:
-        pytest.skip("tests/cpu has these for the CPU")
-    return device
-
-
 @pytest.mark.parametrize("build", LAYERS, ids=lambda build: build.__name__)
 @pytest.mark.seeds(16)
 def test_a_layer_is_exact(gpu, build, rng):

@@ -10,13 +10,6 @@ from support.plans import steps_of
 EVERY_TENSOR = "streamed_bytes=2"
 
 
-@pytest.fixture
-def gpu(device):
-    if not device.is_gpu:
-        pytest.skip("it is not a GPU")
-    return device
-
-
 @pytest.mark.seeds(24)
 def test_rows_may_go_backwards(gpu, rng, monkeypatch):
     """Each kernel comes twice, and so goes both ways."""

@@ -10,13 +10,6 @@ from support.draw import between, pick
 from .cases import CASES
 
 
-@pytest.fixture
-def gpu(device):
-    if not device.is_gpu:
-        pytest.skip("for GPUs")
-    return device
-
-
 @pytest.mark.seeds(30)
 @pytest.mark.parametrize("build", CASES)
 def test_kernel(gpu, rng, build):

@@ -10,13 +10,6 @@ def count_convolutions(net, device):
     return steps_of(net, device=device).count("conv")
 
 
-@pytest.fixture
-def gpu(device):
-    if not device.is_gpu:
-        pytest.skip("only GPUs merge siblings")
-    return device
-
-
 @pytest.mark.seeds(40)
 def test_any_siblings_give_the_same_results(device, rng):
     net = Net(rng)

@@ -15,13 +15,6 @@ FEW = """a = Constant<value_ints = [5]>() b = Constant<value_ints = [9]>()
     c = Constant<value_ints = [1]>() few = Slice(x, a, b, c)"""
 
 
-@pytest.fixture
-def gpu(device):
-    if not device.is_gpu:
-        pytest.skip("a CPU takes its batches whole")
-    return device
-
-
 @pytest.mark.parametrize("rows, declared", [(8, "n"), (19, "n"), (12, 12)])
 def test_each_row_of_a_large_host_batch_gets_its_own_answer(gpu, rng, rows, declared):
     shape = f"s = Constant<value_ints = [{-1 if declared == 'n' else rows}, 2, 2]>()"
