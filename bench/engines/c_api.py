@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +81,18 @@ def _library() -> c.CDLL:
     return library
 
 
+def _bind(name: str, *arguments: Any) -> Callable[[], None]:
+    function = getattr(_library(), f"convolt_{name}")
+
+    def call() -> None:
+        if function(*arguments):
+            raise RuntimeError(_library().convolt_error_message().decode(errors="replace"))
+
+    return call
+
+
 def _call(name: str, *arguments: Any) -> None:
-    if getattr(_library(), f"convolt_{name}")(*arguments):
-        raise RuntimeError(_library().convolt_error_message().decode(errors="replace"))
+    _bind(name, *arguments)()
 
 
 def _view(array: Array) -> _Tensor:
@@ -106,7 +116,7 @@ class Session:
         count = _library().convolt_session_model(self._handle).contents.output_count
         self._outputs = (_Tensor * count)(*[_Tensor(memory=self._memory)] * count)
         ports = (self._inputs, c.c_size_t(len(inputs)), self._outputs, c.c_size_t(count))
-        self._run = functools.partial(_call, "session_run", self._handle, *ports, None)
+        self._run = _bind("session_run", self._handle, *ports, None)
         self._run()  # allocates the outputs, which later runs reuse
         self._wait()
 

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support import Net, draw
+from interfaces.streams import Stream, ready_array
+from support import Net, assert_close, draw
 
 
 def small_network(net, x):
@@ -87,3 +88,17 @@ def test_threads_share_a_session(device, rng):
 
     with ThreadPoolExecutor(len(feeds)) as threads:
         list(threads.map(work, feeds, expected))
+
+
+@pytest.mark.parametrize("named_stream", [False, True])
+def test_queued_runs_outlast_their_plans(gpu, rng, named_stream):
+    """Nothing waits between the runs, while memory grows and old plans are dropped."""
+    net = Net(rng)
+    x = net.input([1, 8], dims=["batch", 8])
+    session = gpu.session(net.output(net.op("Softmax", net.linear(x, 8))))
+    stream = Stream(session) if named_stream else None
+    arrays = [net.random([batch, 8]) for batch in range(100, 120)]
+    inputs = [ready_array(session, array) for array in arrays]
+    results = [session.run(None, {x: array}, stream=stream)[0] for array in inputs]
+    for array, result in zip(arrays, results, strict=True):
+        assert_close(result.numpy(), gpu.expect(net, {x: array})[0], gpu.tolerance)

@@ -334,6 +334,13 @@ API(StreamDestroy_v2)(void *handle) {
     });
 }
 
+API(StreamQuery)(void *handle) {
+    return call(IN_CONTEXT, [=] {
+        auto stream = find_stream(handle);
+        require(stream->done == stream->added, "not ready", NOT_READY);
+    });
+}
+
 API(StreamSynchronize)(void *stream) {
     return call(IN_CONTEXT, [=] { finish(stream); });
 }

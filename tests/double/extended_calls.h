@@ -1,4 +1,4 @@
-// The end of driver.cpp for CUDA: raised limits, pools and graphs.
+// The end of driver.cpp for CUDA: raised limits, early launches, pools and graphs.
 #pragma once
 
 namespace {
@@ -44,6 +44,21 @@ API(FuncSetAttribute)(void *function, int attribute, int bytes) {
                     current_card().raised_shared_bytes,
                 "too much shared memory");
         module->dynamic_shared_limit = bytes;
+    });
+}
+
+API(LaunchKernelEx)
+(const cv_driver_launch *asked, void *function, void **parameters, void **extra) {
+    return call(IN_CONTEXT, [=] {
+        require(asked->attribute_count == 1 && asked->attributes->id == CV_LAUNCH_PROGRAMMATIC,
+                "only programmatic launches are emulated");
+        require(current_card().architecture >= 90, "programmatic launches need sm_90");
+        cv_driver_node node = {function, {}, {}, asked->shared_bytes, parameters, extra, {}, {}};
+        std::copy_n(asked->grid, 3, node.grid);
+        std::copy_n(asked->block, 3, node.block);
+        Launch launch = check_launch(node);
+        launch.starts_early = asked->attributes->value;
+        find_stream(asked->stream)->add([launch] { run_launch(launch); });
     });
 }
 

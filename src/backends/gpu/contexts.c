@@ -8,9 +8,26 @@ typedef struct cv_gpu_waiter {
     struct cv_gpu_waiter *next;
 } waiter;
 
-static bool has_finished(cv_gpu *gpu, const cv_gpu_context *context) {
+cv_status cv_gpu_mark_context(cv_gpu *gpu, cv_gpu_context *context) {
+    if (context->stream)
+        return cv_gpu_event_record(gpu, context->finished, context->stream);
+    context->owes_event = true;
+    return CONVOLT_OK;
+}
+
+static bool has_finished(cv_gpu *gpu, cv_gpu_context *context) {
     bool reached = false;
-    return cv_gpu_event_query(gpu, context->finished, &reached) == CONVOLT_OK && reached;
+    cv_status status = context->owes_event ? cv_gpu_stream_query(gpu, NULL, &reached)
+                                           : cv_gpu_event_query(gpu, context->finished, &reached);
+    if (status != CONVOLT_OK || !reached)
+        return false;
+    context->owes_event = false;
+    return true;
+}
+
+static cv_status wait_until_finished(cv_gpu *gpu, const cv_gpu_context *context) {
+    return context->owes_event ? cv_gpu_stream_finish(gpu, NULL)
+                               : cv_gpu_event_wait(gpu, context->finished);
 }
 
 /* Prefers a context that costs the stream no wait, then a new one, then any that is free. */
@@ -34,12 +51,12 @@ static cv_gpu_context *choose(cv_gpu *gpu, cv_gpu_lender *lender, void *stream, 
 typedef cv_status (*allocator)(cv_gpu *gpu, size_t bytes, void **memory);
 typedef void (*deallocator)(cv_gpu *gpu, void *memory);
 
-static cv_status grow(cv_gpu *gpu, void *finished, char **memory, size_t *bytes, size_t needed,
-                      allocator allocate, deallocator release) {
+static cv_status grow(cv_gpu *gpu, const cv_gpu_context *context, char **memory, size_t *bytes,
+                      size_t needed, allocator allocate, deallocator release) {
     if (needed <= *bytes)
         return CONVOLT_OK;
     if (*memory) {
-        CV_TRY(cv_gpu_event_wait(gpu, finished));
+        CV_TRY(wait_until_finished(gpu, context));
         release(gpu, *memory);
         needed += needed / 4; /* sizes that grew once are likely to again */
     }
@@ -55,8 +72,8 @@ static cv_status grow(cv_gpu *gpu, void *finished, char **memory, size_t *bytes,
 static cv_status grow_counters(cv_gpu *gpu, cv_gpu_context *context, void *stream, size_t needed) {
     if (needed <= context->counter_bytes)
         return CONVOLT_OK;
-    CV_TRY(grow(gpu, context->finished, &context->counters, &context->counter_bytes, needed,
-                cv_gpu_allocate, cv_gpu_free));
+    CV_TRY(grow(gpu, context, &context->counters, &context->counter_bytes, needed, cv_gpu_allocate,
+                cv_gpu_free));
     cv_status status = cv_gpu_zero(gpu, context->counters, context->counter_bytes, stream);
     if (status != CONVOLT_OK)
         context->counter_bytes = 0;
@@ -69,11 +86,15 @@ static cv_status make_ready(cv_gpu *gpu, cv_gpu_context *context, void *stream,
         CV_TRY(cv_gpu_stream_create(gpu, &context->own_stream));
     if (needs->own_stream)
         stream = context->own_stream;
-    CV_TRY(grow(gpu, context->finished, &context->arena, &context->arena_bytes,
+    CV_TRY(grow(gpu, context, &context->arena, &context->arena_bytes,
                 needs->arena_bytes + CV_GPU_SLACK, cv_gpu_allocate, cv_gpu_free));
-    CV_TRY(grow(gpu, context->finished, &context->pinned, &context->pinned_bytes,
-                needs->pinned_bytes, cv_gpu_allocate_pinned, cv_gpu_free_pinned));
+    CV_TRY(grow(gpu, context, &context->pinned, &context->pinned_bytes, needs->pinned_bytes,
+                cv_gpu_allocate_pinned, cv_gpu_free_pinned));
     CV_TRY(grow_counters(gpu, context, stream, needs->counter_bytes));
+    if (stream && context->owes_event) {
+        CV_TRY(cv_gpu_event_record(gpu, context->finished, NULL));
+        context->owes_event = false;
+    }
     /* An equal handle may name a new stream, or another thread's; only the default and the
      * context's own are sure. */
     if (stream != context->stream || (stream && !needs->own_stream))
@@ -137,10 +158,10 @@ void cv_gpu_drain_context(cv_gpu_backend *backend, const cv_gpu_context *context
 static void wait_for_lender(cv_gpu_backend *backend, const cv_gpu_lender *lender) {
     for (int i = 0; i < CV_GPU_CONTEXTS; i++) {
         pthread_mutex_lock(&backend->lock);
-        void *finished = lender->contexts[i].finished;
+        bool has_run = lender->contexts[i].finished;
         pthread_mutex_unlock(&backend->lock);
-        if (finished)
-            (void)cv_gpu_event_wait(backend->gpu, finished);
+        if (has_run)
+            (void)wait_until_finished(backend->gpu, &lender->contexts[i]);
     }
 }
 

@@ -151,7 +151,8 @@ static cv_status add_launch(cv_gpu_backend *backend, cv_gpu_executable *executab
         .shared_bytes = kernel->shared_bytes,
         .arguments = executable->arguments + executable->argument_words,
         .argument_bytes = (size_t)(kernel->pointer_count + kernel->size_count) * sizeof(uint64_t),
-        .map_count = kernel->map_count};
+        .map_count = kernel->map_count,
+        .may_start_early = true};
     if (kernel->map_count > 0)
         CV_TRY_ALLOC(launch->maps =
                          cv_region_copy(&executable->region, kernel->maps, sizeof kernel->maps));

@@ -168,7 +168,7 @@ static cv_status process_in_context(const group *group, cv_gpu_context *context,
     CV_TRY(fetch_pixels(group, context, pinned));
     context->stream = stream;
     CV_TRY(launch_group(group, stream));
-    return cv_gpu_event_record(gpu, context->finished, stream);
+    return cv_gpu_mark_context(gpu, context);
 }
 
 static cv_status process_first_group(group *group, void *stream) {

@@ -75,7 +75,7 @@ static cv_status queue_in_context(const cv_staging *part, cv_gpu_binding *bindin
     }
     CV_TRY(launch(gpu, executable, binding, is_first_run, stream));
     CV_TRY(cv_staging_queue_outputs(part));
-    return cv_gpu_event_record(gpu, part->context->finished, stream);
+    return cv_gpu_mark_context(gpu, part->context);
 }
 
 /* The part has a context afterwards, even after a failure, unless none was to be had. */

@@ -38,6 +38,7 @@ enum {
     CV_POOL_PINNED = 1,
     CV_POOL_ON_DEVICE = 1,
     CV_POOL_RELEASE_THRESHOLD = 4,
+    CV_LAUNCH_PROGRAMMATIC = 6,
     CV_EDGE_PROGRAMMATIC = 1,
     CV_PORT_PROGRAMMATIC = 1,
 
@@ -58,6 +59,19 @@ typedef struct {
     void **parameters, **extra;
     void *kernel, *context;
 } cv_driver_node;
+
+typedef struct {
+    int id, padding;
+    int value, reserved[15];
+} cv_driver_attribute;
+
+typedef struct {
+    unsigned grid[3], block[3];
+    unsigned shared_bytes;
+    void *stream;
+    const cv_driver_attribute *attributes;
+    unsigned attribute_count;
+} cv_driver_launch;
 
 typedef struct {
     unsigned char from_port, to_port, type, reserved[5];
@@ -93,6 +107,7 @@ typedef struct {
     X(StreamCreate, , (void **, unsigned))                                                         \
     X(StreamDestroy, _v2, (void *))                                                                \
     X(StreamSynchronize, , (void *))                                                               \
+    X(StreamQuery, , (void *))                                                                     \
     X(StreamWaitEvent, , (void *, void *, unsigned))                                               \
     X(EventCreate, , (void **, unsigned))                                                          \
     X(EventDestroy, _v2, (void *))                                                                 \
@@ -107,10 +122,11 @@ typedef struct {
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
        void **, void **))
 
-/* Raised shared-memory limits, pools, tensor maps and graphs, for vendors where they are known to
- * work. */
+/* Raised shared-memory limits, early launches, pools, tensor maps and graphs, for vendors where
+ * they are known to work. */
 #define CV_DRIVER_EXTENDED_CALLS(X)                                                                \
     X(FuncSetAttribute, , (void *, int, int))                                                      \
+    X(LaunchKernelEx, , (const cv_driver_launch *, void *, void **, void **))                      \
     X(MemPoolCreate, , (void **, const cv_driver_pool *))                                          \
     X(MemPoolSetAttribute, , (void *, int, void *))                                                \
     X(MemPoolDestroy, , (void *))                                                                  \

@@ -65,6 +65,7 @@ cv_status cv_gpu_copy(cv_gpu *gpu, void *target, convolt_memory target_memory, c
 /* The stream does not synchronise with the default one. */
 cv_status cv_gpu_stream_create(cv_gpu *gpu, void **stream);
 void cv_gpu_stream_free(cv_gpu *gpu, void *stream);
+cv_status cv_gpu_stream_query(cv_gpu *gpu, void *stream, bool *is_idle);
 cv_status cv_gpu_stream_finish(cv_gpu *gpu, void *stream);
 /* Waits for every stream of the context. */
 cv_status cv_gpu_finish(cv_gpu *gpu);
@@ -98,14 +99,14 @@ typedef struct {
     size_t argument_bytes;
     const cv_tensor_map *maps; /* encoded for those pointers, they are a second parameter */
     int map_count;
-    const int *after; /* in a graph: the earlier launches that it waits for */
+    bool may_start_early; /* with dependent launch, since it calls wait_for_inputs() */
+    const int *after;     /* in a graph: the earlier launches that it waits for */
     int after_count;
 } cv_gpu_launch;
 
 cv_status cv_gpu_launch_kernel(cv_gpu *gpu, const cv_gpu_launch *launch, void *stream);
 
-/* Launches to replay. With dependent launch every edge is a programmatic dependency: a kernel
- * starts early, and calls wait_for_inputs(). Without driver graphs they are launched in order. */
+/* Launches to replay. Without driver graphs they are launched in order. */
 typedef struct cv_gpu_graph cv_gpu_graph;
 
 /* Copies what it needs of `launches`, but for their maps. */

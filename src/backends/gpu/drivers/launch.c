@@ -61,10 +61,29 @@ static cv_status gather_parameters(cv_gpu *gpu, const cv_gpu_launch *launch, con
     return CONVOLT_OK;
 }
 
+static bool starts_early(const cv_gpu *gpu, const cv_gpu_launch *launch) {
+    return launch->may_start_early && cv_gpu_has(&gpu->info, CV_DEPENDENT_LAUNCH);
+}
+
+static cv_status launch_early(cv_gpu *gpu, const cv_gpu_launch *launch, parameters *gathered,
+                              void *stream) {
+    static const cv_driver_attribute early = {CV_LAUNCH_PROGRAMMATIC, .value = 1};
+    cv_driver_launch configuration = {.grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
+                                      .block = {launch->threads, 1, 1},
+                                      .shared_bytes = launch->shared_bytes,
+                                      .stream = stream,
+                                      .attributes = &early,
+                                      .attribute_count = 1};
+    return CV_GPU_CALL(gpu, LaunchKernelEx, &configuration, launch->kernel->function,
+                       gathered->list, NULL);
+}
+
 cv_status cv_gpu_launch_kernel(cv_gpu *gpu, const cv_gpu_launch *launch, void *stream) {
     CV_TRY(admit(gpu, launch));
     parameters gathered;
     CV_TRY(gather_parameters(gpu, launch, launch->arguments, &gathered));
+    if (starts_early(gpu, launch))
+        return launch_early(gpu, launch, &gathered, stream);
     return CV_GPU_CALL(gpu, LaunchKernel, launch->kernel->function, launch->grid[0],
                        launch->grid[1], launch->grid[2], launch->threads, 1, 1,
                        launch->shared_bytes, stream, gathered.list, NULL);
@@ -93,7 +112,7 @@ static cv_status add_node(cv_gpu *gpu, cv_gpu_graph *graph, const cv_gpu_launch 
     CV_TRY(CV_GPU_CALL(gpu, GraphAddKernelNode, &graph->nodes[index], graph->definition, NULL, 0,
                        &node));
     cv_driver_edge edge = {0};
-    if (cv_gpu_has(&gpu->info, CV_DEPENDENT_LAUNCH))
+    if (starts_early(gpu, launch))
         edge = (cv_driver_edge){.from_port = CV_PORT_PROGRAMMATIC, .type = CV_EDGE_PROGRAMMATIC};
     for (int i = 0; i < launch->after_count; i++)
         if (!repeats_earlier(launch->after, i)) /* the driver refuses a second edge */

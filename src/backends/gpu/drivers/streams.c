@@ -11,6 +11,15 @@ void cv_gpu_stream_free(cv_gpu *gpu, void *stream) {
         gpu->driver.api.StreamDestroy(stream);
 }
 
+static cv_status answer_query(cv_gpu *gpu, const char *call, int result, bool *is_ready) {
+    *is_ready = result == 0;
+    return cv_driver_check(&gpu->driver, call, result == CV_DRIVER_NOT_READY ? 0 : result);
+}
+
+cv_status cv_gpu_stream_query(cv_gpu *gpu, void *stream, bool *is_idle) {
+    return answer_query(gpu, "StreamQuery", gpu->driver.api.StreamQuery(stream), is_idle);
+}
+
 cv_status cv_gpu_stream_finish(cv_gpu *gpu, void *stream) {
     return CV_GPU_CALL(gpu, StreamSynchronize, stream);
 }
@@ -38,9 +47,7 @@ cv_status cv_gpu_event_record(cv_gpu *gpu, void *event, void *stream) {
 }
 
 cv_status cv_gpu_event_query(cv_gpu *gpu, void *event, bool *reached) {
-    int result = gpu->driver.api.EventQuery(event);
-    *reached = result == 0;
-    return cv_driver_check(&gpu->driver, "EventQuery", result == CV_DRIVER_NOT_READY ? 0 : result);
+    return answer_query(gpu, "EventQuery", gpu->driver.api.EventQuery(event), reached);
 }
 
 cv_status cv_gpu_event_wait(cv_gpu *gpu, void *event) {
