@@ -24,7 +24,8 @@ constexpr const char *OTHER_OPTIONS[] = {"--use_fast_math", "--include-path=", "
 #else
 constexpr const char *TARGET_OPTION = "--gpu-architecture=sm_", *TARGET_MACRO = "__CUDA_ARCH__=";
 constexpr const char *OTHER_OPTIONS[] = {"--std=c++17", "--device-as-default-execution-space",
-                                         "--modify-stack-limit=false", "--ptxas-options="};
+                                         "--modify-stack-limit=false",
+                                         "--ptxas-options=", "--minimal"};
 constexpr int ARCHITECTURES[] = {75, 80, 86, 89, 90, 100, 120};
 #endif
 

@@ -6,7 +6,13 @@
 #include "backends/gpu/drivers/tiers.h"
 #include "base/paths.h"
 
-enum { OLDEST_ARCHITECTURE = 70, OLDEST_NVRTC = 12, NEWEST_NVRTC = 13, MAX_ARCHITECTURES = 64 };
+enum {
+    OLDEST_ARCHITECTURE = 70,
+    OLDEST_NVRTC = 12,
+    FIRST_MINIMAL_MINOR = 4,
+    NEWEST_NVRTC = 13,
+    MAX_ARCHITECTURES = 64
+};
 
 static void *find_driver(cv_text *tried) {
     const char *named = cv_setting("CONVOLT_CUDA_DRIVER");
@@ -57,6 +63,9 @@ static cv_status check_and_bind(compiler_search *search, void *library) {
             return cv_fail(CONVOLT_DEVICE_ERROR, "version 12.0 has no st.async");
         gpu->info.capabilities &= ~(unsigned)CV_CLUSTERS;
     }
+    /* Leaves out the declarations of textures and the runtime API, a sixth of the parsing. */
+    if (major > OLDEST_NVRTC || minor >= FIRST_MINIMAL_MINOR)
+        cv_compiler_add_option(&gpu->compiler, "--minimal");
     load_builtins(gpu->compiler.path, major, minor);
     return CONVOLT_OK;
 }
