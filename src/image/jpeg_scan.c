@@ -1,5 +1,6 @@
 /* Counts the blocks of a scan. Only the lengths of its codes matter, so one look-up passes over
- * several, and this takes a fraction of the time of decoding. */
+ * several. Each look-up waits for the one before it, so a few parts of the scan are walked at once.
+ * Their walkers start from a guess, which does no harm: Huffman codes soon fall into step. */
 #include "image/jpeg.h"
 
 #include <endian.h>
@@ -9,88 +10,81 @@
 #include "base/numbers.h"
 
 enum { FIRST_RESTART = 0xD0, RESTART_MARKERS = 8, END_OF_IMAGE = 0xD9 };
-enum { WINDOW_BITS = 11, WINDOWS = 1 << WINDOW_BITS, MOST_AC_BITS = 10 };
-/* Places within a block. A bad code ends it between the two, where no sound one does. */
-enum { BLOCK_SIZE = 64, BAD_CODE = 64, ENDED_EARLY = 128 };
-enum { MOST_BLOCKS = 6, PADDING = MOST_BLOCKS * 256 }; /* more than the bytes of an MCU */
+enum { BLOCK_SIZE = 64, MOST_BLOCKS = 6, MOST_AC_BITS = 10 };
+enum { WINDOW_BITS = 11, WINDOWS = 1 << WINDOW_BITS, MOST_STEP_BITS = 28, PADDING = 16 };
+enum { PARTS = 4, LEAST_PART_BITS = 4096 };
 
 /* Over codes, and the bits of the values that follow them. */
-typedef struct {
-    uint8_t bits; /* 0 if the window holds no whole code */
-    uint8_t coefficients;
+typedef union {
+    struct {
+        uint8_t bits, coefficients;
+        bool ends_block;
+    };
+    uint32_t all; /* for adding two steps */
 } step;
 
-typedef struct {
-    step all;
-    uint8_t before_last; /* coefficients; the block must not end within them */
-    uint8_t padding;
-} stride;
+static const step NO_STEP = {.all = 0}, BAD_STEP = {{1, BLOCK_SIZE + 1, false}};
 
 typedef struct {
-    stride strides[WINDOWS]; /* for AC tables */
-    step steps[WINDOWS];
-    uint8_t code_bits[WINDOWS];
+    step steps[2 * WINDOWS]; /* those for windows of n bits start at 2^n */
     const uint8_t *definition;
     bool is_ac;
 } table;
 
+/* The DC or the AC codes of one block of an MCU. */
+typedef struct stage {
+    const table *table;
+    const struct stage *next[2]; /* if the block goes on, and if it has ended */
+} stage;
+
 typedef struct {
     table dc[CV_JPEG_TABLES], ac[CV_JPEG_TABLES];
-    struct {
-        const table *dc, *ac;
-    } blocks[MOST_BLOCKS]; /* of an MCU */
-    int block_count;
+    stage stages[MOST_BLOCKS][2];
+    int block_count;    /* of an MCU */
     uint8_t interval[]; /* the bytes up to the next marker, unescaped */
 } checker;
 
+typedef struct {
+    int64_t bit;
+    const stage *stage;
+    int64_t place; /* in the block */
+    int64_t blocks, faults;
+} walker;
+
 static step step_for(const table *table, int code_bits, int symbol) {
     int zeros = symbol >> 4, value_bits = symbol & 15;
-    bool is_sound =
-        !table->is_ac || (value_bits <= MOST_AC_BITS && (value_bits || zeros % 15 == 0));
-    int coefficients = table->is_ac && symbol == 0 ? ENDED_EARLY : zeros + 1;
-    return is_sound ? (step){(uint8_t)(code_bits + value_bits), (uint8_t)coefficients}
-                    : (step){1, BAD_CODE};
+    if (table->is_ac && symbol == 0)
+        return (step){{(uint8_t)code_bits, 0, true}};
+    if (table->is_ac && (value_bits > MOST_AC_BITS || (!value_bits && zeros != 15)))
+        return BAD_STEP;
+    return (step){{(uint8_t)(code_bits + value_bits), (uint8_t)(zeros + 1), false}};
 }
 
-static void fill_steps(table *table) {
+/* A window's step is that of its first code, and then that of the narrower window that is left. */
+static void fill_windows(table *table, int width) {
     const uint8_t *symbol = table->definition + CV_JPEG_LONGEST_CODE;
-    step *next = table->steps;
-    for (int bits = 1; bits <= WINDOW_BITS; bits++)
+    step *next = table->steps + (1 << width), *end = next + (1 << width);
+    for (int bits = 1; bits <= width; bits++)
         for (int code = 0; code < table->definition[bits - 1]; code++) {
             step own = step_for(table, bits, *symbol++);
-            memset(table->code_bits + (next - table->steps), bits, WINDOWS >> bits);
-            for (int window = 0; window < WINDOWS >> bits; window++)
-                *next++ = own;
+            bool joins = table->is_ac && !own.ends_block && own.coefficients < BLOCK_SIZE;
+            int rests = 1 << (joins && own.bits < width ? width - own.bits : 0);
+            for (int window = 0; window < 1 << (width - bits); window++)
+                next++->all = own.all + table->steps[rests + (window & (rests - 1))].all;
         }
-    memset(next, 0, (size_t)(table->steps + WINDOWS - next) * sizeof *next);
-}
-
-static void fill_strides(table *table) {
-    for (unsigned window = 0; window < WINDOWS; window++) {
-        stride own = {table->steps[window], table->steps[window].bits ? 0 : BLOCK_SIZE, 0};
-        while (own.all.bits && own.all.bits < WINDOW_BITS && own.all.coefficients < BLOCK_SIZE) {
-            unsigned rest = (window << own.all.bits) % WINDOWS;
-            step next = table->steps[rest];
-            if (!next.bits || table->code_bits[rest] > WINDOW_BITS - own.all.bits)
-                break;
-            own.before_last = own.all.coefficients;
-            own.all.bits += next.bits;
-            own.all.coefficients += next.coefficients;
-        }
-        table->strides[window] = own;
-    }
+    while (next < end)
+        *next++ = width < WINDOW_BITS ? NO_STEP : BAD_STEP;
 }
 
 static void fill_table(table *table, const uint8_t *definition, bool is_ac) {
     table->definition = definition;
     table->is_ac = is_ac;
-    if (definition)
-        fill_steps(table);
-    if (definition && is_ac)
-        fill_strides(table);
+    table->steps[1] = NO_STEP;
+    for (int width = is_ac ? 1 : WINDOW_BITS; definition && width <= WINDOW_BITS; width++)
+        fill_windows(table, width);
 }
 
-static step long_step(const table *table, uint64_t ahead) {
+static step single_step(const table *table, uint64_t ahead) {
     const uint8_t *symbols = table->definition + CV_JPEG_LONGEST_CODE;
     uint64_t first = 0;
     for (int bits = 1; bits <= CV_JPEG_LONGEST_CODE; bits++) {
@@ -100,65 +94,82 @@ static step long_step(const table *table, uint64_t ahead) {
         symbols += count;
         first = (first + count) * 2;
     }
-    return (step){1, BAD_CODE};
+    return BAD_STEP;
 }
 
-static inline step next_step(const table *table, uint64_t ahead) {
-    step found = table->steps[ahead >> (64 - WINDOW_BITS)];
-    return found.bits ? found : long_step(table, ahead);
-}
-
-typedef struct {
-    const uint8_t *next;
-    uint64_t ahead; /* from the highest bit */
-    unsigned held;
-} bit_reader;
-
-/* Leaves at least 56 bits, which is enough for two steps. */
-static inline void refill(bit_reader *reader) {
+/* At least 57 bits, which is enough for two steps. */
+static inline uint64_t bits_at(const uint8_t *bytes, int64_t bit) {
     uint64_t word;
-    memcpy(&word, reader->next, sizeof word);
-    reader->ahead |= be64toh(word) >> reader->held;
-    reader->next += (63 - reader->held) / 8;
-    reader->held |= 56;
+    memcpy(&word, bytes + (bit >> 3), sizeof word);
+    return be64toh(word) << (bit & 7);
 }
 
-static inline unsigned take(bit_reader *reader, step taken) {
-    reader->ahead <<= taken.bits;
-    reader->held -= taken.bits;
-    return taken.coefficients;
-}
-
-static inline unsigned take_stride(bit_reader *reader, const table *ac, unsigned place) {
-    const stride *own = &ac->strides[reader->ahead >> (64 - WINDOW_BITS)];
-    if (__builtin_expect(place + own->before_last >= BLOCK_SIZE, 0))
-        return take(reader, next_step(ac, reader->ahead));
-    return take(reader, own->all);
-}
-
-static inline bool pass_block(bit_reader *reader, const table *dc, const table *ac) {
-    refill(reader);
-    unsigned place = take(reader, next_step(dc, reader->ahead));
-    if (place == BAD_CODE)
-        return false;
-    while ((place += take_stride(reader, ac, place)) < BLOCK_SIZE) {
-        refill(reader);
-        if ((place += take_stride(reader, ac, place)) >= BLOCK_SIZE)
-            break;
+/* Gives what is left of `ahead`. */
+__attribute__((always_inline)) static inline uint64_t advance(walker *walker, uint64_t ahead) {
+    const table *table = walker->stage->table;
+    const step *found = &table->steps[WINDOWS + (ahead >> (64 - WINDOW_BITS))];
+    int64_t bits = found->bits, ends = found->ends_block;
+    int64_t place = walker->place + found->coefficients;
+    if (__builtin_expect(place >= BLOCK_SIZE, 0)) { /* a full block, or a long or bad code */
+        step one = single_step(table, ahead);
+        bits = one.bits;
+        place = walker->place + one.coefficients;
+        ends = one.ends_block || place >= BLOCK_SIZE;
+        walker->faults += place > BLOCK_SIZE;
     }
-    return place == BLOCK_SIZE || place >= ENDED_EARLY;
+    walker->bit += bits;
+    walker->place = place & (ends - 1);
+    walker->blocks += ends;
+    walker->stage = walker->stage->next[ends];
+    return ahead << bits;
+}
+
+/* Takes `sure` to `end`, or a step past it. A guess led from `guess` to `outcome`: once the two
+ * walkers meet, the rest of that way is known to be right. */
+static void follow(walker *sure, walker guess, walker outcome, int64_t end, const uint8_t *bytes) {
+    while (sure->bit < end) {
+        if (guess.bit == sure->bit && guess.stage == sure->stage && guess.place == sure->place &&
+            guess.bit < outcome.bit) {
+            outcome.blocks += sure->blocks - guess.blocks;
+            outcome.faults += sure->faults - guess.faults;
+            *sure = outcome;
+            guess.bit = INT64_MAX;
+        } else {
+            walker *last = guess.bit < sure->bit ? &guess : sure;
+            advance(last, bits_at(bytes, last->bit));
+        }
+    }
+}
+
+static void walk_parts(walker *sure, int64_t part_bits, const uint8_t *bytes) {
+    walker starts[PARTS], walkers[PARTS];
+#pragma GCC unroll 8
+    for (int i = 0; i < PARTS; i++)
+        walkers[i] = starts[i] = (walker){i * part_bits, .stage = sure->stage};
+    for (int64_t steps = 1; steps > 0;) {
+        steps = INT64_MAX;
+#pragma GCC unroll 8
+        for (int i = 0; i < PARTS; i++)
+            steps = cv_min(steps, ((i + 1) * part_bits - walkers[i].bit) / MOST_STEP_BITS / 2);
+        for (int64_t left = steps; left > 0; left--)
+#pragma GCC unroll 8
+            for (int i = 0; i < PARTS; i++)
+                advance(&walkers[i], advance(&walkers[i], bits_at(bytes, walkers[i].bit)));
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < PARTS; i++)
+        follow(sure, starts[i], walkers[i], (i + 1) * part_bits, bytes);
 }
 
 static bool holds_exactly(const checker *checker, int64_t mcus, int64_t bytes) {
-    bit_reader reader = {.next = checker->interval};
-    int64_t spare_bits = 0;
-    while (mcus-- && spare_bits >= 0) {
-        for (int i = 0; i < checker->block_count; i++)
-            if (!pass_block(&reader, checker->blocks[i].dc, checker->blocks[i].ac))
-                return false;
-        spare_bits = 8 * (bytes - (reader.next - checker->interval)) + reader.held;
-    }
-    return spare_bits >= 0 && spare_bits < 8;
+    int64_t blocks = mcus * checker->block_count, bits = 8 * bytes;
+    int64_t part_bits = (bits - 8 - MOST_STEP_BITS) / PARTS; /* short of the last block's end */
+    walker sure = {.stage = checker->stages[0]};
+    if (part_bits >= LEAST_PART_BITS)
+        walk_parts(&sure, part_bits, checker->interval);
+    while (sure.blocks < blocks && sure.bit < bits)
+        advance(&sure, bits_at(checker->interval, sure.bit));
+    return !sure.faults && sure.blocks == blocks && sure.bit <= bits && sure.bit > bits - 8;
 }
 
 /* Copies the bytes before the next marker, and moves past that. Gives -1 if there is none. */
@@ -192,6 +203,19 @@ static const uint8_t *check_intervals(checker *checker, const cv_jpeg *jpeg) {
     return next;
 }
 
+static void link_stages(checker *checker, const cv_jpeg *jpeg) {
+    int count = 0;
+    for (int i = 0; i < jpeg->component_count; i++)
+        for (int block = 0; block < jpeg->components[i].blocks; block++, count++) {
+            bool is_last =
+                i + 1 == jpeg->component_count && block + 1 == jpeg->components[i].blocks;
+            stage *own = checker->stages[count], *next = checker->stages[is_last ? 0 : count + 1];
+            own[0] = (stage){&checker->dc[jpeg->components[i].dc_table], {&own[1], next}};
+            own[1] = (stage){&checker->ac[jpeg->components[i].ac_table], {&own[1], next}};
+        }
+    checker->block_count = count;
+}
+
 const uint8_t *cv_jpeg_check_scan(const cv_jpeg *jpeg) {
     checker *checker = cv_alloc_data(sizeof *checker + (size_t)(jpeg->end - jpeg->scan) + PADDING);
     if (!checker)
@@ -200,12 +224,7 @@ const uint8_t *cv_jpeg_check_scan(const cv_jpeg *jpeg) {
         fill_table(&checker->dc[i], jpeg->dc_tables[i], false);
         fill_table(&checker->ac[i], jpeg->ac_tables[i], true);
     }
-    checker->block_count = 0;
-    for (int i = 0; i < jpeg->component_count; i++)
-        for (int block = 0; block < jpeg->components[i].blocks; block++) {
-            checker->blocks[checker->block_count].dc = &checker->dc[jpeg->components[i].dc_table];
-            checker->blocks[checker->block_count++].ac = &checker->ac[jpeg->components[i].ac_table];
-        }
+    link_stages(checker, jpeg);
     const uint8_t *end = check_intervals(checker, jpeg);
     cv_free(checker);
     return end;
