@@ -6,8 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LONGEST_STREAM ((size_t)1 << 30)
-
 FILE *open_input(const char *path) {
     FILE *file = strcmp(path, "-") == 0 ? fdopen(dup(STDIN_FILENO), "rb") : fopen(path, "rb");
     if (!file)
@@ -15,32 +13,14 @@ FILE *open_input(const char *path) {
     return file;
 }
 
-static bool read_all(FILE *file, file_content *content) {
-    struct stat status;
-    bool sized = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode);
-    size_t capacity = sized ? (size_t)status.st_size + 1 : 65536;
-    for (;; capacity *= 2) {
-        uint8_t *bytes = realloc(content->bytes, capacity);
-        if (!bytes)
-            return fail("not enough memory to read it");
-        content->bytes = bytes;
-        content->size += fread(bytes + content->size, 1, capacity - content->size, file);
-        if (content->size < capacity) {
-            bytes[content->size] = 0;
-            return !ferror(file) || fail("%s", strerror(errno));
-        }
-        if (capacity >= LONGEST_STREAM)
-            return fail("the limit for a pipe or device is 1 GiB");
-    }
-}
-
 bool read_stream(FILE *file, file_content *content) {
     *content = (file_content){0};
-    if (read_all(file, content))
+    const char *cause = read_whole_file(file, content);
+    if (!cause)
         return true;
     free(content->bytes);
     *content = (file_content){0};
-    return false;
+    return fail("%s", cause);
 }
 
 bool read_file(const char *path, file_content *content) {

@@ -1,12 +1,9 @@
 /* Reading whole files, and writing them whole or not at all. */
 #pragma once
 
-#include "report.h"
+#include <whole_file.h>
 
-typedef struct {
-    uint8_t *bytes; /* followed by a NUL; the caller frees them */
-    size_t size;
-} file_content;
+#include "report.h"
 
 /* "-" is standard input. Returns NULL after a failure. */
 FILE *open_input(const char *path);

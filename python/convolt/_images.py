@@ -12,7 +12,7 @@ import numpy as np
 
 from convolt import _core
 from convolt._errors import InvalidArgument
-from convolt._reading import Offer, from_pillow, read_image
+from convolt._reading import from_pillow, read_image
 
 # In the order of convolt_resize and convolt_yuv, and with the numbers of convolt_pixel_format.
 _RESIZES = ("stretch", "crop", "letterbox", "corner")
@@ -141,7 +141,7 @@ def as_images(images: Any, options: Preprocess, taker: object, threads: int) -> 
     items = [image.read() if _is_open_file(image) else image for image in split_images(images)]
     files = sum(isinstance(item, _FILES) for item in items)
     least = _DECODERS[options.decoder] if options.decoder != "auto" or files >= _MANY_FILES else 0
-    offer = functools.partial(_core.takes_jpeg, taker, least) if least else None
+    offer = _core.offer_jpegs(taker, least) if least else None
     convert = functools.partial(_as_image, options, offer)
     if threads == 1 or files < 2:
         return tuple(map(convert, items))
@@ -161,7 +161,7 @@ def _is_open_file(image: Any) -> bool:
     return hasattr(image, "read") and not hasattr(image, "getexif")
 
 
-def _as_image(options: Preprocess, offer: Offer | None, image: Any) -> tuple[Any, ...]:
+def _as_image(options: Preprocess, offer: object, image: Any) -> tuple[Any, ...]:
     pixels = options.pixels
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8:

@@ -1,7 +1,8 @@
 from typing import Any
 
-def decode(content: bytes, /) -> tuple[Any, tuple[int, int, int]] | None:
-    """A buffer of upright pixels, and its shape. None if the format has no decoder here."""
+def read(source: bytes | str, offer: object, /) -> tuple[Any, ...]:
+    """Reads an image file, given its content or its path. `offer` is None, or `offer_jpegs`'s.
 
-def jpeg_orientation(content: bytes, /) -> int:
-    """From 1 to 8, or 0 unless the headers are those of a sound JPEG file."""
+    The result starts with a buffer. That holds upright pixels, if their shape follows; the file,
+    if nothing does, since its format has no decoder here; or else a JPEG file that the GPU took.
+    """

@@ -1,8 +1,10 @@
 """Image files and Pillow's images as 8-bit pixels."""
 
+import functools
 import io
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,51 +12,47 @@ from numpy.typing import NDArray
 
 from convolt._errors import FileError, InvalidArgument
 
-Offer = Callable[[bytes, int], tuple[Any, ...] | None]  # _core.takes_jpeg, of a file
 _BITS_PER_SAMPLE = 258  # a TIFF tag
 
 
-def read_image(source: Any, offer: Offer | None) -> NDArray[np.uint8] | tuple[Any, ...]:
+def read_image(source: Any, offer: object) -> NDArray[np.uint8] | tuple[Any, ...]:
     """The upright pixels of a file, given its path or its content.
 
-    A JPEG file is first offered to the GPU. If that takes it, the result is its answer.
+    With an `offer`, a JPEG file may instead come back as the GPU will take it.
     """
-    name = "the image" if isinstance(source, bytes) else os.fspath(source)
+    given = source if isinstance(source, bytes) else os.fsdecode(source)
+    name = "the image" if isinstance(given, bytes) else given
     try:
-        content = source if isinstance(source, bytes) else _read_file(source)
-    except (OSError, ValueError) as error:
-        raise FileError(f"cannot read {name}: {error}") from error
+        found = _reader()(given, offer)
+    except OSError as error:
+        raise FileError(f"cannot read {name}: {error}") from None
+    except ValueError as error:
+        raise InvalidArgument(f"cannot read {name}: {error}") from None
+    if len(found) > 1:
+        return np.ndarray(found[1], np.uint8, found[0]) if len(found) == 2 else found
     try:
-        pixels = _decode(content, offer)
-        return _decode_with_pillow(content) if pixels is None else pixels
+        return _decode_with_pillow(found[0])
     except Exception as error:  # Pillow's plugins raise many kinds
         raise InvalidArgument(f"cannot read {name}: {error}") from error
 
 
-def _read_file(path: str | os.PathLike[str]) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
-
-
-def _decode(content: bytes, offer: Offer | None) -> NDArray[np.uint8] | tuple[Any, ...] | None:
-    """With the command's decoders, so that a file gives the same pixels through both."""
+@functools.cache
+def _reader() -> Callable[[bytes | str, object], tuple[Any, ...]]:
+    """The command's decoders, so that a file gives the same pixels through both."""
     try:
-        from convolt._pictures import decode, jpeg_orientation
+        from convolt._pictures import read
     except ImportError:  # built without the command, or the codecs are not installed
-        return None
-    if (
-        offer
-        and (orientation := jpeg_orientation(content))
-        and (file := offer(content, orientation))
-    ):
-        return file
-    decoded = decode(content)
-    return decoded and np.frombuffer(decoded[0], np.uint8).reshape(decoded[1])
+        return lambda file, _: (file if isinstance(file, bytes) else Path(file).read_bytes(),)
+    return read
 
 
 def _decode_with_pillow(content: bytes) -> NDArray[np.uint8]:
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
+    try:
+        from PIL import Image, ImageOps, UnidentifiedImageError
+    except ImportError:
+        raise InvalidArgument(
+            "it is in no format that Convolt reads by itself; installing Pillow adds more"
+        ) from None
     try:
         with Image.open(io.BytesIO(content)) as image:
             ImageOps.exif_transpose(image, in_place=True)

@@ -187,7 +187,7 @@ PyObject *session_quantize(PyObject *self, PyObject *arguments);
 /* images.c */
 
 PyObject *session_preprocess(PyObject *self, PyObject *arguments);
-PyObject *takes_jpeg(PyObject *module, PyObject *arguments);
+PyObject *offer_jpegs(PyObject *module, PyObject *arguments);
 PyObject *place_image(PyObject *module, PyObject *arguments);
 
 /* detector.c */

@@ -1,5 +1,7 @@
-/* _core.Session.preprocess, _core.takes_jpeg and _core.place. */
+/* _core.Session.preprocess, _core.offer_jpegs and _core.place. */
 #include "images.h"
+
+#include "jpeg_offer.h"
 
 int parse_preprocess(PyObject *fields, void *result) {
     convolt_preprocess *options = result;
@@ -92,7 +94,7 @@ static bool make_room(image_list *list, size_t more) {
     return items != NULL;
 }
 
-/* `item` comes from takes_jpeg. */
+/* `item` is a file that the GPU took, from _pictures.read. */
 static bool add_jpeg(PyObject *item, image_list *list) {
     convolt_image image = {.format = CONVOLT_JPEG};
     Py_ssize_t length, used;
@@ -131,9 +133,9 @@ static bool add_images(job *job, loan *loan, PyObject *item, const char *name, i
 
 bool borrow_images(job *job, PyObject *items, const char *name, image_list *list) {
     for (size_t i = 0; i < job->loan_count; i++) {
-        PyObject *item = PyTuple_GetItem(items, (Py_ssize_t)i), *first = PyTuple_GetItem(item, 0);
-        if (!first || !(PyBytes_Check(first) ? add_jpeg(item, list)
-                                             : add_images(job, &job->loans[i], item, name, list)))
+        PyObject *item = PyTuple_GetItem(items, (Py_ssize_t)i);
+        bool is_array = PyTuple_Size(item) == 3;
+        if (!(is_array ? add_images(job, &job->loans[i], item, name, list) : add_jpeg(item, list)))
             return false;
     }
     return true;
@@ -169,25 +171,41 @@ PyObject *session_preprocess(PyObject *self, PyObject *arguments) {
     return batch;
 }
 
+static bool is_taken(const jpeg_offer *offer, jpeg_file *file) {
+    convolt_image image;
+    if ((int)convolt_session_jpeg_decoder(offer->session) < offer->least_decoder ||
+        !convolt_session_takes_jpeg(offer->session, file->bytes, file->size, file->orientation,
+                                    &image))
+        return false;
+    *file =
+        (jpeg_file){file->bytes, image.file_bytes, file->orientation, image.width, image.height};
+    return true;
+}
+
+static void free_offer(PyObject *capsule) {
+    Py_XDECREF(PyCapsule_GetContext(capsule));
+    PyMem_Free(PyCapsule_GetPointer(capsule, JPEG_OFFER_CAPSULE));
+}
+
 /* The taker is a session, or a detector's capsule. It must have the least convolt_jpeg_decoder. */
-PyObject *takes_jpeg(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *taker, *content;
-    int orientation, least;
-    if (!PyArg_ParseTuple(arguments, "OiSi", &taker, &least, &content, &orientation))
+PyObject *offer_jpegs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *taker;
+    int least;
+    if (!PyArg_ParseTuple(arguments, "Oi", &taker, &least))
         return NULL;
     convolt_session *session = PyCapsule_CheckExact(taker)
                                    ? convolt_detector_session(PyCapsule_GetPointer(taker, NULL))
                                    : ((session_object *)taker)->engine.handle;
-    const uint8_t *bytes = (uint8_t *)PyBytes_AsString(content);
-    size_t size = (size_t)PyBytes_Size(content);
-    convolt_image image;
-    PyThreadState *thread = PyEval_SaveThread();
-    bool takes = (int)convolt_session_jpeg_decoder(session) >= least &&
-                 convolt_session_takes_jpeg(session, bytes, size, orientation, &image);
-    PyEval_RestoreThread(thread);
-    return takes ? Py_BuildValue("Oniii", content, (Py_ssize_t)image.file_bytes, orientation,
-                                 image.width, image.height)
-                 : Py_NewRef(Py_None);
+    jpeg_offer *offer = PyMem_Malloc(sizeof *offer);
+    if (!offer)
+        return PyErr_NoMemory();
+    *offer = (jpeg_offer){is_taken, session, least};
+    PyObject *capsule = PyCapsule_New(offer, JPEG_OFFER_CAPSULE, free_offer);
+    if (capsule)
+        PyCapsule_SetContext(capsule, Py_NewRef(taker));
+    else
+        PyMem_Free(offer);
+    return capsule;
 }
 
 PyObject *place_image(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -92,7 +92,7 @@ static PyMethodDef functions[] = {
     {"devices", list_devices, METH_NOARGS, NULL},
     {"open_detector", open_detector, METH_VARARGS, NULL},
     {"detect", detect, METH_VARARGS, NULL},
-    {"takes_jpeg", takes_jpeg, METH_VARARGS, NULL},
+    {"offer_jpegs", offer_jpegs, METH_VARARGS, NULL},
     {"cpu_count", count_cpus, METH_NOARGS, NULL},
     {"place", place_image, METH_VARARGS, NULL},
     {0},

@@ -1,5 +1,6 @@
 """JPEG files on a GPU: which ones it decodes, and that all behave as on the CPU."""
 
+import contextlib
 import ctypes
 import gc
 import io
@@ -11,6 +12,7 @@ from PIL import Image
 
 import convolt
 from convolt import _core
+from convolt._reading import read_image
 
 from .common import command, identity, json_lines, noise
 from .detectors import ULTRALYTICS, planted, random_candidates
@@ -34,7 +36,9 @@ def jpeg(image, orientation=None, **options):
 
 
 def is_taken(session, file):
-    return _core.takes_jpeg(session._session, 1, file, 1) is not None
+    with contextlib.suppress(convolt.InvalidArgument):
+        return isinstance(read_image(file, _core.offer_jpegs(session._session, 1)), tuple)
+    return False
 
 
 @pytest.fixture
@@ -118,6 +122,19 @@ def test_the_gpu_takes_no_file_that_the_cpu_refuses(gpu, cpu, rng):
                 gpu.preprocess(file)
             assert str(raised.value) == str(error)
     assert refused > 300
+
+
+@pytest.mark.parametrize("kind", TAKEN)
+def test_a_long_scan_is_checked_in_every_part(gpu, rng, kind):
+    pixels = np.array(picture(rng, 320, 240))
+    pixels[::2] ^= noise(rng, 120, 320, 3) >> 2
+    pixels[60:150] = 200  # where a walk from a wrong guess may never fall into step
+    file = TAKEN[kind](Image.fromarray(pixels))
+    assert is_taken(gpu, file)
+    start, end = file.index(b"\xff\xda") + 20, file.index(b"\xff\xd9") - 10
+    for at in np.linspace(start, end, 40, dtype=int):
+        no_code = b"\xff\0" * 5
+        assert not is_taken(gpu, file[:at] + no_code + file[at + len(no_code) :])
 
 
 def test_a_file_that_nvjpeg_refuses_goes_to_the_cpu(gpu, cpu, rng):
