@@ -33,7 +33,6 @@ _GPU_TABLES = {
     "own-int8": ("int8", "gpu-own-int8", "fp16", ()),
     "int8": ("int8 from ONNX Runtime's quantiser", "gpu-int8", "fp16", ()),
     "fp8": ("FP8", "gpu-fp8", "fp16", ()),
-    "portable": ("portable kernels, fp32", "gpu-fp32", "fp32", (1, 64)),
 }
 
 
@@ -97,7 +96,7 @@ def _gpu_suites(table: str, options: Options) -> Iterator[gpu.Suite]:
     for batch in options.batch or batches:
         cases = _cases(names, [batch], quantization=quantization)
         title = f"GPU, {subject}, batch {batch}"
-        yield gpu.Suite(title, cases, precision, peers, portable=table == "portable")
+        yield gpu.Suite(title, cases, precision, peers)
 
 
 def _gpu(options: Options) -> Output:
@@ -126,14 +125,18 @@ def _operators(options: Options) -> Output:
     yield gpu.time_operators(options.device, options.only, not options.alone, options.patience)
 
 
-def _latency(options: Options) -> Output:
-    """time a GPU's start-up, and runs on arrays in host memory"""
-    names = options.models or ["resnet50"]
-    cases = _cases(names, options.batch or [1, 64])
-    export(cases)
+def _startup(options: Options) -> Output:
+    """time the command on a GPU, from its start to its first result"""
+    names = options.models or ["resnet50", "large"]
+    cases = _cases(names, options.batch) if options.batch else catalog.usual_cases(names)
     for precision in options.precision or ["fp16"]:
-        for case in _cases(names, [1]):
-            yield latency.time_startup(case, options.device, precision, options.patience)
+        yield latency.time_startup(cases, options.device, precision, options.patience)
+
+
+def _latency(options: Options) -> Output:
+    """time a GPU's runs on arrays in host memory"""
+    cases = _cases(options.models or ["resnet50"], options.batch or [1, 64])
+    for precision in options.precision or ["fp16"]:
         yield latency.time_host_arrays(cases, options.device, precision, options.patience)
 
 
@@ -296,6 +299,7 @@ _COMMANDS: dict[Callable[[Options], Output], str] = {
     " --limit --export-only",
     _tiers: "models --batch --precision --tiers --tune --device --profile --json --patience",
     _operators: "--device --only --alone --json --patience",
+    _startup: "models --batch --precision --device --json --patience",
     _latency: "models --batch --precision --device --json --patience",
     _cpu: "models --batch --precision --threads --peers --rounds --startup --cpu-time --json"
     " --patience",

@@ -16,7 +16,6 @@ from .results import CONVOLT, Entry, Row, Table, versions
 from .workers import CORES, Job, Workers
 
 _PEER_PATIENCE = 600
-_PORTABLE = (("CONVOLT_GPU_TIER", "portable"),)
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,8 @@ class Suite:
     # PyTorch with "both layouts" or its "usual layout"; "floats", which is Convolt on the float
     # model of a quantised case; or "none".
     peers: str
-    portable: bool = False  # Convolt uses only the kernels that every GPU has
 
     def own_job(self, case: Case, device: str) -> Job:
-        if self.portable:
-            return Job("c_api.Configured", (case, device, self.precision, _PORTABLE))
         return own_job(case, "C", device, self.precision)
 
     def own_cases(self) -> list[Case]:
@@ -111,7 +107,7 @@ def time_models(
     own_jobs = {s.own_job(case, device): case.model for s in suites for case in s.own_cases()}
     with (
         Workers(list(peer_jobs), _PEER_PATIENCE, share=True, deadline=deadline) as others,
-        Workers([], patience) as own,
+        Workers([], patience, share=True) as own,
     ):
         for ready in export_each(*files_for(suites)):
             own.build([job for job, model in own_jobs.items() if model == ready])
@@ -143,7 +139,7 @@ def time_operators(device: str, only: str, peers: bool, patience: float) -> Tabl
     }
     table = Table("GPU, single operators, fp16, batch 64", "us", [], software=versions("torch"))
     with (
-        Workers(list(own_jobs.values()), patience) as own,
+        Workers(list(own_jobs.values()), patience, share=True) as own,
         Workers(list(peer_jobs.values()), _PEER_PATIENCE, share=True, at_once=1) as others,
     ):
         rows = {}

@@ -1,27 +1,31 @@
 """What a GPU user waits for besides the kernels: starting up, and copies from and to the host."""
 
-from .cases import Case
+from .cases import Case, labels
 from .export import export
-from .measure import ask, own_job, race
+from .measure import Contestant, ask, own_job, race
 from .results import CONVOLT, Entry, Row, Table, versions
 from .workers import Failure, Job, Workers
 
 
-def time_startup(case: Case, device: str, precision: str, patience: float) -> Table:
-    export([case])
-    job = Job("command.Command", (case, device, precision, 0, True))
-    with Workers([job], patience) as workers:
-        try:
-            cold, *warm = (Entry(*workers.call(job, "startup")) for _ in range(3))
-        except Failure as failure:
-            cold, warm = Entry(failure=str(failure)), [Entry(failure=str(failure))]
-        hardware = ask((workers, job), "hardware", "")
-    rows = [
-        Row("empty kernel cache", {CONVOLT: cold}),
-        Row("warm kernel cache", {CONVOLT: min(warm, key=lambda entry: entry.value or 0)}),
-    ]
-    title = f"GPU, {case.model.name}, {precision}: process start to first result"
-    return Table(title, "ms", rows, hardware, versions())
+def _startup_row(name: str, contestant: Contestant) -> Row:
+    workers, job = contestant
+    try:
+        cold, warm = (Entry(*workers.call(job, "startup")) for _ in range(2))
+    except Failure as failure:
+        return Row(name, {CONVOLT: Entry(failure=str(failure))})
+    return Row(name, {CONVOLT: cold}, note=f"{warm.value:.2f} s once the kernels are cached")
+
+
+def time_startup(cases: list[Case], device: str, precision: str, patience: float) -> Table:
+    export(cases)
+    title = f"GPU, {precision}: process start to first result, with an empty kernel cache"
+    table = Table(title, "s", [], software=versions())
+    jobs = [Job("command.Command", (case, device, precision, 0, True)) for case in cases]
+    with Workers(jobs, patience, share=True, at_once=1) as workers:
+        for name, job in zip(labels(cases), jobs, strict=True):
+            table.rows.append(_startup_row(name, (workers, job)))
+        table.hardware = ask((workers, jobs[0]), "hardware", "")
+    return table
 
 
 def time_host_arrays(cases: list[Case], device: str, precision: str, patience: float) -> Table:

@@ -5,7 +5,7 @@ from typing import Any
 from . import floors
 from .results import CONVOLT, Entry, Row, Table
 
-_UNITS = {"ms": 1e3, "us": 1e6, "MiB": 2**-20}
+_UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "MiB": 2**-20}
 
 
 def _number(value: float | None, unit: str) -> str:
