@@ -66,13 +66,17 @@ cv_status cv_array_allocate(cv_backend *backend, convolt_tensor *tensor, void *s
     return CONVOLT_OK;
 }
 
-cv_status cv_array_provide(cv_backend *backend, convolt_tensor *tensor, void *stream) {
-    if (!tensor->data)
-        return cv_array_allocate(backend, tensor, stream);
-    size_t bytes = cv_array_bytes(tensor);
+cv_status cv_array_check_capacity(const convolt_tensor *tensor, size_t bytes) {
     if (tensor->capacity < bytes)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "it needs %zu bytes, but its capacity is %zu",
                        bytes, tensor->capacity);
+    return CONVOLT_OK;
+}
+
+cv_status cv_array_provide(cv_backend *backend, convolt_tensor *tensor, void *stream) {
+    if (!tensor->data)
+        return cv_array_allocate(backend, tensor, stream);
+    CV_TRY(cv_array_check_capacity(tensor, cv_array_bytes(tensor)));
     return cv_array_check_data(tensor);
 }
 

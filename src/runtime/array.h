@@ -14,6 +14,7 @@ cv_status cv_array_check(const cv_backend *backend, const convolt_tensor *tensor
 cv_status cv_array_check_memory(const cv_backend *backend, convolt_memory memory);
 /* Checks that a described tensor has data, aligned for its type. */
 cv_status cv_array_check_data(const convolt_tensor *tensor);
+cv_status cv_array_check_capacity(const convolt_tensor *tensor, size_t bytes);
 
 cv_status cv_array_allocate(cv_backend *backend, convolt_tensor *tensor, void *stream);
 /* Allocates a described output that has no data; otherwise checks that its data will do. */

@@ -25,6 +25,8 @@ convolt_status convolt_tensor_copy(convolt_session *session, convolt_tensor *tar
     CV_TRY(cv_add_context(cv_array_check_memory(backend, target->memory), "target"));
     if (!target->data && cv_array_bytes(source) > 0)
         return cv_fail(CONVOLT_INVALID_ARGUMENT, "target: its data is NULL");
+    if (target->capacity > 0)
+        CV_TRY(cv_add_context(cv_array_check_capacity(target, cv_array_bytes(source)), "target"));
     return cv_array_copy(backend, target, source, stream);
 }
 

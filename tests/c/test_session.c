@@ -65,6 +65,15 @@ static void a_failed_run_leaves_nothing_to_free(void **state) {
     assert_ptr_equal(outputs[1].data, z);
 }
 
+static void a_copy_stays_within_its_target(void **state) {
+    float y[4] = {0};
+    convolt_tensor target = {.data = y, .capacity = sizeof y - 1};
+    assert_refused(convolt_tensor_copy(*state, &target, &input, NULL), "target: it needs 16 bytes");
+    target.capacity = 0;
+    assert_int_equal(convolt_tensor_copy(*state, &target, &input, NULL), CONVOLT_OK);
+    assert_memory_equal(y, elements, sizeof y);
+}
+
 static void wrong_inputs_are_named(void **state) {
     const struct {
         convolt_tensor input;
@@ -129,6 +138,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(outputs_are_written_or_allocated),
         cmocka_unit_test(a_failed_run_leaves_nothing_to_free),
+        cmocka_unit_test(a_copy_stays_within_its_target),
         cmocka_unit_test(wrong_inputs_are_named),
         cmocka_unit_test(an_untimed_profile_needs_only_shapes),
         cmocka_unit_test(unknown_devices_are_refused),
