@@ -273,8 +273,7 @@ static double tolerance_for(cv_type type) {
     return type == CV_BFLOAT16 ? 5e-2 : type == CV_FLOAT16 ? 1e-2 : 1e-4;
 }
 
-/* That of the narrowest float that the session or the model computes in. Stored weights are exact.
- */
+/* That of the narrowest float that the session or the model computes in. Weights are exact. */
 static double default_tolerance(const convolt_model *model, const convolt_options *options) {
     convolt_precision precision = options ? options->precision : CONVOLT_FP32;
     double tolerance = tolerance_for(precision == CONVOLT_BF16   ? CV_BFLOAT16

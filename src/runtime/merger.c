@@ -26,7 +26,7 @@ typedef struct {
     int users, waiting;
     int running[CV_LANES]; /* the rows in each lane */
     cv_row *first, *last;
-} queue;
+} run_queue;
 
 /* The queues are guarded by the device's `lookup`. */
 struct cv_merger {
@@ -34,7 +34,7 @@ struct cv_merger {
     int max_batch;
     bool widens;
     pid_t process;
-    queue queues[QUEUES];
+    run_queue queues[QUEUES];
     convolt_tensor shapes[];
 };
 
@@ -63,21 +63,22 @@ static bool have_same_shapes(const convolt_tensor *a, const convolt_tensor *b, i
 /* A forked child has none of the threads that were running or waiting. */
 static void forget_other_process(cv_merger *merger) {
     pid_t process = getpid();
-    for (queue *line = merger->queues; process != merger->process && line < merger->queues + QUEUES;
-         line++)
-        *line = (queue){line->state == TRIED ? TRIED : UNTRIED, line->shapes, .stack = line->stack};
+    for (run_queue *queue = merger->queues;
+         process != merger->process && queue < merger->queues + QUEUES; queue++)
+        *queue = (run_queue){queue->state == TRIED ? TRIED : UNTRIED, queue->shapes,
+                             .stack = queue->stack};
     merger->process = process;
 }
 
 /* NULL if other shapes have all the queues. */
-static queue *find_queue(cv_merger *merger, const convolt_tensor *inputs) {
+static run_queue *find_queue(cv_merger *merger, const convolt_tensor *inputs) {
     int count = merger->program->graph->input_count;
-    queue *spare = NULL;
-    for (queue *line = merger->queues; line < merger->queues + QUEUES; line++) {
-        if (have_same_shapes(line->shapes, inputs, count))
-            return line;
-        if (!spare && line->state == UNTRIED && line->users == 0)
-            spare = line;
+    run_queue *spare = NULL;
+    for (run_queue *queue = merger->queues; queue < merger->queues + QUEUES; queue++) {
+        if (have_same_shapes(queue->shapes, inputs, count))
+            return queue;
+        if (!spare && queue->state == UNTRIED && queue->users == 0)
+            spare = queue;
     }
     if (spare)
         memcpy(spare->shapes, inputs, (size_t)count * sizeof *inputs);
@@ -93,43 +94,43 @@ static void unlock(const cv_merger *merger) {
 }
 
 /* Meanwhile, other runs of these shapes go on unmerged. */
-static cv_status plan_batches(const cv_merger *merger, queue *line) {
+static cv_status plan_batches(const cv_merger *merger, run_queue *queue) {
     cv_stack *stack = NULL;
     cv_status status =
-        cv_stack_create(merger->program, merger->widens, line->shapes, merger->max_batch, &stack);
+        cv_stack_create(merger->program, merger->widens, queue->shapes, merger->max_batch, &stack);
     lock(merger);
-    line->stack = stack;
-    line->state = TRIED;
+    queue->stack = stack;
+    queue->state = TRIED;
     unlock(merger);
     return status;
 }
 
 /* A lane for a batch of this size. While others keep the device busy, one that is much smaller than
  * they are would only waste it. */
-static int take_lane(const cv_merger *merger, queue *line, int rows) {
+static int take_lane(const cv_merger *merger, run_queue *queue, int rows) {
     int lane = NO_LANE, batches = 0, running = 0;
     for (int i = cv_count_lanes(merger->program->device); i-- > 0;) {
-        lane = line->running[i] ? lane : i;
-        batches += line->running[i] > 0;
-        running += line->running[i];
+        lane = queue->running[i] ? lane : i;
+        batches += queue->running[i] > 0;
+        running += queue->running[i];
     }
     if (lane == NO_LANE || 2 * rows * batches < running)
         return NO_LANE;
-    line->running[lane] = rows;
+    queue->running[lane] = rows;
     return lane;
 }
 
 /* Unlocks, and starts a batch of those that wait if it may. */
-static void start_next(const cv_merger *merger, queue *line) {
-    int rows = cv_stack_fit(line->stack, line->waiting);
-    int lane = line->first ? take_lane(merger, line, rows) : NO_LANE;
-    request *next = lane == NO_LANE ? NULL : (request *)line->first;
+static void start_next(const cv_merger *merger, run_queue *queue) {
+    int rows = cv_stack_fit(queue->stack, queue->waiting);
+    int lane = queue->first ? take_lane(merger, queue, rows) : NO_LANE;
+    request *next = lane == NO_LANE ? NULL : (request *)queue->first;
     if (next) {
         next->lane = lane;
         next->batch = rows;
-        line->waiting -= rows;
+        queue->waiting -= rows;
         for (int i = 0; i < rows; i++)
-            line->first = line->first->next;
+            queue->first = queue->first->next;
     }
     unlock(merger);
     if (next)
@@ -137,29 +138,29 @@ static void start_next(const cv_merger *merger, queue *line) {
 }
 
 /* Returns with a lane, or once another thread's batch has tried the request. */
-static void wait_in_line(const cv_merger *merger, queue *line, request *own) {
+static void wait_in_queue(const cv_merger *merger, run_queue *queue, request *own) {
     sem_init(&own->woken, 0, 0);
     lock(merger);
-    *(line->first ? &line->last->next : &line->first) = &own->row;
-    line->last = &own->row;
-    line->waiting++;
-    start_next(merger, line);
+    *(queue->first ? &queue->last->next : &queue->first) = &own->row;
+    queue->last = &own->row;
+    queue->waiting++;
+    start_next(merger, queue);
     while (sem_wait(&own->woken) != 0 && errno == EINTR)
         continue;
     sem_destroy(&own->woken);
 }
 
-static cv_status use_lane(const cv_merger *merger, queue *line, request *own) {
+static cv_status use_lane(const cv_merger *merger, run_queue *queue, request *own) {
     cv_status status = CONVOLT_OK;
     if (own->batch > 1) {
-        cv_stack_run(line->stack, own->lane, &own->row, own->batch);
+        cv_stack_run(queue->stack, own->lane, &own->row, own->batch);
     } else {
         status = cv_program_run(merger->program, own->row.call);
         own->row.is_done = true;
     }
     lock(merger);
-    line->running[own->lane] = 0;
-    start_next(merger, line);
+    queue->running[own->lane] = 0;
+    start_next(merger, queue);
     cv_row *member = own->row.next;
     for (int i = 1; i < own->batch; i++) {
         request *woken = (request *)member; /* it may be gone right after the post */
@@ -170,13 +171,13 @@ static cv_status use_lane(const cv_merger *merger, queue *line, request *own) {
 }
 
 /* What a batch leaves undone runs alone, and so meets its own error and no other's. */
-static cv_status run_in_line(const cv_merger *merger, queue *line, request *own) {
+static cv_status run_in_queue(const cv_merger *merger, run_queue *queue, request *own) {
     if (own->lane == NO_LANE) {
-        CV_TRY(cv_stack_stage(line->stack, &own->row));
-        wait_in_line(merger, line, own);
+        CV_TRY(cv_stack_stage(queue->stack, &own->row));
+        wait_in_queue(merger, queue, own);
     }
-    cv_status status = own->lane == NO_LANE ? CONVOLT_OK : use_lane(merger, line, own);
-    cv_stack_unstage(line->stack, &own->row);
+    cv_status status = own->lane == NO_LANE ? CONVOLT_OK : use_lane(merger, queue, own);
+    cv_stack_unstage(queue->stack, &own->row);
     return own->row.is_done ? status : cv_program_run(merger->program, own->row.call);
 }
 
@@ -186,25 +187,25 @@ cv_status cv_merger_run(cv_merger *merger, const cv_call *call) {
     request own = {.row.call = call, .lane = NO_LANE, .batch = 1};
     lock(merger);
     forget_other_process(merger);
-    queue *line = find_queue(merger, call->inputs);
-    bool merges = line && line->stack, counts = line && line->state == UNTRIED;
+    run_queue *queue = find_queue(merger, call->inputs);
+    bool merges = queue && queue->stack, counts = queue && queue->state == UNTRIED;
     bool plans =
-        counts && ++line->users >
+        counts && ++queue->users >
                       cv_count_lanes(merger->program->device); /* batches would help from now on */
     if (plans)
-        line->state = PLANNING;
-    if (merges && !line->first)
-        own.lane = take_lane(merger, line, 1);
+        queue->state = PLANNING;
+    if (merges && !queue->first)
+        own.lane = take_lane(merger, queue, 1);
     unlock(merger);
     if (merges)
-        return run_in_line(merger, line, &own);
+        return run_in_queue(merger, queue, &own);
 
     if (plans) /* if that fails, runs of these shapes stay unmerged */
-        (void)plan_batches(merger, line);
+        (void)plan_batches(merger, queue);
     cv_status status = cv_program_run(merger->program, call);
     if (counts) {
         lock(merger);
-        line->users--;
+        queue->users--;
         unlock(merger);
     }
     return status;

@@ -27,8 +27,7 @@ typedef struct {
 
 typedef struct cv_segment cv_segment;
 
-/* `graph` is tidy, and must outlive the segment. `fixed_shapes`: its inputs' shapes never change.
- */
+/* `graph` is tidy, and must outlive the segment. With `fixed_shapes`, its inputs keep theirs. */
 cv_status cv_segment_create(cv_device *device, cv_graph *graph, bool fixed_shapes,
                             cv_segment **result);
 void cv_segment_free(cv_segment *segment);

@@ -9,8 +9,7 @@ typedef struct {
     cv_executable *executable;
 } cv_trial;
 
-/* The inputs and then the outputs, in the device's own memory. Any plan of one request takes them.
- */
+/* The inputs and then the outputs, in the device's memory. Any plan of one request takes them. */
 typedef struct {
     cv_backend *backend;
     convolt_tensor *tensors;

@@ -127,8 +127,7 @@ static cv_status add_pointer(cv_gpu_backend *backend, cv_gpu_executable *executa
     return CONVOLT_OK;
 }
 
-/* A task's first launch follows the last launches of the tasks before it, and the rest follow on.
- */
+/* A task's first launch waits for the tasks before it, and each other for the launch before. */
 static cv_status order_launch(cv_gpu_executable *executable, int task, cv_gpu_launch *launch) {
     const cv_plan_task *planned = &executable->plan->tasks[task];
     bool is_first = executable->task_ends[task] == 0;
