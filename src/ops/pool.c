@@ -4,6 +4,17 @@
 #include "ops/checks.h"
 #include "ops/plain.h"
 
+/* ONNX's shape inference rounds toward zero, so an axis that is short of the window by less than a
+ * stride still has one. */
+static void pad_short_axes(cv_window *window, const cv_shape *shape) {
+    for (int axis = 0; axis < shape->rank - 2; axis++) {
+        int64_t lack = cv_window_extent(window, axis) - window->pad_begin[axis] -
+                       shape->dims[2 + axis] - window->pad_end[axis];
+        if (lack > 0 && lack < window->stride[axis])
+            window->pad_end[axis] += lack;
+    }
+}
+
 static cv_status infer(cv_node *node) {
     cv_pool_attrs *attrs = node->attrs;
     const cv_value *x = node->inputs[0];
@@ -13,6 +24,8 @@ static cv_status infer(cv_node *node) {
     CV_TRY(cv_window_require_cells(&shape));
     if (attrs->window.auto_pad != CV_PAD_EXPLICIT)
         attrs->ceil_mode = false;
+    else if (!attrs->ceil_mode)
+        pad_short_axes(&attrs->window, &shape);
     CV_TRY(cv_window_slide(&attrs->window, attrs->ceil_mode, &shape));
     if (node->output_count > 1)
         CV_TRY(cv_set_output(node, 1, CV_INT64, &shape));

@@ -17,6 +17,7 @@ def _floats(*values):
 X = _floats(-2, -0.5, 0, 0.5, 2)
 ROW = _floats([[1, 2, 3, 4, 5]])
 HALVES = {"kernel_shape": [2], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}
+LONG = {"kernel_shape": [7], "strides": [3]}
 CROP = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize", "axes": [2]}
 SAME = {"strides": [2], "auto_pad": "SAME_UPPER"}
 
@@ -38,6 +39,8 @@ CORNERS = {
     ),
     "clip_without_a_bound": (13, "Clip", [_floats(np.inf, -1), 0.0], {}, _floats(np.inf, 0)),
     "valid_pool_in_ceil_mode": (12, "MaxPool", [ROW], HALVES, _floats([[2, 4, 5]])),
+    "max_pool_longer_than_its_axis": (12, "MaxPool", [-ROW], LONG, _floats([[-1]])),
+    "average_pool_longer_than_its_axis": (12, "AveragePool", [ROW], LONG, _floats([[3]])),
     "scales_ignore_the_region": (
         *(18, "Resize", [ROW, [0.0, 0.5], [1.0]], CROP),
         _floats([[1, 1.5, 2, 2.5, 3]]),
