@@ -24,8 +24,12 @@ const cv_op cv_transpose_op = {
     .lower = lower_transpose,
 };
 
+typedef struct {
+    int64_t from, to;
+} move_attrs;
+
 static cv_status lower_move_axis(cv_builder *builder, const cv_node *node, cv_value **results) {
-    const cv_move_axis_attrs *attrs = node->attrs;
+    const move_attrs *attrs = node->attrs;
     int rank = node->inputs[0]->shape.rank, from, to, permutation[CV_MAX_RANK];
     results[0] = node->inputs[0];
     if (rank < 2)
@@ -40,16 +44,15 @@ static cv_status lower_move_axis(cv_builder *builder, const cv_node *node, cv_va
     return builder->status;
 }
 
-const cv_op cv_move_axis_op = {
+static const cv_op move_op = {
     .name = "transpose",
-    .attrs_size = sizeof(cv_move_axis_attrs),
+    .attrs_size = sizeof(move_attrs),
     .required_inputs = 1,
     .lower = lower_move_axis,
 };
 
 cv_value *cv_build_move_axis(cv_builder *builder, cv_value *x, int64_t from, int64_t to) {
-    return from == to ? x
-                      : CV_BUILD(builder, &cv_move_axis_op, (&(cv_move_axis_attrs){from, to}), x);
+    return from == to ? x : CV_BUILD(builder, &move_op, (&(move_attrs){from, to}), x);
 }
 
 static cv_status lower_expand(cv_builder *builder, const cv_node *node, cv_value **results) {

@@ -11,12 +11,6 @@ typedef struct {
 extern const cv_op cv_transpose_op;
 
 /* Moves one axis, and keeps the order of the others. A vector or scalar stays as it is. */
-typedef struct {
-    int64_t from, to;
-} cv_move_axis_attrs;
-
-extern const cv_op cv_move_axis_op;
-
 cv_value *cv_build_move_axis(cv_builder *builder, cv_value *x, int64_t from, int64_t to);
 
 /* Inputs: x, and a shape that broadcasts with x's. No attributes. */

@@ -31,10 +31,6 @@ static const cv_function eltwise_functions[] = {CV_FN_MUL, CV_FN_ADD, CV_FN_MAX,
 
 #define LOOK_UP(table, code) ((code) >= 0 && (code) < CV_COUNT(table) ? (table)[code] : CV_FN_INPUT)
 
-cv_value *cv_mnn_clamp(cv_builder *builder, cv_value *x, double low, double high) {
-    return cv_build_with_parameters(builder, CV_FN_CLAMP, x, low, high);
-}
-
 static cv_value *with_number(cv_builder *builder, cv_function function, cv_value *x,
                              double number) {
     return cv_build_binary(builder, function, x, cv_build_scalar(builder, CV_FLOAT32, number));
@@ -164,7 +160,7 @@ cv_value *cv_mnn_relu(cv_mnn_op *op) {
 
 cv_value *cv_mnn_relu6(cv_mnn_op *op) {
     float low = cv_flat_float(op->params, 0, 0), high = cv_flat_float(op->params, 1, 6);
-    return cv_mnn_clamp(op->builder, op->inputs[0], low, high);
+    return cv_build_with_parameters(op->builder, CV_FN_CLAMP, op->inputs[0], low, high);
 }
 
 cv_value *cv_mnn_elu(cv_mnn_op *op) {
@@ -235,7 +231,8 @@ cv_value *cv_mnn_round(cv_builder *builder, cv_value *x, cv_mnn_rounding to) {
     if (x->producer && x->producer->op == &cv_dequantize_op)
         return x;
     if (to.low > INT8_MIN || to.high < INT8_MAX)
-        x = cv_mnn_clamp(builder, x, (to.low - to.zero) * to.scale, (to.high - to.zero) * to.scale);
+        x = cv_build_with_parameters(builder, CV_FN_CLAMP, x, (to.low - to.zero) * to.scale,
+                                     (to.high - to.zero) * to.scale);
     cv_quantize_attrs attrs = {.output_type = CV_DEFAULT_TYPE, .division_type = CV_DEFAULT_TYPE};
     cv_value *scale = cv_build_scalar(builder, CV_FLOAT32, to.scale);
     cv_value *zero = cv_build_scalar(builder, CV_INT8, to.zero);

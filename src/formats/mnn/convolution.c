@@ -123,7 +123,7 @@ static cv_value *activate(cv_mnn_op *op, cv_flat_table common, cv_value *x) {
     if (op->variant & CV_MNN_INT8) /* its scales make 6 the top of the range */
         relu |= relu6, relu6 = false;
     if (relu6)
-        return cv_mnn_clamp(op->builder, x, 0, 6);
+        return cv_build_with_parameters(op->builder, CV_FN_CLAMP, x, 0, 6);
     return relu ? cv_build_unary(op->builder, CV_FN_RELU, x) : x;
 }
 

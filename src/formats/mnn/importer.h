@@ -116,13 +116,10 @@ cv_status cv_mnn_read_weights(cv_mnn_op *op, bool keeps_integers, cv_mnn_filters
 cv_status cv_mnn_read_int8_weights(cv_mnn_op *op, cv_mnn_filters *filters);
 cv_status cv_mnn_check_zero_points(cv_flat_table quantisation);
 
-/* Moves an axis; either end may count from the last. Below rank 2 it does nothing. */
-cv_value *cv_mnn_move_axis(cv_builder *builder, cv_value *x, int from, int to);
 cv_value *cv_mnn_change_layout(cv_builder *builder, cv_value *x, cv_mnn_layout from,
                                cv_mnn_layout to);
 /* One size may be -1. */
 cv_value *cv_mnn_reshape_to(cv_builder *builder, cv_value *x, const cv_shape *shape);
-cv_value *cv_mnn_clamp(cv_builder *builder, cv_value *x, double low, double high);
 /* The old int8 operators' tensors are floats that hold whole numbers. */
 #define CV_MNN_WHOLE_BYTES ((cv_mnn_rounding){1, 0, INT8_MIN, INT8_MAX})
 /* A Q and a DQ, unless `x` has just been through them. */

@@ -5,6 +5,7 @@
 #include "ops/gemm.h"
 #include "ops/lrn.h"
 #include "ops/norms.h"
+#include "ops/rearrange.h"
 #include "ops/reduction.h"
 #include "ops/topk.h"
 #include "ops/view.h"
@@ -126,9 +127,9 @@ cv_value *cv_mnn_lrn(cv_mnn_op *op) {
 cv_value *cv_mnn_matmul(cv_mnn_op *op) {
     cv_value *a = op->inputs[0], *b = op->inputs[1], *bias = op->inputs[2];
     if (cv_flat_byte(op->params, op->variant, 0))
-        a = cv_mnn_move_axis(op->builder, a, -1, -2);
+        a = cv_build_move_axis(op->builder, a, -1, -2);
     if (cv_flat_byte(op->params, op->variant + 1, 0))
-        b = cv_mnn_move_axis(op->builder, b, -1, -2);
+        b = cv_build_move_axis(op->builder, b, -1, -2);
     cv_value *product = CV_BUILD(op->builder, &cv_numpy_matmul_op, NULL, a, b);
     return bias ? cv_build_binary(op->builder, CV_FN_ADD, product, bias) : product;
 }

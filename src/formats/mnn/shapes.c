@@ -24,42 +24,12 @@ cv_value *cv_mnn_identity(cv_mnn_op *op) {
     return op->inputs[0];
 }
 
-typedef struct {
-    int from, to;
-} move_attrs;
-
-static cv_status lower_move(cv_builder *builder, const cv_node *node, cv_value **results) {
-    const move_attrs *attrs = node->attrs;
-    cv_value *x = results[0] = node->inputs[0];
-    int rank = x->shape.rank, permutation[CV_MAX_RANK];
-    if (rank < 2)
-        return CONVOLT_OK;
-    int from = (attrs->from + rank) % rank, to = (attrs->to + rank) % rank;
-    for (int axis = 0; axis < rank; axis++) {
-        int among_others = axis - (axis > to);
-        permutation[axis] = axis == to ? from : among_others + (among_others >= from);
-    }
-    results[0] = cv_build_transpose(builder, x, permutation);
-    return CONVOLT_OK;
-}
-
-static const cv_op move_op = {
-    .name = "transpose",
-    .attrs_size = sizeof(move_attrs),
-    .required_inputs = 1,
-    .lower = lower_move,
-};
-
-cv_value *cv_mnn_move_axis(cv_builder *builder, cv_value *x, int from, int to) {
-    return CV_BUILD(builder, &move_op, (&(move_attrs){from, to}), x);
-}
-
 cv_value *cv_mnn_change_layout(cv_builder *builder, cv_value *x, cv_mnn_layout from,
                                cv_mnn_layout to) {
     if ((from == CV_MNN_NHWC) == (to == CV_MNN_NHWC))
         return x;
-    return to == CV_MNN_NHWC ? cv_mnn_move_axis(builder, x, 1, -1)
-                             : cv_mnn_move_axis(builder, x, -1, 1);
+    return to == CV_MNN_NHWC ? cv_build_move_axis(builder, x, 1, -1)
+                             : cv_build_move_axis(builder, x, -1, 1);
 }
 
 cv_value *cv_mnn_reshape_to(cv_builder *builder, cv_value *x, const cv_shape *shape) {
@@ -195,7 +165,7 @@ cv_value *cv_mnn_shape(cv_mnn_op *op) {
     cv_value *x = op->inputs[0];
     if (op->input_tags[0].layout == CV_MNN_PACKED &&
         cv_flat_byte(op->table, OP_DEFAULT_LAYOUT, CV_MNN_NHWC) == CV_MNN_NHWC)
-        x = cv_mnn_move_axis(op->builder, x, 1, -1);
+        x = cv_build_move_axis(op->builder, x, 1, -1);
     return report(op, CV_BUILD(op->builder, &cv_shape_of_op, &attrs, x));
 }
 
