@@ -29,10 +29,10 @@ static const command commands[] = {
      "  convolt bench resnet50.onnx --shape 64x3x224x224 --precision fp16\n"
      "  convolt bench resnet50.onnx --profile --trace layers.json\n"},
     {"tune", TUNE, command_tune, "MODEL [[NAME=]INPUT...]",
-     "Time each layer's likeliest kernels, and keep the winners for later runs.",
+     "Time each layer's candidate kernels, and keep the winners for later runs.",
      "  convolt tune resnet50.onnx --shape 64x3x224x224 --precision fp16\n"},
     {"check", CHECK, command_check, "MODEL [[NAME=]INPUT...]",
-     "Compare a device's answers with the reference, and name a layer that departs.",
+     "Compare a device's answers with the reference, and name the first layer that differs.",
      "  convolt check resnet50.onnx cat.jpg --imagenet --precision fp16\n"},
     {"quantize", QUANTIZE, command_quantize, "MODEL [NAME=]INPUT... -o FILE",
      "Write a model with 8-bit layers, calibrated on about 100 inputs.",
@@ -45,7 +45,7 @@ static const command commands[] = {
 };
 
 static void print_overview(FILE *file) {
-    fputs("Convolt runs convolutional networks from ONNX and .mnn files.\n\n"
+    fputs("Convolt runs vision models from ONNX and .mnn files.\n\n"
           "Usage: convolt COMMAND [OPTION...]\n\n",
           file);
     for (size_t i = 0; i < COUNT(commands); i++)

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <getopt.h>
 #include <math.h>
+#include <unistd.h>
 
 static const char *const precisions[] = {"fp32", "fp16", "bf16", NULL};
 static const char *const decoders[] = {"auto", "cpu", "hardware", "gpu", NULL};
@@ -292,6 +293,11 @@ bool options_parse(command_bit command, int count, char **arguments, options *op
     options->input_count = (size_t)(count - optind);
     if (options->input_count && !(command & FEEDING))
         return fail("unexpected argument '%s'", options->inputs[0]);
+    for (size_t i = 0; (values[MEAN] || values[STD]) && i < options->input_count; i++)
+        if (!isnan(parse_real(options->inputs[i])) && access(options->inputs[i], F_OK) != 0)
+            return fail("unexpected argument '%s'; put commas between the numbers of --mean and "
+                        "--std",
+                        options->inputs[i]);
     if (command == QUANTIZE && !options->output_file && !options->help)
         return fail("give the file to write, with -o");
     return options->model || options->help || command == DEVICES || fail("no model was given");

@@ -1,6 +1,6 @@
 """Serves an ImageNet classifier over HTTP. Requests that arrive together share a batch.
 
-pip install fastapi uvicorn pillow
+pip install fastapi uvicorn
 python serve.py resnet50.onnx classes.txt
 curl --data-binary @cat.jpg http://127.0.0.1:8000/classify
 """
@@ -27,7 +27,7 @@ def create_app(model: Path, labels: list[str], device: str) -> FastAPI:
     threads = ThreadPoolExecutor(3 * MAX_BATCH)  # two batches run while a third gathers
     app = FastAPI()
 
-    def classify_file(content: bytes) -> dict[str, str | float]:
+    def classify_file(content: bytearray) -> dict[str, str | float]:
         scores = session.run(None, {name: content})[0][0]
         return {"label": labels[scores.argmax()], "score": float(scores.max())}
 
@@ -39,7 +39,7 @@ def create_app(model: Path, labels: list[str], device: str) -> FastAPI:
             if len(content) > LARGEST_FILE:
                 raise HTTPException(413, f"a file may have at most {LARGEST_FILE} bytes")
         try:
-            return await asyncio.wrap_future(threads.submit(classify_file, bytes(content)))
+            return await asyncio.wrap_future(threads.submit(classify_file, content))
         except convolt.Error as error:
             status = 500 if isinstance(error, convolt.DeviceError) else 400
             raise HTTPException(status, str(error)) from error

@@ -1,4 +1,4 @@
-/* Convolt: an inference engine for convolutional networks.
+/* Convolt: an inference engine for vision models.
  *
  * Open a model, create a session on a device, and run it. Functions that can fail return a
  * convolt_status, and convolt_error_message() then names the cause. The library never prints,
@@ -70,7 +70,7 @@ typedef struct {
     int rank;
     int64_t dims[CONVOLT_MAX_RANK];
     void *data;
-    size_t capacity; /* bytes available at `data`; read for outputs only */
+    size_t capacity; /* bytes available at `data`; read only where results are written */
 } convolt_tensor;
 
 /* Models */
@@ -151,7 +151,7 @@ typedef struct {
     const char *device; /* "auto" (or NULL), "cpu", "cuda[:N]", "musa[:N]" or "reference" */
     convolt_precision precision;
     int threads; /* 0: one for each CPU that the process may use */
-    /* Whenever a shape is first planned, time each layer's likeliest kernels and keep the winners
+    /* Whenever a shape is first planned, time each layer's candidate kernels and keep the winners
      * in the kernel cache. Later sessions use them whether or not they set this. */
     bool tune;
     /* On a GPU, a model of fixed shapes and a batch of 1 also takes larger batches, wherever
@@ -289,7 +289,8 @@ CONVOLT_API convolt_status convolt_tensor_allocate(convolt_session *session, con
  * for host memory. */
 CONVOLT_API void convolt_tensor_free(convolt_session *session, convolt_tensor *tensor,
                                      void *stream);
-/* Copies the elements of `source` to `target->data`. Waits if either is in host memory. */
+/* Copies the elements of `source` to `target->data`. A `capacity` there that is too small, and not
+ * 0, is an error. Waits if either is in host memory. */
 CONVOLT_API convolt_status convolt_tensor_copy(convolt_session *session, convolt_tensor *target,
                                                const convolt_tensor *source, void *stream);
 

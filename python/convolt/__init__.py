@@ -1,4 +1,4 @@
-"""An inference engine for convolutional networks, on GPUs and CPUs.
+"""An inference engine for vision models, on GPUs and CPUs.
 
 session = convolt.InferenceSession("resnet50.onnx", preprocess=convolt.IMAGENET)
 (scores,) = session.run(None, {"image": "cat.jpg"})

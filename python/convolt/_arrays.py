@@ -1,5 +1,6 @@
 """What the extension needs to know about other libraries' arrays and streams."""
 
+import os
 import sys
 from types import SimpleNamespace
 from typing import Any
@@ -28,6 +29,10 @@ def as_dense(value: Any, name: str, model_type: str) -> tuple[Any, int]:
         return value.copy() if hasattr(value, "copy") else value, -1
     if value is None:
         raise InvalidArgument(f"input {name!r} is None")
+    if isinstance(value, str | os.PathLike):
+        raise InvalidArgument(
+            f"input {name!r} is not an array; to pass image files, give the session `preprocess=`"
+        )
     dtype = None if hasattr(value, "__array__") else dtype_named(model_type)
     try:
         array = np.asarray(value, dtype)

@@ -113,7 +113,7 @@ def _as_list(labels: Sequence[str] | Mapping[int, str]) -> list[str]:
     if isinstance(labels, str | bytes | os.PathLike):
         raise InvalidArgument("labels must be the names themselves: pass a file's lines")
     if not isinstance(labels, Mapping):
-        return list(labels)
+        return [name.rstrip("\r\n") if isinstance(name, str) else name for name in labels]
     by_text = {str(key): name for key, name in labels.items()}  # JSON's keys are text
     try:
         return [by_text[str(index)] for index in range(len(labels))]

@@ -21,7 +21,7 @@ _FORMATS = {"rgb": 0, "bgr": 1, "nv12": 5, "i420": 6}
 # The least convolt_jpeg_decoder that each choice takes.
 _DECODERS = {"auto": 2, "cpu": 0, "gpu": 1, "hardware": 2}
 _MANY_FILES = 32  # fewer are not worth starting nvJPEG for
-_FILES = (str, os.PathLike, bytes)
+_FILES = (str, os.PathLike, bytes, bytearray)
 _CHOICES = {
     "resize": _RESIZES,
     "pixels": _FORMATS,

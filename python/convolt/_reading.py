@@ -20,7 +20,7 @@ def read_image(source: Any, offer: object) -> NDArray[np.uint8] | tuple[Any, ...
 
     With an `offer`, a JPEG file may instead come back as the GPU will take it.
     """
-    given = source if isinstance(source, bytes) else os.fsdecode(source)
+    given = bytes(source) if isinstance(source, bytes | bytearray) else os.fsdecode(source)
     name = "the image" if isinstance(given, bytes) else given
     try:
         found = _reader()(given, offer)

@@ -33,12 +33,12 @@ class InferenceSession(OnnxRuntimeSession):
         precision: "fp32", "fp16" (GPUs) or "bf16" (CPUs). Inputs and outputs keep their types.
         threads: CPU threads; by default, one for each CPU that the process may use.
         preprocess: Makes the first input, or those named, take images (see `preprocess`).
-        tune: Times each layer's likeliest kernels when a shape is first met, and keeps the winners
+        tune: Times each layer's candidate kernels when a shape is first met, and keeps the winners
             in the kernel cache, for later sessions too.
         max_batch: Runs from several threads that would wait for each other are merged into batches
-            of up to this many, where the graph proves that rows stay apart.
+            of up to this many, if the model keeps the items of a batch independent.
         open_batch: On a GPU, a model of fixed shapes that was exported at batch 1 also takes larger
-            batches, on the same proof.
+            batches, on the same condition.
         sess_options: As in ONNX Runtime, where it may also stand second.
         providers: As in ONNX Runtime, where it may also stand third. The first that works is used.
         provider_options: As in ONNX Runtime, where it may also stand fourth.
@@ -65,17 +65,16 @@ class InferenceSession(OnnxRuntimeSession):
         disabled_optimizers: object = None,
         enable_fallback: object = None,
     ) -> None:
-        if not isinstance(device, str):
+        if isinstance(device, SessionOptions | None):
             sess_options, device = device or sess_options, "auto"
-        if not isinstance(precision, str):
+        if isinstance(precision, Sequence | None) and not isinstance(precision, str):
             providers, precision = precision or providers, "fp32"
         if isinstance(threads, Sequence):
             provider_options, threads = threads, None
         precision_code(precision)
-        if not isinstance(sess_options, SessionOptions | None):
-            raise TypeError(
-                f"sess_options must be convolt.SessionOptions, not {type(sess_options)}"
-            )
+        _check_type("device", device, str, 'a name such as "cuda:0"')
+        _check_type("sess_options", sess_options, SessionOptions | None, "convolt.SessionOptions")
+        _check_type("preprocess", preprocess, Preprocess | Mapping | None, "convolt.Preprocess")
         if providers and device != "auto":
             raise InvalidArgument("give either a device or providers, not both")
 
@@ -164,6 +163,10 @@ class InferenceSession(OnnxRuntimeSession):
         if stream is None:
             stream = self._stream
         if self._image_inputs:
+            feeds = {  # an iterator can be read only once
+                name: split_images(fed) if name in self._image_inputs else fed
+                for name, fed in feeds.items()
+            }
             if on_device is None:
                 on_device = any(is_on_gpu(x) for fed in feeds.values() for x in split_images(fed))
             feeds = self._prepare(feeds, stream)
@@ -227,6 +230,11 @@ class InferenceSession(OnnxRuntimeSession):
         """What the model file says about itself."""
         fields, properties = self._session.metadata()
         return ModelMetadata(*fields, dict(properties))
+
+
+def _check_type(name: str, value: object, kinds: Any, wanted: str) -> None:
+    if not isinstance(value, kinds):
+        raise TypeError(f"{name} must be {wanted}, not {type(value)}")
 
 
 def precision_code(precision: str) -> int:

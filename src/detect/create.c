@@ -109,11 +109,11 @@ static cv_status create_session(convolt_detector *detector, const cv_best_boxes_
 
 static cv_status check_options(const convolt_detector_options *options) {
     CV_REQUIRE(options->min_score >= 0 && options->min_score <= 1,
-               "the least score must be from 0 to 1, not %g", options->min_score);
+               "min_score must be from 0 to 1, not %g", options->min_score);
     CV_REQUIRE(options->max_overlap >= 0 && options->max_overlap <= 1,
-               "the most overlap must be from 0 to 1, not %g", options->max_overlap);
+               "max_overlap must be from 0 to 1, not %g", options->max_overlap);
     CV_REQUIRE(options->max_detections >= 0 && options->max_detections <= MOST_DETECTIONS,
-               "the most detections must be from 1 to %d, not %d", MOST_DETECTIONS,
+               "max_detections must be from 1 to %d, not %d", MOST_DETECTIONS,
                options->max_detections);
     return CONVOLT_OK;
 }

@@ -406,6 +406,7 @@ def test_help_has_examples(name):
         ("run m --speed", 2, "unknown option --speed"),
         ("run m --top", 2, "--top needs a value"),
         ("run m --top 0", 2, "'0' is not a valid value for --top"),
+        ("run m a.jpg --mean 0.5 0.4 0.3", 2, "'0.4'; put commas between"),
         ("run m --std 1,0,1", 2, "--std"),
         ("run m --precision fp8", 2, "fp32|fp16|bf16"),
         ("info m --top 1", 2, "info does not take --top"),

@@ -111,6 +111,8 @@ def test_labels_by_number_open_files_and_iterators(rng, tmp_path):
     by_number = {str(index): NAMES[index] for index in reversed(range(CLASSES))}
     finder = convolt.Detector(scaled_by_red(rng), "cpu", labels=by_number)
     assert finder.labels == NAMES
+    lines = (f"{name}\n" for name in NAMES)
+    assert convolt.Detector(scaled_by_red(rng), "cpu", labels=lines).labels == NAMES
     Image.new("RGB", (64, 64), "red").save(path := tmp_path / "red.png")
     with path.open("rb") as file:
         assert [finder(file)] == finder.batch(tmp_path.glob("*.png")) == [finder(path)] != [[]]

@@ -128,6 +128,7 @@ def test_a_session_takes_images_and_answers_where_they_came_from(device, rng):
     (result,) = session.run(None, {"x": images})
     assert isinstance(result, np.ndarray)
     np.testing.assert_allclose(result, images.transpose(0, 3, 1, 2) / 255, atol=1e-6)
+    np.testing.assert_array_equal(session.run(None, {"x": iter(images)})[0], result)
     (resident,) = session.run(None, {"x": session.to_device(images)})
     assert isinstance(resident, convolt.DeviceArray) == device.is_gpu
     np.testing.assert_array_equal(np.asarray(resident), result)
@@ -142,8 +143,10 @@ def test_pillow_images_paths_and_bytes_are_decoded_upright(rng, tmp_path):
     Image.fromarray(grey.astype(np.uint16) * 257).save(deep)
     palette = Image.fromarray(255 - grey).convert("P")
     palette.putpalette(np.repeat(np.arange(255, -1, -1), 3).tolist())
-    batch = session.preprocess([turned.getvalue(), deep, str(deep), palette])
-    np.testing.assert_allclose(batch, np.broadcast_to(grey / 255, (4, 3, 5, 8)), atol=1e-6)
+    batch = session.preprocess(
+        [turned.getvalue(), bytearray(deep.read_bytes()), deep, str(deep), palette]
+    )
+    np.testing.assert_allclose(batch, np.broadcast_to(grey / 255, (5, 3, 5, 8)), atol=1e-6)
 
 
 def test_a_pillow_image_is_taken_as_it_stands(rng):

@@ -69,7 +69,8 @@ def test_every_type_comes_back_as_an_array_of_its_own(rng, dtype, shape):
         (None, {"a": A, "b": B.astype(float)}, "'b'.*float64.*float32"),
         (None, {"a": A, "b": B.astype(np.uint16)}, "'b'.*uint16.*float32"),
         (None, {"a": A, "b": B[:, :3]}, "'b'.*2x3"),
-        (None, {"a": A, "b": "text"}, "'b' is not an array"),
+        (None, {"a": A, "b": "cat.jpg"}, "'b' is not an array.*preprocess="),
+        (None, {"a": A, "b": [[1], [2, 3]]}, "'b' is not an array of float32"),
         (None, {"a": A, "b": None}, "'b' is None"),
         (None, {"a": A, "b": np.ones([1] * 9, np.float32)}, "9 axes"),
     ],
@@ -86,6 +87,9 @@ def test_bad_models_and_options_name_the_cause(tmp_path):
         convolt.InferenceSession(difference(), "abacus")
     with pytest.raises(convolt.Error, match="fp8"):
         convolt.InferenceSession(difference(), precision="fp8")
+    for name, wrong in {"device": 0, "precision": np.float16, "preprocess": "imagenet"}.items():
+        with pytest.raises((TypeError, convolt.Error), match=f"{name} must be"):
+            convolt.InferenceSession(difference(), **{name: wrong})
     odd = small_model([helper.make_node("Frobnicate", ["x"], ["y"])], {"x": [1]}, {"y": [1]})
     with pytest.raises(convolt.Unsupported, match="Frobnicate"):
         convolt.InferenceSession(odd)
