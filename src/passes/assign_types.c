@@ -101,8 +101,9 @@ static void find_what_feeds_products(const cv_graph *graph, value_place *places)
         bool feeds = multiplies(node);
         for (int i = 0; i < node->output_count; i++) {
             value_place result = places[node->outputs[i]->index];
-            feeds |= result.feeds_product &&
-                     (result.follows_product || node->outputs[i]->type != CV_UINT8);
+            bool rounds = node->outputs[i]->type == CV_UINT8 ||
+                          cv_expression_has(&node->epilogue, CV_FN_QUANTIZE);
+            feeds |= result.feeds_product && (result.follows_product || !rounds);
         }
         int fed = feeds ? node->input_count : node->op == &cv_attention_op ? CV_FIRST_BIAS : 0;
         for (int i = 0; i < fed; i++)

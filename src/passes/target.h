@@ -64,6 +64,11 @@ struct cv_target {
      * float8. Its weights are a constant of that type. With this set, FP8 layers are recognised. */
     bool (*multiplies_float8)(const cv_target *target, const cv_node *node);
 
+    /* Optional. Whether this quantised product is quicker as a float one. On bytes it also needs
+     * `input_sums`, if that is not NULL. In floats, its input may need a kernel to convert it. */
+    bool (*prefers_floats)(const cv_target *target, const cv_node *node, const cv_node *input_sums,
+                           bool converts_apart);
+
     /* The nodes that these two are asked about have their types. */
     cv_layout_rule (*layout_rule)(const cv_target *target, const cv_node *node);
 
