@@ -21,6 +21,7 @@ typedef struct {
     size_t bytes;
     int64_t row_size, row_pitch; /* if it is made of rows: what lies between them is nobody's */
     size_t arena_offset;
+    size_t remainders_at; /* or 0: the offset of a byte for each half. See keep_remainders.c */
 } cv_buffer;
 
 /* Offset and strides count elements. A stride may be zero or negative. */
