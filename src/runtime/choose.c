@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "ops/conv.h"
+#include "ops/elementwise.h"
 #include "ops/quantized.h"
 #include "passes/passes.h"
 
@@ -32,7 +33,9 @@ int cv_find_chain(cv_node *first, const cv_target *target, cv_node *nodes[CV_MAX
             break;
         cv_node *next = link->users[0];
         deadline = cv_min(deadline, next_other_use(link));
-        if (!cv_node_is_kernel(next) || next->inputs[0] != link || next->position >= deadline)
+        /* An elementwise node may itself be that other reader, as where a gate scales an image. */
+        if (!cv_node_is_kernel(next) || next->inputs[0] != link ||
+            next->position >= deadline + (next->op == &cv_elementwise_op))
             break;
         nodes[count] = next;
     }

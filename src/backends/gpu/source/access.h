@@ -83,6 +83,9 @@ typedef struct {
 void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
                      const cv_node *node, const cv_fused_steps *steps);
 
+/* The same for an elementwise node whose input 0 the kernel already has, as the subject. */
+void cv_define_steps_of_input(cv_kernel *kernel, const char *name, const cv_space *space,
+                              const cv_node *node);
 /* As cv_define_steps, for the node's epilogue. `bias` may be NULL. */
 void cv_define_epilogue(cv_kernel *kernel, const char *name, const cv_space *space,
                         const cv_node *node, const cv_value *bias);

@@ -101,8 +101,9 @@ static void print_lane(cv_kernel *kernel, const cv_node *node, const cv_fused_st
                     "DEVICE auto at(const Arguments &args, Subject subject, int lane) const {\n");
     if (steps->bias)
         cv_kernel_print(kernel, "    subject += x%d[lane];\n", BIAS);
-    bool rough = cv_may_be_rough(steps->result) ||
-                 (node->types.quantizes_roughly && expression == &node->epilogue);
+    bool rough = cv_expression_has(expression, CV_FN_QUANTIZE)
+                     ? node->types.quantizes_roughly && expression == &node->epilogue
+                     : cv_may_be_rough(steps->result);
     bool is_exact = true;
     for (int i = 0; i < count; i++) {
         if (cv_is_quantized_step(&expression->steps[i]))
@@ -202,6 +203,19 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
                     cv_stored_type(steps->result->layout.buffer->storage), space->width);
     print_lane(kernel, node, steps);
     cv_kernel_print(kernel, "STEPS_ON_VECTORS(%d)\n};\n", space->width);
+}
+
+void cv_define_steps_of_input(cv_kernel *kernel, const char *name, const cv_space *space,
+                              const cv_node *node) {
+    cv_step steps[CV_MAX_STEPS];
+    for (int i = 0; i < node->epilogue.count; i++) {
+        steps[i] = node->epilogue.steps[i];
+        if (steps[i].function == CV_FN_INPUT && steps[i].input == 0)
+            steps[i].function = CV_FN_SUBJECT;
+    }
+    cv_define_steps(
+        kernel, name, space, node,
+        &(cv_fused_steps){&(cv_expression){node->epilogue.count, steps}, NULL, node->outputs[0]});
 }
 
 void cv_define_epilogue(cv_kernel *kernel, const char *name, const cv_space *space,
