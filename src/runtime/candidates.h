@@ -25,4 +25,3 @@ typedef struct {
 
 /* Of equals, the one that was offered first stays ahead. */
 void cv_offer(cv_candidates *list, const cv_candidate *candidate);
-bool cv_is_same_candidate(const cv_candidate *a, const cv_candidate *b);
