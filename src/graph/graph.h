@@ -41,7 +41,7 @@ typedef struct {
     cv_type operand; /* to which a product's factors may be rounded */
     cv_type sum;     /* of sums, and of any other arithmetic */
     cv_type result;  /* the first output's storage */
-    /* The activation before a Q in its epilogue need be no finer than a half. */
+    /* The activation before a Q in its epilogue need be no finer than fp16. */
     bool quantizes_roughly;
 } cv_node_types;
 

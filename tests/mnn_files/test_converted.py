@@ -63,6 +63,12 @@ def _top_rows(net, x):
     return [net.op("GatherElements", x, positions, axis=2), net.op("Gather", x, [[3, 0]], axis=1)]
 
 
+def _rms_norm(net, x):
+    """In the form that the converter fuses."""
+    mean = net.op("ReduceMean", net.op("Pow", x, 2.0), axes=[-1])
+    return net.op("Mul", x, net.op("Div", 1.0, net.op("Sqrt", net.op("Add", mean, 1e-6))))
+
+
 OPERATORS = {
     "weights_as_inputs": lambda net, x: [
         net.conv(x, 5, 3, fed=True),
@@ -115,6 +121,10 @@ OPERATORS = {
         net.op("LayerNormalization", x, *net.random([2, 9])),
         net.op("LRN", x, size=3, alpha=0.5),
         net.op("Softmax", x, axis=1),
+    ],
+    "rms_norms": lambda net, x: [
+        _rms_norm(net, x),
+        net.op("Mul", _rms_norm(net, net.op("Relu", x)), net.random([9])),
     ],
     "reductions": lambda net, x: [
         *(

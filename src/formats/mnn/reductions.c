@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/gemm.h"
 #include "ops/lrn.h"
+#include "ops/magnitudes.h"
 #include "ops/norms.h"
 #include "ops/rearrange.h"
 #include "ops/reduction.h"
@@ -63,7 +64,15 @@ typedef struct {
     cv_integers axes;
     int64_t groups;
     double epsilon;
+    bool keeps_mean; /* it divides by the root mean square */
 } layer_norm_attrs;
+
+static cv_value *build_rms_norm(cv_builder *builder, cv_value *const *inputs,
+                                cv_rms_norm_attrs attrs) {
+    cv_value *scale = inputs[1] ? inputs[1] : cv_build_scalar(builder, CV_FLOAT32, 1);
+    cv_value *y = CV_BUILD(builder, &cv_rms_norm_op, &attrs, inputs[0], scale);
+    return inputs[2] ? cv_build_binary(builder, CV_FN_ADD, y, inputs[2]) : y;
+}
 
 /* Inputs: x, and an optional scale and bias, each a vector as long as a normalised run. */
 static cv_status lower_layer_norm(cv_builder *builder, const cv_node *node, cv_value **results) {
@@ -88,8 +97,11 @@ static cv_status lower_layer_norm(cv_builder *builder, const cv_node *node, cv_v
         CV_TRY(cv_require_count(inputs[i], cv_shape_count(&run), "the scale and the bias"));
         inputs[i] = inputs[i] ? cv_build_reshape(builder, inputs[i], &run) : NULL;
     }
-    cv_layer_norm_attrs norm = {first, .epsilon = attrs.epsilon};
-    cv_value *normal = cv_build_list(builder, &cv_layer_norm_op, &norm, inputs, 3);
+    cv_value *normal =
+        attrs.keeps_mean
+            ? build_rms_norm(builder, inputs, (cv_rms_norm_attrs){first, attrs.epsilon})
+            : cv_build_list(builder, &cv_layer_norm_op,
+                            &(cv_layer_norm_attrs){first, .epsilon = attrs.epsilon}, inputs, 3);
     results[0] = cv_build_reshape(builder, normal, &whole);
     return CONVOLT_OK;
 }
@@ -103,10 +115,11 @@ static const cv_op layer_norm_op = {
 
 cv_value *cv_mnn_layer_norm(cv_mnn_op *op) {
     enum { AXES, EPSILON, SCALE, BIAS, GROUPS, EXTERNAL, KEEPS_MEAN };
-    if (cv_flat_byte(op->params, KEEPS_MEAN, 0) || op->input_count > 1)
-        return cv_mnn_refuse(op, "its root-mean-square and fused forms are not supported");
+    if (op->input_count > 1)
+        return cv_mnn_refuse(op, "its fused form is not supported");
     layer_norm_attrs attrs = {.groups = cv_flat_int(op->params, GROUPS, 1),
-                              .epsilon = cv_flat_float(op->params, EPSILON, 0)};
+                              .epsilon = cv_flat_float(op->params, EPSILON, 0),
+                              .keeps_mean = cv_flat_byte(op->params, KEEPS_MEAN, 0)};
     CV_MNN_TRY(op, cv_mnn_read_integers(op->params, AXES, &attrs.axes));
     cv_value *scale = cv_mnn_floats(op, SCALE, EXTERNAL, 0);
     cv_value *bias = cv_mnn_floats(op, BIAS, EXTERNAL, 1);
