@@ -118,13 +118,18 @@ static bool decodes_its_grid(const cv_graph *graph) {
 static bool joins_three(const cv_value *output) {
     while (applies(output->producer, CV_FN_CAST))
         output = output->producer->inputs[0];
-    return output->producer && output->producer->op == &cv_concat_op &&
-           output->producer->input_count == 3;
+    const cv_node *join = output->producer;
+    if (!join || join->op != &cv_concat_op || join->input_count != 3)
+        return false;
+    int axis = ((const cv_concat_attrs *)join->attrs)->axis;
+    return axis == -1 || axis == 2;
 }
 
-static cv_head choose_yolov8_head(const convolt_model_info *model, size_t label_count) {
+static cv_head choose_yolov8_head(const cv_imported *imported, size_t label_count) {
+    const convolt_model_info *model = &imported->info;
     if (strcmp(cv_property(model, "end2end"), "True") == 0 ||
-        strstr(cv_property(model, "args"), "'nms': True"))
+        strstr(cv_property(model, "args"), "'nms': True") ||
+        (declared_size(model, 0, 2) < 0 && joins_three(imported->graph->outputs[0])))
         return CV_HEAD_CHOSEN;
     bool has_a_row_for_each_class =
         label_count && declared_size(model, 0, 1) == 4 + (int64_t)label_count + count_masks(model);
@@ -180,7 +185,7 @@ static cv_status choose_head(const cv_imported *model, int kind, size_t label_co
         *head = decodes_its_grid(model->graph) ? CV_HEAD_OBJECTNESS : CV_HEAD_GRID;
         return CONVOLT_OK;
     case YOLOV8:
-        *head = choose_yolov8_head(&model->info, label_count);
+        *head = choose_yolov8_head(model, label_count);
         family->decoding.masks = count_masks(&model->info);
         if (*head == CV_HEAD_CHOSEN)
             family->max_overlap = 1;

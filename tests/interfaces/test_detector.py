@@ -107,6 +107,21 @@ def test_limits_of_zero_are_not_the_defaults(rng, tmp_path):
     assert len(line["detections"]) == len(expected)
 
 
+def test_an_end_to_end_output_of_no_declared_shape_is_known_by_its_parts(rng):
+    """MNN's files declare none."""
+    boxes, scores = random_candidates(rng, 30)
+    parts = [corners_of(boxes), scores.max(1, keepdims=True), np.ones([30, 1], np.float32)]
+    model = onnx.load_from_string(planted(dict(zip("abc", parts, strict=True))))
+    model.graph.node.append(onnx.helper.make_node("Concat", list("abc"), ["y"], axis=-1))
+    del model.graph.output[:]
+    model.graph.output.append(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
+    found, expected = (
+        convolt.Detector(file, "cpu", family="yolo26")(SQUARE)
+        for file in (model.SerializeToString(), planted({"y": np.hstack(parts)}))
+    )
+    assert found == expected != []
+
+
 def test_labels_by_number_open_files_and_iterators(rng, tmp_path):
     by_number = {str(index): NAMES[index] for index in reversed(range(CLASSES))}
     finder = convolt.Detector(scaled_by_red(rng), "cpu", labels=by_number)
