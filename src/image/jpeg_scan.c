@@ -40,8 +40,8 @@ typedef struct stage {
 typedef struct {
     table dc[CV_JPEG_TABLES], ac[CV_JPEG_TABLES];
     stage stages[MOST_BLOCKS][2];
-    int block_count;    /* of an MCU */
-    uint8_t interval[]; /* the bytes up to the next marker, unescaped */
+    int block_count; /* of an MCU */
+    uint8_t bytes[]; /* of the intervals that are being checked, unescaped */
 } checker;
 
 typedef struct {
@@ -141,64 +141,88 @@ static void follow(walker *sure, walker guess, walker outcome, int64_t end, cons
     }
 }
 
-static void walk_parts(walker *sure, int64_t part_bits, const uint8_t *bytes) {
-    walker starts[PARTS], walkers[PARTS];
+/* Stops when any of them nears its end. */
+static void walk_together(walker *given, const int64_t *ends, const uint8_t *bytes) {
+    walker walkers[PARTS]; /* a copy that can stay in registers */
 #pragma GCC unroll 8
     for (int i = 0; i < PARTS; i++)
-        walkers[i] = starts[i] = (walker){i * part_bits, .stage = sure->stage};
-    for (int64_t steps = 1; steps > 0;) {
-        steps = INT64_MAX;
+        walkers[i] = given[i];
+    for (int64_t pairs = 1; pairs > 0;) {
+        pairs = INT64_MAX;
 #pragma GCC unroll 8
         for (int i = 0; i < PARTS; i++)
-            steps = cv_min(steps, ((i + 1) * part_bits - walkers[i].bit) / MOST_STEP_BITS / 2);
-        for (int64_t left = steps; left > 0; left--)
+            pairs = cv_min(pairs, (ends[i] - walkers[i].bit) / MOST_STEP_BITS / 2);
+        for (int64_t left = pairs; left > 0; left--)
 #pragma GCC unroll 8
             for (int i = 0; i < PARTS; i++)
                 advance(&walkers[i], advance(&walkers[i], bits_at(bytes, walkers[i].bit)));
     }
 #pragma GCC unroll 8
     for (int i = 0; i < PARTS; i++)
-        follow(sure, starts[i], walkers[i], (i + 1) * part_bits, bytes);
+        given[i] = walkers[i];
 }
 
-static bool holds_exactly(const checker *checker, int64_t mcus, int64_t bytes) {
-    int64_t blocks = mcus * checker->block_count, bits = 8 * bytes;
-    int64_t part_bits = (bits - 8 - MOST_STEP_BITS) / PARTS; /* short of the last block's end */
-    walker sure = {.stage = checker->stages[0]};
-    if (part_bits >= LEAST_PART_BITS)
-        walk_parts(&sure, part_bits, checker->interval);
-    while (sure.blocks < blocks && sure.bit < bits)
-        advance(&sure, bits_at(checker->interval, sure.bit));
-    return !sure.faults && sure.blocks == blocks && sure.bit <= bits && sure.bit > bits - 8;
+static void walk_in_parts(walker *sure, int64_t end, const uint8_t *bytes) {
+    int64_t part_bits = (end - sure->bit) / PARTS, ends[PARTS];
+    if (part_bits < LEAST_PART_BITS)
+        return;
+    walker starts[PARTS], walkers[PARTS];
+    for (int i = 0; i < PARTS; i++) {
+        walkers[i] = starts[i] = (walker){sure->bit + i * part_bits, .stage = sure->stage};
+        ends[i] = starts[i].bit + part_bits;
+    }
+    walk_together(walkers, ends, bytes);
+    for (int i = 0; i < PARTS; i++)
+        follow(sure, starts[i], walkers[i], ends[i], bytes);
 }
 
-/* Copies the bytes before the next marker, and moves past that. Gives -1 if there is none. */
-static int take_interval(const uint8_t **next, const uint8_t *end, uint8_t *interval,
-                         int64_t *bytes) {
-    *bytes = 0;
+/* Only the padding of a byte may follow the last block. */
+static bool ends_exactly(walker walker, int64_t blocks, int64_t end, const uint8_t *bytes) {
+    while (walker.blocks < blocks && walker.bit < end)
+        advance(&walker, bits_at(bytes, walker.bit));
+    return !walker.faults && walker.blocks == blocks && walker.bit <= end && walker.bit > end - 8;
+}
+
+/* Appends the bytes before the next marker, and moves past that. Gives -1 if there is none. */
+static int take_interval(const uint8_t **next, const uint8_t *end, uint8_t *bytes, int64_t *size) {
     for (const uint8_t *escape; (escape = memchr(*next, 0xFF, (size_t)(end - *next)));) {
         if (escape + 1 == end)
             break;
-        memcpy(interval + *bytes, *next, (size_t)(escape + 1 - *next));
-        *bytes += escape - *next + (escape[1] == 0);
+        memcpy(bytes + *size, *next, (size_t)(escape + 1 - *next));
+        *size += escape - *next + (escape[1] == 0);
         *next = escape + 2;
         if (escape[1] != 0) {
-            memset(interval + *bytes, 0, PADDING);
+            memset(bytes + *size, 0, PADDING);
             return escape[1];
         }
     }
     return -1;
 }
 
+/* Restart markers cut a scan into intervals, whose walkers need no guess. */
 static const uint8_t *check_intervals(checker *checker, const cv_jpeg *jpeg) {
+    enum { MARGIN = 8 + MOST_STEP_BITS }; /* keeps walkers short of the last block's end */
     const uint8_t *next = jpeg->scan;
-    for (int64_t left = jpeg->mcus, number = 0; left > 0; number++) {
-        int64_t mcus = cv_min(left, jpeg->mcus_between_restarts), bytes = 0;
-        left -= mcus;
-        int64_t marker = left ? FIRST_RESTART + number % RESTART_MARKERS : END_OF_IMAGE;
-        if (take_interval(&next, jpeg->end, checker->interval, &bytes) != marker ||
-            !holds_exactly(checker, mcus, bytes))
-            return NULL;
+    int64_t each = jpeg->mcus_between_restarts;
+    for (int64_t left = jpeg->mcus, number = 0; left > 0;) {
+        int count = left > (PARTS - 1) * each ? PARTS : 1;
+        int64_t size = 0, blocks[PARTS], stops[PARTS];
+        walker walkers[PARTS];
+        for (int i = 0; i < count; i++, left -= each, number++) {
+            walkers[i] = (walker){8 * size, .stage = checker->stages[0]};
+            int64_t marker = left > each ? FIRST_RESTART + number % RESTART_MARKERS : END_OF_IMAGE;
+            if (take_interval(&next, jpeg->end, checker->bytes, &size) != marker)
+                return NULL;
+            blocks[i] = cv_min(left, each) * checker->block_count;
+            stops[i] = 8 * size - MARGIN;
+        }
+        if (count == PARTS)
+            walk_together(walkers, stops, checker->bytes);
+        else
+            walk_in_parts(walkers, stops[0], checker->bytes);
+        for (int i = 0; i < count; i++)
+            if (!ends_exactly(walkers[i], blocks[i], stops[i] + MARGIN, checker->bytes))
+                return NULL;
     }
     return next;
 }
