@@ -1,5 +1,6 @@
 #include "ops/rearrange.h"
 
+#include "base/numbers.h"
 #include "ops/checks.h"
 #include "ops/view.h"
 
@@ -71,16 +72,24 @@ const cv_op cv_expand_op = {
     .lower = lower_expand,
 };
 
-static cv_value *build_repeats(cv_builder *builder, cv_value *x, int axis, int64_t repeats) {
-    cv_shape shape = x->shape;
-    shape.dims[axis] = cv_size_product(shape.dims[axis], repeats);
-    if (repeats == 1 || x->shape.dims[axis] == 1)
-        return cv_build_broadcast(builder, x, &shape);
-    int64_t before = cv_shape_span(&x->shape, 0, axis);
-    int64_t block = cv_shape_span(&x->shape, axis, shape.rank);
-    x = cv_build_reshape(builder, x, CV_SHAPE(before, 1, block));
-    x = cv_build_broadcast(builder, x, CV_SHAPE(before, repeats, block));
-    return cv_build_reshape(builder, x, &shape);
+/* One copy repeats this many axes, each of which becomes two. */
+enum { AXES_TILED_TOGETHER = (CV_MAX_RANK - 2) / 2 };
+
+static cv_value *build_repeats(cv_builder *builder, cv_value *x, const int64_t *repeats, int first,
+                               int end) {
+    cv_shape once = {1, {cv_shape_span(&x->shape, 0, first)}}, repeated = once, tiled = x->shape;
+    for (int axis = first; axis < end; axis++) {
+        tiled.dims[axis] = cv_size_product(tiled.dims[axis], repeats[axis]);
+        once.dims[once.rank++] = 1;
+        repeated.dims[repeated.rank++] = repeats[axis];
+        once.dims[once.rank++] = repeated.dims[repeated.rank++] = x->shape.dims[axis];
+    }
+    if (cv_shape_equal(&once, &repeated))
+        return x;
+    once.dims[once.rank++] = repeated.dims[repeated.rank++] =
+        cv_shape_span(&x->shape, end, tiled.rank);
+    x = cv_build_broadcast(builder, cv_build_reshape(builder, x, &once), &repeated);
+    return cv_build_reshape(builder, x, &tiled);
 }
 
 static cv_status lower_tile(cv_builder *builder, const cv_node *node, cv_value **results) {
@@ -88,13 +97,20 @@ static cv_status lower_tile(cv_builder *builder, const cv_node *node, cv_value *
     cv_integers repeats;
     CV_TRY(cv_require_count(node->inputs[1], x->shape.rank, "the repeats"));
     CV_TRY(cv_read_integers(node->inputs[1], &repeats));
-    for (int axis = repeats.count - 1; axis >= 0; axis--) {
+    cv_shape shape = x->shape;
+    for (int axis = 0; axis < shape.rank; axis++) {
         CV_REQUIRE(repeats.values[axis] >= 0, "a count of repeats is negative");
-        x = build_repeats(builder, x, axis, repeats.values[axis]);
+        shape.dims[axis] = cv_size_product(shape.dims[axis], repeats.values[axis]);
+        if (x->shape.dims[axis] == 1) /* a broadcast repeats it with no copy */
+            repeats.values[axis] = 1;
+    }
+    for (int end = shape.rank; end > 0; end -= AXES_TILED_TOGETHER) {
+        x = build_repeats(builder, x, repeats.values, (int)cv_max(0, end - AXES_TILED_TOGETHER),
+                          end);
         CV_TRY(builder->status);
     }
-    results[0] = x;
-    return CONVOLT_OK;
+    results[0] = cv_build_broadcast(builder, x, &shape);
+    return builder->status;
 }
 
 const cv_op cv_tile_op = {

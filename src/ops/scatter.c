@@ -143,6 +143,7 @@ static cv_status lower_elements(cv_builder *builder, const cv_node *node, cv_val
     indices = cv_build_cast(builder, indices, CV_INT64);
     cv_value *positions =
         cv_build_offsets(builder, indices, shape->dims[axis], strides[axis], cv_shape_count(shape));
+    cv_value *bases = cv_build_scalar(builder, CV_INT64, 0); /* constant, so a run adds once */
     for (int other = 0; other < rank; other++) {
         CV_REQUIRE(other == axis || at->dims[other] <= shape->dims[other],
                    "indices of shape %s reach beyond data of shape %s", cv_shape_print(at).chars,
@@ -150,9 +151,10 @@ static cv_status lower_elements(cv_builder *builder, const cv_node *node, cv_val
         if (other == axis || at->dims[other] <= 1 || strides[other] == 0)
             continue;
         cv_value *offsets = cv_build_multiples(builder, at->dims[other], strides[other]);
-        positions = cv_build_binary(builder, CV_FN_ADD, positions,
-                                    cv_build_along_axis(builder, offsets, other, rank));
+        bases = cv_build_binary(builder, CV_FN_ADD, bases,
+                                cv_build_along_axis(builder, offsets, other, rank));
     }
+    positions = cv_build_binary(builder, CV_FN_ADD, positions, bases);
     results[0] = build_scatter(builder, node, positions, rank);
     return builder->status;
 }
