@@ -142,20 +142,26 @@ static cv_value *move_quantize(cv_builder *builder, cv_node *node) {
                : NULL;
 }
 
-/* Some exporters quantise a value again for each of its users. */
+cv_value *cv_find_twin(const cv_node *node,
+                       bool (*rounds_alike)(const cv_node *, const cv_node *)) {
+    const cv_value *x = node->inputs[0];
+    for (int i = 0; i < x->user_count && i < MAX_TWIN_SEARCH && x->users[i] != node; i++)
+        if (x->users[i]->inputs[0] == x && rounds_alike(node, x->users[i]))
+            return cv_value_current(x->users[i]->outputs[0]);
+    return NULL;
+}
+
+static bool rounds_alike(const cv_node *node, const cv_node *other) {
+    if (!is_quantize(other))
+        return false;
+    const cv_quantization *a = &conversion(node)->steps.output,
+                          *b = &conversion(other)->steps.output;
+    return a->scale == b->scale && a->zero == b->zero;
+}
+
 static cv_value *merge_twins(cv_builder *builder, cv_node *node) {
     (void)builder;
-    if (!is_quantize(node))
-        return NULL;
-    const cv_value *x = node->inputs[0];
-    const cv_quantization *own = &conversion(node)->steps.output;
-    for (int i = 0; i < x->user_count && i < MAX_TWIN_SEARCH && x->users[i] != node; i++) {
-        const cv_quantized_attrs *other = is_quantize(x->users[i]) ? x->users[i]->attrs : NULL;
-        if (other && other->steps.output.scale == own->scale &&
-            other->steps.output.zero == own->zero)
-            return cv_value_current(x->users[i]->outputs[0]);
-    }
-    return NULL;
+    return is_quantize(node) ? cv_find_twin(node, rounds_alike) : NULL;
 }
 
 /* As from int8 to uint8 and back. */

@@ -18,6 +18,10 @@ cv_status cv_spell_quantized(cv_graph *graph, const cv_target *target);
 
 /* Gives a new result the uses of `node`'s, so that a rule can go on to the next node. */
 cv_value *cv_standing_for(const cv_node *node, cv_value *result);
+/* Some exporters quantise a value again for each of its users. Returns the result of an earlier
+ * reader of this Q's input that `rounds_alike`, or NULL. */
+cv_value *cv_find_twin(const cv_node *node,
+                       bool (*rounds_alike)(const cv_node *node, const cv_node *other));
 /* The bytes that `value` is a plain DQ of, or NULL. */
 cv_value *cv_dequantized(const cv_value *value, cv_quantization *quantization);
 /* Whether the table would leave `x` as it is. */

@@ -5,9 +5,8 @@
 #include "ops/rearrange.h"
 #include "ops/view.h"
 #include "passes/float8.h"
+#include "passes/quantized.h"
 #include "passes/rewrites.h"
-
-enum { MAX_TWIN_SEARCH = 8 };
 
 static const cv_node *made_by(const cv_value *value, const cv_op *op) {
     return value->producer && value->producer->op == op ? value->producer : NULL;
@@ -44,25 +43,16 @@ static double scale_at(const cv_node *node, int64_t index) {
     return cv_tensor_real(node->inputs[1]->constant, has_one_scale(node) ? 0 : index);
 }
 
-static bool are_twins(const cv_node *a, const cv_node *b) {
-    return has_one_scale(a) && has_one_scale(b) && scale_at(a, 0) == scale_at(b, 0) &&
-           a->inputs[1]->type == b->inputs[1]->type &&
+static bool rounds_alike(const cv_node *a, const cv_node *b) {
+    return quantizer_of(b->outputs[0]) && has_one_scale(a) && has_one_scale(b) &&
+           scale_at(a, 0) == scale_at(b, 0) && a->inputs[1]->type == b->inputs[1]->type &&
            ((const cv_quantize_attrs *)a->attrs)->saturates ==
                ((const cv_quantize_attrs *)b->attrs)->saturates;
 }
 
-/* Some exporters quantise a value again for each of its users. */
 static cv_value *merge_twins(cv_builder *builder, cv_node *node) {
     (void)builder;
-    if (!quantizer_of(node->outputs[0]))
-        return NULL;
-    const cv_value *x = node->inputs[0];
-    for (int i = 0; i < x->user_count && i < MAX_TWIN_SEARCH && x->users[i] != node; i++) {
-        const cv_node *other = quantizer_of(x->users[i]->outputs[0]);
-        if (other && other->inputs[0] == x && are_twins(node, other))
-            return cv_value_current(other->outputs[0]);
-    }
-    return NULL;
+    return quantizer_of(node->outputs[0]) ? cv_find_twin(node, rounds_alike) : NULL;
 }
 
 typedef struct {
