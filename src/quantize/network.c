@@ -176,13 +176,26 @@ void cv_swap_axes(void *target, const void *source, int64_t first, int64_t secon
             memcpy(next, (const char *)source + (size_t)(i * second + j) * size, size);
 }
 
-static cv_status copy_weights(cv_network *network, cv_layer *layer, const cv_value *bias) {
-    const cv_tensor *weights = layer->node->inputs[1]->constant;
-    CV_TRY_ALLOC(layer->weights =
-                     cv_region_copy(&network->region, weights->data, cv_tensor_bytes(weights)));
-    if (layer->is_swapped)
-        cv_swap_axes(layer->weights, weights->data, layer->depth, layer->rows,
-                     (size_t)layer->taps * sizeof(float));
+/* The graph is never run, so the layer takes over any weights that are its alone. */
+static cv_status take_weights(cv_network *network, cv_layer *layer) {
+    const cv_value *value = layer->node->inputs[1];
+    const cv_tensor *weights = value->constant;
+    size_t bytes = cv_tensor_bytes(weights);
+    bool is_own = cv_value_only_user(value) && weights->references == 1 && !weights->data_owner;
+    CV_TRY_ALLOC(layer->weights = is_own ? weights->data
+                                         : cv_region_copy(&network->region, weights->data, bytes));
+    if (!layer->is_swapped)
+        return CONVOLT_OK;
+    void *swapped = cv_alloc(1, bytes);
+    CV_TRY_ALLOC(swapped);
+    cv_swap_axes(swapped, layer->weights, layer->depth, layer->rows,
+                 (size_t)layer->taps * sizeof(float));
+    memcpy(layer->weights, swapped, bytes);
+    cv_free(swapped);
+    return CONVOLT_OK;
+}
+
+static cv_status copy_bias(cv_network *network, cv_layer *layer, const cv_value *bias) {
     CV_TRY_ALLOC(layer->bias =
                      cv_region_alloc(&network->region, (size_t)layer->rows, sizeof(float)));
     if (bias)
@@ -205,7 +218,8 @@ static cv_status add_product(cv_network *network, const cv_node *node, bool foll
         return CONVOLT_OK;
     }
     layer.saving = estimate_saving(&layer, network->is_for_gpu ? &on_gpu : &on_cpu);
-    CV_TRY(copy_weights(network, &layer, bias));
+    CV_TRY(take_weights(network, &layer));
+    CV_TRY(copy_bias(network, &layer, bias));
     layer.result->layer = &network->layers[network->layer_count];
     network->layers[network->layer_count++] = layer;
     return CONVOLT_OK;

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/conv.h"
 #include "ops/gemm.h"
@@ -14,6 +15,7 @@ typedef struct {
     const cv_network *network;
     cv_encoder *out;
     cv_region region;
+    void *swapped; /* room for any one layer's weights */
 } speller;
 
 /* Zeroed. NULL after a failure. */
@@ -94,10 +96,9 @@ static const char *add_weights(speller *spell, const cv_layer *layer) {
     cv_tensor weights = {layer->quantized ? spell->network->type : CV_FLOAT32,
                          layer->node->inputs[1]->shape, .data = rows};
     if (layer->is_swapped) {
-        size_t size = (size_t)layer->taps * cv_type_size(weights.type);
-        weights.data = allocate(spell, layer->rows * layer->depth, size);
-        if (weights.data)
-            cv_swap_axes(weights.data, rows, layer->rows, layer->depth, size);
+        weights.data = spell->swapped;
+        cv_swap_axes(weights.data, rows, layer->rows, layer->depth,
+                     (size_t)layer->taps * cv_type_size(weights.type));
     }
     if (!layer->quantized)
         return add_constant(spell, name, "weight", CV_FLOAT32, &weights.shape, weights.data);
@@ -174,7 +175,12 @@ static void spell_network(speller *spell, cv_onnx_changes *changes) {
     bool *rounded = allocate(spell, network->signal_count, sizeof(bool));
     cv_onnx_substitution *substitutions =
         allocate(spell, network->signal_count, sizeof *substitutions);
-    if (!rounded || !substitutions)
+    int64_t most_weights = 1;
+    for (int i = 0; i < network->layer_count; i++)
+        most_weights =
+            cv_max(most_weights, cv_shape_count(&network->layers[i].node->inputs[1]->shape));
+    spell->swapped = allocate(spell, most_weights, sizeof(float));
+    if (!rounded || !substitutions || !spell->swapped)
         return;
     changes->substitutions = substitutions;
     cv_find_rounded(network, rounded);
