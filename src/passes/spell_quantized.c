@@ -1,14 +1,16 @@
 /* Spells the steps of quantised nodes as epilogues, for a target that compiles those into its
  * kernels. A node with no sums becomes an elementwise one, which other kernels can then take in.
- * ops/quantized.h says what is left for a node of sums to do. */
+ * ops/quantized.h says what is left for a node of sums to do. A product that the target prefers in
+ * floats becomes a float one, with the same steps and the same results. */
 #include <string.h>
 
 #include "ops/axes.h"
 #include "ops/elementwise.h"
+#include "passes/integers_in_floats.h"
 #include "passes/quantized.h"
 #include "passes/rewrites.h"
 
-enum { MOST_OPERANDS = 8 };
+enum { MOST_OPERANDS = 8, MOST_SEARCHED_USERS = 8 };
 
 /* A node's new inputs and epilogue. Functions that add a step return its number. */
 typedef struct {
@@ -16,8 +18,10 @@ typedef struct {
     const cv_node *node;
     cv_value *inputs[CV_QUANTIZED_INPUTS + MOST_OPERANDS];
     cv_step steps[CV_MAX_STEPS];
-    int input_count, step_count;
+    int input_count, own_input_count, step_count;
 } spelling;
+
+static cv_value *spell(cv_builder *builder, cv_node *node);
 
 static int add(spelling *s, cv_step step) {
     s->steps[s->step_count] = step;
@@ -62,16 +66,49 @@ static int look_up(spelling *s, int x, const cv_table *table) {
     return add(s, (cv_step){CV_FN_LOOK_UP, table->type, .args = {x}, .entries = table->entries});
 }
 
+/* The step of a plain DQ that makes `value`, once that has been spelled; or NULL. */
+static const cv_step *dequantizing_step(const cv_value *value) {
+    const cv_node *node = value->producer;
+    return node && node->op == &cv_elementwise_op && node->epilogue.count == 2 &&
+                   node->epilogue.steps[1].function == CV_FN_DEQUANTIZE
+               ? &node->epilogue.steps[1]
+               : NULL;
+}
+
+/* The bytes less their zero point, as floats, if an earlier product reads them so; or NULL. */
+static cv_value *find_centred(const cv_value *bytes, int zero) {
+    for (int i = 0; i < bytes->user_count && i < MOST_SEARCHED_USERS; i++) {
+        cv_value *input = bytes->users[i]->inputs[0];
+        const cv_step *step = dequantizing_step(input);
+        if (step && input->producer->inputs[0] == bytes && step->alpha == 1 && step->beta == zero)
+            return input;
+    }
+    return NULL;
+}
+
+/* If every reader takes the floats, the bytes need not be stored. */
+static int spell_input(spelling *s, cv_value *value, int zero, float scale) {
+    cv_value *centred = find_centred(value, zero);
+    return dequantize(s, operand(s, centred ? centred : value), centred ? 0 : zero, scale);
+}
+
+/* What `combine` takes, less its zero point. */
+static int spell_other(spelling *s) {
+    const cv_requantization *steps = &((const cv_quantized_attrs *)s->node->attrs)->steps;
+    if (steps->combine == CV_FN_INPUT)
+        return -1;
+    return spell_input(s, cv_quantized_operand(s->node), steps->operand.zero,
+                       steps->combine == CV_FN_ADD ? cv_quantized_factors_of(s->node).second : 1);
+}
+
 /* The steps from `combine` on. The result is divided by `scale` as it is rounded. */
-static void spell_ending(spelling *s, int x, float scale) {
+static void spell_ending(spelling *s, int x, int other, float scale) {
     const cv_requantization *steps = &((const cv_quantized_attrs *)s->node->attrs)->steps;
     cv_quantized_factors factors = cv_quantized_factors_of(s->node);
-    cv_value *other = cv_quantized_operand(s->node);
     if (steps->combine == CV_FN_ADD) {
-        int term = dequantize(s, operand(s, other), steps->operand.zero, factors.second);
-        x = multiply_add(s, x, factor(s, factors.first), term);
+        x = multiply_add(s, x, factor(s, factors.first), other);
     } else if (steps->combine == CV_FN_MUL) {
-        x = apply(s, CV_FN_MUL, x, dequantize(s, operand(s, other), steps->operand.zero, 1));
+        x = apply(s, CV_FN_MUL, x, other);
         x = apply(s, CV_FN_MUL, x, factor(s, factors.first));
     }
     if (steps->output.type == CV_UINT8)
@@ -84,21 +121,27 @@ static void spell_requantize(spelling *s) {
     const cv_quantized_attrs *attrs = s->node->attrs;
     bool combines = attrs->steps.combine != CV_FN_INPUT;
     bool divides = !combines && attrs->input.type == CV_FLOAT32;
+    /* A gate is input 0, so that the chain that makes it can go on to this node. */
+    bool is_gated =
+        attrs->steps.combine == CV_FN_MUL && cv_shape_count(&cv_quantized_operand(s->node)->shape) <
+                                                 cv_shape_count(&s->node->inputs[0]->shape);
+    int gate = is_gated ? spell_other(s) : -1;
     int x = dequantize(s, operand(s, s->node->inputs[0]), attrs->input.zero,
                        combines || divides ? 1 : cv_quantized_factors_of(s->node).first);
-    spell_ending(s, x, divides ? attrs->steps.output.scale : 1);
+    spell_ending(s, x, is_gated ? gate : spell_other(s), divides ? attrs->steps.output.scale : 1);
 }
 
 /* The constants of a node of sums, each with an element for each column. */
 typedef enum { OFFSETS, WEIGHT_SUMS, ZERO_GAPS, MULTIPLIERS, SHIFTS, GAINS, VECTORS } vector;
 
-static void fill_vectors(const cv_node *node, int64_t columns, cv_value *const *vectors) {
+static void fill_vectors(const cv_node *node, bool in_floats, int64_t columns,
+                         cv_value *const *vectors) {
     int32_t *offsets = vectors[OFFSETS]->constant->data;
     int32_t *weight_sums = vectors[WEIGHT_SUMS]->constant->data;
     bool has_fed_zero = cv_node_input(node, CV_QUANTIZED_X_ZERO);
     int zero = has_fed_zero ? 0 : ((const cv_quantized_attrs *)node->attrs)->input.zero;
     memset(weight_sums, 0, (size_t)columns * sizeof *weight_sums);
-    if (!cv_centres_input(node) && cv_has_input_zero(node))
+    if (!in_floats && !cv_centres_input(node) && cv_has_input_zero(node))
         cv_sum_quantized_weights(node, weight_sums);
     for (int64_t i = 0; i < columns; i++) {
         cv_quantized_column column = cv_quantized_column_of(node, i);
@@ -146,11 +189,11 @@ static cv_value *build_input_sums(cv_builder *builder, const cv_node *node) {
                     node->inputs[CV_QUANTIZED_X_ZERO]);
 }
 
-static int spell_exact_sums(spelling *s, cv_value *const *vectors) {
+static int spell_integer_sums(spelling *s, cv_value *input_sums, cv_value *const *vectors) {
     const cv_node *node = s->node;
     int x = add(s, (cv_step){CV_FN_SUBJECT, .type = CV_INT32});
-    if (needs_input_sums(node)) {
-        int inputs = operand(s, build_input_sums(s->builder, node));
+    if (input_sums) {
+        int inputs = operand(s, input_sums);
         x = apply(s, CV_FN_ADD, x, apply(s, CV_FN_MUL, inputs, operand(s, vectors[ZERO_GAPS])));
         cv_type type = node->inputs[CV_QUANTIZED_WEIGHTS]->type;
         s->inputs[CV_QUANTIZED_ZEROS] = cv_build_scalar(s->builder, type, cv_narrow_zero(type));
@@ -163,9 +206,19 @@ static int spell_exact_sums(spelling *s, cv_value *const *vectors) {
     return is_all(vectors[OFFSETS], 0) ? x : apply(s, CV_FN_ADD, x, operand(s, vectors[OFFSETS]));
 }
 
+/* Adding a float rounds as converting the integer total does, if the float is exact. It also turns
+ * a sum of -0 into 0. */
+static int spell_float_sums(spelling *s, cv_value *offsets) {
+    int x = add(s, (cv_step){CV_FN_SUBJECT, .type = CV_FLOAT32});
+    if (cv_largest_magnitude(offsets->constant) > CV_LARGEST_EXACT_FLOAT)
+        x = cast(s, x, CV_INT32);
+    return apply(s, CV_FN_ADD, x, operand(s, cv_build_cast(s->builder, offsets, s->steps[x].type)));
+}
+
 static void spell_scaling(spelling *s, int x, cv_value *const *vectors) {
     const cv_requantization *steps = &((const cv_quantized_attrs *)s->node->attrs)->steps;
-    x = cast(s, x, CV_FLOAT32);
+    if (s->steps[x].type == CV_INT32)
+        x = cast(s, x, CV_FLOAT32);
     int multiplier = by_column(s, vectors[MULTIPLIERS]);
     x = is_all(vectors[SHIFTS], 0) ? apply(s, CV_FN_MUL, x, multiplier)
                                    : multiply_add(s, x, multiplier, operand(s, vectors[SHIFTS]));
@@ -177,15 +230,58 @@ static void spell_scaling(spelling *s, int x, cv_value *const *vectors) {
     }
     if (steps->inner.type == CV_UINT8)
         x = dequantize(s, quantize(s, x, &steps->inner, 1), steps->inner.zero, 1);
-    spell_ending(s, x, 1);
+    spell_ending(s, x, spell_other(s), 1);
 }
 
-static void spell_sums(spelling *s) {
+/* Whether the kernel that makes the product's input could write it as floats instead. */
+static bool is_converted_by_maker(const cv_node *node) {
+    const cv_value *x = node->inputs[0];
+    for (int i = 0; i < x->user_count; i++) {
+        const cv_node *user = x->users[i];
+        if (user != node && (user->position < node->position || !cv_makes_quantized_sums(user) ||
+                             user->inputs[0] == x))
+            return false;
+    }
+    return x->producer && cv_node_is_kernel(x->producer) && !x->is_output;
+}
+
+/* Returns the input for the product in floats, or NULL if it stays on bytes. */
+static cv_value *choose_floats(cv_builder *builder, const cv_node *node,
+                               const cv_value *input_sums) {
+    const cv_target *target = cv_target_of(builder);
+    if (!target->prefers_floats || !cv_is_quantized_product(node) ||
+        node->inputs[CV_QUANTIZED_X_ZERO] || node->outputs[0]->type == CV_INT32)
+        return NULL;
+    cv_quantized_attrs attrs = cv_quantized_from(((const cv_quantized_attrs *)node->attrs)->input);
+    cv_value *centred = find_centred(node->inputs[0], attrs.input.zero);
+    if (!target->prefers_floats(target, node, input_sums ? input_sums->producer : NULL,
+                                !centred && !is_converted_by_maker(node)) ||
+        !cv_sums_fit_floats(node))
+        return NULL;
+    if (!centred) {
+        attrs.input.scale = 1;
+        centred = CV_BUILD(builder, &cv_requantize_op, &attrs, node->inputs[0]);
+        if (centred->producer)
+            spell(builder, centred->producer);
+    }
+    return centred;
+}
+
+/* Returns the operator that the node then has. */
+static const cv_op *spell_sums(spelling *s) {
     const cv_node *node = s->node;
-    s->inputs[0] = node->inputs[0];
-    static const int kept[] = {CV_QUANTIZED_WEIGHTS, CV_QUANTIZED_ZEROS, CV_QUANTIZED_X_ZERO};
-    for (int i = 0; cv_is_quantized_product(node) && i < (int)(sizeof kept / sizeof *kept); i++)
-        s->inputs[kept[i]] = node->inputs[kept[i]];
+    cv_value *input_sums = needs_input_sums(node) ? build_input_sums(s->builder, node) : NULL;
+    cv_value *centred = choose_floats(s->builder, node, input_sums);
+    s->inputs[s->input_count++] = centred ? centred : node->inputs[0];
+    if (centred) {
+        s->inputs[s->input_count++] = cv_build_centred_weights(s->builder, node);
+    } else if (cv_is_quantized_product(node)) {
+        static const int kept[] = {CV_QUANTIZED_WEIGHTS, CV_QUANTIZED_ZEROS, CV_QUANTIZED_X_ZERO};
+        for (int i = 0; i < CV_COUNT(kept); i++)
+            s->inputs[kept[i]] = node->inputs[kept[i]];
+        s->input_count = CV_QUANTIZED_INPUTS;
+    }
+    s->own_input_count = s->input_count;
 
     const cv_shape *result = &node->outputs[0]->shape;
     cv_shape shape = *result;
@@ -196,20 +292,13 @@ static void spell_sums(spelling *s) {
     for (int i = 0; i < VECTORS; i++)
         vectors[i] = cv_build_blank(s->builder, i < MULTIPLIERS ? CV_INT32 : CV_FLOAT32, &shape);
     if (s->builder->status != CONVOLT_OK)
-        return;
-    fill_vectors(node, result->dims[axis], vectors);
-    int sums = spell_exact_sums(s, vectors);
+        return node->op;
+    fill_vectors(node, centred, result->dims[axis], vectors);
+    int sums = centred ? spell_float_sums(s, vectors[OFFSETS])
+                       : spell_integer_sums(s, input_sums, vectors);
     if (node->outputs[0]->type != CV_INT32)
         spell_scaling(s, sums, vectors);
-}
-
-/* The step of a plain DQ that makes `value`, once that has been spelled; or NULL. */
-static const cv_step *dequantizing_step(const cv_value *value) {
-    const cv_node *node = value->producer;
-    return node && node->op == &cv_elementwise_op && node->epilogue.count == 2 &&
-                   node->epilogue.steps[1].function == CV_FN_DEQUANTIZE
-               ? &node->epilogue.steps[1]
-               : NULL;
+    return centred ? cv_float_op(node) : node->op;
 }
 
 static bool reads_dequantized(const cv_node *node) {
@@ -237,10 +326,9 @@ static void spell_on_bytes(spelling *s) {
 
 static cv_value *spell(cv_builder *builder, cv_node *node) {
     bool has_sums = cv_makes_quantized_sums(node);
-    int own_inputs = cv_is_quantized_product(node) ? CV_QUANTIZED_INPUTS : has_sums;
-    spelling s = {builder, node, .input_count = own_inputs};
+    spelling s = {builder, node, .input_count = 0};
     if (has_sums)
-        spell_sums(&s);
+        node->op = spell_sums(&s);
     else if (node->op == &cv_requantize_op)
         spell_requantize(&s);
     else if (node->op == &cv_look_up_op)
@@ -253,7 +341,7 @@ static cv_value *spell(cv_builder *builder, cv_node *node) {
     cv_region *region = &builder->graph->region;
     node->inputs = cv_region_copy(region, s.inputs, (size_t)s.input_count * sizeof(cv_value *));
     node->input_count = s.input_count;
-    node->own_input_count = has_sums ? own_inputs : s.input_count;
+    node->own_input_count = has_sums ? s.own_input_count : s.input_count;
     node->epilogue = (cv_expression){
         s.step_count, cv_region_copy(region, s.steps, (size_t)s.step_count * sizeof(cv_step))};
     if (!has_sums) {

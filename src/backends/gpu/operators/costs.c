@@ -6,7 +6,12 @@
 
 #include "base/settings.h"
 
-enum { SLAB_FLOPS = 2 * 64 * 32 };
+enum {
+    SLAB_FLOPS = 2 * 64 * 32,
+    INTEGER_LANES = 64,    /* of every card's multiprocessor, for products and for dp4a */
+    OLDEST_WITH_DP4A = 72, /* as in kernels/intrinsics/cuda.cuh. MUSA's numbers are all lower */
+    IMITATED_DP4A = 6,     /* instructions: four products, and a share of the unpacking */
+};
 
 typedef struct {
     int architecture;
@@ -71,6 +76,13 @@ bool cv_splits_floats(const cv_gpu_traits *traits) {
 
 double cv_tensor_cycles(const cv_gpu_traits *traits) {
     return SLAB_FLOPS / tensor_flops(traits);
+}
+
+double cv_product_cycles(const cv_gpu_traits *traits, cv_type sum, bool in_words) {
+    if (cv_type_is_float(sum))
+        return 2 / traits->rates.fma_flops;
+    bool imitates = in_words && traits->gpu->architecture < OLDEST_WITH_DP4A;
+    return (imitates ? IMITATED_DP4A : 1.0) / INTEGER_LANES;
 }
 
 double cv_kernel_cycles(const cv_gpu_traits *traits, double cycles, double bytes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/gpu/drivers/gpu.h"
+#include "graph/tensor.h"
 
 /* From the data sheets: for one multiprocessor, in one clock cycle. */
 typedef struct {
@@ -118,5 +119,8 @@ bool cv_splits_floats(const cv_gpu_traits *traits);
 /* The cycles that a slab of an M-tile keeps the tensor cores busy for each column, at their peak.
  */
 double cv_tensor_cycles(const cv_gpu_traits *traits);
+/* A multiprocessor's cycles for each multiply-add outside the tensor cores, with sums of this type.
+ * With `in_words`, one takes four pairs of bytes. */
+double cv_product_cycles(const cv_gpu_traits *traits, cv_type sum, bool in_words);
 /* A launch, and a kernel that computes for `cycles` and moves `bytes` through memory. */
 double cv_kernel_cycles(const cv_gpu_traits *traits, double cycles, double bytes);
