@@ -56,14 +56,16 @@ static int add_operand(cv_node *node, cv_value *operand) {
     return node->input_count++;
 }
 
-/* Appends the steps of `guest`, with the expression's present result in place of `joint`. */
-static bool append_steps(fusion *fused, const cv_node *guest, const cv_value *joint) {
+/* Appends `steps` of `guest`, with the expression's present result in place of `joint`, and the
+ * step of number `subject` in place of theirs. */
+static bool append_expression(fusion *fused, const cv_node *guest, const cv_expression *steps,
+                              const cv_value *joint, int subject) {
     int result = fused->expression->count - 1, moved[CV_MAX_STEPS];
-    for (int i = 0; i < guest->epilogue.count; i++) {
-        cv_step step = guest->epilogue.steps[i];
+    for (int i = 0; i < steps->count; i++) {
+        cv_step step = steps->steps[i];
         if (step.function == CV_FN_SUBJECT ||
             (step.function == CV_FN_INPUT && guest->inputs[step.input] == joint)) {
-            moved[i] = result;
+            moved[i] = step.function == CV_FN_SUBJECT ? subject : result;
             continue;
         }
         if (step.function == CV_FN_INPUT)
@@ -78,22 +80,31 @@ static bool append_steps(fusion *fused, const cv_node *guest, const cv_value *jo
     return true;
 }
 
+static bool append_steps(fusion *fused, const cv_node *guest, const cv_value *joint) {
+    return append_expression(fused, guest, &guest->epilogue, joint, fused->expression->count - 1);
+}
+
 static void count_uses(const cv_node *node, int change) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i])
             node->inputs[i]->user_count += change;
 }
 
-/* Makes `host` the fused node, and removes `guest`. */
-static cv_status commit(cv_graph *graph, fusion *fused, cv_node *host, cv_node *guest) {
+static cv_status replace_host(cv_graph *graph, fusion *fused, cv_node *host) {
     fused->node.inputs = cv_region_copy(&graph->region, fused->inputs,
                                         (size_t)fused->node.input_count * sizeof(cv_value *));
     fused->expression->steps = cv_region_copy(&graph->region, fused->steps,
                                               (size_t)fused->expression->count * sizeof(cv_step));
     CV_TRY_ALLOC(fused->node.inputs && fused->expression->steps);
+    *host = fused->node;
+    return CONVOLT_OK;
+}
+
+/* Makes `host` the fused node, and removes `guest`. */
+static cv_status commit(cv_graph *graph, fusion *fused, cv_node *host, cv_node *guest) {
     count_uses(host, -1);
     count_uses(guest, -1);
-    *host = fused->node;
+    CV_TRY(replace_host(graph, fused, host));
     count_uses(host, 1);
     cv_graph_remove_node(graph, guest);
     return CONVOLT_OK;
@@ -112,6 +123,44 @@ cv_status cv_take_over_epilogue(cv_graph *graph, cv_node *host, cv_node *guest) 
     fusion fused;
     join_epilogues(&fused, host, guest);
     return commit(graph, &fused, host, guest);
+}
+
+static bool has_operand(const cv_node *node, const cv_expression *expression,
+                        const cv_value *value) {
+    for (int i = 0; i < expression->count; i++)
+        if (expression->steps[i].function == CV_FN_INPUT &&
+            node->inputs[expression->steps[i].input] == value)
+            return true;
+    return false;
+}
+
+static bool splice_epilogue(fusion *fused, const cv_node *reader, const cv_node *source) {
+    cv_value *joint = source->outputs[0];
+    bool is_subject = reader->inputs[0] == joint;
+    bool in_prologue = is_subject || has_operand(reader, &reader->prologue, joint);
+    if (!cv_shape_equal(&joint->shape,
+                        &(in_prologue ? reader->inputs : reader->outputs)[0]->shape) ||
+        (in_prologue && has_operand(reader, &reader->epilogue, joint)) ||
+        !start_fusion(fused, reader, in_prologue))
+        return false;
+    fused->expression->count = 1; /* the subject */
+    if (!is_subject)
+        fused->steps[fused->expression->count++] =
+            (cv_step){CV_FN_INPUT, joint->type, .input = add_operand(&fused->node, joint)};
+    return append_steps(fused, source, NULL) &&
+           append_expression(fused, reader, in_prologue ? &reader->prologue : &reader->epilogue,
+                             joint, is_subject ? fused->expression->count - 1 : 0);
+}
+
+bool cv_can_repeat_epilogue(const cv_target *target, const cv_node *reader, const cv_node *source) {
+    fusion fused;
+    return splice_epilogue(&fused, reader, source) && target->accepts_fusion(target, &fused.node);
+}
+
+cv_status cv_repeat_epilogue(cv_graph *graph, cv_node *reader, const cv_node *source) {
+    fusion fused;
+    return splice_epilogue(&fused, reader, source) ? replace_host(graph, &fused, reader)
+                                                   : CONVOLT_OK;
 }
 
 static bool is_used_only_by(const cv_value *value, const cv_node *node) {

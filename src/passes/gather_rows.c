@@ -175,26 +175,47 @@ cv_value *cv_gather_rows(cv_builder *builder, cv_node *node) {
     return cv_build_reshape(builder, taken, &result->shape);
 }
 
-/* A linear layer treats all rows alike, and can write its results in any order for nothing. */
+/* Also true of a transpose that moves only axes of size 1, such as Swin's where one window is all.
+ */
+static bool only_reshapes_rows(const cv_node *node) {
+    int inverse[CV_MAX_RANK], latest = -1;
+    if (!moves_rows(node) || !cv_find_inverse_permutation(node, inverse))
+        return cv_reshapes_rows(node);
+    const cv_shape *from = &node->inputs[0]->shape;
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (from->dims[axis] > 1 && inverse[axis] < latest)
+            return false;
+        latest = from->dims[axis] > 1 ? inverse[axis] : latest;
+    }
+    return true;
+}
+
+/* A linear layer treats all rows alike, and can write its results in any order or shape for
+ * nothing. It then stands next to a norm that it could apply. */
 cv_value *cv_sink_gather(cv_builder *builder, cv_node *node) {
     if (!cv_target_of(builder)->reaches_through || !cv_has_constant_matrix(node))
         return NULL;
-    const cv_value *rows = node->inputs[0];
-    while (cv_value_only_user(rows) && cv_reshapes_rows(rows->producer))
+    cv_value *rows = node->inputs[0];
+    while (cv_value_only_user(rows) && only_reshapes_rows(rows->producer))
         rows = rows->producer->inputs[0];
-    const cv_node *gather = rows->producer;
+    const cv_node *maker = rows->producer;
+    if (rows != node->inputs[0] && rows->shape.rank > 1 && maker && maker->op == &cv_normalize_op &&
+        ((const cv_normalize_attrs *)maker->attrs)->mean_cancels)
+        return cv_build_reshape(builder,
+                                CV_BUILD(builder, node->op, node->attrs, rows, node->inputs[1]),
+                                &node->outputs[0]->shape);
     cv_tensor *inverse = NULL;
-    if (gather && cv_value_only_user(rows))
-        builder->status = cv_invert_row_order(gather, &inverse);
+    if (maker && cv_value_only_user(rows))
+        builder->status = cv_invert_row_order(maker, &inverse);
     if (!inverse)
         return NULL;
     cv_tensor_release(inverse);
-    cv_value *source = gather->inputs[0];
+    cv_value *source = maker->inputs[0];
     if (cv_reshapes_rows(source->producer))
         source = source->producer->inputs[0];
     cv_gather_attrs attrs = {0, *CV_SHAPE(rows->shape.dims[0], row_length(node->outputs[0]))};
     cv_value *product = CV_BUILD(builder, node->op, node->attrs, source, node->inputs[1]);
-    product = CV_BUILD(builder, gather->op, &attrs,
-                       cv_build_reshape(builder, product, &attrs.shape), gather->inputs[1]);
+    product = CV_BUILD(builder, maker->op, &attrs, cv_build_reshape(builder, product, &attrs.shape),
+                       maker->inputs[1]);
     return cv_build_reshape(builder, product, &node->outputs[0]->shape);
 }

@@ -90,6 +90,15 @@ static cv_status reach_through(job *j) {
     return j->target->reaches_through ? cv_reach_through(j->graph) : CONVOLT_OK;
 }
 
+static cv_status read_through_norms(job *j) {
+    return j->target->divides_norms ? cv_read_through_norms(j->graph, j->target) : CONVOLT_OK;
+}
+
+static cv_status keep_remainders(job *j) {
+    return j->target->divides_norms ? cv_keep_remainders(j->graph, j->target, j->buffer_count)
+                                    : CONVOLT_OK;
+}
+
 typedef enum { FOR_SESSION, FOR_PLAN } stage;
 
 /* A pass has `run` or `rule`. Neighbouring rules share one sweep over the graph. */
@@ -148,6 +157,8 @@ static const pass passes[] = {
     {FOR_PLAN, .run = assign_types},
     {FOR_PLAN, .run = assign_layouts},
     {FOR_PLAN, "reach_through", .run = reach_through},
+    {FOR_PLAN, "read_through_norms", .run = read_through_norms},
+    {FOR_PLAN, "keep_remainders", .run = keep_remainders},
 };
 
 #define BEFORE_ALL "read"

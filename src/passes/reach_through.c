@@ -34,8 +34,7 @@ bool cv_can_read_through(const cv_node *reader, const cv_value *operand) {
     return reader->op == &cv_resize_op && cv_blends_halves(resize);
 }
 
-/* So that no chain is planned to write the value later than `reader` needs it. */
-static void pass_use_on(const cv_value *value, const cv_node *old, cv_node *reader) {
+void cv_pass_use_on(const cv_value *value, const cv_node *old, cv_node *reader) {
     for (int u = 0; u < value->user_count; u++)
         if (value->users[u] == old)
             value->users[u] = reader;
@@ -50,7 +49,7 @@ static void read_through_resize(cv_graph *graph, cv_node *reader, cv_value *oper
         return;
     operand->through = resize;
     operand->layout = resize->inputs[0]->layout;
-    pass_use_on(resize->inputs[0], resize, reader);
+    cv_pass_use_on(resize->inputs[0], resize, reader);
     cv_graph_remove_node(graph, resize);
 }
 
@@ -107,7 +106,7 @@ static bool varies_by_row(const cv_value *operand) {
 static cv_status move_operands(cv_builder *builder, cv_node *gather, cv_node *product) {
     for (int i = gather->own_input_count; i < gather->input_count; i++) {
         cv_value *operand = gather->inputs[i];
-        pass_use_on(operand, gather, product);
+        cv_pass_use_on(operand, gather, product);
         if (!varies_by_row(operand))
             continue;
         cv_value *moved = cv_build_twin(builder, operand, false);

@@ -40,8 +40,14 @@ cv_status cv_interleave_concats(cv_graph *graph);
 cv_status cv_fuse_elementwise(cv_graph *graph, const cv_target *target);
 /* Gives every value a layout. Sets `buffer_count`; the buffers live in the graph's region. */
 cv_status cv_assign_layouts(cv_graph *graph, const cv_target *target, int *buffer_count);
-/* Sets `through` on the values that can have it. It leaves the graph untidy. */
+/* These set `through` on the values that can have it, and leave the graph untidy. */
 cv_status cv_reach_through(cv_graph *graph);
+cv_status cv_read_through_norms(cv_graph *graph, const cv_target *target);
+/* Puts `reader` in place of a user that leaves the graph, so that no chain is planned to write the
+ * value later than `reader` needs it. */
+void cv_pass_use_on(const cv_value *value, const cv_node *old, cv_node *reader);
+/* Sets `remainders_at` on the buffers of long residual streams. */
+cv_status cv_keep_remainders(cv_graph *graph, const cv_target *target, int buffer_count);
 
 /* Whether the operand is a resize's result that `reader` could take from its source instead. */
 bool cv_can_read_through(const cv_node *reader, const cv_value *operand);
@@ -51,6 +57,9 @@ cv_status cv_invert_row_order(const cv_node *gather, cv_tensor **inverse);
 /* Appends the epilogue of `guest` to that of `host`, and removes `guest`. */
 bool cv_has_room_for_epilogue(const cv_node *host, const cv_node *guest);
 cv_status cv_take_over_epilogue(cv_graph *graph, cv_node *host, cv_node *guest);
+/* Has `reader` apply the epilogue of `source` to what it reads in place of that node's result. */
+bool cv_can_repeat_epilogue(const cv_target *target, const cv_node *reader, const cv_node *source);
+cv_status cv_repeat_epilogue(cv_graph *graph, cv_node *reader, const cv_node *source);
 
 /* A rule looks at one node and what leads to it. It returns a value to stand for the node's only
  * output, or NULL. It may instead change the node in place. */

@@ -7,6 +7,7 @@ from support import Net
 from support.compare import relative_error
 
 from .common import layers_of
+from .test_moves import regroup, roll
 
 pytestmark = [pytest.mark.usefixtures("on_tensor_cores"), pytest.mark.sampled_on("cuda-sm90-fp16")]
 on_ampere = pytest.mark.sampled_on("cuda-sm80-fp16")
@@ -66,6 +67,33 @@ def test_a_layer_norm_between_layers_has_no_kernel(device, rng, monkeypatch, tun
     assert "normalize" not in kernel
 
 
+@pytest.mark.parametrize(
+    ("axis", "padding", "width", "is_folded"),
+    [(2, 0, 48, True), (3, 0, 48, False), (2, 3, 48, False), (1, 0, 24, False)],
+    ids=["whole rows", "rolled channels", "padded", "halved rows"],
+)
+def test_a_layer_applies_its_norm_across_moves_of_whole_rows(
+    device, rng, monkeypatch, axis, padding, width, is_folded
+):
+    force(device, monkeypatch, "gemm=1,1,64")
+    net = Net(rng)
+    x = as_operator(net, net.linear(net.input([2, 6, 6, 16]), 48), *net.random([2, 48]))
+    x = roll(net, net.op("Pad", x, [0, 0, 0, 0, 0, 0, padding, 0]), 2, axis)
+    windows = regroup(net, x, [2, 2, 3, -1, 3, width], [-1, 9, width])
+    net.output(net.linear(net.linear(windows, 40), 8))
+    device.check(net)
+    assert any("normalize" in kernel for _, kernel in plan_of(device, net)) != is_folded
+
+
+def test_a_layer_applies_its_norm_where_one_window_is_all(device, rng, monkeypatch):
+    force(device, monkeypatch, "gemm=1,1,64")
+    net = Net(rng)
+    x = as_operator(net, net.linear(net.input([2, 6, 6, 16]), 48), *net.random([2, 48]))
+    net.output(net.linear(regroup(net, x, [2, 1, 6, 1, 6, 48], [2, 36, 48]), 40))
+    device.check(net)
+    assert not any("normalize" in kernel for _, kernel in plan_of(device, net))
+
+
 def test_sums_that_no_layer_left_are_taken_apart(device, rng, monkeypatch):
     force(device, monkeypatch, "")
     net = Net(rng)
@@ -93,8 +121,9 @@ def test_hard_rows_lose_no_more_than_with_the_norm_apart(device, rng, monkeypatc
 
 def image_norm(net, x, groups):
     scale, shift = net.random([2, net.shape(x)[1]])
-    if groups:
-        return net.op("GroupNormalization", x, scale, shift, num_groups=groups)
+    if groups:  # older versions of onnx cannot tell its shape
+        normed = net.op("GroupNormalization", x, scale, shift, num_groups=groups)
+        return net.op("Reshape", normed, net.shape(x))
     return net.op("InstanceNormalization", x, scale, shift)
 
 
@@ -117,7 +146,84 @@ def test_a_convolution_takes_an_images_sums(
     monkeypatch.setenv("CONVOLT_GPU_TUNING", f"image_norm=0,0 cascade_nodes=1 {tuning}")
     net = Net(rng)
     x = net.op("Add", net.conv(net.input(shape), channels, kernel=1 if shape[2] > 32 else 3), 3.0)
-    y = net.op("Reshape", image_norm(net, x, groups), net.shape(x))
-    net.output(net.conv(net.op("Relu", y), 16))
+    net.output(net.conv(net.op("Relu", image_norm(net, x, groups)), 16))
     device.check(net)
     assert kernels in [kernel for _, kernel in plan_of(device, net)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "activation", "stride", "tuning"),
+    [
+        ([3, 24, 5, 14, 15], 0, "Relu", 1, "deep=3,1,32,1,2"),
+        ([2, 72, 23, 21], 3, "Sigmoid", 1, "deep=1,1,64,1,1"),
+        ([1, 64, 33, 35], 8, "Relu", 2, "deep=2,1,32,2"),
+    ],
+    ids=["instances", "groups", "strided"],
+)
+def test_a_convolution_applies_an_images_norm(
+    device, rng, monkeypatch, shape, groups, activation, stride, tuning
+):
+    if device.tier != "sm_90":
+        pytest.skip("the kernel is Hopper's")
+    force(device, monkeypatch, f"image_norm=0,0 {tuning}")
+    net = Net(rng)
+    offsets = net.random([*shape[:2], *[1] * len(shape[2:])], 2)
+    x = net.op("Add", net.conv(net.input([shape[0], 8, *shape[2:]]), shape[1]), offsets)
+    net.output(net.conv(net.op(activation, image_norm(net, x, groups)), 32, 3, stride))
+    device.check(net)
+    assert any("moments + deep" in kernel for _, kernel in plan_of(device, net))
+
+
+def post_norm_block(net, x, positions):
+    """As in DETR, where a norm's result is a residual, and is read with and without positions."""
+    width = net.shape(x)[-1]
+    gate = net.linear(net.op("Add", x, positions), width)
+    mixed = net.linear(net.op("Mul", net.op("Sigmoid", gate), net.linear(x, width)), width)
+    return as_operator(net, net.op("Add", x, mixed), *(1 + net.random([2, width], 0.3)))
+
+
+@pytest.mark.parametrize(
+    ("tuning", "rows", "fed"),
+    [
+        ("gemm=1,1,64", 41, False),
+        pytest.param("gemm=1,2,32,2", 41, True, marks=on_ampere),
+        ("deep=1,1,96,1", 250, False),
+    ],
+)
+def test_a_norm_that_is_a_residual_has_no_kernel(device, rng, monkeypatch, tuning, rows, fed):
+    force(device, monkeypatch, f"gemm_nodes=2,1 {tuning}")
+    net = Net(rng)
+    x = net.linear(net.input([2, rows, 64]), 136)
+    for _ in range(2):
+        positions = net.input([rows, 136]) if fed else net.random([rows, 136])
+        x = post_norm_block(net, x, positions)
+    net.output(net.linear(x, 24))
+    device.check(net)
+    assert not any("normalize" in kernel for _, kernel in plan_of(device, net))
+
+
+@pytest.mark.parametrize(
+    ("norms", "is_large"),
+    [("before", False), ("before", True), pytest.param("after", False, marks=on_ampere)],
+)
+def test_a_long_residual_stream_loses_little_to_rounding(device, rng, monkeypatch, norms, is_large):
+    force(device, monkeypatch, "gemm=1,1,32" + " streamed_bytes=1" * is_large)
+    net, width, roundings = Net(rng), 32, 44
+    x = net.linear(net.input([16, width]), width)
+
+    def norm(x):
+        return as_operator(net, x, 1 + net.random([width], 0.01), net.random([width], 0.01))
+
+    def branch(x, depth):
+        hidden = net.op("Relu", net.linear(x, depth))
+        return net.op("MatMul", hidden, net.random([depth, width], 0.01))
+
+    for depth in [width, 2 * width] * (roundings // (2 if norms == "before" else 4)):
+        if norms == "before":
+            x = net.op("Add", x, branch(norm(x), depth))
+        else:
+            x = norm(net.op("Add", x, branch(x, depth)))
+    net.output(net.linear(x, width))
+    error = relative_error(device.run(net)[0], device.expect(net, net.feeds)[0])
+    all_rounded = 2.1e-4 * roundings**0.5
+    assert error < (0.8 if is_large else 0.45) * all_rounded

@@ -48,6 +48,8 @@ STOPS = [
     "fuse_elementwise",
     "interleave_concats",
     "reach_through",
+    "read_through_norms",
+    "keep_remainders",
 ]
 
 

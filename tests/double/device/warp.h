@@ -14,6 +14,13 @@ DEVICE float shuffle_xor(float value, int lane_mask) {
     return shuffle_from(value, threadIdx.x % 32 ^ lane_mask);
 }
 
+DEVICE unsigned lanes_where(bool condition) {
+    unsigned lanes = (unsigned)condition << threadIdx.x % 32;
+    for (int step = 1; step < 32; step *= 2)
+        lanes |= machine->shuffle(lanes, threadIdx.x % 32 ^ step);
+    return lanes;
+}
+
 DEVICE void prefetch_to_l2(const void *) {}
 
 DEVICE void store_in_l2(float *global, const float *values) {

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "ops/normalize.h"
+#include "passes/passes.h"
 
 enum { HELD_OUTPUTS_PER_SM = 40000, MOST_HELD_K_TILES = 8, WIDEST_SUMS = 256 };
 
@@ -42,6 +43,9 @@ static bool may_load_vectors(const cv_gemm *gemm) {
 
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     cv_cascade *c = layer;
+    for (int n = 0; n < count; n++)
+        if (cv_norm_read_through(nodes[n]))
+            return false;
     if (count > 3 || !find_head(traits, nodes, count, c) || c->middle.k_tiles > MOST_HELD_K_TILES ||
         (c->head != CV_HEAD_CONVOLVES && !may_load_vectors(&c->middle)) ||
         (c->head != CV_HEAD_LOADS && nodes[0]->outputs[0]->user_count != 1))

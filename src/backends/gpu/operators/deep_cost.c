@@ -30,6 +30,16 @@ static double k_tile_cycles(const cv_gpu_traits *traits, const cv_deep_config *c
                     is_refilled ? costs->deep_latency / (double)k_tiles_ahead(c) : 0);
 }
 
+/* For two warps to take one copy of the input through a norm. Measured on an H200. */
+static double norm_cycles(const cv_deep_layer *layer, const cv_deep_config *c) {
+    if (!layer->image_norm)
+        return 0;
+    double vectors =
+        c->inputs.slot_bytes / (double)CV_K_TILE_BYTES * (layer->gemm.group_channels > 32 ? 8 : 4);
+    return 1200 +
+           vectors * (cv_expression_has(&layer->image_norm->epilogue, CV_FN_RELU) ? 2.4 : 3.7);
+}
+
 /* Consumers that share a tile finish it at once, and compete for instructions and stores. */
 static double epilogue_cycles(const cv_gpu_coefficients *costs, const cv_deep_layer *layer,
                               const cv_deep_config *c) {
@@ -57,12 +67,14 @@ double cv_deep_cycles(const cv_gpu_traits *traits, const cv_deep_layer *layer,
     cv_deep_grid grid = cv_deep_grid_of(traits->gpu, &layer->gemm, c);
     double rounds = (double)cv_ceil_div(grid.tiles, grid.clusters);
     double busy = (double)grid.tiles * c->cluster / rounds / traits->gpu->multiprocessors;
-    double products =
-        (double)layer->gemm.k_tiles *
-        k_tile_cycles(traits, c, busy,
-                      rounds * (double)layer->gemm.k_tiles > (double)k_tiles_ahead(c));
+    double k_tile = k_tile_cycles(traits, c, busy,
+                                  rounds * (double)layer->gemm.k_tiles > (double)k_tiles_ahead(c));
+    double norm = norm_cycles(layer, c);
+    if (norm > 0)
+        k_tile = soft_max(k_tile, norm / c->strip_taps, 0, 0);
+    double products = (double)layer->gemm.k_tiles * k_tile;
     double tile = products + epilogue_cycles(costs, layer, c);
-    double start = costs->deep_start + (c->cluster > 1) * costs->deep_cluster;
+    double start = costs->deep_start + norm + (c->cluster > 1) * costs->deep_cluster;
     if (c->keeps_weights && rounds > 1)
         start += c->weights.slots * c->weights.slot_bytes / costs->deep_first_weights;
     return start + tile + (rounds - 1) * (c->takes_turns ? fmax(products, tile / 2) : tile);

@@ -5,12 +5,14 @@
 #include "backends/gpu/operators/lopsided.h"
 #include "backends/gpu/operators/norm_sums.h"
 #include "base/numbers.h"
+#include "ops/conv.h"
 #include "ops/quantized.h"
 
 enum {
     MOST_STEP = 8,
     MOST_ROWS = 1 << 29, /* the copy engine's coordinates have 32 bits */
     FEWEST_CHANNELS = 16,
+    MOST_NORM_CONSTANT_BYTES = 8, /* for a channel: a scale and a shift */
     /* Drivers up to 13.1 encode maps of tensors under 128 KiB wrongly. */
     FEWEST_INPUT_BYTES = 128 << 10,
 };
@@ -39,7 +41,8 @@ static bool describe_windows(cv_deep_layer *layer) {
     return true;
 }
 
-/* Of the epilogue's operands that differ from row to row, for one result. */
+/* Of the epilogue's operands that differ from row to row, for one result. Remainders take an
+ * address too, and so count as much as their halves. */
 static int count_operand_bytes(const cv_gemm *gemm) {
     const cv_node *node = gemm->node;
     cv_space space = cv_space_of(node->outputs[0], gemm->axis, 1);
@@ -48,16 +51,36 @@ static int count_operand_bytes(const cv_gemm *gemm) {
         const cv_step *step = &node->epilogue.steps[i];
         const cv_value *input = step->function == CV_FN_INPUT ? node->inputs[step->input] : NULL;
         if (input && (!input->constant || cv_varies_by_row(&space, input)))
-            bytes += (int)cv_type_size(input->layout.buffer->storage);
+            bytes += (int)cv_type_size(
+                input->layout.buffer->remainders_at ? CV_FLOAT32 : input->layout.buffer->storage);
     }
     return bytes;
+}
+
+/* A GroupNorm or InstanceNorm, with its activation, is applied to each copy of the input. */
+static bool reads_through_image_norm(const cv_gpu_traits *traits, cv_node *const *nodes,
+                                     cv_deep_layer *layer) {
+    const cv_node *norm = nodes[0];
+    const cv_value *image = norm->inputs[0];
+    cv_gemm *gemm = &layer->gemm;
+    if (!cv_image_norm_groups(traits, norm) || norm->outputs[0]->user_count != 1 ||
+        !cv_has_only_channel_operands(norm, 1) ||
+        cv_constant_bytes(norm, 64) > 64 * MOST_NORM_CONSTANT_BYTES ||
+        nodes[1]->op != &cv_conv_op || !cv_plain_gemm_of(traits, nodes[1], gemm) ||
+        gemm->storage != CV_FLOAT16 ||
+        !cv_layout_matches(&image->layout, &image->shape, CV_CHANNELS_LAST, cv_vector_lanes(gemm)))
+        return false;
+    gemm->input = image;
+    layer->image_norm = norm;
+    return true;
 }
 
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     cv_deep_layer *self = layer;
     cv_gemm *gemm = &self->gemm;
     bool is_product = count == 1 ? cv_plain_gemm_of(traits, nodes[0], gemm)
-                                 : count == 2 && cv_reads_through_norm(traits, nodes, gemm);
+                                 : count == 2 && (cv_reads_through_norm(traits, nodes, gemm) ||
+                                                  reads_through_image_norm(traits, nodes, self));
     if (!is_product || !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) || gemm->storage == CV_FLOAT32 ||
         gemm->rows > MOST_ROWS ||
         cv_min(gemm->group_channels, gemm->group_outputs) < FEWEST_CHANNELS ||
@@ -126,14 +149,28 @@ static cv_tensor_map describe_input(const cv_gemm *gemm, const cv_deep_config *c
     return map;
 }
 
+static void define_image_norm(cv_kernel *kernel, const cv_node *norm, cv_address moments) {
+    cv_define(kernel, "APPLIES_NORM", norm != NULL);
+    if (!norm)
+        return;
+    cv_space space = cv_channel_space(norm->outputs[0]);
+    cv_define_epilogue(kernel, "NormEpilogue", &space, norm, NULL);
+    cv_define_pointer(kernel, "MOMENTS", moments, CV_FLOAT32);
+    cv_define(kernel, "NORM_CHANNELS", cv_space_channels(&space));
+    cv_define_size(kernel, "IMAGES", space.shape.dims[0]);
+}
+
 static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
     const cv_deep_config *c = tiling;
-    cv_gemm ordered = ((const cv_deep_layer *)layer)->gemm, *gemm = &ordered;
+    const cv_deep_layer *self = layer;
+    cv_gemm ordered = self->gemm, *gemm = &ordered;
     cv_set_result_lanes(gemm, cv_best_result_lanes(gemm, c->columns));
     cv_deep_grid grid = cv_deep_grid_of(generator->traits.gpu, gemm, c);
-    cv_address weights;
+    cv_address weights, moments = {0};
     CV_TRY(cv_pack_gemm(generator, gemm, &weights));
     CV_TRY(cv_provide_row_sums(generator, gemm));
+    if (self->image_norm)
+        CV_TRY(cv_find_image_moments(generator, self->image_norm, &moments));
 
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
@@ -146,6 +183,7 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_define_tensor_map(kernel, "INPUT_MAP", cv_address_of(gemm->input),
                          describe_input(gemm, c, &grid));
     cv_define_input_zero(kernel, "INPUT_ZERO", gemm->node);
+    define_image_norm(kernel, self->image_norm, moments);
     cv_define_window(kernel, "CONV_", &gemm->geometry);
     cv_define_gemm_weights(kernel, "PACKED_WEIGHTS", "SHAPE", gemm, weights);
     cv_define_gemm_epilogue(kernel, "Epilogue", gemm);

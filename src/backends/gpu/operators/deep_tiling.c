@@ -7,7 +7,11 @@ enum {
     MOST_M_TILES = 4,
     MOST_COLUMNS = 256,
     OTHER_REGISTERS = 28, /* of a consumer, beside its sums and the epilogue's operands */
-    MOST_STRIP_TAPS = 9,  /* they are unrolled */
+    PRODUCER_REGISTERS = 24,
+    UNROLLED_REGISTERS = 120, /* of a producer whose copies are unrolled, beside FEW_SUMS */
+    FEW_SUMS = 64,
+    NORMING_REGISTERS = 80, /* of a producer that applies a norm */
+    MOST_STRIP_TAPS = 9,    /* they are unrolled */
     FEWEST_SLOTS = 3,
     MOST_SLOTS = 16,
     MOST_KEPT_K_TILES = 32,
@@ -58,16 +62,21 @@ cv_deep_grid cv_deep_grid_of(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     return grid;
 }
 
-/* What the sums leave goes to the epilogue's operands. deep_gemm.cuh divides the block's. */
+/* The consumers have what the producers do not need. What their sums leave goes to the epilogue's
+ * operands. */
 static bool fit_registers(const cv_deep_layer *layer, cv_deep_config *c) {
     const cv_gemm *gemm = &layer->gemm;
     int warpgroups = c->consumers + 1, lanes = cv_best_result_lanes(gemm, c->columns);
     int at_launch = 512 / warpgroups / 8 * 8;
-    int each = (at_launch * warpgroups - 24) / c->consumers / 8 * 8;
+    int sums = c->m_tiles * c->columns / 2;
+    int least = layer->image_norm ? NORMING_REGISTERS : PRODUCER_REGISTERS;
+    if (c->has_one_tile && c->consumers == 2 && sums <= FEW_SUMS)
+        least = UNROLLED_REGISTERS;
+    int each = c->consumer_registers = (at_launch * warpgroups - least) / c->consumers / 8 * 8;
+    c->producer_registers = at_launch * warpgroups - c->consumers * each;
     /* The assembler holds each instruction to the registers that the kernel starts with. */
     if (c->columns / 2 + OTHER_REGISTERS > at_launch)
         return false;
-    int sums = c->m_tiles * c->columns / 2;
     int constants = cv_constant_bytes(gemm->node, 64) / 64 * lanes / 4;
     int spare = each - OTHER_REGISTERS - sums - (constants > 8 ? constants - 8 : 0);
     int group = c->m_tiles * lanes * layer->operand_bytes / 2;

@@ -6,7 +6,8 @@
 
 typedef struct {
     cv_gemm gemm;
-    int spatial_axes, runs; /* these three are as in cv_deep_config */
+    const cv_node *image_norm; /* of the input, which it applies; may be NULL */
+    int spatial_axes, runs;    /* these three are as in cv_deep_config */
     bool fills_padding;
     int strip_axes;    /* at most */
     int operand_bytes; /* that the epilogue loads for each result */

@@ -91,7 +91,10 @@ static cv_status add_up(cv_generator *generator, const image_norm *norm, cv_left
     return cv_kernel_end(kernel, "image_norm/sums.cuh", norm->images * shares, THREADS);
 }
 
-static cv_status find_moments(cv_generator *generator, const image_norm *norm, cv_address moments) {
+cv_status cv_find_image_moments(cv_generator *generator, const cv_node *node, cv_address *moments) {
+    const image_norm described = describe(node), *norm = &described;
+    *moments = cv_generator_scratch(generator,
+                                    (size_t)(norm->images * norm->channels) * 2 * sizeof(float));
     const cv_left_sums *left = cv_find_left_sums(generator, norm->node);
     cv_left_sums sums = left ? *left : (cv_left_sums){.run = 1};
     if (!left ||
@@ -107,7 +110,7 @@ static cv_status find_moments(cv_generator *generator, const image_norm *norm, c
     cv_define_real(kernel, "EPSILON", ((const cv_normalize_attrs *)norm->node->attrs)->epsilon,
                    false);
     cv_define_pointer(kernel, "SUMS", sums.address, CV_FLOAT32);
-    cv_define_pointer(kernel, "MOMENTS", moments, CV_FLOAT32);
+    cv_define_pointer(kernel, "MOMENTS", *moments, CV_FLOAT32);
     cv_kernel_name(kernel, "moments");
     kernel->shared_bytes = THREADS * 2 * sizeof(double);
     return cv_kernel_end(kernel, "image_norm/moments.cuh", norm->images * norm->groups, THREADS);
@@ -117,9 +120,8 @@ static cv_status find_moments(cv_generator *generator, const image_norm *norm, c
 static cv_status begin_rescaling(cv_generator *generator, const cv_node *node, int64_t rows_each,
                                  cv_kernel **kernel, int64_t *blocks) {
     image_norm norm = describe(node);
-    cv_address moments =
-        cv_generator_scratch(generator, (size_t)(norm.images * norm.channels) * 2 * sizeof(float));
-    CV_TRY(find_moments(generator, &norm, moments));
+    cv_address moments;
+    CV_TRY(cv_find_image_moments(generator, node, &moments));
     CV_TRY_ALLOC(*kernel = cv_kernel_begin(generator));
     int64_t shares = cv_ceil_div(norm.pixels, THREADS / (norm.channels / WIDTH) * rows_each);
     cv_space space = cv_space_of(node->outputs[0], 1, WIDTH);

@@ -12,13 +12,17 @@ enum { MOST_ROW_PARTS = 32, MOST_RESHAPES = 4, PAIR_BYTES = 2 * sizeof(float) };
 
 const cv_left_sums *cv_find_left_sums(const cv_generator *generator, const cv_node *norm) {
     const cv_left_sums *sums = generator->left_sums;
-    while (sums && sums->norm != norm)
+    while (sums && (sums->norm != norm || (sums->is_private && sums->task != generator->task)))
         sums = sums->next;
     return sums;
 }
 
-static cv_status leave(cv_generator *generator, cv_left_sums *sums, int64_t pairs) {
-    sums->address = cv_generator_scratch(generator, (size_t)pairs * PAIR_BYTES);
+static cv_address room_for(cv_generator *generator, int64_t pairs) {
+    return cv_generator_scratch(generator, (size_t)pairs * PAIR_BYTES);
+}
+
+static cv_status leave(cv_generator *generator, cv_left_sums *sums) {
+    sums->task = generator->task;
     sums->next = generator->left_sums;
     CV_TRY_ALLOC(generator->left_sums =
                      cv_region_copy(&generator->plan->graph->region, sums, sizeof *sums));
@@ -30,9 +34,9 @@ bool cv_reads_through_norm(const cv_gpu_traits *traits, cv_node *const *nodes, c
     const cv_value *input = norm->inputs[0];
     if (norm->op != &cv_normalize_op || !((const cv_normalize_attrs *)norm->attrs)->mean_cancels ||
         norm->epilogue.count > 0 || norm->outputs[0]->user_count != 1 ||
-        nodes[1]->op != &cv_matmul_op || nodes[1]->types.operand != CV_FLOAT16 ||
-        !cv_plain_gemm_of(traits, nodes[1], gemm) || !cv_is_single_variable(input) ||
-        input->layout.buffer->storage != CV_FLOAT16 ||
+        nodes[1]->op != &cv_matmul_op || cv_norm_read_through(nodes[1]) ||
+        nodes[1]->types.operand != CV_FLOAT16 || !cv_plain_gemm_of(traits, nodes[1], gemm) ||
+        !cv_is_single_variable(input) || input->layout.buffer->storage != CV_FLOAT16 ||
         !cv_layout_matches(&input->layout, &input->shape, CV_ROWS, cv_vector_lanes(gemm)))
         return false;
     gemm->input = input;
@@ -43,22 +47,25 @@ bool cv_reads_through_norm(const cv_gpu_traits *traits, cv_node *const *nodes, c
 double cv_norm_cycles(const cv_gpu_traits *traits, const cv_gemm *gemm) {
     if (!gemm->norm)
         return 0;
-    const cv_node *maker = gemm->input->producer;
-    while (cv_reshapes_rows(maker))
-        maker = maker->inputs[0]->producer;
     double cycles = traits->costs.plain_kernel / 2;
-    if (!maker || maker->op != &cv_matmul_op)
+    if (!cv_is_made_by_product(gemm->input))
         cycles +=
             cv_kernel_cycles(traits, traits->costs.plain_kernel, cv_task_bytes(&gemm->norm, 1) / 2);
     return cycles;
 }
 
+/* The LayerNorm that the product applies, to its results or in its steps; or NULL. */
+static const cv_node *applied_norm(const cv_gemm *gemm) {
+    return gemm->norm ? gemm->norm : cv_norm_read_through(gemm->node);
+}
+
 cv_status cv_provide_row_sums(cv_generator *generator, const cv_gemm *gemm) {
-    if (!gemm->norm || cv_find_left_sums(generator, gemm->norm))
+    const cv_node *norm = applied_norm(gemm);
+    if (!norm || cv_find_left_sums(generator, norm))
         return CONVOLT_OK;
-    cv_left_sums sums = {gemm->norm, .parts = 1};
-    CV_TRY(leave(generator, &sums, gemm->rows));
-    return cv_generate_row_sums(generator, gemm->norm, sums.address);
+    cv_left_sums sums = {norm, room_for(generator, gemm->rows), .parts = 1, .is_private = true};
+    CV_TRY(leave(generator, &sums));
+    return cv_generate_row_sums(generator, norm, sums.address);
 }
 
 /* A cascade holds whole rows, and needs no help. */
@@ -71,17 +78,24 @@ static bool is_applied_by_product(const cv_generator *generator, const cv_node *
     return false;
 }
 
-static const cv_node *find_layer_norm(const cv_generator *generator, const cv_value *value,
-                                      int reshapes) {
-    const cv_node *norm = NULL;
-    for (int u = 0; u < value->user_count && !norm; u++) {
+/* Leaves `sums` for each LayerNorm of `value` that a product applies. The first gets them room. */
+static cv_status leave_for_users(cv_generator *generator, const cv_value *value, int reshapes,
+                                 int64_t pairs, cv_left_sums *sums) {
+    for (int u = 0; u < value->user_count; u++) {
         const cv_node *user = value->users[u];
-        if (is_applied_by_product(generator, user))
-            norm = user;
-        else if (cv_reshapes_rows(user) && reshapes < MOST_RESHAPES)
-            norm = find_layer_norm(generator, user->outputs[0], reshapes + 1);
+        const cv_value *result = user->outputs[0];
+        const cv_node *norm =
+            is_applied_by_product(generator, user) ? user : cv_norm_read_through(user);
+        if (norm && norm->inputs[0] == value) {
+            if (!sums->norm)
+                sums->address = room_for(generator, pairs);
+            sums->norm = norm;
+            CV_TRY(leave(generator, sums));
+        } else if (cv_reshapes_rows(user) && reshapes < MOST_RESHAPES) {
+            CV_TRY(leave_for_users(generator, result, reshapes + 1, pairs, sums));
+        }
     }
-    return norm;
+    return CONVOLT_OK;
 }
 
 /* Several blocks take a tile's groups in turn. */
@@ -91,12 +105,13 @@ static int summed_columns(cv_result_tiles tiles) {
 
 static cv_status leave_row_sums(cv_generator *generator, const cv_gemm *gemm, cv_result_tiles tiles,
                                 cv_left_sums *sums) {
-    int64_t parts = cv_ceil_div(gemm->packed_columns, summed_columns(tiles));
-    sums->norm = find_layer_norm(generator, gemm->node->outputs[0], 0);
-    if (!sums->norm || parts > MOST_ROW_PARTS)
-        return CONVOLT_OK;
-    sums->parts = parts;
-    return leave(generator, sums, gemm->rows * parts);
+    sums->parts = cv_ceil_div(gemm->packed_columns, summed_columns(tiles));
+    if (sums->parts <= MOST_ROW_PARTS)
+        CV_TRY(
+            leave_for_users(generator, gemm->node->outputs[0], 0, gemm->rows * sums->parts, sums));
+    if (!sums->norm)
+        sums->parts = 0;
+    return CONVOLT_OK;
 }
 
 static cv_status leave_image_sums(cv_generator *generator, const cv_gemm *gemm,
@@ -110,7 +125,8 @@ static cv_status leave_image_sums(cv_generator *generator, const cv_gemm *gemm,
         return CONVOLT_OK;
     sums->run = 1 << __builtin_ctzll((uint64_t)(channels / groups | 8));
     sums->parts = cv_round_up(tiles.rows / images, tiles.span) / tiles.warp_rows;
-    return leave(generator, sums, images * sums->parts * channels / sums->run);
+    sums->address = room_for(generator, images * sums->parts * channels / sums->run);
+    return leave(generator, sums);
 }
 
 static void define_pointer(cv_kernel *kernel, const char *name, const cv_left_sums *sums) {
@@ -121,11 +137,14 @@ static void define_pointer(cv_kernel *kernel, const char *name, const cv_left_su
 }
 
 static void define_taken_sums(cv_kernel *kernel, const cv_gemm *gemm) {
+    const cv_node *norm = applied_norm(gemm);
     const cv_left_sums *sums =
-        gemm->norm ? cv_find_left_sums(kernel->generator, gemm->norm) : &(cv_left_sums){0};
-    const cv_normalize_attrs *attrs = gemm->norm ? gemm->norm->attrs : &(cv_normalize_attrs){0};
+        norm ? cv_find_left_sums(kernel->generator, norm) : &(cv_left_sums){0};
+    const cv_normalize_attrs *attrs = norm ? norm->attrs : &(cv_normalize_attrs){0};
+    const cv_shape *rows = norm ? &norm->inputs[0]->shape : &(cv_shape){1, {1}};
     cv_define(kernel, "TAKEN_PARTS", sums->parts);
-    cv_define(kernel, "TAKEN_CHANNELS", gemm->geometry.in_channels);
+    cv_define(kernel, "TAKEN_BY_STEPS", norm != gemm->norm);
+    cv_define(kernel, "TAKEN_CHANNELS", rows->dims[rows->rank - 1]);
     cv_define_real(kernel, "TAKEN_EPSILON", attrs->epsilon, false);
     define_pointer(kernel, "TAKEN_SUMS", sums);
 }

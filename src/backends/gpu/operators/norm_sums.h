@@ -7,8 +7,10 @@
 typedef struct cv_left_sums {
     const cv_node *norm;
     cv_address address;
-    int64_t parts; /* of each row for a LayerNorm, and else of each image */
-    int run;       /* for an image, the neighbouring channels that share a sum */
+    int64_t parts;   /* of each row for a LayerNorm, and else of each image */
+    int run;         /* for an image, the neighbouring channels that share a sum */
+    int task;        /* that leaves them */
+    bool is_private; /* to that task, since others need not run after it */
     struct cv_left_sums *next;
 } cv_left_sums;
 
@@ -41,4 +43,6 @@ cv_status cv_generate_row_sums(cv_generator *generator, const cv_node *norm, cv_
 /* image_norm.c, for GroupNorm and InstanceNorm on large channels-last images of halves. The number
  * of groups, or 0 if the node is none such. */
 int64_t cv_image_norm_groups(const cv_gpu_traits *traits, const cv_node *node);
+/* Adds the kernels that find each channel's mean and reciprocal deviation, in each image. */
+cv_status cv_find_image_moments(cv_generator *generator, const cv_node *node, cv_address *moments);
 cv_status cv_generate_image_norm(cv_generator *generator, const cv_node *node);

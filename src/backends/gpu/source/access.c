@@ -179,7 +179,7 @@ static void print_access(cv_kernel *kernel, const cv_space *space, const cv_layo
 
 void cv_define_tensor(cv_kernel *kernel, const char *name, const cv_space *space,
                       const cv_value *value) {
-    if (value->through) {
+    if (value->through || value->layout.buffer->remainders_at) {
         cv_define_indirect_tensor(kernel, name, space, value);
         return;
     }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ops/normalize.h"
 #include "ops/resize.h"
 
 void cv_define_row_places(cv_kernel *kernel, const char *name, const cv_value *value) {
@@ -66,8 +67,29 @@ static void define_resized(cv_kernel *kernel, const char *name, const cv_node *r
                         name, name, name);
 }
 
+static void define_refined(cv_kernel *kernel, const char *name, const cv_space *space,
+                           const cv_value *value) {
+    cv_buffer buffer = *value->layout.buffer;
+    cv_value part = *value;
+    part.layout.buffer = &buffer;
+    buffer.remainders_at = 0;
+    char names[2][64];
+    snprintf(names[0], sizeof names[0], "%sHalves", name);
+    cv_define_tensor(kernel, names[0], space, &part);
+    buffer.storage = CV_UINT8;
+    buffer.arena_offset += value->layout.buffer->remainders_at;
+    snprintf(names[1], sizeof names[1], "%sRemainders", name);
+    cv_define_tensor(kernel, names[1], space, &part);
+    cv_kernel_print(kernel, "typedef Refined<%s, %s, %d> %s;\n", names[0], names[1], space->width,
+                    name);
+}
+
 void cv_define_indirect_tensor(cv_kernel *kernel, const char *name, const cv_space *space,
                                const cv_value *value) {
+    if (!value->through) {
+        define_refined(kernel, name, space, value);
+        return;
+    }
     char part[64];
     snprintf(part, sizeof part, "%sDirect", name);
     if (value->through->op == &cv_resize_op) {
@@ -79,6 +101,11 @@ void cv_define_indirect_tensor(cv_kernel *kernel, const char *name, const cv_spa
     }
     cv_value direct = *value;
     direct.through = NULL;
+    /* The kernel standardises it: see cv_define_steps. */
+    if (value->through->op == &cv_normalize_op) {
+        cv_define_tensor(kernel, name, space, &direct);
+        return;
+    }
     cv_define_tensor(kernel, part, space, &direct);
     snprintf(part, sizeof part, "%sPlaces", name);
     cv_define_row_places(kernel, part, value);

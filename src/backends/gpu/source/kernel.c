@@ -101,7 +101,7 @@ cv_status cv_kernel_end(cv_kernel *kernel, const char *file, int64_t blocks, int
                 "#define WIDE_INDICES %d\n#define POINTER_COUNT %d\n#define SIZE_COUNT %d\n"
                 "#define THREADS %d\n#include \"common/arguments.cuh\"\n"
                 "#include \"common/functions.cuh\"\n#include \"common/vector.cuh\"\n"
-                "#include \"common/indirect.cuh\"\n",
+                "#include \"common/indirect.cuh\"\n#include \"common/remainders.cuh\"\n",
                 generator->wide_indices, kernel->pointer_count, kernel->size_count, threads);
     if (kernel->is_clustered)
         cv_text_add(&whole,

@@ -4,6 +4,7 @@
 #include "backends/gpu/source/access.h"
 #include "backends/gpu/source/quantized_steps.h"
 #include "base/numbers.h"
+#include "passes/passes.h"
 
 enum { BIAS = CV_MAX_STEPS, MAX_OPERANDS };
 
@@ -67,7 +68,8 @@ bool cv_may_be_rough(const cv_value *result) {
     return is_stored_as(result, CV_FLOAT16) || is_stored_as(result, CV_FLOAT8);
 }
 
-static void print_step(cv_kernel *kernel, const cv_expression *expression, int index, bool rough) {
+static void print_step(cv_kernel *kernel, const cv_node *node, const cv_expression *expression,
+                       int index, bool rough) {
     const cv_step *step = &expression->steps[index];
     cv_kernel_print(kernel, "    [[maybe_unused]] %s s%d = ", cv_computed_type(step->type), index);
     switch (step->function) {
@@ -77,6 +79,10 @@ static void print_step(cv_kernel *kernel, const cv_expression *expression, int i
     default: print_call(kernel, step, rough);
     }
     cv_kernel_print(kernel, ";\n");
+    bool loads = step->function == CV_FN_INPUT ||
+                 (step->function == CV_FN_SUBJECT && expression == &node->prologue);
+    if (loads && cv_is_read_through_norm(node->inputs[step->input]))
+        cv_kernel_print(kernel, "    s%d = (s%d - mean) * scale;\n", index, index);
 }
 
 /* A result that is stored as float8 ends in a division by its scale, and a rounding that the store
@@ -109,7 +115,7 @@ static void print_lane(cv_kernel *kernel, const cv_node *node, const cv_fused_st
         if (cv_is_quantized_step(&expression->steps[i]))
             cv_print_quantized_step(kernel, expression, i, is_exact);
         else
-            print_step(kernel, expression, i, rough);
+            print_step(kernel, node, expression, i, rough);
         is_exact &= !rough || !has_rough_form(expression->steps[i].function);
     }
     if (scale) {
@@ -129,10 +135,17 @@ static void print_prefetch(cv_kernel *kernel, const operand *operands) {
         return;
     cv_kernel_print(kernel, "template <int Count>\nstatic DEVICE void prefetch(const Arguments "
                             "&args, Index row, Index channel) {\n");
-    for (int i = 0; i < MAX_OPERANDS; i++)
-        if (operands[i].is_variable)
-            cv_kernel_print(kernel, "    prefetch_operand<Operand%d, Count>(args, row, channel);\n",
-                            i);
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        const cv_value *value = operands[i].value;
+        if (!operands[i].is_variable)
+            continue;
+        cv_kernel_print(kernel, "    prefetch_operand<Operand%d, Count>(args, row, channel);\n", i);
+        if (value->layout.buffer->remainders_at &&
+            (!value->through || cv_is_read_through_norm(value)))
+            cv_kernel_print(
+                kernel, "    prefetch_operand<Operand%dRemainders, Count>(args, row, channel);\n",
+                i);
+    }
     cv_kernel_print(kernel, "}\n");
 }
 
@@ -154,8 +167,10 @@ static void print_take_offset(cv_kernel *kernel, const cv_expression *expression
 
 /* One of the two structs that the operands are divided between. */
 static void print_operands(cv_kernel *kernel, const char *name, const cv_space *space,
-                           const cv_expression *expression, const operand *operands, bool by_row) {
-    cv_kernel_print(kernel, "struct %s%s {\n", name, by_row ? "Rows" : "Channels");
+                           const cv_node *node, const cv_expression *expression,
+                           const operand *operands, bool by_row) {
+    cv_kernel_print(kernel, "struct %s%s%s {\n", name, by_row ? "Rows" : "Channels",
+                    by_row && cv_norm_read_through(node) ? " : RowMoments" : "");
     for (int i = 0; i < MAX_OPERANDS; i++) {
         if (!operands[i].value || operands[i].is_variable != by_row)
             continue;
@@ -194,13 +209,18 @@ void cv_define_steps(cv_kernel *kernel, const char *name, const cv_space *space,
     for (int i = 0; i < MAX_OPERANDS; i++)
         operands[i].is_variable = operands[i].value && (!operands[i].value->constant ||
                                                         cv_varies_by_row(space, operands[i].value));
-    print_operands(kernel, name, space, steps->expression, operands, false);
-    print_operands(kernel, name, space, steps->expression, operands, true);
+    print_operands(kernel, name, space, node, steps->expression, operands, false);
+    print_operands(kernel, name, space, node, steps->expression, operands, true);
+    const cv_buffer *result = steps->result->layout.buffer;
     cv_kernel_print(kernel,
                     "struct %s : %sChannels, %sRows {\ntypedef %sChannels Constants;\n"
-                    "typedef %sRows Operands;\ntypedef Vector<%s, %d> Results;\n",
-                    name, name, name, name, name,
-                    cv_stored_type(steps->result->layout.buffer->storage), space->width);
+                    "typedef %sRows Operands;\n",
+                    name, name, name, name, name);
+    if (result->remainders_at)
+        cv_kernel_print(kernel, "typedef RefinedHalves<%d> Results;\n", space->width);
+    else
+        cv_kernel_print(kernel, "typedef Vector<%s, %d> Results;\n",
+                        cv_stored_type(result->storage), space->width);
     print_lane(kernel, node, steps);
     cv_kernel_print(kernel, "STEPS_ON_VECTORS(%d)\n};\n", space->width);
 }

@@ -1,4 +1,4 @@
-// Tensors that a kernel reaches through a gather or a resize. Direct is the tensor on its far side.
+// Tensors that a kernel reaches through another node. Direct is the tensor on its far side.
 #pragma once
 
 // Row r lies at Places::of(r).
@@ -22,6 +22,18 @@ struct MovedRows : Direct {
         Direct::store(args, Places::of(args, row), channel, values);
     }
 };
+
+// Of a row that is read through a LayerNorm. See tensor/norm_sums.cuh.
+struct RowMoments {
+    float mean, scale;
+};
+
+// The operands of steps that read through one derive from those. Others have no use for them.
+DEVICE void give_moments(RowMoments *operands, RowMoments moments) {
+    *operands = moments;
+}
+
+DEVICE void give_moments(void *, RowMoments) {}
 
 // The two cells of an axis that a linear resize blends. Where one is enough it stands twice, since
 // a weight of zero would turn an infinity into NaN.

@@ -13,6 +13,11 @@ DEVICE float shuffle_from(float value, int lane) {
     return __shfl_sync(0xffffffffu, value, lane);
 }
 
+// A bit for each lane.
+DEVICE unsigned lanes_where(bool condition) {
+    return __ballot_sync(0xffffffffu, condition);
+}
+
 DEVICE void prefetch_to_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }

@@ -23,6 +23,7 @@ typedef struct {
     int strip_pitch;     /* rows in a line of the image, if there are two such axes */
     int narrow_steps;    /* after so many, FP8's sums are moved to fp32; 0 for never */
     int operand_columns; /* as for a GEMM */
+    int producer_registers, consumer_registers; /* of a thread */
     cv_deep_ring weights, inputs;
     int barriers_at, constants_at, shared_bytes;
 } cv_deep_config;

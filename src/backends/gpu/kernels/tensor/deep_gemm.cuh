@@ -4,16 +4,12 @@
 // from tile to tile.
 //
 // Printed ahead of it: CONFIG, SHAPE and PACKED_WEIGHTS; Stored, INPUT_MAP and INPUT_ZERO; the
-// window, with the prefix CONV_; Epilogue and Output; what norm_sums.cuh needs; and the sizes
-// TILES, ROWS, LINE_ROWS and PLANE_LINES, which count the padding that strips hold.
+// window, with the prefix CONV_; Epilogue and Output; what norm_sums.cuh and rewriters.cuh need;
+// and the sizes TILES, ROWS, LINE_ROWS and PLANE_LINES, which count the padding that strips hold.
 #pragma once
 #include "tensor/deep/consumers.cuh"
 #include "tensor/deep/producers.cuh"
 #include "tensor/weight_stream.cuh"
-
-// The consumers have what the producers do not need of the block's registers.
-constexpr int BLOCK_REGISTERS = 512 / (CONSUMERS + 1) / 8 * 8 * (CONSUMERS + 1);
-constexpr int CONSUMER_REGISTERS = (BLOCK_REGISTERS - 24) / CONSUMERS / 8 * 8;
 
 ENTRY(1)(const Arguments args, const __grid_constant__ TensorMaps<1> maps) {
     start_dependents();
@@ -27,10 +23,10 @@ ENTRY(1)(const Arguments args, const __grid_constant__ TensorMaps<1> maps) {
     if (CONFIG.weights.slots < SHAPE.k_tiles)
         prefetch_weights(PACKED_WEIGHTS, (long long)SHAPE.k_tiles * SHAPE.columns * K_TILE_BYTES);
     if (warpgroup == CONSUMERS) {
-        give_up_registers<BLOCK_REGISTERS - CONSUMERS * CONSUMER_REGISTERS>();
+        give_up_registers<CONFIG.producer_registers>();
         produce(args, INPUT_MAP, warp % 4);
     } else {
-        take_registers<CONSUMER_REGISTERS>();
+        take_registers<CONFIG.consumer_registers>();
         consume(args, warpgroup, constants);
     }
     // The others still tell this block of the slots that they have emptied.

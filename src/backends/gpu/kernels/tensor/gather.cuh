@@ -70,7 +70,8 @@ struct PendingKTile {
             operands[slab][row].fetch(args, pixel.out_row < 0 ? 0 : pixel.out_row, channel[slab]);
     }
 
-    DEVICE void apply_prologue(const Arguments &args, const Group &group, int slab) {
+    DEVICE void apply_prologue(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
+                               int slab) {
         if (!GATHER.has_whole_k_tiles && channel[slab] >= GATHER.channels)
             return;
         auto constants = PrologueConstants(group.prologue_constants)[channel[slab]];
@@ -80,6 +81,7 @@ struct PendingKTile {
 #pragma unroll
             for (int lane = 0; lane < VECTOR_LANES; lane++)
                 values[lane] = tile.parts[slab][row][lane];
+            give_moments(&operands[slab][row], pixels[row].moments);
             tile.parts[slab][row] = Prologue{constants, operands[slab][row]}.results(args, values);
         }
     }
@@ -94,10 +96,11 @@ struct PendingKTile {
 
     // Masking also moves the words to where the product wants them. As plain moves, the assembler
     // would put them straight after the loads, and wait for those there.
-    DEVICE Fragments take(const Arguments &args, const Group &group, unsigned padding, int first) {
+    DEVICE Fragments take(const Arguments &args, const Group &group, const Pixel (&pixels)[2],
+                          unsigned padding, int first) {
 #pragma unroll
         for (int slab = first; GATHER.has_prologue && slab < first + Slabs; slab++)
-            apply_prologue(args, group, slab);
+            apply_prologue(args, group, pixels, slab);
         const Fragments all = fragments_of(tile);
         Fragments fragments;
 #pragma unroll
@@ -116,12 +119,18 @@ struct PendingKTile {
     }
 };
 
+struct Idle {
+    DEVICE void operator()() const {}
+};
+
 // Calls multiply(fragments, step, slab, first, last) for KTiles of the pixels' windows, from number
 // KTiles * share, and Slabs slabs at a time. `first` and `last` mark the ends of each unrolled
-// stretch. Ahead K-tiles are in flight.
-template <int KTiles, int Slabs, int Ahead, int LeastStretch = 1, int Tiles, class Multiply>
+// stretch. Ahead K-tiles are in flight, and `meanwhile` runs while the first of them are.
+template <int KTiles, int Slabs, int Ahead, int LeastStretch = 1, int Tiles, class Multiply,
+          class Meanwhile = Idle>
 DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
-                           const Pixel (&pixels)[Tiles][2], int share, Multiply multiply) {
+                           const Pixel (&pixels)[Tiles][2], int share, Multiply multiply,
+                           Meanwhile meanwhile = {}) {
     // The taps repeat every GATHER.taps K-tiles. Unrolled that far, they are constants.
     constexpr bool REPEATS = SHARED_TAP && GATHER.taps <= 9 && KTiles % GATHER.taps == 0;
     constexpr int PERIOD = !REPEATS              ? Ahead
@@ -143,6 +152,7 @@ DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
 #pragma unroll
     for (int i = 0; i < Ahead * GATHER.slabs; i += Slabs)
         start_loading(0, i / GATHER.slabs, i % GATHER.slabs);
+    meanwhile();
 #pragma unroll 1
     for (int first_step = 0; first_step < KTiles; first_step += UNROLLED) {
 #pragma unroll
@@ -154,7 +164,8 @@ DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
                 Fragments fragments[Tiles];
 #pragma unroll
                 for (int tile = 0; tile < Tiles; tile++)
-                    fragments[tile] = pending[step % Ahead][tile].take(args, group, padding, slab);
+                    fragments[tile] =
+                        pending[step % Ahead][tile].take(args, group, pixels[tile], padding, slab);
                 if (first_step + step + Ahead < KTiles)
                     start_loading(first_step, step + Ahead, slab);
                 multiply(fragments, first_step + step, slab, step == 0 || step == KTiles % UNROLLED,
@@ -163,6 +174,9 @@ DEVICE void gather_k_tiles(const Arguments &args, const Group &group,
         }
     }
 }
+
+// What convolve's `before_step` gets before any prologue runs.
+constexpr int BEFORE_OPERANDS = -1;
 
 // sums += the windows times `weights`, a stream whose first KTiles steps are theirs. With Overlap a
 // K-tile's products run while the next one's operands are made ready, at the cost of their
@@ -210,6 +224,6 @@ DEVICE void convolve(const Arguments &args, const Group &group, const Pixel (&pi
     if constexpr (GATHER.has_strips)
         gather_strips<KTiles, SLABS_AT_ONCE>(args, group, pixels, share, multiply);
     else
-        gather_k_tiles<KTiles, SLABS_AT_ONCE, Ahead, Overlap ? 4 : 1>(args, group, pixels, share,
-                                                                      multiply);
+        gather_k_tiles<KTiles, SLABS_AT_ONCE, Ahead, Overlap ? 4 : 1>(
+            args, group, pixels, share, multiply, [&] { before_step(BEFORE_OPERANDS); });
 }

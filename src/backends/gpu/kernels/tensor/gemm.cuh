@@ -19,6 +19,7 @@
 constexpr int M_TILES = CONFIG.m_tiles, COLUMNS = CONFIG.columns;
 constexpr int BLOCK_ROWS = THREADS / 2 * M_TILES, PART_BYTES = COLUMNS * K_TILE_BYTES;
 constexpr int LANES = SHAPE.result_lanes, OPERAND_GROUPS = CONFIG.operand_columns / (4 * LANES);
+constexpr bool NORMS_INPUT = TAKEN_BY_STEPS && GATHER.has_prologue;
 // A short kernel that cannot start early must not wait for its constants before it loads its input.
 constexpr bool SHARES_CONSTANTS = HAS_BULK_COPY || GATHER.has_prologue || !CONFIG.fetches_early;
 
@@ -105,7 +106,8 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
         NormSums<M_TILES, COLUMNS> norms;
         if (CONFIG.fetches_early)
             epilogue.fetch(args, pixels, wanted);
-        if (CONFIG.fetches_early || !norms.ARE_MANY)
+        const bool fetches_sums_early = CONFIG.fetches_early || !norms.ARE_MANY || NORMS_INPUT;
+        if (fetches_sums_early)
             norms.fetch(args, pixels);
 
         input.acquire(pixels);
@@ -115,6 +117,12 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
             sums[i].clear();
         convolve<CONFIG.k_tiles, CONFIG.ahead, CONFIG.overlaps>(
             args, group, pixels, share, weights, sums, [&](int step) {
+                if (NORMS_INPUT && step == BEFORE_OPERANDS) {
+                    norms.find_moments();
+#pragma unroll
+                    for (int i = 0; i < 2 * M_TILES; i++)
+                        pixels[i / 2][i % 2].moments = norms.moments[i / 2][i % 2];
+                }
                 // Any earlier, and the first K-tile would queue behind these.
                 if (!CONFIG.fetches_early && step == 0)
                     prefetch_operands<Epilogue, COLUMNS>(args, pixels, first_output);
@@ -124,11 +132,12 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
 
         if (!CONFIG.fetches_early)
             epilogue.fetch(args, pixels, wanted, 0, OPERAND_GROUPS);
-        if (!CONFIG.fetches_early && norms.ARE_MANY)
+        if (!fetches_sums_early)
             norms.fetch(args, pixels);
         if (!split.exchange(args, sums))
             return;
-        norms.find_scales();
+        if (!NORMS_INPUT)
+            norms.find_moments();
 #pragma unroll
         for (int i = 0; i < epilogue.GROUPS; i++) {
             if (SHARES_CONSTANTS)
@@ -139,7 +148,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                 split.add_others(i, row, values);
                 if constexpr (GATHER.centres_input)
                     take_away_zero_point(args, group_index, epilogue.channel(i), values);
-                norms.scale(tile, row, values);
+                norms.apply(tile, row, values, epilogue.operands[tile][i][row]);
                 const auto results = epilogue.results(args, tile, i, row, values);
                 norms.add(tile, row, results);
                 Output::store(args, out_row, epilogue.channel(i), results);

@@ -1,20 +1,21 @@
 // What a product does for the norms on either side of it, as it finishes a tile.
 //
 // After a LayerNorm whose scale, shift and mean are in the weights, it divides each row by its
-// deviation. That follows from TAKEN_PARTS sums and sums of squares for each row, at TAKEN_SUMS.
+// deviation. With TAKEN_BY_STEPS its prologue or epilogue standardises what it reads instead. Both
+// follow from TAKEN_PARTS sums and sums of squares for each row, at TAKEN_SUMS.
 // Before a norm it leaves such sums at LEFT_SUMS: LEFT_PARTS for each row, or for each warp those
 // of every LEFT_RUN channels. See operators/norm_sums.c.
 #pragma once
 #include "common/lane_sums.cuh"
 #include "tensor/fragments.cuh"
 
-// Whole warps call fetch, find_scales and end_group.
+// Whole warps call fetch, find_moments and end_group.
 template <int Tiles, int Columns>
 struct NormSums {
     static constexpr int FETCHED = (TAKEN_PARTS + 3) / 4, RUNS = LEFT_RUN ? 8 / LEFT_RUN : 1;
     static constexpr bool ARE_MANY = Tiles * FETCHED > 2; // to hold during the products
     Vector<float, 2> fetched[Tiles][2][FETCHED ? FETCHED : 1];
-    float scales[Tiles][2];
+    RowMoments moments[Tiles][2];
     float of_rows[Tiles][4] = {}, of_runs[2 * RUNS] = {};
 
     template <class Pixels>
@@ -32,7 +33,7 @@ struct NormSums {
 
     // Halves lose the spread of a row whose mean is large before these sums do. One below their
     // last bit is not believed, or it would magnify what is left of the mean in the products.
-    DEVICE void find_scales() {
+    DEVICE void find_moments() {
 #pragma unroll
         for (int i = 0; TAKEN_PARTS && i < 2 * Tiles; i++) {
             float means[2] = {};
@@ -46,20 +47,21 @@ struct NormSums {
                 means[power] *= 1.0f / TAKEN_CHANNELS;
             }
             float variance = max_or_nan(means[1] - means[0] * means[0], means[1] * 0x1p-21f);
-            scales[i / 2][i % 2] = rsqrtf(variance + (float)TAKEN_EPSILON);
+            moments[i / 2][i % 2] = {means[0], rsqrtf(variance + (float)TAKEN_EPSILON)};
         }
     }
 
     template <class Sum, int Lanes>
-    DEVICE void scale(int tile, int row, Sum (&sums)[Lanes]) const {
+    DEVICE void apply(int tile, int row, Sum (&sums)[Lanes], Epilogue::Operands &operands) const {
+        give_moments(&operands, moments[tile][row]);
 #pragma unroll
-        for (int lane = 0; TAKEN_PARTS && lane < Lanes; lane++)
-            sums[lane] *= scales[tile][row];
+        for (int lane = 0; TAKEN_PARTS && !TAKEN_BY_STEPS && lane < Lanes; lane++)
+            sums[lane] *= moments[tile][row].scale;
     }
 
     // The results as they are stored, so that the mean of equal ones is exact.
-    template <class Results>
-    DEVICE void add(int tile, int row, const Results &results) {
+    template <class Result, int Lanes>
+    DEVICE void add(int tile, int row, const Vector<Result, Lanes> &results) {
 #pragma unroll
         for (int lane = 0; (LEFT_PARTS || LEFT_RUN) && lane < 8; lane++) {
             float *sums = LEFT_PARTS ? of_rows[tile] + 2 * row : of_runs + lane * RUNS / 8 * 2;

@@ -69,7 +69,8 @@ struct Pixel {
     Index out_row; // negative if there is no such output
     const Stored *corner;
     Index z, y, x;
-    unsigned mask; // a bit for each tap that is within the image
+    unsigned mask;      // a bit for each tap that is within the image
+    RowMoments moments; // if the prologue needs them
 
     DEVICE bool covers(const Arguments &args, const Tap &tap) const {
         return tap.exists & (GATHER.is_flat || is_within(z + tap.z, CONV_IN_DEPTH)) &

@@ -5,6 +5,7 @@
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
+#include "passes/passes.h"
 
 enum { WIDTH = 4, WORD_VECTOR = 4 * WIDTH, NARROWEST_GROUP = 16, LONGEST_PROLOGUE = 8 };
 
@@ -207,7 +208,8 @@ static cv_status add_partial_sums(cv_generator *generator, const product *p) {
 /* It also competes for nodes that were laid out and fused for the tensor cores. */
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
     const cv_node *node = nodes[0];
-    if (count != 1 || (is_conv(node) && !has_wide_groups(traits, node)) ||
+    if (count != 1 || cv_norm_read_through(node) ||
+        (is_conv(node) && !has_wide_groups(traits, node)) ||
         (node->prologue.count > 0 && !takes_prologue(traits, node)))
         return false;
     const cv_value *output = node->outputs[0];

@@ -33,7 +33,7 @@ struct Head {
         // The head needs little from memory, so the middle's operands can come meanwhile.
         convolve<STEPS, CONFIG.ahead, CONFIG.overlaps>(
             args, group, pixels, 0, weights, sums, [&](int step) {
-                if (CONFIG.prefetches && step < CONFIG.chunks)
+                if (CONFIG.prefetches && is_within(step, CONFIG.chunks))
                     prefetch_operands<MiddleEpilogue, CHUNK>(args, rows, step * CHUNK);
             });
         input.release(args);

@@ -54,14 +54,14 @@ struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
     DEVICE void finish(const Arguments &args, const Row (&rows)[M_TILES][2],
                        const Constants &shared, const TileSums &sums, Norms &norms, Index warp) {
         if (!norms.ARE_MANY)
-            norms.find_scales();
+            norms.find_moments();
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             take_constants(shared, group);
             for_each_vector(rows, EveryVector(), group, [&](int tile, int row, Index out_row) {
                 Sum values[LANES];
                 sums[tile].read(group, row, values);
-                norms.scale(tile, row, values);
+                norms.apply(tile, row, values, operands[tile][group][row]);
                 const auto stored = results(args, tile, group, row, values);
                 norms.add(tile, row, stored);
                 Output::store(args, out_row, channel(group), stored);
@@ -91,7 +91,7 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
         Norms norms;
         norms.fetch(args, rows);
         if (norms.ARE_MANY)
-            norms.find_scales();
+            norms.find_moments();
 
         if (CONFIG.takes_turns)
             wait_for_phase(barriers().turns + consumer, (round++ + consumer + 1) % 2);

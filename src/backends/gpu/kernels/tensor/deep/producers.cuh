@@ -1,8 +1,7 @@
 // The warps of deep_gemm.cuh that keep its rings full.
 #pragma once
 #include "intrinsics/tensor_copy.cuh"
-#include "intrinsics/wgmma_shared.cuh"
-#include "tensor/deep/rings.cuh"
+#include "tensor/deep/rewriters.cuh"
 
 // Unrolling overfills the producers' few registers, which only a narrow tile's haste is worth.
 constexpr bool UNROLLS_COPIES = IS_UNROLLED && IS_NARROW;
@@ -35,28 +34,6 @@ DEVICE void bring_weights(const Arguments &args) {
         for_each_tile(args, 0, 1, bring);
 }
 
-// Where a row's window begins in the input.
-struct Corner {
-    int x, y, z, image;
-
-    DEVICE Corner(const Arguments &args, Index row) {
-        x = take_coordinate(row, LINE_ROWS) * CONV_STRIDE_WIDTH - CONV_PAD_WIDTH;
-        y = take_coordinate(row, PLANE_LINES) * CONV_STRIDE_HEIGHT - CONV_PAD_HEIGHT;
-        z = take_coordinate(row, CONV_OUT_DEPTH) * CONV_STRIDE_DEPTH - CONV_PAD_DEPTH;
-        image = row;
-    }
-};
-
-// How far a step's first tap is from that corner.
-struct StepTap {
-    unsigned short x, y, z;
-
-    DEVICE explicit StepTap(unsigned step)
-        : x(step % STEPS_ACROSS * CONV_DILATION_WIDTH),
-          y(step / STEPS_ACROSS % STEPS_DOWN * CONV_DILATION_HEIGHT),
-          z(step % RUN_STEPS / (STEPS_ACROSS * STEPS_DOWN) * CONV_DILATION_DEPTH) {}
-};
-
 DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
     wait_for_inputs();
     InputSlot slot;
@@ -67,8 +44,7 @@ DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
         for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
             const int channel = step / RUN_STEPS * (K_TILE_BYTES / sizeof(Stored));
             const StepTap tap(step);
-            Barrier *barrier =
-                CONFIG.fills_padding ? barriers().copied + slot.index : slot.filled();
+            Barrier *barrier = REWRITES_INPUTS ? barriers().copied + slot.index : slot.filled();
             slot.wait_until_emptied();
             arrive_expecting(barrier, InputSlot::BYTES);
             if constexpr (CONFIG.spatial_axes == 0)
@@ -83,48 +59,13 @@ DEVICE void bring_inputs(const Arguments &args, const TensorMap *map) {
     });
 }
 
-// A thread looks after every 64th row of each copy, and keeps a bit for each that is outside the
-// image. They are worked out while the copy is on its way.
-DEVICE void fill_padding(const Arguments &args) {
-    constexpr int FILLERS = 32 * FILLING_WARPS, COPIED_ROWS = InputSlot::BYTES / K_TILE_BYTES;
-    const int first = threadIdx.x % FILLERS;
-    wait_for_inputs();
-    const unsigned word = INPUT_ZERO * 0x01010101u;
-    InputSlot slot;
-    for_each_tile(args, 0, 1, [&](const Tile &tile) {
-#pragma unroll 1
-        for (unsigned step = 0; step < STEPS; step++, slot.advance()) {
-            const StepTap tap(step);
-            unsigned outside = 0;
-#pragma unroll 1
-            for (int i = 0; first + i * FILLERS < COPIED_ROWS; i++) {
-                const Corner at(args, tile.first_row + first + i * FILLERS);
-                outside |= !(is_within(at.x + tap.x, CONV_IN_WIDTH) &
-                             is_within(at.y + tap.y, CONV_IN_HEIGHT) &
-                             is_within(at.z + tap.z, CONV_IN_DEPTH))
-                           << i;
-            }
-            wait_for_phase(barriers().copied + slot.index, slot.lap);
-#pragma unroll 1
-            for (int row = first; outside != 0; row += FILLERS, outside /= 2)
-#pragma unroll
-                for (int i = 0; outside % 2 && i < 8; i++)
-                    ((uint4 *)slot.data())[row * 8 + (i ^ first % 8)] = {word, word, word, word};
-            publish_to_products();
-            __syncwarp();
-            if (threadIdx.x % 32 == 0)
-                arrive(slot.filled());
-        }
-    });
-}
-
 // `warp` counts those of the producers' warpgroup.
 DEVICE void produce(const Arguments &args, const TensorMap *map, int warp) {
     if (warp == 0 && is_elected())
         bring_inputs(args, map);
     else if (warp == 1 && is_elected())
         bring_weights(args);
-    else if (CONFIG.fills_padding && warp >= 4 - FILLING_WARPS)
-        fill_padding(args);
+    else if (REWRITES_INPUTS && warp >= 4 - REWRITING_WARPS)
+        rewrite_inputs(args);
     __syncwarp();
 }

@@ -3,7 +3,8 @@
 #include "intrinsics/clusters.cuh"
 #include "tensor/deep/tiles.cuh"
 
-constexpr int FILLING_WARPS = 2;
+constexpr bool REWRITES_INPUTS = CONFIG.fills_padding || APPLIES_NORM; // see rewriters.cuh
+constexpr int REWRITING_WARPS = 2;
 
 template <int Slots>
 struct RingBarriers {
@@ -13,7 +14,7 @@ struct RingBarriers {
 struct Barriers {
     RingBarriers<CONFIG.weights.slots> weights;
     RingBarriers<CONFIG.inputs.slots> inputs;
-    Barrier copied[CONFIG.inputs.slots]; // an input that still lacks its padding
+    Barrier copied[CONFIG.inputs.slots]; // an input that is still to be rewritten
     Barrier turns[2], constants[1];
 };
 
@@ -87,9 +88,9 @@ DEVICE void open_barriers(int warp) {
     if (warp == 0 && is_elected()) {
         open(barriers().weights.filled, 1);
         open(barriers().weights.emptied, 4 * SHARERS * CLUSTER, !WeightSlot::IS_KEPT);
-        open(barriers().inputs.filled, CONFIG.fills_padding ? FILLING_WARPS : 1);
+        open(barriers().inputs.filled, REWRITES_INPUTS ? REWRITING_WARPS : 1);
         open(barriers().inputs.emptied, 4 * SHARERS, !InputSlot::IS_KEPT);
-        open(barriers().copied, 1, CONFIG.fills_padding);
+        open(barriers().copied, 1, REWRITES_INPUTS);
         open(barriers().turns, 4, CONFIG.takes_turns);
         open(barriers().constants, THREADS);
         publish_barriers();
