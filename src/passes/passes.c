@@ -132,6 +132,7 @@ static const pass passes[] = {
     {FOR_PLAN, "recognise_group_norm", .rule = cv_recognise_groups},
     {FOR_PLAN, "keep_quantized", .run = keep_quantized},
     {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
+    {FOR_PLAN, "convolve_blocks", .rule = cv_convolve_blocks},
     {FOR_PLAN, "keep_batch_first", .rule = cv_keep_batch_first},
     {FOR_PLAN, "hoist_slices", .run = hoist_slices},
     {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention},

@@ -33,7 +33,7 @@ def deep(device, monkeypatch):
 
     def check(net, strips=0, tiles=TILES):
         tuning, name = draw_tiling(net.rng, strips, tiles)
-        monkeypatch.setenv("CONVOLT_GPU_TUNING", tuning)
+        monkeypatch.setenv("CONVOLT_GPU_TUNING", f"{tuning} exact_floats=0")
         session = device.session(net)
         if isinstance(net, QuantizedNet):
             np.testing.assert_array_equal(session.run(None, net.feeds), REFERENCE.run(net), name)
@@ -120,7 +120,7 @@ def test_float8_sums_of_one_sign_do_not_come_out_low(device, rng, monkeypatch, t
     x = rounded(net, net.input(rng.uniform(0, 1, (200, 1024)).astype(np.float32)), 2**-6)
     dequantized = net.op("DequantizeLinear", weights, np.float32(1), ZERO)
     net.output(net.op("Gemm", x, dequantized, transB=transposed))
-    monkeypatch.setenv("CONVOLT_GPU_TUNING", "deep=1,1,64,1")
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "deep=1,1,64,1 exact_floats=0")
     session = device.session(net)
     assert "deep" not in session.profile(net.feeds, timed=False)[-1].kernel
     ratios = session.run(None, net.feeds)[0][:, 37] / REFERENCE.run(net)[0][:, 37]

@@ -126,7 +126,7 @@ def test_long_sums_of_fp8_keep_their_digits(device, rng, forced):
     x = rounded(net, net.input(left.astype(np.float32)), one)
     net.output(net.op("MatMul", x, net.op("DequantizeLinear", to_float8(right), one, ZERO)))
     tile = f"{between(rng, 1, 2)},1,{pick(rng, 32, 64)},{between(rng, 1, 2)},"
-    assert tile in forced(net, f"gemm={tile}")
+    assert tile in forced(net, f"gemm={tile} exact_floats=0")
     np.testing.assert_array_equal(device.run(net)[0], left @ right)
 
 

@@ -28,6 +28,7 @@ STOPS = [
     "recognise_group_norm",
     "keep_quantized",
     "fuse_quantized",
+    "convolve_blocks",
     "keep_batch_first",
     "hoist_slices",
     "recognise_attention",

@@ -140,27 +140,14 @@ static void define_phase_sums(cv_kernel *kernel, const cv_gemm *gemm) {
     }
 }
 
-/* The kernel loads the node's first input itself, and so that becomes the subject. */
-static void define_quantizer(cv_kernel *kernel, const cv_node *node) {
-    cv_step steps[CV_MAX_STEPS];
-    for (int i = 0; i < node->epilogue.count; i++) {
-        steps[i] = node->epilogue.steps[i];
-        if (steps[i].function == CV_FN_INPUT && steps[i].input == 0)
-            steps[i].function = CV_FN_SUBJECT;
-    }
-    cv_space pixels = cv_space_of(node->outputs[0], 1, 4);
-    cv_define_steps(
-        kernel, "Prologue", &pixels, node,
-        &(cv_fused_steps){&(cv_expression){node->epilogue.count, steps}, NULL, node->outputs[0]});
-}
-
 static void define_image(cv_kernel *kernel, const cv_gemm *gemm) {
     static const char *const strides[] = {"IMAGE_STRIDE", "IMAGE_CHANNEL_STRIDE", "IMAGE_Y_STRIDE",
                                           "IMAGE_X_STRIDE"};
     const cv_value *image = gemm->quantizer ? gemm->quantizer->inputs[0] : gemm->input;
     cv_kernel_print(kernel, "typedef %s Stored;\n", cv_stored_type(gemm->storage));
+    cv_space pixels = cv_space_of(gemm->input, 1, 4);
     if (gemm->quantizer)
-        define_quantizer(kernel, gemm->quantizer);
+        cv_define_steps_of_input(kernel, "Prologue", &pixels, gemm->quantizer);
     else
         cv_define_absent(kernel, "Prologue", "NoSteps");
     cv_define_pointer(kernel, "IMAGE", cv_address_of(image), image->layout.buffer->storage);
