@@ -18,7 +18,8 @@
 
 #include <cmocka.h>
 
-#include "backends/gpu/drivers/gpu.h"
+#include "backends/gpu/drivers/compiler_clones.h"
+#include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/library.h"
 
 enum { KERNELS = 3, PATH_BYTES = 256 };
@@ -365,6 +366,34 @@ static int remove_cache(void **state) {
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, use_double, remove_cache)
 
+static void a_large_batch_gets_copies_of_the_compiler(void **state) {
+    (void)state;
+    cv_gpu *gpu = NULL;
+    assert_int_equal(cv_gpu_open(CV_VENDOR_CUDA, 0, &gpu), CONVOLT_OK);
+    cv_compiler_clones set;
+    cv_compiler_clones_begin(&set, &gpu->compiler, 16, 16);
+    assert_ptr_equal(cv_compiler_for_worker(&set, 1), &gpu->compiler);
+    cv_compiler_clones_end(&set);
+
+    cv_compiler_clones_begin(&set, &gpu->compiler, 100, 16);
+    assert_ptr_equal(cv_compiler_for_worker(&set, 0), &gpu->compiler);
+    const cv_compiler *copy = cv_compiler_for_worker(&set, 1);
+    assert_true(copy->rtc.CompileProgram != gpu->compiler.rtc.CompileProgram);
+    cv_binary binary = {0};
+    cv_text log = {0};
+    assert_int_not_equal(copy->compile(copy, "#error from the copy", &binary, &log), CONVOLT_OK);
+    assert_non_null(strstr(cv_text_string(&log), "from the copy"));
+    cv_text_free(&log);
+    cv_compiler_clones_end(&set);
+
+    gpu->compiler.path[0] = '\0';
+    cv_compiler_clones_begin(&set, &gpu->compiler, 100, 16);
+    copy = cv_compiler_for_worker(&set, 1);
+    assert_true(copy->rtc.CompileProgram == gpu->compiler.rtc.CompileProgram);
+    cv_compiler_clones_end(&set);
+    cv_gpu_close(gpu);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         /* First, since its children need a parent that has not started a driver. */
@@ -375,6 +404,7 @@ int main(void) {
         TEST(every_failed_call_is_an_error_and_leaks_nothing),
         TEST(a_forked_child_gets_an_error),
         TEST(the_cache_is_private_and_spares_the_compiler),
+        TEST(a_large_batch_gets_copies_of_the_compiler),
         TEST(a_damaged_entry_is_rebuilt),
         TEST(the_cache_is_bounded),
         TEST(an_unusable_or_full_disk_costs_only_time),

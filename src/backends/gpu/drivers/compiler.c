@@ -60,6 +60,8 @@ cv_status cv_compiler_from_library(cv_compiler *compiler, void *library, const c
     CV_TRY(cv_library_bind(library, prefix, fetch, (void *)&rtc->GetBinary));
     snprintf(compiler->path, sizeof compiler->path, "%s",
              cv_library_path((const void *)rtc->CreateProgram));
+    compiler->prefix = prefix;
+    compiler->fetch = fetch;
     compiler->compile = compile_in_process;
     return CONVOLT_OK;
 }

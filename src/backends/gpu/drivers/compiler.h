@@ -14,9 +14,11 @@ struct cv_compiler {
     /* Safe from several threads. Adds the compiler's messages to `log`. */
     cv_status (*compile)(const cv_compiler *compiler, const char *source, cv_binary *binary,
                          cv_text *log);
-    cv_rtc_api rtc;      /* unused by a compiler that is a program */
-    char path[PATH_MAX]; /* of the library or program */
-    char target[48];     /* the option that names the architecture */
+    cv_rtc_api rtc;             /* unused by a compiler that is a program */
+    const char *prefix, *fetch; /* see cv_compiler_from_library */
+    bool parses_serially;       /* see compiler_clones.h */
+    char path[PATH_MAX];        /* of the library or program */
+    char target[48];            /* the option that names the architecture */
     const char *options[CV_MAX_COMPILER_OPTIONS];
     int option_count;
 };

@@ -66,6 +66,7 @@ static cv_status check_and_bind(compiler_search *search, void *library) {
     /* Leaves out the declarations of textures and the runtime API, a sixth of the parsing. */
     if (major > OLDEST_NVRTC || minor >= FIRST_MINIMAL_MINOR)
         cv_compiler_add_option(&gpu->compiler, "--minimal");
+    gpu->compiler.parses_serially = true;
     load_builtins(gpu->compiler.path, major, minor);
     return CONVOLT_OK;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/gpu/drivers/compiler_clones.h"
 #include "backends/gpu/drivers/device.h"
 #include "backends/gpu/drivers/library.h"
 #include "backends/gpu/drivers/source.h"
@@ -29,6 +30,7 @@ typedef struct {
     int count;
     int cache;
     const char *dump_folder;
+    cv_compiler_clones compilers;
 } batch;
 
 static cv_gpu_kernel *_Atomic *bucket_of(cv_gpu *gpu, const char *source) {
@@ -112,12 +114,11 @@ static void dump(const char *folder, const job *done) {
 }
 
 static void compile_job(void *context, int64_t index, int worker) {
-    (void)worker;
-    const batch *work = context;
+    batch *work = context;
     job *next = &work->jobs[index];
     if (next->binary.bytes)
         return;
-    const cv_compiler *compiler = &work->gpu->compiler;
+    const cv_compiler *compiler = cv_compiler_for_worker(&work->compilers, worker);
     next->status = compiler->compile(compiler, next->text.chars, &next->binary, &next->log);
     if (next->status == CONVOLT_OK)
         cv_disk_cache_write(work->cache, &next->text, &next->binary);
@@ -138,9 +139,12 @@ static cv_status find_binaries(batch *work) {
         return CONVOLT_OK;
 
     cv_thread_pool *pool = NULL;
-    CV_TRY(cv_thread_pool_create((int)cv_min(missing, cv_usable_cpus()), &pool));
+    int threads = (int)cv_min(missing, cv_usable_cpus());
+    CV_TRY(cv_thread_pool_create(threads, &pool));
+    cv_compiler_clones_begin(&work->compilers, &work->gpu->compiler, missing, threads);
     cv_parallel_for(pool, work->count, compile_job, work);
     cv_thread_pool_free(pool);
+    cv_compiler_clones_end(&work->compilers);
     cv_disk_cache_trim(work->cache);
     return CONVOLT_OK;
 }

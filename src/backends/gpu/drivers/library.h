@@ -9,8 +9,7 @@
 CV_PRINTF(2) void *cv_library_open(cv_text *tried, const char *format, ...);
 
 /* Offers `adopt` each libNAME.so.MAJOR of CUDA's, or NULL, until it takes one: from NVIDIA's wheel
- * beside the Python package, the loader's path, and the toolkits. `wheel` is its folder in CUDA 12.
- */
+ * (in the folder `wheel`, for CUDA 12), the loader's path, and the toolkits. */
 bool cv_library_search_cuda(const char *name, const char *wheel, int major,
                             bool (*adopt)(void *context, void *library), void *context,
                             cv_text *tried);
