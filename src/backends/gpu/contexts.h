@@ -11,8 +11,9 @@
 typedef struct {
     bool borrowed;
     void *finished; /* an event that follows the latest run; NULL until the first */
-    /* An event costs as much as a launch. The default stream is never destroyed, so after a run
-     * there the event is owed, and recorded only if another stream takes the context. */
+    /* An event adds a quarter to the cost of a launch. The default stream is never destroyed, so
+     * after a run there the event is owed, and recorded only if another stream takes the context.
+     */
     atomic_bool owes_event;
     void *stream; /* of the latest run */
     void *own_stream;

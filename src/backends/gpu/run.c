@@ -48,7 +48,7 @@ static cv_status relocate(cv_gpu *gpu, const cv_gpu_executable *executable, char
 static cv_status launch(cv_gpu *gpu, const cv_gpu_executable *executable, cv_gpu_binding *binding,
                         bool is_first_run, void *stream) {
     /* A graph costs more to build than one run saves, and this size may never come again. */
-    if ((is_first_run && executable->plan->shapes_vary) || executable->launch_count < 2) {
+    if ((is_first_run && executable->plan->shapes_vary) || executable->launch_count == 0) {
         for (int i = 0; i < executable->launch_count; i++)
             CV_TRY(cv_gpu_launch_kernel(gpu, &binding->launches[i], stream));
         return CONVOLT_OK;

@@ -142,10 +142,7 @@ static cv_status fill_graph(cv_gpu *gpu, cv_gpu_graph *graph, const cv_gpu_launc
         copy->arguments = cv_region_copy(&graph->region, copy->arguments, copy->argument_bytes);
         CV_TRY_ALLOC(copy->arguments);
     }
-    /* One kernel starts sooner by itself than as a graph. */
-    if (!gpu->info.has_graphs || graph->count < 2)
-        return CONVOLT_OK;
-    return instantiate(gpu, graph, launches);
+    return gpu->info.has_graphs ? instantiate(gpu, graph, launches) : CONVOLT_OK;
 }
 
 cv_status cv_gpu_graph_create(cv_gpu *gpu, const cv_gpu_launch *launches, int count,
