@@ -64,10 +64,20 @@ HELD_OUT_LARGE_MODELS = {
 }
 _BATCHES = LARGE_MODELS | HELD_OUT_LARGE_MODELS
 
+_INT8_DETECTORS = ["yolox_nano", "ultraface_rfb320"]
+_QUANTIZED_BY_ONNXRUNTIME = [
+    "resnet18",
+    "resnet50",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    *_INT8_DETECTORS,
+]
+
 # Quantised models on a GPU, likewise.
 QUANTIZED_BATCHES: dict[str, dict[str, tuple[int, ...]]] = {
     "own-int8": {"resnet18": (64,), "resnet50": (1, 64, 256), "yolov8m": (16,), "unet": (16,)},
-    "int8": dict.fromkeys(["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0"], (1, 64)),
+    "int8": dict.fromkeys(_QUANTIZED_BY_ONNXRUNTIME, (1, 64)),
     "fp8": {"vit_base_patch16_224": (64,), "vit_large_patch14_clip_224": (32,)},
 }
 
@@ -112,11 +122,7 @@ GROUPS = {
         "swin_tiny_patch4_window7_224",
         "unet3d",
     ],
-    "int8": [
-        *(f"timm.{name}" for name in _TIMM_CLASSIFIERS),
-        "yolox_nano",
-        "ultraface_rfb320",
-    ],
+    "int8": [*(f"timm.{name}" for name in _TIMM_CLASSIFIERS), *_INT8_DETECTORS],
     **{f"gpu-{name}": list(models) for name, models in QUANTIZED_BATCHES.items()},
     "deployed": list(_DEPLOYED_SHAPES),
 }

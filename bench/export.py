@@ -55,6 +55,22 @@ def _photo(model: Model, shape: Shape) -> Array:
     return np.ascontiguousarray(pixels if wants_bytes else pixels / 127.5 - 1)[None]
 
 
+def _free_batch(proto: Any) -> None:
+    """For a model exported at batch 1. Its reshapes then keep the first axis as it is."""
+    from onnx import numpy_helper
+
+    graph = proto.graph
+    shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for tensor in (constants[name] for name in shapes & constants.keys()):
+        first, *rest = numpy_helper.to_array(tensor)
+        if first == 1:
+            tensor.CopyFrom(numpy_helper.from_array(np.array([0, *rest], np.int64), tensor.name))
+    for port in graph.output:
+        port.type.tensor_type.shape.dim[0].dim_param = "batch"
+
+
 def _export_file(model: Model, cases: list[Case]) -> None:
     """A trained model is judged by the `reference` device, which sums in double."""
     import onnx
@@ -66,7 +82,10 @@ def _export_file(model: Model, cases: list[Case]) -> None:
     feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
     _save_samples(model, inputs, [output[None] for output in session.run(None, feeds)])
     for case in cases:
-        _save_onnx(onnx.load(model.recipe), case)
+        proto = onnx.load(model.recipe)
+        if case.batch > 1:
+            _free_batch(proto)
+        _save_onnx(proto, case)
 
 
 def _record_truth(model: Model, network: Any) -> None:

@@ -11,10 +11,18 @@ from support.plans import steps_of
 
 @pytest.mark.parametrize("build", LAYERS, ids=lambda build: build.__name__)
 @pytest.mark.seeds(16)
-def test_a_layer_is_exact(gpu, build, rng):
+def test_a_layer_is_exact(gpu, monkeypatch, build, rng):
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "exact_floats=0")
     net = build(rng)
     assert not {"conv", "matmul"} & set(steps_of(net, device=gpu))
     assert_exact([gpu], net)
+
+
+@pytest.mark.parametrize("build", LAYERS, ids=lambda build: build.__name__)
+@pytest.mark.seeds(6)
+def test_a_layer_is_as_exact_in_floats(gpu, monkeypatch, build, rng):
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "exact_floats=1")
+    assert_exact([gpu], build(rng))
 
 
 @pytest.mark.seeds(32)
@@ -26,6 +34,7 @@ def test_any_scales_give_the_bytes_that_the_cpu_does(gpu, monkeypatch, rng):
         return scale * np.float32(rng.uniform(0.7, 1.4)), zero
 
     monkeypatch.setattr(QuantizedNet, "parameters", draw_any)
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", pick(rng, "", "exact_floats=0", "exact_floats=1"))
     net = pick(rng, *LAYERS)(rng)
     print(net)  # pytest shows it if the test fails
     for result, expected in zip(gpu.run(net), CPU.run(net), strict=True):

@@ -18,7 +18,7 @@ def exact(device, monkeypatch):
 
     def check(net, tuning):
         print(net, tuning)  # pytest shows them if the test fails
-        monkeypatch.setenv("CONVOLT_GPU_TUNING", tuning)
+        monkeypatch.setenv("CONVOLT_GPU_TUNING", f"{tuning} exact_floats=0")
         session = device.session(net)
         kernels = " | ".join(layer.kernel for layer in session.profile(net.feeds, timed=False))
         for result, wanted in zip(session.run(None, net.feeds), REFERENCE.run(net), strict=True):

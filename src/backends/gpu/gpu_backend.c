@@ -3,7 +3,8 @@
 
 #include "backends/gpu/choose.h"
 #include "backends/gpu/listing.h"
-#include "backends/gpu/operators/gemm.h"
+#include "backends/gpu/operators/exact_floats.h"
+#include "backends/gpu/operators/operators.h"
 #include "backends/gpu/operators/overrides.h"
 #include "ops/pool.h"
 #include "ops/quantized.h"
@@ -31,18 +32,16 @@ static bool can_convert_result(const cv_node *node) {
     return subject == CV_UINT8 && (node->op == &cv_pool_op || node->op == &cv_resize_op);
 }
 
-/* A prologue on bytes has so many steps that a kernel of its own is quicker. */
+/* A prologue on bytes has so many steps that a kernel of its own is quicker. One with a Q would
+ * get floats that were already rounded. */
 static bool accepts_fusion(const cv_target *target, const cv_node *node) {
     const cv_gpu_operator *entry = cv_gpu_find_operator(traits_of(target), node);
     return entry && (node->epilogue.count == 0 || entry->takes_epilogue) &&
            can_convert_result(node) &&
            (node->prologue.count == 0 ||
-            (node->inputs[0]->type != CV_UINT8 && entry->takes_prologue &&
+            (node->inputs[0]->type != CV_UINT8 &&
+             !cv_expression_has(&node->prologue, CV_FN_QUANTIZE) && entry->takes_prologue &&
              entry->takes_prologue(traits_of(target), node)));
-}
-
-static bool multiplies_float8(const cv_target *target, const cv_node *node) {
-    return cv_multiplies_float8(traits_of(target), node);
 }
 
 static const char *kernel_name(const cv_executable *executable, int task) {
@@ -113,7 +112,8 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                                          : 0,
                                  .zeroes_nan_rows = true},
                    .most_loose_stores = 150000,
-                   .multiplies_float8 = integers ? multiplies_float8 : NULL,
+                   .multiplies_float8 = integers ? cv_gpu_multiplies_float8 : NULL,
+                   .prefers_floats = cv_gpu_prefers_floats,
                    .layout_rule = layout_rule,
                    .accepts_fusion = accepts_fusion},
         .info = cv_describe_card(vendor, ordinal, gpu),

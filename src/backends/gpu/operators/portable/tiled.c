@@ -225,6 +225,7 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
                                .columns = cv_padded_columns(&p.matrices),
                                .depth = cv_matrix_depth(&p.matrices),
                                .element_bytes = (int)cv_type_size(p.matrices.type)};
+    p.shape.product_cycles = cv_product_cycles(traits, p.matrices.type, p.matrices.in_words);
     if (is_conv(node))
         split_into_phases(&p);
     p.bytes = cv_task_bytes(&node, 1);
@@ -235,9 +236,9 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
 /* It can beat mma.sync on fp32, and on a card that only imitates tensor cores. */
 static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
     const cv_node *node = ((const product *)layer)->node;
-    bool may_win =
-        !cv_is_quantized_product(node) && !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) &&
-        (node->types.operand != CV_FLOAT16 || traits->rates.mma_flops <= traits->rates.fma_flops);
+    bool may_win = !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) &&
+                   (cv_type_size(node->types.operand) > 2 ||
+                    traits->rates.mma_flops <= traits->rates.fma_flops);
     if (may_win || cv_gpu_find_operator(traits, node)->methods[0] == &cv_tiled_method)
         cv_list_tilings(search);
 }

@@ -65,9 +65,9 @@ static double estimate(const cv_gpu_traits *traits, const cv_tiling *t,
     double warps = cv_tiling_threads(t) / 32.0, outputs = t->thread_rows * t->thread_columns;
     double reads = t->depth * (t->thread_rows + t->thread_columns) / 4.0;
     double inputs = vectors_each(t, t->rows), weights = vectors_each(t, t->columns);
-    double issue = warps / 4 *
-                   (t->depth * outputs * 256 / traits->rates.fma_flops + reads + 14 * inputs +
-                    5 * weights + 30);
+    double issue =
+        warps / 4 *
+        (t->depth * outputs * 128 * shape->product_cycles + reads + 14 * inputs + 5 * weights + 30);
     double shared = warps * (2 * reads + 16 * inputs + 8 * weights);
     double l2 = 4.0 * t->depth * (t->rows + t->columns) / costs->tiled_l2_bytes;
     double step = fmax(fmax(costs->tiled_issue * issue, costs->tiled_shared * shared), l2),

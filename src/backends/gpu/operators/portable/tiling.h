@@ -7,6 +7,7 @@
 typedef struct {
     int64_t groups, rows, columns, depth;
     int element_bytes;
+    double product_cycles; /* see cv_product_cycles */
 } cv_tiled_shape;
 
 typedef struct {
