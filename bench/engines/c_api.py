@@ -115,7 +115,12 @@ class Session:
         self._inputs = (_Tensor * len(inputs))(*map(self._upload, inputs))
         count = _library().convolt_session_model(self._handle).contents.output_count
         self._outputs = (_Tensor * count)(*[_Tensor(memory=self._memory)] * count)
-        ports = (self._inputs, c.c_size_t(len(inputs)), self._outputs, c.c_size_t(count))
+        ports = (
+            c.byref(self._inputs),
+            c.c_size_t(len(inputs)),
+            c.byref(self._outputs),
+            c.c_size_t(count),
+        )
         self._run = _bind("session_run", self._handle, *ports, None)
         self._run()  # allocates the outputs, which later runs reuse
         self._wait()
