@@ -430,6 +430,26 @@ def scattered_elements(rng):
     return net.output(net.op("ScatterElements", x, indices, net.input([5, 7, 30]), axis=2))
 
 
+@reaches("scatter")
+def a_scatter_that_threads_share(rng):
+    """Some chunks of the updates reach one thread's rows, and some reach several."""
+    net = Net(rng)
+    x, rows = net.input([3000, 64]), np.sort(rng.integers(0, 3000, 2100))
+    rows[pick(rng, 0, 511, 512, 2099)] = -between(rng, 1, 3000)
+    operands = net.input(rows[:, None]), net.input([2100, 64])
+    return net.output(net.op("ScatterND", x, *operands, reduction=pick(rng, "none", "add")))
+
+
+@reaches("pool")
+def a_pool_of_narrow_planes(rng):
+    net = Net(rng)
+    x = net.input([2, pick(rng, 16, 21, 70), pick(rng, 3, 14, 60), between(rng, 3, 40)])
+    window = {"kernel_shape": [3, 3], "strides": [between(rng, 1, 2)] * 2}
+    window |= {"pads": [between(rng, 1, 2) for _ in range(4)]}
+    y = net.op(pick(rng, "MaxPool", "AveragePool"), x, **window)
+    return net.output(pick(rng, y, net.op("Tanh", y)))
+
+
 @reaches("direct")
 def residuals_that_may_be_overwritten(rng):
     """Each is safe to overwrite only if nothing else reads it, then or later."""

@@ -116,19 +116,14 @@ bool cv_view_bind(const cv_grid *grid, const cv_value *value, cv_view *view) {
     return rows.depth <= 1 && columns.depth <= 1;
 }
 
-void *cv_view_address(const cv_view *view, const cv_frame *frame, cv_point at) {
-    int64_t offset = view->offset + cv_loops_offset(&view->matrices, at.matrix) +
-                     at.row * view->row_stride + at.column * view->column_stride;
+void *cv_matrix_address(const cv_view *view, const cv_frame *frame, int64_t matrix,
+                        int64_t offset) {
+    offset += view->offset + cv_loops_offset(&view->matrices, matrix);
     return (char *)cv_buffer_address(view->buffer, frame->run, frame->arena) +
            offset * (int64_t)cv_type_size(view->buffer->storage);
 }
 
 void *cv_value_address(const cv_value *value, const cv_frame *frame) {
     cv_view view = {.buffer = value->layout.buffer, .offset = value->layout.offset};
-    return cv_view_address(&view, frame, (cv_point){0});
-}
-
-cv_block cv_view_block(const cv_view *view, const cv_frame *frame, cv_point at) {
-    return (cv_block){cv_view_address(view, frame, at), view->row_stride, view->column_stride,
-                      view->buffer->storage};
+    return cv_matrix_address(&view, frame, 0, 0);
 }

@@ -56,10 +56,21 @@ void cv_loops_add(cv_loops *loops, int64_t count, int64_t stride);
 int64_t cv_loops_count(const cv_loops *loops);
 int64_t cv_loops_offset(const cv_loops *loops, int64_t index);
 
-void *cv_view_address(const cv_view *view, const cv_frame *frame, cv_point at);
-cv_block cv_view_block(const cv_view *view, const cv_frame *frame, cv_point at);
+/* Of the element `offset` from the start of a matrix. */
+void *cv_matrix_address(const cv_view *view, const cv_frame *frame, int64_t matrix, int64_t offset);
 /* Of its first element. */
 void *cv_value_address(const cv_value *value, const cv_frame *frame);
+
+/* Inline, since a point that passes through memory waits for all earlier stores. */
+static inline void *cv_view_address(const cv_view *view, const cv_frame *frame, cv_point at) {
+    return cv_matrix_address(view, frame, at.matrix,
+                             at.row * view->row_stride + at.column * view->column_stride);
+}
+
+static inline cv_block cv_view_block(const cv_view *view, const cv_frame *frame, cv_point at) {
+    return (cv_block){cv_view_address(view, frame, at), view->row_stride, view->column_stride,
+                      view->buffer->storage};
+}
 
 static inline bool cv_view_is_adjacent_floats(const cv_view *view) {
     return view->buffer->storage == CV_FLOAT32 && view->column_stride == 1;

@@ -1,6 +1,8 @@
 /* Weighted sums of pixels, or of the floats along a line. */
 #include "backends/cpu/kernels/entries.h"
 
+enum { FETCHED_AHEAD = 512 };
+
 INLINE vec blend_vector(const float *from, const cv_blend_tap *taps, int64_t count, part lanes) {
     vec sum = count > 0 ? taps[0].weight * load_part(from + taps[0].offset, lanes) : splat(0);
     for (int64_t i = 1; i < count; i++)
@@ -61,11 +63,11 @@ INLINE vec stretch_vector(const cv_stretching *lines, int64_t taps, const float 
     return sum;
 }
 
-INLINE void stretch_line(const cv_stretching *lines, int64_t taps, const float *line, int copies,
-                         float *to) {
+INLINE void stretch_line(const cv_stretching *lines, int64_t taps, const float *line, part readable,
+                         int copies, float *to) {
     int64_t last = (lines->result.columns - 1) / LANES, pitch = lines->result.pitch;
-    part readable = part_of(lines->source_columns);
     for (int64_t i = 0; i < last; i++) {
+        __builtin_prefetch(line + lines->starts[i] + FETCHED_AHEAD);
         vec x = stretch_vector(lines, taps, line, i, readable);
         UNROLL
         for (int copy = 0; copy < copies; copy++)
@@ -78,7 +80,7 @@ INLINE void stretch_line(const cv_stretching *lines, int64_t taps, const float *
                    part_of(lines->result.columns - last * LANES));
 }
 
-INLINE void stretch_lines(cv_stretching lines, int64_t taps) {
+INLINE void stretch_lines(cv_stretching lines, int64_t taps, part readable) {
     const cv_blend_tap *picks = taps == 1 ? lines.picks : NULL;
     for (int64_t row = 0; row < lines.result.rows; row++) {
         const float *line = lines.source + (picks ? picks[row].offset : row) * lines.source_pitch;
@@ -86,18 +88,21 @@ INLINE void stretch_lines(cv_stretching lines, int64_t taps) {
         bool repeats =
             picks && row + 1 < lines.result.rows && picks[row + 1].offset == picks[row].offset;
         if (repeats)
-            stretch_line(&lines, taps, line, 2, to);
+            stretch_line(&lines, taps, line, readable, 2, to);
         else
-            stretch_line(&lines, taps, line, 1, to);
+            stretch_line(&lines, taps, line, readable, 1, to);
         row += repeats;
     }
 }
 
 void KERNEL(stretch)(const cv_stretching *lines) {
-    if (lines->taps == 1)
-        stretch_lines(*lines, 1);
+    part readable = part_of(lines->source_columns);
+    if (lines->taps == 1 && lines->source_columns >= LANES)
+        stretch_lines(*lines, 1, part_of(LANES));
+    else if (lines->taps == 1)
+        stretch_lines(*lines, 1, readable);
     else if (lines->taps == 2)
-        stretch_lines(*lines, 2);
+        stretch_lines(*lines, 2, readable);
     else
-        stretch_lines(*lines, lines->taps);
+        stretch_lines(*lines, lines->taps, readable);
 }

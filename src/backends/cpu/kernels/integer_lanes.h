@@ -1,4 +1,4 @@
-/* Runs an expression of integers, one step at a time over pieces that stay in the first cache.
+/* Runs an expression of integers, one step at a time over pieces that stay in the L1 cache.
  * Every type is held in a LANE, and wrapped to its own range after each step.
  *
  * integers.c includes this once for each width. */
@@ -158,10 +158,6 @@ static void IN_LANES(evaluate_piece)(const cv_expression *expression, const cv_b
     bool ends_in_place = size == sizeof(LANE) &&
                          (piece.rows == 1 || piece.pitch == piece.columns) &&
                          cv_function_arity(last->function) > 0;
-    /* Loading a float is all that it takes to cast it to the lanes' own type. */
-    if (expression->count == 2 && last->function == CV_FN_CAST && last->type == LANE_TYPE &&
-        last[-1].function == CV_FN_INPUT && last[-1].type == CV_FLOAT32)
-        last--;
     for (int i = 0; &expression->steps[i] <= last; latest = values[i++]) {
         const cv_step *step = &expression->steps[i];
         LANE *to = step == last && ends_in_place ? piece.data : scratch + i * PIECE;
@@ -178,6 +174,17 @@ static void IN_LANES(evaluate_piece)(const cv_expression *expression, const cv_b
 
 static void IN_LANES(evaluate)(const cv_expression *expression, const cv_block *inputs,
                                const cv_integer_area *result, LANE *scratch) {
+    /* Loading a float is all that it takes to cast it to the lanes' own type. */
+    const cv_step *steps = expression->steps;
+    if (expression->count == 2 && steps[0].function == CV_FN_INPUT && steps[0].type == CV_FLOAT32 &&
+        steps[1].function == CV_FN_CAST && steps[1].type == LANE_TYPE &&
+        result->columns >= FEW_COLUMNS) {
+        for (int64_t row = 0; row < result->rows; row++)
+            IN_LANES(load_row)
+        (block_from(inputs[0], row, 0), result->columns,
+         (LANE *)result->data + row * result->pitch);
+        return;
+    }
     int64_t columns = result->columns < FEW_COLUMNS ? 1 : cv_min(result->columns, PIECE);
     int64_t rows = cv_min(result->rows, PIECE / columns);
     for (int i = 0; i < expression->count; i++) {

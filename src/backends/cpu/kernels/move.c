@@ -3,18 +3,52 @@
 
 enum { FOLLOWED_STREAMS = 32, FETCHED_AHEAD = 32 };
 
-/* Zipping the two halves of the vectors log2(LANES) times transposes them. */
+/* Shuffles are cheapest within quads, which are groups of four lanes, or of whole quads. */
+#define QUADS (LANES / 4)
+#define ZIPPED_IN_QUADS(lane, first)                                                               \
+    ((lane) / 4 * 4 + (first) + (lane) % 4 / 2 + (lane) % 2 * LANES)
+#define EVERY_OTHER_QUAD(lane, first) (((lane) / 4 * 2 + (first)) * 4 + (lane) % 4)
+
+/* Transposes the 4 x 4 blocks of four vectors, each in its place. */
+INLINE void transpose_in_quads(vec *four) {
+    UNROLL
+    for (int round = 0; round < 2; round++) {
+        vec before[] = {four[0], four[1], four[2], four[3]};
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            four[2 * i] =
+                __builtin_shufflevector(before[i], before[i + 2], EACH_LANE(ZIPPED_IN_QUADS, 0));
+            four[2 * i + 1] =
+                __builtin_shufflevector(before[i], before[i + 2], EACH_LANE(ZIPPED_IN_QUADS, 2));
+        }
+    }
+}
+
+/* Transposes the quads of every fourth vector. */
+INLINE void transpose_quads(vec *first) {
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(QUADS); round++) {
+        vec before[QUADS];
+        UNROLL
+        for (int i = 0; i < QUADS; i++)
+            before[i] = first[4 * i];
+        UNROLL
+        for (int i = 0; i < QUADS / 2; i++) {
+            vec a = before[2 * i], b = before[2 * i + 1];
+            first[4 * i] = __builtin_shufflevector(a, b, EACH_LANE(EVERY_OTHER_QUAD, 0));
+            first[4 * i + LANES / 2] =
+                __builtin_shufflevector(a, b, EACH_LANE(EVERY_OTHER_QUAD, 1));
+        }
+    }
+}
+
 INLINE void transpose(vec *square) {
     UNROLL
-    for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        vec zipped[LANES];
-        UNROLL
-        for (int i = 0; i < LANES / 2; i++)
-            zip(square[i], square[i + LANES / 2], zipped + 2 * i);
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            square[i] = zipped[i];
-    }
+    for (int i = 0; i < LANES; i += 4)
+        transpose_in_quads(square + i);
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        transpose_quads(square + i);
 }
 
 /* Of float32, uint8 or int8. */

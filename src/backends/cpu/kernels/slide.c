@@ -76,6 +76,11 @@ INLINE vec combine(cv_slide_kind kind, vec sum, vec x, vec weight) {
     return kind == CV_SLIDE_MAX ? larger(sum, x) : sum + x;
 }
 
+INLINE vec first_sum(const cv_slide *slide, pattern shape, int64_t channel, part lanes) {
+    return shape.kind == CV_SLIDE_MAX ? splat(-INFINITY)
+                                      : load_bias(&slide->finish, channel, lanes);
+}
+
 INLINE void add_pass(pattern shape, const float *from, int64_t step, unsigned inside, part lanes,
                      const float *taps, vec *sums) {
     vec weights[MAX_TAPS];
@@ -211,7 +216,8 @@ INLINE void add_line(const strip *at, pattern shape, unsigned rows, marcher *m) 
             for (int tap = 0; tap < 9; tap++) {
                 int row = tap / 3, t = tap % 3, i = (j - t) / shape.stride;
                 if (rows >> row & 1 && j >= t && (j - t) % shape.stride == 0 && i < shape.tile)
-                    m->lines[row][i] = multiply_add(input, m->weights[row][t], m->lines[row][i]);
+                    m->lines[row][i] =
+                        combine(shape.kind, m->lines[row][i], input, m->weights[row][t]);
             }
         }
         ADVANCE(from, step);
@@ -261,10 +267,12 @@ INLINE void march_strip(const strip *at, pattern shape) {
         m.input = corner + channel;
         m.y = top;
         m.lanes = part_of(slide->result.columns - channel);
-        vec start = load_bias(&slide->finish, channel, m.lanes);
+        vec start = first_sum(slide, shape, channel, m.lanes);
         UNROLL
         for (int tap = 0; tap < 9; tap++)
-            m.weights[tap / 3][tap % 3] = load(slide->weights + channel * 9 + tap * LANES);
+            m.weights[tap / 3][tap % 3] = shape.kind == CV_SLIDE_WEIGHTED
+                                              ? load(slide->weights + channel * 9 + tap * LANES)
+                                              : splat(0);
         UNROLL
         for (int x = 0; x < shape.tile; x++)
             m.lines[0][x] = m.lines[1][x] = start;
@@ -282,8 +290,7 @@ INLINE void slide_strip(const strip *at, pattern shape) {
         const float *weights = shape.kind == CV_SLIDE_WEIGHTED
                                    ? slide->weights + channel * slide->depth * plane_taps
                                    : no_weights;
-        vec start = shape.kind == CV_SLIDE_MAX ? splat(-INFINITY)
-                                               : load_bias(&slide->finish, channel, lanes);
+        vec start = first_sum(slide, shape, channel, lanes);
         for (int64_t i = 0; i < at->lines; i++) {
             vec sums[MAX_TILE];
             UNROLL
@@ -310,7 +317,7 @@ static void find_taps(strip *at) {
     at->loads.first = cv_min(at->loads.first, at->loads.end);
 }
 
-/* A few lines at a time, so that the inputs which they share are still in the first cache. */
+/* A few lines at a time, so that the inputs which they share are still in the L1 cache. */
 static void slide_lines(strip *at, const variant *chosen) {
     const cv_slide *slide = at->slide;
     int tile = chosen->shape.tile;
@@ -340,8 +347,8 @@ static void slide_lines(strip *at, const variant *chosen) {
 // clang-format on
 #define SLIDING(kind, taps, stride)                                                                \
     { CV_SLIDE_##kind, taps, stride, MAX_TILE, false, (taps) == RUN_TAPS }
-#define MARCHING(stride)                                                                           \
-    { CV_SLIDE_WEIGHTED, 3, stride, 7, true, false }
+#define MARCHING(kind, stride)                                                                     \
+    { CV_SLIDE_##kind, 3, stride, 7, true, false }
 #define DEFINE_PATTERN(kind, taps, stride)                                                         \
     static void slide_##kind##_##taps##_##stride(const strip *at) {                                \
         slide_strip(at, (pattern)SLIDING(kind, taps, stride));                                     \
@@ -352,14 +359,17 @@ static void slide_lines(strip *at, const variant *chosen) {
 EACH_PATTERN(DEFINE_PATTERN)
 
 #if REGISTERS >= 32
-static void march_1(const strip *at) {
-    march_strip(at, (pattern)MARCHING(1));
-}
-
-static void march_2(const strip *at) {
-    march_strip(at, (pattern)MARCHING(2));
-}
+#define EACH_MARCH(X) X(WEIGHTED, 1) X(WEIGHTED, 2) X(MAX, 1) X(MAX, 2) X(MEAN, 1) X(MEAN, 2)
+#else
+#define EACH_MARCH(X)
 #endif
+#define DEFINE_MARCH(kind, stride)                                                                 \
+    static void march_##kind##_##stride(const strip *at) {                                         \
+        march_strip(at, (pattern)MARCHING(kind, stride));                                          \
+    }
+#define LIST_MARCH(kind, stride) {MARCHING(kind, stride), march_##kind##_##stride},
+
+EACH_MARCH(DEFINE_MARCH)
 
 static bool fits(pattern shape, const cv_slide *slide) {
     const cv_slide_axis *x = &slide->x;
@@ -373,13 +383,7 @@ static bool fits(pattern shape, const cv_slide *slide) {
 }
 
 void KERNEL(slide)(const cv_slide *slide) {
-    static const variant variants[] = {
-#if REGISTERS >= 32
-        {MARCHING(1), march_1},
-        {MARCHING(2), march_2},
-#endif
-        EACH_PATTERN(LIST_PATTERN)
-    };
+    static const variant variants[] = {EACH_MARCH(LIST_MARCH) EACH_PATTERN(LIST_PATTERN)};
     const variant *chosen = variants;
     while (!fits(chosen->shape, slide))
         chosen++;

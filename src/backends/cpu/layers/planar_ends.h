@@ -1,5 +1,5 @@
 /* Layers at a model's edge, which read or write planes with no copy through memory. A depthwise or
- * pooling layer turns a band of lines at a time to channels-last order and back, in cache. */
+ * pooling layer transposes a band of lines at a time to channels-last order and back, in cache. */
 #pragma once
 
 #include "backends/cpu/layers/image.h"

@@ -2,6 +2,7 @@
  * large windows, and since each pass runs through whole lines it fills the lanes however few the
  * channels are. */
 #include "backends/cpu/layers/slide.h"
+#include "ops/pool.h"
 
 enum { MIN_SEPARABLE_SAVING = 12, PATCH_FLOATS = 6144, MIN_PATCH_WINDOWS = 4 };
 
@@ -100,12 +101,15 @@ void cv_pool_by_axes(const cv_slide_layer *self, const cv_kernels *kernels, cons
     }
 }
 
-bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_slide_layer *self) {
-    const cv_axis *z = &self->axes[CV_DEPTH], *y = &self->axes[CV_HEIGHT],
-                  *x = &self->axes[CV_WIDTH];
+bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_node *node) {
+    if (node->op != &cv_pool_op)
+        return false;
+    cv_axis axes[CV_MAX_SPATIAL];
+    cv_describe_axes(node, axes);
+    const cv_axis *z = &axes[CV_DEPTH], *y = &axes[CV_HEIGHT], *x = &axes[CV_WIDTH];
+    int64_t channels = node->inputs[0]->shape.dims[1];
     double saving = (double)y->kernel * (double)(x->kernel - x->stride) - (double)x->kernel;
-    bool fills_lanes =
-        x->stride == 1 ? self->channels < kernels->lanes : x->stride == 2 && self->channels == 1;
+    bool fills_lanes = x->stride == 1 ? channels < kernels->lanes : x->stride == 2 && channels == 1;
     return z->inputs == 1 && z->kernel == 1 && z->outputs == 1 && z->pad == 0 &&
            (saving >= MIN_SEPARABLE_SAVING || fills_lanes);
 }
@@ -118,7 +122,4 @@ void cv_choose_patches(cv_slide_layer *self) {
     int64_t line_floats = cv_min(cells + reach, x->inputs) * self->channels;
     self->patch_lines = cv_max(1, PATCH_FLOATS / line_floats);
     self->layer.scratch_bytes = self->patch_lines * line_floats * (int64_t)sizeof(float);
-    self->part_channels = self->channels;
-    self->layer.work.cell_cost *= (double)self->layer.work.parts;
-    self->layer.work.parts = 1;
 }

@@ -4,7 +4,7 @@
 #include "backends/cpu/layers/resize.h"
 #include "ops/resize.h"
 
-enum { BAND_FLOATS = 4096, MIN_BAND_LINES = 8 };
+enum { BAND_FLOATS = 4096, STREAMED_FLOATS = 32768, MIN_BAND_LINES = 8 };
 
 typedef struct {
     cv_cpu_stage stage;
@@ -125,9 +125,12 @@ cv_status cv_add_plane_resizing(cv_cpu_plan *plan, const cv_node *node,
                         .pitch = cv_round_up(resizing->width, plan->cpu->kernels->lanes)};
     int64_t taps = cv_resize_tap_limit(node->attrs, 0);
     bool skips_lines = dims[2] > resizing->height * taps;
-    self.band_lines = skips_lines ? 1 : cv_max(BAND_FLOATS / self.pitch, MIN_BAND_LINES * taps);
     CV_TRY(list_lanes(plan, cv_resize_tap_limit(node->attrs, 1), &self));
     self.only_picks = taps == 1 && self.stretching.taps == 1;
+    bool rereads = !self.only_picks || node->epilogue.count > 0;
+    int64_t lines = (rereads ? BAND_FLOATS : STREAMED_FLOATS) / self.pitch;
+    /* An even number, since lines that repeat are written in pairs. */
+    self.band_lines = skips_lines ? 1 : cv_max(lines / 2 * 2, MIN_BAND_LINES * taps);
     CV_TRY(list_bands(&plan->region, &self));
     cv_tap_table *table = &self.job.horizontal;
     for (int64_t i = 0; i < table->first_taps[resizing->width]; i++)

@@ -87,7 +87,7 @@ static cv_status list_scales(cv_cpu_plan *plan, const cv_node *node, const cv_ax
 static cv_status start_pooling(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
                                cv_slide_layer *self) {
     const cv_axis *axes = self->axes;
-    if (cv_pooling_by_axes_pays(plan->cpu->kernels, self))
+    if (cv_pooling_by_axes_pays(plan->cpu->kernels, node))
         cv_choose_patches(self);
     CV_TRY(cv_image_layer_start(plan, node, grid, NULL,
                                 self->patch_cells ? CV_NO_FINISH : CV_FINISH, &self->layer));
@@ -125,7 +125,13 @@ static cv_slide_axis slide_axis(const cv_axis *axis) {
                            axis->pad,    axis->input_stride, NULL};
 }
 
-cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
+int64_t cv_slide_part_channels(const cv_kernels *kernels, const cv_node *node, int64_t wanted) {
+    int64_t channels = node->inputs[0]->shape.dims[1];
+    return cv_pooling_by_axes_pays(kernels, node) ? channels : cv_min(channels, wanted);
+}
+
+cv_status cv_create_slide_in_parts(cv_cpu_plan *plan, const cv_node *node, int64_t part_channels,
+                                   cv_image_layer **layer) {
     cv_slide_layer *self = cv_region_alloc(&plan->region, 1, sizeof *self);
     CV_TRY_ALLOC(self);
     *layer = &self->layer;
@@ -143,13 +149,14 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
                           node->inputs[0]->layout.buffer->home != CV_ON_CHIP;
     self->band_lines = self->plane_lines = axes[CV_HEIGHT].outputs;
     self->channels = grid.shape.dims[1];
-    self->part_channels = PART_VECTORS * plan->cpu->kernels->lanes;
+    self->part_channels = part_channels;
     bool is_signal = grid.shape.rank == 3 && node->op == &cv_conv_op;
     self->layer.granule = is_signal ? cv_min(self->slide.width, SIGNAL_CELLS) : self->slide.width;
     self->layer.compute = compute;
 
     /* Cutting by channels costs the traffic of lines that other threads made or will use. */
-    double vectors = (double)(self->layer.granule * PART_VECTORS);
+    double vectors =
+        (double)(self->layer.granule * cv_ceil_div(self->part_channels, plan->cpu->kernels->lanes));
     int64_t parts = cv_ceil_div(self->channels, self->part_channels);
     double taps =
         (double)axes[CV_DEPTH].kernel * (double)self->slide.y.kernel * (double)self->slide.x.kernel;
@@ -162,4 +169,10 @@ cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer
         self->band_lines =
             cv_max(MIN_BAND_LINES, BAND_FLOATS / (self->slide.width * self->channels));
     return CONVOLT_OK;
+}
+
+cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer) {
+    const cv_kernels *kernels = plan->cpu->kernels;
+    return cv_create_slide_in_parts(
+        plan, node, cv_slide_part_channels(kernels, node, PART_VECTORS * kernels->lanes), layer);
 }

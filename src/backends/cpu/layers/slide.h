@@ -23,12 +23,16 @@ static inline cv_range cv_taps_within(const cv_axis *axis, int64_t cell, int64_t
 
 bool cv_can_slide(const cv_node *node);
 cv_status cv_create_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
+/* The channels that each part can have, if `wanted`, which is whole vectors, is asked for. */
+int64_t cv_slide_part_channels(const cv_kernels *kernels, const cv_node *node, int64_t wanted);
+cv_status cv_create_slide_in_parts(cv_cpu_plan *plan, const cv_node *node, int64_t part_channels,
+                                   cv_image_layer **layer);
 
 /* The same on bytes, for a node that can slide: a quantised convolution, or a max pool. */
 bool cv_can_slide_bytes(const cv_node *node);
 cv_status cv_create_byte_slide(cv_cpu_plan *plan, const cv_node *node, cv_image_layer **layer);
 
-bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_slide_layer *self);
+bool cv_pooling_by_axes_pays(const cv_kernels *kernels, const cv_node *node);
 /* Makes the layer pool that way. */
 void cv_choose_patches(cv_slide_layer *self);
 /* Does what the `slide` kernel would, without the finish. */
