@@ -64,12 +64,19 @@ static float widen_half(uint16_t half) {
     return value;
 }
 
+/* The processor sums the even and the odd products apart, and then adds them to the tile. */
 static void multiply_bf16_tiles(tile_data *sums, const tile_data *a, const tile_data *b) {
-    for (int row = 0; row < 16; row++)
-        for (int k = 0; k < 32; k++)
-            for (int n = 0; n < 16; n++)
-                sums->floats[row][n] +=
-                    widen_half(a->halves[row][k]) * widen_half(b->halves[k / 2][2 * n + k % 2]);
+    for (int row = 0; row < 16; row++) {
+        float parts[32] = {0};
+        for (int k = 0; k < 16; k++)
+            for (int n = 0; n < 32; n += 2) {
+                parts[n] += widen_half(a->halves[row][2 * k]) * widen_half(b->halves[k][n]);
+                parts[n + 1] +=
+                    widen_half(a->halves[row][2 * k + 1]) * widen_half(b->halves[k][n + 1]);
+            }
+        for (int n = 0; n < 16; n++)
+            sums->floats[row][n] += parts[2 * n] + parts[2 * n + 1];
+    }
 }
 
 #define LOAD_TILE(tile, from, bytes) load_tile(tile_named(tile), from, bytes)

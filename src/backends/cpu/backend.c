@@ -36,7 +36,7 @@ static void destroy(cv_backend *backend) {
 }
 
 /* Within the sizes for which the layers' shares of it make sense. */
-static int64_t second_cache_bytes(void) {
+static int64_t l2_bytes(void) {
     enum { LEAST = 512 * 1024, USUAL = 1024 * 1024, MOST = 2048 * 1024 };
     int64_t bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -57,7 +57,7 @@ static cv_status create(int ordinal, const convolt_options *options, cv_backend 
 
     cv_cpu *cpu = cv_alloc(1, sizeof *cpu);
     CV_TRY_ALLOC(cpu);
-    cpu->second_cache_bytes = second_cache_bytes();
+    cpu->l2_bytes = l2_bytes();
     cpu->set = set;
     cpu->kernels = set.kernels;
     bool rounds = options->precision == CONVOLT_BF16 && (set.bf16_is_quick || set.amx);

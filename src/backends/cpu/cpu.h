@@ -23,8 +23,8 @@ typedef struct {
 typedef struct {
     cv_backend backend;
     cv_instruction_set set;
-    const cv_kernels *kernels;  /* the set's */
-    int64_t second_cache_bytes; /* of one core */
+    const cv_kernels *kernels; /* the set's */
+    int64_t l2_bytes;          /* of one core */
     cv_thread_pool *pool;
     cv_weight_cache weights;
     _Atomic(struct cv_workspace *) spare_workspaces[CV_SPARE_WORKSPACES];
@@ -94,9 +94,9 @@ cv_status cv_add_stage(cv_cpu_plan *plan, const cv_cpu_stage *stage, size_t size
 /* The best that this CPU runs, unless CONVOLT_CPU_ISA names another. */
 cv_status cv_choose_instruction_set(cv_instruction_set *chosen);
 
-/* The part of the second cache that a use of it may take. */
+/* The part of the L2 cache that a use of it may take. */
 static inline int64_t cv_cache_share(const cv_cpu *cpu, int percent) {
-    return cpu->second_cache_bytes * percent / 100;
+    return cpu->l2_bytes * percent / 100;
 }
 
 /* Whether kernels compute in this type; float16 values are stored as float32 between layers. */

@@ -1,7 +1,7 @@
-#include <stdlib.h>
 #include <string.h>
 
 #include "backends/cpu/cpu.h"
+#include "base/settings.h"
 #include "base/text.h"
 
 #if defined(__x86_64__)
@@ -60,10 +60,10 @@ cv_status cv_choose_instruction_set(cv_instruction_set *chosen) {
     /* From the least to the most capable. */
     cv_instruction_set sets[MAX_SETS] = {{"portable", .kernels = &cv_kernels_portable}};
     int count = 1 + list_extensions(sets + 1);
-    const char *wanted = getenv("CONVOLT_CPU_ISA");
+    const char *wanted = cv_setting("CONVOLT_CPU_ISA");
     for (int i = count - 1; i >= 0; i--) {
         *chosen = sets[i];
-        if (!wanted || !*wanted || strcmp(chosen->name, wanted) == 0)
+        if (!wanted || strcmp(chosen->name, wanted) == 0)
             return CONVOLT_OK;
     }
     cv_text names = {0};

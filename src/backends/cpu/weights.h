@@ -14,6 +14,7 @@ typedef struct {
     int64_t panel_vectors; /* at most */
     int64_t word;          /* a cv_word */
     int64_t depth_granule; /* if set, lines of zeros make the depth a multiple of it */
+    int64_t is_bf16x6;     /* floats are split for AMX: see cv_kernels.split_weights */
     /* For words of integers: taken from the weights; one, or one for each column. May be NULL. */
     const cv_tensor *zeros;
 } cv_weight_layout;
@@ -50,10 +51,13 @@ static inline const float *cv_panels_data(const cv_panels *panels, const cv_fram
     return (const float *)(frame->shared + panels->shared_offset);
 }
 
+static inline int64_t cv_group_floats(const cv_panels *panels) {
+    return panels->vectors * panels->lanes * panels->depth;
+}
+
 /* For words of integers: the sum of each column's weights, in whole vectors for each group. */
 static inline const int32_t *cv_column_sums(const cv_panels *panels, int64_t groups) {
-    return (const int32_t *)panels->constant +
-           groups * panels->vectors * panels->lanes * panels->depth;
+    return (const int32_t *)panels->constant + groups * cv_group_floats(panels);
 }
 
 static inline cv_panel cv_panel_at(const cv_panels *panels, int64_t index) {
@@ -66,7 +70,12 @@ static inline cv_panel cv_panel_at(const cv_panels *panels, int64_t index) {
                       cv_range_size(vectors) * lanes};
 }
 
-/* The panel's first column, where each group's are counted in whole vectors. */
+/* The panel's first column, counted through the groups. */
+static inline int64_t cv_first_column(const cv_panels *panels, cv_panel panel) {
+    return panel.group * panels->columns + panel.columns.first;
+}
+
+/* The same, where each group's are counted in whole vectors. */
 static inline int64_t cv_padded_column(const cv_panels *panels, cv_panel panel) {
     return panel.group * panels->vectors * panels->lanes + panel.columns.first;
 }

@@ -31,6 +31,9 @@ INLINE vec advance_gru(const cv_cells *cells, int64_t i, part lanes) {
 void KERNEL(advance)(const cv_cells *cells) {
     for (int64_t i = 0; i < cells->count; i += LANES) {
         part lanes = part_of(cells->count - i);
+        for (int gate = 0; gate < (cells->is_lstm ? 4 : 3); gate++)
+            __builtin_prefetch(cells->projected + cells->next_step + gate * cells->gate_stride + i,
+                               0, 2);
         vec next = cells->is_lstm ? advance_lstm(cells, i, lanes) : advance_gru(cells, i, lanes);
         store_part(cells->next_hidden + i, next, lanes);
         store_part(cells->result + i, next, lanes);

@@ -1,4 +1,4 @@
-/* Runs a compiled expression, one instruction at a time over pieces that stay in the first cache.
+/* Runs a compiled expression, one instruction at a time over pieces that stay in the L1 cache.
  * Booleans are the floats 0 and 1. */
 #include <stdalign.h>
 

@@ -188,7 +188,7 @@ void KERNEL(transform_weights)(const cv_winograd_weights *weights) {
 }
 
 enum {
-    CHUNK_CHANNELS = 16, /* whose weights are transformed at once, into the first cache */
+    CHUNK_CHANNELS = 16, /* whose weights are transformed at once, into the L1 cache */
     MADE_STRIDE = (CHUNK_CHANNELS * CV_LEAN_VECTORS + 1) * LANES,
     POINTS_AT_ONCE = 3,
 };

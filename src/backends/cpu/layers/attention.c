@@ -1,5 +1,5 @@
 /* Both products and the softmax between them, over one band of queries at a time, so that the
- * scores never leave the second cache. */
+ * scores never leave the L2 cache. */
 #include "ops/attention.h"
 
 #include <math.h>

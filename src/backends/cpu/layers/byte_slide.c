@@ -13,7 +13,7 @@ enum {
     MAX_TAPS = 64,   /* along one of those */
     MAX_SPAN = 4096, /* input cells for one block */
     BLOCK_WORDS =
-        3072, /* of the merged lines, and of the sums, so that both stay in the first cache */
+        3072, /* of the merged lines, and of the sums, so that both stay in the L1 cache */
     PART_CHANNELS = 64,
     MAX_UNCUT_CHANNELS = 160,
 };

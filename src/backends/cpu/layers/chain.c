@@ -1,5 +1,5 @@
 /* Runs consecutive layers over one band of lines at a time, so that the values between them never
- * leave the second cache. Each such value has a window of lines that slides down the image. */
+ * leave the L2 cache. Each such value has a window of lines that slides down the image. */
 #include "backends/cpu/layers/chain.h"
 
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "ops/pool.h"
 
 enum {
-    /* Shares of the second cache, in percent. */
+    /* Shares of the L2 cache, in percent. */
     MIN_VALUE_SHARE = 25, /* on one thread, smaller values stay in cache anyway */
     MAX_WEIGHT_SHARE = 25,
     WINDOW_SHARE = 50,            /* all of a chain's together */

@@ -2,6 +2,7 @@
  * product over only the pixels where it falls on the image, added into the output. */
 #include <math.h>
 
+#include "backends/cpu/layers/dilated.h"
 #include "backends/cpu/layers/direct.h"
 #include "ops/conv.h"
 
@@ -24,7 +25,6 @@ static int64_t input_offset(const cv_axis *axis, int64_t tap, int64_t cell) {
 /* `band` is the output of `lines`, for the columns of the panel that starts at `weights`. */
 static void add_tap(const cv_direct *direct, const cv_kernels *kernels, const float *input,
                     const float *weights, int64_t tap, cv_range lines, cv_area band) {
-    static const int64_t no_offset = 0;
     const cv_axis *y = &direct->axes[CV_HEIGHT], *x = &direct->axes[CV_WIDTH];
     cv_range down = outputs_for(y, tap / x->kernel, lines);
     cv_range across = outputs_for(x, tap % x->kernel, (cv_range){0, x->outputs});
@@ -43,7 +43,7 @@ static void add_tap(const cv_direct *direct, const cv_kernels *kernels, const fl
     for (int64_t i = 0; i < counts[by_lines]; i++, sums += output_steps[by_lines])
         kernels->multiply(&(cv_product){.a = input + i * input_steps[by_lines],
                                         .a_pitch = input_steps[!by_lines],
-                                        .run_offsets = &no_offset,
+                                        .run_offsets = cv_one_run,
                                         .run_count = 1,
                                         .run_length = direct->channels,
                                         .panel = weights + tap * floats,
@@ -58,7 +58,7 @@ static void compute_band(const cv_direct *direct, const cv_frame *frame, const c
     static const float zero = 0;
     const cv_image_layer *layer = &direct->layer;
     cv_point at = {work->image, lines.first * layer->granule,
-                   panel.group * direct->weights.columns + panel.columns.first};
+                   cv_first_column(&direct->weights, panel)};
     cv_area band = {cv_image_output(layer, work, at), layer->output.row_stride,
                     cv_range_size(lines) * layer->granule, cv_range_size(panel.columns)};
     const float *bias = cv_panels_data(&layer->bias, frame);

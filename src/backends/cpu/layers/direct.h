@@ -1,4 +1,4 @@
-/* Convolution as a matrix product whose rows are read where they lie. */
+/* Convolution as a matrix product whose rows are read in place. */
 #pragma once
 
 #include "backends/cpu/layers/image.h"
@@ -18,9 +18,11 @@ typedef struct {
     cv_word word;
     const cv_amx *amx; /* if set, its tiles multiply a copy of each block's rows */
     cv_panels weights;
-    bool has_dot, staged, rounds_in_line, streams_weights;
+    bool has_dot, staged, rounds_while_packing, streams_weights;
     int64_t tile_rows, block_pixels;
-    int64_t lined_pixels; /* of a block, those that are copied for the tiles at a time */
+    int64_t call_floats; /* results that are computed before the rest of the epilogue catches up */
+    int64_t packed_pixels, packed_pitch; /* the rows that are copied for AMX at a time */
+    int64_t tables_offset, packed_offset, staging_offset; /* in bytes of scratch, after the sums */
 } cv_direct;
 
 /* Sets the axes of a pointwise product whose input's rows are evenly spaced: one long line. */
@@ -28,6 +30,27 @@ void cv_direct_make_line(cv_direct *direct);
 /* Packs the node's weights, chooses the blocks, and fills in the rest of `layer`. */
 cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
                              const cv_weight_layout *layout, cv_direct *direct);
+
+void cv_direct_compute(const cv_image_layer *layer, const cv_frame *frame,
+                       const cv_image_work *work);
+
+static inline int64_t cv_tap_count(const cv_direct *direct) {
+    return direct->axes[0].kernel * direct->axes[1].kernel * direct->axes[2].kernel;
+}
+
+/* Whether sums pass through scratch memory, rather than being finished in registers. */
+static inline bool cv_sums_in_scratch(const cv_direct *direct) {
+    return direct->amx || cv_holds_integers(direct->word);
+}
+
+static inline bool cv_is_bf16x6(const cv_direct *direct) {
+    return direct->amx && direct->word == CV_FLOAT_WORD;
+}
+
+/* The input's elements in each word, where it is read in place. */
+static inline int64_t cv_word_elements(const cv_direct *direct) {
+    return cv_holds_integers(direct->word) ? (int64_t)sizeof(float) : 1;
+}
 
 static inline int64_t cv_group_words(const cv_direct *direct) {
     return cv_ceil_div(direct->channels, cv_word_channels(direct->word));
@@ -37,11 +60,3 @@ static inline int64_t cv_group_words(const cv_direct *direct) {
  * transposed, and cv_direct_complete. */
 cv_status cv_direct_start(cv_cpu_plan *plan, const cv_node *node, const cv_grid *grid,
                           cv_finishing finishing, cv_direct *direct, cv_weight_layout *layout);
-
-bool cv_skipping_padding_pays(const cv_cpu *cpu, const cv_node *node);
-cv_status cv_prepare_dilated(cv_cpu_plan *plan, const cv_node *node);
-
-/* Transposed convolution, in phases or, if it has few filters, by spreading products. */
-cv_status cv_prepare_phases(cv_cpu_plan *plan, const cv_node *node);
-bool cv_can_spread(const cv_node *node);
-cv_status cv_prepare_spread(cv_cpu_plan *plan, const cv_node *node);

@@ -3,7 +3,7 @@
 #include "ops/conv.h"
 #include "ops/pool.h"
 
-enum { MAX_FETCHED_SHARE = 37 }; /* of the second cache, in percent */
+enum { MAX_FETCHED_SHARE = 37 }; /* of the L2 cache, in percent */
 
 typedef struct {
     cv_cpu_stage stage;
@@ -74,6 +74,15 @@ cv_finish cv_image_finish(const cv_image_layer *layer, const cv_frame *frame, cv
     return finish;
 }
 
+void cv_compute_pixels(const cv_image_layer *layer, const cv_frame *frame, int64_t image,
+                       cv_range pixels, cv_range parts, void *scratch) {
+    cv_point origin = {.matrix = image};
+    layer->compute(layer, frame,
+                   &(cv_image_work){image, pixels, parts,
+                                    cv_view_address(&layer->input, frame, origin),
+                                    cv_view_address(&layer->output, frame, origin), scratch});
+}
+
 static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
                           void *scratch) {
     const image_stage *self = (const image_stage *)stage;
@@ -81,15 +90,10 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     cv_piece piece = cv_split_piece(&self->split, index);
     while (piece.rows.first < piece.rows.end) {
         cv_range granules;
-        cv_point origin = {.matrix = cv_take_matrix(&piece.rows, layer->work.rows, &granules)};
-        cv_image_work work = {
-            origin.matrix,
-            {granules.first * layer->granule, cv_min(granules.end * layer->granule, layer->pixels)},
-            piece.parts,
-            cv_view_address(&layer->input, frame, origin),
-            cv_view_address(&layer->output, frame, origin),
-            scratch};
-        layer->compute(layer, frame, &work);
+        int64_t image = cv_take_matrix(&piece.rows, layer->work.rows, &granules);
+        cv_range pixels = {granules.first * layer->granule,
+                           cv_min(granules.end * layer->granule, layer->pixels)};
+        cv_compute_pixels(layer, frame, image, pixels, piece.parts, scratch);
     }
 }
 

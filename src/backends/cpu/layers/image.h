@@ -75,5 +75,8 @@ static inline void *cv_image_output(const cv_image_layer *layer, const cv_image_
     return (char *)work->output + (at.row * layer->output.row_stride + at.column) * size;
 }
 
+/* From the layer's own input to its own output. */
+void cv_compute_pixels(const cv_image_layer *layer, const cv_frame *frame, int64_t image,
+                       cv_range pixels, cv_range parts, void *scratch);
 /* Runs the layer, which lives as long as the plan, as a stage. */
 cv_status cv_add_image_stage(cv_cpu_plan *plan, const cv_image_layer *layer);

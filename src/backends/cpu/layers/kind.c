@@ -15,9 +15,18 @@ bool cv_layer_is_usual(const cv_node *node) {
            (cv_is_single(node->outputs[0]->type) || node->op == &cv_reduce_op);
 }
 
+/* One in which the epilogue's operands have evenly spaced pixels. */
+static cv_arrangement operand_arrangement(const cv_node *node) {
+    for (int i = node->own_input_count; i < node->input_count; i++)
+        if (!node->inputs[i]->constant &&
+            node->inputs[i]->shape.rank != node->outputs[0]->shape.rank)
+            return CV_DENSE;
+    return CV_CHANNELS_LAST;
+}
+
 cv_layout_rule cv_image_rule(const cv_node *node) {
     return (cv_layout_rule){.inputs = {CV_CHANNELS_LAST},
-                            .operands = cv_image_operand_arrangement(node),
+                            .operands = operand_arrangement(node),
                             .output = CV_CHANNELS_LAST};
 }
 
@@ -72,14 +81,6 @@ bool cv_operands_follow_pixels(const cv_node *node) {
 
 bool cv_has_image_epilogue(const cv_node *node) {
     return cv_has_no_prologue(node) && cv_operands_follow_pixels(node);
-}
-
-cv_arrangement cv_image_operand_arrangement(const cv_node *node) {
-    for (int i = node->own_input_count; i < node->input_count; i++)
-        if (!node->inputs[i]->constant &&
-            node->inputs[i]->shape.rank != node->outputs[0]->shape.rank)
-            return CV_DENSE;
-    return CV_CHANNELS_LAST;
 }
 
 cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise) {

@@ -44,7 +44,5 @@ bool cv_operands_follow(const cv_node *node, unsigned axes);
 bool cv_operands_follow_pixels(const cv_node *node);
 /* An `accepts_fusion` that asks for that, and for no prologue. */
 bool cv_has_image_epilogue(const cv_node *node);
-/* An arrangement in which such operands have evenly spaced pixels. */
-cv_arrangement cv_image_operand_arrangement(const cv_node *node);
 /* For an input that may have any layout, provided that it is stored as float32. */
 cv_arrangement cv_any_single_layout(const cv_value *input, cv_arrangement otherwise);

@@ -7,7 +7,8 @@
 typedef struct {
     cv_cpu_stage stage;
     cv_view input, output;
-    cv_panels filters, biases; /* the first as they lie; each bias is repeated across a strip */
+    cv_panels filters,
+        biases; /* the first in their own order; each bias is repeated across a strip */
     cv_formula epilogue;
     cv_point size;
     int64_t channels, strip_pixels;
@@ -16,7 +17,6 @@ typedef struct {
 
 static void compute_strip(const product_stage *self, const cv_frame *frame, cv_point at,
                           float *panel) {
-    static const int64_t no_offset = 0;
     int64_t pixels = cv_min(self->strip_pixels, self->size.column - at.column);
     cv_area strip = {panel, cv_round_up(pixels, frame->kernels->lanes), self->channels, pixels};
     if (strip.pitch > pixels)
@@ -28,7 +28,7 @@ static void compute_strip(const product_stage *self, const cv_frame *frame, cv_p
     frame->kernels->multiply(&(cv_product){
         .a = self->filters.constant,
         .a_pitch = self->channels,
-        .run_offsets = &no_offset,
+        .run_offsets = cv_one_run,
         .run_count = 1,
         .run_length = self->channels,
         .panel = panel,

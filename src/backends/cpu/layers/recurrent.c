@@ -66,17 +66,15 @@ static void start_sequences(const cv_cpu_stage *stage, const cv_frame *frame, in
 /* The sequences' hidden values times one panel of the weights. */
 static void multiply(const recurrent_stage *self, const cv_frame *frame, cv_range sequences,
                      int64_t step, cv_panel panel, float *gates) {
-    static const int64_t no_offset = 0;
-    frame->kernels->multiply(
-        &(cv_product){.a = state_of(self, frame, sequences.first, step % 2),
-                      .a_pitch = STATE_ROWS * self->pitch,
-                      .run_offsets = &no_offset,
-                      .run_count = 1,
-                      .run_length = self->hidden,
-                      .panel = cv_panels_data(&self->weights, frame) + panel.offset,
-                      .result = {gates + panel.group * self->hidden + panel.columns.first,
-                                 self->gates * self->pitch, cv_range_size(sequences),
-                                 cv_range_size(panel.columns)}});
+    frame->kernels->multiply(&(cv_product){
+        .a = state_of(self, frame, sequences.first, step % 2),
+        .a_pitch = STATE_ROWS * self->pitch,
+        .run_offsets = cv_one_run,
+        .run_count = 1,
+        .run_length = self->hidden,
+        .panel = cv_panels_data(&self->weights, frame) + panel.offset,
+        .result = {gates + cv_first_column(&self->weights, panel), self->gates * self->pitch,
+                   cv_range_size(sequences), cv_range_size(panel.columns)}});
 }
 
 /* A sequence that has ended gives zeros. Its last hidden values stay where they are. */
@@ -94,11 +92,13 @@ static void advance(const recurrent_stage *self, const cv_frame *frame, int64_t 
     const float *extra = cv_panels_data(&self->extra, frame);
     float *state = state_of(self, frame, sequence, 0) + cells.first;
     float *next = state + (step + 1) % 2 * self->pitch;
+    const cv_view *projected = &self->inputs[CV_RECURRENT_PROJECTED];
+    int64_t next_step = projected->matrices.strides[0] * (self->attrs.reverse ? -1 : 1);
     frame->kernels->advance(
         &(cv_cells){self->attrs.cell == CV_LSTM, cv_range_size(cells), self->hidden,
-                    cv_view_address(&self->inputs[CV_RECURRENT_PROJECTED], frame, at),
-                    gates + cells.first, extra ? extra + cells.first : NULL,
-                    state + step % 2 * self->pitch, next, state + MEMORY * self->pitch, result});
+                    cv_view_address(projected, frame, at), gates + cells.first, next_step,
+                    extra ? extra + cells.first : NULL, state + step % 2 * self->pitch, next,
+                    state + MEMORY * self->pitch, result});
 }
 
 static void take_step(const recurrent_stage *self, const cv_frame *frame, cv_piece piece,

@@ -1,5 +1,5 @@
 /* Quantised nodes that compute each element by itself: Q, DQ, sums and products, and tables. */
-#include "backends/cpu/layers/elementwise.h"
+#include "backends/cpu/layers/elementwise_stage.h"
 #include "backends/cpu/layers/requantizer.h"
 
 typedef float float_block[CV_BLOCK_ROWS][CV_BLOCK_COLUMNS];

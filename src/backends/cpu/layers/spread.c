@@ -1,6 +1,7 @@
 /* Transposed convolution with so few filters that phases would leave most lanes empty. One
  * pointwise product gives every tap of every filter, and those are then added into place. */
 #include "backends/cpu/layers/direct.h"
+#include "backends/cpu/layers/transposed.h"
 #include "ops/conv.h"
 
 enum { MAX_FILTERS = 4, BAND_FLOATS = 16 * 1024, MIN_BAND_LINES = 4 };

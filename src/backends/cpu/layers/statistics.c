@@ -20,28 +20,28 @@ typedef struct {
 } statistics_stage;
 
 /* Short slices that lie along the rows are quicker as a transposed copy, with lanes across them. */
-static cv_slices turn_if_short(const cv_kernels *kernels, cv_slices from, float *turned) {
+static cv_slices transpose_if_short(const cv_kernels *kernels, cv_slices from, float *transposed) {
     if (from.step != 1 || from.length > SHORT_SLICE)
         return from;
     kernels->copy(&(cv_block){from.data, 1, from.stride, CV_FLOAT32},
-                  &(cv_area){turned, CV_MAX_SLICES, from.length, from.count});
-    return (cv_slices){turned, from.count, 1, from.length, CV_MAX_SLICES};
+                  &(cv_area){transposed, CV_MAX_SLICES, from.length, from.count});
+    return (cv_slices){transposed, from.count, 1, from.length, CV_MAX_SLICES};
 }
 
 static void reduce(const cv_statistics *self, const cv_frame *frame, cv_point at, int64_t count) {
-    float folds[CV_MAX_SLICES], turned[SHORT_SLICE * CV_MAX_SLICES];
+    float folds[CV_MAX_SLICES], transposed[SHORT_SLICE * CV_MAX_SLICES];
     cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
-    from = turn_if_short(frame->kernels, from, turned);
+    from = transpose_if_short(frame->kernels, from, transposed);
     cv_reduce_slices(frame->kernels, self->node, &from, folds);
     cv_finish_reduction(self, frame, at, count, folds);
 }
 
 static void find_extremes(const cv_statistics *self, const cv_frame *frame, cv_point at,
                           int64_t count) {
-    float extremes[CV_MAX_SLICES], turned[SHORT_SLICE * CV_MAX_SLICES];
+    float extremes[CV_MAX_SLICES], transposed[SHORT_SLICE * CV_MAX_SLICES];
     int32_t positions[CV_MAX_SLICES];
     cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
-    from = turn_if_short(frame->kernels, from, turned);
+    from = transpose_if_short(frame->kernels, from, transposed);
     frame->kernels->fold(cv_reduction_fold(self->node), &from, NULL, extremes);
     frame->kernels->locate(&from, extremes,
                            ((const cv_reduce_attrs *)self->node->attrs)->last_index, positions);
@@ -82,13 +82,13 @@ static void normalize_slices(const cv_kernels *kernels, const cv_node *node, con
 
 static void normalize(const cv_statistics *self, const cv_frame *frame, cv_point at,
                       int64_t count) {
-    float turned[SHORT_SLICE * CV_MAX_SLICES];
+    float transposed[SHORT_SLICE * CV_MAX_SLICES];
     cv_slices from = cv_slices_at(self, &self->input, frame, at, count, self->length);
     cv_slices to = cv_slices_at(self, &self->output, frame, at, count, self->length);
-    from = turn_if_short(frame->kernels, from, turned);
-    normalize_slices(frame->kernels, self->node, &from, from.data == turned ? &from : &to);
-    if (from.data == turned)
-        frame->kernels->copy(&(cv_block){turned, 1, CV_MAX_SLICES, CV_FLOAT32},
+    from = transpose_if_short(frame->kernels, from, transposed);
+    normalize_slices(frame->kernels, self->node, &from, from.data == transposed ? &from : &to);
+    if (from.data == transposed)
+        frame->kernels->copy(&(cv_block){transposed, 1, CV_MAX_SLICES, CV_FLOAT32},
                              &(cv_area){to.data, to.stride, to.count, to.length});
     cv_finish_normalized(self, frame, at, &to);
 }

@@ -1,5 +1,6 @@
 /* Transposed convolution. The outputs that share a remainder by the stride form a phase, and each
  * phase is an ordinary convolution with some of the taps. */
+#include "backends/cpu/layers/transposed.h"
 #include "backends/cpu/layers/direct.h"
 
 typedef struct {
@@ -68,17 +69,11 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
     const transposed_stage *self = (const transposed_stage *)stage;
     cv_piece piece = cv_split_piece(&self->split, index);
     for (int64_t band = piece.rows.first; band < piece.rows.end; band++) {
-        cv_point origin = {.matrix = band / self->bands};
         for (int64_t i = 0; i < self->phase_count; i++) {
             const cv_image_layer *layer = &self->phases[i].layer;
-            cv_image_work work = {
-                origin.matrix,
-                cv_range_share((cv_range){0, layer->pixels}, self->bands, band % self->bands),
-                piece.parts,
-                cv_view_address(&layer->input, frame, origin),
-                cv_view_address(&layer->output, frame, origin),
-                scratch};
-            layer->compute(layer, frame, &work);
+            cv_range pixels =
+                cv_range_share((cv_range){0, layer->pixels}, self->bands, band % self->bands);
+            cv_compute_pixels(layer, frame, band / self->bands, pixels, piece.parts, scratch);
         }
     }
 }

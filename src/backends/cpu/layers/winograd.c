@@ -1,35 +1,7 @@
-/* A block of tiles is transformed, multiplied and transformed back while it lies in the second
+/* A block of tiles is transformed, multiplied and transformed back while it lies in the L2
  * cache. */
-#include "backends/cpu/layers/winograd.h"
-
-#include <string.h>
-
 #include "backends/cpu/layers/requantizer.h"
-
-enum {
-    BLOCK_SHARE = 39, /* of the second cache, in percent */
-    MAX_BLOCK_TILES = 64,
-    MIN_BLOCK_SETS = 4,
-    FINISHED_FLOATS = 6144, /* integer sums that wait to be requantised, in the first cache */
-    SKEW = 16,              /* floats between streams, which would otherwise share cache sets */
-};
-
-/* Where a block's transformed inputs and sums lie. The inputs come first; all counts floats. */
-typedef struct {
-    int64_t set_tiles, set_stride, tile_stride; /* tiles come in sets */
-    int64_t chunk_channels, chunk_stride, point_stride;
-    int64_t sums, finished, end;
-} block_layout;
-
-typedef struct {
-    cv_cpu_stage stage;
-    cv_direct direct;
-    const float *kept; /* transformed weights, or NULL */
-    cv_winograd_method method;
-    int64_t set_tiles, block_tiles; /* the product is quickest on whole sets */
-    block_layout layout;
-    cv_split split;
-} winograd_stage;
+#include "backends/cpu/layers/winograd_stage.h"
 
 typedef struct {
     const winograd_stage *self;
@@ -42,42 +14,6 @@ typedef struct {
 typedef struct {
     int64_t image, z, y, x; /* of the first output */
 } tile_place;
-
-static int64_t widest_panel(const winograd_stage *self) {
-    return cv_panel_at(&self->direct.weights, 0).width;
-}
-
-static int64_t point_count(const winograd_stage *self) {
-    return self->method.side * self->method.side;
-}
-
-/* With kept weights, each point's sums are a matrix. */
-static int64_t sum_matrix_floats(const winograd_stage *self) {
-    return self->block_tiles * widest_panel(self) + SKEW;
-}
-
-static block_layout lay_out_block(const winograd_stage *self, const cv_kernels *kernels) {
-    int64_t lanes = kernels->lanes, pitch = cv_round_up(self->method.words, lanes);
-    int64_t tiles = self->block_tiles, points = point_count(self);
-    block_layout layout = {0};
-    if (self->kept) {
-        layout.set_tiles = tiles;
-        layout.chunk_channels = pitch; /* also from one plane to the next */
-        layout.tile_stride = self->method.planes * pitch;
-        layout.point_stride = tiles * layout.tile_stride + SKEW;
-        layout.set_stride = points * layout.point_stride;
-    } else {
-        layout.set_tiles = kernels->winograd_tiles;
-        layout.tile_stride = layout.chunk_channels = lanes;
-        layout.point_stride = layout.set_tiles * lanes;
-        layout.chunk_stride = points * layout.point_stride;
-        layout.set_stride = pitch / lanes * layout.chunk_stride;
-    }
-    layout.sums = cv_round_up(tiles / layout.set_tiles * layout.set_stride, SKEW);
-    layout.finished = cv_round_up(layout.sums + points * sum_matrix_floats(self), SKEW);
-    layout.end = layout.finished + (self->direct.layer.requantizer ? FINISHED_FLOATS : 0);
-    return layout;
-}
 
 static tile_place place_tile(const winograd_stage *self, int64_t tile) {
     int64_t within = tile % self->method.plane_tiles;
@@ -141,11 +77,6 @@ static void transform_inputs(block *work, int64_t group, int64_t plane) {
     }
 }
 
-static int64_t kept_offset(const winograd_stage *self, cv_panel panel) {
-    return panel.offset / self->direct.weights.depth * point_count(self) * self->method.planes *
-           self->method.words;
-}
-
 static void multiply_kept(const block *work, cv_panel panel) {
     const winograd_stage *self = work->self;
     const block_layout *layout = &self->layout;
@@ -186,15 +117,9 @@ static void multiply_untransformed(const block *work, cv_panel panel) {
 /* Direct convolution keeps an outlier, an infinity or a NaN to the outputs that it really reaches.
  */
 static void redo_line(const block *work, int64_t part, cv_point at, int64_t pixels) {
-    const cv_image_layer *layer = &work->self->direct.layer;
-    cv_point origin = {.matrix = at.matrix};
-    layer->compute(layer, work->frame,
-                   &(cv_image_work){at.matrix,
-                                    {at.row, at.row + pixels},
-                                    {part, part + 1},
-                                    cv_view_address(&layer->input, work->frame, origin),
-                                    cv_view_address(&layer->output, work->frame, origin),
-                                    work->scratch + work->self->layout.end});
+    cv_compute_pixels(&work->self->direct.layer, work->frame, at.matrix,
+                      (cv_range){at.row, at.row + pixels}, (cv_range){part, part + 1},
+                      work->scratch + work->self->layout.end);
 }
 
 static void finish_integers(const block *work, cv_panel panel, cv_point at,
@@ -231,7 +156,7 @@ static int64_t transform_outputs(const block *work, int64_t part, cv_panel panel
     if (layer->requantizer)
         pixels = cv_min(pixels, FINISHED_FLOATS / (side * side * panel.width) * side);
     cv_point at = {place.image, (place.z * height + place.y) * width + place.x,
-                   panel.group * self->direct.weights.columns + panel.columns.first};
+                   cv_first_column(&self->direct.weights, panel)};
     cv_area line = {cv_view_address(&layer->output, work->frame, at), layer->output.row_stride,
                     pixels, cv_range_size(panel.columns)};
     int64_t tile_floats = panel.width * (self->kept ? 1 : point_count(self));
@@ -279,8 +204,8 @@ static void compute_block(block *work, cv_range parts) {
     }
 }
 
-static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
-                          void *scratch) {
+void cv_winograd_compute(const cv_cpu_stage *stage, const cv_frame *frame, int64_t index,
+                         void *scratch) {
     const winograd_stage *self = (const winograd_stage *)stage;
     cv_piece piece = cv_split_piece(&self->split, index);
     int64_t set = self->set_tiles, sets = cv_ceil_div(cv_range_size(piece.rows), set);
@@ -291,93 +216,4 @@ static void compute_piece(const cv_cpu_stage *stage, const cv_frame *frame, int6
                           cv_min(piece.rows.first + share.end * set, piece.rows.end)};
         compute_block(&(block){self, frame, scratch, tiles, 0}, piece.parts);
     }
-}
-
-/* A point's lines for all the planes lie together. `spare` has room for those of one plane. */
-static void transform_panel(const winograd_stage *self, const cv_kernels *kernels, cv_panel panel,
-                            float *spare, float *kept) {
-    const cv_direct *direct = &self->direct;
-    int64_t planes = self->method.planes, floats = self->method.words * panel.width;
-    void (*transforms[])(const cv_winograd_weights *) = {
-        [CV_FLOAT_WORD] = kernels->transform_weights,
-        [CV_BF16_WORD] = kernels->transform_weight_pairs,
-        [CV_SHORT_WORD] = kernels->transform_weight_shorts};
-    cv_winograd_weights weights = {(int)direct->axes[CV_WIDTH].kernel,
-                                   direct->weights.constant + panel.offset, direct->channels,
-                                   panel.width, planes > 1 ? spare : kept};
-    for (int64_t plane = 0; plane < planes; plane++) {
-        transforms[self->method.word](&weights);
-        for (int64_t point = 0; planes > 1 && point < point_count(self); point++)
-            memcpy(kept + (point * planes + plane) * floats, spare + point * floats,
-                   (size_t)floats * sizeof(float));
-        weights.taps += direct->weights.depth / planes * panel.width;
-    }
-}
-
-static cv_status keep_transformed(cv_cpu_plan *plan, winograd_stage *self) {
-    const cv_direct *direct = &self->direct;
-    void **data = NULL;
-    CV_TRY(cv_hold_weights(
-        plan, cv_hash(direct->weights.key, &self->method.side, sizeof self->method.side), &data));
-    if (!*data) {
-        int64_t floats = self->method.planes > 1
-                             ? point_count(self) * self->method.words * widest_panel(self)
-                             : 1;
-        float *spare = cv_alloc_data((size_t)floats * sizeof(float));
-        *data = spare ? cv_alloc_data((size_t)self->method.kept_bytes) : NULL;
-        for (int64_t part = 0; *data && part < direct->layer.work.parts; part++) {
-            cv_panel panel = cv_panel_at(&direct->weights, part);
-            transform_panel(self, plan->cpu->kernels, panel, spare,
-                            (float *)*data + kept_offset(self, panel));
-        }
-        cv_free(spare);
-    }
-    CV_TRY_ALLOC(self->kept = *data);
-    return CONVOLT_OK;
-}
-
-static void choose_blocks(const cv_cpu *cpu, winograd_stage *self) {
-    const cv_direct *direct = &self->direct;
-    const cv_winograd_method *method = &self->method;
-    int64_t set = self->kept ? direct->tile_rows : cpu->kernels->winograd_tiles;
-    int64_t tile_bytes = point_count(self) * (method->planes * method->words + widest_panel(self)) *
-                         (int64_t)sizeof(float);
-    int64_t sets = cv_min(cv_cache_share(cpu, BLOCK_SHARE) / tile_bytes, MAX_BLOCK_TILES) / set;
-    self->set_tiles = set;
-    self->block_tiles = cv_min(cv_max(sets, MIN_BLOCK_SETS), MAX_BLOCK_TILES / set) * set;
-    self->layout = lay_out_block(self, cpu->kernels);
-
-    double lanes = cpu->kernels->lanes, vectors = (double)widest_panel(self) / lanes;
-    double channels = (double)(method->planes * direct->channels), lines = channels * vectors;
-    double inputs = method->transform_cost * channels / lanes;
-    double products = method->product_cost * lines + method->transform_cost * vectors;
-    self->split = cv_split_work(
-        cpu, (cv_work){direct->layer.images * method->image_tiles, direct->layer.work.parts,
-                       products + (direct->groups > 1 ? inputs : 0),
-                       direct->groups > 1 ? 0 : inputs, lines * method->line_cost});
-}
-
-cv_status cv_prepare_winograd(cv_cpu_plan *plan, const cv_node *node, cv_winograd_form form) {
-    static const char *const names[] = {[CV_WINOGRAD_KEPT] = "winograd",
-                                        [CV_WINOGRAD_LEAN] = "winograd lean",
-                                        [CV_WINOGRAD_BF16] = "winograd bf16",
-                                        [CV_WINOGRAD_INT16] = "winograd int16"};
-    winograd_stage self = {.method = cv_describe_winograd(plan->cpu, node, form)};
-    bool keeps = self.method.form != CV_WINOGRAD_LEAN;
-    cv_direct *direct = &self.direct;
-    cv_grid grid = cv_image_grid(&node->outputs[0]->shape);
-    cv_weight_layout layout;
-    CV_TRY(cv_direct_start(plan, node, &grid, CV_FINISH_WITH_BIAS, direct, &layout));
-    layout.word = form == CV_WINOGRAD_INT16 ? CV_SHORT_WORD : CV_FLOAT_WORD;
-    layout.panel_vectors = keeps ? layout.panel_vectors : CV_LEAN_VECTORS;
-    CV_TRY(cv_direct_complete(plan, node, &grid, &layout, direct));
-    if (keeps)
-        CV_TRY(keep_transformed(plan, &self));
-
-    choose_blocks(plan->cpu, &self);
-    int64_t own_bytes = self.layout.end * (int64_t)sizeof(float);
-    self.stage = (cv_cpu_stage){.pieces = cv_split_count(&self.split),
-                                .scratch_bytes = own_bytes + direct->layer.scratch_bytes,
-                                .compute = compute_piece};
-    return cv_add_stage(plan, &self.stage, sizeof self, names[self.method.form]);
 }

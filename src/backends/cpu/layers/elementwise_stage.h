@@ -18,6 +18,7 @@ struct cv_elementwise_stage {
     cv_elementwise_function compute;
     cv_point size;
     int64_t interleaved; /* neighbouring matrices whose rows lie between one another's */
+    int64_t turn_rows;   /* that each of those computes before the next one */
     cv_view output;
     const cv_view *copied; /* set if the stage only copies rows of adjacent elements from there */
     cv_split split;
