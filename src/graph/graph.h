@@ -30,8 +30,8 @@ typedef struct cv_value {
      * caller's memory, or in a constant, has that buffer's storage instead. */
     cv_type storage;
     cv_layout layout; /* set by the layout pass */
-    /* Set after it, on an operand or a result that its kernel reaches through this resize or gather
-     * of rows, which has left the graph. `layout` is then that of the node's far side. */
+    /* Set after it, on an operand or a result that its kernel reaches through this resize, gather
+     * of rows or LayerNorm, which has left the graph. `layout` is then that of its far side. */
     const cv_node *through;
     struct cv_value *older;
 } cv_value;
