@@ -29,11 +29,17 @@ cv_gemm_rows cv_divide_rows(const cv_gemm *gemm, const cv_gemm_tiling *t) {
                           t->config.keeps_weights ? cv_min(tiles, t->most_row_blocks) : tiles};
 }
 
-static int count_whole_operands(const cv_node *node) {
+static int count_whole_operands(const cv_gemm *gemm) {
+    const cv_node *node = gemm->node;
+    cv_space space = cv_space_of(node->outputs[0], gemm->axis, 1);
     int count = 0;
     for (int i = 0; i < node->epilogue.count; i++) {
         const cv_step *step = &node->epilogue.steps[i];
-        count += step->function == CV_FN_INPUT && !node->inputs[step->input]->constant;
+        const cv_value *input = step->function == CV_FN_INPUT ? node->inputs[step->input] : NULL;
+        /* A table of positions stays in its own type. */
+        if (input && input->constant && cv_varies_by_row(&space, input))
+            count += (int)cv_ceil_div((int64_t)cv_type_size(input->type), 2);
+        count += input && !input->constant;
     }
     return (int)cv_min(count, MOST_COUNTED_OPERANDS);
 }
@@ -75,7 +81,7 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     if (gemm->merged_groups > 1 || (in_warps && gemm->taps > MOST_MASKED_TAPS))
         per_tile += 8;
     /* On wgmma, one operand of the epilogue fits where the K-tiles were. */
-    int operands = count_whole_operands(gemm->node);
+    int operands = count_whole_operands(gemm);
     if (operands > !in_warps)
         per_tile = (int)cv_max(per_tile, sums + (in_warps ? 8 : 24) +
                                              operands * c->operand_columns / (is_single ? 2 : 4));
