@@ -40,8 +40,6 @@ typedef struct {
 
 /* False if the tensor cores cannot run the node. Needs no layouts. */
 bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);
-/* Whether a product of FP8 values, which has no types yet, should take them as they are. */
-bool cv_multiplies_float8(const cv_gpu_traits *traits, const cv_node *node);
 /* As cv_gemm_of, for the GEMMs that fused kernels take: one group, constant weights, no prologue.
  */
 bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);

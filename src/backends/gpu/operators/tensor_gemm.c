@@ -9,20 +9,9 @@
 #include "ops/quantized.h"
 #include "ops/resize.h"
 
-enum { FEWEST_FLOAT8_CHANNELS = 64 };
-
 static bool suits(const cv_gpu_traits *traits, const cv_node *node) {
     cv_gemm gemm;
     return cv_gemm_of(traits, node, &gemm);
-}
-
-/* Halves hold FP8 values exactly too, and are as quick for a layer that is shallow or narrow. */
-bool cv_multiplies_float8(const cv_gpu_traits *traits, const cv_node *node) {
-    cv_node typed = *node;
-    typed.types.operand = CV_FLOAT8;
-    cv_gemm gemm;
-    return cv_gemm_of(traits, &typed, &gemm) && gemm.group_channels >= FEWEST_FLOAT8_CHANNELS &&
-           gemm.group_outputs >= CV_GROUP_COLUMNS;
 }
 
 static cv_layout_rule image_rule(const cv_node *node) {
