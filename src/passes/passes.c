@@ -62,6 +62,10 @@ static cv_status fold_layer_norms(job *j) {
     return j->target->divides_norms ? cv_fold_layer_norms(j->graph) : CONVOLT_OK;
 }
 
+static cv_status nest_pools(job *j) {
+    return cv_nest_pools(j->graph);
+}
+
 static cv_status hoist_slices(job *j) {
     return cv_hoist_slices(j->graph);
 }
@@ -134,6 +138,7 @@ static const pass passes[] = {
     {FOR_PLAN, "fuse_quantized", .run = fuse_quantized},
     {FOR_PLAN, "convolve_blocks", .rule = cv_convolve_blocks},
     {FOR_PLAN, "keep_batch_first", .rule = cv_keep_batch_first},
+    {FOR_PLAN, "nest_pools", .run = nest_pools},
     {FOR_PLAN, "hoist_slices", .run = hoist_slices},
     {FOR_PLAN, "recognise_attention", .rule = cv_recognise_attention},
     {FOR_PLAN, "join_shortcuts", .rule = cv_join_shortcut, .counts_users = true},

@@ -26,6 +26,8 @@ cv_status cv_fold_layer_norms(cv_graph *graph);
 
 /* Passes over a specialised graph. */
 
+/* Makes each of an image's max pools of the next smaller one. */
+cv_status cv_nest_pools(cv_graph *graph);
 /* Narrows the nodes of which only some rows are used. */
 cv_status cv_hoist_slices(cv_graph *graph);
 /* Moves transposes and reshapes below the elementwise nodes that use them. */

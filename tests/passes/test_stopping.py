@@ -30,6 +30,7 @@ STOPS = [
     "fuse_quantized",
     "convolve_blocks",
     "keep_batch_first",
+    "nest_pools",
     "hoist_slices",
     "recognise_attention",
     "join_shortcuts",
