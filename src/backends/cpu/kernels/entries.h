@@ -45,6 +45,7 @@ void KERNEL(evaluate_integers)(const cv_expression *expression, cv_type lanes,
                                void *scratch);
 bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
                      const int64_t *bases, int64_t *offsets);
+void KERNEL(bound)(const int64_t *offsets, int64_t count, int64_t *first, int64_t *end);
 void KERNEL(accumulate)(const cv_running_sums *sums);
 void KERNEL(advance)(const cv_cells *cells);
 void KERNEL(rank)(const cv_ranking *ranking);

@@ -65,3 +65,13 @@ bool KERNEL(resolve)(const cv_block *indices, int64_t count, int64_t size, int64
     return bases ? resolve(given, count, size, stride, bases, offsets)
                  : resolve(given, count, size, stride, NULL, offsets);
 }
+
+void KERNEL(bound)(const int64_t *offsets, int64_t count, int64_t *first, int64_t *end) {
+    int64_t least = INT64_MAX, most = -1;
+#pragma omp simd reduction(min : least) reduction(max : most)
+    for (int64_t i = 0; i < count; i++) {
+        least = cv_min(least, offsets[i]);
+        most = cv_max(most, offsets[i]);
+    }
+    *first = least, *end = most + 1;
+}

@@ -397,6 +397,8 @@ typedef struct {
      * range. */
     bool (*resolve)(const cv_block *indices, int64_t count, int64_t size, int64_t stride,
                     const int64_t *bases, int64_t *offsets);
+    /* The least offset, and one past the largest. */
+    void (*bound)(const int64_t *offsets, int64_t count, int64_t *first, int64_t *end);
     void (*accumulate)(const cv_running_sums *sums);
     void (*copy)(const cv_block *source, const cv_area *result);
     /* Column i of the result is column `picks[i]` of adjacent floats. `picks` is padded to whole

@@ -18,6 +18,7 @@ const cv_kernels KERNEL(kernels) = {
     .evaluate = KERNEL(evaluate),
     .evaluate_integers = KERNEL(evaluate_integers),
     .resolve = KERNEL(resolve),
+    .bound = KERNEL(bound),
     .accumulate = KERNEL(accumulate),
     .copy = KERNEL(copy),
     .pick_columns = KERNEL(pick_columns),

@@ -4,7 +4,13 @@
 
 #include "backends/cpu/layers/kind.h"
 
-enum { BAND_ELEMENTS = 4096 };
+enum { BAND_ELEMENTS = 4096, USUAL_RUNS = 3 };
+
+/* Output cells along one axis whose sources are evenly spaced. */
+typedef struct {
+    int64_t count, offset, step;
+    bool is_fill;
+} run;
 
 typedef struct {
     cv_cpu_stage stage;
@@ -13,15 +19,10 @@ typedef struct {
     cv_view input, output, fill; /* the input's view knows only its start and its columns */
     int64_t width, columns, element_bytes;
     int64_t lines, line_pitch, band_lines;
-    float value; /* the fill, in the input's storage, unless a run gives it */
+    run first_runs[USUAL_RUNS]; /* of every line */
+    float value;                /* the fill, in the input's storage, unless a run gives it */
     cv_split split;
 } pad_stage;
-
-/* Output cells along one axis whose sources are evenly spaced. */
-typedef struct {
-    int64_t count, offset, step;
-    bool is_fill;
-} run;
 
 /* The run from `cell`, along the axis at this position of the grid. */
 static run run_at(const pad_stage *self, int position, int64_t cell) {
@@ -82,9 +83,10 @@ static void copy_cells(const pad_stage *self, const cv_frame *frame, cv_block fr
 
 static void pad_lines(const pad_stage *self, const cv_frame *frame, run lines, cv_block input,
                       cv_block fill, char *to) {
-    for (int64_t cell = 0; cell < self->width;) {
-        run cells = lines.is_fill ? (run){self->width, .is_fill = true}
-                                  : run_at(self, self->grid.first_row, cell);
+    for (int64_t cell = 0, i = 0; cell < self->width; i++) {
+        run cells = lines.is_fill    ? (run){self->width, .is_fill = true}
+                    : i < USUAL_RUNS ? self->first_runs[i]
+                                     : run_at(self, self->grid.first_row, cell);
         cv_block from = input;
         from.data = (const char *)input.data + (lines.offset + cells.offset) * self->element_bytes;
         copy_cells(self, frame, cells.is_fill ? fill : from,
@@ -158,6 +160,9 @@ static cv_status prepare(cv_cpu_plan *plan, const cv_node *node) {
 
     cv_point size = cv_grid_size(&self.grid);
     self.width = size.row, self.columns = size.column;
+    for (int64_t cell = 0, i = 0; cell < self.width && i < USUAL_RUNS;
+         cell += self.first_runs[i++].count)
+        self.first_runs[i] = run_at(&self, self.grid.first_row, cell);
     self.band_lines = cv_max(1, BAND_ELEMENTS / (size.row * size.column));
     double line_cost = 10 + (double)(size.row * size.column * self.element_bytes) / 16;
     self.split = cv_split_work(plan->cpu, (cv_work){size.matrix, 1, line_cost, 0, 0});

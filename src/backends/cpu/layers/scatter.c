@@ -47,10 +47,8 @@ static void find_reaches(const cv_cpu_stage *stage, const cv_frame *frame, int64
     cv_range chunks = cv_split_piece(&self->split, index).rows;
     for (int64_t chunk = chunks.first; chunk < chunks.end; chunk++) {
         int64_t offsets[CV_INDICES_TOGETHER], count = find_offsets(self, frame, chunk, offsets);
-        int64_t least = INT64_MAX, most = -1;
-        for (int64_t i = 0; i < count; i++)
-            least = cv_min(least, offsets[i]), most = cv_max(most, offsets[i]);
-        ((cv_range *)frame->shared)[chunk] = (cv_range){least, most + 1};
+        cv_range *reach = (cv_range *)frame->shared + chunk;
+        frame->kernels->bound(offsets, count, &reach->first, &reach->end);
     }
 }
 
