@@ -7,7 +7,8 @@
 #include "passes/rewrites.h"
 
 /* So many cost about 1e-3, which is as much as the rest of a model's arithmetic. */
-enum { MOST_ROUNDINGS = 24, REMAINDER_ALIGNMENT = 256 };
+enum { MOST_ROUNDINGS = 24 };
+enum { LONGEST_HALVED_STREAM = 56, REMAINDER_ALIGNMENT = 256 };
 
 typedef struct {
     int roundings;   /* of the stream, up to and in this buffer */
@@ -56,16 +57,11 @@ static void count_roundings(const cv_graph *graph, stream_place *places) {
 
 /* Large remainders hold up a shallow product, such as attention's last. Without those, half of a
  * stream's roundings are left. */
-static bool slow_down(const cv_node *reader, const cv_target *target) {
+static bool slow_down(const cv_buffer *buffer, const cv_node *reader, const cv_target *target) {
     const cv_shape *from = &reader->inputs[0]->shape, *to = &reader->outputs[0]->shape;
-    return reader->op == &cv_matmul_op && cv_shape_count(to) >= target->fewest_streamed_elements &&
+    return reader->op == &cv_matmul_op &&
+           (int64_t)(buffer->bytes / sizeof(uint16_t)) >= target->fewest_streamed_elements &&
            cv_shape_count(from) <= cv_shape_count(to);
-}
-
-static bool is_worth_it(const stream_place *place, const cv_buffer *buffer, const cv_node *reader,
-                        const cv_target *target) {
-    return buffer->home == CV_IN_ARENA && !place->is_foreign &&
-           place->total > MOST_ROUNDINGS * (slow_down(reader, target) ? 2 : 1);
 }
 
 cv_status cv_keep_remainders(cv_graph *graph, const cv_target *target, int buffer_count) {
@@ -77,10 +73,11 @@ cv_status cv_keep_remainders(cv_graph *graph, const cv_target *target, int buffe
         if (!input)
             continue;
         stream_place *before = place_of(places, input), *after = place_of(places, node->outputs[0]);
-        before->total = (int)cv_max(
-            before->total, cv_max(after->total, input != node->inputs[0] ? after->roundings : 0));
+        int total = (int)cv_max(after->total, input != node->inputs[0] ? after->roundings : 0);
+        before->total = (int)cv_max(before->total, total);
         cv_buffer *buffer = input->layout.buffer;
-        if (!buffer->remainders_at && is_worth_it(before, buffer, node, target)) {
+        if (total > (slow_down(buffer, node, target) ? LONGEST_HALVED_STREAM : MOST_ROUNDINGS) &&
+            buffer->home == CV_IN_ARENA && !before->is_foreign && !buffer->remainders_at) {
             buffer->remainders_at =
                 (size_t)cv_round_up((int64_t)buffer->bytes, REMAINDER_ALIGNMENT);
             buffer->bytes = buffer->remainders_at + buffer->bytes / sizeof(uint16_t);
