@@ -25,7 +25,7 @@ bool cv_blends_halves(const cv_node *node);
 bool cv_is_read_through_norm(const cv_value *value);
 /* The LayerNorm that one of the node's inputs is read through, or NULL. */
 const cv_node *cv_norm_read_through(const cv_node *node);
-/* Whether they are a matrix product's rows, perhaps reshaped. */
-bool cv_is_made_by_product(const cv_value *rows);
+/* The matrix product whose rows they are, perhaps reshaped; or NULL. */
+const cv_node *cv_product_of_rows(const cv_value *rows);
 /* Whether it is a reshape that keeps the last axis. `node` may be NULL. */
 bool cv_reshapes_rows(const cv_node *node);

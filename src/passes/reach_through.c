@@ -80,7 +80,7 @@ cv_status cv_invert_row_order(const cv_node *gather, cv_tensor **inverse) {
 }
 
 /* The matrix product whose rows are those of `value`, and go nowhere else; or NULL. */
-static cv_node *product_of_rows(const cv_value *value) {
+static cv_node *sole_product_of(const cv_value *value) {
     while (cv_value_only_user(value) && cv_reshapes_rows(value->producer))
         value = value->producer->inputs[0];
     cv_node *product = value->producer;
@@ -142,7 +142,7 @@ static cv_status write_through(cv_builder *builder, cv_node *gather, cv_node *pr
 }
 
 static cv_status scatter_rows(cv_graph *graph, cv_node *gather) {
-    cv_node *product = product_of_rows(gather->inputs[0]);
+    cv_node *product = sole_product_of(gather->inputs[0]);
     cv_layout layout;
     bool suits = product && product->outputs[0]->type == gather->outputs[0]->type &&
                  gather->inputs[0]->shape.rank == 2 && cv_has_room_for_epilogue(product, gather) &&

@@ -18,11 +18,11 @@ const cv_node *cv_norm_read_through(const cv_node *node) {
     return NULL;
 }
 
-bool cv_is_made_by_product(const cv_value *rows) {
+const cv_node *cv_product_of_rows(const cv_value *rows) {
     const cv_node *maker = rows->producer;
     while (cv_reshapes_rows(maker))
         maker = maker->inputs[0]->producer;
-    return maker && maker->op == &cv_matmul_op;
+    return maker && maker->op == &cv_matmul_op ? maker : NULL;
 }
 
 /* Large rows gain more from a chain of the layers that read them, which takes no such operand. */
@@ -36,7 +36,7 @@ static bool may_go(const cv_node *norm, const cv_target *target) {
             return false;
     return attrs->kind == CV_STANDARDIZE && !attrs->mean_cancels && last > 0 &&
            attrs->axes == 1U << last && count > 0 && count < target->fewest_streamed_elements &&
-           input->shape.dims[last] % ROW_ALIGNMENT == 0 && cv_is_made_by_product(input) &&
+           input->shape.dims[last] % ROW_ALIGNMENT == 0 && cv_product_of_rows(input) &&
            input->layout.buffer->storage == CV_FLOAT16 && input->type == result->type &&
            cv_layout_matches(&input->layout, &input->shape, CV_ROWS, ROW_ALIGNMENT) &&
            !result->is_output;

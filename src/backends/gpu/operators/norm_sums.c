@@ -44,11 +44,18 @@ bool cv_reads_through_norm(const cv_gpu_traits *traits, cv_node *const *nodes, c
     return true;
 }
 
+/* Such a product leaves no sums. Earlier nodes already have their kernels. */
+static bool ends_cascade(const cv_node *product) {
+    const cv_value *input = product->inputs[0];
+    return input->layout.buffer->home == CV_ON_CHIP && input->producer->op == &cv_matmul_op;
+}
+
 double cv_norm_cycles(const cv_gpu_traits *traits, const cv_gemm *gemm) {
     if (!gemm->norm)
         return 0;
+    const cv_node *maker = cv_product_of_rows(gemm->input);
     double cycles = traits->costs.plain_kernel / 2;
-    if (!cv_is_made_by_product(gemm->input))
+    if (!maker || ends_cascade(maker))
         cycles +=
             cv_kernel_cycles(traits, traits->costs.plain_kernel, cv_task_bytes(&gemm->norm, 1) / 2);
     return cycles;
