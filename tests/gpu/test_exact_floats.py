@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from cpu.quantized import QuantizedNet, assert_exact
+from operators.test_float8 import FLOAT8_TIERS, halves, rounded
+from operators.test_float8 import weights as float8_weights
+from support import Net
 from support.draw import pick
 from support.plans import steps_of
 
@@ -96,3 +99,18 @@ def test_floats_before_the_first_q_keep_their_digits(gpu, monkeypatch, rng):
     x = net.op("Div", net.input([2, 16, 12, 12]), np.float32(0.77))
     x = pick(rng, x, net.op("ReduceMax", x, [3]))
     assert_exact([gpu], net.output(net.q(net.qconv(net.dq(x), 16))))
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "kernel", "operand"), [(64, 14, 1, "float16"), (256, 5, 3, "float8e4m3fn")]
+)
+def test_an_fp8_layer_takes_halves_to_join_a_chain(gpu, rng, channels, side, kernel, operand):
+    if gpu.precision != "fp16" or gpu.tier not in FLOAT8_TIERS:
+        pytest.skip("it needs FP8 products")
+    net = Net(rng)
+    x = rounded(net, halves(net, [1, channels, side, side]), 2**-6)
+    y = net.op("Conv", x, float8_weights(net, [128, channels, kernel, kernel], 0))
+    net.output(net.conv(net.op("Relu", y), 128, 3, pads=[1] * 4, group=128))
+    layers = gpu.session(net).profile(net.feeds, timed=False)
+    assert next(layer.operand_type for layer in layers if "conv" in layer.operators) == operand
+    gpu.check(net)
