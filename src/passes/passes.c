@@ -36,6 +36,11 @@ static cv_status spell_quantized(job *j) {
     return j->target->spells_quantized_steps ? cv_spell_quantized(j->graph, j->target) : CONVOLT_OK;
 }
 
+static cv_status merge_quantized(job *j) {
+    bool pays = j->target->spells_quantized_steps && j->target->merges_siblings;
+    return pays ? cv_merge_quantized(j->graph, j->target) : CONVOLT_OK;
+}
+
 static cv_status fold_constants(job *j) {
     return cv_fold_constants(j->graph, j->ports);
 }
@@ -156,6 +161,7 @@ static const pass passes[] = {
     {FOR_PLAN, "convolve_tokens", .rule = cv_convolve_tokens},
     {FOR_PLAN, "sink_views_again", .run = sink_views},
     {FOR_PLAN, .run = spell_quantized},
+    {FOR_PLAN, "merge_quantized", .run = merge_quantized},
     {FOR_PLAN, .run = assign_types},
     {FOR_PLAN, "fuse_elementwise", .run = fuse_elementwise},
     {FOR_PLAN, "interleave_concats", .run = interleave_concats},

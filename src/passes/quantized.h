@@ -15,6 +15,8 @@ cv_status cv_fuse_quantized(cv_graph *graph, const cv_target *target);
 cv_status cv_lift_quantized(cv_graph *graph, const cv_target *target);
 /* Just before types are assigned, if the target asks. Makes those steps epilogues. */
 cv_status cv_spell_quantized(cv_graph *graph, const cv_target *target);
+/* After that. Joins 1x1 convolutions of one input into one, whose channels are then split. */
+cv_status cv_merge_quantized(cv_graph *graph, const cv_target *target);
 
 /* Gives a new result the uses of `node`'s, so that a rule can go on to the next node. */
 cv_value *cv_standing_for(const cv_node *node, cv_value *result);

@@ -112,6 +112,32 @@ def test_a_detectors_heads_write_its_output(gpu, rng):
     assert_exact([gpu], net)
 
 
+@pytest.mark.seeds(12)
+def test_layers_of_one_input_run_as_one(gpu, rng):
+    """As in YOLO's blocks. Each has its own scale and zero point, and perhaps its own table."""
+    net, has_tables = QuantizedNet(rng, np.uint8), chance(rng, 0.7)
+
+    def branch(filters):
+        weights, scales = net.weights([filters, 32, 1, 1], 0, usual=True)
+        parameters = np.float32(rng.uniform(0.01, 0.05)), np.uint8(rng.integers(1, 255))
+        y = net.dq(net.op("Conv", x, weights, net.bias(scales)), parameters)
+        return net.dq(net.op("Mul", y, net.dq(net.op("Sigmoid", y))), joint) if has_tables else y
+
+    x, joint = net.dq(net.qconv(net.source([2, 8, 9, 7]), 32, 3)), net.parameters()
+    first, *others = [branch(pick(rng, 16, 32, 48)) for _ in range(pick(rng, 2, 2, 3))]
+    parts = [net.dq(net.qconv(first, 16, 3), joint), others[0]][:: pick(rng, 1, -1)]
+    last = net.dq(net.op("Concat", *parts, axis=1), joint) if has_tables else others[0]
+    net.output(*(net.q(net.qconv(y, 8, 3)) for y in [last, first, *others[1:]]))
+    layers = gpu.session(net).profile(net.feeds, timed=False)
+    if not gpu.name.startswith("musa"):  # which would rather multiply floats
+        assert (
+            sum(layer.operators.count("conv") for layer in layers) == 3 + len(others) + has_tables
+        )
+        assert "copy" not in [layer.operators for layer in layers[1:]]
+    for result, expected in zip(gpu.run(net), CPU.run(net), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
 @pytest.mark.parametrize("kind", ["SiLU", "Gelu", "HardSwish"])
 def test_an_activation_of_sums_is_within_a_step(gpu, rng, kind):
     """It is a float function, so it follows the session's precision."""
@@ -132,7 +158,10 @@ def test_sizes_may_vary(gpu, monkeypatch, rng, tuning):
     x = net.dq(net.op("Relu", net.qconv(net.dq(image), 24, 3, 2)))
     y = net.dq(net.qconv(net.dq(net.qconv(x, 40)), 40, 3, group=40))
     y = net.dq(net.op("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4))
-    net.output(net.q(net.op("Add", x, net.qconv(y, 24, 3))))
+    z = net.dq(net.qconv(net.dq(net.qconv(y, 32)), 32, 3, group=32))
+    hidden = net.dq(net.qconv(net.dq(net.op("GlobalAveragePool", z)), 8))
+    z = net.dq(net.op("Mul", z, net.dq(net.qconv(hidden, 32))))
+    net.output(net.q(net.op("Add", x, net.qconv(z, 24, 3))))
     session = gpu.session(net)
     for shape in ([2, 3, 20, 12], [1, 3, 17, 23]):
         feeds = {image: net.random(shape)}

@@ -47,6 +47,7 @@ STOPS = [
     "sink_views",
     "convolve_tokens",
     "sink_views_again",
+    "merge_quantized",
     "fuse_elementwise",
     "interleave_concats",
     "reach_through",

@@ -195,15 +195,19 @@ void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage) {
     cv_kernel_print(kernel, "((%s *)args.pointers[%d])", cv_stored_type(storage), slot);
 }
 
-int cv_kernel_add_table(cv_kernel *kernel, const uint8_t *entries) {
-    cv_tensor *table = cv_generator_constant(kernel->generator, CV_UINT8, CV_TABLE_SIZE);
-    if (table)
-        memcpy(table->data, entries, CV_TABLE_SIZE);
-    int slot = next_slot(kernel, &kernel->pointer_count, CV_MAX_POINTERS);
-    kernel->pointers[slot] = (cv_address){.kind = CV_AT_CONSTANT, .constant = table};
-    int number = next_slot(kernel, &kernel->table_count, CV_MAX_POINTERS);
-    kernel->tables[number] = slot;
-    return number;
+int cv_kernel_add_tables(cv_kernel *kernel, const uint8_t *entries, int count) {
+    cv_tensor *tables =
+        cv_generator_constant(kernel->generator, CV_UINT8, (int64_t)count * CV_TABLE_SIZE);
+    if (tables)
+        memcpy(tables->data, entries, cv_tensor_bytes(tables));
+    int first = kernel->table_count;
+    for (int64_t i = 0; i < count; i++) {
+        int slot = next_slot(kernel, &kernel->pointer_count, CV_MAX_POINTERS);
+        kernel->pointers[slot] =
+            (cv_address){.kind = CV_AT_CONSTANT, .offset = i * CV_TABLE_SIZE, .constant = tables};
+        kernel->tables[next_slot(kernel, &kernel->table_count, CV_MAX_POINTERS)] = slot;
+    }
+    return first;
 }
 
 void cv_define(cv_kernel *kernel, const char *name, int64_t value) {

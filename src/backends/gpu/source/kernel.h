@@ -121,8 +121,9 @@ void cv_print_integer_argument(cv_kernel *kernel, int64_t value);
 void cv_print_float_argument(cv_kernel *kernel, float value);
 void cv_print_pointer(cv_kernel *kernel, cv_address address, cv_type storage);
 
-/* Gives the kernel a copy of 256 entries, and returns the number that look_up() knows it by. */
-int cv_kernel_add_table(cv_kernel *kernel, const uint8_t *entries);
+/* Adds tables that lie one after another, for kernels/common/tables.cuh. Returns the first's
+ * number. */
+int cv_kernel_add_tables(cv_kernel *kernel, const uint8_t *entries, int count);
 
 /* C types: as held in memory, and as computed with (float, for every narrower float). */
 const char *cv_stored_type(cv_type storage);

@@ -2,6 +2,8 @@
  * they make needless is left out of its source. */
 #include "backends/gpu/source/quantized_steps.h"
 
+#include "ops/quantized.h"
+
 bool cv_is_quantized_step(const cv_step *step) {
     return step->function == CV_FN_FACTOR || step->function == CV_FN_QUANTIZE ||
            step->function == CV_FN_DEQUANTIZE || step->function == CV_FN_LOOK_UP;
@@ -79,9 +81,13 @@ static void print_dequantize(cv_kernel *kernel, const cv_expression *expression,
     cv_kernel_print(kernel, "s%d = x; }\n", index);
 }
 
+/* An index that is wider than a byte goes up to `high`. */
 static void print_look_up(cv_kernel *kernel, const cv_step *step, int index) {
-    cv_kernel_print(kernel, "    %s s%d = look_up(args, %d, s%d);\n", cv_computed_type(step->type),
-                    index, cv_kernel_add_table(kernel, step->entries), step->args[0]);
+    int count = step->high / CV_TABLE_SIZE + 1;
+    cv_kernel_print(kernel, "    %s s%d = look_up(args, %d, (unsigned%s)s%d);\n",
+                    cv_computed_type(step->type), index,
+                    cv_kernel_add_tables(kernel, step->entries, count), count > 1 ? "" : " char",
+                    step->args[0]);
 }
 
 void cv_print_quantized_step(cv_kernel *kernel, const cv_expression *expression, int index,

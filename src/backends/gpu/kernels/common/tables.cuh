@@ -1,5 +1,6 @@
 // Tables of 256 bytes. TABLE_POINTERS lists their places among the kernel's pointers. Where there
 // is room they are copied to shared memory, at TABLES_AT: an address there needs no arithmetic.
+// An index may run on into the tables that were added with its own.
 #pragma once
 
 constexpr int TABLE_BYTES = 256;
@@ -10,8 +11,8 @@ DEVICE const unsigned char *table_in_memory(const Arguments &args, int table) {
 }
 
 #ifdef TABLES_AT
-DEVICE unsigned char look_up(const Arguments &, int table, unsigned char byte) {
-    return ((const unsigned char *)shared_memory())[TABLES_AT + table * TABLE_BYTES + byte];
+DEVICE unsigned char look_up(const Arguments &, int table, unsigned index) {
+    return ((const unsigned char *)shared_memory())[TABLES_AT + table * TABLE_BYTES + index];
 }
 
 DEVICE void copy_tables(const Arguments &args) {
@@ -28,7 +29,7 @@ DEVICE void copy_tables(const Arguments &args) {
 // Every thread of every kernel begins with this.
 #define start_dependents() (start_dependents(), copy_tables(args))
 #else
-DEVICE unsigned char look_up(const Arguments &args, int table, unsigned char byte) {
-    return load_constant(table_in_memory(args, table) + byte);
+DEVICE unsigned char look_up(const Arguments &args, int table, unsigned index) {
+    return load_constant(table_in_memory(args, table) + index);
 }
 #endif
