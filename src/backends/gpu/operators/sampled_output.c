@@ -1,6 +1,5 @@
 #include "backends/gpu/operators/sampled_output.h"
 
-#include "backends/gpu/operators/overrides.h"
 #include "ops/quantized.h"
 
 enum { STRIDE = 2 };
@@ -20,7 +19,7 @@ static bool reads_even_pixels(const cv_node *user, const cv_value *image) {
 
 void cv_define_sampled_output(cv_kernel *kernel, const char *name, const cv_gemm *gemm) {
     const cv_value *image = gemm->node->outputs[0];
-    bool is_sampled = gemm->axis == 1 && cv_override("even_pixels", NULL, 0);
+    bool is_sampled = image->user_count > 1;
     for (int i = 1; i < image->user_count; i++)
         is_sampled &= reads_even_pixels(image->users[i], image);
     cv_define_gemm_output(kernel, is_sampled ? "WholeImage" : name, gemm);

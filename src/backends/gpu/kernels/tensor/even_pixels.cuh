@@ -2,8 +2,9 @@
 #pragma once
 
 struct EvenPixels {
+    template <class Results>
     static DEVICE void store(const Arguments &args, Index row, Index channel,
-                             const WholeImage::Loaded &vector) {
+                             const Results &vector) {
         Index rest = row;
         const Index x = take_coordinate(rest, SAMPLED_WIDTH);
         if ((x | take_coordinate(rest, SAMPLED_HEIGHT)) % 2 == 0)
