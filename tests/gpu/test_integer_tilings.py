@@ -105,6 +105,17 @@ def test_bottleneck_in_registers(device, rng, exact):
     assert "cascade" in exact(net, f"cascade_nodes={between(rng, 2, 3)},1")
 
 
+@pytest.mark.seeds(8)
+def test_a_shortcut_with_a_stride_finds_its_pixels(device, rng, exact):
+    """The chain writes no others, unless another layer reads them."""
+    net = QuantizedNet(rng)
+    y = _layer(net, _layer(net, _image(net, device, 32), 32, 3), 128)
+    net.output(net.q(net.qconv(y, 32)), net.q(net.qconv(y, 48, 1, 2)))
+    if chance(rng):
+        net.output(net.q(net.qconv(y, 8, *pick(rng, (3, 2), (1, 3), (1, (1, 2))))))
+    assert "cascade" in exact(net, "cascade_nodes=3,1")
+
+
 @pytest.mark.seeds(24)
 def test_band(device, rng, exact):
     net, is_stem = QuantizedNet(rng), chance(rng)
@@ -131,6 +142,22 @@ def test_mean_from_the_totals_of_bands(device, rng, exact):
     gate = _layer(net, _layer(net, mean, 10), 44) if chance(rng) else mean
     kernels = exact(net.ending(net.qconv(net.dq(net.op("Mul", y, gate)), 16)), "")
     assert "+ excitation" in kernels or "+ reduce" in kernels
+
+
+@pytest.mark.seeds(12)
+def test_an_excitation_scales_its_image(device, rng, exact):
+    """With many channels a cluster shares them, and a large image is scaled in parts."""
+    net, channels = QuantizedNet(rng), pick(rng, 24, 44, 72, 200, 480)
+    width, batch = pick(rng, 4, 32) if channels < 200 else 4, 2 if device.emulated else 70
+    y = _layer(net, net.source([pick(rng, 1, batch), 16, 8, width]), channels)
+    y = net.dq(net.qconv(y, channels, 3, group=channels))
+    mean = net.dq(net.op("GlobalAveragePool", y))
+    gate = net.qconv(_layer(net, mean, pick(rng, 6, 20, 90)), channels)
+    scaled = net.dq(net.op("Mul", *[y, net.dq(gate)][:: pick(rng, 1, -1)]))
+    if chance(rng, 0.3):
+        scaled = net.dq(net.op("Add", scaled, y))
+    net.output(net.q(net.qconv(scaled, 16)))
+    assert "+ excitation | elementwise" not in exact(net, "")
 
 
 @pytest.mark.seeds(8)

@@ -57,7 +57,7 @@ static bool add_ending(const cv_gpu_traits *traits, cv_node *const *nodes, int c
         return count == 1 && add_projection(traits, nodes[0], chain);
     chain->mean = nodes;
     chain->mean_nodes = count;
-    return count == 1 || (count == CV_EXCITATION_NODES && cv_is_excitation(traits, nodes));
+    return count == 1 || cv_is_excitation(traits, nodes, count);
 }
 
 /* Whether it makes bytes of an image, with no other operands but constants for each channel. */
@@ -192,8 +192,8 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     kernel->shared_bytes = (unsigned)t->shared_bytes;
     CV_TRY(cv_kernel_end(kernel, "tensor/band.cuh", geometry->batch * bands * t->chunk_groups,
                          128 * t->warpgroups));
-    if (chain->mean_nodes == CV_EXCITATION_NODES)
-        return cv_generate_excitation(generator, chain->mean, &totals);
+    if (chain->mean_nodes > 1)
+        return cv_generate_excitation(generator, chain->mean, chain->mean_nodes, &totals);
     return chain->mean ? cv_generate_reduce(generator, chain->mean[0], &totals) : CONVOLT_OK;
 }
 
