@@ -105,17 +105,6 @@ def test_bottleneck_in_registers(device, rng, exact):
     assert "cascade" in exact(net, f"cascade_nodes={between(rng, 2, 3)},1")
 
 
-@pytest.mark.seeds(8)
-def test_a_shortcut_with_a_stride_finds_its_pixels(device, rng, exact):
-    """The chain writes no others, unless another layer reads them."""
-    net = QuantizedNet(rng)
-    y = _layer(net, _layer(net, _image(net, device, 32), 32, 3), 128)
-    net.output(net.q(net.qconv(y, 32)), net.q(net.qconv(y, 48, 1, 2)))
-    if chance(rng):
-        net.output(net.q(net.qconv(y, 8, *pick(rng, (3, 2), (1, 3), (1, (1, 2))))))
-    assert "cascade" in exact(net, "cascade_nodes=3,1")
-
-
 @pytest.mark.seeds(24)
 def test_band(device, rng, exact):
     net, is_stem = QuantizedNet(rng), chance(rng)

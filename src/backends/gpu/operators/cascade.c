@@ -1,7 +1,6 @@
 /* GEMMs that take their input from the registers of the layer before. */
 #include "backends/gpu/operators/cascade.h"
 
-#include "backends/gpu/operators/sampled_output.h"
 #include "base/numbers.h"
 #include "ops/normalize.h"
 #include "passes/passes.h"
@@ -116,10 +115,7 @@ static void define_later_stages(cv_kernel *kernel, const cv_cascade *c, bool sto
                                 cv_address middle, cv_address tail) {
     cv_define_gemm_weights(kernel, "MIDDLE_WEIGHTS", "MIDDLE_SHAPE", &c->middle, middle);
     cv_define_gemm_epilogue(kernel, "MiddleEpilogue", &c->middle);
-    if (stores_middle && c->has_tail)
-        cv_define_sampled_output(kernel, "MiddleOutput", &c->middle);
-    else
-        cv_define_gemm_output(kernel, "MiddleOutput", stores_middle ? &c->middle : NULL);
+    cv_define_gemm_output(kernel, "MiddleOutput", stores_middle ? &c->middle : NULL);
     const cv_gemm *last = c->has_tail ? &c->tail : NULL;
     cv_define_gemm_weights(kernel, "TAIL_WEIGHTS", "TAIL_SHAPE", last, tail);
     cv_define_gemm_epilogue(kernel, "TailEpilogue", last);
