@@ -180,7 +180,9 @@ static cv_value *build_merged(cv_builder *builder, const family *group) {
 
 static cv_value *merge(cv_builder *builder, cv_node *node) {
     const cv_value *input = node->op == &cv_quantized_conv_op ? node->inputs[0] : NULL;
-    if (!input || !is_sibling(node, input))
+    /* Small layers are quicker side by side. */
+    int64_t fewest = cv_target_of(builder)->fewest_streamed_elements;
+    if (!input || fewest == 0 || cv_shape_count(&input->shape) < fewest || !is_sibling(node, input))
         return NULL;
     family group = {{node}, 1};
     for (int i = 0; i < input->user_count && i < MOST_SEARCHED_USERS; i++) {

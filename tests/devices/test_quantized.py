@@ -113,8 +113,9 @@ def test_a_detectors_heads_write_its_output(gpu, rng):
 
 
 @pytest.mark.seeds(12)
-def test_layers_of_one_input_run_as_one(gpu, rng):
+def test_layers_of_one_input_run_as_one(gpu, monkeypatch, rng):
     """As in YOLO's blocks. Each has its own scale and zero point, and perhaps its own table."""
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "streamed_bytes=4000 exact_floats=0")
     net, has_tables = QuantizedNet(rng, np.uint8), chance(rng, 0.7)
 
     def branch(filters):
@@ -129,7 +130,7 @@ def test_layers_of_one_input_run_as_one(gpu, rng):
     last = net.dq(net.op("Concat", *parts, axis=1), joint) if has_tables else others[0]
     net.output(*(net.q(net.qconv(y, 8, 3)) for y in [last, first, *others[1:]]))
     layers = gpu.session(net).profile(net.feeds, timed=False)
-    if not gpu.name.startswith("musa"):  # which would rather multiply floats
+    if gpu.precision == "fp16":
         assert (
             sum(layer.operators.count("conv") for layer in layers) == 3 + len(others) + has_tables
         )

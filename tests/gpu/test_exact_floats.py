@@ -104,9 +104,12 @@ def test_floats_before_the_first_q_keep_their_digits(gpu, monkeypatch, rng):
 @pytest.mark.parametrize(
     ("channels", "side", "kernel", "operand"), [(64, 14, 1, "float16"), (256, 5, 3, "float8e4m3fn")]
 )
-def test_an_fp8_layer_takes_halves_to_join_a_chain(gpu, rng, channels, side, kernel, operand):
+def test_an_fp8_layer_takes_halves_to_join_a_chain(
+    gpu, monkeypatch, rng, channels, side, kernel, operand
+):
     if gpu.precision != "fp16" or gpu.tier not in FLOAT8_TIERS:
         pytest.skip("it needs FP8 products")
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", "streamed_bytes=4000")
     net = Net(rng)
     x = rounded(net, halves(net, [1, channels, side, side]), 2**-6)
     y = net.op("Conv", x, float8_weights(net, [128, channels, kernel, kernel], 0))

@@ -135,6 +135,10 @@ static double estimate_chained(const cv_target *target, const cv_node *node,
     bool leads = neighbour->inputs[0] == node->outputs[0];
     if (!leads && node->inputs[0] != neighbour->outputs[0])
         return INFINITY;
+    /* Measured, a small chain gains nothing from the launch that it saves. */
+    const cv_value *link = leads ? node->outputs[0] : node->inputs[0];
+    if (cv_shape_count(&link->shape) < target->fewest_streamed_elements)
+        return INFINITY;
     stand_in pair[2];
     make_stand_in(target, node, target->product_operand, &pair[!leads]);
     make_stand_in(target, neighbour, target->product_operand, &pair[leads]);
@@ -159,5 +163,5 @@ bool cv_gpu_multiplies_float8(const cv_target *target, const cv_node *node) {
                          estimate_chained(target, node, node->inputs[0]->producer));
     if (result->user_count > 0)
         floats = fmin(floats, estimate_chained(target, node, result->users[0]));
-    return estimate(target, node, CV_FLOAT8) < floats;
+    return estimate(target, node, CV_FLOAT8) <= floats;
 }

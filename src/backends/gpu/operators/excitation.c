@@ -15,7 +15,7 @@ enum {
     LARGEST_CLUSTER = 8,
     MOST_WORDS_PER_SM = 8000, /* of each layer's weights */
     FEW_WORDS = 4096,         /* likewise, for one block */
-    FEWER_WORDS = 1024,       /* where the blocks of a larger cluster would be idle anyway */
+    FEWER_WORDS = 256,        /* where the blocks of a larger cluster would be idle anyway */
     MOST_TERMS_AT_ONCE = 13,
     MOST_SHARES = 16,    /* threads that add up one sum */
     MOST_OWN_TERMS = 24, /* for each of them */
