@@ -151,6 +151,7 @@ static const pass passes[] = {
     {FOR_PLAN, "transpose_enlarged", .rule = cv_transpose_enlarged},
     {FOR_PLAN, "compose_layers", .rule = cv_compose_layers, .counts_users = true},
     {FOR_PLAN, "multiply_patches", .rule = cv_multiply_patches},
+    {FOR_PLAN, "widen_stems", .rule = cv_widen_stem},
     {FOR_PLAN, "join_moves", .rule = cv_join_moves, .counts_users = true},
     {FOR_PLAN, "gather_rows", .rule = cv_gather_rows, .counts_users = true},
     {FOR_PLAN, "sink_gathers", .rule = cv_sink_gather, .counts_users = true},

@@ -92,6 +92,7 @@ cv_value *cv_sink_gather(cv_builder *builder, cv_node *node);
 cv_value *cv_fold_uniform(cv_builder *builder, cv_node *node);
 cv_value *cv_multiply_patches(cv_builder *builder, cv_node *node);
 cv_value *cv_convolve_blocks(cv_builder *builder, cv_node *node);
+cv_value *cv_widen_stem(cv_builder *builder, cv_node *node);
 cv_value *cv_resize_last(cv_builder *builder, cv_node *node);
 cv_value *cv_compose_layers(cv_builder *builder, cv_node *node);
 cv_value *cv_recognise_attention(cv_builder *builder, cv_node *node);

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/pool.h"
 #include "ops/quantized.h"
 #include "passes/passes.h"
 
@@ -32,7 +33,10 @@ int cv_find_chain(cv_node *first, const cv_target *target, cv_node *nodes[CV_MAX
             (link->user_count > 1 && !target->chains_shared_values))
             break;
         cv_node *next = link->users[0];
-        deadline = cv_min(deadline, next_other_use(link));
+        /* No reader can come before a pool that is next in the graph, as at a U-Net's skip. */
+        bool pools_at_once = next->op == &cv_pool_op && next == nodes[count - 1]->next;
+        deadline =
+            cv_min(deadline, cv_max(next_other_use(link), pools_at_once ? next->position + 1 : 0));
         /* An elementwise node may itself be that other reader, as where a gate scales an image. */
         if (!cv_node_is_kernel(next) || next->inputs[0] != link ||
             next->position >= deadline + (next->op == &cv_elementwise_op))

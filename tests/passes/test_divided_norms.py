@@ -94,6 +94,14 @@ def test_a_layer_applies_its_norm_where_one_window_is_all(device, rng, monkeypat
     assert not any("normalize" in kernel for _, kernel in plan_of(device, net))
 
 
+def test_a_norm_after_a_cascade_needs_no_sums(device, rng):
+    net = Net(rng)
+    x = net.linear(net.op("Relu", normed_layer(net, net.linear(net.input([70, 32]), 32))), 32)
+    net.output(normed_layer(net, x))
+    plan = plan_of(device, net)
+    assert not any(kernel.startswith("normalize") for _, kernel in plan), plan
+
+
 def test_sums_that_no_layer_left_are_taken_apart(device, rng, monkeypatch):
     force(device, monkeypatch, "")
     net = Net(rng)
@@ -174,6 +182,21 @@ def test_a_convolution_applies_an_images_norm(
     assert any("moments + deep" in kernel for _, kernel in plan_of(device, net))
 
 
+@pytest.mark.parametrize(
+    ("shape", "groups", "window", "skips"),
+    [([2, 24, 4, 6, 10], 0, [2, 2, 2], True), ([3, 16, 9, 14], 4, [3, 2], False)],
+)
+def test_a_pool_joins_an_images_norm(device, rng, monkeypatch, shape, groups, window, skips):
+    force(device, monkeypatch, "image_norm=0,0")
+    net = Net(rng)
+    x = net.op("Relu", image_norm(net, net.conv(net.input(shape), shape[1]), groups))
+    net.output(net.conv(net.op("MaxPool", x, kernel_shape=window, strides=window), 16))
+    if skips:
+        net.output(net.conv(net.op("Concat", x, net.conv(net.input(shape), 8), axis=1), 16))
+    device.check(net)
+    assert any(kernel.endswith("moments + pool") for _, kernel in plan_of(device, net))
+
+
 def post_norm_block(net, x, positions):
     """As in DETR, where a norm's result is a residual, and is read with and without positions."""
     width = net.shape(x)[-1]
@@ -226,4 +249,5 @@ def test_a_long_residual_stream_loses_little_to_rounding(device, rng, monkeypatc
     net.output(net.linear(x, width))
     error = relative_error(device.run(net)[0], device.expect(net, net.feeds)[0])
     all_rounded = 2.1e-4 * roundings**0.5
-    assert error < (0.8 if is_large else 0.45) * all_rounded
+    # A large stream keeps every other remainder, for speed.
+    assert 0.5 < error / all_rounded < 0.8 if is_large else error / all_rounded < 0.45

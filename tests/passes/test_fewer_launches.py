@@ -55,3 +55,21 @@ def test_any_run_of_reshapes_and_transposes(device, rng):
         shape = [int(part.prod()) for part in np.split(primes, cuts)]
         x = net.op("Transpose", net.op("Reshape", x, shape), perm=rng.permutation(len(shape)))
     device.check(net.output(net.op("Neg", x)))
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "options"),
+    [
+        (1, 3, {}),
+        (2, 3, {"stride": 2, "pads": [1, 0, 2, 0, 1, 1]}),
+        (1, 4, {"dilations": [1, 1, 2], "pads": [0] * 6}),
+    ],
+)
+def test_a_volumes_first_layer_takes_taps_as_channels(device, rng, channels, kernel, options):
+    net = Net(rng)
+    y = net.conv(net.input([2, channels, 5, 6, 11]), 32, kernel, **options)
+    net.output(y)
+    device.check(net)
+    if device.is_gpu and device.precision == "fp16":
+        copied = [np.prod(x.shape) for x in layers_of(device, net) if x.operators == "copy"]
+        assert copied == [2 * channels * kernel * 5 * 6 * net.shape(y)[-1]]

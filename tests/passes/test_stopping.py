@@ -38,6 +38,7 @@ STOPS = [
     "transpose_enlarged",
     "compose_layers",
     "multiply_patches",
+    "widen_stems",
     "join_moves",
     "gather_rows",
     "sink_gathers",

@@ -1,8 +1,10 @@
 // A thread's part of an image, which it standardises by its channels' MOMENTS and takes through
-// NormEpilogue: one vector of ROWS_EACH pixels. An image has SHARES blocks.
+// NormEpilogue: one vector of ROWS_EACH pixels. An image has SHARES blocks. With IN_WINDOWS the
+// pixels are a window's: it starts at window_row, and each is tap_row further on.
 #pragma once
 
 constexpr int VECTORS = CHANNELS / 8, ROWS_AT_ONCE = THREADS / VECTORS;
+constexpr int ROW_STEP = IN_WINDOWS ? 1 : ROWS_AT_ONCE;
 
 struct Pixels {
     Index image, first;
@@ -14,16 +16,25 @@ struct Pixels {
 
     DEVICE explicit Pixels(const Arguments &args)
         : image(block_in_turn(args)), channel(threadIdx.x % VECTORS * 8) {
-        first = take_coordinate(image, SHARES) * ROWS_EACH * ROWS_AT_ONCE + threadIdx.x / VECTORS;
+        first = take_coordinate(image, SHARES) * ROWS_EACH * ROWS_AT_ONCE +
+                threadIdx.x / VECTORS * (IN_WINDOWS ? ROWS_EACH : 1);
         constants.fetch_constants(args, channel);
     }
 
     DEVICE bool exists(const Arguments &args, int i) const {
-        return threadIdx.x < ROWS_AT_ONCE * VECTORS && first + i * ROWS_AT_ONCE < PIXELS;
+        return threadIdx.x < ROWS_AT_ONCE * VECTORS && first + i * ROW_STEP < PIXELS;
+    }
+
+    DEVICE Index number(const Arguments &args, int i) const {
+        return image * PIXELS + fn_min(first + i * ROW_STEP, PIXELS - 1);
     }
 
     DEVICE Index row(const Arguments &args, int i) const {
-        return image * PIXELS + fn_min(first + i * ROWS_AT_ONCE, PIXELS - 1);
+#if IN_WINDOWS
+        return window_row(args, number(args, 0) / ROWS_EACH) + tap_row(args, i);
+#else
+        return number(args, i);
+#endif
     }
 
     DEVICE void load(const Arguments &args) {
