@@ -25,8 +25,6 @@ struct Row {
     }
 };
 
-// An operand that was loaded only for some rows and columns would hold its registers all the time.
-// So those that do not exist load another's.
 struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
     static constexpr bool ARE_WHOLE = SHAPE.outputs % COLUMNS == 0;
     static constexpr int MOST_CHANNELS = 1 << 24;
@@ -39,17 +37,6 @@ struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
 
     DEVICE explicit DeepEpilogue(int first_column)
         : TileEpilogue(opaque(first_column), ARE_WHOLE ? 2 * MOST_CHANNELS : SHAPE.outputs) {}
-
-    DEVICE void fetch_groups(const Arguments &args, const Row (&rows)[M_TILES][2], int first,
-                             int end) {
-#pragma unroll
-        for (int group = first; group < end && group < GROUPS; group++)
-#pragma unroll
-            for (int i = 0; i < 2 * M_TILES; i++)
-                operands[i / 2][group][i % 2].fetch(
-                    args, fn_max(rows[i / 2][i % 2].out_row, Index(0)),
-                    channel(group) < end_channel ? channel(group) : 0);
-    }
 
     DEVICE void finish(const Arguments &args, const Row (&rows)[M_TILES][2],
                        const Constants &shared, const TileSums &sums, Norms &norms, Index warp) {
@@ -68,7 +55,7 @@ struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
             });
             norms.end_group(args, rows, EveryVector(), group, first_channel - quad_lane() * LANES,
                             warp);
-            fetch_groups(args, rows, group + OPERAND_GROUPS, group + OPERAND_GROUPS + 1);
+            fetch(args, rows, EveryVector(), group + OPERAND_GROUPS, group + OPERAND_GROUPS + 1);
         }
     }
 };
@@ -97,8 +84,8 @@ DEVICE void consume(const Arguments &args, int consumer, const Constants &consta
             wait_for_phase(barriers().turns + consumer, (round++ + consumer + 1) % 2);
         TileSums sums;
         DeepEpilogue epilogue(tile.first_column);
-        multiplier.multiply_tile(sums,
-                                 [&] { epilogue.fetch_groups(args, rows, 0, OPERAND_GROUPS); });
+        multiplier.multiply_tile(
+            sums, [&] { epilogue.fetch(args, rows, EveryVector(), 0, OPERAND_GROUPS); });
         if (CONFIG.takes_turns)
             multiplier.skip_tile();
         wait_for_phase(barriers().constants, 0);
