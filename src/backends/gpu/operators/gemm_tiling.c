@@ -5,6 +5,7 @@
 enum {
     REGISTERS_PER_SM = 65536,
     MOST_REGISTERS = 255,
+    EPILOGUE_REGISTERS = 40,   /* beside sums and operands */
     MOST_COUNTED_OPERANDS = 8, /* so that the smallest tile always fits */
     MOST_WARPGROUPS = 4,
     MOST_M_TILES = 4,
@@ -200,6 +201,10 @@ static bool is_well_formed(const cv_gemm_config *c) {
            c->columns % CV_GROUP_COLUMNS == 0 && c->split <= MOST_SPLIT;
 }
 
+static int half_of_columns(const cv_gemm *gemm, const cv_gemm_config *c) {
+    return (int)cv_round_up(c->columns / 2, 4 * (int64_t)cv_best_result_lanes(gemm, c->columns));
+}
+
 bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const int *numbers,
                              cv_gemm_tiling *t) {
     cv_gemm_config *c = &t->config;
@@ -227,10 +232,7 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     c->fetches_early = is_light && c->columns * c->m_tiles <= 64;
     bool is_crowded = !cv_gpu_has(gpu, CV_WARPGROUP_MMA) &&
                       c->m_tiles * c->columns * cv_k_tile_bytes(gemm) > 128 * CV_K_TILE_BYTES;
-    c->operand_columns =
-        is_crowded
-            ? (int)cv_round_up(c->columns / 2, 4 * (int64_t)cv_best_result_lanes(gemm, c->columns))
-            : c->columns;
+    c->operand_columns = is_crowded ? half_of_columns(gemm, c) : c->columns;
     if (c->ahead < 1)
         c->ahead = is_light                             ? (c->k_tiles <= 9 ? 9 : 3)
                    : c->k_tiles <= 4 && gemm->pointwise ? 4
@@ -238,6 +240,10 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
     c->blocks_per_sm = (int)cv_min(c->blocks_per_sm > 0 ? c->blocks_per_sm : 8 / c->warpgroups,
                                    wanted + leaves_room);
     fit_registers(gpu, gemm, t);
+    /* Operands that would crowd out a full block's other registers are loaded in two halves. */
+    if (cv_gpu_has(gpu, CV_WARPGROUP_MMA) && !c->fetches_early && count_whole_operands(gemm) > 0 &&
+        (3 * c->columns / 4 + EPILOGUE_REGISTERS) * c->warpgroups * c->blocks_per_sm > 512)
+        c->operand_columns = half_of_columns(gemm, c);
     if (!fit_ring(gpu, gemm, is_light, numbers[6], c))
         return false;
     c->keeps_weights = c->ring.stages == c->k_tiles && c->split == 1;
