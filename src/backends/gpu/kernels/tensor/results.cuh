@@ -116,24 +116,24 @@ struct TileEpilogue {
     }
 
     // On wgmma, an operand that was loaded only for some rows and columns would hold its registers
-    // from tile to tile. So there, those that do not exist load another's.
+    // from tile to tile. So in large tiles, those that do not exist load another's.
     template <class Pixels, class Wanted>
     DEVICE void fetch(const Arguments &args, const Pixels &pixels, Wanted wanted, int first = 0,
                       int end = GROUPS) {
 #pragma unroll
         for (int group = first; group < end && group < GROUPS; group++) {
-#if HAS_WARPGROUP_MMA
+            if constexpr (HAS_WARPGROUP_MMA && Tiles * Columns > 64) {
 #pragma unroll
-            for (int i = 0; i < 2 * Tiles; i++)
-                if (wanted(group, i % 2))
-                    operands[i / 2][group][i % 2].fetch(
-                        args, fn_max(pixels[i / 2][i % 2].out_row, Index(0)),
-                        channel(group) < end_channel ? channel(group) : 0);
-#else
-            for_each_vector(pixels, wanted, group, [&](int tile, int row, Index out_row) {
-                operands[tile][group][row].fetch(args, out_row, channel(group));
-            });
-#endif
+                for (int i = 0; i < 2 * Tiles; i++)
+                    if (wanted(group, i % 2))
+                        operands[i / 2][group][i % 2].fetch(
+                            args, fn_max(pixels[i / 2][i % 2].out_row, Index(0)),
+                            channel(group) < end_channel ? channel(group) : 0);
+            } else {
+                for_each_vector(pixels, wanted, group, [&](int tile, int row, Index out_row) {
+                    operands[tile][group][row].fetch(args, out_row, channel(group));
+                });
+            }
         }
     }
 
