@@ -5,7 +5,6 @@ import re
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import convolt
@@ -58,44 +57,3 @@ def test_bf16_uses_the_tiles(runner, tmp_path, rng, depth, kernel, side):
     session = on_tiles(runner, tmp_path, "bf16").session(net)
     assert relative_error(session.run(None, net.feeds)[0], REFERENCE.run(net)[0]) < 3e-3
     assert "the tiles ran" in session.log
-
-
-def run_bf16x6(runner, folder, net):
-    session = on_tiles(runner, folder).session(net)
-    result = session.run(None, net.feeds)[0]
-    assert "the tiles ran" in session.log
-    return result
-
-
-@pytest.mark.parametrize(
-    ("shape", "filters", "kernel", "stride"),
-    [
-        ([1, 130, 105, 103], 72, 1, 1),
-        ([2, 1000, 9, 10], 600, 1, 1),
-        ([1, 700, 37, 33], 490, 1, 2),
-        ([3, 100, 39, 37], 100, 3, 2),
-        ([1, 33, 4500], 65, 11, 1),
-    ],
-)
-def test_bf16x6_is_as_accurate_as_fp32(runner, tmp_path, rng, shape, filters, kernel, stride):
-    net = Net(rng)
-    y = net.conv(net.input(shape), filters, kernel, stride)
-    net.output(net.op("Relu", net.op("Add", y, net.input(net.shape(y)))))
-    assert relative_error(run_bf16x6(runner, tmp_path, net), REFERENCE.run(net)[0]) < 3e-7
-
-
-def test_bf16x6_keeps_every_bit(runner, tmp_path, rng):
-    net = Net(rng)
-    x = (net.random([470, 470]) * 10.0 ** rng.integers(-20, 37, [470, 470])).astype(np.float32)
-    order = rng.permutation(470)
-    net.output(net.op("MatMul", net.input(x), np.eye(470, dtype=np.float32)[:, order]))
-    np.testing.assert_array_equal(run_bf16x6(runner, tmp_path, net), x[:, order])
-
-
-def test_bf16x6_keeps_infinities(runner, tmp_path, rng):
-    net = Net(rng)
-    x, weights = rng.integers(-2, 3, [2, 470, 470]).astype(np.float32)
-    x[1, 3], x[2, 469], x[3, 20], x[4, 5], x[5, 5] = np.inf, -np.inf, np.nan, np.inf, 0
-    weights[5, 7], weights[6, 8] = -np.inf, np.nan
-    net.output(net.op("MatMul", net.input(x), weights))
-    np.testing.assert_array_equal(run_bf16x6(runner, tmp_path, net), REFERENCE.run(net)[0])

@@ -119,9 +119,6 @@ static void pack_panels(const cv_cpu_stage *stage, const cv_frame *frame, int64_
                              cv_padded_column(panels, panel));
         if (stage->scratch_bytes)
             order_lines(job, scratch, panel.width, packed + panel.offset);
-        if (job->layout.is_bf16x6)
-            frame->kernels->split_weights(packed + panel.offset, panel.width,
-                                          panels->depth / CV_BF16X6_WORDS);
     }
 }
 
@@ -171,7 +168,7 @@ static bool packs_in_place(const cv_value *value, const packing *job) {
         (is_one_run(layout) || (layout->taps.depth == 0 && layout->channel_stride == 1)) &&
         layout->column_stride == job->panels.depth;
     return exclusive && in_order && tensor->type == CV_FLOAT32 && layout->word == CV_FLOAT_WORD &&
-           !layout->is_bf16x6 && layout->columns % job->panels.lanes == 0 &&
+           layout->columns % job->panels.lanes == 0 &&
            (size_t)packed_bytes(job) == cv_tensor_bytes(tensor);
 }
 
@@ -210,19 +207,16 @@ cv_status cv_pack_weights(cv_cpu_plan *plan, const cv_value *value, const cv_wei
     int64_t words = cv_ceil_div(layout->channels, cv_word_channels(layout->word));
     packing job = {.source = value->layout.buffer, .layout = *layout};
     job.layout.offset += value->layout.offset;
-    int64_t depth = layout->is_bf16x6
-                        ? cv_ceil_div(taps * words, CV_BF16X6_FLOATS) * CV_BF16X6_WORDS
-                        : cv_round_up(taps * words, cv_max(1, layout->depth_granule));
     job.panels = (cv_panels){.count = cv_ceil_div(vectors, layout->panel_vectors),
                              .columns = layout->columns,
                              .vectors = vectors,
                              .lanes = lanes,
-                             .depth = depth};
+                             .depth = cv_round_up(taps * words, cv_max(1, layout->depth_granule))};
 
     job.split = cv_split_work(plan->cpu, (cv_work){groups * job.panels.count, 1,
                                                    .cell_cost = (double)panel_bytes(&job) / 8});
     job.stage = (cv_cpu_stage){.pieces = cv_split_count(&job.split), .compute = pack_panels};
-    if (layout->word != CV_FLOAT_WORD || layout->is_bf16x6 || (taps > 1 && layout->channels > 1))
+    if (layout->word != CV_FLOAT_WORD || (taps > 1 && layout->channels > 1))
         job.stage.scratch_bytes = panel_bytes(&job);
 
     if (job.source->home == CV_IN_CONSTANT) {

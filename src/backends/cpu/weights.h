@@ -14,7 +14,6 @@ typedef struct {
     int64_t panel_vectors; /* at most */
     int64_t word;          /* a cv_word */
     int64_t depth_granule; /* if set, lines of zeros make the depth a multiple of it */
-    int64_t is_bf16x6;     /* floats are split for AMX: see cv_kernels.split_weights */
     /* For words of integers: taken from the weights; one, or one for each column. May be NULL. */
     const cv_tensor *zeros;
 } cv_weight_layout;

@@ -13,27 +13,18 @@ enum { SIDE = CV_TILE_SIDE, CACHE_LINE = 64, MAX_FETCHED_LINES = 16 };
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { HIGH, MIDDLE = SIDE * SIDE, LOW = 2 * MIDDLE }; /* where a term's tile lies in its step */
-
-/* Where one factor's two tiles lie, in words. */
 typedef struct {
-    const float *data;
-    int64_t pitch, second, step;
-} factor;
-
-typedef struct {
-    factor rows, columns;
-    const float *start; /* what the sums start from; may be NULL */
+    const float *a, *panel, *bias;
     float *sums;
-    int64_t start_pitch, pitch, steps;
+    int64_t a_pitch, width, pitch, depth;
     const char *fetched;
-    int64_t fetched_lines; /* for each product of tiles */
+    int64_t fetched_lines; /* for each step */
 } square;
 
-#define START(tile, row, column)                                                                   \
+#define START(tile, column)                                                                        \
     do {                                                                                           \
-        if (at->start)                                                                             \
-            LOAD_TILE(tile, at->start + (row)*at->start_pitch + (column), 4 * at->start_pitch);    \
+        if (at->bias)                                                                              \
+            LOAD_TILE(tile, at->bias + (column), INT64_C(0));                                      \
         else                                                                                       \
             CLEAR_TILE(tile);                                                                      \
     } while (0)
@@ -46,53 +37,32 @@ typedef struct {
             MULTIPLY_BF16_TILES(sums, a, b);                                                       \
     } while (0)
 
-/* A factor that is NULL is in its tiles already. */
-INLINE void multiply_tiles(square *at, cv_word word, const float *a, const float *b, bool tall,
-                           bool wide) {
-    if (a)
-        LOAD_TILE(4, a, 4 * at->rows.pitch);
-    if (b)
-        LOAD_TILE(6, b, 4 * at->columns.pitch);
-    MULTIPLY(0, 4, 6);
-    if (wide && b)
-        LOAD_TILE(7, b + at->columns.second, 4 * at->columns.pitch);
-    if (wide)
-        MULTIPLY(1, 4, 7);
-    if (tall && a)
-        LOAD_TILE(5, a + at->rows.second, 4 * at->rows.pitch);
-    if (tall)
-        MULTIPLY(2, 5, 6);
-    if (tall && wide)
-        MULTIPLY(3, 5, 7);
-    for (int64_t i = 0; i < at->fetched_lines; i++, at->fetched += CACHE_LINE)
-        __builtin_prefetch(at->fetched, 0, 2);
-}
-
-/* Of the nine products of terms, three lie below float32's last bit and are left out. */
-INLINE void multiply_terms(square *at, const float *a, const float *b, bool tall, bool wide) {
-    multiply_tiles(at, CV_BF16_WORD, a + LOW, b + HIGH, tall, wide);
-    multiply_tiles(at, CV_BF16_WORD, a + MIDDLE, NULL, tall, wide);
-    multiply_tiles(at, CV_BF16_WORD, NULL, b + MIDDLE, tall, wide);
-    multiply_tiles(at, CV_BF16_WORD, a + HIGH, NULL, tall, wide);
-    multiply_tiles(at, CV_BF16_WORD, NULL, b + LOW, tall, wide);
-    multiply_tiles(at, CV_BF16_WORD, NULL, b + HIGH, tall, wide);
-}
-
 INLINE void multiply_square(square *at, cv_word word, bool tall, bool wide) {
-    int64_t sum_bytes = 4 * at->pitch;
-    START(0, 0, 0);
+    int64_t a_bytes = 4 * at->a_pitch, line_bytes = 4 * at->width, sum_bytes = 4 * at->pitch;
+    START(0, 0);
     if (wide)
-        START(1, 0, SIDE);
+        START(1, SIDE);
     if (tall)
-        START(2, SIDE, 0);
+        START(2, 0);
     if (tall && wide)
-        START(3, SIDE, SIDE);
-    const float *a = at->rows.data, *b = at->columns.data;
-    for (int64_t i = 0; i < at->steps; i++, a += at->rows.step, b += at->columns.step) {
-        if (word == CV_FLOAT_WORD)
-            multiply_terms(at, a, b, tall, wide);
-        else
-            multiply_tiles(at, word, a, b, tall, wide);
+        START(3, SIDE);
+    const float *lines = at->panel;
+    for (int64_t k = 0; k < at->depth; k += SIDE, lines += SIDE * at->width) {
+        LOAD_TILE(4, at->a + k, a_bytes);
+        LOAD_TILE(6, lines, line_bytes);
+        MULTIPLY(0, 4, 6);
+        if (wide) {
+            LOAD_TILE(7, lines + SIDE, line_bytes);
+            MULTIPLY(1, 4, 7);
+        }
+        if (tall) {
+            LOAD_TILE(5, at->a + SIDE * at->a_pitch + k, a_bytes);
+            MULTIPLY(2, 5, 6);
+        }
+        if (tall && wide)
+            MULTIPLY(3, 5, 7);
+        for (int64_t i = 0; i < at->fetched_lines; i++, at->fetched += CACHE_LINE)
+            __builtin_prefetch(at->fetched, 0, 2);
     }
     STORE_TILE(0, at->sums, sum_bytes);
     if (wide)
@@ -103,39 +73,24 @@ INLINE void multiply_square(square *at, cv_word word, bool tall, bool wide) {
         STORE_TILE(3, at->sums + SIDE * at->pitch + SIDE, sum_bytes);
 }
 
-INLINE square describe_square(const cv_product *product, cv_word word, int64_t width) {
-    square at = {
-        .rows = {.pitch = product->a_pitch, .second = SIDE * product->a_pitch, .step = SIDE},
-        .columns = {.pitch = width, .second = SIDE, .step = SIDE * width},
-        .start_pitch = product->finish.residual ? product->result.pitch : 0,
-        .pitch = product->result.pitch,
-        .steps = product->run_length / SIDE,
-        .fetched = product->upcoming.data};
-    int64_t products =
-        cv_ceil_div(product->result.rows, 2 * SIDE) * cv_ceil_div(width, 2 * SIDE) * at.steps;
-    if (word == CV_FLOAT_WORD) {
-        at.rows = (factor){NULL, SIDE, at.rows.second, CV_BF16X6_STEP};
-        at.columns = (factor){NULL, SIDE, CV_BF16X6_STEP, CV_BF16X6_WORDS * width};
-        at.steps /= 3;
-        products *= 2;
-    }
-    at.fetched_lines =
-        cv_min(cv_ceil_div(product->upcoming.bytes, products * CACHE_LINE), MAX_FETCHED_LINES);
-    return at;
-}
-
 INLINE void multiply_squares(const cv_product *product, cv_word word) {
     const cv_area *to = &product->result;
-    const float *start = product->finish.residual ? product->finish.residual : product->finish.bias;
-    int64_t width = cv_round_up(to->columns, SIDE);
-    square at = describe_square(product, word, width);
+    square at = {.a_pitch = product->a_pitch,
+                 .width = cv_round_up(to->columns, SIDE),
+                 .pitch = to->pitch,
+                 .depth = product->run_length,
+                 .fetched = product->upcoming.data};
+    int64_t steps =
+        cv_ceil_div(to->rows, 2 * SIDE) * cv_ceil_div(at.width, 2 * SIDE) * at.depth / SIDE;
+    at.fetched_lines =
+        cv_min(cv_ceil_div(product->upcoming.bytes, steps * CACHE_LINE), MAX_FETCHED_LINES);
     for (int64_t row = 0; row < to->rows; row += 2 * SIDE) {
-        for (int64_t column = 0; column < width; column += 2 * SIDE) {
-            at.rows.data = product->a + row / SIDE * at.rows.second;
-            at.columns.data = product->panel + column / SIDE * at.columns.second;
-            at.start = start ? start + row * at.start_pitch + column : NULL;
+        for (int64_t column = 0; column < at.width; column += 2 * SIDE) {
+            at.a = product->a + row * at.a_pitch;
+            at.panel = product->panel + column;
+            at.bias = product->finish.bias ? product->finish.bias + column : NULL;
             at.sums = to->data + row * at.pitch + column;
-            bool tall = row + SIDE < to->rows, wide = column + SIDE < width;
+            bool tall = row + SIDE < to->rows, wide = column + SIDE < at.width;
             if (tall && wide)
                 multiply_square(&at, word, true, true);
             else
@@ -147,10 +102,8 @@ INLINE void multiply_squares(const cv_product *product, cv_word word) {
 static void multiply(const cv_product *product) {
     if (product->word == CV_BYTE_WORD)
         multiply_squares(product, CV_BYTE_WORD);
-    else if (product->word == CV_BF16_WORD)
-        multiply_squares(product, CV_BF16_WORD);
     else
-        multiply_squares(product, CV_FLOAT_WORD);
+        multiply_squares(product, CV_BF16_WORD);
 }
 
 const cv_amx *cv_find_amx(void) {

@@ -11,9 +11,7 @@ typedef struct {
     void (*begin)(void);
     void (*end)(void);
     /* As `multiply`, for one run of whole tiles, and evenly spaced rows. It reads and writes whole
-     * tiles of rows. Of the finish it takes only the bias, for whole vectors, or else a residual
-     * that is the result itself. Words of floats stand for the terms that `split_rows` and
-     * `split_weights` made. */
+     * tiles of rows. Of the finish it takes only the bias, for whole vectors. */
     void (*multiply)(const cv_product *product);
 } cv_amx;
 

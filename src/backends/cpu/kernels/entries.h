@@ -24,9 +24,6 @@ void KERNEL(evaluate)(const cv_routine *program, const cv_block *places, const c
 void KERNEL(copy)(const cv_block *source, const cv_area *result);
 void KERNEL(interleave)(const cv_block *even, const cv_block *odd, const cv_area *result);
 void KERNEL(narrow)(const cv_block *source, int64_t columns, const cv_area *result);
-void KERNEL(split_rows)(const cv_product *product, int64_t first_step, int64_t steps,
-                        float *result);
-void KERNEL(split_weights)(float *panel, int64_t width, int64_t steps);
 void KERNEL(resample)(const cv_resampling *row);
 void KERNEL(convert_yuv)(const uint8_t *luma, const cv_chroma *chroma, int64_t width,
                          uint32_t *pixels);
@@ -76,10 +73,6 @@ INLINE vec add_products(cv_word word, vec a, vec weights, vec sums) {
 #endif
     return word == CV_FLOAT_WORD ? multiply_add(a, weights, sums)
                                  : multiply_add_shorts(a, weights, sums);
-}
-
-INLINE const float *row_start(const cv_product *product, int64_t row) {
-    return product->a + (product->row_offsets ? product->row_offsets[row] : row * product->a_pitch);
 }
 
 INLINE void activate(const cv_finish *finish, vec *sums, int count) {

@@ -90,10 +90,6 @@ typedef struct {
 /* The `run_offsets` of rows that are one run. */
 static const int64_t cv_one_run[] = {0};
 
-/* In a bf16x6 product each float is split into three bf16 terms, which hold its high, middle and
- * low 8 bits. A step takes 32 floats from each of 16 rows or columns, as a tile for each term. */
-enum { CV_BF16X6_FLOATS = 32, CV_BF16X6_WORDS = 48, CV_BF16X6_STEP = 16 * CV_BF16X6_WORDS };
-
 typedef enum { CV_SLIDE_WEIGHTED, CV_SLIDE_MAX, CV_SLIDE_MEAN } cv_slide_kind;
 
 typedef struct {
@@ -445,10 +441,6 @@ typedef struct {
     void (*transform_weight_pairs)(const cv_winograd_weights *weights);
     /* Packs `columns` adjacent floats of each row into words; an odd one is paired with zero. */
     void (*narrow)(const cv_block *source, int64_t columns, const cv_area *result);
-    /* Some steps of the rows of `a`, as [16 rows][step]. Rows are padded with zeros. */
-    void (*split_rows)(const cv_product *product, int64_t first_step, int64_t steps, float *result);
-    /* In place, from a panel's lines to [step][16 columns]. */
-    void (*split_weights)(float *panel, int64_t width, int64_t steps);
 } cv_kernels;
 
 extern const cv_kernels cv_kernels_portable, cv_kernels_avx2, cv_kernels_avx512, cv_kernels_neon;

@@ -52,6 +52,10 @@ INLINE vec broadcast(const float *from) {
     return splat_word(word);
 }
 
+INLINE const float *row_start(const cv_product *product, int64_t row) {
+    return product->a + (product->row_offsets ? product->row_offsets[row] : row * product->a_pitch);
+}
+
 INLINE void accumulate(const cv_product *product, const float *const *rows, progress *at,
                        tile_shape shape, vec *sums) {
     const float *line = product->panel;

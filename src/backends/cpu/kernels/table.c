@@ -50,7 +50,5 @@ const cv_kernels KERNEL(kernels) = {
     .transform_input_pairs = KERNEL(transform_input_pairs),
     .transform_weight_pairs = KERNEL(transform_weight_pairs),
     .narrow = KERNEL(narrow),
-    .split_rows = KERNEL(split_rows),
-    .split_weights = KERNEL(split_weights),
 #endif
 };

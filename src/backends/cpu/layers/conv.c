@@ -22,7 +22,6 @@ static cv_status create_direct(cv_cpu_plan *plan, const cv_node *node, const cv_
     CV_TRY_ALLOC(direct);
     cv_weight_layout layout;
     CV_TRY(cv_direct_start(plan, node, grid, CV_FINISH_WITH_BIAS, direct, &layout));
-    layout.is_bf16x6 = cv_bf16x6_pays(plan->cpu, node);
     *layer = &direct->layer;
     return cv_direct_complete(plan, node, grid, &layout, direct);
 }
@@ -91,7 +90,7 @@ static void list_candidates(const cv_cpu *cpu, const cv_node *node, cv_candidate
     for (cv_winograd_form form = CV_WINOGRAD_KEPT; form <= CV_WINOGRAD_INT16; form++)
         if (form != usual && cv_has_winograd_form(cpu, node, form))
             cv_offer(list, &(cv_candidate){"winograd", .tiling = {(int)form}});
-    if ((cpu->set.amx && reads_bytes(node)) || cv_bf16x6_pays(cpu, node))
+    if (cpu->set.amx && reads_bytes(node))
         cv_offer(list, &(cv_candidate){"direct", .tiling = {1}});
 }
 

@@ -1,6 +1,5 @@
 /* Pixels are taken in blocks whose input stays in cache while each panel of weights passes over
  * it. A row of the product is a pixel's offset, and a run is a tap's, so there is no im2col. */
-#include "backends/cpu/layers/bf16x6.h"
 #include "backends/cpu/layers/requantizer.h"
 #include "backends/cpu/layers/staging.h"
 
@@ -245,12 +244,7 @@ static void compute_block(block *self) {
                                  : unstaged_source(self, &box);
     list_runs(self, &source, tables);
     list_rows(self, &source, &box, tables + cv_tap_count(direct));
-    if (cv_is_bf16x6(direct))
-        cv_multiply_bf16x6(&(cv_bf16x6_block){direct, self->frame, work, self->pixels,
-                                              &self->product, self->fetches_weights,
-                                              self->afterwards},
-                           packed);
-    else if (direct->amx)
+    if (direct->amx)
         multiply_on_tiles(self, packed);
     else
         multiply_panels(self);

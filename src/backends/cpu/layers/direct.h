@@ -43,10 +43,6 @@ static inline bool cv_sums_in_scratch(const cv_direct *direct) {
     return direct->amx || cv_holds_integers(direct->word);
 }
 
-static inline bool cv_is_bf16x6(const cv_direct *direct) {
-    return direct->amx && direct->word == CV_FLOAT_WORD;
-}
-
 /* The input's elements in each word, where it is read in place. */
 static inline int64_t cv_word_elements(const cv_direct *direct) {
     return cv_holds_integers(direct->word) ? (int64_t)sizeof(float) : 1;

@@ -1,5 +1,4 @@
 /* Prepares a direct convolution: its weights, the size of its blocks, and its scratch memory. */
-#include "backends/cpu/layers/bf16x6.h"
 #include "backends/cpu/layers/requantizer.h"
 #include "backends/cpu/layers/staging.h"
 #include "ops/conv.h"
@@ -88,8 +87,7 @@ static void lay_out_scratch(cv_direct *direct) {
     int64_t tables = (cv_tap_count(direct) + direct->block_pixels) * (int64_t)sizeof(int64_t);
     int64_t packed = (direct->packed_pixels + CV_TILE_SIDE) * direct->packed_pitch;
     cv_cell_box box = largest_box(direct);
-    direct->tables_offset =
-        cv_is_bf16x6(direct) ? cv_bf16x6_sum_bytes(direct) : sums * (int64_t)sizeof(float);
+    direct->tables_offset = sums * (int64_t)sizeof(float);
     direct->packed_offset = direct->tables_offset + cv_whole_cache_lines(tables);
     direct->staging_offset = direct->packed_offset + packed * (int64_t)sizeof(float);
     direct->layer.scratch_bytes =
@@ -103,17 +101,15 @@ static cv_work estimate_work(const cv_direct *direct, int64_t vectors) {
     double input_lines =
         direct->groups > 1 ? 0 : (double)direct->channels / 16 / (double)cv_word_elements(direct);
     double packing = direct->amx ? (double)panels->depth / 8 : 0;
-    double granule = (double)direct->layer.granule;
-    return (cv_work){cv_ceil_div(direct->layer.pixels, direct->layer.granule),
-                     direct->groups * panels->count,
-                     granule * (lines * line_cost + 3 * (double)vectors),
-                     granule * (input_lines * (4 + (direct->staged ? 2 : 0)) + packing), 3 * lines};
+    return (cv_work){direct->layer.pixels, direct->groups * panels->count,
+                     lines * line_cost + 3 * (double)vectors,
+                     input_lines * (4 + (direct->staged ? 2 : 0)) + packing, 3 * lines};
 }
 
 static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
     static const char *const names[] = {"direct", "direct bf16", "direct int16", "direct int8"};
     static const char *const amx_names[] = {
-        [CV_FLOAT_WORD] = "amx bf16x6", [CV_BF16_WORD] = "amx bf16", [CV_BYTE_WORD] = "amx int8"};
+        [CV_BF16_WORD] = "amx bf16", [CV_BYTE_WORD] = "amx int8"};
     cv_image_layer *layer = &direct->layer;
     int64_t vectors = cv_ceil_div(direct->weights.vectors, direct->weights.count);
     direct->tile_rows = direct->amx ? 2 * CV_TILE_SIDE : cpu->kernels->tile_rows[vectors - 1];
@@ -123,13 +119,10 @@ static void choose_blocks(const cv_cpu *cpu, cv_direct *direct) {
     int64_t weight_bytes =
         direct->groups * cv_group_floats(&direct->weights) * (int64_t)sizeof(float);
     direct->streams_weights = weight_bytes > cv_cache_share(cpu, RESIDENT_WEIGHT_SHARE);
-    if (cv_is_bf16x6(direct))
-        cv_choose_bf16x6_blocks(direct);
-    else
-        choose_block_pixels(cpu, direct);
+    choose_block_pixels(cpu, direct);
     lay_out_scratch(direct);
 
-    layer->granule = cv_is_bf16x6(direct) ? CV_TILE_SIDE : 1;
+    layer->granule = 1;
     layer->weights = &direct->weights;
     layer->compute = cv_direct_compute;
     layer->kernel = (direct->amx ? amx_names : names)[direct->word];
@@ -175,7 +168,6 @@ cv_status cv_direct_complete(cv_cpu_plan *plan, const cv_node *node, const cv_gr
     bool declines = plan->choice && plan->choice->tiling[0] == 1;
     direct->amx =
         declines ? NULL : cv_choose_amx(plan->cpu, layout, direct->groups, direct->layer.pixels);
-    packed.is_bf16x6 &= direct->amx != NULL;
     packed.depth_granule = direct->amx ? CV_TILE_SIDE : 0;
     CV_TRY(cv_pack_weights(plan, node->inputs[1], &packed, &direct->weights));
     if (cv_holds_integers(direct->word))

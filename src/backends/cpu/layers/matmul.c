@@ -41,7 +41,6 @@ static cv_status pack_b(cv_cpu_plan *plan, const cv_node *node, const cv_grid *g
                                .channel_stride = b->layout.strides[2 * rank - 3 - column_axis],
                                .panel_vectors = plan->cpu->kernels->panel_vectors};
     cv_choose_word(plan->cpu, node, 1, &layout);
-    layout.is_bf16x6 = cv_bf16x6_pays(plan->cpu, node);
     for (int axis = 0; axis < rank - 2; axis++)
         cv_loops_add(&layout.groups, b->shape.dims[axis], b->layout.strides[axis]);
 

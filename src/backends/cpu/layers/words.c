@@ -1,15 +1,7 @@
 #include "backends/cpu/layers/words.h"
 
-#include "ops/axes.h"
-#include "ops/matmul.h"
-
 enum { MIN_TILE_ROWS = 4, MIN_TILE_WORDS = 8, MIN_TILE_COLUMNS = 8 };
 
-enum { MIN_X6_ROWS = 48, MIN_X6_COLUMNS = 64, MIN_X6_DEPTH = 128 };
-
-/* Threads that share a smaller product each split too much of its input. Their number must not
- * change the result, so it has no say. */
-#define MIN_X6_OPERATIONS 2e8
 #define GAIN_OF_PAIRS 1.92
 #define GAIN_OF_TILES 5.0
 
@@ -22,26 +14,9 @@ const cv_amx *cv_choose_amx(const cv_cpu *cpu, const cv_weight_layout *layout, i
     int64_t words = cv_loops_count(&layout->taps) *
                     cv_ceil_div(layout->channels, cv_word_channels(layout->word));
     /* Integer sums are the same either way, and bf16 has no other quick way. */
-    bool pays = layout->is_bf16x6 || layout->word == CV_BF16_WORD ||
-                (layout->word == CV_BYTE_WORD && rows >= MIN_TILE_ROWS);
+    bool pays =
+        layout->word == CV_BF16_WORD || (layout->word == CV_BYTE_WORD && rows >= MIN_TILE_ROWS);
     return pays && fills_tiles(cpu, groups, words, layout->columns) ? cpu->set.amx : NULL;
-}
-
-bool cv_bf16x6_pays(const cv_cpu *cpu, const cv_node *node) {
-    const cv_shape *output = &node->outputs[0]->shape, *weights = &node->inputs[1]->shape;
-    bool is_conv = node->op == &cv_conv_op;
-    bool is_dense = is_conv ? ((const cv_conv_attrs *)node->attrs)->groups == 1 &&
-                                  weights->dims[1] >= CV_BF16X6_FLOATS
-                            : node->op == &cv_matmul_op && weights->rank == 2;
-    if (!cpu->set.amx || !is_dense || !node->inputs[1]->constant ||
-        node->types.operand == CV_BFLOAT16)
-        return false;
-    int64_t columns = output->dims[is_conv ? 1 : output->rank - 1];
-    int64_t rows = is_conv ? cv_shape_span(output, 2, output->rank)
-                           : cv_shape_span(output, 0, output->rank - 1);
-    return rows >= MIN_X6_ROWS && columns >= MIN_X6_COLUMNS &&
-           cv_shape_count(weights) / columns >= MIN_X6_DEPTH &&
-           node->op->arithmetic(node) >= MIN_X6_OPERATIONS;
 }
 
 static void choose_integers(const cv_cpu *cpu, const cv_node *node, cv_weight_layout *layout) {

@@ -9,7 +9,5 @@ void cv_choose_word(const cv_cpu *cpu, const cv_node *node, int64_t groups,
 /* The tiles, if they pay for a product of this many rows; or NULL. */
 const cv_amx *cv_choose_amx(const cv_cpu *cpu, const cv_weight_layout *layout, int64_t groups,
                             int64_t rows);
-/* Whether a float32 product is quicker on AMX, with its factors split into bf16 terms. */
-bool cv_bf16x6_pays(const cv_cpu *cpu, const cv_node *node);
 /* Roughly how many times quicker than in float32 a convolution runs directly. */
 double cv_gain_over_floats(const cv_cpu *cpu, const cv_node *node);
