@@ -56,11 +56,11 @@ LARGE_MODELS = {
 
 # More of the same kinds, which no kernel was tuned on.
 HELD_OUT_LARGE_MODELS = {
-    _large_model("yolo11m", "ultralytics", 640): (8,),
-    _large_model("deit3_small_patch16_384", "timm", 384): (16,),
-    _large_model("beit_base_patch16_224", "timm", 224): (16,),
-    _large_model("pvt_v2_b1", "timm", 224): (32,),
-    Model("unet3d_64", "unet", ((4, 64, 64, 64),), is_heavy=True): (2,),
+    _large_model("yolov5m", "ultralytics", 640): (8,),
+    _large_model("vit_base_patch16_siglip_256", "timm", 256): (16,),
+    _large_model("eva02_small_patch14_336", "timm", 336): (8,),
+    _large_model("twins_svt_small", "timm", 224): (32,),
+    Model("unet_grey", "unet", ((1, 384, 384),), is_heavy=True): (8,),
 }
 _BATCHES = LARGE_MODELS | HELD_OUT_LARGE_MODELS
 
