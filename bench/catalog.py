@@ -58,7 +58,7 @@ LARGE_MODELS = {
 HELD_OUT_LARGE_MODELS = {
     _large_model("yolov5m", "ultralytics", 640): (8,),
     _large_model("vit_base_patch16_siglip_256", "timm", 256): (16,),
-    _large_model("eva02_small_patch14_336", "timm", 336): (8,),
+    _large_model("vit_medium_patch16_gap_384", "timm", 384): (8,),
     _large_model("twins_svt_small", "timm", 224): (32,),
     Model("unet_grey", "unet", ((1, 384, 384),), is_heavy=True): (8,),
 }

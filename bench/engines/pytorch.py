@@ -1,5 +1,6 @@
 """PyTorch's fastest paths, replayed as CUDA graphs."""
 
+import contextlib
 import operator
 import os
 import warnings
@@ -95,9 +96,10 @@ class Network(Replay):
     def __init__(self, case: Case, precision: str, path: str, layout: str) -> None:
         self._case = case
         network = zoo.build(case.model)
-        # The other packages' models cannot be rewritten, so they run as they are.
+        # The other packages' models cannot be rewritten, nor can one that branches on a shape.
         if path == "cuDNN" and case.model.source not in ("transformers", "ultralytics", "lone"):
-            network = with_fused_calls(fold_batch_norms(network, inplace=True))
+            with contextlib.suppress(torch.fx.proxy.TraceError):
+                network = with_fused_calls(fold_batch_norms(network, inplace=True))
         inputs = [torch.from_numpy(fill_batch(x, case.batch)).cuda() for x in case.model.samples()]
         inputs = [x.to(TYPES[precision]) if x.is_floating_point() else x for x in inputs]
         network = network.to("cuda", TYPES[precision])

@@ -28,7 +28,7 @@ def _operators(net, gpu):
 
 
 @pytest.mark.seeds(12)
-def test_nothing_is_copied(gpu, rng):
+def test_no_block_is_copied(gpu, rng):
     size, kernel, stride = pick(rng, (2, 3, 1), (2, 3, 2), (2, 1, 1), (3, 2, 1), (4, 2, 1))
     pads = [between(rng, 0, kernel - 1) for _ in range(4)]
     if chance(rng):
@@ -39,7 +39,11 @@ def test_nothing_is_copied(gpu, rng):
         net = QuantizedNet(rng, np.uint8)
         net.output(net.q(net.qconv(net.dq(_blocks(net, size)), 16, kernel, stride, pads=pads)))
         assert_exact([gpu], net)
-    assert not any("copy" in names or "gather" in names for names in _operators(net, gpu))
+    layers = gpu.session(net).profile(net.feeds, timed=False)
+    moved = [tuple(x.shape) for x in layers if "copy" in x.operators or "gather" in x.operators]
+    # fp32 has no stem kernel, so any first layer's image may be put in channels-last order.
+    (image,) = net.feeds.values()
+    assert moved == [] or (gpu.precision == "fp32" and moved == [image.shape])
 
 
 @pytest.mark.parametrize("kind", ["repeated", "two images", "wide filter"])

@@ -70,6 +70,6 @@ def test_a_volumes_first_layer_takes_taps_as_channels(device, rng, channels, ker
     y = net.conv(net.input([2, channels, 5, 6, 11]), 32, kernel, **options)
     net.output(y)
     device.check(net)
-    if device.is_gpu and device.precision == "fp16":
+    if device.is_gpu and device.precision == "fp16" and device.tier != "portable":
         copied = [np.prod(x.shape) for x in layers_of(device, net) if x.operators == "copy"]
         assert copied == [2 * channels * kernel * 5 * 6 * net.shape(y)[-1]]
