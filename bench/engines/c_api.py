@@ -206,12 +206,9 @@ class Configured(Resident):
         os.environ.update(settings)
         start = time.perf_counter()
         if tune:
+            # Its shapes are fixed, so opening it tunes the plan that is timed.
             convolt = importlib.import_module("convolt")
-            session = convolt.InferenceSession(
-                case.path, device=device, precision=precision, tune=True
-            )
-            names = [port.name for port in session.get_inputs()]
-            session.run(None, dict(zip(names, case.inputs(), strict=True)))
+            convolt.InferenceSession(case.path, device=device, precision=precision, tune=True)
         self._tuning_seconds = time.perf_counter() - start
         super().__init__(case, device, precision)
 
