@@ -1,7 +1,9 @@
 /* From kernel source to a loaded function: by way of memory, the disk cache or the compiler. */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,6 +30,7 @@ typedef struct {
     cv_gpu *gpu;
     job *jobs;
     int count;
+    atomic_int started;
     int cache;
     const char *dump_folder;
     cv_compiler_clones compilers;
@@ -114,8 +117,9 @@ static void dump(const char *folder, const job *done) {
 }
 
 static void compile_job(void *context, int64_t index, int worker) {
+    (void)index; /* the pool's order is not the jobs' */
     batch *work = context;
-    job *next = &work->jobs[index];
+    job *next = &work->jobs[atomic_fetch_add(&work->started, 1)];
     if (next->binary.bytes)
         return;
     const cv_compiler *compiler = cv_compiler_for_worker(&work->compilers, worker);
@@ -128,6 +132,12 @@ static void compile_job(void *context, int64_t index, int worker) {
         dump(work->dump_folder, next);
 }
 
+/* Long sources take longest, so they should not start last. */
+static int longest_first(const void *a, const void *b) {
+    size_t left = ((const job *)a)->text.length, right = ((const job *)b)->text.length;
+    return (left < right) - (left > right);
+}
+
 static cv_status find_binaries(batch *work) {
     int missing = 0;
     for (int i = 0; i < work->count; i++) {
@@ -138,6 +148,7 @@ static cv_status find_binaries(batch *work) {
     if (missing == 0)
         return CONVOLT_OK;
 
+    qsort(work->jobs, (size_t)work->count, sizeof(job), longest_first);
     cv_thread_pool *pool = NULL;
     int threads = (int)cv_min(missing, cv_usable_cpus());
     CV_TRY(cv_thread_pool_create(threads, &pool));
