@@ -25,7 +25,8 @@ static cv_status widen_if_needed(convolt_session *session, const convolt_tensor 
         session->opens_batch &= inputs[i].rank > 0 && inputs[i].dims[0] == 1;
     if (!session->opens_batch && !cv_part_rows(program, inputs))
         return CONVOLT_OK;
-    return cv_widen(program, inputs->dims[0], false, &session->widened);
+    /* The parts of a fixed batch all have one shape. */
+    return cv_widen(program, inputs->dims[0], !session->opens_batch, &session->widened);
 }
 
 static cv_status plan_declared_shapes(convolt_session *session, bool may_open) {
