@@ -202,6 +202,6 @@ const cv_gpu_coefficients cv_turing_costs = {
     .tiled_issue = 1.2,
     .tiled_shared = 1.2,
     .tiled_l2_bytes = 24,
-    .tiled_fetch = 550,
-    .tiled_block = 1200,
+    .tiled_fetch = 392.9,
+    .tiled_block = 612.2,
 };
