@@ -199,6 +199,13 @@ cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value) {
     return scalar;
 }
 
+cv_value *cv_build_byte_ones(cv_builder *builder, const cv_shape *shape) {
+    cv_value *ones = cv_build_blank(builder, CV_INT8, shape);
+    if (ones->constant)
+        memset(ones->constant->data, 1, cv_tensor_bytes(ones->constant));
+    return ones;
+}
+
 cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count) {
     cv_value *vector = cv_build_blank(builder, CV_INT64, &(cv_shape){1, {count}});
     if (vector->constant && count > 0)

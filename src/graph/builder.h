@@ -40,6 +40,8 @@ cv_value *cv_build_constant(cv_builder *builder, cv_tensor *tensor);
 /* Its elements are for the caller to set. After a failure it has no `constant`. */
 cv_value *cv_build_blank(cv_builder *builder, cv_type type, const cv_shape *shape);
 cv_value *cv_build_scalar(cv_builder *builder, cv_type type, double value);
+/* In int8. */
+cv_value *cv_build_byte_ones(cv_builder *builder, const cv_shape *shape);
 /* An int64 vector. */
 cv_value *cv_build_integers(cv_builder *builder, const int64_t *values, int count);
 /* A value that no node makes, of the type and shape of `model`, and if asked with its constant. */

@@ -170,8 +170,12 @@ cv_status cv_graph_tidy(cv_graph *graph) {
     return CONVOLT_OK;
 }
 
+bool cv_is_used_once(const cv_value *value) {
+    return value->user_count == 1 && !value->is_output;
+}
+
 cv_node *cv_value_only_user(const cv_value *value) {
-    return value->user_count == 1 && !value->is_output ? value->users[0] : NULL;
+    return cv_is_used_once(value) ? value->users[0] : NULL;
 }
 
 cv_value *cv_node_input(const cv_node *node, int index) {

@@ -101,6 +101,8 @@ cv_status cv_graph_tidy(cv_graph *graph);
 cv_value *cv_value_current(cv_value *value);
 /* The node that holds the value's only use, or NULL. A graph output has none. */
 cv_node *cv_value_only_user(const cv_value *value);
+/* Whether it has such a user. For this, users need only be counted, not listed. */
+bool cv_is_used_once(const cv_value *value);
 /* One of the operator's own inputs, or NULL if it is absent. */
 cv_value *cv_node_input(const cv_node *node, int index);
 /* The type of the first output, before the epilogue. */

@@ -1,4 +1,4 @@
-/* A concat along the channels that runs as a kernel, where placing its parts would cost more. Only
+/* A concat that runs as a kernel, where placing its parts would cost more. Only
  * the layout pass makes one. */
 #pragma once
 

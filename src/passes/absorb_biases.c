@@ -15,8 +15,7 @@ enum { LEAST_SAVING = 16 }; /* in keys for each new channel */
 
 /* A mask may be infinite, and would make NaN of the keys that do not pick it. */
 static bool is_a_product(const cv_value *term) {
-    while (term->producer &&
-           (term->producer->op == &cv_reshape_op || term->producer->op == &cv_view_op))
+    while (cv_is_view(term->producer))
         term = term->producer->inputs[0];
     return term->producer && term->producer->op == &cv_matmul_op;
 }

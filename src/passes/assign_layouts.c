@@ -6,8 +6,12 @@
 #include "ops/view.h"
 #include "passes/placement.h"
 
+bool cv_is_view(const cv_node *node) {
+    return node && (node->op == &cv_view_op || node->op == &cv_reshape_op);
+}
+
 bool cv_node_is_kernel(const cv_node *node) {
-    return node->op != &cv_view_op && node->op != &cv_reshape_op && node->op != &cv_concat_op;
+    return !cv_is_view(node) && node->op != &cv_concat_op;
 }
 
 /* `copy` may be NULL. */

@@ -6,7 +6,6 @@
 #include "ops/quantized.h"
 #include "ops/recurrent.h"
 #include "ops/roi_align.h"
-#include "ops/view.h"
 #include "passes/rewrites.h"
 
 static bool is_single_or_half(cv_type type) {
@@ -82,6 +81,7 @@ static bool is_under_root(const cv_node *node, int input) {
 
 typedef struct {
     bool follows_product, feeds_product;
+    bool is_only_delivered; /* it is an output, or else outputs are its only use, through views */
 } value_place;
 
 static void find_what_follows_products(const cv_graph *graph, value_place *places) {
@@ -112,21 +112,30 @@ static void find_what_feeds_products(const cv_graph *graph, value_place *places)
     }
 }
 
-static cv_type storage_for(const cv_value *value, bool feeds_product, const cv_target *target) {
+static void find_what_is_delivered(const cv_graph *graph, value_place *places) {
+    for (const cv_node *node = graph->last; node; node = node->previous) {
+        for (int i = 0; i < node->output_count; i++) {
+            const cv_value *value = node->outputs[i];
+            bool is_viewed = value->user_count > 0;
+            for (int u = 0; u < value->user_count; u++)
+                is_viewed &= cv_is_view(value->users[u]) &&
+                             places[value->users[u]->outputs[0]->index].is_only_delivered;
+            places[value->index].is_only_delivered = value->is_output || is_viewed;
+        }
+    }
+}
+
+static cv_type storage_for(const cv_value *value, value_place place, const cv_target *target) {
     if (target->literal || !is_single_or_half(value->type))
         return cv_unrounded_type(value->type);
     bool is_narrow_port =
-        value->type == target->narrow_storage && (!value->producer || value->is_output);
-    return feeds_product || is_narrow_port ? target->narrow_storage : CV_FLOAT32;
-}
-
-static bool is_view(const cv_node *node) {
-    return node->op == &cv_view_op || node->op == &cv_reshape_op;
+        value->type == target->narrow_storage && (!value->producer || place.is_only_delivered);
+    return place.feeds_product || is_narrow_port ? target->narrow_storage : CV_FLOAT32;
 }
 
 static bool is_rounded_to_float8(const cv_value *value) {
     const cv_node *node = value->producer;
-    while (node && is_view(node))
+    while (cv_is_view(node))
         node = node->inputs[0]->producer;
     return node && node->epilogue.count > 0 &&
            node->epilogue.steps[node->epilogue.count - 1].function == CV_FN_ROUND_FLOAT8;
@@ -135,9 +144,9 @@ static bool is_rounded_to_float8(const cv_value *value) {
 static bool is_read_as_float8(const cv_value *value, const cv_target *target) {
     for (int i = 0; i < value->user_count; i++) {
         const cv_node *user = value->users[i];
-        if (is_view(user) ? user->outputs[0]->storage != CV_FLOAT8
-                          : !has_float8_weights(user) || user->inputs[0] != value ||
-                                user->prologue.count || !target->multiplies_float8(target, user))
+        if (cv_is_view(user) ? user->outputs[0]->storage != CV_FLOAT8
+                             : !has_float8_weights(user) || user->inputs[0] != value ||
+                                   user->prologue.count || !target->multiplies_float8(target, user))
             return false;
     }
     return value->user_count > 0;
@@ -159,8 +168,9 @@ cv_status cv_assign_types(cv_graph *graph, const cv_target *target) {
     CV_TRY_ALLOC(places);
     find_what_follows_products(graph, places);
     find_what_feeds_products(graph, places);
+    find_what_is_delivered(graph, places);
     for (cv_value *value = graph->newest_value; value; value = value->older)
-        value->storage = storage_for(value, places[value->index].feeds_product, target);
+        value->storage = storage_for(value, places[value->index], target);
     cv_free(places);
     if (target->multiplies_float8)
         assign_float8_storage(graph, target);

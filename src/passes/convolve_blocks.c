@@ -7,6 +7,7 @@
 #include "ops/gather.h"
 #include "ops/quantized.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 #include "passes/rewrites.h"
 
 enum { MOST_CHANNELS = 4, WIDEST_FILTER = 8, LONGEST_STRIDE = 4, MOST_MOVES = 6 };
@@ -21,16 +22,12 @@ typedef struct {
 /* Returns what the value is a view of, and sets the value's layout in it; or returns NULL. */
 static cv_value *find_view(cv_value *value, int moves, cv_layout *layout) {
     const cv_node *node = value->producer;
-    if (!node || (node->op != &cv_view_op && node->op != &cv_reshape_op) || moves == MOST_MOVES) {
+    if (!cv_is_view(node) || moves == MOST_MOVES) {
         cv_shape_strides(&value->shape, layout->strides);
         return value;
     }
     cv_value *source = find_view(node->inputs[0], moves + 1, layout);
-    if (node->op == &cv_view_op)
-        *layout = cv_view_layout(node, layout);
-    else if (!cv_layout_reshape(layout, &node->inputs[0]->shape, &value->shape, layout))
-        return NULL;
-    return source;
+    return cv_follow_view(node, layout) ? source : NULL;
 }
 
 /* The value's channels may be several axes, before a reshape joins them. */

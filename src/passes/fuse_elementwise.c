@@ -226,7 +226,7 @@ static cv_status merge_into_producer(const fuser *pass, cv_node **node) {
 static cv_status merge_into_user(const fuser *pass, cv_node *host) {
     const cv_value *input = host->inputs[0];
     cv_node *guest = input->producer;
-    if (!guest || guest->op != &cv_elementwise_op || input->user_count != 1 || input->is_output)
+    if (!guest || guest->op != &cv_elementwise_op || !cv_is_used_once(input))
         return CONVOLT_OK;
     for (int i = 0; i < guest->input_count; i++) {
         cv_value *subject = guest->inputs[i];

@@ -14,7 +14,7 @@ typedef struct {
 } draft;
 
 static const cv_node *sole_producer(const cv_value *value) {
-    return value->user_count == 1 && !value->is_output ? value->producer : NULL;
+    return cv_is_used_once(value) ? value->producer : NULL;
 }
 
 static draft draft_of(const cv_node *node) {

@@ -66,12 +66,7 @@ static bool find_strides(const cv_value *value, cv_layout *layout) {
         cv_shape_strides(&value->shape, layout->strides);
         return true;
     }
-    if (!find_strides(node->inputs[0], layout))
-        return false;
-    if (node->op == &cv_reshape_op)
-        return cv_layout_reshape(layout, &node->inputs[0]->shape, &value->shape, layout);
-    *layout = cv_view_layout(node, layout);
-    return true;
+    return find_strides(node->inputs[0], layout) && cv_follow_view(node, layout);
 }
 
 static const cv_value *latest_input(const cv_node *node) {
@@ -175,19 +170,9 @@ cv_value *cv_gather_rows(cv_builder *builder, cv_node *node) {
     return cv_build_reshape(builder, taken, &result->shape);
 }
 
-/* Also true of a transpose that moves only axes of size 1, such as Swin's where one window is all.
- */
+/* Swin has such a transpose where one window is all. */
 static bool only_reshapes_rows(const cv_node *node) {
-    int inverse[CV_MAX_RANK], latest = -1;
-    if (!moves_rows(node) || !cv_find_inverse_permutation(node, inverse))
-        return cv_reshapes_rows(node);
-    const cv_shape *from = &node->inputs[0]->shape;
-    for (int axis = 0; axis < from->rank; axis++) {
-        if (from->dims[axis] > 1 && inverse[axis] < latest)
-            return false;
-        latest = from->dims[axis] > 1 ? inverse[axis] : latest;
-    }
-    return true;
+    return cv_reshapes_rows(node) || (moves_rows(node) && cv_is_idle_transpose(node));
 }
 
 /* A linear layer treats all rows alike, and can write its results in any order or shape for

@@ -5,6 +5,7 @@
 
 #include "ops/axes.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 #include "passes/rewrites.h"
 
 enum { MOST_MOVES = 8, MOST_FACTORS = 2 * CV_MAX_RANK };
@@ -78,21 +79,15 @@ static cv_value *build_joined(cv_builder *builder, cv_value *source, const facto
     return cv_build_reshape(builder, source, shape);
 }
 
-static bool is_move(const cv_node *node) {
-    int inverse[CV_MAX_RANK];
-    return node && (node->op == &cv_reshape_op ||
-                    (node->op == &cv_view_op && cv_find_inverse_permutation(node, inverse)));
-}
-
 cv_value *cv_join_moves(cv_builder *builder, cv_node *node) {
     const cv_shape *shape = &node->outputs[0]->shape;
-    if (!is_move(node) || is_move(cv_value_only_user(node->outputs[0])) ||
+    if (!cv_is_move(node) || cv_is_move(cv_value_only_user(node->outputs[0])) ||
         cv_shape_count(shape) < 2)
         return NULL;
     const cv_node *moves[MOST_MOVES] = {node};
     int count = 1, ends[CV_MAX_RANK];
     for (cv_value *value = node->inputs[0];
-         count < MOST_MOVES && cv_value_only_user(value) && is_move(value->producer);
+         count < MOST_MOVES && cv_value_only_user(value) && cv_is_move(value->producer);
          value = value->producer->inputs[0])
         moves[count++] = value->producer;
     cv_value *source = moves[count - 1]->inputs[0];

@@ -1,7 +1,6 @@
 /* Moves each Q up to the integers that its floats came from, so that no floats are stored between
  * them. Rounding keeps order, so it passes whatever only moves or picks elements. */
 #include <math.h>
-#include <string.h>
 
 #include "ops/checks.h"
 #include "ops/concat.h"
@@ -64,15 +63,11 @@ static bool combines(const cv_value *value) {
     return function == CV_FN_ADD || function == CV_FN_SUB || function == CV_FN_MUL;
 }
 
-static bool is_used_once(const cv_value *value) {
-    return value->user_count == 1 && !value->is_output;
-}
-
 /* Whether a Q of `value` can reach integers, with no floats needed for anything else on the way. */
 static bool comes_from_integers(const cv_value *value, int depth) {
     const cv_node *node = value->producer;
     cv_step activation;
-    if (!node || conversion(node) || !is_used_once(value))
+    if (!node || conversion(node) || !cv_is_used_once(value))
         return conversion(node) != NULL;
     bool passes =
         only_picks(node) || combines(value) || cv_quantized_activation_of(value, &activation);
@@ -119,7 +114,7 @@ static cv_value *quantized(cv_builder *builder, cv_value *value, cv_quantization
     const cv_node *node = value->producer;
     cv_step activation;
     /* A product of floats rounds alike in one pass. A sum might cancel, and would not. */
-    if (cv_function_of(value) == CV_FN_MUL && is_used_once(value))
+    if (cv_function_of(value) == CV_FN_MUL && cv_is_used_once(value))
         return build_combination(builder, node, to);
     if (!comes_from_integers(value, depth))
         return cv_build_quantized(builder, value, to);
@@ -231,9 +226,7 @@ static cv_value *sum_average_pool(cv_builder *builder, cv_node *node) {
         cells = cv_size_product(cells, shape.dims[axis] = pool->window.kernel[axis - 2]);
     if (cells > MAX_AVERAGED_CELLS)
         return NULL;
-    cv_value *ones = cv_build_blank(builder, CV_INT8, &shape);
-    if (ones->constant)
-        memset(ones->constant->data, 1, cv_tensor_bytes(ones->constant));
+    cv_value *ones = cv_build_byte_ones(builder, &shape);
     attrs.conv = (cv_conv_attrs){.window = pool->window, .groups = shape.dims[0]};
     return CV_BUILD(builder, &cv_quantized_conv_op, &attrs, x, ones, NULL,
                     cv_build_scalar(builder, CV_FLOAT32, 1 / (double)cells), NULL, NULL, NULL);

@@ -67,13 +67,12 @@ static bool are_alike(const cv_node *a, const cv_node *b) {
     return true;
 }
 
-/* One that starts a concat goes last, and one that ends it first. See cv_widen_concat. */
 static void face_concat(family *group) {
     for (int i = 0; i < group->count; i++) {
-        const cv_node *member = group->members[i], *user = cv_value_only_user(member->outputs[0]);
-        if (!user || user->op != &cv_concat_op)
+        const cv_node *member = group->members[i];
+        int place = cv_place_facing_concat(member->outputs[0], group->count);
+        if (place < 0)
             continue;
-        int place = user->inputs[0] == member->outputs[0] ? group->count - 1 : 0;
         group->members[i] = group->members[place];
         group->members[place] = member;
         return;

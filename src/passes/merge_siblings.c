@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "ops/activation.h"
-#include "ops/concat.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/slice.h"
@@ -163,17 +162,17 @@ static family take_alike(family *candidates) {
     return group;
 }
 
-/* One that starts a concat goes last, and one that ends it first. See cv_widen_concat. */
+/* One of an odd size must stay last. */
 static void face_concat(family *group) {
-    sibling *first = group->members, *last = first + group->count - 1;
-    for (sibling *member = first; last->channels % CV_SLICE_ALIGNMENT == 0 && member <= last;
-         member++) {
-        const cv_node *user = cv_value_only_user(result_of(member));
-        if (!user || user->op != &cv_concat_op)
+    if (group->members[group->count - 1].channels % CV_SLICE_ALIGNMENT != 0)
+        return;
+    for (int i = 0; i < group->count; i++) {
+        sibling member = group->members[i];
+        int place = cv_place_facing_concat(result_of(&member), group->count);
+        if (place < 0)
             continue;
-        sibling *place = user->inputs[0] == result_of(member) ? last : first, other = *place;
-        *place = *member;
-        *member = other;
+        group->members[i] = group->members[place];
+        group->members[place] = member;
         return;
     }
 }

@@ -7,9 +7,9 @@
 
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
     const cv_view_attrs *view = node->attrs;
-    const cv_shape *from = &node->inputs[0]->shape;
-    if (node->op != &cv_view_op || view->shape.rank != from->rank)
+    if (node->op != &cv_view_op || view->shape.rank != node->inputs[0]->shape.rank)
         return false;
+    const cv_shape *from = &node->inputs[0]->shape;
     unsigned seen = 0;
     for (int axis = 0; axis < from->rank; axis++) {
         int source = view->source[axis];
@@ -19,6 +19,31 @@ bool cv_find_inverse_permutation(const cv_node *node, int *inverse) {
         seen |= 1U << source;
     }
     return seen == (1U << from->rank) - 1;
+}
+
+bool cv_is_move(const cv_node *node) {
+    int inverse[CV_MAX_RANK];
+    return node && (node->op == &cv_reshape_op || cv_find_inverse_permutation(node, inverse));
+}
+
+bool cv_is_idle_transpose(const cv_node *node) {
+    int inverse[CV_MAX_RANK], last = -1;
+    if (node->op != &cv_view_op || !cv_find_inverse_permutation(node, inverse))
+        return false;
+    const cv_shape *from = &node->inputs[0]->shape;
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (from->dims[axis] > 1 && inverse[axis] < last)
+            return false;
+        last = from->dims[axis] > 1 ? inverse[axis] : last;
+    }
+    return true;
+}
+
+bool cv_follow_view(const cv_node *node, cv_layout *layout) {
+    if (node->op == &cv_reshape_op)
+        return cv_layout_reshape(layout, &node->inputs[0]->shape, &node->outputs[0]->shape, layout);
+    *layout = cv_view_layout(node, layout);
+    return true;
 }
 
 int cv_axis_before_move(const cv_node *node, int axis) {

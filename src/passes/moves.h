@@ -5,6 +5,12 @@
 
 #define CV_MOST_MOVES 4
 
+/* Whether it is a reshape or a plain transpose. `node` may be NULL. */
+bool cv_is_move(const cv_node *node);
+/* Whether it is a transpose that moves only axes of size 1, and so reorders nothing. */
+bool cv_is_idle_transpose(const cv_node *node);
+/* Turns the layout of a view's or a reshape's input into its result's. False if strides cannot. */
+bool cv_follow_view(const cv_node *node, cv_layout *layout);
 /* The input's axis that is this one of a reshape's or a transpose's output; or -1. */
 int cv_axis_before_move(const cv_node *node, int axis);
 /* The same move on `input`, which has `size` along what becomes `axis`. */

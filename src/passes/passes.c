@@ -108,6 +108,12 @@ static cv_status keep_remainders(job *j) {
                                     : CONVOLT_OK;
 }
 
+static cv_status hoist_followers(job *j) {
+    if (j->target->runs_followers)
+        cv_hoist_followers(j->graph);
+    return CONVOLT_OK;
+}
+
 typedef enum { FOR_SESSION, FOR_PLAN } stage;
 
 /* A pass has `run` or `rule`. Neighbouring rules share one sweep over the graph. */
@@ -172,6 +178,7 @@ static const pass passes[] = {
     {FOR_PLAN, "reach_through", .run = reach_through},
     {FOR_PLAN, "read_through_norms", .run = read_through_norms},
     {FOR_PLAN, "keep_remainders", .run = keep_remainders},
+    {FOR_PLAN, "hoist_followers", .run = hoist_followers},
 };
 
 #define BEFORE_ALL "read"

@@ -15,6 +15,8 @@ bool cv_port_is_fixed(const convolt_port *port);
  * out. Sets `buffer_count`; the buffers live in the graph's region. */
 cv_status cv_fit_to_target(cv_graph *graph, const cv_target *target, int *buffer_count);
 
+/* Whether it is a view or a reshape. `node` may be NULL. */
+bool cv_is_view(const cv_node *node);
 /* False for the nodes that cv_assign_layouts turns into addressing. */
 bool cv_node_is_kernel(const cv_node *node);
 /* Whether it is a plain 1x1 convolution, by constant weights of its input's type. */
@@ -27,5 +29,11 @@ bool cv_is_read_through_norm(const cv_value *value);
 const cv_node *cv_norm_read_through(const cv_node *node);
 /* The matrix product whose rows they are, perhaps reshaped; or NULL. */
 const cv_node *cv_product_of_rows(const cv_value *rows);
+/* In a graph that is laid out: the kernel whose result the value is, or is a view of; or NULL. */
+const cv_node *cv_maker_of(const cv_value *value);
+/* The node that this one could follow, or NULL. See followers.c. */
+const cv_node *cv_leader_of(const cv_node *node);
+/* Whether `value` is `whole` or a view of it, and nothing else reads either. */
+bool cv_is_only_view_of(const cv_value *value, const cv_value *whole);
 /* Whether it is a reshape that keeps the last axis. `node` may be NULL. */
 bool cv_reshapes_rows(const cv_node *node);

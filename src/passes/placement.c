@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "ops/axes.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 
 enum { MAX_NESTING = 64 };
 
@@ -81,13 +82,19 @@ bool cv_undo_view(const cv_node *node, cv_layout *layout) {
     return true;
 }
 
+/* As a detector does, before it joins its scales. */
+static bool joins_pixels(const cv_node *node) {
+    const cv_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
+    return node->op == &cv_reshape_op && from->rank > 3 && to->rank == 3 &&
+           from->dims[0] == to->dims[0] && from->dims[1] == to->dims[1];
+}
+
 /* Where the value's elements would otherwise be copied to: the caller's output or a slice of a
  * concat, perhaps by way of reshapes and transposes. Leaves no buffer if there is no such place. */
 static cv_status find_destination(cv_placer *pass, const cv_value *value,
                                   cv_arrangement arrangement, int nesting, cv_layout *layout) {
     const cv_value_facts *facts = &pass->facts[value->index];
     const cv_node *user = cv_value_only_user(value);
-    int inverse[CV_MAX_RANK];
     if (value->is_output)
         return cv_add_port_buffer(pass, value, CV_IN_OUTPUT, facts->output_port, layout);
     if (nesting >= MAX_NESTING)
@@ -98,8 +105,10 @@ static cv_status find_destination(cv_placer *pass, const cv_value *value,
             CV_TRY(place(pass, whole, cv_natural_arrangement(pass, whole, arrangement), ANY_LAYOUT,
                          nesting + 1));
         *layout = cv_layout_advanced(whole->layout, cv_concat_axis(facts->concat), facts->start);
-    } else if (user && (user->op == &cv_reshape_op || cv_find_inverse_permutation(user, inverse))) {
-        CV_TRY(find_destination(pass, user->outputs[0], CV_DENSE, nesting + 1, layout));
+    } else if (cv_is_move(user)) {
+        cv_arrangement after =
+            arrangement == CV_CHANNELS_LAST && joins_pixels(user) ? arrangement : CV_DENSE;
+        CV_TRY(find_destination(pass, user->outputs[0], after, nesting + 1, layout));
         if (!layout->buffer && pass->target->scatters_cheaply && cv_ends_shuffle(user)) {
             CV_TRY(cv_place_shuffled(pass, user->outputs[0]));
             *layout = user->outputs[0]->layout;

@@ -48,9 +48,14 @@ cv_status cv_read_through_norms(cv_graph *graph, const cv_target *target);
 /* Puts `reader` in place of a user that leaves the graph, so that no chain is planned to write the
  * value later than `reader` needs it. */
 void cv_pass_use_on(const cv_value *value, const cv_node *old, cv_node *reader);
+/* Moves each follower up to the kernel that could run it. */
+void cv_hoist_followers(cv_graph *graph);
 /* Sets `remainders_at` on the buffers of long residual streams. */
 cv_status cv_keep_remainders(cv_graph *graph, const cv_target *target, int buffer_count);
 
+/* Where a sibling's result should stand among `count` merged ones: last if it starts a concat,
+ * first if it goes into one otherwise, and else -1. See cv_widen_concat. */
+int cv_place_facing_concat(const cv_value *result, int count);
 /* Whether the operand is a resize's result that `reader` could take from its source instead. */
 bool cv_can_read_through(const cv_node *reader, const cv_value *operand);
 /* If the node permutes a matrix's rows by constant indices, creates the place of each; or sets
@@ -107,5 +112,6 @@ bool cv_takes_single_cells(const cv_node *node, const cv_window *window);
 bool cv_find_inverse_permutation(const cv_node *node, int *inverse);
 /* Whether `value` is one constant float that broadcasts to `other` without changing its shape. */
 bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scalar);
+bool cv_is_all(const cv_value *constant, double number);
 /* Whether it is a float constant of at most `longest` elements, all of which are `number`. */
 bool cv_is_filled_with(const cv_value *operand, double number, int64_t longest);

@@ -59,13 +59,16 @@ bool cv_is_scalar_for(const cv_value *value, const cv_value *other, double *scal
     return true;
 }
 
+bool cv_is_all(const cv_value *constant, double number) {
+    for (int64_t i = 0, count = cv_shape_count(&constant->shape); i < count; i++)
+        if (cv_tensor_real(constant->constant, i) != number)
+            return false;
+    return true;
+}
+
 bool cv_is_filled_with(const cv_value *operand, double number, int64_t longest) {
-    int64_t count = cv_shape_count(&operand->shape), same = 0;
-    if (!operand->constant || !cv_type_is_float(operand->type) || count > longest)
-        return false;
-    while (same < count && cv_tensor_real(operand->constant, same) == number)
-        same++;
-    return same == count;
+    return operand->constant && cv_type_is_float(operand->type) &&
+           cv_shape_count(&operand->shape) <= longest && cv_is_all(operand, number);
 }
 
 bool cv_takes_single_cells(const cv_node *node, const cv_window *window) {

@@ -8,6 +8,7 @@
 #include "ops/pool.h"
 #include "ops/quantized.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 #include "passes/rewrites.h"
 
 enum { MOST_PARTS = 16, MOST_STEPS_BACK = 6, FEWEST_TO_RUN_IN_TURN = 1 << 21 };
@@ -73,6 +74,11 @@ static cv_value *find_overhang(const cv_node *concat, bool is_first) {
     return whole;
 }
 
+int cv_place_facing_concat(const cv_value *result, int count) {
+    const cv_node *user = cv_value_only_user(result);
+    return !user || user->op != &cv_concat_op ? -1 : user->inputs[0] == result ? count - 1 : 0;
+}
+
 /* Of merged siblings, one goes straight into a concat, and would be copied there. The concat takes
  * them all instead, and the others overhang it. */
 cv_value *cv_widen_concat(cv_builder *builder, cv_node *node) {
@@ -97,11 +103,10 @@ static bool can_take_step(const cv_value *value) {
     for (int steps = 0; steps < MOST_STEPS_BACK && value->producer && cv_value_only_user(value);
          steps++) {
         const cv_node *node = value->producer;
-        int inverse[CV_MAX_RANK];
         if (cv_float_op(node) == &cv_conv_op || cv_float_op(node) == &cv_matmul_op ||
             node->op == &cv_elementwise_op)
             return true;
-        if (node->op != &cv_reshape_op && !cv_find_inverse_permutation(node, inverse))
+        if (!cv_is_move(node))
             return false;
         value = node->inputs[0];
     }

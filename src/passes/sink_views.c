@@ -3,6 +3,7 @@
 #include "ops/axes.h"
 #include "ops/elementwise.h"
 #include "ops/view.h"
+#include "passes/moves.h"
 #include "passes/rewrites.h"
 
 enum { MOST_VIEWS = 4 }; /* that one node passes */
@@ -51,7 +52,7 @@ static bool passes_reshape(const cv_value *operand, const cv_node *reshape) {
 
 static bool can_sink(const cv_node *view, const cv_node *user, int *inverse) {
     const cv_value *source = view->inputs[0], *viewed = view->outputs[0];
-    if (!source->producer || source->user_count != 1 || source->is_output ||
+    if (!source->producer || !cv_is_used_once(source) ||
         !cv_shape_equal(&viewed->shape, &user->outputs[0]->shape))
         return false;
     if (view->op != &cv_reshape_op)
@@ -107,17 +108,10 @@ static void skip_inner_reshape(cv_node *reshape) {
         reshape->inputs[0] = middle->producer->inputs[0];
 }
 
-/* A transpose that moves only axes of size 1 is a reshape, and can then join others. */
+/* As a reshape, it can join others. */
 static void simplify_transpose(cv_node *node) {
-    int inverse[CV_MAX_RANK], last = -1;
-    if (node->op != &cv_view_op || !cv_find_inverse_permutation(node, inverse))
+    if (!cv_is_idle_transpose(node))
         return;
-    const cv_shape *from = &node->inputs[0]->shape;
-    for (int axis = 0; axis < from->rank; axis++) {
-        if (from->dims[axis] > 1 && inverse[axis] < last)
-            return;
-        last = from->dims[axis] > 1 ? inverse[axis] : last;
-    }
     node->op = &cv_reshape_op;
     *(cv_reshape_attrs *)node->attrs = (cv_reshape_attrs){node->outputs[0]->shape};
 }
@@ -126,8 +120,8 @@ static void simplify_transpose(cv_node *node) {
 static cv_node *find_view(const cv_node *node, int *inverse) {
     for (int i = 0; node->op == &cv_elementwise_op && i < node->input_count; i++) {
         cv_node *view = node->inputs[i]->producer;
-        if (view && (view->op == &cv_view_op || view->op == &cv_reshape_op) &&
-            cv_value_only_user(node->inputs[i]) == node && can_sink(view, node, inverse))
+        if (cv_is_view(view) && cv_value_only_user(node->inputs[i]) == node &&
+            can_sink(view, node, inverse))
             return view;
     }
     return NULL;

@@ -156,16 +156,9 @@ static void fill_vectors(const cv_node *node, bool in_floats, int64_t columns,
     }
 }
 
-static bool is_all(const cv_value *constant, double number) {
-    for (int64_t i = cv_shape_count(&constant->shape) - 1; i >= 0; i--)
-        if (cv_tensor_real(constant->constant, i) != number)
-            return false;
-    return true;
-}
-
 static int by_column(spelling *s, cv_value *floats) {
     double first = cv_tensor_real(floats->constant, 0);
-    return is_all(floats, first) ? factor(s, (float)first) : operand(s, floats);
+    return cv_is_all(floats, first) ? factor(s, (float)first) : operand(s, floats);
 }
 
 /* Byte instructions cannot take such weights less their zero points. They take them less the
@@ -182,9 +175,7 @@ static cv_value *build_input_sums(cv_builder *builder, const cv_node *node) {
     cv_shape shape = node->inputs[CV_QUANTIZED_WEIGHTS]->shape;
     if (node->op != &cv_quantized_conv_op || attrs.conv.groups == 1)
         shape.dims[cv_quantized_weights_axis(node)] = 1;
-    cv_value *ones = cv_build_blank(builder, CV_INT8, &shape);
-    if (ones->constant)
-        memset(ones->constant->data, 1, cv_tensor_bytes(ones->constant));
+    cv_value *ones = cv_build_byte_ones(builder, &shape);
     return CV_BUILD(builder, node->op, &attrs, node->inputs[0], ones, NULL, NULL, NULL, NULL,
                     node->inputs[CV_QUANTIZED_X_ZERO]);
 }
@@ -203,7 +194,8 @@ static int spell_integer_sums(spelling *s, cv_value *input_sums, cv_value *const
         int zero = cast(s, operand(s, fed_zero), CV_INT32);
         x = apply(s, CV_FN_SUB, x, apply(s, CV_FN_MUL, zero, operand(s, vectors[WEIGHT_SUMS])));
     }
-    return is_all(vectors[OFFSETS], 0) ? x : apply(s, CV_FN_ADD, x, operand(s, vectors[OFFSETS]));
+    return cv_is_all(vectors[OFFSETS], 0) ? x
+                                          : apply(s, CV_FN_ADD, x, operand(s, vectors[OFFSETS]));
 }
 
 /* Adding a float rounds as converting the integer total does, if the float is exact. It also turns
@@ -220,8 +212,8 @@ static void spell_scaling(spelling *s, int x, cv_value *const *vectors) {
     if (s->steps[x].type == CV_INT32)
         x = cast(s, x, CV_FLOAT32);
     int multiplier = by_column(s, vectors[MULTIPLIERS]);
-    x = is_all(vectors[SHIFTS], 0) ? apply(s, CV_FN_MUL, x, multiplier)
-                                   : multiply_add(s, x, multiplier, operand(s, vectors[SHIFTS]));
+    x = cv_is_all(vectors[SHIFTS], 0) ? apply(s, CV_FN_MUL, x, multiplier)
+                                      : multiply_add(s, x, multiplier, operand(s, vectors[SHIFTS]));
     if (steps->activation.function != CV_FN_INPUT) {
         cv_step activation = steps->activation;
         activation.args[0] = x;

@@ -39,7 +39,8 @@ struct cv_target {
     /* In a chain, each node is the only user of the one before it, through input 0. With this it
      * need only be the first, and a value that has other users is also written to memory. */
     bool chains_shared_values;
-    bool joins_channels;      /* runs cv_join_op */
+    bool runs_followers;      /* a chain may end in them: see followers.c */
+    bool joins_concats;       /* runs cv_join_op */
     bool normalizes_groups;   /* runs cv_normalize_groups_op */
     bool divides_norms;       /* a product may apply the LayerNorm before it to its results */
     bool reaches_through;     /* runs values that have `through` */

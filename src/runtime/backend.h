@@ -64,7 +64,7 @@ struct cv_backend {
     bool tunes; /* as convolt_options.tune */
 
     /* Offers each way to run exactly these nodes as one task. Each is the first user of the one
-     * before it, through input 0, and all have their layouts. Optional. */
+     * before it, through input 0, or else a follower. All have their layouts. Optional. */
     void (*list_candidates)(const cv_backend *backend, const cv_plan *plan, cv_node *const *nodes,
                             int count, cv_candidates *list);
     /* Sets the task's `detail` from its choice, so that `prepare` has nothing to decide. Optional.

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/normalize.h"
 #include "ops/pool.h"
 #include "ops/quantized.h"
 #include "passes/passes.h"
@@ -24,22 +25,42 @@ static int next_other_use(const cv_value *value) {
     return value->users[1]->position;
 }
 
+/* The first reader of the node's result, if that comes before `deadline`, which it lowers. */
+static cv_node *next_layer(const cv_node *node, const cv_target *target, int64_t *deadline) {
+    const cv_value *link = node->outputs[0];
+    if (node->output_count != 1 || link->is_output || link->user_count == 0 ||
+        (link->user_count > 1 && !target->chains_shared_values))
+        return NULL;
+    cv_node *next = link->users[0];
+    /* No reader can come before a pool that is next in the graph, as at a U-Net's skip. */
+    bool pools_at_once = next->op == &cv_pool_op && next == node->next;
+    *deadline =
+        cv_min(*deadline, cv_max(next_other_use(link), pools_at_once ? next->position + 1 : 0));
+    /* An elementwise node may itself be that other reader, as where a gate scales an image. */
+    bool is_in_time = next->position < *deadline + (next->op == &cv_elementwise_op);
+    return cv_node_is_kernel(next) && next->inputs[0] == link && is_in_time ? next : NULL;
+}
+
+/* Nor can a reader come before the node that is next in the graph, if that is a follower. */
+static cv_node *next_follower(cv_node *const *nodes, int count) {
+    cv_node *next = nodes[count - 1]->next;
+    const cv_node *leader = next ? cv_leader_of(next) : NULL;
+    for (int n = 0; n < count; n++)
+        if (nodes[n] == leader)
+            return next;
+    return NULL;
+}
+
 int cv_find_chain(cv_node *first, const cv_target *target, cv_node *nodes[CV_MAX_CHAIN]) {
     int count = 1;
     int64_t deadline = INT32_MAX;
     for (nodes[0] = first; count < CV_MAX_CHAIN; count++) {
-        const cv_value *link = nodes[count - 1]->outputs[0];
-        if (nodes[count - 1]->output_count != 1 || link->is_output || link->user_count == 0 ||
-            (link->user_count > 1 && !target->chains_shared_values))
-            break;
-        cv_node *next = link->users[0];
-        /* No reader can come before a pool that is next in the graph, as at a U-Net's skip. */
-        bool pools_at_once = next->op == &cv_pool_op && next == nodes[count - 1]->next;
-        deadline =
-            cv_min(deadline, cv_max(next_other_use(link), pools_at_once ? next->position + 1 : 0));
-        /* An elementwise node may itself be that other reader, as where a gate scales an image. */
-        if (!cv_node_is_kernel(next) || next->inputs[0] != link ||
-            next->position >= deadline + (next->op == &cv_elementwise_op))
+        cv_node *next = next_layer(nodes[count - 1], target, &deadline);
+        if (!next && target->runs_followers) {
+            next = next_follower(nodes, count);
+            deadline = -1;
+        }
+        if (!next)
             break;
         nodes[count] = next;
     }
@@ -135,6 +156,13 @@ static cv_plan_task choose(const chooser *c, cv_node *first, const cv_pick *pick
     return task;
 }
 
+/* Whether the reader is all that needs the node's result. */
+static bool can_stay_on_chip(const cv_node *node, const cv_node *reader) {
+    const cv_value *result = node->outputs[0];
+    return (reader->inputs[0] == result || reader->op == &cv_normalize_op) &&
+           cv_is_only_view_of(reader->inputs[0], result);
+}
+
 /* A chain runs where its last node stood, by when every operand is ready. */
 static cv_status form_tasks(const chooser *c, const cv_pick *picks, bool *chained) {
     cv_plan *plan = c->plan;
@@ -144,7 +172,7 @@ static cv_status form_tasks(const chooser *c, const cv_pick *picks, bool *chaine
         cv_plan_task task = choose(c, node, picks ? &picks[node->position] : NULL);
         for (int n = 1; n < task.node_count; n++) {
             chained[task.nodes[n]->position] = true;
-            if (task.nodes[n]->inputs[0]->user_count == 1)
+            if (can_stay_on_chip(task.nodes[n - 1], task.nodes[n]))
                 task.nodes[n]->inputs[0]->layout.buffer->home = CV_ON_CHIP;
         }
         plan->tasks[task.nodes[task.node_count - 1]->position] = task;

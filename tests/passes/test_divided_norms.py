@@ -42,9 +42,8 @@ def normed_layer(net, x, spelling=as_operator, scale=None):
 
 def force(device, monkeypatch, tuning):
     deep = "deep" in tuning and device.tier == "sm_90"
-    monkeypatch.setenv(
-        "CONVOLT_GPU_TUNING", f"cascade_nodes=1 {'deep' if deep else 'gemm'}_nodes=2,1 {tuning}"
-    )
+    chains = f"followers=0 cascade_nodes=1 {'deep' if deep else 'gemm'}_nodes=2,1"
+    monkeypatch.setenv("CONVOLT_GPU_TUNING", f"{chains} {tuning}")
 
 
 @pytest.mark.parametrize(

@@ -73,3 +73,22 @@ def test_a_volumes_first_layer_takes_taps_as_channels(device, rng, channels, ker
     if device.is_gpu and device.precision == "fp16" and device.tier != "portable":
         copied = [np.prod(x.shape) for x in layers_of(device, net) if x.operators == "copy"]
         assert copied == [2 * channels * kernel * 5 * 6 * net.shape(y)[-1]]
+
+
+@pytest.mark.parametrize(("axis", "sizes"), [(1, [3, 3]), (3, [5, 1, 14]), (0, [1, 2])])
+def test_inputs_are_joined_in_one_launch(device, rng, axis, sizes):
+    net = Net(rng)
+    shape = [2, 3, 9, 6]
+    parts = [net.input([*shape[:axis], size, *shape[axis + 1 :]]) for size in sizes]
+    device.check(net.output(net.op("Concat", *parts, axis=axis)))
+    assert len(layers_of(device, net)) == 1 or not device.is_gpu
+
+
+@pytest.mark.parametrize("shape", [[2, 5, 9, 14], [3, 5, 1, 1], [1, 2, 3, 4, 9]])
+@pytest.mark.parametrize("kind", ["AveragePool", "MaxPool", "depthwise"])
+def test_a_lone_window_changes_no_layout(device, rng, shape, kind):
+    net, rank = Net(rng), len(shape) - 2
+    x = net.input(shape)
+    window = {"kernel_shape": [3] * rank, "pads": [1] * 2 * rank}
+    device.check(net.output(net.depthwise(x) if kind == "depthwise" else net.op(kind, x, **window)))
+    assert len(layers_of(device, net)) == 1 or not device.is_gpu

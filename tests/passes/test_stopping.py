@@ -54,6 +54,7 @@ STOPS = [
     "reach_through",
     "read_through_norms",
     "keep_remainders",
+    "hoist_followers",
 ]
 
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/gpu/operators/operators.h"
+#include "backends/gpu/operators/followers.h"
 #include "backends/gpu/operators/overrides.h"
 
 static const cv_gpu_method *const chain_methods[] = {
@@ -21,6 +21,7 @@ struct cv_gpu_search {
     const cv_gpu_method *method;
     cv_candidates *list;
     bool is_favoured;
+    cv_followers followers;
     _Alignas(16) char layer[CV_MOST_LAYER_BYTES], tiling[CV_MOST_TILING_BYTES];
 };
 
@@ -30,7 +31,7 @@ typedef struct {
 } settled_task;
 
 static method_list methods_for(const cv_gpu_traits *traits, cv_node *const *nodes, int count) {
-    if (count > 1)
+    if (count - cv_find_followers(nodes, count).count > 1)
         return (method_list){chain_methods, CV_COUNT(chain_methods)};
     const cv_gpu_operator *entry = cv_gpu_find_operator(traits, nodes[0]);
     method_list methods = {entry ? entry->methods : NULL, 0};
@@ -43,12 +44,17 @@ static bool begin_search(cv_gpu_search *search, const cv_gpu_method *method, cv_
                          int count) {
     search->method = method;
     memset(search->layer, 0, method->layer_bytes);
-    return method->match(search->traits, nodes, count, search->layer);
+    cv_followers followers = search->followers = cv_find_followers(nodes, count);
+    if (followers.count > 0 && !method->take_followers)
+        return false;
+    return method->match(search->traits, nodes, count - followers.count, search->layer) &&
+           (followers.count == 0 || method->take_followers(search->layer, followers));
 }
 
 static double fit(cv_gpu_search *search, const int *numbers) {
     memset(search->tiling, 0, search->method->tiling_bytes);
-    return search->method->fit(search->traits, search->layer, numbers, search->tiling) /
+    return (search->method->fit(search->traits, search->layer, numbers, search->tiling) +
+            cv_followers_cycles(search->traits, search->followers)) /
            search->traits->rates.cycles_per_microsecond;
 }
 
@@ -75,12 +81,16 @@ bool cv_is_thorough(const cv_gpu_search *search) {
 static void list_method(cv_gpu_search *search, int count) {
     const cv_gpu_method *method = search->method;
     int chain[] = {CV_MAX_CHAIN, false}, numbers[CV_TILING_NUMBERS] = {0};
+    int follows = false;
+    if (search->followers.count > 0 && cv_override("followers", &follows, 1) && !follows)
+        return;
+    count -= search->followers.count;
     char entry[32];
     snprintf(entry, sizeof entry, "%s_nodes", method->name);
     if (cv_override(entry, chain, CV_COUNT(chain)) && count > chain[0])
         return;
     search->is_favoured =
-        (count > 1 && chain[1]) ||
+        (count > 1 && chain[1]) || follows ||
         (method->is_favoured && method->is_favoured(search->traits, search->layer));
     if (cv_override(method->name, numbers, CV_TILING_NUMBERS) &&
         offer(search, numbers, search->is_favoured || count == 1))
@@ -106,7 +116,7 @@ void cv_gpu_list_candidates(const cv_backend *backend, const cv_plan *plan, cv_n
     cv_gpu_traits traits = traits_for(backend, plan);
     cv_gpu_search search = {.traits = &traits, .list = list};
     method_list methods = methods_for(&traits, nodes, count);
-    if (methods.count == 0)
+    if (methods.count == 0 && count == 1)
         cv_offer(list, &(cv_candidate){"plain", .microseconds = plain_estimate(&traits, nodes[0])});
     for (int i = 0; i < methods.count; i++)
         if (begin_search(&search, methods.at[i], nodes, count))
@@ -122,7 +132,7 @@ static double complete(cv_gpu_search *search, cv_node *const *nodes, int count,
             return begin_search(search, methods.at[i], nodes, count)
                        ? fit(search, candidate->tiling)
                        : INFINITY;
-    return methods.count == 0 ? plain_estimate(search->traits, nodes[0]) : INFINITY;
+    return methods.count == 0 && count == 1 ? plain_estimate(search->traits, nodes[0]) : INFINITY;
 }
 
 double cv_gpu_estimate(const cv_gpu_traits *traits, cv_node *const *nodes, int count,

@@ -91,6 +91,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .merges_siblings = true,
                    .scatters_cheaply = true,
                    .chains_shared_values = true,
+                   .runs_followers = true,
                    .alignment = 16,
                    .fewest_streamed_elements =
                        operand == CV_FLOAT16 ? cv_streamed_bytes(cv_gpu_describe(gpu)) / 2 : 0,
@@ -99,7 +100,7 @@ static cv_status create(cv_gpu_vendor vendor, int ordinal, const convolt_options
                    .normalizes_groups = true,
                    .pads_channels = true,
                    .divides_norms = has_half_products && !cv_override("whole_norms", NULL, 0),
-                   .joins_channels = true,
+                   .joins_concats = true,
                    .reaches_through = true,
                    .transposes_enlarged = true,
                    .sums_integers = integers,

@@ -203,7 +203,7 @@ static bool adds_idle_convolution(const cv_node *node) {
     const cv_step *step = &epilogue->steps[epilogue->count - 2];
     const cv_value *addend = step->function == CV_FN_INPUT ? node->inputs[step->input] : NULL;
     return addend && addend->producer && addend->producer->op == &cv_conv_op &&
-           addend->producer->epilogue.count == 0 && addend->user_count == 1 && !addend->is_output &&
+           addend->producer->epilogue.count == 0 && cv_is_used_once(addend) &&
            cv_shape_equal(&addend->shape, &node->outputs[0]->shape);
 }
 

@@ -14,6 +14,11 @@ KERNEL(THREADS, 1)(const Arguments args) {
     for (int i = 0; i < VECTORS_EACH; i++)
         blended[i] = Input::load(args, row, (first + i * PIXEL_THREADS) * 8);
 #pragma unroll
-    for (int i = 0; i < VECTORS_EACH; i++)
-        finish(args, row, (first + i * PIXEL_THREADS) * 8, blended[i].parts);
+    for (int i = 0; i < VECTORS_EACH; i++) {
+        const Index channel = (first + i * PIXEL_THREADS) * 8;
+        Epilogue epilogue;
+        epilogue.fetch_constants(args, channel);
+        epilogue.fetch(args, row, channel);
+        Output::store(args, row, channel, epilogue.results(args, blended[i].parts));
+    }
 }

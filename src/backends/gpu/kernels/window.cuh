@@ -1,5 +1,6 @@
 // Depthwise convolution and pooling, on channels-last images. A thread keeps the filters of a few
-// channels in registers, and makes tiles of outputs for them.
+// channels in registers, and makes tiles of outputs for them. If the image IS_PLANAR it takes one
+// channel, and neighbouring threads take neighbouring tiles.
 #pragma once
 #include "common/window.cuh"
 
@@ -25,16 +26,21 @@ DEVICE int count_taps(Index start, int taps, int dilation, Index low, Index high
 
 KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
     start_dependents();
-    Index first_tile = thread_in_grid(), channel = take_coordinate(first_tile, VECTORS) * WIDTH;
+    Index outer = thread_in_grid();
+    const Index inner =
+        IS_PLANAR ? take_coordinate(outer, TILE_STRIDE) : take_coordinate(outer, VECTORS);
+    const Index first_tile = IS_PLANAR ? inner : outer;
+    const Index channel = IS_PLANAR ? fn_min(outer, VECTORS - 1) : inner * WIDTH;
     if (!CONSTANT_WEIGHTS)
         wait_for_inputs();
 #if WINDOW == FILTER
     const Filters filters(args, channel);
 #endif
     wait_for_inputs();
-    if (first_tile >= TILE_STRIDE)
+    if (IS_PLANAR ? outer >= VECTORS : outer >= TILE_STRIDE)
         return;
 
+    const Index pitch = IS_PLANAR ? 1 : IN_PITCH;
     const auto padding = padding_vector<Stored, WIDTH>(WINDOW_ZERO);
     for (Index tile = first_tile; tile < TILES; tile += TILE_STRIDE) {
         Index image = in_turn(args, tile, TILES);
@@ -51,12 +57,13 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             bool is_inside = is_within(z, IN_DEPTH);
             if (!is_inside && !ON_BYTES)
                 continue;
-            Index corner = ((image * IN_DEPTH + z) * IN_HEIGHT + top) * IN_WIDTH + left;
-            const Stored *origin = INPUT + corner * IN_PITCH + channel;
+            const Index volume = IS_PLANAR ? image * VECTORS + channel : image;
+            Index corner = ((volume * IN_DEPTH + z) * IN_HEIGHT + top) * IN_WIDTH + left;
+            const Stored *origin = INPUT + corner * pitch + (IS_PLANAR ? 0 : channel);
             auto load_cell = [&](int cell_y, int cell_x) {
                 int y = cell_y * DILATION_HEIGHT, x = cell_x * DILATION_WIDTH;
                 return is_inside && is_within(top + y, IN_HEIGHT) && is_within(left + x, IN_WIDTH)
-                           ? load_whole<WIDTH, WIDTH>(origin + (y * IN_WIDTH + x) * IN_PITCH)
+                           ? load_whole<WIDTH, WIDTH>(origin + (y * IN_WIDTH + x) * pitch)
                            : padding;
             };
 #if WINDOW == FILTER
@@ -80,7 +87,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
 #endif
         }
 
-        // Operands are all fetched before the first store, which they could not be moved past.
+        // Operands are all fetched before the first store, which they could not be moved past. A
+        // result is stored at once: if all waited, the assembler would load the cells later.
         Index first_row = ((image * OUT_DEPTH + out_z) * OUT_HEIGHT + out_y) * OUT_WIDTH + out_x;
         auto for_each_output = [&](auto visit) {
 #pragma unroll
@@ -90,9 +98,11 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
                     visit(out, first_row + y * OUT_WIDTH + x, out_y + y, out_x + x);
             }
         };
-        Epilogue epilogue;
-        epilogue.fetch_constants(args, channel);
-        Epilogue::Results finished[TILE_HEIGHT * TILE_WIDTH];
+        Epilogue::Constants constants;
+        constants.fetch_constants(args, channel);
+        Epilogue::Operands operands[TILE_HEIGHT * TILE_WIDTH];
+        for_each_output(
+            [&](int out, Index row, Index, Index) { operands[out].fetch(args, row, channel); });
         for_each_output([&](int out, Index row, Index y, Index x) {
             auto &values = results[out / TILE_WIDTH][out % TILE_WIDTH];
 #if WINDOW == AVERAGE
@@ -102,11 +112,8 @@ KERNEL(THREADS, BLOCKS_PER_SM)(const Arguments args) {
             for (int lane = 0; lane < WIDTH; lane++)
                 values[lane] *= scale;
 #endif
-            epilogue.fetch(args, row, channel);
-            finished[out] = epilogue.results(args, values);
-        });
-        for_each_output([&](int out, Index row, Index, Index) {
-            Output::store(args, row, channel, finished[out]);
+            Output::store(args, row, channel,
+                          Epilogue{constants, operands[out]}.results(args, values));
         });
     }
 }

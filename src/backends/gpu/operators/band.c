@@ -63,14 +63,9 @@ static bool add_ending(const cv_gpu_traits *traits, cv_node *const *nodes, int c
 /* Whether it makes bytes of an image, with no other operands but constants for each channel. */
 static bool is_quantizer(const cv_node *node) {
     const cv_value *result = node->outputs[0];
-    if (node->op != &cv_elementwise_op || result->type != CV_UINT8 || result->user_count != 1 ||
-        result->shape.rank != 4 || !cv_shape_equal(&node->inputs[0]->shape, &result->shape))
-        return false;
-    cv_space pixels = cv_space_of(result, 1, 1);
-    for (int i = 1; i < node->input_count; i++)
-        if (!node->inputs[i]->constant || cv_varies_by_row(&pixels, node->inputs[i]))
-            return false;
-    return true;
+    return node->op == &cv_elementwise_op && result->type == CV_UINT8 && result->user_count == 1 &&
+           result->shape.rank == 4 && cv_shape_equal(&node->inputs[0]->shape, &result->shape) &&
+           cv_has_only_channel_operands(node, 1);
 }
 
 static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count, void *layer) {
@@ -85,6 +80,12 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     chain->conv.quantizer = quantizes ? nodes[0] : NULL;
     chain->bytes = cv_task_bytes((const cv_node *const *)nodes, count - chain->mean_nodes);
     return true;
+}
+
+static bool take_followers(void *layer, cv_followers followers) {
+    cv_band_chain *chain = layer;
+    return (chain->projects || !chain->window) &&
+           cv_add_followers(chain->projects ? &chain->projection : &chain->conv, followers);
 }
 
 cv_type cv_band_cell(const cv_band_chain *chain) {
@@ -197,10 +198,11 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     return chain->mean ? cv_generate_reduce(generator, chain->mean[0], &totals) : CONVOLT_OK;
 }
 
-const cv_gpu_method cv_band_method = {"band",      CV_METHOD_TYPES(cv_band_chain, cv_band_tiling),
-                                      match,       list,
-                                      cv_fit_band, is_favoured,
-                                      validity,    emit};
+const cv_gpu_method cv_band_method = {"band",        CV_METHOD_TYPES(cv_band_chain, cv_band_tiling),
+                                      match,         list,
+                                      cv_fit_band,   is_favoured,
+                                      validity,      emit,
+                                      take_followers};
 
 static bool is_stem(const cv_gpu_traits *traits, const cv_node *node) {
     cv_gemm gemm;

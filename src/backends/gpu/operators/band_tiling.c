@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "backends/gpu/operators/band.h"
+#include "backends/gpu/operators/followers.h"
 #include "backends/gpu/operators/residency.h"
 #include "ops/conv.h"
 #include "ops/quantized.h"
@@ -123,9 +124,16 @@ static double estimate(const cv_gpu_traits *traits, const cv_band_chain *chain, 
     return sqrt(throughput * throughput + latency * latency);
 }
 
-static bool is_well_formed(const cv_band_config *t, cv_window_tile tile) {
+/* A stem that a norm follows needs all its channels in one. */
+static int widest_chunk(const cv_band_chain *chain) {
+    return cv_need_whole_rows(chain->conv.followers) ? 128 : 64;
+}
+
+static bool is_well_formed(const cv_band_chain *chain, const cv_band_config *t,
+                           cv_window_tile tile) {
     return t->height > 0 && t->width > 0 && t->warpgroups >= 1 && t->warpgroups <= 4 &&
-           (t->chunk == 32 || t->chunk == 64) && t->height % tile.height == 0 &&
+           t->chunk > 0 && t->chunk % CV_GROUP_COLUMNS == 0 && t->chunk <= widest_chunk(chain) &&
+           cv_suits_followers(&chain->conv, t->chunk) && t->height % tile.height == 0 &&
            t->width % tile.width == 0;
 }
 
@@ -147,7 +155,7 @@ double cv_fit_band(const cv_gpu_traits *traits, const void *layer, const int *nu
                           .has_window = chain->window != NULL,
                           .projects = chain->projects,
                           .sums_channels = chain->mean_nodes > 0};
-    if (!is_well_formed(t, tile))
+    if (!is_well_formed(chain, t, tile))
         return INFINITY;
     t->all_chunks = (int)cv_ceil_div(geometry->out_channels, t->chunk);
     t->chunk_groups =
@@ -191,7 +199,8 @@ static void list_for_band(const cv_band_chain *chain, int most_warpgroups, int h
     const int tiles[][2] = {
         {1 + filters, filters ? wide : 2}, {1, filters ? wide : 1}, {1, 2 - width % 2}};
     for (int tile = chain->window ? 0 : 2; tile < CV_COUNT(tiles); tile++) {
-        for (int chunk = 32; chunk <= 64; chunk *= 2) {
+        for (int chunk = CV_GROUP_COLUMNS; chunk <= widest_chunk(chain);
+             chunk += CV_GROUP_COLUMNS) {
             for (int warpgroups = 1; warpgroups <= most_warpgroups; warpgroups++) {
                 for (int i = 0; i < CV_COUNT(chunk_counts); i++) {
                     int64_t most = chunk_counts[i];

@@ -1,5 +1,6 @@
 #include "backends/gpu/operators/blend.h"
 
+#include "backends/gpu/operators/followers.h"
 #include "base/numbers.h"
 #include "passes/passes.h"
 
@@ -17,7 +18,8 @@ bool cv_suits_blend(const cv_node *resize) {
            source->layout.strides[1] == 1 && result->layout.strides[1] == 1;
 }
 
-cv_status cv_generate_blend(cv_generator *generator, const cv_node *resize) {
+cv_status cv_generate_blend(cv_generator *generator, const cv_node *resize,
+                            cv_followers followers) {
     cv_value blended = *resize->outputs[0];
     blended.through = resize;
     cv_space space = cv_space_of(&blended, 1, WIDTH);
@@ -31,7 +33,8 @@ cv_status cv_generate_blend(cv_generator *generator, const cv_node *resize) {
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
     cv_define_tensor(kernel, "Input", &space, &blended);
-    cv_define_finish(kernel, &space, resize, NULL);
+    cv_define_epilogue(kernel, "Epilogue", &space, resize, NULL);
+    cv_define_result(kernel, "Output", &space, resize->outputs[0], followers);
     cv_define_size(kernel, "ROWS", rows);
     cv_define(kernel, "PIXEL_THREADS", threads);
     cv_define(kernel, "VECTORS_EACH", each);

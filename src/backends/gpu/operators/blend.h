@@ -4,4 +4,4 @@
 #include "backends/gpu/operators/operators.h"
 
 bool cv_suits_blend(const cv_node *resize);
-cv_status cv_generate_blend(cv_generator *generator, const cv_node *resize);
+cv_status cv_generate_blend(cv_generator *generator, const cv_node *resize, cv_followers followers);

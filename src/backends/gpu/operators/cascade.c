@@ -65,6 +65,11 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     return count == tail_at + c->has_tail;
 }
 
+static bool take_followers(void *layer, cv_followers followers) {
+    cv_cascade *c = layer;
+    return c->has_tail && cv_add_followers(&c->tail, followers);
+}
+
 static bool is_alone(const cv_cascade *c) {
     return c->head == CV_HEAD_LOADS && !c->has_tail;
 }
@@ -156,4 +161,5 @@ const cv_gpu_method cv_cascade_method = {
     "cascade",      CV_METHOD_TYPES(cv_cascade, cv_cascade_tiling),
     match,          list,
     cv_fit_cascade, holds_input,
-    validity,       emit};
+    validity,       emit,
+    take_followers};

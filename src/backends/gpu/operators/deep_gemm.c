@@ -101,6 +101,10 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     return true;
 }
 
+static bool take_followers(void *layer, cv_followers followers) {
+    return cv_add_followers(&((cv_deep_layer *)layer)->gemm, followers);
+}
+
 static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
     (void)traits;
     const cv_gemm *gemm = &((const cv_deep_layer *)layer)->gemm;
@@ -200,5 +204,8 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     return cv_kernel_end(kernel, "tensor/deep_gemm.cuh", grid.clusters, 128 * (c->consumers + 1));
 }
 
-const cv_gpu_method cv_deep_method = {
-    "deep", CV_METHOD_TYPES(cv_deep_layer, cv_deep_config), match, list, fit, NULL, validity, emit};
+const cv_gpu_method cv_deep_method = {"deep",        CV_METHOD_TYPES(cv_deep_layer, cv_deep_config),
+                                      match,         list,
+                                      fit,           NULL,
+                                      validity,      emit,
+                                      take_followers};

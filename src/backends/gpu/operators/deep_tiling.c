@@ -121,8 +121,7 @@ static bool is_well_formed(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     return c->consumers >= 2 && c->consumers <= MOST_SHARERS && c->m_tiles >= 1 &&
            c->m_tiles <= MOST_M_TILES && c->columns > 0 && c->columns <= MOST_COLUMNS &&
            c->columns % CV_GROUP_COLUMNS == 0 && c->cluster >= 1 &&
-           c->cluster <= cv_min(2, gpu->multiprocessors) &&
-
+           c->cluster <= cv_min(2, gpu->multiprocessors) && cv_suits_followers(gemm, c->columns) &&
            (!c->keeps_weights || (c->cluster == 1 && gemm->k_tiles <= MOST_KEPT_K_TILES));
 }
 
@@ -131,7 +130,6 @@ bool cv_complete_deep_tiling(const cv_gpu_info *gpu, const cv_deep_layer *layer,
     const cv_gemm *gemm = &layer->gemm;
     int64_t channel_bytes = gemm->group_channels * (int64_t)cv_type_size(gemm->storage);
     *c = (cv_deep_config){.consumers = numbers[0] == 1 ? 2 : numbers[0],
-
                           .m_tiles = numbers[1],
                           .columns = numbers[2],
                           .takes_turns = numbers[0] == 1,

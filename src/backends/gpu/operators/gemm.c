@@ -1,5 +1,6 @@
 #include "backends/gpu/operators/gemm.h"
 
+#include "backends/gpu/operators/followers.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -180,6 +181,16 @@ bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm 
     return cv_gemm_of(traits, node, gemm) && gemm->groups == 1 && !gemm->transposed &&
            gemm->model_groups == 1 && !gemm->is_stem && node->prologue.count == 0 &&
            node->inputs[1]->constant;
+}
+
+bool cv_add_followers(cv_gemm *gemm, cv_followers followers) {
+    gemm->followers = followers;
+    return cv_can_follow(gemm->node->outputs[0], gemm->axis, followers) &&
+           (gemm->groups == 1 || !cv_need_whole_rows(followers));
+}
+
+bool cv_suits_followers(const cv_gemm *gemm, int64_t columns) {
+    return columns >= gemm->geometry.out_channels || !cv_need_whole_rows(gemm->followers);
 }
 
 int cv_k_tile_bytes(const cv_gemm *gemm) {

@@ -36,6 +36,7 @@ typedef struct {
     int64_t all_slabs;
     int64_t padded_k_tiles, packed_columns;
     int result_lanes; /* 8, until cv_set_result_lanes */
+    cv_followers followers;
 } cv_gemm;
 
 /* False if the tensor cores cannot run the node. Needs no layouts. */
@@ -43,6 +44,10 @@ bool cv_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm)
 /* As cv_gemm_of, for the GEMMs that fused kernels take: one group, constant weights, no prologue.
  */
 bool cv_plain_gemm_of(const cv_gpu_traits *traits, const cv_node *node, cv_gemm *gemm);
+/* Sets `followers`. False if they cannot follow its result. */
+bool cv_add_followers(cv_gemm *gemm, cv_followers followers);
+/* Whether its followers can do with tiles of this many columns. */
+bool cv_suits_followers(const cv_gemm *gemm, int64_t columns);
 /* Whether the tensor cores' own sums will do. Those of fp32 and FP8 soon move to other registers,
  * which leaves none for a chain. */
 bool cv_sums_directly(const cv_gemm *gemm);

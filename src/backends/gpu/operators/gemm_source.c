@@ -1,6 +1,7 @@
 /* Prints a GEMM for the tensor-core kernels, and packs its weights. */
 #include <string.h>
 
+#include "backends/gpu/operators/followers.h"
 #include "backends/gpu/operators/gemm.h"
 #include "base/numbers.h"
 #include "ops/conv.h"
@@ -242,5 +243,5 @@ void cv_define_gemm_output(cv_kernel *kernel, const char *name, const cv_gemm *g
         return;
     }
     cv_space space = cv_space_of(gemm->node->outputs[0], gemm->axis, gemm->result_lanes);
-    cv_define_tensor(kernel, name, &space, gemm->node->outputs[0]);
+    cv_define_result(kernel, name, &space, gemm->node->outputs[0], gemm->followers);
 }

@@ -1,5 +1,6 @@
 #include "backends/gpu/operators/gemm_tiling.h"
 
+#include "backends/gpu/operators/followers.h"
 #include "backends/gpu/operators/residency.h"
 
 enum {
@@ -90,6 +91,8 @@ static int count_registers(const cv_gpu_info *gpu, const cv_gemm *gemm, const cv
     if (in_warps && operands > 0 && gemm->storage == CV_UINT8 &&
         gemm->group_channels % CV_K_TILE_BYTES != 0)
         others += 32; /* for a last K-tile that is not whole, beside the operands */
+    if (is_single && cv_need_whole_rows(gemm->followers))
+        others += 32; /* for a norm's constants, beside the rows that it holds */
     /* Addresses take more where no constants shorten them. */
     if (in_warps && gemm->sizes_vary && operands > 0 && c->operand_columns < c->columns)
         others += 32;
@@ -214,7 +217,8 @@ bool cv_complete_gemm_tiling(const cv_gpu_info *gpu, const cv_gemm *gemm, const 
                           .split = (int)cv_max(numbers[3], 1),
                           .ahead = numbers[4],
                           .blocks_per_sm = numbers[5]};
-    if (!is_well_formed(c) || (c->split > 1 && !can_split(gpu, gemm, c)))
+    if (!is_well_formed(c) || (c->split > 1 && !can_split(gpu, gemm, c)) ||
+        !cv_suits_followers(gemm, c->split > 1 ? 0 : c->columns))
         return false;
     c->k_tiles = (int)cv_ceil_div(gemm->k_tiles, c->split);
     t->route.has_strips = numbers[7];

@@ -20,6 +20,12 @@ typedef struct {
     int64_t variant, size;
 } cv_gpu_validity;
 
+/* The nodes that end a task. See passes/followers.c. */
+typedef struct {
+    cv_node *const *nodes;
+    int count;
+} cv_followers;
+
 /* A method has two structs of its own. Its `layer` describes the nodes, and its `tiling` is all
  * that follows from a candidate's numbers. */
 typedef struct {
@@ -37,6 +43,8 @@ typedef struct {
     /* Optional: without it, each size gets a tiling of its own. */
     cv_gpu_validity (*validity)(const cv_gpu_traits *traits, const void *layer);
     cv_status (*emit)(cv_generator *generator, const void *layer, const void *tiling);
+    /* Optional. Adds followers to a layer that has matched, or returns false. */
+    bool (*take_followers)(void *layer, cv_followers followers);
 } cv_gpu_method;
 
 void cv_try_tiling(cv_gpu_search *search, const int *numbers);

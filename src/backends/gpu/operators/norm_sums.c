@@ -2,13 +2,14 @@
 
 #include <string.h>
 
+#include "backends/gpu/operators/followers.h"
 #include "backends/gpu/source/indirect.h"
 #include "base/numbers.h"
 #include "ops/matmul.h"
 #include "ops/normalize.h"
 #include "passes/passes.h"
 
-enum { MOST_ROW_PARTS = 32, MOST_RESHAPES = 4, PAIR_BYTES = 2 * sizeof(float) };
+enum { MOST_ROW_PARTS = 32, MOST_VIEWS = 4, PAIR_BYTES = 2 * sizeof(float) };
 
 const cv_left_sums *cv_find_left_sums(const cv_generator *generator, const cv_node *norm) {
     const cv_left_sums *sums = generator->left_sums;
@@ -44,18 +45,27 @@ bool cv_reads_through_norm(const cv_gpu_traits *traits, cv_node *const *nodes, c
     return true;
 }
 
-/* Such a product leaves no sums. Earlier nodes already have their kernels. */
-static bool ends_cascade(const cv_node *product) {
-    const cv_value *input = product->inputs[0];
-    return input->layout.buffer->home == CV_ON_CHIP && input->producer->op == &cv_matmul_op;
+static bool has_rows_of(const cv_value *rows, const cv_gemm *gemm) {
+    return cv_has_same_rows(rows, rows->shape.rank - 1, gemm->node->outputs[0], gemm->axis);
+}
+
+/* The last layer of a chain leaves none. Earlier nodes already have their kernels. */
+static bool will_have_sums(const cv_gpu_traits *traits, const cv_value *rows) {
+    const cv_node *maker = cv_product_of_rows(rows);
+    cv_gemm gemm;
+    if (!maker && (maker = cv_maker_of(rows)) &&
+        !(cv_plain_gemm_of(traits, maker, &gemm) && has_rows_of(rows, &gemm)))
+        return false;
+    const cv_value *input = maker ? maker->inputs[0] : NULL;
+    return maker &&
+           (input->layout.buffer->home != CV_ON_CHIP || input->producer->op == &cv_normalize_op);
 }
 
 double cv_norm_cycles(const cv_gpu_traits *traits, const cv_gemm *gemm) {
     if (!gemm->norm)
         return 0;
-    const cv_node *maker = cv_product_of_rows(gemm->input);
     double cycles = traits->costs.plain_kernel / 2;
-    if (!maker || ends_cascade(maker))
+    if (!will_have_sums(traits, gemm->input))
         cycles +=
             cv_kernel_cycles(traits, traits->costs.plain_kernel, cv_task_bytes(&gemm->norm, 1) / 2);
     return cycles;
@@ -86,20 +96,22 @@ static bool is_applied_by_product(const cv_generator *generator, const cv_node *
 }
 
 /* Leaves `sums` for each LayerNorm of `value` that a product applies. The first gets them room. */
-static cv_status leave_for_users(cv_generator *generator, const cv_value *value, int reshapes,
-                                 int64_t pairs, cv_left_sums *sums) {
+static cv_status leave_for_users(cv_generator *generator, const cv_gemm *gemm,
+                                 const cv_value *value, int views, int64_t pairs,
+                                 cv_left_sums *sums) {
     for (int u = 0; u < value->user_count; u++) {
         const cv_node *user = value->users[u];
         const cv_value *result = user->outputs[0];
         const cv_node *norm =
             is_applied_by_product(generator, user) ? user : cv_norm_read_through(user);
-        if (norm && norm->inputs[0] == value) {
+        if (norm && norm->inputs[0] == value &&
+            (cv_product_of_rows(value) == gemm->node || has_rows_of(value, gemm))) {
             if (!sums->norm)
                 sums->address = room_for(generator, pairs);
             sums->norm = norm;
             CV_TRY(leave(generator, sums));
-        } else if (cv_reshapes_rows(user) && reshapes < MOST_RESHAPES) {
-            CV_TRY(leave_for_users(generator, result, reshapes + 1, pairs, sums));
+        } else if (cv_is_view(user) && views < MOST_VIEWS) {
+            CV_TRY(leave_for_users(generator, gemm, result, views + 1, pairs, sums));
         }
     }
     return CONVOLT_OK;
@@ -114,8 +126,8 @@ static cv_status leave_row_sums(cv_generator *generator, const cv_gemm *gemm, cv
                                 cv_left_sums *sums) {
     sums->parts = cv_ceil_div(gemm->packed_columns, summed_columns(tiles));
     if (sums->parts <= MOST_ROW_PARTS)
-        CV_TRY(
-            leave_for_users(generator, gemm->node->outputs[0], 0, gemm->rows * sums->parts, sums));
+        CV_TRY(leave_for_users(generator, gemm, gemm->node->outputs[0], 0, gemm->rows * sums->parts,
+                               sums));
     if (!sums->norm)
         sums->parts = 0;
     return CONVOLT_OK;
@@ -159,10 +171,13 @@ static void define_taken_sums(cv_kernel *kernel, const cv_gemm *gemm) {
 cv_status cv_define_norm_sums(cv_kernel *kernel, const cv_gemm *gemm, cv_result_tiles tiles) {
     const cv_value *result = gemm->node->outputs[0];
     cv_left_sums sums = {0};
-    if (gemm->storage == CV_FLOAT16 && gemm->groups == 1 && !gemm->transposed &&
-        gemm->geometry.out_channels % 8 == 0 && result->layout.buffer->storage == CV_FLOAT16)
-        CV_TRY((gemm->axis == result->shape.rank - 1 ? leave_row_sums : leave_image_sums)(
-            kernel->generator, gemm, tiles, &sums));
+    bool may_leave = gemm->storage == CV_FLOAT16 && gemm->groups == 1 && !gemm->transposed &&
+                     gemm->geometry.out_channels % 8 == 0 &&
+                     result->layout.buffer->storage == CV_FLOAT16;
+    if (may_leave)
+        CV_TRY(leave_row_sums(kernel->generator, gemm, tiles, &sums));
+    if (may_leave && !sums.norm && gemm->axis != result->shape.rank - 1)
+        CV_TRY(leave_image_sums(kernel->generator, gemm, tiles, &sums));
     define_taken_sums(kernel, gemm);
     define_pointer(kernel, "LEFT_SUMS", &sums);
     cv_define(kernel, "LEFT_PARTS", sums.run ? 0 : sums.parts);

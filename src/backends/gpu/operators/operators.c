@@ -1,6 +1,7 @@
 #include "backends/gpu/operators/operators.h"
 
 #include "base/numbers.h"
+#include "ops/elementwise.h"
 #include "ops/quantized.h"
 
 static const cv_gpu_operator *const operators[] = {
@@ -66,8 +67,8 @@ bool cv_has_only_channel_operands(const cv_node *node, int axis) {
     cv_space space = cv_space_of(node->outputs[0], axis, 1);
     for (int i = 1; i < node->input_count; i++) {
         const cv_value *input = node->inputs[i];
-        if (input &&
-            (!input->constant || (i >= node->own_input_count && cv_varies_by_row(&space, input))))
+        bool is_operand = i >= node->own_input_count || node->op == &cv_elementwise_op;
+        if (input && (!input->constant || (is_operand && cv_varies_by_row(&space, input))))
             return false;
     }
     return true;

@@ -67,6 +67,10 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     return matches;
 }
 
+static bool take_followers(void *layer, cv_followers followers) {
+    return cv_add_followers(&((gemm_layer *)layer)->gemm, followers);
+}
+
 static void list(const cv_gpu_traits *traits, const void *layer, cv_gpu_search *search) {
     cv_list_gemm_tilings(traits, &((const gemm_layer *)layer)->gemm, search);
 }
@@ -148,9 +152,11 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     return cv_kernel_end(kernel, "tensor/gemm.cuh", blocks, 128 * c->warpgroups);
 }
 
-const cv_gpu_method cv_gemm_method = {
-    "gemm", CV_METHOD_TYPES(gemm_layer, cv_gemm_tiling), match, list, fit, is_upsampled, validity,
-    emit};
+const cv_gpu_method cv_gemm_method = {"gemm",        CV_METHOD_TYPES(gemm_layer, cv_gemm_tiling),
+                                      match,         list,
+                                      fit,           is_upsampled,
+                                      validity,      emit,
+                                      take_followers};
 
 const cv_gpu_operator cv_gpu_tensor_conv = {
     &cv_conv_op,

@@ -88,8 +88,15 @@ static cv_window_tile halved(cv_window_tile tile) {
     return tile;
 }
 
+/* From the model's input to its output, a small window is quicker than two changes of layout. */
+static bool is_planar(const cv_node *node) {
+    cv_geometry geometry = cv_window_node_geometry(node);
+    return !node->inputs[0]->producer && node->outputs[0]->is_output && !is_on_bytes(node) &&
+           unrolled_axes(&geometry.window) == 2;
+}
+
 static int widest_vector(const cv_node *node) {
-    return 16 / (int)cv_type_size(node->inputs[0]->layout.buffer->storage);
+    return is_planar(node) ? 1 : 16 / (int)cv_type_size(node->inputs[0]->layout.buffer->storage);
 }
 
 /* Large tiles load each cell fewer times, and small ones make enough threads to fill the GPU. */
@@ -103,14 +110,16 @@ static cv_window_tile usual_tile(const cv_gpu_traits *traits, const cv_node *nod
     if (taps > 9 && is_filter(node) && geometry->out[CV_WIDTH] % 4 != 0 &&
         geometry->out[CV_WIDTH] % 7 == 0)
         tile = (cv_window_tile){2, 7, 2};
-    if (is_filter(node) && unrolled_axes(window) == 1)
-        tile = (cv_window_tile){1, 8, 4};
     if (is_on_bytes(node) && (!is_filter(node) || (taps <= 9 && window->stride[CV_WIDTH] > 1)))
         tile = (cv_window_tile){2, 2, 2 * WORD_CHANNELS};
     else if (is_on_bytes(node))
         tile = (cv_window_tile){4, taps <= 9 ? 4 : 2, WORD_CHANNELS};
+    if (unrolled_axes(window) == 1)
+        tile = (cv_window_tile){1, 8, 4};
     if (window->stride[CV_WIDTH] > 1)
         tile.width = 2;
+    if (is_planar(node))
+        tile = (cv_window_tile){4, 1, 1};
 
     /* A rolled filter loads its weights for each tile, so small tiles gain less. */
     bool is_rolled = is_filter(node) && unrolled_axes(window) < 2;
@@ -228,12 +237,14 @@ void cv_define_window_tile(cv_kernel *kernel, const cv_node *node, const cv_geom
 }
 
 /* They go on through a pixel's padding where that is safe, since memory that is only partly written
- * must first be read. */
+ * must first be read. With a large window, the arithmetic would cost more than that. */
 static int64_t count_vectors(const cv_node *node, int width) {
     const cv_value *input = node->inputs[0], *output = node->outputs[0];
     int64_t channels = output->shape.dims[1];
     int64_t padded = channels + cv_layout_spare(&output->layout, &output->shape, 1);
-    bool fills = padded % width == 0 && cv_has_only_channel_operands(node, 1) &&
+    cv_geometry geometry = cv_window_node_geometry(node);
+    bool fills = padded % width == 0 && unrolled_axes(&geometry.window) == 2 &&
+                 cv_has_only_channel_operands(node, 1) &&
                  padded <= channels + cv_layout_spare(&input->layout, &input->shape, 1);
     return cv_ceil_div(fills ? padded : channels, width);
 }
@@ -261,11 +272,12 @@ static cv_status emit(cv_generator *generator, const void *layer, const void *ti
     cv_define(kernel, "BLOCKS_PER_SM", blocks_per_sm);
     cv_define(kernel, "CONSTANT_WEIGHTS", !is_filter(node) || node->inputs[1]->constant);
     cv_define_rows_input(kernel, node->inputs[0], 1);
+    cv_define(kernel, "IS_PLANAR", is_planar(node));
     cv_define_divisor(kernel, "VECTORS", vectors);
     cv_define_divisor(kernel, "TILES_X", count_tiles(&geometry, CV_WIDTH, tile.width));
     cv_define_divisor(kernel, "TILES_Y", count_tiles(&geometry, CV_HEIGHT, tile.height));
     cv_define_size(kernel, "TILES", tiles);
-    cv_define_size(kernel, "TILE_STRIDE", tile_stride);
+    cv_define_divisor(kernel, "TILE_STRIDE", tile_stride);
     cv_space space = cv_space_of(node->outputs[0], 1, tile.channels);
     cv_define_finish(kernel, &space, node, cv_node_input(node, 2));
     return cv_kernel_end(kernel, "window.cuh", cv_ceil_div(tile_stride * vectors, THREADS),
@@ -279,6 +291,8 @@ const cv_gpu_method cv_window_method = {
 static cv_layout_rule window_rule(const cv_node *node) {
     cv_layout_rule rule = cv_channels_last_rule(node);
     rule.reads_any_storage = true;
+    if (is_planar(node))
+        rule.inputs[0] = CV_DENSE;
     return rule;
 }
 

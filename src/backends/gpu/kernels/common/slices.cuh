@@ -206,14 +206,3 @@ DEVICE bool fold_slice(const Arguments &args, Slice &slice, State (&totals)[LANE
 #endif
     return FINISHES;
 }
-
-template <class T>
-DEVICE T extreme(bool highest) {
-    if constexpr (is_real<T>) {
-        return (T)double_from_bits(highest ? 0x7ffull << 52 : 0xfffull << 52);
-    } else {
-        constexpr bool is_signed = T(-1) < T(0);
-        T most = is_signed ? T((1ull << (8 * sizeof(T) - 1)) - 1) : T(-1);
-        return highest ? most : is_signed ? T(-most - 1) : T(0);
-    }
-}

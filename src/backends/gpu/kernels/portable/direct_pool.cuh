@@ -25,13 +25,6 @@ struct Span {
     Span(take_coordinate(row, OUT_##AXIS) * STRIDE_##AXIS - PAD_##AXIS, KERNEL_##AXIS,             \
          DILATION_##AXIS, IN_##AXIS, END_PAD_##AXIS)
 
-DEVICE Result lowest() {
-    if constexpr (is_real<Result>)
-        return negative_infinity();
-    else
-        return Result(-1) > 0 ? 0 : Result(1ull << (8 * sizeof(Result) - 1));
-}
-
 KERNEL(THREADS, 1)(const Arguments args) {
     Index row, channel;
     if (!begin_item(args, row, channel))
@@ -43,7 +36,7 @@ KERNEL(THREADS, 1)(const Arguments args) {
     Result results[WIDTH];
     long long positions[WIDTH];
     for (int lane = 0; lane < WIDTH; lane++) {
-        results[lane] = IS_AVERAGE ? 0 : lowest();
+        results[lane] = IS_AVERAGE ? 0 : extreme<Result>(false);
         positions[lane] = -1;
     }
     for (Index z = deep.first; z < deep.end; z += DILATION_DEPTH)

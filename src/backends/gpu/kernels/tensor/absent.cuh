@@ -25,6 +25,7 @@ struct NoResults {
 struct NoSteps : NoConstants, NoOperands {
     typedef NoConstants Constants;
     typedef NoOperands Operands;
+    typedef NoResults Results;
     DEVICE float at(const Arguments &, float, int) const {
         return 0;
     }

@@ -138,6 +138,7 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
             return;
         if (!NORMS_INPUT)
             norms.find_moments();
+        decltype(epilogue)::OutputTo<Output> output;
 #pragma unroll
         for (int i = 0; i < epilogue.GROUPS; i++) {
             if (SHARES_CONSTANTS)
@@ -151,13 +152,14 @@ ENTRY(CONFIG.blocks_per_sm)(const Arguments args) {
                 norms.apply(tile, row, values, epilogue.operands[tile][i][row]);
                 const auto results = epilogue.results(args, tile, i, row, values);
                 norms.add(tile, row, results);
-                Output::store(args, out_row, epilogue.channel(i), results);
+                output.store(args, tile, i, row, out_row, epilogue.channel(i), results);
             });
             norms.end_group(args, pixels, wanted, i, first_column,
                             tile * (THREADS / 32) + threadIdx.x / 32);
             if (!CONFIG.fetches_early)
                 epilogue.fetch(args, pixels, wanted, i + OPERAND_GROUPS, i + OPERAND_GROUPS + 1);
         }
+        output.finish(args, pixels);
         tile += step_in_turn(args, TILE_STRIDE);
     } while (CONFIG.keeps_weights && is_within(tile, ROW_TILES));
 }

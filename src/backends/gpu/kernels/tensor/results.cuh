@@ -1,6 +1,7 @@
 // Takes a thread's sums through an epilogue, a vector of channels at a time.
 #pragma once
 #include "tensor/mma.cuh"
+#include "tensor/tile_output.cuh"
 
 struct EveryVector {
     DEVICE bool operator()(int, int) const {
@@ -84,6 +85,8 @@ struct TileEpilogue {
     typename Steps::Constants constants[GROUPS];
     typename Steps::Operands operands[Tiles][GROUPS][2];
     int first_channel, end_channel;
+    template <class Target>
+    using OutputTo = TileOutput<Target, typename Steps::Results, Tiles, GROUPS>;
 
     DEVICE TileEpilogue(int first, int end)
         : first_channel(first + quad_lane() * Lanes), end_channel(end) {}
@@ -155,14 +158,16 @@ struct TileEpilogue {
     DEVICE void store(const Arguments &args, const Pixels &pixels,
                       const SharedConstants<Steps, Lanes, Starts> &shared,
                       const Accumulators<Columns> (&sums)[Tiles]) {
+        OutputTo<Target> output;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             take_constants(shared, group);
             for_each_vector(pixels, EveryVector(), group, [&](int tile, int row, Index out_row) {
-                Target::store(args, out_row, channel(group),
-                              results(args, tile, group, row, sums[tile]));
+                output.store(args, tile, group, row, out_row, channel(group),
+                             results(args, tile, group, row, sums[tile]));
             });
         }
+        output.finish(args, pixels);
     }
 };
 

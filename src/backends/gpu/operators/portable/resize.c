@@ -2,6 +2,7 @@
 #include "ops/resize.h"
 
 #include "backends/gpu/operators/blend.h"
+#include "backends/gpu/operators/followers.h"
 #include "backends/gpu/operators/portable/portable.h"
 #include "base/numbers.h"
 
@@ -42,9 +43,29 @@ static cv_status define_taps(cv_kernel *kernel, const cv_node *node, int axis) {
     return CONVOLT_OK;
 }
 
-static cv_status generate(cv_generator *generator, const cv_node *node) {
+typedef struct {
+    const cv_node *node; /* first, as in cv_node_layer */
+    cv_followers followers;
+} resize_layer;
+
+static bool take_followers(void *layer, cv_followers followers) {
+    resize_layer *self = layer;
+    self->followers = followers;
+    return cv_suits_blend(self->node) && cv_can_follow(self->node->outputs[0], 1, followers) &&
+           !cv_need_whole_rows(followers);
+}
+
+static double fit(const cv_gpu_traits *traits, const void *layer, const int *numbers,
+                  void *tiling) {
+    (void)numbers, (void)tiling;
+    return cv_plain_cycles(traits, &((const resize_layer *)layer)->node, 1);
+}
+
+static cv_status emit(cv_generator *generator, const void *layer, const void *tiling) {
+    (void)tiling;
+    const cv_node *node = cv_node_of(layer);
     if (cv_suits_blend(node))
-        return cv_generate_blend(generator, node);
+        return cv_generate_blend(generator, node, ((const resize_layer *)layer)->followers);
     const cv_resize_attrs *resize = node->attrs;
     cv_kernel *kernel = cv_kernel_begin(generator);
     CV_TRY_ALLOC(kernel);
@@ -58,5 +79,9 @@ static cv_status generate(cv_generator *generator, const cv_node *node) {
     return cv_end_item_kernel(kernel, &space, node, NULL, 1, "portable/resize.cuh");
 }
 
+static const cv_gpu_method method = {"resize",      CV_METHOD_TYPES(resize_layer, char),
+                                     cv_match_node, .fit = fit,
+                                     .emit = emit,  .take_followers = take_followers};
+
 const cv_gpu_operator cv_gpu_resize = {
-    .op = &cv_resize_op, .takes_epilogue = true, .generate = generate};
+    .op = &cv_resize_op, .takes_epilogue = true, .methods = {&method}};

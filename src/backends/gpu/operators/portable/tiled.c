@@ -41,12 +41,8 @@ static bool maps_row_to_row(const cv_node *node) {
     if (!is_conv(node))
         return in->rank == out->rank && cv_shape_count(in) * out->dims[out->rank - 1] ==
                                             cv_shape_count(out) * in->dims[in->rank - 1];
-    const cv_window *window = &((const cv_conv_attrs *)node->attrs)->window;
-    for (int axis = 0; axis < in->rank - 2; axis++)
-        if (window->kernel[axis] != 1 || window->stride[axis] != 1 ||
-            window->pad_begin[axis] != 0 || in->dims[2 + axis] != out->dims[2 + axis])
-            return false;
-    return true;
+    cv_geometry geometry = cv_window_geometry(&((const cv_conv_attrs *)node->attrs)->window, node);
+    return cv_is_pointwise(&geometry);
 }
 
 static bool takes_prologue(const cv_gpu_traits *traits, const cv_node *node) {

@@ -3,7 +3,7 @@
 #pragma once
 #include "tensor/cascade/rows.cuh"
 
-// Sums term(element) over one of the thread's rows, which its quad shares.
+// Sums term(element) over the thread's part of one of its rows.
 template <class Term>
 DEVICE float sum_row(KTile (&held)[HELD_K_TILES], int row, bool exists, Term term) {
     float sums[4] = {};
@@ -15,25 +15,18 @@ DEVICE float sum_row(KTile (&held)[HELD_K_TILES], int row, bool exists, Term ter
 #pragma unroll
     for (int i = 0; i < 4 * HELD_SLABS; i++)
         mask_word(held[i / 8].parts[i / 4 % 2][row].parts[i % 4], exists ? ~0u : 0);
-    float sum = sums[0] + sums[1] + (sums[2] + sums[3]);
-    sum += shuffle_xor(sum, 1);
-    return sum + shuffle_xor(sum, 2);
+    return sums[0] + sums[1] + (sums[2] + sums[3]);
 }
 
 DEVICE void standardize(const Arguments &args, const Rows &rows,
                         const StageConstants<HeadEpilogue> &constants,
                         KTile (&held)[HELD_K_TILES]) {
-    float mean[2], scale[2];
+    RowMoments moments[2];
 #pragma unroll
-    for (int row = 0; row < 2; row++) {
-        float sum = sum_row(held, row, rows[0][row].out_row >= 0, [](float x) { return x; });
-        // The second step makes the mean of equal elements exact.
-        mean[row] = sum * (1.0f / CONFIG.held_channels);
-        mean[row] += fmaf(mean[row], -CONFIG.held_channels, sum) * (1.0f / CONFIG.held_channels);
-        float squares = sum_row(held, row, rows[0][row].out_row >= 0,
-                                [&](float x) { return (x - mean[row]) * (x - mean[row]); });
-        scale[row] = rsqrtf(squares * (1.0f / CONFIG.held_channels) + (float)EPSILON);
-    }
+    for (int row = 0; row < 2; row++)
+        moments[row] = moments_in_quad<CONFIG.held_channels, true>((float)EPSILON, [&](auto term) {
+            return sum_row(held, row, rows[0][row].out_row >= 0, term);
+        });
 #pragma unroll
     for (int slab = 0; slab < HELD_SLABS; slab++) {
         if (!is_held(slab))
@@ -45,7 +38,7 @@ DEVICE void standardize(const Arguments &args, const Rows &rows,
             float values[8];
 #pragma unroll
             for (int lane = 0; lane < 8; lane++)
-                values[lane] = (part[lane] - mean[row]) * scale[row];
+                values[lane] = (part[lane] - moments[row].mean) * moments[row].scale;
             part = operand_from<CONFIG.held_channels>(epilogue.results(args, values),
                                                       slab_channel(slab));
         }

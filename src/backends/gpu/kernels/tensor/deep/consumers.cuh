@@ -42,6 +42,7 @@ struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
                        const Constants &shared, const TileSums &sums, Norms &norms, Index warp) {
         if (!norms.ARE_MANY)
             norms.find_moments();
+        OutputTo<Output> output;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             take_constants(shared, group);
@@ -51,12 +52,13 @@ struct DeepEpilogue : TileEpilogue<Epilogue, M_TILES, COLUMNS, LANES> {
                 norms.apply(tile, row, values, operands[tile][group][row]);
                 const auto stored = results(args, tile, group, row, values);
                 norms.add(tile, row, stored);
-                Output::store(args, out_row, channel(group), stored);
+                output.store(args, tile, group, row, out_row, channel(group), stored);
             });
             norms.end_group(args, rows, EveryVector(), group, first_channel - quad_lane() * LANES,
                             warp);
             fetch(args, rows, EveryVector(), group + OPERAND_GROUPS, group + OPERAND_GROUPS + 1);
         }
+        output.finish(args, rows);
     }
 };
 
