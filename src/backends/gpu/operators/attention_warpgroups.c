@@ -148,7 +148,6 @@ static double fit(const cv_gpu_traits *traits, const void *layer, const int *num
     cv_warpgroup_attention_config *c = &t->config;
     *t = (attention_tiling){{.warpgroups = numbers[0],
                              .tile_keys = numbers[1],
-
                              .shares = numbers[2] > 0 ? 1 : numbers[0]},
                             (int)cv_max(numbers[2], 1)};
     if (c->warpgroups < 1 || c->warpgroups > MOST_WARPGROUPS ||

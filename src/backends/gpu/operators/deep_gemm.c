@@ -12,6 +12,8 @@ enum {
     MOST_STEP = 8,
     MOST_ROWS = 1 << 29, /* the copy engine's coordinates have 32 bits */
     FEWEST_CHANNELS = 16,
+    /* The copy engine is slow on shorter rows, and such a layer does little but move memory. */
+    FEWEST_POINTWISE_CHANNELS = 32,
     MOST_NORM_CONSTANT_BYTES = 8, /* for a channel: a scale and a shift */
     /* Drivers up to 13.1 encode maps of tensors under 128 KiB wrongly. */
     FEWEST_INPUT_BYTES = 128 << 10,
@@ -84,6 +86,7 @@ static bool match(const cv_gpu_traits *traits, cv_node *const *nodes, int count,
     if (!is_product || !cv_gpu_has(traits->gpu, CV_WARPGROUP_MMA) || gemm->storage == CV_FLOAT32 ||
         gemm->rows > MOST_ROWS ||
         cv_min(gemm->group_channels, gemm->group_outputs) < FEWEST_CHANNELS ||
+        (gemm->pointwise && gemm->group_channels < FEWEST_POINTWISE_CHANNELS) ||
         !describe_windows(self))
         return false;
     /* The other kernel moves its sums to fp32 after every K-tile. */
