@@ -14,8 +14,8 @@ constexpr int STEPS = CONFIG.runs * RUN_STEPS;
 // Finding a K-tile's slots takes longer than a narrow tile's products, unless they are constants.
 // A wider tile is unrolled only if neither sums nor a strip's taps leave it short of registers.
 constexpr bool IS_NARROW = TILE_ROWS * COLUMNS <= 64 * 128;
-// With 48 K-tiles, a wide tile would take the assembler seconds.
-constexpr int MOST_UNROLLED = IS_NARROW ? 48 : 32;
+// The assembler's time grows with the sums and with the square of the K-tiles, up to seconds.
+constexpr int MOST_UNROLLED = M_TILES * COLUMNS <= 64 ? 48 : 32;
 constexpr bool IS_UNROLLED = CONFIG.has_one_tile && SHAPE.k_tiles <= MOST_UNROLLED &&
                              CONFIG.narrow_steps == 0 &&
                              (IS_NARROW || (CONFIG.strip_axes == 0 && M_TILES * COLUMNS <= 128));
