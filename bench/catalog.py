@@ -56,11 +56,11 @@ LARGE_MODELS = {
 
 # More of the same kinds, which no kernel was tuned on.
 HELD_OUT_LARGE_MODELS = {
-    _large_model("yolov5m", "ultralytics", 640): (8,),
-    _large_model("vit_base_patch16_siglip_256", "timm", 256): (16,),
-    _large_model("vit_medium_patch16_gap_384", "timm", 384): (8,),
-    _large_model("twins_svt_small", "timm", 224): (32,),
-    Model("unet_grey", "unet", ((1, 384, 384),), is_heavy=True): (8,),
+    _large_model("yolov9m", "ultralytics", 640): (8,),
+    _large_model("vit_base_patch32_clip_448", "timm", 448): (32,),
+    _large_model("vit_small_patch8_224", "timm", 224): (16,),
+    _large_model("davit_tiny", "timm", 224): (32,),
+    Model("unet3d_mri", "unet", ((4, 80, 80, 80),), is_heavy=True): (2,),
 }
 _BATCHES = LARGE_MODELS | HELD_OUT_LARGE_MODELS
 
