@@ -25,7 +25,8 @@ def test_slices_that_are_joined_again_stay_in_place(device, rng, order, copies):
     parts = dict(zip("abc", net.op("Split", x, [16] * 3, axis=1, outputs=3), strict=True))
     parts["."] = net.conv(parts["c"], 16, 3)
     net.output(net.conv(net.op("Concat", *map(parts.get, order), axis=1), 8, 3))
-    assert inner_copies(launches(device, net)) == copies
+    # Tensor-core kernels store the slices that must move as they make them.
+    assert inner_copies(launches(device, net)) in ({copies, 0} if device.is_gpu else {copies})
 
 
 def test_slices_of_different_rows_are_not_joined(device, rng):
