@@ -1,7 +1,7 @@
 /* Copies that change strides or storage. */
 #include "backends/cpu/kernels/entries.h"
 
-enum { FOLLOWED_STREAMS = 32, FETCHED_AHEAD = 32 };
+enum { FOLLOWED_STREAMS = 32, FETCHED_AHEAD = 32, LONG_RUN = 4096 };
 
 /* Shuffles are cheapest within quads, which are groups of four lanes, or of whole quads. */
 #define QUADS (LANES / 4)
@@ -131,7 +131,10 @@ static void copy_floats(cv_block source, cv_area to) {
     for (int64_t row = 0; row < to.rows; row++) {
         const float *from = (const float *)source.data + row * source.row_stride;
         float *line = to.data + row * to.pitch;
-        if (source.column_stride == 1) {
+        if (source.column_stride == 1 && to.columns >= LONG_RUN) {
+            /* The C library's string moves overwrite cache lines without reading them first. */
+            memmove(line, from, (size_t)to.columns * sizeof(float));
+        } else if (source.column_stride == 1) {
             for (int64_t i = 0; i < whole; i += LANES)
                 store(line + i, load(from + i));
             if (whole < to.columns)

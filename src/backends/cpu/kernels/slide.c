@@ -257,7 +257,7 @@ INLINE void march(const strip *at, pattern shape, int64_t channel, marcher *m, v
     }
 }
 
-INLINE void march_strip(const strip *at, pattern shape) {
+INLINE __attribute__((unused)) void march_strip(const strip *at, pattern shape) {
     const cv_slide *slide = at->slide;
     int64_t top = (slide->first_line + at->first_line) * shape.stride - slide->y.pad;
     const float *corner =
