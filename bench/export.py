@@ -207,7 +207,8 @@ def export_each(cases: list[Case], judged: Iterable[tuple[Case, str]]) -> Iterat
     print(f"Exporting {len(models)} models", file=sys.stderr)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["onnx", "torch.onnx", "torchvision"])
-    with ProcessPoolExecutor(min(CORES, len(models)), context) as pool:
+    # Some packages print, and standard output is for the tables.
+    with ProcessPoolExecutor(min(CORES, len(models)), context, os.dup2, (2, 1)) as pool:
         jobs = {
             pool.submit(
                 _prepare,
