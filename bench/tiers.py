@@ -24,17 +24,18 @@ _TARGETS = [
 ]
 _WRONG_PROFILE = "sm_75"
 _MOST_TUNING_SECONDS = 60
+_TUNING_ROUNDS = 7
 
 
 def _job(case: Case, device: str, precision: str, tune: bool = False, **settings: str) -> Job:
     return Job("c_api.Configured", (case, device, precision, tuple(settings.items()), tune))
 
 
-def _add_row(table: Table, name: str, contestant: Contestant, precision: str) -> float:
-    """Returns the time, which is NaN after a failure."""
-    row = Row(name, race({CONVOLT: contestant}, precision, 1))
-    table.rows.append(row)
-    table.hardware = table.hardware or ask(contestant, "hardware", "")
+def _measure(name: str, contestant: Contestant, precision: str) -> Row:
+    return Row(name, race({CONVOLT: contestant}, precision, 1))
+
+
+def _time_of(row: Row) -> float:
     return row.own.value if row.own.value and not row.own.failure else math.nan
 
 
@@ -74,7 +75,9 @@ def time_tiers(
                 f"{case.model.name}, {tier}",
             )
             table = tables.setdefault(title, Table(title, "ms", [], software=versions()))
-            seconds = _add_row(table, name, (workers, job), precision)
+            table.rows.append(_measure(name, (workers, job), precision))
+            table.hardware = table.hardware or ask((workers, job), "hardware", "")
+            seconds = _time_of(table.rows[-1])
             times.setdefault((tier, precision, case.batch), {})[case.model.name] = seconds
             if profiled and (layers := ask((workers, job), "profile", [])):
                 yield report.profile(f"{name}, {title}", layers, precision, table.hardware)
@@ -91,28 +94,37 @@ def time_tiers(
 
 
 def time_tuning(case: Case, device: str, precision: str, patience: float) -> Iterator[Table | str]:
-    """Each tuning has the card to itself, and starts from an empty kernel cache."""
+    """Each tuning has the card to itself, and starts from empty caches. The plans then take turns,
+    since a card's speed drifts by more than they differ."""
     export([case], [(case, precision)])
     title = f"Tuning {case.model.name}, {precision}, batch {case.batch}"
-    table, times, waits = Table(title, "ms", []), {}, {}
+    table = Table(title, "ms", [])
     with tempfile.TemporaryDirectory() as folder:
         forms = {
             "untuned": (False, {}),
             "tuned": (True, {}),
             "misled": (True, {"CONVOLT_GPU_PROFILE": _WRONG_PROFILE}),
         }
-        jobs = {
-            name: _job(case, device, precision, tune, CONVOLT_CACHE_DIR=f"{folder}/{name}", **more)
-            for name, (tune, more) in forms.items()
-        }
+        jobs = {}
+        for name, (tune, settings) in forms.items():
+            caches = {"CONVOLT_CACHE_DIR": f"{folder}/{name}", "CUDA_CACHE_DISABLE": "1"}
+            jobs[name] = _job(case, device, precision, tune, **caches, **settings)
         with Workers(list(jobs.values()), patience + _MOST_TUNING_SECONDS, at_once=1) as workers:
-            for name, job in jobs.items():
-                times[name] = _add_row(table, name, (workers, job), precision)
-                waits[name] = ask((workers, job), "tuning_seconds", math.nan)
+            contestants = {name: (workers, job) for name, job in jobs.items()}
+            turns = [
+                {name: _measure(name, one, precision) for name, one in contestants.items()}
+                for _ in range(_TUNING_ROUNDS)
+            ]
+            table.hardware = ask(contestants["untuned"], "hardware", "")
+            wait = ask(contestants["tuned"], "tuning_seconds", math.nan)
+    for name in forms:
+        rows = sorted((turn[name] for turn in turns), key=lambda row: row.own.value or math.inf)
+        table.rows.append(rows[len(rows) // 2])
+    times = {row.name: _time_of(row) for row in table.rows}
     table.rows[-1].note = f"tuned from the cost profile of {_WRONG_PROFILE}"
     yield table
 
-    verdicts = [_verdict("time to tune", {"Result": waits["tuned"]}, _MOST_TUNING_SECONDS, " s")]
+    verdicts = [_verdict("time to tune", {"Result": wait}, _MOST_TUNING_SECONDS, " s")]
     for own, base, most in [("tuned", "untuned", 1.0), ("misled", "tuned", 1.05)]:
         ratio = {"Result": times[own] / times[base]}
         verdicts.append(_verdict(f"{own} over {base}", ratio, most, "x"))
