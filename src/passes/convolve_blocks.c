@@ -22,7 +22,7 @@ typedef struct {
 /* Returns what the value is a view of, and sets the value's layout in it; or returns NULL. */
 static cv_value *find_view(cv_value *value, int moves, cv_layout *layout) {
     const cv_node *node = value->producer;
-    if (!cv_is_view(node) || moves == MOST_MOVES) {
+    if (!node || !cv_is_view(node) || moves == MOST_MOVES) {
         cv_shape_strides(&value->shape, layout->strides);
         return value;
     }

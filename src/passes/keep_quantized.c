@@ -67,7 +67,7 @@ static bool combines(const cv_value *value) {
 static bool comes_from_integers(const cv_value *value, int depth) {
     const cv_node *node = value->producer;
     cv_step activation;
-    if (!node || conversion(node) || !cv_is_used_once(value))
+    if (!node || node->op == &cv_requantize_op || !cv_is_used_once(value))
         return conversion(node) != NULL;
     bool passes =
         only_picks(node) || combines(value) || cv_quantized_activation_of(value, &activation);

@@ -36,7 +36,7 @@ double cv_followers_cycles(const cv_gpu_traits *traits, cv_followers followers) 
 /* Axes that `channel_axes` has no bit for must number evenly spaced rows. */
 static bool find_part(const cv_value *value, unsigned channel_axes, row_part *part) {
     *part = (row_part){-1, .runs = 1, .rows = 1};
-    for (int axis = value->shape.rank - 1; axis >= 0; axis--) {
+    for (int axis = value->shape.rank; axis-- > 0;) {
         int64_t size = value->shape.dims[axis], stride = value->layout.strides[axis];
         if (size == 1)
             continue;
